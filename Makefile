@@ -1,0 +1,31 @@
+# Each target first makes .venv from the pinned versions, fetching uv if it is missing.
+UV := $(shell command -v uv || echo .tools/bin/uv)
+BIN := .venv/bin
+
+.PHONY: install demo test lint bench pins
+
+install: .venv/installed
+
+.tools/bin/uv:
+	python3 -m pip install --quiet --target .tools uv || \
+	  curl -LsSf https://astral.sh/uv/install.sh | env UV_UNMANAGED_INSTALL=.tools/bin sh
+
+.venv/installed: requirements.txt pyproject.toml | $(UV)
+	$(UV) venv --quiet --allow-existing .venv
+	$(UV) pip install --quiet --python .venv --compile-bytecode -r requirements.txt -e .
+	touch $@
+
+demo: install
+	$(BIN)/hytq demo
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: lint
+	$(BIN)/pytest -n 2 --dist worksteal
+
+pins: | $(UV)
+	$(UV) pip compile --quiet --no-header --no-annotate --all-extras pyproject.toml -o requirements.txt

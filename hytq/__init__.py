@@ -1,0 +1,32 @@
+"""Reinforcement learning that holds up when the world differs from the simulator."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+import gymnasium
+
+from hytq.errors import InputError, RunError
+
+if TYPE_CHECKING:
+    from hytq.evaluating import evaluate
+    from hytq.run_folder import load_policy
+    from hytq.training import train
+
+__all__ = ["InputError", "RunError", "evaluate", "load_policy", "train"]
+
+_HOMES = {"train": "hytq.training", "evaluate": "hytq.evaluating", "load_policy": "hytq.run_folder"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'hytq' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+gymnasium.register(
+    "hytq/PutOption-v0",
+    entry_point="hytq.simulators.put_option:PutOption",
+    vector_entry_point="hytq.simulators.put_option:PutOptions",
+    max_episode_steps=20,
+)
+gymnasium.register("hytq/CombinationLock-v0", entry_point="hytq.simulators.lock:make_lock")

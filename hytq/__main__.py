@@ -1,0 +1,3 @@
+from hytq.cli.main import main
+
+main()

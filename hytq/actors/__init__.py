@@ -1,0 +1,1 @@
+"""Actors: take a ticket, roll out, commit."""

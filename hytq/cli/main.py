@@ -1,0 +1,39 @@
+"""The `hytq` command: its subcommands, and how failures become exit statuses."""
+
+import sys
+
+import typer
+
+from hytq.cli import data, evaluate, solve, train
+from hytq.cli.options import stderr
+from hytq.errors import InputError, RunError
+
+app = typer.Typer(
+    help="Train policies that hold up when the world differs from the simulator.",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.add_typer(train.app)
+app.add_typer(solve.app)
+app.add_typer(evaluate.app)
+app.add_typer(data.app, name="data")
+
+
+def run(arguments: list[str]) -> int:
+    """Runs a command line, and returns its status: 0 done, 1 failed, 2 bad input, 130 interrupted."""
+    try:
+        return app(arguments or ["--help"], prog_name="hytq", standalone_mode=False) or 0
+    except typer.TyperException as error:
+        status, message = 2, error.format_message()
+    except InputError as error:
+        status, message = 2, str(error)
+    except RunError as error:
+        status, message = 1, str(error)
+    except (KeyboardInterrupt, typer.Abort):
+        return 130
+    stderr.print(f"error: {' '.join(message.split()) if status == 2 else message}")
+    return status
+
+
+def main() -> None:
+    sys.exit(run(sys.argv[1:]))

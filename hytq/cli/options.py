@@ -1,0 +1,68 @@
+"""Flags made from the fields of `Config`, so that each is declared once."""
+
+import functools
+import inspect
+import json
+import typing
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+
+from hytq.config import PAIR_FLAGS, Config, flag
+
+# Markup is off, so that users' names and paths are printed as they are.
+stdout = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+stderr = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else, on standard output.")]
+ConfigFile = Annotated[Path | None, typer.Option("--config", help="A TOML file of these settings. Flags override it.")]
+
+Command = Callable[..., None]
+
+
+def config_flags(names: Iterable[str]) -> Callable[[Command], Command]:
+    """Adds a flag for each named field. The command receives those that were given, by field name, as `settings`."""
+    fields = list(names)
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def with_settings(**arguments: Any) -> None:
+            values = {name: arguments.pop(name) for name in fields}
+            command(settings={name: value for name, value in values.items() if value not in (None, [])}, **arguments)
+
+        own = [one for one in inspect.signature(command).parameters.values() if one.name != "settings"]
+        parameters = [one.replace(kind=inspect.Parameter.KEYWORD_ONLY) for one in own] + [*map(_parameter, fields)]
+        with_settings.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        with_settings.__annotations__ = {one.name: one.annotation for one in parameters}
+        return with_settings
+
+    return decorate
+
+
+def _parameter(name: str) -> inspect.Parameter:
+    field = Config.model_fields[name]
+    kind = list[str] if name in PAIR_FLAGS or name == "data" else _plain_type(field.annotation)
+    default = "" if field.default in (None, (), {}) else f" Default: {field.default}."
+    option = typer.Option(
+        f"{flag(name)}/--no-{flag(name)[2:]}" if kind is bool else flag(name),
+        help=f"{field.description}{default}",
+        metavar="NAME=VALUE" if name in PAIR_FLAGS else None,
+        rich_help_panel=field.title,
+        show_default=False,
+    )
+    annotation = Annotated[kind | None, option]  # type: ignore[valid-type]
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+
+def _plain_type(annotation: Any) -> Any:
+    """The type without its None and its limits, which `Config` checks."""
+    while typing.get_args(annotation) and typing.get_origin(annotation) is not typing.Literal:
+        annotation = typing.get_args(annotation)[0]
+    return annotation
+
+
+def print_json(content: Any) -> None:
+    print(json.dumps(content, allow_nan=False))

@@ -1,0 +1,40 @@
+"""`hytq solve`."""
+
+import contextlib
+import sys
+from typing import Any
+
+import typer
+
+from hytq.cli.options import Json, config_flags, print_json, stdout
+from hytq.config import LEVELS, gather, parse
+
+app = typer.Typer()
+
+
+@app.command()
+@config_flags(["env", "env_args", "horizon", "gamma", "noise", "divergence", "lam", "alpha", "rho", "fail_reward"])
+def solve(settings: dict[str, Any], as_json: Json = False) -> None:
+    """Solve a simulator that exposes its model, exactly.
+
+    With --gamma below 1 and no --horizon, the problem is the infinite discounted one.
+    """
+    from hytq.exact import solver
+    from hytq.exact.model import Model
+    from hytq.simulators.make import Simulator
+
+    config = parse(gather(None, settings))
+    simulator, gamma = Simulator.of(config), config.gamma or 1.0
+    with contextlib.redirect_stdout(sys.stderr):  # a simulator may print
+        model = Model.of(simulator)
+        horizon = config.horizon if gamma < 1 else simulator.describe().horizon(config.horizon)
+    robust = solver.solve(model, horizon, gamma, config.chosen_divergence, config.level, config.fail_reward)
+    nominal = solver.solve(model, horizon, gamma, policy=robust.greedy())
+    level = {name: robust.level} if (name := LEVELS[config.chosen_divergence]) else {}
+    if as_json:
+        print_json({"robust_value": robust.value, "nominal_return": nominal.value, **level})
+        return
+    setting = "".join(f", --{name} {value:g}" for name, value in level.items())
+    stdout.print(f"{config.chosen_divergence}{setting}, horizon {horizon or 'infinite'}, gamma {gamma:g}")
+    stdout.print(f"robust value    {robust.value:.6f}")
+    stdout.print(f"nominal return  {nominal.value:.6f}  (of the robust policy{', discounted' if gamma < 1 else ''})")

@@ -1,0 +1,1 @@
+"""Logs: one reader a format, and one place where episodes become transitions."""

@@ -1,0 +1,1 @@
+"""Returns under shift, and reports."""

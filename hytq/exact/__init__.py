@@ -1,0 +1,1 @@
+"""Robust dynamic programming on a known model."""

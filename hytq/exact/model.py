@@ -1,0 +1,92 @@
+"""A known finite model, read from a simulator that exposes toy-text's `P`."""
+
+from contextlib import closing
+from dataclasses import dataclass
+
+import gymnasium
+import numpy as np
+
+from hytq.errors import InputError
+from hytq.simulators.make import Simulator
+
+MAX_OUTCOMES = 20_000_000
+_HARMLESS = (gymnasium.wrappers.TimeLimit, gymnasium.wrappers.OrderEnforcing, gymnasium.wrappers.PassiveEnvChecker)
+
+# For each state and action: (chance, next state, reward, terminated) of each outcome.
+Table = dict[int, dict[int, list[tuple[float, int, float, bool]]]]
+
+
+class UnknownModel(InputError):
+    """The simulator does not expose its model."""
+
+
+@dataclass(frozen=True)
+class Model:
+    """Each array but `start` is [states, actions, outcomes], padded with outcomes of chance 0."""
+
+    chances: np.ndarray
+    successors: np.ndarray
+    rewards: np.ndarray
+    terminated: np.ndarray
+    start: np.ndarray  # [states]
+
+    @classmethod
+    def from_table(cls, table: Table, start: np.ndarray, num_actions: int) -> "Model":
+        """A pair that the table lacks ends the episode with no reward, so its Q is 0."""
+        width = max(len(outcomes) for row in table.values() for outcomes in row.values())
+        packed = np.zeros((len(start), num_actions, width, 4))
+        packed[:, :, 0] = (1, 0, 0, 1)
+        for state, row in table.items():
+            for action, outcomes in row.items():
+                packed[state, action, : len(outcomes)] = outcomes
+        chances, successors, rewards, terminated = np.moveaxis(packed, -1, 0)
+        return cls(chances, successors.astype(np.int64), rewards, terminated.astype(bool), np.asarray(start, float))
+
+    @classmethod
+    def from_env(cls, env: gymnasium.Env) -> "Model":
+        layer = env
+        while isinstance(layer, _HARMLESS):
+            layer = layer.env
+        if isinstance(layer, gymnasium.Wrapper):
+            raise UnknownModel(f"the wrapper {type(layer).__name__} may change the simulator's model, so it is unknown")
+        table, start = getattr(layer, "P", None), getattr(layer, "initial_state_distrib", None)
+        states, actions = env.observation_space, env.action_space
+        if not isinstance(table, dict) or start is None or getattr(layer, "fickle_passenger", False):
+            raise UnknownModel("the simulator does not expose its whole model as `P` and `initial_state_distrib`")
+        if not isinstance(states, gymnasium.spaces.Discrete) or not isinstance(actions, gymnasium.spaces.Discrete):
+            raise UnknownModel("an exact solution needs Discrete observations and actions")
+        shifted = {
+            state - states.start: {
+                action - actions.start: [(p, after - states.start, reward, end) for p, after, reward, end in outcomes]
+                for action, outcomes in row.items()
+            }
+            for state, row in table.items()
+        }
+        model = cls.from_table(shifted, start, int(actions.n))
+        if not np.allclose(model.chances.sum(axis=-1), 1) or not np.isfinite(model.rewards).all():
+            raise InputError("in the simulator's `P`, each action's chances must sum to 1 and its rewards be finite")
+        return model
+
+    @classmethod
+    def of(cls, simulator: Simulator) -> "Model":
+        with closing(simulator.make()) as env:
+            return cls.from_env(env).with_noise(simulator.noise)
+
+    def with_noise(self, noise: float) -> "Model":
+        """The model in which, with chance `noise`, a uniform action replaces the chosen one."""
+        if noise == 0:
+            return self
+        states, actions, width = self.chances.shape
+        if self.chances.size * actions > MAX_OUTCOMES:
+            raise UnknownModel(f"with noise the model has over {MAX_OUTCOMES:,} outcomes, too many to solve exactly")
+        taken = (1 - noise) * np.eye(actions) + noise / actions
+        chances = (taken[None, :, :, None] * self.chances[:, None]).reshape(states, actions, actions * width)
+        successors, rewards, terminated = (
+            np.broadcast_to(array.reshape(states, 1, -1), chances.shape)
+            for array in (self.successors, self.rewards, self.terminated)
+        )
+        return Model(chances, successors, rewards, terminated, self.start)
+
+    def next_values(self, values: np.ndarray) -> np.ndarray:
+        """V' of each outcome, given a value a state."""
+        return np.where(self.terminated, 0.0, values[self.successors])

@@ -1,0 +1,1 @@
+"""Divergences, function classes, the algorithms and their loops."""

@@ -1,0 +1,88 @@
+"""The fitted function classes. Each maps inputs to features; the learner adds a linear head, an output an action.
+
+`features` is written once, against an array module `xp`: TensorFlow's NumPy interface in the learner, and NumPy itself
+in a policy. A user's class (`--model file.py:Name`) has the same two methods.
+"""
+
+from typing import Any, Protocol
+
+import numpy as np
+
+from hytq import user_code
+from hytq.errors import InputError, describe
+from hytq.files import Arrays
+
+
+class Network(Protocol):
+    def init(self, rng: np.random.Generator, inputs: int, width: int) -> Arrays:
+        """The first weights, by name."""
+
+    def features(self, xp: Any, weights: dict[str, Any], x: Any) -> Any:
+        """[B, inputs] standardised inputs to [B, any number] features."""
+
+
+class Mlp:
+    """Two hidden layers."""
+
+    def init(self, rng: np.random.Generator, inputs: int, width: int) -> Arrays:
+        return {
+            "w1": rng.normal(0, inputs**-0.5, (inputs, width)),
+            "b1": rng.uniform(-1, 1, width),
+            "w2": rng.normal(0, width**-0.5, (width, width)),
+            "b2": np.zeros(width),
+        }
+
+    def features(self, xp: Any, weights: dict[str, Any], x: Any) -> Any:
+        hidden = xp.maximum(x @ weights["w1"] + weights["b1"], 0.0)
+        return xp.maximum(hidden @ weights["w2"] + weights["b2"], 0.0)
+
+
+class Linear:
+    """The inputs beside random Fourier features of them. Only the head is fitted."""
+
+    def init(self, rng: np.random.Generator, inputs: int, width: int) -> Arrays:
+        bandwidths = np.geomspace(0.5, 4, width)  # several scales, since the right one is unknown
+        return {
+            "frequencies": rng.normal(0, inputs**-0.5, (inputs, width)) * bandwidths,
+            "phases": rng.uniform(0, 2 * np.pi, width),
+        }
+
+    def features(self, xp: Any, weights: dict[str, Any], x: Any) -> Any:
+        return xp.concatenate([x, xp.cos(x @ weights["frequencies"] + weights["phases"])], axis=1)
+
+
+class Latent:
+    """A softmax over `width` latent states, for observations that are noisy views of a few states."""
+
+    def init(self, rng: np.random.Generator, inputs: int, width: int) -> Arrays:
+        return {"encoder": rng.normal(0, 0.1 * inputs**-0.5, (inputs, width))}
+
+    def features(self, xp: Any, weights: dict[str, Any], x: Any) -> Any:
+        logits = x @ weights["encoder"]
+        odds = xp.exp(logits - xp.max(logits, axis=1, keepdims=True))
+        return odds / xp.sum(odds, axis=1, keepdims=True)
+
+
+BUILT_IN: dict[str, type[Network]] = {"mlp": Mlp, "linear": Linear, "latent": Latent}
+
+
+def network(model: str) -> Network:
+    return BUILT_IN[model]() if model in BUILT_IN else user_code.load(model)()
+
+
+def first_weights(model: str, rng: np.random.Generator, inputs: int, width: int, outputs: int) -> Arrays:
+    """A network's first weights in float32, with a zero `head` [features, outputs] and `bias` [outputs]."""
+    try:
+        net = network(model)
+        weights = {name: np.asarray(array, np.float32) for name, array in net.init(rng, inputs, width).items()}
+        rows, features = net.features(np, weights, np.zeros((2, inputs), np.float32)).shape
+        if rows != 2 or {"head", "bias"} & set(weights):
+            raise InputError("features must have a row an input, and no weight may be named 'head' or 'bias'")
+    except Exception as error:
+        raise InputError(f"--model {model} cannot be used: {describe(error)}") from error
+    return {**weights, "head": np.zeros((features, outputs), np.float32), "bias": np.zeros(outputs, np.float32)}
+
+
+def forward(xp: Any, net: Network, weights: dict[str, Any], x: Any) -> Any:
+    """[B, outputs]: the head on the network's features."""
+    return net.features(xp, weights, x) @ weights["head"] + weights["bias"]

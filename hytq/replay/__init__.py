@@ -1,0 +1,1 @@
+"""Reverb's tables and the signed messages that pass through them."""

@@ -1,0 +1,1 @@
+"""Making a simulator, perturbing it and rolling out on it; the built-in tasks."""

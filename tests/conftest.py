@@ -1,0 +1,51 @@
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+ROOT = Path(__file__).parent.parent
+
+
+@dataclass
+class Result:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.status == 0, self.err
+        return json.loads(self.out)
+
+    def assert_refused(self, *words):
+        """Status 2, and one line that holds each of the words."""
+        assert self.status == 2, self.err
+        (line,) = [line for line in self.err.splitlines() if line.startswith("error:")]
+        assert self.err.endswith(line + "\n")
+        for word in words:
+            assert word in line
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a `hytq` command line in this process."""
+    from hytq.cli.main import run
+
+    def invoke(*arguments):
+        capsys.readouterr()
+        status = run([str(argument) for argument in arguments])
+        return Result(status, *capsys.readouterr())
+
+    return invoke
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    folder = ROOT.parent / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the public CartPole logs are not beside the checkout")
+    return folder

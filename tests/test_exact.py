@@ -1,0 +1,49 @@
+import numpy as np
+import pytest
+import reference
+
+from hytq.exact.backups import backup
+from hytq.exact.model import Model
+from hytq.exact.solver import solve
+from hytq.simulators.make import Simulator
+
+
+@pytest.mark.parametrize("case", reference.BACKUPS, ids=reference.name)
+def test_backups_match_the_reference(case):
+    outcomes = [np.array(case[key], float) for key in ("p", "reward", "next_value")]
+    q = backup(case["divergence"], reference.level(case), *outcomes, case["gamma"], case["fail_value"])
+    assert q == pytest.approx(case["q"], abs=1e-5)
+
+
+@pytest.mark.parametrize("case", reference.MDPS, ids=reference.name)
+def test_solve_matches_the_reference(cli, case):
+    names = ("env", "noise", "horizon", "gamma", "divergence", "lam", "alpha", "rho")
+    flags = [f"--{name}={case[name]}" for name in names if case.get(name) is not None]
+    flags += [f"--env-arg={name}={value}" for name, value in case["env_args"].items()]
+    assert cli("solve", *flags, "--json").json["robust_value"] == pytest.approx(case["robust_value"], abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("divergence", "lam", "returns"), [("none", None, [-14.5, -45.8, -123.8]), ("kl", 30, [-15.2, -20.7, -43.2])]
+)
+def test_returns_of_the_cliff_policies_under_noise(divergence, lam, returns):
+    model = Model.of(Simulator("CliffWalking-v1"))
+    policy = solve(model.with_noise(0.005), 50, 1.0, divergence, lam).greedy()
+    found = [solve(model.with_noise(noise), 50, 1.0, policy=policy).value for noise in (0.005, 0.1, 0.3)]
+    assert found == pytest.approx(returns, abs=0.05)
+
+
+def test_kl_with_a_tiny_lam_is_the_worst_outcome():
+    q = backup("kl", 1e-6, np.array([0.9, 0.1, 0.0]), np.zeros(3), np.array([500.0, -300.0, -900.0]), 1.0, 0.0)
+    assert q == pytest.approx(-300, abs=1e-4)
+
+
+def test_the_derived_lam_leaves_the_cliff_solvable(cli):
+    result = cli("solve", "--env", "CliffWalking-v1", "--horizon", 50, "--json").json
+    assert result["lam"] < 4900
+    assert result["nominal_return"] >= -17
+
+
+def test_solve_refuses_what_it_cannot_solve(cli):
+    cli("solve", "--env", "CartPole-v1").assert_refused("does not expose")
+    cli("solve", "--env", "CliffWalking-v1").assert_refused("--horizon")
