@@ -1,0 +1,109 @@
+"""PRO-RL with a table for w and for v, solved exactly as one quadratic program."""
+
+import clarabel
+import numpy as np
+from scipy import sparse
+
+from hytq.errors import RunError
+from hytq.files import Arrays
+from hytq.functions import Function
+from hytq.learner.prorl.coverage import Coverage
+from hytq.learner.prorl.problem import Problem, reward_scale
+from hytq.policy import StochasticPolicy
+from hytq.spaces import Spaces
+from hytq.transitions import Transitions
+
+ZERO = 1e-7  # an interior-point solver leaves a ratio of 0 just above it
+
+
+class TabularProRl:
+    """L is linear in v, with slope g(w), the imbalance of flow at each state. So min over v of L is
+
+    mean[w·r − α·f(w)] − B_v·‖g(w)‖₁,   g(s) = (1−γ)·μ0(s) + γ·mean[w·1(s' = s)] − mean[w·1(state = s)]
+    """
+
+    iterations_per_report = 1
+
+    def __init__(self, problem: Problem, spaces: Spaces, data: Transitions) -> None:
+        self.problem, self.spaces, self.data = problem, spaces, data
+        self.shape = (int(spaces.num_states or 0), spaces.num_actions)
+        rows, size = problem.rows, len(problem.rows)
+        states = spaces.states(rows.observations)
+        logged = np.ravel_multi_index((states, rows.actions), self.shape)
+        self.pairs, self.pair_of_row, self.counts = np.unique(logged, return_inverse=True, return_counts=True)
+        self.rewards = np.bincount(self.pair_of_row, rows.rewards)  # summed over each pair's rows
+
+        successors = np.where(rows.terminated, states, spaces.states(rows.next_observations))
+        starts = spaces.states(problem.starts)
+        seen, places = np.unique(np.concatenate([states, successors, starts]), return_inverse=True)
+        entries = np.concatenate([-np.ones(size), problem.discounts])
+        positions = (places[: 2 * size], np.tile(self.pair_of_row, 2))
+        # N·g(w) = source + flow @ w, over the states seen and the pairs logged.
+        self.flow = sparse.csc_matrix((entries, positions), shape=(len(seen), len(self.pairs)))
+        self.source = (1 - problem.gamma) * size * np.bincount(places[2 * size :], minlength=len(seen)) / len(starts)
+
+    def start(self) -> Arrays:
+        return {"ratios": np.ones(len(self.pairs))}
+
+    def iterate(self, state: Arrays, iteration: int) -> tuple[Arrays, dict[str, float]]:
+        problem, w = self.problem, self._solve()
+        reward = float(self.rewards @ w) / len(problem.rows)
+        divergence = float(self.counts @ (w - 1) ** 2) / 2 / len(problem.rows)
+        scalars = {
+            "prorl/objective": reward - problem.alpha * divergence - problem.value_bound * self._imbalance(w),
+            "prorl/estimated_return": reward / (1 - problem.gamma),
+            "prorl/divergence": divergence,
+        }
+        return {"ratios": w}, scalars | self._coverage(w).scalars()
+
+    def _solve(self) -> np.ndarray:
+        """w of each logged pair. The variables are w, then the positive and the negative part of N·g(w)."""
+        problem, (states, pairs) = self.problem, self.flow.shape
+        slack, scale = sparse.identity(states), reward_scale(problem.rows) + problem.alpha
+        quadratic = np.concatenate([problem.alpha * self.counts, np.zeros(2 * states)])
+        linear = np.concatenate([-self.rewards - problem.alpha * self.counts, np.full(2 * states, problem.value_bound)])
+        variables = len(linear)
+        constraints = sparse.vstack(
+            [sparse.hstack([self.flow, -slack, slack]), -sparse.identity(variables), sparse.eye(pairs, variables)]
+        )
+        limits = np.concatenate([-self.source, np.zeros(variables), np.full(pairs, problem.ratio_bound)])
+        cones = [clarabel.ZeroConeT(states), clarabel.NonnegativeConeT(variables + pairs)]
+        settings = clarabel.DefaultSettings()
+        settings.verbose = False
+        settings.max_threads = 1
+        settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = 1e-11
+        solution = clarabel.DefaultSolver(
+            sparse.diags(quadratic / scale, format="csc"), linear / scale, constraints.tocsc(), limits, cones, settings
+        ).solve()
+        if solution.status not in (clarabel.SolverStatus.Solved, clarabel.SolverStatus.AlmostSolved):
+            raise RunError(f"PRO-RL's program was not solved ({solution.status}): try a lower --density-bound")
+        w = np.array(solution.x[:pairs])
+        return np.where(w < ZERO, 0.0, np.minimum(w, problem.ratio_bound))
+
+    def _imbalance(self, w: np.ndarray) -> float:
+        """‖g(w)‖₁"""
+        return float(np.abs(self.source + self.flow @ w).sum()) / len(self.problem.rows)
+
+    def _coverage(self, w: np.ndarray) -> Coverage:
+        return Coverage.of(self.problem, self.ratios({"ratios": w}), self._imbalance(w) / (1 - self.problem.gamma))
+
+    def ratios(self, state: Arrays) -> np.ndarray:
+        """w of each of the problem's rows, [N]."""
+        return state["ratios"][self.pair_of_row]
+
+    def policy(self, state: Arrays) -> StochasticPolicy:
+        """π ∝ w·π_D. Without the log's probabilities, counts stand for π_D: that is cloning weighted by w."""
+        w, logging = np.ones(self.shape), np.zeros(self.shape)
+        w.flat[self.pairs] = state["ratios"]
+        if self.data.action_probabilities is None:
+            logging.flat[self.pairs] = self.counts
+        else:
+            np.add.at(logging, self.spaces.states(self.data.observations), self.data.action_probabilities)
+        odds = w * logging
+        odds[~odds.any(axis=1)] = 1
+        with np.errstate(divide="ignore"):
+            logits = np.log(odds / odds.sum(axis=1, keepdims=True))
+        return StochasticPolicy(self.spaces, None, Function.stationary("tabular", {"table": logits}))
+
+    def findings(self, state: Arrays) -> list[str]:
+        return self._coverage(state["ratios"]).findings()
