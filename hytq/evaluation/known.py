@@ -1,0 +1,77 @@
+"""A policy on a simulator whose model is known."""
+
+from collections.abc import Iterator
+from contextlib import closing
+
+import numpy as np
+
+from hytq.exact.model import Model, UnknownModel
+from hytq.policy import MixturePolicy, Policy, sample
+from hytq.simulators.batches import Outcome
+from hytq.simulators.perturb import Shifted
+from hytq.spaces import Spaces
+
+
+def known_model(simulator: Shifted, horizon: int) -> Model | None:
+    """The model with its action noise, or None unless it describes whole episodes of `horizon` steps."""
+    if simulator.observation_noise or simulator.action_delay:
+        return None
+    with closing(simulator.make(horizon)) as env:
+        if env.has_wrapper_attr("_max_episode_steps") and env.get_wrapper_attr("_max_episode_steps") < horizon:
+            return None
+        try:
+            return Model.from_env(env).with_noise(simulator.noise)
+        except UnknownModel:
+            return None
+
+
+def with_fail_state(model: Model, breakdown: float, fail_reward: float) -> Model:
+    """The model with one more state, which pays `fail_reward` for ever and follows any step with chance `breakdown`."""
+    fail = len(model.start)
+    going = np.where(model.terminated, 0, breakdown)
+    halves = [
+        (model.chances * (1 - going), model.chances * going),
+        (model.successors, np.full_like(model.successors, fail)),
+        (model.rewards, model.rewards),
+        (model.terminated, model.terminated),
+    ]
+    arrays = [np.concatenate(pair, axis=-1) if breakdown else pair[0] for pair in halves]
+    own = (1 / arrays[0].shape[-1], fail, fail_reward, False)
+    padded = [np.concatenate([array, np.full_like(array[:1], value)]) for array, value in zip(arrays, own, strict=True)]
+    return Model(*[*padded, np.append(model.start, 0)])
+
+
+def tables(policy: Policy, horizon: int) -> Iterator[np.ndarray]:
+    """The chances [steps, states + the fail state, actions] of the policy, or of each member of a mixture."""
+    spaces = policy.spaces
+    columns = (spaces.starts + np.arange(spaces.sizes[0])[:, None]).astype(np.float32)
+    for member in policy.members if isinstance(policy, MixturePolicy) else [policy]:
+        table = np.stack([member.distribution(columns, h) for h in range(1 if member.horizon is None else horizon)])
+        yield np.concatenate([table, table[:, :1]], axis=1)
+
+
+class ModelBatch:
+    """Episodes drawn from a model, thousands at the cost of a few from its simulator."""
+
+    capacity = 4096
+
+    def __init__(self, model: Model, spaces: Spaces) -> None:
+        self.spaces, self._model = spaces, model
+
+    def reset(self, seeds: np.ndarray) -> np.ndarray:
+        self._rng = np.random.default_rng(seeds[:4])
+        self._states = self._rng.choice(len(self._model.start), len(seeds), p=self._model.start)
+        return self._columns(self._states)
+
+    def step(self, live: np.ndarray, actions: np.ndarray) -> Outcome:
+        model, pair = self._model, (self._states[live], actions)
+        outcome = (*pair, sample(model.chances[pair], self._rng.random(len(self._states))[live]))
+        self._states[live] = model.successors[outcome]
+        ended = model.terminated[outcome]
+        return self._columns(self._states[live]), model.rewards[outcome], ended, np.zeros_like(ended)
+
+    def _columns(self, states: np.ndarray) -> np.ndarray:
+        return (self.spaces.starts + states[:, None]).astype(np.float32)
+
+    def close(self) -> None:
+        pass

@@ -1,0 +1,111 @@
+"""A trained run, read for judging: its simulator, its stress test and its guarantee."""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from hytq import user_code
+from hytq.config import FACTORY, gather, parse
+from hytq.errors import InputError
+from hytq.evaluation import known
+from hytq.evaluation.guarantee import Guarantee
+from hytq.evaluation.stress import Score, StressTest
+from hytq.run_folder import RunFolder
+from hytq.simulators.make import Simulator
+from hytq.transitions import Transitions
+from hytq.values import default_fail_reward
+
+TEST_SETTINGS = ("env", "env_args", "noise", "horizon", "episodes", "seed", "fail_reward")
+
+
+class TrainedRun:
+    def __init__(self, path: str | os.PathLike) -> None:
+        self.folder = RunFolder(path)
+        run = self.folder.read_run()
+        self.config, self._digests = run.config, run.digests
+        self.policy = self.folder.read_policy()
+        checkpoint = self.folder.read_checkpoint()
+        self.iterations, self.history = checkpoint.iteration, checkpoint.history
+
+    def online(self) -> Iterator[Transitions]:
+        return map(self.folder.read_online, range(self.iterations if self.config.algo == "hytq" else 0))
+
+    @cached_property
+    def fail_reward(self) -> float:
+        if self.config.fail_reward is not None:
+            return self.config.fail_reward
+        parts = [self.folder.read_offline(), *self.online()]
+        return default_fail_reward(min(float(part.rewards.min(initial=0)) for part in parts))
+
+    def stress_test(self, vary: Any, grid: bool, settings: Mapping[str, Any]) -> tuple[StressTest, float | None]:
+        """The test on the run's simulator without its noise, and the fail reward if the settings name one."""
+        factory = settings.get("env") if callable(settings.get("env")) else None
+        named = gather(None, {**settings, "env": None} if factory else settings)
+        if unknown := named.keys() - set(TEST_SETTINGS):
+            raise InputError(f"{min(unknown)!r} is not a setting of a stress test")
+        given = parse(named)
+        env = factory or given.env or self.config.env
+        if env is None:
+            raise InputError("this run has no simulator: name one with --env, or estimate from a log with eval --data")
+        own = factory is not None or self.config.env == FACTORY or _short(env) == _short(self.config.env)
+        args = (self.config.env_args if own else {}) | given.env_args
+        config = given.updated(
+            env=FACTORY if factory else env, env_args=args, action_bins=self.policy.spaces.action_bins
+        )
+        test = StressTest(
+            Simulator.of(config, factory),
+            given.horizon or self.config.horizon,
+            vary=vary,
+            grid=grid,
+            episodes=named.get("episodes") and given.episodes,
+            seed=given.seed,
+        )
+        return test, given.fail_reward
+
+    def result(self, test: StressTest, scores: list[Score], fail_reward: float) -> dict[str, Any]:
+        """What `eval --json` prints."""
+        result = test.summary(scores)
+        env = test.simulator.env
+        if env == self.config.env and "env" in self._digests and user_code.digest(str(env)) != self._digests["env"]:
+            result["notes"].append(f"{env} has changed since this run was trained")
+        if self.config.level is None:
+            return result | {"guarantee": None}
+        guarantee = Guarantee(
+            self.config.chosen_divergence, self.config.level, self.config.gamma or 1, self.fail_reward
+        )
+        trained_on = known.known_model(replace(test.points[0].simulator, noise=self.config.noise), test.horizon)
+        if trained_on is None:
+            values = [row["value/robust"] for row in self.history if "value/robust" in row]
+            return result | {"guarantee": _stated(guarantee, values[-1], self._doubts()) if values else None}
+        nominal = known.with_fail_state(trained_on, 0, self.fail_reward)
+        tables = list(known.tables(self.policy, test.horizon))
+        for point, row in zip(test.points, [result["nominal_point"], *result["points"]], strict=True):
+            if point.model is not None and guarantee.gamma == 1:  # the rows hold undiscounted returns
+                shifted = known.with_fail_state(point.model, point.simulator.breakdown, fail_reward)
+                floors: list[Any] = [guarantee.floor(nominal, shifted, test.horizon, table) for table in tables]
+                row["guaranteed"] = None if None in floors else float(np.mean(floors))
+        value = float(np.mean([guarantee.robust_value(nominal, test.horizon, table) for table in tables]))
+        return result | {"guarantee": _stated(guarantee, value, None, self.config.noise)}
+
+    def _doubts(self) -> str:
+        """Why the learner's robust value is not exact."""
+        source = "exact only for the model that its data shows" if self.config.model == "tabular" else "from a fitted Q"
+        doubts = f"The robust value is the learner's estimate at its last iteration, {source}, so the bound is one too."
+        if self.config.noise and self.config.data:
+            return f"{doubts} P° is a mixture of the log's model and the simulator with noise {self.config.noise:g}."
+        noise = f", with noise {self.config.noise:g}" if self.config.noise else ""
+        return f"{doubts} P° is the model that the training data came from{noise}."
+
+
+def _stated(guarantee: Guarantee, value: float, doubts: str | None, noise: float = 0.0) -> dict[str, Any]:
+    exact = f"The robust value is exact: P° is the simulator's known model{f', with noise {noise:g}' if noise else ''}."
+    return {"robust_value": value, "exact": not doubts, "statement": f"{guarantee.statement(value)} {doubts or exact}"}
+
+
+def _short(env: object) -> str:
+    """An id, or the callable's name in a file: what stays the same when the file moves."""
+    return str(env).rpartition(":")[2]

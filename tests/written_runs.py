@@ -1,0 +1,54 @@
+"""Run folders written directly, round policies whose returns are known."""
+
+import numpy as np
+
+from hytq.config import parse
+from hytq.exact.model import Model
+from hytq.exact.solver import solve
+from hytq.functions import Function, Standardiser
+from hytq.policy import GreedyPolicy
+from hytq.run_folder import Checkpoint, Run, RunFolder
+from hytq.simulators.make import Simulator
+from hytq.transitions import Transitions
+
+
+def write_run(path, policy, history=(), **settings):
+    folder = RunFolder(path)
+    config = parse({"horizon": policy.horizon, "gamma": 1.0, "divergence": "none", **settings})
+    folder.create(Run(config, policy.spaces, {}), Transitions.empty(policy.spaces.num_columns))
+    folder.write_policy(policy)
+    folder.write_checkpoint(Checkpoint(0, {}, list(history)))
+    return path
+
+
+def table(values):
+    """A function of values [steps, states, actions]."""
+    return Function("tabular", {"table": np.asarray(values, float)}, np.arange(len(values)))
+
+
+def linear_policy(spaces, head, bias=0.0):
+    """Greedy in observation @ head + bias."""
+    inputs, actions = np.shape(head)
+    weights = {
+        "frequencies": np.zeros((inputs, 0)),
+        "phases": np.zeros(0),
+        "head": np.asarray(head, float),
+        "bias": np.zeros(actions) + bias,
+    }
+    return GreedyPolicy(spaces, None, Function.stationary("linear", weights, Standardiser.identity(spaces)))
+
+
+def cliff_run(path, divergence="none", lam=None, seed=0):
+    """The exact solution of CliffWalking with noise 0.005."""
+    simulator = Simulator("CliffWalking-v1", noise=0.005)
+    solution = solve(Model.of(simulator), 50, 1.0, divergence, lam)
+    policy = GreedyPolicy(simulator.describe().spaces, 50, table(solution.greedy()))
+    settings = {"divergence": divergence, "lam": lam, "fail_reward": -100, "seed": seed}
+    return write_run(path, policy, env=simulator.env, noise=0.005, model="tabular", **settings)
+
+
+def cartpole_run(path):
+    """A PD controller."""
+    spaces = Simulator("CartPole-v1").describe().spaces
+    gains = np.array([0.1, 0.5, 10, 2])
+    return write_run(path, linear_policy(spaces, np.stack([-gains, gains], axis=1)), env="CartPole-v1", horizon=500)
