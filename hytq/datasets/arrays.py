@@ -1,0 +1,144 @@
+"""Logs that are named arrays, in a dict, an `.npz` or an HDF5 file: the layouts of D4RL, d3rlpy, imitation and others.
+
+An array may be anything with a `shape` that NumPy can load, so that unused ones are never read.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from hytq.datasets.rows import (
+    FIELDS,
+    REQUIRED,
+    Nested,
+    Rows,
+    check_size,
+    joined,
+    last_rows,
+    leaves,
+    with_successors,
+)
+from hytq.errors import InputError
+
+
+def read(name: str, arrays: Mapping[str, Any], columns: Mapping[str, str]) -> Rows:
+    if "num_episodes" in arrays and "columns" in arrays:
+        return _d3rlpy_2(name, arrays)
+    labels = {}
+    for field, aliases in FIELDS.items():
+        if keys := [key for key in (columns.get(field, field), field, *aliases) if key in arrays]:
+            labels[field] = str(keys[0])
+        elif field in REQUIRED or field in columns:
+            found = ", ".join(map(str, list(arrays)[:12])) or "nothing"
+            raise InputError(f"{name} has no {columns.get(field) or aliases[0]!r} array; it holds {found}")
+    rows = Rows(
+        name, {field: load(name, key, arrays[key], field == "episode") for field, key in labels.items()}, labels
+    )
+    if "episode_terminals" in arrays:
+        _d3rlpy_1(rows, arrays)
+    elif "indices" in arrays and "acts" in arrays:
+        _imitation(rows, arrays)
+    elif "episode_starts" in arrays:
+        _stable_baselines(rows, arrays)
+    return rows
+
+
+def load(name: str, key: str, values: Any, text: bool = False) -> Nested:
+    """An array of numbers (or of `text`), or a dict of such arrays for the parts of a Dict or Tuple."""
+    if isinstance(values, tuple) and key in ("observation", "observations", "next_observation", "next_observations"):
+        values = dict(enumerate(values))
+    elif isinstance(values, list) and values and isinstance(values[0], Mapping):
+        values = {part: [one.get(part) for one in values] for part in values[0]}
+    if isinstance(values, Mapping):
+        parts = {str(part).removeprefix("_index_"): one for part, one in values.items()}
+        return {part: load(name, f"{key}/{part}", one) for part, one in parts.items()}
+    check_size(f"{name}: {key!r}", getattr(values, "shape", None) or ())
+    try:
+        array = np.asarray(values)
+        if array.dtype == object:
+            array = np.array(array.tolist())
+    except InputError:
+        raise
+    except ValueError as error:
+        raise InputError(f"{name}: the rows of {key!r} differ in length; expected one shape for all") from error
+    if array.dtype.kind not in ("biufUS" if text else "biuf"):
+        raise InputError(f"{name}: {key!r} holds text or missing values; expected numbers")
+    return array
+
+
+def _marks(rows: Rows, arrays: Mapping[str, Any], key: str) -> np.ndarray:
+    marks = load(rows.name, key, arrays[key]).ravel() != 0
+    if len(marks) != rows.fields["reward"].size:
+        raise rows.error(key, f"has {len(marks):,} rows; expected {rows.fields['reward'].size:,}, one for each reward")
+    return marks
+
+
+def _d3rlpy_1(rows: Rows, arrays: Mapping[str, Any]) -> None:
+    """`episode_terminals` ends every episode. `terminals` counts on those rows alone: some files set it a row early."""
+    rows.ends = _marks(rows, arrays, "episode_terminals")
+    if "terminated" in rows.fields:
+        flags = _marks(rows, arrays, rows.labels["terminated"])
+        rows.fields["terminated"] = flags & rows.ends
+        if early := int((flags & ~rows.ends).sum()):
+            rows.note(f"{rows.label('terminated')} is ignored on {early:,} rows that do not end an episode")
+        if (rows.ends & ~flags).any():
+            rows.fields["truncated"] = rows.ends & ~flags
+    if "discrete_action" in arrays and "version" not in arrays:
+        rows.warn("d3rlpy before 1.0 stored each reward one row late; these are read as the reward of their own row")
+
+
+def _d3rlpy_2(name: str, arrays: Mapping[str, Any]) -> Rows:
+    """Episode i is `actions_i`, `rewards_i`, one `terminated_i`, and `observations_i` or parts `observations_i_j`."""
+    episodes: dict[str, list[Nested]] = {"observation": [], "action": [], "reward": []}
+    terminated, lengths, total, size = [], [], 0, 0
+    for index in range(int(np.asarray(arrays["num_episodes"]))):
+        for field, found in episodes.items():
+            key = f"{field}s_{index}"
+            parts: dict[int, Any] = {}
+            while (part := f"{key}_{len(parts)}") in arrays:
+                parts[len(parts)] = arrays[part]
+            found.append(load(name, key, parts or arrays[key]))
+        lengths.append(len(episodes["reward"][-1]))
+        for field, found in episodes.items():
+            if not lengths[-1] or any(len(array) != lengths[-1] for array in leaves(found[-1])):
+                raise InputError(f"{name}: '{field}s_{index}' should have a row for each of {lengths[-1]:,} rewards")
+        terminated.append(bool(np.asarray(arrays[f"terminated_{index}"])))
+        total, size = total + lengths[-1], size + sum(array.size for array in leaves(episodes["observation"][-1]))
+        check_size(name, (total, size // total))
+    if not lengths:
+        raise InputError(f"{name} holds no episodes")
+    ends = last_rows(lengths)
+    fields = {field: joined(found) for field, found in episodes.items()}
+    fields["terminated"] = ends & np.repeat(terminated, lengths)
+    if not all(terminated):
+        fields["truncated"] = ends & ~fields["terminated"]
+    return Rows(name, fields, {field: f"{field}s" for field in episodes}, ends)
+
+
+def _imitation(rows: Rows, arrays: Mapping[str, Any]) -> None:
+    """`indices` splits the steps, `obs` has one more row an episode, and `terminal` is one flag an episode."""
+    steps = rows.fields["reward"].size
+    lengths = np.diff([0, *load(rows.name, "indices", arrays["indices"]).ravel().astype(np.int64), steps])
+    if (lengths <= 0).any():
+        raise rows.error("indices", f"should rise from above 0 to below {steps:,}, the number of steps")
+    for array in leaves(rows.fields["observation"]):
+        if array.shape[:1] != (expected := steps + len(lengths),):
+            raise rows.error("observation", f"has shape {array.shape}; expected {expected:,} rows, T+1 an episode")
+    terminal = rows.fields.pop("terminated", np.ones(len(lengths))).ravel() != 0
+    if len(terminal) != len(lengths):
+        raise rows.error("terminated", f"has {len(terminal):,} flags; expected {len(lengths):,}, one an episode")
+    rows.ends = last_rows(lengths)
+    rows.fields |= with_successors(rows.fields["observation"], lengths)
+    rows.fields["done"] = rows.ends & np.repeat(terminal, lengths)
+    rows.labels |= {"done": "terminal", "next_observation": rows.labels["observation"]}
+
+
+def _stable_baselines(rows: Rows, arrays: Mapping[str, Any]) -> None:
+    """`episode_starts` marks first rows, and `episode_returns` has an entry for each episode that finished."""
+    rows.ends = np.roll(_marks(rows, arrays, "episode_starts"), -1)
+    rows.ends[-1:] = True
+    if not {"terminated", "done"} & rows.fields.keys():
+        rows.fields["done"], rows.labels["done"] = rows.ends.copy(), "episode_starts"
+        if "episode_returns" in arrays and np.asarray(arrays["episode_returns"]).size < rows.ends.sum():
+            rows.fields["done"][-1] = False

@@ -1,0 +1,148 @@
+"""Making a log by rolling out a policy on a simulator."""
+
+import inspect
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces as gym
+from gymnasium.vector.utils import batch_space, iterate
+
+from hytq import user_code
+from hytq.datasets import lock_sets
+from hytq.datasets.logs import Log
+from hytq.errors import InputError, RunError, describe
+from hytq.policy import MixturePolicy, Policy
+from hytq.run_folder import load_policy
+from hytq.simulators.batches import open_batch
+from hytq.simulators.lock import CombinationLock
+from hytq.simulators.make import Simulator
+from hytq.simulators.rollout import Chooser, following, rollout
+from hytq.spaces import Spaces
+from hytq.transitions import Transitions
+
+_LOCK_SETS = {"occupancy": lock_sets.occupancy, "trajectory": lock_sets.trajectory}
+
+
+def collect(
+    simulator: Simulator,
+    policy: str,
+    *,
+    episodes: int,
+    horizon: int | None = None,
+    exploration: float = 0.0,
+    seed: int = 0,
+) -> Log:
+    """Episodes of `policy`: "random", a run folder, `file.py:callable`, or the lock's "occupancy" or "trajectory".
+
+    With chance `exploration` a uniform action replaces the policy's. The log holds the chance of every action, except
+    for a callable or a mixture, whose chances cannot be told from an observation.
+    """
+    if episodes < 1:
+        raise InputError(f"--episodes should be at least 1, not {episodes}")
+    description = simulator.describe()
+    spaces, trained = description.spaces, None
+    if policy in _LOCK_SETS:
+        if exploration:
+            raise InputError(f"--policy {policy} sets its own random actions and takes no --exploration")
+        return Log(_lock_set(simulator, policy, episodes, horizon, seed), spaces)
+    if policy == "random":
+        choose = _uniform(spaces.num_actions)
+    elif user_code.is_reference(policy):
+        choose = _calling(policy, spaces)
+    else:
+        trained = _trained(policy, spaces, horizon)
+        choose, horizon = following(trained), horizon or trained.horizon
+    horizon = description.horizon(horizon)
+    with closing(open_batch(simulator, spaces, horizon)) as batch:
+        try:
+            result = rollout(
+                batch,
+                choose,
+                episodes=episodes,
+                horizon=horizon,
+                seed=seed,
+                noise=simulator.noise,
+                exploration=exploration,
+            )
+        except (InputError, RunError):
+            raise
+        except Exception as error:
+            raise RunError(f"{simulator.name} failed: {describe(error)}") from error
+    rows = result.transitions or Transitions.empty(spaces.num_columns)
+    if policy == "random" or not (trained is None or isinstance(trained, MixturePolicy)):
+        rows = replace(rows, action_probabilities=_probabilities(rows, spaces, trained, exploration))
+    return Log(rows, spaces)
+
+
+def _lock_set(simulator: Simulator, name: str, count: int, horizon: int | None, seed: int) -> Transitions:
+    with closing(simulator.make()) as env:
+        if not isinstance(lock := env.unwrapped, CombinationLock):
+            raise InputError(f"--policy {name} is for hytq/CombinationLock-v0, not {simulator.name}")
+        if horizon is not None and horizon > lock.horizon:
+            raise InputError(f"this lock has {lock.horizon} steps; for more, use --env-arg horizon={horizon}")
+        return _LOCK_SETS[name](lock, count, horizon or lock.horizon, simulator.noise, np.random.default_rng(seed))
+
+
+def _uniform(count: int) -> Chooser:
+    return lambda columns, h, per_episode, per_step: (per_step * count).astype(np.int64)
+
+
+def _trained(folder: str, spaces: Spaces, horizon: int | None) -> Policy:
+    if not (path := Path(folder).expanduser()).is_dir():
+        raise InputError(
+            f"--policy takes random, a run folder, file.py:callable, occupancy or trajectory, not {folder}"
+        )
+    policy = load_policy(path)
+    if not policy.spaces.fits(spaces):
+        raise InputError(
+            f"the policy in {folder} is for {policy.spaces.observation} and {policy.spaces.action}; "
+            f"the simulator has {spaces.observation} and {spaces.action}"
+        )
+    if horizon and policy.horizon and horizon > policy.horizon:
+        raise InputError(f"the policy in {folder} acts for {policy.horizon} steps, fewer than --horizon {horizon}")
+    return policy
+
+
+def _calling(reference: str, spaces: Spaces) -> Chooser:
+    """Calls `function(observation, h)`, or `function(observation)`, on one observation at a time."""
+    function = user_code.load(reference)
+    takes_h = _takes_h(reference, function)
+    batched = batch_space(spaces.observation, 1)
+
+    def choose(columns: np.ndarray, h: int, per_episode: np.ndarray, per_step: np.ndarray) -> np.ndarray:
+        observations = iterate(batched, spaces.observations(columns.copy()))
+        if isinstance(spaces.observation, gym.Discrete):
+            observations = map(int, observations)
+        try:
+            actions = [np.array(function(one, h) if takes_h else function(one)) for one in observations]
+        except Exception as error:
+            raise RunError(f"{reference} failed at step {h}: {describe(error)}") from error
+        try:
+            return spaces.action_indices(np.array(actions))
+        except (ValueError, TypeError) as error:
+            raise InputError(f"{reference} should return one action in {spaces.action}: {error}") from error
+
+    return choose
+
+
+def _takes_h(reference: str, function: Callable[..., Any]) -> bool:
+    """A second parameter receives the step if it has no default or is named `h`."""
+    parameters = list(inspect.signature(function).parameters.values())
+    positional = [one for one in parameters if one.kind in (one.POSITIONAL_ONLY, one.POSITIONAL_OR_KEYWORD)]
+    if not parameters or sum(one.default is one.empty for one in positional) > 2:
+        raise InputError(f"{reference} should take (observation) or (observation, h), and return an action")
+    return len(positional) > 1 and (positional[1].default is positional[1].empty or positional[1].name == "h")
+
+
+def _probabilities(rows: Transitions, spaces: Spaces, policy: Policy | None, exploration: float) -> np.ndarray:
+    chances = np.full((len(rows), spaces.num_actions), 1 / spaces.num_actions, np.float32)
+    if policy is not None:
+        order = np.argsort(rows.steps, kind="stable")
+        for h, at_h in enumerate(np.split(order, np.cumsum(np.bincount(rows.steps))[:-1])):
+            own = policy.distribution(rows.observations[at_h], h if policy.horizon else 0)
+            chances[at_h] = (1 - exploration) * own + exploration / spaces.num_actions
+    return chances

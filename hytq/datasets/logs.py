@@ -1,0 +1,85 @@
+"""Reading logs of any format as one set of transitions."""
+
+import os
+import zipfile
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import h5py
+
+from hytq.config import Config
+from hytq.datasets import arrays, episodes, fit, native
+from hytq.datasets.rows import Rows, check_size, leaves
+from hytq.errors import InputError, describe
+from hytq.spaces import Spaces
+from hytq.transitions import Transitions
+
+Source = str | os.PathLike | Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Log:
+    """Transitions in episode order. The last row of every episode is either terminated or truncated."""
+
+    transitions: Transitions
+    spaces: Spaces
+    notes: list[str] = field(default_factory=list)  # lines for the user; warnings start with "warning: "
+    inferred: tuple[str, ...] = ()  # of "observation" and "action", the spaces that are only guessed from the values
+
+
+def read_logs(sources: Sequence[Source], config: Config, spaces: Spaces | None) -> Log:
+    """The logs end to end, checked against the simulator's `spaces` if there are any."""
+    if not sources:
+        raise InputError("no log is named: give one with --data")
+    logs: list[Rows] = []
+    for source in sources:
+        logs.append(_read(source, config.columns))
+        episodes.settle(logs[-1], config.time_limit)
+        count = sum(map(len, logs))
+        values = sum(array.size for rows in logs for array in leaves(rows.fields["observation"]))
+        check_size("the logs' total", (count, values // count))
+    notes: list[str] = []
+    inferred: list[str] = []
+    if spaces is None:
+        spaces, notes, inferred = fit.choose_spaces(logs, config)
+    parts = [_transitions(rows, spaces) for rows in logs]
+    if len({part.action_probabilities is None for part in parts}) > 1:
+        notes.append("action probabilities are dropped, since only some of the logs have them")
+    notes = [note for rows in logs for note in rows.notes] + notes
+    return Log(Transitions.concatenate(parts), spaces, notes, tuple(inferred))
+
+
+def _transitions(rows: Rows, spaces: Spaces) -> Transitions:
+    fit.check_declared(rows, spaces)
+    for name in ("observation", "next_observation"):
+        rows.fields[name] = fit.columns(rows, name, spaces)
+    return episodes.transitions(rows, fit.actions(rows, spaces))
+
+
+def _read(source: Source, columns: Mapping[str, str]) -> Rows:
+    if isinstance(source, Mapping):
+        return arrays.read("data", source, columns)
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(f"a log is a path, a Minari id or a dict of arrays, not {type(source).__name__}")
+    path = Path(source).expanduser()
+    try:
+        return _read_path(path, columns)
+    except InputError:
+        raise
+    except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        if isinstance(error, OSError) and error.errno:
+            raise InputError(f"cannot read {path}: {os.strerror(error.errno)}") from error
+        raise InputError(f"{path} is damaged or cut off ({describe(error)})") from error
+
+
+def _read_path(path: Path, columns: Mapping[str, str]) -> Rows:
+    suffix = path.suffix.lower()
+    if not path.stat().st_size:
+        raise InputError(f"{path} is empty")
+    if suffix == ".npz":
+        return native.read(path, columns)
+    with h5py.File(path, "r") as file:
+        return arrays.read(str(path), file, columns)
