@@ -1,0 +1,130 @@
+"""An array module that records ONNX nodes, so that a network's `features` exports as it is written."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
+
+from hytq.errors import InputError
+
+_COMPARISONS = {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"}
+_ELEMENTWISE = {"exp": "Exp", "log": "Log", "cos": "Cos", "sin": "Sin", "tanh": "Tanh", "sqrt": "Sqrt", "abs": "Abs"}
+_BINARY = {"maximum": "Max", "minimum": "Min", "matmul": "MatMul"}
+_REDUCTIONS = {"sum": "ReduceSum", "mean": "ReduceMean", "max": "ReduceMax", "min": "ReduceMin"}
+
+
+def onnx_type(dtype: Any) -> int:
+    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+
+
+def _operator(op: str, reflected: bool = False) -> Callable[["Tensor", Any], "Tensor"]:
+    return lambda self, other: self.graph.combine(op, *((other, self) if reflected else (self, other)))
+
+
+class Tensor:
+    def __init__(self, graph: "Graph", name: str, dtype: np.dtype) -> None:
+        self.graph, self.name, self.dtype = graph, name, dtype
+
+    __array_ufunc__ = None  # so that an array on the left defers to the reflected operator
+    __add__, __radd__ = _operator("Add"), _operator("Add", True)
+    __sub__, __rsub__ = _operator("Sub"), _operator("Sub", True)
+    __mul__, __rmul__ = _operator("Mul"), _operator("Mul", True)
+    __truediv__, __rtruediv__ = _operator("Div"), _operator("Div", True)
+    __matmul__, __rmatmul__ = _operator("MatMul"), _operator("MatMul", True)
+    __pow__, __rpow__ = _operator("Pow"), _operator("Pow", True)
+    __lt__, __le__ = _operator("Less"), _operator("LessOrEqual")
+    __gt__, __ge__ = _operator("Greater"), _operator("GreaterOrEqual")
+    __eq__: Any = _operator("Equal")
+
+    def __ne__(self, other: Any) -> Any:
+        return self.graph.node("Not", self == other)
+
+    def __neg__(self) -> "Tensor":
+        return self.graph.node("Neg", self)
+
+    def __bool__(self) -> bool:
+        raise InputError("it branches on the value of an array")
+
+    def astype(self, dtype: Any) -> "Tensor":
+        return self if self.dtype == dtype else self.graph.node("Cast", self, dtype=dtype, to=onnx_type(dtype))
+
+    def info(self, shape: Sequence[int | str | None] | None) -> ValueInfoProto:
+        return helper.make_tensor_value_info(self.name, onnx_type(self.dtype), shape)
+
+
+class Graph:
+    def __init__(self) -> None:
+        self.nodes: list[NodeProto] = []
+        self.constants: list[TensorProto] = []
+        self._numbers = itertools.count()
+
+    def tensor(self, dtype: Any, name: str | None = None) -> Tensor:
+        return Tensor(self, name or f"t{next(self._numbers)}", np.dtype(dtype))
+
+    def constant(self, value: Any, dtype: Any = None) -> Tensor:
+        array = np.asarray(value, dtype)
+        tensor = self.tensor(array.dtype)
+        self.constants.append(numpy_helper.from_array(array, tensor.name))
+        return tensor
+
+    def node(self, op: str, *inputs: Any, dtype: Any = None, name: str | None = None, **attributes: Any) -> Tensor:
+        """One node. Its output has the first input's type unless `dtype` says otherwise."""
+        tensors = [one if isinstance(one, Tensor) else self.constant(one) for one in inputs]
+        output = self.tensor(tensors[0].dtype if dtype is None else dtype, name)
+        self.nodes.append(helper.make_node(op, [one.name for one in tensors], [output.name], output.name, **attributes))
+        return output
+
+    def alike(self, values: Sequence[Any]) -> list[Tensor]:
+        """The values in one type: that of the first tensor that is not boolean, or else float32."""
+        kinds = [one.dtype for one in values if isinstance(one, Tensor) and one.dtype != bool]
+        dtype = kinds[0] if kinds else np.float32
+        return [one.astype(dtype) if isinstance(one, Tensor) else self.constant(one, dtype) for one in values]
+
+    def combine(self, op: str, *values: Any) -> Tensor:
+        return self.node(op, *self.alike(values), dtype=bool if op in _COMPARISONS else None)
+
+    def loop(self, count: Tensor, first: Tensor, body: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+        """`body(index, carried)`, `count` times over."""
+        outer, self.nodes = self.nodes, []
+        index, going, carried = self.tensor(np.int64), self.tensor(bool), self.tensor(first.dtype)
+        outputs = [self.node("Identity", going).info([]), body(index, carried).info(None)]
+        inner: GraphProto = helper.make_graph(
+            self.nodes, "body", [index.info([]), going.info([]), carried.info(None)], outputs
+        )
+        self.nodes = outer
+        return self.node("Loop", count, True, first, dtype=first.dtype, body=inner)
+
+
+class ArrayModule:
+    """The part of NumPy's interface that can be exported."""
+
+    pi = np.pi
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+
+    def __getattr__(self, name: str) -> Callable[..., Tensor]:
+        if op := (_ELEMENTWISE | _BINARY).get(name):
+            return lambda *values: self._graph.combine(op, *values)
+        if name in _REDUCTIONS:
+            return lambda x, axis=None, keepdims=False: self._reduce(_REDUCTIONS[name], x, axis, keepdims)
+        raise InputError(f"xp.{name} has no ONNX form here")
+
+    def _reduce(self, op: str, x: Tensor, axis: Any, keepdims: bool) -> Tensor:
+        axes = [] if axis is None else [np.atleast_1d(axis)]
+        return self._graph.node(op, *self._graph.alike([x]), *axes, keepdims=int(keepdims))
+
+    def square(self, x: Tensor) -> Tensor:
+        return x * x
+
+    def clip(self, x: Tensor, low: Any, high: Any) -> Tensor:
+        return self.minimum(self.maximum(x, low), high)
+
+    def where(self, condition: Any, chosen: Any, otherwise: Any) -> Tensor:
+        values = self._graph.alike([chosen, otherwise])
+        return self._graph.node("Where", condition, *values, dtype=values[0].dtype)
+
+    def concatenate(self, arrays: Sequence[Any], axis: int = 0) -> Tensor:
+        return self._graph.node("Concat", *self._graph.alike(arrays), axis=axis)
