@@ -75,10 +75,11 @@ def _marks(rows: Rows, arrays: Mapping[str, Any], key: str) -> np.ndarray:
 
 
 def _d3rlpy_1(rows: Rows, arrays: Mapping[str, Any]) -> None:
-    """`episode_terminals` ends every episode. `terminals` counts on those rows alone: some files set it a row early."""
+    """`episode_terminals` ends every episode. Some files set `terminals` a row early, so the last of a run counts."""
     rows.ends = _marks(rows, arrays, "episode_terminals")
     if "terminated" in rows.fields:
         flags = _marks(rows, arrays, rows.labels["terminated"])
+        rows.ends |= flags & ~np.append(flags[1:], False)
         rows.fields["terminated"] = flags & rows.ends
         if early := int((flags & ~rows.ends).sum()):
             rows.note(f"{rows.label('terminated')} is ignored on {early:,} rows that do not end an episode")

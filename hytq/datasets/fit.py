@@ -12,6 +12,8 @@ from hytq.errors import InputError
 from hytq.spaces import Spaces, space_to_json
 
 MAX_INFERRED_STATES = 10_000
+_OBSERVATIONS = ("observation", "next_observation")
+_NUMBER = gym.Box(-np.inf, np.inf, (1,))
 
 
 def choose_spaces(logs: Sequence[Rows], config: Config) -> tuple[Spaces, list[str], list[str]]:
@@ -39,9 +41,6 @@ def choose_spaces(logs: Sequence[Rows], config: Config) -> tuple[Spaces, list[st
         return Spaces(observation, action, bins), notes, inferred
     except InputError as error:
         raise InputError(f"{logs[0].name}: {error}") from error
-
-
-_OBSERVATIONS = ("observation", "next_observation")
 
 
 def _whole(array: np.ndarray) -> bool:
@@ -121,7 +120,8 @@ def _width(space: gym.Space) -> int:
 
 def _flat(rows: Rows, name: str, values: Nested, space: gym.Space) -> np.ndarray:
     if isinstance(values, Mapping):
-        if values.keys() != (parts := _parts(space)).keys():
+        parts = _parts(space) or dict.fromkeys(map(str, range(_width(space))), _NUMBER)  # a vector, a part a number
+        if values.keys() != parts.keys():
             raise rows.error(name, f"has the parts {', '.join(values)}; expected {space}")
         return np.concatenate([_flat(rows, name, values[key], part) for key, part in parts.items()], axis=1)
     shape, width = values.shape[1:], _width(space)

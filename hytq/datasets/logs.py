@@ -9,15 +9,29 @@ from pathlib import Path
 from typing import Any
 
 import h5py
+import pyarrow
 
 from hytq.config import Config
-from hytq.datasets import arrays, episodes, fit, native
+from hytq.datasets import arrays, episodes, fit, minari, native, tables
 from hytq.datasets.rows import Rows, check_size, leaves
 from hytq.errors import InputError, describe
 from hytq.spaces import Spaces
 from hytq.transitions import Transitions
 
 Source = str | os.PathLike | Mapping[str, Any]
+
+# What the libraries raise on a file that is not what its name says.
+_DAMAGE = (
+    OSError,
+    ValueError,
+    LookupError,
+    TypeError,
+    EOFError,
+    RuntimeError,
+    zipfile.BadZipFile,
+    zlib.error,
+    pyarrow.ArrowException,
+)
 
 
 @dataclass(frozen=True)
@@ -69,17 +83,40 @@ def _read(source: Source, columns: Mapping[str, str]) -> Rows:
         return _read_path(path, columns)
     except InputError:
         raise
-    except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text: save it in UTF-8") from error
+    except _DAMAGE as error:
         if isinstance(error, OSError) and error.errno:
             raise InputError(f"cannot read {path}: {os.strerror(error.errno)}") from error
         raise InputError(f"{path} is damaged or cut off ({describe(error)})") from error
 
 
 def _read_path(path: Path, columns: Mapping[str, str]) -> Rows:
-    suffix = path.suffix.lower()
+    if not path.exists():
+        if path.is_absolute() or not minari.local(str(path)).is_dir():
+            raise InputError(f"{path} does not exist, as a file, a folder or a Minari id in {minari.local('')}")
+        path = minari.local(str(path))
+    if path.is_dir():
+        return minari.read_folder(path)
     if not path.stat().st_size:
         raise InputError(f"{path} is empty")
-    if suffix == ".npz":
-        return native.read(path, columns)
+    if (reader := _READERS.get(path.suffix.lower())) is None:
+        pickled = ": hytq never unpickles a file" if path.suffix.lower() in (".pkl", ".pickle", ".pt") else ""
+        raise InputError(f"{path} is not a Minari folder or a file ending in {', '.join(_READERS)}{pickled}")
+    return reader(path, columns)
+
+
+def _read_hdf5(path: Path, columns: Mapping[str, str]) -> Rows:
     with h5py.File(path, "r") as file:
+        if isinstance(file.get("episode_0"), h5py.Group):
+            return minari.read_hdf5(str(path), file)
         return arrays.read(str(path), file, columns)
+
+
+_READERS = {
+    ".npz": native.read,
+    **dict.fromkeys((".h5", ".hdf5", ".hdf"), _read_hdf5),
+    **dict.fromkeys((".csv", ".tsv", ".txt"), tables.read_csv),
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), tables.read_json_lines),
+    **dict.fromkeys((".parquet", ".pq"), tables.read_parquet),
+}
