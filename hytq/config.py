@@ -139,6 +139,13 @@ class Config(BaseModel):
         given = getattr(self, name) if name else None
         return {"alpha": 0.5, "rho": 0.1}.get(name or "") if given is None else given
 
+    def finished(self, history: list[dict[str, Any]]) -> bool:
+        """Whether a run with these reports has done its iterations or reached its target."""
+        if not history:
+            return False
+        reached = self.target_return is not None and history[-1]["return/validation"] >= self.target_return
+        return reached or history[-1]["iteration"] >= (self.iterations or 0)
+
     def updated(self, **changes: Any) -> "Config":
         return parse(self.model_dump() | changes)
 

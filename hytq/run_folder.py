@@ -52,6 +52,12 @@ class RunFolder:
     def holds_run(self) -> bool:
         return (self.path / "config.json").exists()
 
+    def foreign_files(self) -> list[str]:
+        """What a new run would overwrite. A lock file marks a folder as ours, left by a run that never started."""
+        names = ("offline.npz", "checkpoint.npz", "policy.npz", "model.py", "token", "online", "iterates")
+        present = [name for name in names if (self.path / name).exists()]
+        return [] if (self.path / ".lock").exists() and "checkpoint.npz" not in present else present
+
     @contextmanager
     def locked(self) -> Iterator[int]:
         """Makes the folder and keeps other runs out. Yields the lock's descriptor, for child processes to inherit."""

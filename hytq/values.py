@@ -1,5 +1,6 @@
 """The scale of a problem's values: what is possible, what failing is worth, and the λ that suits them."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,6 +33,11 @@ class ValueRange:
 
     def high(self, h: int) -> float:
         return max(0.0, self.highest_reward) * self.steps_left(h)
+
+
+def backups_to_converge(gamma: float, error: float) -> int:
+    """How many discounted backups from Q = 0 leave at most this share of the largest value."""
+    return math.ceil(math.log(error) / math.log(gamma))
 
 
 def default_fail_reward(lowest_reward: float) -> float:

@@ -1,3 +1,44 @@
+"""`hytq train`, `hytq actor` and `hytq demo`."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any
+
 import typer
 
+from hytq.cli.options import ConfigFile, config_flags
+from hytq.config import Config
+from hytq.errors import InputError
+
 app = typer.Typer()
+
+
+@app.command()
+@config_flags(Config.model_fields)
+def train(
+    settings: dict[str, Any],
+    out: Annotated[Path, typer.Option(help="The run folder.")],
+    config: ConfigFile = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Go on from the folder's last finished iteration.")] = False,
+) -> None:
+    """Train a robust policy from a simulator, a log, or both."""
+    from hytq import training
+
+    training.train(out, config=config, resume=resume, **settings)
+
+
+@app.command()
+def actor(
+    address: Annotated[str, typer.Argument(metavar="HOST:PORT", help="Where `hytq train --port` runs.")],
+    actors: Annotated[int, typer.Option(min=1, max=1024, help="Actor processes on this machine.")] = 1,
+    token_file: Annotated[Path | None, typer.Option(help="A copy of the run's token. Or set HYTQ_TOKEN.")] = None,
+    patience: Annotated[float, typer.Option(min=1, help="Seconds that the run may stay unreachable.")] = 120,
+) -> None:
+    """Collect episodes for a run on another machine, until it ends."""
+    from hytq import training
+    from hytq.run_folder import read_token
+
+    token = read_token(token_file) if token_file else os.environ.get("HYTQ_TOKEN", "").strip()
+    if not token:
+        raise InputError("the run's token is needed: give --token-file with a copy of RUN/token, or set HYTQ_TOKEN")
+    training.join(address, token, actors, patience)

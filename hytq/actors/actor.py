@@ -1,0 +1,163 @@
+"""An actor: take a ticket, roll out the policy that it names, commit. It learns all else from the run's tables."""
+
+import secrets
+import time
+import traceback
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from hytq.actors.worker import Worker
+from hytq.errors import InputError, RunError, describe
+from hytq.policy import Policy, unpack
+from hytq.replay import tables
+from hytq.replay.client import Replay
+from hytq.replay.dispatcher import HEARTBEAT, NOTICE
+from hytq.replay.messages import Message, Ticket
+from hytq.replay.waiting import in_background, wait_for
+from hytq.run_folder import Run
+
+T = TypeVar("T")
+
+
+class _Ended(BaseException):
+    """The run is over. It passes through a simulator's own handlers."""
+
+
+class Actor:
+    """`pulse` is called while the actor makes progress or waits, with the seconds after which silence means that it is
+    stuck, and the tickets it has served. `patience` is how long the run may stay unreachable."""
+
+    def __init__(
+        self,
+        replay: Replay,
+        make_worker: Callable[[Run, Callable[[], None]], Worker],
+        say: Callable[[str], None],
+        pulse: Callable[[float, int], None],
+        patience: float,
+    ) -> None:
+        self._replay, self._make_worker, self._say, self._outer_pulse = replay, make_worker, say, pulse
+        self._patience, self._name = patience, secrets.token_hex(8)
+        self._run_id, self._timeout = "", 60.0
+        self._worker: Worker | None = None
+        self._policy: tuple[str, int, Policy] | None = None
+        self._ticket: Ticket | None = None
+        self._idle_since: float | None = None
+        self._progressed = self._heard = self._noticed = time.monotonic()
+        self._ended = False
+        self.served = 0
+
+    def run(self) -> None:
+        try:
+            self.join()
+            in_background(self._beat)
+            while True:
+                self.step()
+        except _Ended:
+            pass
+        finally:
+            self._ended = True
+            if self._worker:
+                self._worker.close()
+
+    def join(self) -> None:
+        """Reads what the run is, and makes its simulator."""
+        for _ in range(4):
+            if (message := self._call(lambda: self._replay.receive(tables.RUN))) is not None:
+                break
+            time.sleep(HEARTBEAT)
+        else:
+            raise InputError("the run's messages are not signed with this token: use the one in its run folder")
+        self._heard = time.monotonic()
+        if message.kind == "ended":
+            raise _Ended
+        if message.kind == "run" and message.run != self._run_id:
+            run = Run.from_json(message.content)
+            if self._worker:
+                self._worker.close()
+            self._timeout = run.config.actor_timeout
+            self._pulse()
+            self._worker, self._run_id = self._make_worker(run, self._pulse), message.run
+
+    def step(self) -> None:
+        """Serves one ticket, unless it proves to be forged or out of date."""
+        self._ticket, self._idle_since = None, time.monotonic()
+        message = self._call(lambda: self._replay.receive(tables.TICKETS))
+        self._idle_since = None
+        if message is None or message.kind != "ticket":
+            return
+        if message.run != self._run_id:
+            self.join()  # the run was resumed
+        ticket = self._ticket = Ticket(*message.content["ticket"])
+        worker = self._worker
+        if message.run != self._run_id or worker is None or (policy := self._fetch(ticket.iteration, worker)) is None:
+            return
+        start = time.monotonic()
+        try:
+            episodes, findings = worker.serve(ticket, policy)
+        except Unreachable:
+            raise
+        except Exception as error:
+            traceback.print_exc()
+            worker.close()  # its instances may be left in any state
+            failure = self._message("failure", error=describe(error))
+            self._call(lambda: self._replay.send(tables.COMMITS, failure))
+            return
+        commit = self._message("commit", seconds=time.monotonic() - start, **findings)
+        commit.arrays["returns"] = episodes.returns
+        self._call(lambda: self._replay.commit(commit, episodes.transitions))
+        self.served += 1
+
+    def _fetch(self, iteration: int, worker: Worker) -> Policy | None:
+        if self._policy is None or self._policy[:2] != (self._run_id, iteration):
+            message = self._call(lambda: self._replay.receive(tables.POLICY))
+            if message is None or message.kind != "policy":
+                return None
+            policy = unpack(message.content["policy"], message.arrays, worker.locate_model)
+            self._policy = (message.run, message.content["iteration"], policy)
+        return self._policy[2] if self._policy[:2] == (self._run_id, iteration) else None
+
+    def _message(self, kind: str, **content: Any) -> Message:
+        about = {"actor": self._name, "ticket": self._ticket, "dropped": self._replay.dropped}
+        return Message(kind, self._run_id, about | content)
+
+    def _beat(self) -> None:
+        """Tells the learner what this actor is doing, and listens for the end of the run."""
+        while not self._ended:
+            now, idle_since = time.monotonic(), self._idle_since
+            beat = self._message("heartbeat", idle=idle_since is not None and now - idle_since > 3 * HEARTBEAT)
+            try:
+                if now - self._progressed < self._timeout:  # a stuck actor gives up its claim
+                    self._replay.send(tables.COMMITS, beat)
+                if (message := self._replay.receive(tables.RUN)) is not None:
+                    self._heard = time.monotonic()
+                    self._ended |= message.kind == "ended" and message.run == self._run_id
+                    if message.kind == "run" and message.run != self._run_id:
+                        self._replay.send(tables.COMMITS, Message("heartbeat", message.run, beat.content))
+            except RuntimeError:
+                pass  # the connection broke; `_pulse` gives up if it stays so
+            time.sleep(HEARTBEAT)
+
+    def _call(self, call: Callable[[], T]) -> T:
+        while True:
+            try:
+                return wait_for(call, lambda waited: self._pulse())
+            except (InputError, RunError):
+                raise
+            except RuntimeError:  # Reverb's, for a connection that broke during the call
+                self._pulse()
+                time.sleep(HEARTBEAT)
+
+    def _pulse(self) -> None:
+        self._progressed = now = time.monotonic()
+        self._outer_pulse(self._timeout, self.served)
+        if self._ended:
+            raise _Ended
+        if (silence := now - self._heard) > self._patience:
+            raise Unreachable(f"the run has been unreachable for {silence:.0f} s")
+        if silence > NOTICE and now - self._noticed > NOTICE:
+            self._say(f"waiting for the run to answer ({silence:.0f} s of at most {self._patience:g})")
+            self._noticed = now
+
+
+class Unreachable(RunError):
+    """The run has not answered for longer than the actor's patience."""

@@ -1,0 +1,83 @@
+"""An actor's simulator: found on this machine, checked against the run, and rolled out for tickets."""
+
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from hytq import user_code
+from hytq.errors import InputError
+from hytq.policy import Policy
+from hytq.replay.messages import Ticket
+from hytq.run_folder import Run
+from hytq.simulators.batches import SeparateBatch, open_batch
+from hytq.simulators.make import Simulator
+from hytq.simulators.rollout import Episodes, following, rollout
+
+
+class Worker:
+    """`folder` is searched for a user's file that is not at the learner's path. `factory` replaces the simulator."""
+
+    def __init__(
+        self, run: Run, pulse: Callable[[], None], folder: Path, factory: Callable[..., gymnasium.Env] | None = None
+    ) -> None:
+        self._run, self._pulse, self._folder = run, pulse, folder
+        config = run.config.updated(env=self._locate("env")) if "env" in run.digests else run.config
+        self._simulator, self._horizon = Simulator.of(config, factory), config.horizon or 0
+        if not self._simulator.describe().spaces.fits(run.spaces):
+            raise InputError(f"{self._simulator.name} has other spaces here than on the learner's machine")
+        self._batch = open_batch(self._simulator, run.spaces, self._horizon, pulse)
+
+    def serve(self, ticket: Ticket, policy: Policy) -> tuple[Episodes, dict[str, Any]]:
+        """The ticket's episodes, and anything else that the learner should know."""
+        config = self._run.config
+        episodes = rollout(
+            self._batch,
+            following(policy),
+            episodes=ticket.episodes,
+            horizon=self._horizon,
+            seed=ticket.seed,
+            noise=config.noise,
+            exploration=0.0 if ticket.validation else config.exploration,
+            record=not ticket.validation,
+        )
+        first = (ticket.iteration, ticket.number) == (0, 0)
+        needs_chance = config.divergence in ("chi2", "kl", "cvar") and not config.noise
+        return episodes, {"deterministic": self._deterministic()} if first and needs_chance else {}
+
+    def _deterministic(self, steps: int = 100) -> bool:
+        """Whether two instances with one start, the same actions and different random numbers stay together."""
+        envs = [self._simulator.make(self._horizon) for _ in range(2)]
+        rng, ended = np.random.default_rng(0), True
+        with closing(SeparateBatch(iter(envs).__next__, self._run.spaces, self._pulse)) as pair:
+            for _ in range(steps):
+                if ended:
+                    pair.reset(np.full(2, rng.integers(2**31)))
+                    envs[0].unwrapped.np_random = np.random.default_rng(rng.integers(2**31))
+                outcome = pair.step(np.arange(2), np.full(2, rng.integers(self._run.spaces.num_actions)))
+                if not all(np.array_equal(*field) for field in outcome):
+                    return False
+                ended = outcome[2][0] or outcome[3][0]
+        return True
+
+    def locate_model(self, model: str) -> str:
+        return self._locate("model") if user_code.is_reference(model) else model
+
+    def _locate(self, role: str) -> str:
+        """The user's file on this machine. Only one with the learner's hash is ever imported."""
+        path, name = user_code.split(getattr(self._run.config, role))
+        places = [place for place in (path, self._folder / path.name, self._folder / f"{role}.py") if place.is_file()]
+        for place in places:
+            if user_code.digest(f"{place}:{name}") == self._run.digests[role]:
+                return f"{place}:{name}"
+        if places:
+            raise InputError(
+                f"{places[0]} differs from the learner's file: its SHA-256 must be {self._run.digests[role]}"
+            )
+        raise InputError(f"the run needs {path.name}: copy it to {path} or into {self._folder}")
+
+    def close(self) -> None:
+        self._batch.close()

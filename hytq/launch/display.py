@@ -1,0 +1,65 @@
+"""What a user sees of a run: notes, a progress bar with the return and the time left, and no more."""
+
+import time
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn, TimeRemainingColumn
+
+_SHOWN = {"return/training": "return", "return/validation": "validation", "value/robust": "robust value"}
+_SILENCE = 30.0  # seconds after which output with no live bar says what is going on
+
+
+class Display:
+    """Listens to a run's events. Where there is no terminal it prints a line at most every two seconds."""
+
+    def __init__(self, quiet: bool = False) -> None:
+        self._console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True, quiet=quiet)
+        self._live = self._console.is_terminal or self._console.is_jupyter
+        columns = (TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn())
+        times = (TimeElapsedColumn(), TimeRemainingColumn())
+        self._bar = Progress(
+            *columns,
+            *times,
+            console=self._console,
+            disable=quiet or not self._live,
+            refresh_per_second=2,
+            speed_estimate_period=3600,
+            redirect_stdout=False,
+        )
+        self._printed, self._doing = time.monotonic(), ""
+
+    def begin(self, done: int, total: int) -> None:
+        self._task = self._bar.add_task("starting", completed=done, total=total)
+        self._total, self._doing = total, "the nodes to start"
+        self._next = done + 1
+        if not self._bar.disable:
+            self._bar.start()
+
+    def close(self) -> None:
+        if not self._bar.disable:
+            self._bar.stop()
+
+    def say(self, text: str) -> None:
+        self._console.print(text, style="yellow" if text.startswith("warning:") else None)
+        self._printed = time.monotonic()
+
+    def __call__(self, event: dict[str, Any]) -> None:
+        if event["kind"] == "note":
+            self.say(event["text"])
+        elif event["kind"] == "started":
+            self._doing = f"iteration {self._next} to finish"
+            self._bar.update(self._task, description="training")
+        elif event["kind"] == "progress":
+            self._progress(event)
+        elif self._doing and not self._live and time.monotonic() - self._printed > _SILENCE:
+            self.say(f"waiting for {self._doing}")
+
+    def _progress(self, event: dict[str, Any]) -> None:
+        summary = ", ".join(f"{name} {event[tag]:.4g}" for tag, name in _SHOWN.items() if tag in event)
+        self._bar.update(self._task, completed=event["iteration"], description=summary or "training")
+        self._doing = f"iteration {event['iteration'] + 1} to finish"
+        if not self._live and (time.monotonic() - self._printed > 2 or event["iteration"] == self._total):
+            left = self._bar.tasks[0].time_remaining
+            parts = [f"iteration {event['iteration']}/{self._total}", summary, f"{left:.0f} s left" if left else ""]
+            self.say(", ".join(filter(None, parts)))

@@ -1,0 +1,60 @@
+"""What a launcher tells its program, and how the program's nodes answer."""
+
+import ctypes
+import json
+import os
+import signal
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gymnasium.envs.registration import EnvSpec
+
+REPORTED = 70  # the exit status of a node that has sent its error
+_PR_SET_PDEATHSIG = 1
+
+
+@dataclass(frozen=True)
+class Job:
+    """A head if it has a `folder`; otherwise only actors, for the run at `address`."""
+
+    launch: str  # "threads" or "processes"
+    actors: int
+    folder: Path | None = None
+    horizon: int | None = None  # None for an offline run, which has only a learner
+    port: int = 0
+    address: str = ""
+    patience: float = float("inf")
+    started: float = 0.0
+    factory: Callable[..., Any] | None = None
+    registered: EnvSpec | None = None  # the launcher's registration of the simulator's id
+
+
+@dataclass(frozen=True)
+class Channel:
+    """A node's way to its launcher."""
+
+    descriptor: int  # of a pipe, which takes a JSON object a line
+    scratch: Path
+
+    def notify(self, kind: str, **content: Any) -> None:
+        # A write of under 4,096 bytes is never interleaved with another node's.
+        short = {key: value[:1000] if isinstance(value, str) else value for key, value in content.items()}
+        line = json.dumps({"kind": kind, **short}, ensure_ascii=False)
+        os.write(self.descriptor, line.encode(errors="replace") + b"\n")
+
+    def say(self, text: str) -> None:
+        self.notify("note", text=text)
+
+
+def die_with_parent(parent: int) -> None:
+    """Has the kernel kill this process when `parent` ends, however it ends."""
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    if os.getppid() != parent:
+        os._exit(1)
+
+
+def ending(status: int) -> str:
+    """A process's exit status, in words."""
+    return f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"

@@ -1,0 +1,71 @@
+"""The program's process, which the launcher starts: `python -m hytq.launch.program LAUNCHER_PID JOB_FILE`."""
+
+import importlib.util
+import os
+import pickle
+import sys
+import threading
+from collections.abc import Callable
+from concurrent import futures
+from pathlib import Path
+
+import gymnasium
+
+from hytq.errors import RunError
+from hytq.launch.job import Channel, Job, die_with_parent
+from hytq.launch.pulse import Pulse
+from hytq.replay.waiting import in_background
+
+
+def run(job: Job, channel: Channel) -> int:
+    from hytq.launch import nodes
+
+    with nodes.reporting(channel, "program"):
+        if job.registered is not None:
+            gymnasium.registry[job.registered.id] = job.registered
+        if job.folder is not None and job.horizon is None:
+            nodes.learner(job, channel, "")
+            return 0
+        pulses = [Pulse(channel.scratch, number) for number in range(job.actors)]
+        for pulse in pulses:
+            pulse.reset()
+        if importlib.util.find_spec("launchpad") is None:
+            channel.say("Launchpad has no build for this Python, so the same nodes run on plain threads")
+            return _watch_threads(_start_plain_threads(job, channel), pulses)
+        from hytq.launch import launchpad_program
+
+        if job.launch == "threads":
+            return _watch_threads(launchpad_program.start_threads(job, channel), pulses)
+        return launchpad_program.run_processes(job, channel)
+
+
+def _start_plain_threads(job: Job, channel: Channel) -> Callable[[], object]:
+    from hytq.launch import nodes
+    from hytq.replay.tables import serve
+
+    address = job.address or f"localhost:{job.port}"
+    server = serve(job.horizon or 0, job.port) if job.folder is not None else None
+    actors = [
+        threading.Thread(target=nodes.actor, args=(job, channel, address, n), daemon=True) for n in range(job.actors)
+    ]
+    for actor in actors:
+        actor.start()
+    return lambda: nodes.learner(job, channel, address) if server else [actor.join() for actor in actors]
+
+
+def _watch_threads(wait: Callable[[], object], pulses: list[Pulse]) -> int:
+    end = in_background(wait)
+    while not futures.wait([end], 0.5).done:
+        if seconds := max((pulse.stuck_for() for pulse in pulses), default=0):
+            raise RunError(
+                f"the simulator has been stuck for {seconds:.0f} s: raise --actor-timeout if it is only slow, "
+                "or use --launch processes, which replaces stuck actors"
+            )
+    end.result()
+    return 0
+
+
+if __name__ == "__main__":
+    die_with_parent(int(sys.argv[1]))
+    # The file is the launcher's own, in a private folder. Exiting at once skips Reverb's slow shutdown.
+    os._exit(run(*pickle.loads(Path(sys.argv[2]).read_bytes())))

@@ -1,0 +1,80 @@
+"""Starts and watches the commands that Launchpad builds for a multi-process program.
+
+Launchpad's own runners hang when the learner dies, or end the run when one actor does. Here the learner's end is the
+program's, the replay node's death is an error, and a dead or stuck actor is replaced.
+"""
+
+import multiprocessing
+import os
+import runpy
+import sys
+import time
+from collections import Counter
+from typing import Any
+
+from setproctitle import setproctitle
+
+from hytq.errors import RunError
+from hytq.launch.job import REPORTED, Channel, die_with_parent, ending
+from hytq.launch.pulse import Pulse
+
+DEATHS = 5  # in a row, of one actor that serves no ticket in between
+
+
+class Supervisor:
+    def __init__(self, commands: list[Any], channel: Channel) -> None:
+        self._commands, self._channel = {command.title: command.command_as_list for command in commands}, channel
+        actors = [title for title in self._commands if title.startswith("actor/")]
+        self._pulses = {title: Pulse(channel.scratch, number) for number, title in enumerate(actors)}
+        self._processes: dict[str, Any] = {}
+        self._deaths: Counter[str] = Counter()
+
+    def run(self) -> int:
+        """The program's exit status."""
+        for title in self._commands:
+            self._start(title)
+        while self._processes:
+            time.sleep(0.05)
+            for title, process in list(self._processes.items()):
+                status = process.exitcode
+                if status == REPORTED or (status == 0 and title == "learner/0"):
+                    return status
+                if title in self._pulses:
+                    self._tend(title, process)
+                elif status is not None:
+                    raise RunError(f"the {title.partition('/')[0]} node {ending(status)}; continue with --resume")
+        return 0
+
+    def _tend(self, title: str, process: Any) -> None:
+        pulse = self._pulses[title]
+        if process.exitcode == 0 and pulse.retired():
+            del self._processes[title]
+            return
+        if process.exitcode is None and not pulse.stuck_for():
+            return
+        fate = f"was stuck for {pulse.stuck_for():.0f} s" if process.exitcode is None else ending(process.exitcode)
+        process.kill()
+        process.join()
+        self._deaths[title] = 1 if pulse.served() else self._deaths[title] + 1
+        if self._deaths[title] >= DEATHS:
+            raise RunError(f"{title} {fate}, {DEATHS} times in a row: the simulator crashes or hangs")
+        self._channel.say(f"{title} {fate}; starting another")
+        self._start(title)
+
+    def _start(self, title: str) -> None:
+        # A fork has TensorFlow imported already: a node starts at once, and shares that memory.
+        if title in self._pulses:
+            self._pulses[title].reset()
+        process = multiprocessing.get_context("fork").Process(
+            target=_enter, args=(title, self._commands[title], os.getpid())
+        )
+        process.start()
+        self._processes[title] = process
+
+
+def _enter(title: str, command: list[str], parent: int) -> None:
+    die_with_parent(parent)
+    setproctitle(f"hytq {title}")
+    _, script, *arguments = command
+    sys.argv = [script, *(argument for argument in arguments if argument != "--pdb_post_mortem")]
+    runpy.run_path(script, run_name="__main__")

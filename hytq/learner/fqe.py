@@ -1,0 +1,56 @@
+"""Fitted Q-evaluation: a policy's value from a log, by the same backup with the policy in place of the maximum."""
+
+from collections.abc import Iterable
+from functools import partial
+
+import numpy as np
+
+from hytq.config import LEVELS, Config
+from hytq.defaults import fitting_defaults
+from hytq.errors import InputError
+from hytq.functions import Standardiser
+from hytq.learner.backup import Backup, make_function_class
+from hytq.learner.cache import Cache
+from hytq.learner.divergences import make_divergence
+from hytq.policy import MixturePolicy, Policy
+from hytq.transitions import Transitions
+from hytq.values import ValueRange, backups_to_converge, default_fail_reward
+
+
+def estimate(policy: Policy, transitions: Transitions, config: Config) -> tuple[float, float]:
+    """The nominal and the robust value from the log's start states, with the run's discount and horizon."""
+    if isinstance(policy, MixturePolicy):
+        nominal, robust = np.mean([estimate(member, transitions, config) for member in policy.members], axis=0)
+        return float(nominal), float(robust)
+    name, spaces, gamma = config.chosen_divergence, policy.spaces, config.gamma or 1.0
+    if LEVELS[name] and config.level is None:
+        raise InputError(f"give --lam for --divergence {name}")
+    config = config.model_copy(update=fitting_defaults(str(config.model), policy.horizon))
+    cache = Cache(transitions, policy.horizon, config.share_steps is not False, None)
+    if not len(starts := cache.starts()):
+        raise InputError("the log has no first step of an episode, so its start states are unknown")
+    lowest, highest = cache.reward_range()
+    fail_reward = default_fail_reward(lowest) if config.fail_reward is None else config.fail_reward
+    values = ValueRange(gamma, policy.horizon, lowest, highest, fail_reward)
+    functions = make_function_class(config, spaces, Standardiser.fit(spaces, transitions.observations))
+
+    def steps() -> Iterable[int]:
+        if policy.horizon is not None:
+            return reversed(range(policy.horizon))
+        return [0] * backups_to_converge(gamma, 1e-8 if config.model == "tabular" else 5e-3)
+
+    def value(divergence: str) -> float:
+        backup = Backup(functions, make_divergence(divergence, config.level), gamma, evaluating=True)
+        rng = np.random.default_rng([config.seed, 0, 5])
+        fit = backup.zero(rng)
+        for h in steps():
+            if (pool := cache.pool(h)) is None:
+                fit = backup.zero(rng, fit)
+                continue
+            following = partial(policy.distribution, h=min(h + 1, (policy.horizon or 1) - 1))
+            fit, _ = backup(fit, pool, values, h, rng, following)
+        q = functions.function(functions.vector(fit.q)[None], np.zeros(1, np.int64))(spaces, starts)
+        return float(np.clip((policy.distribution(starts, 0) * q).sum(axis=1), values.low(0), values.high(0)).mean())
+
+    nominal = value("none")
+    return nominal, nominal if name == "none" else value(name)
