@@ -3,29 +3,35 @@
 import tensorflow as tf
 
 
+def of_actions(outputs: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
+    """Each row's output for its action: [B, actions] and [B] to [B]. A gather's gradient is a slow scatter in XLA."""
+    return tf.reduce_sum(outputs * tf.one_hot(actions, outputs.shape[1]), axis=1)
+
+
 def value_loss(starts: tf.Tensor, errors: tf.Tensor, ratios: tf.Tensor, gamma: float) -> tf.Tensor:
     """(1−γ)·mean[v(s0)] + mean[w·e]: the terms of L that hold v, with w fixed. `starts` is [B0], the others [B]."""
     return (1 - gamma) * tf.reduce_mean(starts) + tf.reduce_mean(tf.stop_gradient(ratios) * errors)
 
 
-def ratio_loss(outputs: tf.Tensor, errors: tf.Tensor, anchors: tf.Tensor, alpha: float, pull: float) -> tf.Tensor:
-    """½·mean[(z − (e + α + τ·w_k)/(α + τ))²], for outputs z, errors e and anchors w_k, each [B], with e fixed.
+def ratio_loss(ratios: tf.Tensor, errors: tf.Tensor, anchors: tf.Tensor, alpha: float, pull: float) -> tf.Tensor:
+    """−mean[w·e − ½α·(w − 1)² − ½τ·(w − w_k)²], with the errors e and the anchors w_k fixed. Each is [B]."""
+    penalty = alpha * tf.square(ratios - 1) + pull * tf.square(ratios - tf.stop_gradient(anchors))
+    return -tf.reduce_mean(ratios * tf.stop_gradient(errors) - penalty / 2)
 
-    This is −mean[z·e − α·f(z) − ½τ·(z − w_k)²]/(α + τ) plus a constant. It is a parabola in each z(s,a), so its
-    minimum, clipped to [0, B], is the best bounded w. Fitting z before the clip keeps a gradient at both bounds.
+
+def cloning_loss(logits: tf.Tensor, actions: tf.Tensor, ratios: tf.Tensor) -> tf.Tensor:
+    """−mean[w·log π(a|s)], for logits [B, actions], and action indices and ratios [B]."""
+    return -tf.reduce_mean(ratios * of_actions(tf.nn.log_softmax(logits), actions))
+
+
+def excess_loss(outputs: tf.Tensor, low: float, high: float) -> tf.Tensor:
+    """½·mean[(x − clip(x, low, high))²], for outputs x [B]."""
+    return tf.reduce_mean(tf.square(outputs - tf.clip_by_value(outputs, low, high))) / 2
+
+
+def clip_through(outputs: tf.Tensor, bound: float) -> tf.Tensor:
+    """clip(x, −bound, bound), with the gradient of x.
+
+    Beside `excess_loss`, x rests beyond the bound only while the objective pushes it out, as in a constrained minimum.
     """
-    return tf.reduce_mean(tf.square(outputs - tf.stop_gradient(errors + alpha + pull * anchors) / (alpha + pull))) / 2
-
-
-def cloning_loss(logits: tf.Tensor, chosen: tf.Tensor, ratios: tf.Tensor) -> tf.Tensor:
-    """−mean[w·log π(a|s)], with w [B] fixed, for logits and one-hot actions [B, actions]."""
-    return -tf.reduce_mean(tf.stop_gradient(ratios) * tf.reduce_sum(chosen * tf.nn.log_softmax(logits), axis=1))
-
-
-def bounded(outputs: tf.Tensor, bound: float) -> tuple[tf.Tensor, tf.Tensor]:
-    """The outputs [B] clipped to ±bound with the gradient passed through, and the loss ½·mean[excess²].
-
-    An output rests beyond the bound only while the objective pushes it outwards, as in a constrained minimum.
-    """
-    clipped = tf.stop_gradient(tf.clip_by_value(outputs, -bound, bound))
-    return clipped + (outputs - tf.stop_gradient(outputs)), tf.reduce_mean(tf.square(outputs - clipped)) / 2
+    return tf.stop_gradient(tf.clip_by_value(outputs, -bound, bound)) + (outputs - tf.stop_gradient(outputs))

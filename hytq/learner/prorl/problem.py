@@ -49,5 +49,5 @@ def rows_and_starts(data: Transitions) -> tuple[Transitions, np.ndarray]:
 
 
 def reward_scale(rows: Transitions) -> float:
-    """The largest |r|, or 1 if the log pays nothing."""
-    return float(np.abs(rows.rewards).max()) or 1.0
+    """The root mean square of r, or 1 if the log pays nothing."""
+    return float(np.sqrt(np.mean(np.square(rows.rewards, dtype=np.float64)))) or 1.0

@@ -92,8 +92,13 @@ class TabularProRl:
         return state["ratios"][self.pair_of_row]
 
     def policy(self, state: Arrays) -> StochasticPolicy:
-        """π ∝ w·π_D. Without the log's probabilities, counts stand for π_D: that is cloning weighted by w."""
+        """π ∝ w·π_D. Without the log's probabilities, counts stand for π_D: that is cloning weighted by w.
+
+        L says nothing of a pair that was never logged. Its w is 0 beside a logged action, which the flow has to take,
+        and 1 in a state with none, so that the policy is π_D there if a cut-off row recorded it.
+        """
         w, logging = np.ones(self.shape), np.zeros(self.shape)
+        w[self.pairs // self.spaces.num_actions] = 0
         w.flat[self.pairs] = state["ratios"]
         if self.data.action_probabilities is None:
             logging.flat[self.pairs] = self.counts
@@ -106,4 +111,4 @@ class TabularProRl:
         return StochasticPolicy(self.spaces, None, Function.stationary("tabular", {"table": logits}))
 
     def findings(self, state: Arrays) -> list[str]:
-        return self._coverage(state["ratios"]).findings()
+        return self._coverage(state["ratios"]).findings(exact=True)
