@@ -40,7 +40,7 @@ def test_a_callable_gets_the_simulators_own_observations(tmp_path):
         "def late(price, h):\n    return h == 3\n"
         "def swing(observation):\n    return [2.0 if observation[2] > 0 else -2.0]\n"
     )
-    rows = collect(Simulator("Blackjack-v1"), f"{tmp_path}/rules.py:blackjack", episodes=30).transitions
+    rows = collect(Simulator("Blackjack-v1"), f"{tmp_path}/rules.py:blackjack", episodes=30, horizon=20).transitions
     np.testing.assert_array_equal(rows.actions, rows.observations[:, 0] < 17)
     assert rows.action_probabilities is None
     rows = collect(Simulator("hytq/PutOption-v0"), f"{tmp_path}/rules.py:late", episodes=2).transitions

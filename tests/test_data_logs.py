@@ -5,6 +5,7 @@ import zipfile
 
 import h5py
 import numpy as np
+import pyarrow.parquet
 import pytest
 from gymnasium import spaces as gym
 
@@ -113,6 +114,13 @@ def test_a_callers_arrays_are_neither_changed_nor_copied():
     assert np.shares_memory(read(data, spaces=None).transitions.observations, seen)
 
 
+def test_observations_may_be_a_list_of_the_simulators_own():
+    space = gym.Tuple([gym.Discrete(3), gym.Dict({"b": gym.Box(0, 1, (2,)), "a": gym.MultiBinary(2)})], seed=0)
+    spaces, seen = Spaces(space, gym.Discrete(2)), [space.sample() for _ in range(6)]
+    log = read(WHOLE | {"observations": seen}, spaces=spaces)
+    np.testing.assert_array_equal(log.transitions.observations, spaces.columns(seen))
+
+
 def test_a_hand_made_native_log_needs_no_metadata(tmp_path):
     np.savez(tmp_path / "log.npz", **WHOLE, next_observations=[1, 8, 3, 4, 5, 6], steps=[0, 1, 4, 5, 6, 7])
     log = read(tmp_path / "log.npz")
@@ -141,14 +149,12 @@ def test_a_hand_made_native_log_needs_no_metadata(tmp_path):
         (dict.fromkeys(WHOLE, np.zeros(0)), "holds no steps"),
     ],
 )
-def test_a_faulty_log_is_refused_with_its_file_and_field(tmp_path, change, message):
+def test_a_faulty_log_is_refused_with_its_file_and_field(change, message):
     with pytest.raises(InputError, match=f"^data.*{message}"):
         read({key: value for key, value in (WHOLE | change).items() if value is not None})
 
 
 def test_a_cut_off_or_empty_file_is_refused(cli, tmp_path):
-    import pyarrow.parquet
-
     np.savez(tmp_path / "log.npz", **WHOLE)
     pyarrow.parquet.write_table(pyarrow.table(WHOLE), tmp_path / "log.parquet")
     with h5py.File(tmp_path / "log.h5", "w") as file:

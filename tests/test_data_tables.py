@@ -81,7 +81,7 @@ def test_a_variant_reads_as_the_clean_file(read, variant):
 REFUSED = {
     "line 3: 'reward' is empty or NaN": CLEAN.replace("-2", ""),
     "line 5: 'reward' is 'lots'": CLEAN.replace("\n9,1", "\n \n\n9,1").replace("-2", "lots"),
-    "line 5: 'observation_0 … observation_1' is empty or NaN": CLEAN.replace("13", "nan"),
+    "line 5: 'observation_1' is empty or NaN": CLEAN.replace("13", "nan"),
     "line 5: 'reward' is inf": CLEAN.replace(",4,", ",1e99,"),
     "line 5 has 4 cells; expected 8": CLEAN[:-16],
     "line 3: 'terminated' is 2; expected true or false": CLEAN.replace("true,false", "2,false"),
@@ -93,6 +93,8 @@ REFUSED = {
     "no 'reward' column; .*'profit'.* --column reward=NAME": CLEAN.replace("reward", "profit"),
     "has both 'reward' and 'Reward'": CLEAN.replace("truncated", "Reward"),
     "'observation_2' but no 'observation_1'": CLEAN.replace("observation_1", "observation_2"),
+    r"line 3: 'reward' is '\(2\)'": CLEAN.replace("-2", "(2)"),
+    "line 5: 'step' does not follow the row before": "step,obs,action,reward\n0,0,0,0\n0,1,0,0\n1,2,0,0\n1,3,0,0",
     "not UTF-8": CLEAN.encode("utf-16"),
     "holds no steps": HEADER,
     "is empty": "",

@@ -3,6 +3,7 @@
 An array may be anything with a `shape` that NumPy can load, so that unused ones are never read.
 """
 
+import itertools
 from collections.abc import Mapping
 from typing import Any
 
@@ -29,12 +30,13 @@ def read(name: str, arrays: Mapping[str, Any], columns: Mapping[str, str]) -> Ro
     for field, aliases in FIELDS.items():
         if keys := [key for key in (columns.get(field, field), field, *aliases) if key in arrays]:
             labels[field] = str(keys[0])
-        elif field in REQUIRED or field in columns:
+        elif field in REQUIRED:
             found = ", ".join(map(str, list(arrays)[:12])) or "nothing"
             raise InputError(f"{name} has no {columns.get(field) or aliases[0]!r} array; it holds {found}")
     rows = Rows(
         name, {field: load(name, key, arrays[key], field == "episode") for field, key in labels.items()}, labels
     )
+    rows.steps_are_h = labels.get("step") == "steps"  # as the native log defines that key
     if "episode_terminals" in arrays:
         _d3rlpy_1(rows, arrays)
     elif "indices" in arrays and "acts" in arrays:
@@ -46,10 +48,15 @@ def read(name: str, arrays: Mapping[str, Any], columns: Mapping[str, str]) -> Ro
 
 def load(name: str, key: str, values: Any, text: bool = False) -> Nested:
     """An array of numbers (or of `text`), or a dict of such arrays for the parts of a Dict or Tuple."""
-    if isinstance(values, tuple) and key in ("observation", "observations", "next_observation", "next_observations"):
+    if isinstance(values, np.ndarray) and values.dtype == object:
+        values = values.tolist()
+    first = values[0] if isinstance(values, list) and values else None
+    if isinstance(values, tuple) and "obs" in key:
         values = dict(enumerate(values))
-    elif isinstance(values, list) and values and isinstance(values[0], Mapping):
-        values = {part: [one.get(part) for one in values] for part in values[0]}
+    elif isinstance(first, Mapping):
+        values = {part: [one.get(part) for one in values] for part in first}
+    elif isinstance(first, tuple) and not all(map(np.isscalar, first)):
+        values = dict(enumerate(map(list, itertools.zip_longest(*values))))
     if isinstance(values, Mapping):
         parts = {str(part).removeprefix("_index_"): one for part, one in values.items()}
         return {part: load(name, f"{key}/{part}", one) for part, one in parts.items()}

@@ -73,7 +73,7 @@ class Cells:
         def refuse_word(index: int, problem: str) -> InputError:
             return refuse(int((indices == index).argmax()), problem)
 
-        if _any(pc.match_substring_regex(words, r"^[\[(]")):
+        if _any(pc.match_substring_regex(words, r"^\[|^\(.*,")):  # not (2), an accountant's −2
             spaced = pc.utf8_trim_whitespace(pc.replace_substring_regex(words, r"[\[\](),]", " "))
             blank = pc.is_in(spaced, pa.array([word for word, value in _WORDS.items() if value == "nan"]))
             return self._lists(pc.utf8_split_whitespace(pc.if_else(blank, None, spaced)), refuse_word)[indices]
@@ -84,7 +84,7 @@ class Cells:
         plain = pc.replace_substring(pc.replace_substring(pc.coalesce(known, words), ",", "."), "−", "-")
         good = pc.match_substring_regex(plain, r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|nan|inf|infinity)$")
         if (bad := pc.index(good, False).as_py()) >= 0:
-            raise refuse(bad, f"is {words[bad].as_py()[:40]!r}; expected a plain number, or true or false")
+            raise refuse(bad, f"is {words[bad].as_py()[:40]!r}; expected true, false or a plain number such as -1234.5")
         self._points = self._points or _any(pc.match_substring(words, "."))
         if len(commas := words.filter(marked := pc.match_substring(words, ","))):
             self._commas_are_decimal |= not pc.all(pc.match_substring_regex(commas, r"^\D?[1-9]\d?\d?,\d{3}$")).as_py()

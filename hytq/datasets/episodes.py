@@ -182,6 +182,9 @@ def _boundaries(rows: Rows, time_limit: int | None, final: np.ndarray) -> tuple[
         return ends, steps
     breaks = np.append(np.diff(steps) != 1, False) & ~ends
     if rows.ends is None:
+        if "next_observation" not in rows.fields and (stray := np.roll(breaks, 1) & (steps > steps.min())).any():
+            problem = "does not follow the row before; expected rows in order, or an 'episode' to sort them by"
+            raise rows.error("step", problem, int(stray.argmax()))
         ends |= breaks
     steps = _from_zero(rows, steps, ends)
     if rows.ends is not None and breaks.any():

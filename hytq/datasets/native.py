@@ -56,7 +56,7 @@ def read(path: Path, columns: Mapping[str, str]) -> Rows:
         spaces, inferred = Spaces.from_json(metadata["spaces"]), metadata.get("inferred", ())
         rows.observation_space = None if "observation" in inferred else spaces.observation
         rows.action_space = None if "action" in inferred else spaces.action
-        rows.action_bins, rows.steps_are_h = spaces.action_bins, True
+        rows.action_bins = spaces.action_bins
         if isinstance(spaces.observation, gym.Dict | gym.Tuple):  # by part, as a simulator may order them otherwise
             for name in {"observation", "next_observation"} & rows.fields.keys():
                 rows.fields[name] = arrays.load(str(path), name, spaces.observations(rows.fields[name]))

@@ -38,6 +38,7 @@ class Rows:
     name: str
     fields: dict[str, Nested]
     labels: dict[str, str] = field(default_factory=dict)  # the file's own name for a field
+    components: dict[str, list[str]] = field(default_factory=dict)  # a table's names for the columns of a field
     ends: np.ndarray | None = None  # marks each episode's last row, where the layout itself separates episodes
     places: np.ndarray | None = None  # each row's number in the file, where that is not its index
     unit: str = "row"  # what `places` counts
@@ -66,6 +67,8 @@ class Rows:
             first = np.unravel_index(np.argmin(good), good.shape)
             value = values[first]
             shown = "empty or NaN" if np.isnan(value).any() else " ".join(f"{one:g}" for one in np.ravel(value))
+            if good.ndim == 2 and len(self.components.get(name, ())) == good.shape[1]:
+                name = self.components[name][first[1]]
             raise self.error(name, f"is {shown}; expected {expected}", int(first[0]))
 
     def note(self, text: str) -> None:

@@ -1,5 +1,6 @@
-"""Logs that are a table, a row a step: CSV, JSON Lines and Parquet. Each is read a batch of rows at a time."""
+"""Logs that are a table, a row a step: CSV, JSON Lines and Parquet."""
 
+import collections
 import csv
 import functools
 import itertools
@@ -20,7 +21,7 @@ from hytq.datasets.episodes import ranks
 from hytq.datasets.rows import Rows, check_size, nest
 from hytq.errors import InputError
 
-MAX_TEXT_BYTES = 8_000_000_000
+MAX_TEXT_BYTES = 4_000_000_000
 _BATCH = 50_000
 _HEADER_LINES = 30  # how far down a header may be, below titles and comments
 
@@ -60,34 +61,29 @@ def _csv_batches(path: Path, above: list[bytes], delimiter: str, width: int, use
         return "error"
 
     names = [str(index) for index in used]
+    reading = pyarrow.csv.ReadOptions(column_names=list(map(str, range(width))), use_threads=False, block_size=1 << 22)
+    parsing = pyarrow.csv.ParseOptions(
+        delimiter=delimiter, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=on_ragged
+    )
+    as_text = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), include_columns=names)
     with pa.OSFile(str(path)) as file:
         if file.seek(sum(map(len, above))) == file.size():
             return
         try:
-            reader = pyarrow.csv.open_csv(
-                file,
-                pyarrow.csv.ReadOptions(
-                    column_names=[str(index) for index in range(width)], use_threads=False, block_size=1 << 22
-                ),
-                pyarrow.csv.ParseOptions(
-                    delimiter=delimiter,
-                    newlines_in_values=True,
-                    ignore_empty_lines=False,
-                    invalid_row_handler=on_ragged,
-                ),
-                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), include_columns=names),
-            )
-            done = 0
-            for batch in reader:
-                numbers = np.arange(done + 1, (done := done + len(batch)) + 1)
-                numbers += np.searchsorted(np.array(skipped) - np.arange(len(skipped)), numbers, side="right")
-                yield dict(zip(used, batch.columns, strict=True)), len(above) + numbers
+            # Not the streaming reader: its threads can outlive an error, and then abort Python as it exits.
+            batches = collections.deque(pyarrow.csv.read_csv(file, reading, parsing, as_text).to_batches())
         except pa.ArrowInvalid as error:
             if "invalid UTF8" in str(error):
                 raise InputError(f"{path} is not UTF-8 text: save it as CSV in UTF-8") from error
             if ragged:
                 raise InputError(f"{path}, {ragged[0]} has; is the file cut off?") from error
             raise
+    done, kept_before = 0, np.array(skipped) - np.arange(len(skipped))
+    while batches:
+        batch = batches.popleft()
+        numbers = np.arange(done + 1, (done := done + len(batch)) + 1)
+        numbers += len(above) + np.searchsorted(kept_before, numbers, side="right")
+        yield dict(zip(used, batch.columns, strict=True)), numbers
 
 
 def read_json_lines(path: Path, columns: Mapping[str, str]) -> Rows:
@@ -110,14 +106,15 @@ def _json_chunks(path: Path, file: Iterable[str]) -> Iterator[tuple[dict[str, li
     while chunk := list(itertools.islice(lines, _BATCH)):
         records = []
         for number, line in chunk:
+            if not line.lstrip().startswith("{"):
+                raise InputError(
+                    f"{path}, line {number} starts with {line.strip()[:8]!r}; expected a JSON object a line"
+                )
             try:
-                record = json.loads(line)
+                records.append(json.loads(line))
             except json.JSONDecodeError as error:
                 problem = f"is not valid JSON ({error.msg}); expected one whole object a line"
                 raise InputError(f"{path}, line {number} {problem}; is the file cut off?") from error
-            if not isinstance(record, dict):
-                raise InputError(f"{path}, line {number} is not an object; expected one JSON object a line")
-            records.append(record)
         yield dict(_by_key(records)), np.array([number for number, _ in chunk])
 
 
@@ -190,6 +187,9 @@ def _assemble(rows: Rows, header: Sequence[str], plan: headers.Plan, batches: It
     cells.finish()
     rows.places = np.concatenate(places)
     rows.labels = {path: _label(header, source) for path, source in plan.items()}
+    rows.components = {
+        path: [header[index].strip() for index in one] for path, one in plan.items() if isinstance(one, list)
+    }
     rows.fields = nest({path: _whole_column(rows, path, blocks.pop(path)) for path in plan}, ".")
     used = set(headers.used(plan))
     if ignored := [repr(name) for index, name in enumerate(header) if index not in used and name.strip()]:
