@@ -4,9 +4,11 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from hytq.config import flag
+from hytq.config import LEVELS, Config, flag, gather, parse
 from hytq.errors import InputError
-from hytq.evaluation.runs import TrainedRun
+from hytq.evaluation.guarantee import Guarantee
+from hytq.evaluation.runs import TrainedRun, setting
+from hytq.values import default_fail_reward
 
 LOG_SETTINGS = ("columns", "time_limit", "divergence", "lam", "alpha", "rho", "fail_reward")
 
@@ -41,4 +43,39 @@ def evaluate(
 
 
 def _estimate(run: TrainedRun, data: Any, settings: dict[str, Any]) -> dict[str, Any]:
-    raise InputError("--data is not available")
+    from hytq.datasets.logs import read_logs
+
+    given = gather(None, settings)
+    if unknown := given.keys() - set(LOG_SETTINGS):
+        raise InputError(f"{flag(min(unknown))} is for a stress test on a simulator, not for an estimate with --data")
+    config = _estimating(run, given)
+    sources = data if isinstance(data, list | tuple) else [data]
+    log = read_logs(sources, config, run.policy.spaces)
+
+    from hytq.learner import fqe  # loads TensorFlow, so it waits until the input has been checked
+
+    nominal, robust = fqe.estimate(run.policy, log.transitions, config)
+    result: dict[str, Any] = {"estimate": True, "nominal_value": nominal, "robust_value": None, "guarantee": None}
+    result |= {"setting": config.chosen_divergence, "gamma": config.gamma, "transitions": len(log.transitions)}
+    if config.level is not None:
+        lowest = default_fail_reward(float(log.transitions.rewards.min()))
+        fail_reward = lowest if config.fail_reward is None else config.fail_reward
+        guarantee = Guarantee(config.chosen_divergence, config.level, config.gamma or 1, fail_reward)
+        basis = "The robust value is an estimate from the log, so the bound is one too. P° is the log's model."
+        result |= {"robust_value": robust, "setting": setting(config), "guarantee": guarantee.to_json(robust, basis)}
+    return result | {"notes": list(log.notes)}
+
+
+def _estimating(run: TrainedRun, given: dict[str, Any]) -> Config:
+    """The run's config with the settings that the user replaced."""
+    own = run.config
+    kept = own.model_dump() | {"model": own.model and run.folder.locate_model(own.model)}
+    if given.get("divergence", own.chosen_divergence) != own.chosen_divergence:
+        kept |= {"lam": None, "alpha": None, "rho": None, "dual": "fitted"}
+    if own.algo == "prorl":  # its config admits no divergence; RPQ's describes the same discounted problem
+        kept |= {"algo": "rpq", "divergence": "none", "density_alpha": None, "density_bound": None}
+        kept |= dict.fromkeys(("iterations", "fit_steps", "batch_size", "learning_rate"))
+    config = parse(kept | given)
+    if config.level is None and LEVELS[config.chosen_divergence]:
+        raise InputError(f"--divergence {config.chosen_divergence} needs --lam for an estimate")
+    return config

@@ -10,6 +10,7 @@ import typer
 from rich.table import Table
 
 from hytq.cli.options import Json, config_flags, print_json, stderr, stdout
+from hytq.evaluation.suites import figure, label
 
 app = typer.Typer()
 
@@ -73,30 +74,30 @@ def evaluate(
 
 def _print_estimates(result: dict[str, Any]) -> None:
     stdout.print(f"Estimates by fitted Q-evaluation on {result['transitions']:,} transitions, γ = {result['gamma']:g}")
-    stdout.print(f"estimated nominal value  {result['nominal_value']:.4g}")
+    stdout.print(f"estimated nominal value  {figure(result['nominal_value'])}")
     if result["guarantee"]:
-        stdout.print(f"estimated robust value   {result['robust_value']:.4g}  ({result['setting']})")
+        stdout.print(f"estimated robust value   {figure(result['robust_value'])}  ({result['setting']})")
     else:
         stdout.print("For a robust value too, give --divergence and its level.")
 
 
 def _print_points(result: dict[str, Any]) -> None:
-    from hytq.evaluation.suites import label
-
     points = [result["nominal_point"], *result["points"]]
     promised = ["guaranteed"] if any(point.get("guaranteed") is not None for point in points) else []
     rows = [
         [
             label(point["settings"]),
             point["mean"],
-            "exact" if point["exact"] else f"{point['low']:.4g} to {point['high']:.4g}",
+            "exact" if point["exact"] else f"{figure(point['low'])} to {figure(point['high'])}",
             *(point.get(name) for name in ("worst_tenth", *promised)),
         ]
         for point in points
     ]
     print_table(["simulator", "mean return", "95% interval", "worst tenth", *promised], rows)
-    worst = f"{result['worst']:.4g} ({label(result['worst_point'])})"
-    stdout.print(f"\nnominal {result['nominal']:.4g}, average under shift {result['average']:.4g}, worst {worst}")
+    worst = f"{figure(result['worst'])} ({label(result['worst_point'])})"
+    stdout.print(
+        f"\nnominal {figure(result['nominal'])}, average under shift {figure(result['average'])}, worst {worst}"
+    )
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
@@ -104,5 +105,5 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     for index, name in enumerate(header):
         table.add_column(name, justify="right" if index else "left", overflow="fold")
     for row in rows:
-        table.add_row(*("-" if cell is None else cell if isinstance(cell, str) else f"{cell:.4g}" for cell in row))
+        table.add_row(*("-" if cell is None else cell if isinstance(cell, str) else figure(cell) for cell in row))
     stdout.print(table)

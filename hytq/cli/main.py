@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from hytq.cli import data, evaluate, export, solve, train
+from hytq.cli import data, evaluate, export, report, solve, sweep, train
 from hytq.cli.options import stderr
 from hytq.errors import InputError, RunError
 
@@ -16,6 +16,8 @@ app = typer.Typer(
 app.add_typer(train.app)
 app.add_typer(solve.app)
 app.add_typer(evaluate.app)
+app.add_typer(sweep.app)
+app.add_typer(report.app)
 app.add_typer(export.app)
 app.add_typer(data.app, name="data")
 

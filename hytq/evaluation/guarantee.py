@@ -1,10 +1,12 @@
 """What a robust value promises about the return under a shifted model P."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy.special import rel_entr
 
+from hytq.evaluation.suites import figure
 from hytq.exact.model import Model
 from hytq.exact.solver import solve
 
@@ -19,15 +21,20 @@ class Guarantee:
     gamma: float
     fail_reward: float
 
-    def statement(self, value: float) -> str:
+    def to_json(self, value: float, basis: str, exact: bool = False) -> dict[str, Any]:
+        """`basis` says where the robust value came from."""
+        return {"robust_value": value, "exact": exact, "statement": f"{self._statement(value)} {basis}"}
+
+    def _statement(self, value: float) -> str:
         start = f"Under a shifted model P, the expected {'discounted ' if self.gamma < 1 else ''}return is at least"
         if self.divergence == "cvar":
-            return f"{start} {value:.4g}, if no outcome is more than {1 / self.level:.4g} times as likely as under P°."
+            ratio = figure(1 / self.level)
+            return f"{start} {figure(value)}, if no outcome is more than {ratio} times as likely as under P°."
         if self.divergence == "tv-ball":
-            claim = f"{start} {value:.4g}, if TV(P, P°) ≤ {self.level:g} at every state and action."
+            claim = f"{start} {figure(value)}, if TV(P, P°) ≤ {self.level:g} at every state and action."
         else:
             discount = f"{self.gamma:g}^(t+1)·" if self.gamma < 1 else ""
-            claim = f"{start} {value:.4g} − {self.level:g}·E_P[Σ_t {discount}{_NAMES[self.divergence]}(P, P°)]."
+            claim = f"{start} {figure(value)} − {self.level:g}·E_P[Σ_t {discount}{_NAMES[self.divergence]}(P, P°)]."
         if self.divergence in ("kl", "chi2"):
             return f"{claim} It promises nothing once P has an outcome that P° cannot produce."
         return (

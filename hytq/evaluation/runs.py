@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from hytq import user_code
-from hytq.config import FACTORY, gather, parse
+from hytq.config import FACTORY, LEVELS, Config, gather, parse
 from hytq.errors import InputError
 from hytq.evaluation import known
 from hytq.evaluation.guarantee import Guarantee
@@ -31,6 +31,9 @@ class TrainedRun:
         checkpoint = self.folder.read_checkpoint()
         self.iterations, self.history = checkpoint.iteration, checkpoint.history
 
+    def offline(self) -> Transitions:
+        return self.folder.read_offline()
+
     def online(self) -> Iterator[Transitions]:
         return map(self.folder.read_online, range(self.iterations if self.config.algo == "hytq" else 0))
 
@@ -38,7 +41,7 @@ class TrainedRun:
     def fail_reward(self) -> float:
         if self.config.fail_reward is not None:
             return self.config.fail_reward
-        parts = [self.folder.read_offline(), *self.online()]
+        parts = [self.offline(), *self.online()]
         return default_fail_reward(min(float(part.rewards.min(initial=0)) for part in parts))
 
     def stress_test(self, vary: Any, grid: bool, settings: Mapping[str, Any]) -> tuple[StressTest, float | None]:
@@ -80,7 +83,7 @@ class TrainedRun:
         trained_on = known.known_model(replace(test.points[0].simulator, noise=self.config.noise), test.horizon)
         if trained_on is None:
             values = [row["value/robust"] for row in self.history if "value/robust" in row]
-            return result | {"guarantee": _stated(guarantee, values[-1], self._doubts()) if values else None}
+            return result | {"guarantee": guarantee.to_json(values[-1], self._doubts()) if values else None}
         nominal = known.with_fail_state(trained_on, 0, self.fail_reward)
         tables = list(known.tables(self.policy, test.horizon))
         for point, row in zip(test.points, [result["nominal_point"], *result["points"]], strict=True):
@@ -89,7 +92,8 @@ class TrainedRun:
                 floors: list[Any] = [guarantee.floor(nominal, shifted, test.horizon, table) for table in tables]
                 row["guaranteed"] = None if None in floors else float(np.mean(floors))
         value = float(np.mean([guarantee.robust_value(nominal, test.horizon, table) for table in tables]))
-        return result | {"guarantee": _stated(guarantee, value, None, self.config.noise)}
+        basis = f"The robust value is exact: P° is the simulator's known model, with noise {self.config.noise:g}."
+        return result | {"guarantee": guarantee.to_json(value, basis, exact=True)}
 
     def _doubts(self) -> str:
         """Why the learner's robust value is not exact."""
@@ -101,9 +105,10 @@ class TrainedRun:
         return f"{doubts} P° is the model that the training data came from{noise}."
 
 
-def _stated(guarantee: Guarantee, value: float, doubts: str | None, noise: float = 0.0) -> dict[str, Any]:
-    exact = f"The robust value is exact: P° is the simulator's known model{f', with noise {noise:g}' if noise else ''}."
-    return {"robust_value": value, "exact": not doubts, "statement": f"{guarantee.statement(value)} {doubts or exact}"}
+def setting(config: Config) -> str:
+    """The divergence and its level, as in `kl lam=30`."""
+    divergence = config.chosen_divergence
+    return divergence if config.level is None else f"{divergence} {LEVELS[divergence]}={config.level:g}"
 
 
 def _short(env: object) -> str:

@@ -1,7 +1,6 @@
 """A stress test: the same episodes on the nominal simulator and on shifted ones, for any number of policies."""
 
 import math
-from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
@@ -80,8 +79,7 @@ class StressTest:
         shifts = [(settings, dials.turned(settings)) for settings in [{}, *suites.points(self.axes, grid)]]
         self.points = [Point(*shift, known.known_model(shift[1], self.horizon)) for shift in shifts]  # nominal first
 
-    def run(self, policy: Policy, fail_reward: float, advance: Callable[[], None] = lambda: None) -> list[Score]:
-        """A score a point. `fail_reward` is what a breakdown pays for each step left."""
+    def check(self, policy: Policy) -> None:
         if not policy.spaces.fits(self.spaces):
             raise InputError(
                 f"the policy is for {policy.spaces.observation} and {policy.spaces.action}, "
@@ -89,13 +87,16 @@ class StressTest:
             )
         if policy.horizon is not None and policy.horizon < self.horizon:
             raise InputError(f"the policy has {policy.horizon} steps, fewer than the horizon of {self.horizon}")
+
+    def run(self, policy: Policy, fail_reward: float) -> list[Score]:
+        """A score a point. `fail_reward` is what a breakdown pays for each step left."""
+        self.check(policy)
         scores = []
         for point in self.points:
             try:
                 scores.append(self._score(policy, point, fail_reward))
             except Exception as error:
                 raise RunError(f"the evaluation failed at {suites.label(point.settings)}: {describe(error)}") from error
-            advance()
         return scores
 
     def _score(self, policy: Policy, point: Point, fail_reward: float) -> Score:
@@ -123,7 +124,9 @@ class StressTest:
 
     def summary(self, scores: list[Score]) -> dict[str, Any]:
         """The scores as `eval --json` prints them. With no shifts, `worst` and `average` are the nominal return."""
-        rows = [_named(point.settings) | score.to_json() for point, score in zip(self.points, scores, strict=True)]
+        rows = [
+            suites.named(point.settings) | score.to_json() for point, score in zip(self.points, scores, strict=True)
+        ]
         shifted = rows[1:] or rows
         worst = min(shifted, key=lambda row: row["mean"])
         return {
@@ -152,9 +155,3 @@ class StressTest:
                     f"{name} changed no episode's return: the policy is unaffected, or the simulator ignores it"
                 )
         return notes
-
-
-def _named(settings: dict[str, Any]) -> dict[str, Any]:
-    values = list(settings.values())
-    value = values[0] if len(values) == 1 else values or None
-    return {"name": ",".join(settings) or "nominal", "value": value, "settings": settings}

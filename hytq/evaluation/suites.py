@@ -89,3 +89,15 @@ def points(axes: Axes, grid: bool) -> list[dict[str, Any]]:
 
 def label(settings: Mapping[str, Any]) -> str:
     return ", ".join(f"{name}={value}" for name, value in settings.items()) or "nominal"
+
+
+def named(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """A point's `name` and `value` in JSON. On a grid they hold every name, and a list of the values."""
+    values = list(settings.values())
+    value = values[0] if len(values) == 1 else values or None
+    return {"name": ",".join(settings) or "nominal", "value": value, "settings": settings}
+
+
+def figure(number: float, digits: int = 4) -> str:
+    """A return to a few figures, with no exponent unless it is tiny."""
+    return f"{number:.0f}" if abs(number) >= 10 ** (digits - 1) else f"{number:.{digits}g}"

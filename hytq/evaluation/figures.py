@@ -1,0 +1,156 @@
+"""The report's plots, each as PNG bytes."""
+
+import io
+import math
+import numbers
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from hytq.evaluation.comparison import Entry, Verdict
+from hytq.evaluation.stress import StressTest
+
+_STYLE: Any = {
+    "text.parse_math": False,  # a $ in a user's name is a $
+    "text.usetex": False,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.formatter.useoffset": False,
+    "grid.alpha": 0.25,
+    "font.size": 10,
+}
+_MARKERS = "osD^vPX"
+_FIRST_TAGS = ("return/training", "return/validation", "value/robust")
+_BOOKKEEPING = ("iteration", "time", "tables", "throughput")
+_WIDTH = 11.0
+
+
+class Figures:
+    """Each policy keeps its colour from plot to plot. The first baseline is black, and a recommended one is bold."""
+
+    def __init__(self, entries: Sequence[Entry], verdict: Verdict | None) -> None:
+        self._entries, self._verdict = entries, verdict
+        self._styles: list[dict[str, Any]] = []
+        baseline = verdict.baseline if verdict else None
+        for index, entry in enumerate(entries):
+            bold = verdict is not None and (entry is baseline or entry is verdict.choice)
+            colour = "black" if entry is baseline else matplotlib.colormaps["tab10"](index % 10)
+            marker = _MARKERS[index % len(_MARKERS)]
+            self._styles.append(
+                {"color": colour, "marker": marker, "markersize": 4.5, "linewidth": 2.4 if bold else 1.2}
+            )
+
+    def shift(self, test: StressTest) -> bytes:
+        return self._png(list(test.axes), lambda axes, name: self._shift(axes, test, name))
+
+    def trade_off(self) -> bytes:
+        return self._png(["worst point", "average under shift"], self._trade_off)
+
+    def learning(self) -> bytes | None:
+        tags = {tag for entry in self._entries for run in entry.runs for row in run.history for tag in row}
+        others = sorted(tag for tag in tags - set(_FIRST_TAGS) if tag.split("/")[0] not in _BOOKKEEPING)
+        shown = [*(tag for tag in _FIRST_TAGS if tag in tags), *others][:12]
+        return self._png(shown, self._learning) if shown else None
+
+    def rows(self) -> bytes:
+        return self._png(["offline", "online"], self._rows)
+
+    def _png(self, panels: Sequence[str], draw: Callable[[Axes, str], None]) -> bytes:
+        columns = 2 if len(panels) == 4 else min(len(panels), 3)
+        rows, legend_rows = math.ceil(len(panels) / columns), math.ceil(len(self._entries) / 4)
+        with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing")  # the page's tables show such names in full
+            height = (3.8 if rows == 1 else 2.8 * rows) + 0.25 * legend_rows
+            figure = Figure((_WIDTH, height), dpi=130, layout="constrained")
+            for index, panel in enumerate(panels):
+                draw(figure.add_subplot(rows, columns, index + 1), panel)
+            handles = [Line2D([], [], **style) for style in self._styles]
+            legend = figure.legend(handles, ["-"] * len(handles), loc="outside lower center", ncols=4, frameon=False)
+            for text, entry in zip(legend.get_texts(), self._entries, strict=True):
+                text.set_text(_shortened(entry.name))  # set late: a legend may drop labels that start with _
+            figure.savefig(buffer := io.BytesIO(), format="png")
+        return buffer.getvalue()
+
+    def _shift(self, axes: Axes, test: StressTest, name: str) -> None:
+        values, nominal = list(test.axes[name]), test.nominal_values[name]
+        places = [
+            [
+                index
+                for index, point in enumerate(test.points)
+                if name in point.settings and point.settings[name] == value
+            ]
+            for value in values
+        ]
+        grid = len(test.points[-1].settings) > 1
+        numeric = all(isinstance(value, numbers.Real) and not isinstance(value, bool) for value in values)
+        if not grid and isinstance(nominal, numbers.Real if numeric else bool | str) and nominal not in values:
+            values, places = [nominal, *values], [[0], *places]
+        x = np.array(values, float) if numeric else np.arange(len(values))
+        order = x.argsort()
+        for entry, style in zip(self._entries, self._styles, strict=True):
+            rows = [[entry.at(index) for index in places[place]] for place in order]
+            mean, low, high = ([np.mean([one[key] for one in row]) for row in rows] for key in ("mean", "low", "high"))
+            axes.plot(x[order], mean, **style)
+            if len(x) > 1:
+                axes.fill_between(x[order], low, high, color=style["color"], alpha=0.13, linewidth=0)
+            else:
+                axes.vlines(x, low, high, color=style["color"])
+        if numeric and isinstance(nominal, numbers.Real):
+            axes.axvline(float(nominal), color="grey", linestyle=":")
+        if not numeric or (x.min() > 0 and x.max() > 15 * x.min() and nominal != 0):
+            axes.set_xscale("log" if numeric else "linear")
+            axes.set_xticks(x, [_shortened(f"{value:g}" if numeric else str(value)) for value in values])
+            axes.minorticks_off()
+        axes.set(xlabel=f"{name}, averaged over the grid" if grid else name, ylabel="mean return")
+
+    def _trade_off(self, axes: Axes, measure: str) -> None:
+        key = measure.split()[0]
+        for entry, style in zip(self._entries, self._styles, strict=True):
+            look = {"color": style["color"], "marker": style["marker"]}
+            x, y = ([result[name] for result in entry.results] for name in ("nominal", key))
+            axes.scatter(x, y, 14, alpha=0.4, **look)
+            axes.scatter(entry.nominal, getattr(entry, key), 60, **look)
+            if self._verdict and entry is self._verdict.choice:
+                axes.scatter(entry.nominal, getattr(entry, key), 260, facecolors="none", edgecolors="black")
+        if self._verdict and math.isfinite(self._verdict.floor):
+            axes.axvline(self._verdict.floor, color="grey", linestyle="--")
+        axes.margins(0.1)
+        axes.set(xlabel="nominal return", ylabel=measure)
+
+    def _learning(self, axes: Axes, tag: str) -> None:
+        for entry, style in zip(self._entries, self._styles, strict=True):
+            values: dict[int, list[float]] = {}
+            for row in (row for run in entry.runs for row in run.history if tag in row):
+                values.setdefault(row["iteration"], []).append(row[tag])
+            x = sorted(values)
+            mean, low, high = ([reduce(values[one]) for one in x] for reduce in (np.mean, np.min, np.max))
+            axes.plot(x, mean, **style, markevery=max(1, len(x) // 10))
+            axes.fill_between(x, low, high, color=style["color"], alpha=0.13, linewidth=0)
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+        axes.set(xlabel="iteration", title=tag)
+
+    def _rows(self, axes: Axes, source: str) -> None:
+        most = 0.0
+        for entry, style in zip(self._entries, self._styles, strict=True):
+            parts = (part for run in entry.runs for part in (run.online() if source == "online" else [run.offline()]))
+            steps = np.concatenate([np.zeros(0, int), *(part.steps for part in parts)])
+            counts = np.bincount(steps, minlength=entry.runs[0].policy.horizon or 1) / len(entry.runs)
+            axes.plot(counts, **style, markevery=max(1, len(counts) // 10))
+            most = max(most, counts.max())
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+        axes.set(
+            xlabel="step h", ylabel="rows", ylim=(0, 1.05 * most or 1), title=source if most else f"no {source} rows"
+        )
+
+
+def _shortened(name: str, length: int = 30) -> str:
+    name = "".join(letter if letter.isprintable() else " " for letter in name)
+    return name if len(name) <= length else f"{name[: length // 3]}…{name[length // 3 - length + 1 :]}"

@@ -1,0 +1,1 @@
+"""Training over divergences, levels and seeds, and reporting on runs and sweeps."""
