@@ -62,7 +62,8 @@ class GradientProRl:
 
     def start(self) -> Arrays:
         """w = 1, a uniform policy, and the constant v that makes the mean of e zero."""
-        rng, weights, problem = np.random.default_rng([self.seed, 0]), {}, self.problem
+        rng, problem = np.random.default_rng([self.seed, 0]), self.problem
+        weights: Arrays = {}
         for role, outputs in {"value": 1, "ratio": self.spaces.num_actions, "policy": self.spaces.num_actions}.items():
             weights |= nested(
                 role, networks.first_weights(self.model, rng, self.spaces.num_inputs, self.width, outputs)
