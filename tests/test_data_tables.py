@@ -175,12 +175,19 @@ def records():
 
 @pytest.mark.parametrize("batch", [1, 3, 100])
 def test_json_lines_of_mixed_types_in_batches_of_any_size(read, monkeypatch, batch):
-    monkeypatch.setattr(tables, "_BATCH", batch)
+    monkeypatch.setattr(tables, "_JSON_BATCH", batch)
     rows = list(records())
     rows[1] |= {"terminated": 1, "reward": "-2", "episode": "9"}
     assert_clean(read("\ufeff" + "\r\n\r\n".join(map(json.dumps, rows)), "log.jsonl"))
     rows[3]["observation"] = [1, 2, 3]
     with pytest.raises(InputError, match="line 4: 'observation' has 3 values; expected 2"):
+        read("\n".join(map(json.dumps, rows)), "log.jsonl")
+
+
+def test_a_key_that_appears_late_is_not_passed_over(read, monkeypatch):
+    monkeypatch.setattr(tables, "_JSON_BATCH", 2)
+    rows = [{key: value for key, value in row.items() if key != "truncated" or value} for row in records()]
+    with pytest.raises(InputError, match="'truncated' is missing from the first lines"):
         read("\n".join(map(json.dumps, rows)), "log.jsonl")
 
 

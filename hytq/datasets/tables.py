@@ -18,11 +18,11 @@ import pyarrow.parquet
 from hytq.datasets import headers
 from hytq.datasets.cells import Cells
 from hytq.datasets.episodes import ranks
-from hytq.datasets.rows import Rows, check_size, nest
+from hytq.datasets.rows import Rows, check_size, counted, nest
 from hytq.errors import InputError
 
 MAX_TEXT_BYTES = 4_000_000_000
-_BATCH = 50_000
+_JSON_BATCH = 2_000
 _HEADER_LINES = 30  # how far down a header may be, below titles and comments
 
 Batch = tuple[dict[int, pa.Array], np.ndarray]  # the columns in use, by position; and each row's place in the file
@@ -57,7 +57,7 @@ def _csv_batches(path: Path, above: list[bytes], delimiter: str, width: int, use
         if not row.text.strip(f' \t"{delimiter}\x1a') or row.text.startswith("#"):
             skipped.append(row.number)
             return "skip"
-        ragged.append(f"line {len(above) + row.number} has {row.actual_columns} cells; expected {width}, as its header")
+        ragged.append(f"line {len(above) + row.number} has {counted(row.actual_columns, 'cell')}")
         return "error"
 
     names = [str(index) for index in used]
@@ -76,7 +76,9 @@ def _csv_batches(path: Path, above: list[bytes], delimiter: str, width: int, use
             if "invalid UTF8" in str(error):
                 raise InputError(f"{path} is not UTF-8 text: save it as CSV in UTF-8") from error
             if ragged:
-                raise InputError(f"{path}, {ragged[0]} has; is the file cut off?") from error
+                raise InputError(
+                    f"{path}, {ragged[0]}; expected {width}, as in the header: is the file cut off?"
+                ) from error
             raise
     done, kept_before = 0, np.array(skipped) - np.arange(len(skipped))
     while batches:
@@ -94,16 +96,20 @@ def read_json_lines(path: Path, columns: Mapping[str, str]) -> Rows:
             raise InputError(f"{path} holds no steps")
         header = list(first[0])
         plan = headers.plan(str(path), header, columns)
-        batches = (
-            ({index: _typed(values.get(header[index], [None] * len(lines))) for index in headers.used(plan)}, lines)
-            for values, lines in itertools.chain([first], chunks)
-        )
-        return _assemble(Rows(str(path), {}, unit="line"), header, plan, batches, Cells(False))
+
+        def batches() -> Iterator[Batch]:
+            for values, lines in itertools.chain([first], chunks):
+                if late := [key for key in values.keys() - header if headers.recognised([key], columns)]:
+                    raise InputError(f"{path}: {late[0]!r} is missing from the first lines; expected it on every line")
+                blank = [None] * len(lines)
+                yield {index: _typed(values.get(header[index], blank)) for index in headers.used(plan)}, lines
+
+        return _assemble(Rows(str(path), {}, unit="line"), header, plan, batches(), Cells(False))
 
 
 def _json_chunks(path: Path, file: Iterable[str]) -> Iterator[tuple[dict[str, list], np.ndarray]]:
     lines = ((number, line) for number, line in enumerate(file, 1) if line.strip())
-    while chunk := list(itertools.islice(lines, _BATCH)):
+    while chunk := list(itertools.islice(lines, _JSON_BATCH)):
         records = []
         for number, line in chunk:
             if not line.lstrip().startswith("{"):
@@ -143,7 +149,7 @@ def read_parquet(path: Path, columns: Mapping[str, str]) -> Rows:
 
         def batches() -> Iterator[Batch]:
             done = 0
-            for batch in file.iter_batches(_BATCH, use_threads=False):
+            for batch in file.iter_batches(use_threads=False):
                 table = _unnested(pa.Table.from_batches([batch]))
                 places = np.arange(done, done := done + len(batch))
                 yield {index: table.column(index).combine_chunks() for index in headers.used(plan)}, places
