@@ -30,11 +30,13 @@ class Report:
 
     @property
     def notes(self) -> list[str]:
-        """What held for every run. That one policy is unaffected by a shift needs no remark."""
+        """A stress test's note is kept if it held for every run: one policy that a shift spares needs no remark."""
         if self.test is None:
             return ["No run names a simulator, so there is no stress test: name one with --env."]
         first, *others = (result["notes"] for entry in self.entries for result in entry.results)
-        return [note for note in first if all(note in notes for notes in others)]
+        runs = (run for entry in self.entries for run in entry.runs)
+        short = [f"{run.folder.path} has not run all its iterations" for run in runs if run.stopped_short]
+        return [note for note in first if all(note in notes for notes in others)] + short
 
     def to_json(self) -> dict[str, Any]:
         choice = self.verdict and self.verdict.choice

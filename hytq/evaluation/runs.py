@@ -30,6 +30,7 @@ class TrainedRun:
         self.policy = self.folder.read_policy()
         checkpoint = self.folder.read_checkpoint()
         self.iterations, self.history = checkpoint.iteration, checkpoint.history
+        self.stopped_short = self.config.iterations is not None and not self.config.finished(self.history)
 
     def offline(self) -> Transitions:
         return self.folder.read_offline()

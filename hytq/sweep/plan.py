@@ -12,7 +12,7 @@ from hytq.errors import InputError
 BASELINE = "baseline"
 LEVEL_NAMES = ("lam", "alpha", "rho")
 DEFAULT_LEVELS = {"cvar": [0.1, 0.3, 0.6], "tv-ball": [0.01, 0.03, 0.1]}
-# Of the λ that training derives. That of `tv` caps few values already, so a larger one would repeat the baseline.
+# Of the default λ. That of `tv` caps few values already, so a larger one would repeat the baseline.
 LAM_MULTIPLES = {"tv": (1 / 4, 1 / 2, 1), "kl": (1 / 3, 1, 3), "chi2": (1 / 3, 1, 3)}
 
 

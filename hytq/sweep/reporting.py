@@ -38,7 +38,7 @@ def build(
             continue
         plans.append(plan)
         for setting, runs in plan.runs(folder).items():
-            if not all((path / "policy.npz").exists() for path in runs):
+            if not all(plan.levels.values()) or not all((path / "policy.npz").exists() for path in runs):
                 raise InputError(f"the sweep in {folder} is unfinished: run hytq sweep on it with --resume")
             groups[f"{name}: {setting}" if len(folders) > 1 else setting] = [*map(TrainedRun, runs)]
     own = plans[0] if plans else Plan()

@@ -1,7 +1,6 @@
 """`hytq sweep`: every run of a plan, several at a time, and then its report."""
 
 import os
-import tempfile
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -9,17 +8,23 @@ from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from hytq import training
 from hytq.config import OPERATIONAL, PAIR_FLAGS, flag, parse
 from hytq.errors import InputError, RunError, describe
 from hytq.evaluation import hparams, suites
 from hytq.evaluation.comparison import Budget, Progress
 from hytq.evaluation.report import Report
+from hytq.evaluation.runs import TrainedRun
 from hytq.evaluation.stress import StressTest
+from hytq.policy import MixturePolicy
 from hytq.run_folder import RunFolder
 from hytq.simulators.make import Simulator
 from hytq.sweep import reporting
-from hytq.sweep.plan import LAM_MULTIPLES, LEVEL_NAMES, Plan, choose_levels
+from hytq.sweep.plan import BASELINE, LAM_MULTIPLES, LEVEL_NAMES, Plan, choose_levels
+from hytq.transitions import Transitions
+from hytq.values import ValueRange, default_lam
 
 
 def make_plan(
@@ -72,8 +77,13 @@ def run(out: Path, plan: Plan, jobs: int | None, progress: Progress) -> Report:
     cores = len(os.sched_getaffinity(0))
     jobs = 1 if "port" in plan.settings else jobs or max(1, cores // max(1, plan.settings.get("actors", 1)))
     with RunFolder(out).locked():
-        plan = _with_derived_levels(plan, out, jobs, progress)
         plan.write(out)
+        if missing := [divergence for divergence, levels in plan.levels.items() if not levels]:
+            baselines = plan.runs(out)[BASELINE]
+            _train(baselines, jobs, "training the baseline", progress)
+            first = TrainedRun(next(iter(baselines)))
+            plan = replace(plan, levels=plan.levels | {divergence: _lams(first, divergence) for divergence in missing})
+            plan.write(out)
         settings = plan.runs(out)
         _train({path: one for runs in settings.values() for path, one in runs.items()}, jobs, "training", progress)
         report = reporting.build([out], {}, progress)
@@ -83,15 +93,22 @@ def run(out: Path, plan: Plan, jobs: int | None, progress: Progress) -> Report:
     return report
 
 
-def _with_derived_levels(plan: Plan, out: Path, jobs: int, progress: Progress) -> Plan:
-    """Where no λ is given, a run of one iteration derives one, and the sweep tries multiples of it."""
-    with tempfile.TemporaryDirectory(prefix="pilots-", dir=out, ignore_cleanup_errors=True) as folder:
-        pilots = {Path(folder, divergence): divergence for divergence, levels in plan.levels.items() if not levels}
-        runs = {path: plan.training(divergence, None) | {"iterations": 1} for path, divergence in pilots.items()}
-        _train(runs, jobs, "deriving λ", progress)
-        lams = {divergence: RunFolder(path).read_run().config.lam or 1.0 for path, divergence in pilots.items()}
-    derived = {one: [float(f"{lam * multiple:.3g}") for multiple in LAM_MULTIPLES[one]] for one, lam in lams.items()}
-    return replace(plan, levels=plan.levels | derived)
+def _lams(baseline: TrainedRun, divergence: str) -> list[float]:
+    """Multiples of the default λ, derived from all that a finished baseline has seen and learned."""
+    policy: Any = baseline.policy.members[-1] if isinstance(baseline.policy, MixturePolicy) else baseline.policy
+    rows = Transitions.concatenate([part for part in (baseline.offline(), *baseline.online()) if len(part)])
+    rows, horizon, gamma = rows[rows.bootstraps], policy.horizon, baseline.config.gamma or 1.0
+    values = ValueRange(gamma, horizon, rows.rewards.min(), rows.rewards.max(), baseline.fail_reward)
+
+    def next_values(part: Transitions, h: int) -> np.ndarray:
+        if h + 1 == horizon:
+            return np.zeros(len(part))
+        return np.where(part.terminated, 0, policy.values(part.next_observations, h + 1 if horizon else 0).max(axis=1))
+
+    sample = rows[:: 1 + len(rows) // 2000]
+    margins = np.concatenate([next_values(sample, h) - values.fail(h + 1) for h in range(horizon or 1)])
+    lam = default_lam(divergence, margins, rows.rewards + gamma * next_values(rows, 0))
+    return [float(f"{lam * multiple:.3g}") for multiple in LAM_MULTIPLES[divergence]]
 
 
 def _train(runs: Mapping[Path, dict[str, Any]], jobs: int, stage: str, progress: Progress) -> None:
@@ -109,8 +126,6 @@ def _train(runs: Mapping[Path, dict[str, Any]], jobs: int, stage: str, progress:
             failed = RunError(f"the run in {path} failed, and --resume goes on from there: {describe(error)}")
             failures.append(error if isinstance(error, InputError) else failed)
 
-    if not runs:
-        return
     progress(stage, 0, len(runs))
     with ThreadPool(min(jobs, len(runs))) as pool:  # its threads are daemons, and a run's processes end with its thread
         for done, _ in enumerate(pool.imap_unordered(train, runs), 1):
