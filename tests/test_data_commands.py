@@ -1,5 +1,8 @@
 """`hytq data collect`, `inspect` and `convert`."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 from scipy.linalg import hadamard
@@ -155,3 +158,14 @@ def test_convert_joins_logs_and_spares_its_inputs(cli, tmp_path):
     (tmp_path / "link.npz").symlink_to(out)
     cli("data", "convert", tmp_path / "link.npz", "--out", out).assert_refused("overwrite the input")
     cli("data", "convert", out, "--out", table).assert_refused(".npz")
+
+
+def test_the_examples_in_the_docs(cli, tmp_path, monkeypatch):
+    blocks = dict(
+        re.findall(r"```(\w+)\n(.*?)```", (Path(__file__).parents[1] / "docs/data.md").read_text(), re.DOTALL)
+    )
+    monkeypatch.chdir(tmp_path)
+    Path("log.csv").write_text(blocks["csv"])
+    assert cli("data", "inspect", "log.csv", "--json").json["mean_return"] == -4.75
+    exec(blocks["python"], {})
+    assert cli("data", "inspect", "log.npz", "--env", "FrozenLake-v1", "--json").json["transitions"] == 3
