@@ -313,3 +313,11 @@ def test_the_public_expert_log(cli, public_data):
     counts = {"episodes": 57, "transitions": 26_964, "terminated": 42, "truncated": 15}
     assert result.json == counts | {"mean_return": pytest.approx(473.05, abs=0.005)}
     assert "warning" not in result.err
+
+
+@pytest.mark.parametrize("write", [minari_hdf5, minari_arrow])
+def test_minari_episodes_stay_apart_with_no_end_flags(write, tmp_path, monkeypatch):
+    case = Case.draw(0)
+    unflagged = [replace(one, truncated=np.zeros(len(one), bool)) for one in case.episodes()]
+    monkeypatch.setattr(case, "episodes", lambda: unflagged)
+    assert_same(read_logs([write(case, tmp_path, True)], Config(), case.spaces).transitions, case.rows)

@@ -121,7 +121,7 @@ def _d3rlpy_2(name: str, arrays: Mapping[str, Any]) -> Rows:
     fields["terminated"] = ends & np.repeat(terminated, lengths)
     if not all(terminated):
         fields["truncated"] = ends & ~fields["terminated"]
-    return Rows(name, fields, {field: f"{field}s" for field in episodes}, ends)
+    return Rows(name, fields, {field: f"{field}s" for field in episodes}, ends=ends)
 
 
 def _imitation(rows: Rows, arrays: Mapping[str, Any]) -> None:

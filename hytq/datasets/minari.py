@@ -129,7 +129,7 @@ def _rows(name: str, metadata: Mapping[str, Any], episodes: Iterator[tuple[str, 
         raise InputError(f"{name} holds no steps")
     fields = {field: joined(found.pop(field)) for field in _KEYS}
     fields |= with_successors(fields["observation"], lengths)
-    rows = Rows(name, fields, _KEYS | {"next_observation": "observations"}, last_rows(lengths))
+    rows = Rows(name, fields, _KEYS | {"next_observation": "observations"}, ends=last_rows(lengths))
     rows.observation_space, rows.action_space = spaces["observation"], spaces["action"]
     if count > len(lengths):
         rows.note(f"episodes dropped for having no steps: {count - len(lengths):,}")
