@@ -84,7 +84,7 @@ def trained(monkeypatch):
 
 @pytest.fixture
 def undrawn(monkeypatch):
-    monkeypatch.setattr("hytq.evaluation.figures.Figures._png", lambda *_: b"")
+    monkeypatch.setattr("hytq.evaluation.figures.Figures._png", lambda *_, **__: b"")
 
 
 def test_a_sweep_trains_and_recommends(cli, gamble, undrawn):

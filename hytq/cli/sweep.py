@@ -1,12 +1,13 @@
 """`hytq sweep`."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from hytq.cli.evaluate import Episodes, Grid, Vary
-from hytq.cli.options import ConfigFile, Json, config_flags
+from hytq.cli.options import ConfigFile, Json, config_flags, stderr
 from hytq.cli.report import MaxLoss, print_report, showing_progress
 from hytq.config import Config, gather
 from hytq.errors import InputError
@@ -50,7 +51,11 @@ def sweep(
     choices = {"vary": vary or None, "grid": grid or None, "eval_episodes": eval_episodes, "max_loss": max_loss}
     with showing_progress() as progress:
         plan = running.make_plan(out, resume, gather(config, settings), tried, seeds=seeds, **choices)
-        result = running.run(out, plan, jobs, progress)
+        try:
+            result = running.run(out, plan, jobs, progress)
+        except KeyboardInterrupt:
+            stderr.print(f"interrupted; continue with: hytq sweep --resume --out {shlex.quote(str(out))}")
+            raise
     print_report(result, out / "report.html", as_json)
 
 

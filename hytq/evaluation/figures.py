@@ -29,7 +29,7 @@ _STYLE: Any = {
 }
 _MARKERS = "osD^vPX"
 _FIRST_TAGS = ("return/training", "return/validation", "value/robust")
-_BOOKKEEPING = ("iteration", "time", "tables", "throughput")
+_BOOKKEEPING = ("iteration", "time", "tables", "throughput", "actors")
 _WIDTH = 11.0
 
 
@@ -49,7 +49,7 @@ class Figures:
             )
 
     def shift(self, test: StressTest) -> bytes:
-        return self._png(list(test.axes), lambda axes, name: self._shift(axes, test, name))
+        return self._png(list(test.axes), lambda axes, name: self._shift(axes, test, name), one_scale=True)
 
     def trade_off(self) -> bytes:
         return self._png(["worst point", "average under shift"], self._trade_off)
@@ -63,7 +63,7 @@ class Figures:
     def rows(self) -> bytes:
         return self._png(["offline", "online"], self._rows)
 
-    def _png(self, panels: Sequence[str], draw: Callable[[Axes, str], None]) -> bytes:
+    def _png(self, panels: Sequence[str], draw: Callable[[Axes, str], None], one_scale: bool = False) -> bytes:
         columns = 2 if len(panels) == 4 else min(len(panels), 3)
         rows, legend_rows = math.ceil(len(panels) / columns), math.ceil(len(self._entries) / 4)
         with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
@@ -71,7 +71,8 @@ class Figures:
             height = (3.8 if rows == 1 else 2.8 * rows) + 0.25 * legend_rows
             figure = Figure((_WIDTH, height), dpi=130, layout="constrained")
             for index, panel in enumerate(panels):
-                draw(figure.add_subplot(rows, columns, index + 1), panel)
+                shared = figure.axes[0] if one_scale and index else None
+                draw(figure.add_subplot(rows, columns, index + 1, sharey=shared), panel)
             handles = [Line2D([], [], **style) for style in self._styles]
             legend = figure.legend(handles, ["-"] * len(handles), loc="outside lower center", ncols=4, frameon=False)
             for text, entry in zip(legend.get_texts(), self._entries, strict=True):
