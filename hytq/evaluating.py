@@ -52,6 +52,7 @@ def _estimate(run: TrainedRun, data: Any, settings: dict[str, Any]) -> dict[str,
     sources = data if isinstance(data, list | tuple) else [data]
     log = read_logs(sources, config, run.policy.spaces)
 
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     from hytq.learner import fqe  # loads TensorFlow, so it waits until the input has been checked
 
     nominal, robust = fqe.estimate(run.policy, log.transitions, config)
