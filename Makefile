@@ -27,5 +27,15 @@ lint: install
 test: lint
 	$(BIN)/pytest -n 2 --dist worksteal
 
+# make bench LOG=path/to/cartpole_v1.1.0.h5. The peers need another Gymnasium, so they get their own environment.
+.peers/installed: benchmarks/peers.txt | $(UV)
+	$(UV) venv --quiet --allow-existing .peers
+	$(UV) pip install --quiet --python .peers -r $<
+	touch $@
+
+bench: install .peers/installed
+	$(if $(LOG),,$(error give the public CartPole log as LOG=FILE; docs/benchmarks.md says where to get it))
+	$(BIN)/python benchmarks/tasks.py --log "$(LOG)"
+
 pins: | $(UV)
 	$(UV) pip compile --quiet --no-header --no-annotate --all-extras pyproject.toml -o requirements.txt

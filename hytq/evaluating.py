@@ -1,7 +1,8 @@
 """`hytq.evaluate`: a stress test on a simulator, or estimates from a log."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from hytq.config import LEVELS, Config, flag, gather, parse
@@ -53,9 +54,10 @@ def _estimate(run: TrainedRun, data: Any, settings: dict[str, Any]) -> dict[str,
     log = read_logs(sources, config, run.policy.spaces)
 
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    from hytq.learner import fqe  # loads TensorFlow, so it waits until the input has been checked
+    with _without_native_logs():
+        from hytq.learner import fqe  # loads TensorFlow, so it waits until the input has been checked
 
-    nominal, robust = fqe.estimate(run.policy, log.transitions, config)
+        nominal, robust = fqe.estimate(run.policy, log.transitions, config)
     result: dict[str, Any] = {"estimate": True, "nominal_value": nominal, "robust_value": None, "guarantee": None}
     result |= {"setting": config.chosen_divergence, "gamma": config.gamma, "transitions": len(log.transitions)}
     if config.level is not None:
@@ -65,6 +67,19 @@ def _estimate(run: TrainedRun, data: Any, settings: dict[str, Any]) -> dict[str,
         basis = "The robust value is an estimate from the log, so the bound is one too. P° is the log's model."
         result |= {"robust_value": robust, "setting": setting(config), "guarantee": guarantee.to_json(robust, basis)}
     return result | {"notes": list(log.notes)}
+
+
+@contextmanager
+def _without_native_logs() -> Iterator[None]:
+    """XLA writes to the standard error descriptor, whatever TensorFlow's log level."""
+    saved = os.dup(2)
+    try:
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
 
 
 def _estimating(run: TrainedRun, given: dict[str, Any]) -> Config:

@@ -120,7 +120,8 @@ def _heading(config: Config) -> str:
     name = LEVELS[config.chosen_divergence]
     level = f" --{name} {config.level:g}" if config.level is not None else ""
     horizon = f", horizon {config.horizon}" if config.algo == "hytq" else ""
-    return f"{config.algo}: {config.divergence}{level}, model {config.model}, gamma {config.gamma:g}{horizon}"
+    robustness = "" if config.algo == "prorl" else f"divergence {config.divergence}{level}, "
+    return f"{config.algo}: {robustness}model {config.model}, gamma {config.gamma:g}{horizon}"
 
 
 def _token_advice(folder: RunFolder) -> str:

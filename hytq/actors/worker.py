@@ -34,6 +34,8 @@ class Worker:
     def serve(self, ticket: Ticket, policy: Policy) -> tuple[Episodes, dict[str, Any]]:
         """The ticket's episodes, and anything else that the learner should know."""
         config = self._run.config
+        # π_0 knows nothing, and what it collects sets the run's scales, so if it may explore it does nothing else.
+        exploration = 1.0 if config.exploration and ticket.iteration == 0 else config.exploration
         episodes = rollout(
             self._batch,
             following(policy),
@@ -41,7 +43,7 @@ class Worker:
             horizon=self._horizon,
             seed=ticket.seed,
             noise=config.noise,
-            exploration=0.0 if ticket.validation else config.exploration,
+            exploration=0.0 if ticket.validation else exploration,
             record=not ticket.validation,
         )
         first = (ticket.iteration, ticket.number) == (0, 0)

@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from rich.table import Table
 
-from hytq.cli.options import ConfigFile, config_flags
+from hytq.cli.options import ConfigFile, config_flags, stderr, stdout
 from hytq.config import Config
 from hytq.errors import InputError
 
@@ -42,3 +43,16 @@ def actor(
     if not token:
         raise InputError("the run's token is needed: give --token-file with a copy of RUN/token, or set HYTQ_TOKEN")
     training.join(address, token, actors, patience)
+
+
+@app.command()
+def demo(out: Annotated[Path, typer.Option(help="Where the log, the runs and the plot go.")] = Path("runs/demo")) -> None:
+    """Train a robust and an ordinary policy on a put option, and compare them as the market shifts."""
+    from hytq.demo import CHANCES, run_demo
+
+    returns = run_demo(out, stderr.print)
+    table = Table("p_up", *map(str, CHANCES), title="Mean return as the market shifts")
+    for label, values in returns.items():
+        table.add_row(label, *(f"{value:.2f}" for value in values))
+    stdout.print(table)
+    stdout.print(f"The plot is {out / 'returns.png'}. To see the training: tensorboard --logdir {out}")

@@ -22,25 +22,27 @@ class UnknownModel(InputError):
 
 @dataclass(frozen=True)
 class Model:
-    """Each array but `start` is [states, actions, outcomes], padded with outcomes of chance 0."""
+    """The first four arrays are [states, actions, outcomes], padded with outcomes of chance 0."""
 
     chances: np.ndarray
     successors: np.ndarray
     rewards: np.ndarray
     terminated: np.ndarray
     start: np.ndarray  # [states]
+    known: np.ndarray | bool = True  # [states, actions]; Q is 0 for a pair that is not
 
     @classmethod
     def from_table(cls, table: Table, start: np.ndarray, num_actions: int) -> "Model":
-        """A pair that the table lacks ends the episode with no reward, so its Q is 0."""
         width = max(len(outcomes) for row in table.values() for outcomes in row.values())
         packed = np.zeros((len(start), num_actions, width, 4))
         packed[:, :, 0] = (1, 0, 0, 1)
+        known = np.zeros(packed.shape[:2], bool)
         for state, row in table.items():
             for action, outcomes in row.items():
                 packed[state, action, : len(outcomes)] = outcomes
+                known[state, action] = True
         chances, successors, rewards, terminated = np.moveaxis(packed, -1, 0)
-        return cls(chances, successors.astype(np.int64), rewards, terminated.astype(bool), np.asarray(start, float))
+        return cls(chances, successors.astype(np.int64), rewards, terminated.astype(bool), np.asarray(start, float), known)
 
     @classmethod
     def from_env(cls, env: gymnasium.Env) -> "Model":
@@ -63,6 +65,8 @@ class Model:
             for state, row in table.items()
         }
         model = cls.from_table(shifted, start, int(actions.n))
+        if not np.all(model.known):
+            raise UnknownModel("the simulator's `P` lacks some states or actions")
         if not np.allclose(model.chances.sum(axis=-1), 1) or not np.isfinite(model.rewards).all():
             raise InputError("in the simulator's `P`, each action's chances must sum to 1 and its rewards be finite")
         return model
@@ -85,7 +89,7 @@ class Model:
             np.broadcast_to(array.reshape(states, 1, -1), chances.shape)
             for array in (self.successors, self.rewards, self.terminated)
         )
-        return Model(chances, successors, rewards, terminated, self.start)
+        return Model(chances, successors, rewards, terminated, self.start, self.known)
 
     def next_values(self, values: np.ndarray) -> np.ndarray:
         """V' of each outcome, given a value a state."""

@@ -47,6 +47,7 @@ def solve(
     def step(h: int, next_value: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         next_values = model.next_values(next_value)
         q = backup(divergence, level, model.chances, model.rewards, next_values, gamma, values.fail(h + 1))
+        q = np.where(model.known, q, 0.0)
         return q, q.max(axis=1) if policy is None else (policy[h if len(policy) > 1 else 0] * q).sum(axis=1)
 
     zero = np.zeros(len(model.start))

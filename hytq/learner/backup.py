@@ -13,7 +13,8 @@ from hytq.functions import Standardiser
 from hytq.learner.cache import Pool
 from hytq.learner.divergences import Divergence, Outcomes
 from hytq.learner.function_class import FunctionClass, Rows, State
-from hytq.learner.least_squares import Latent, Linear
+from hytq.learner.latent import Latent
+from hytq.learner.linear import Linear
 from hytq.learner.neural import Fitting, Neural
 from hytq.learner.tabular import Tabular
 from hytq.spaces import Spaces
@@ -52,7 +53,8 @@ def make_function_class(config: Config, spaces: Spaces, standardiser: Standardis
 
 class Backup:
     """`divergence` is None for the non-robust backup. With `closed_form`, g is the top of its range, as is right for
-    TV. With `evaluating`, V' is a mean under the given policy and not a maximum over the allowed actions."""
+    TV. With `evaluating`, V' is a mean under the given policy and not a maximum over the allowed actions.
+    `slip` is a chance that the next action is a uniform one."""
 
     def __init__(
         self,
@@ -62,10 +64,11 @@ class Backup:
         *,
         closed_form: bool = False,
         evaluating: bool = False,
+        slip: float = 0.0,
     ) -> None:
         self.functions, self._divergence, self._gamma = functions, divergence, gamma
-        self._closed_form, self._evaluating = closed_form, evaluating
-        self._compiled = functions.compile(self._backup)
+        self._closed_form, self._evaluating, self._slip = closed_form, evaluating, slip
+        self.fit = functions.compile(self._backup)
 
     def zero(self, rng: np.random.Generator, like: Fit | None = None) -> Fit:
         return Fit(self.functions.zero(rng, like and like.q), self.functions.zero(rng, like and like.dual))
@@ -84,7 +87,7 @@ class Backup:
         dtype = self.functions.dtype
         limits = np.array([values.low(h + 1), values.high(h + 1), values.fail(h + 1)], dtype)
         choices = None if next_actions is None else next_actions(data.next_observations).astype(dtype)
-        fit, losses, next_values = self._compiled(after, rows, limits, choices)
+        fit, losses, next_values = self.fit(after, rows, limits, choices)
         (dual_loss, q_loss), next_values = losses.numpy().tolist(), next_values.numpy()
         if not np.isfinite(q_loss):
             raise RunError(f"the fit diverged at step {h}: lower --learning-rate, or scale the rewards down")
@@ -106,7 +109,8 @@ class Backup:
     def _value(self, q: tf.Tensor, choices: tf.Tensor | None) -> tf.Tensor:
         if self._evaluating:
             return tf.reduce_sum(choices * q, axis=1)
-        return tf.reduce_max(q if choices is None else tf.where(choices > 0, q, q.dtype.min), axis=1)
+        best = tf.reduce_max(q if choices is None else tf.where(choices > 0, q, q.dtype.min), axis=1)
+        return best + self._slip * (tf.reduce_mean(q, axis=1) - best)
 
     def _robust_targets(self, dual: State, rows: Rows, outcomes: Outcomes) -> tuple[State, tf.Tensor]:
         divergence = self._divergence

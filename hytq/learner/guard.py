@@ -34,7 +34,8 @@ def fit_guard(
 
     @network.compile
     def clone(state: State, rows: Rows) -> State:
-        def loss(logits: tf.Tensor, batch: tf.Tensor) -> tf.Tensor:
+        def loss(weights: tf.Tensor, x: tf.Tensor, batch: tf.Tensor) -> tf.Tensor:
+            logits = network.output(weights, x)
             return tf.nn.sparse_softmax_cross_entropy_with_logits(tf.gather(rows.actions, batch), logits)
 
         return network.descend(state, rows.inputs, loss, _CLONING.steps)

@@ -19,7 +19,7 @@ from hytq.values import ValueRange, default_lam
 X = lambda k, d: float(os.environ.get(k, d))
 TIE_SHARE = X("TIE", 0.01)  # of λ: fitted TV values closer than this are tied
 TIE_GAMMA = X("TIEG", 0.99)  # the second value discounts, so that it has a slope where the first is flat
-BLOCK_SHARE = X("BLOCK", 0.125)  # of the steps left: how many neighbouring steps' networks are averaged
+BLOCK_SHARE = X("BLOCK", 0.25)  # of the steps left: how many neighbouring steps' networks are averaged
 
 
 def backward(
@@ -81,7 +81,7 @@ class Hytq:
         if not self._backups:
             divergence = make_divergence(config.chosen_divergence, config.level)
             self._backups["q"] = Backup(self._functions, divergence, self._gamma, closed_form=config.dual != "fitted")
-            self._backups["tiebreak"] = Backup(self._functions, None, min(self._gamma, TIE_GAMMA))
+            self._backups["tiebreak"] = Backup(self._functions, None, min(self._gamma, TIE_GAMMA), slip=X("X_SLIP", 0.4))
 
         q, state_after, by_step = self._pass("q", cache, values, state, rng)
         bounds = np.array([(values.low(h), values.high(h)) for h in range(len(q.slots))])
@@ -111,8 +111,10 @@ class Hytq:
                 by_step.setdefault("loss/q", {})[h] = report.q_loss
                 if config.chosen_divergence == "tv":
                     by_step.setdefault("tv/capped_share", {})[h] = report.capped_share(config.lam or 0.0)
-        function = self._functions.function(np.stack([sums[slot] for slot in range(len(sums))]), slots)
-        return function, {} if config.model == "tabular" else nested(role, fit.arrays()), by_step
+        vectors = np.stack([sums[slot] for slot in range(len(sums))])
+        if config.model == "tabular":
+            return self._functions.function(vectors, slots), {}, by_step
+        return self._functions.function(vectors, slots), nested(role, fit.arrays()), by_step
 
     def _slots(self) -> np.ndarray:
         """Which stored function serves each step.

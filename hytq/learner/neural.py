@@ -38,17 +38,23 @@ class Fitting:
 
 class Neural:
     dtype = np.float32
+    # The head is a value shared by all actions, plus this multiple of each action's own. Adam moves all weights at one
+    # pace, so a plain head would bury small differences between actions in noise, and the maximum would feed on it.
+    own_share: float | None = float(__import__("os").environ.get("X_OWN", 0.1))
 
     def __init__(self, spaces: Spaces, standardiser: Standardiser, fitting: Fitting) -> None:
         self._spaces, self._standardiser, self.fitting = spaces, standardiser, fitting
         self._network = networks.network(fitting.model)
+        actions = spaces.num_actions
+        duelling = self.own_share and np.vstack([np.ones(actions), self.own_share * (np.eye(actions) - 1 / actions)])
+        self._mixing = np.asarray(np.eye(actions) if duelling is None else duelling, np.float32)
         self._shapes = {name: array.shape for name, array in self._first(np.random.default_rng(0)).items()}
         self._sizes = [math.prod(shape) for shape in self._shapes.values()]
         self._head = sum(self._sizes[:-2])  # where the head and its bias start in the flat weights
 
     def _first(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
-        spaces, fitting = self._spaces, self.fitting
-        return networks.first_weights(fitting.model, rng, spaces.num_inputs, fitting.width, spaces.num_actions)
+        fitting = self.fitting
+        return networks.first_weights(fitting.model, rng, self._spaces.num_inputs, fitting.width, len(self._mixing))
 
     def compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return tf.function(function, autograph=False, jit_compile=True)
@@ -72,11 +78,19 @@ class Neural:
         parts = zip(self._shapes.items(), tf.split(flat, self._sizes), strict=True)
         return {name: tf.reshape(part, shape) for (name, shape), part in parts}
 
-    def _output(self, flat: tf.Tensor, inputs: tf.Tensor) -> tf.Tensor:
-        return networks.forward(tf.experimental.numpy, self._network, self._named(flat), inputs)
+    def _features(self, flat: tf.Tensor, inputs: tf.Tensor) -> tf.Tensor:
+        return self._network.features(tf.experimental.numpy, self._named(flat), inputs)
+
+    def output(self, flat: tf.Tensor, inputs: tf.Tensor) -> tf.Tensor:
+        return networks.forward(tf.experimental.numpy, self._network, self._mixed(self._named(flat)), inputs)
+
+    def _mixed(self, weights: dict[str, Any]) -> dict[str, Any]:
+        """The weights with a plain head, of an output an action."""
+        bias = weights["bias"][..., None, :] @ self._mixing
+        return {**weights, "head": weights["head"] @ self._mixing, "bias": bias[..., 0, :]}
 
     def predict(self, state: State, inputs: tf.Tensor) -> tf.Tensor:
-        return state["shift"] + state["scale"] * self._output(state["weights"], inputs)
+        return state["shift"] + state["scale"] * self.output(state["weights"], inputs)
 
     def _at(self, state: State, rows: Rows, part: slice = slice(None)) -> tf.Tensor:
         return chosen(self.predict(state, rows.inputs[part]), rows.actions[part])
@@ -86,15 +100,18 @@ class Neural:
     ) -> tuple[State, tf.Tensor]:
         def best_shift(state: State, part: slice) -> tuple[State, tf.Tensor]:
             g = self._at(state, rows, part)
-            move = peak(lambda move: objective(g + move, part), low - tf.reduce_max(g), high - tf.reduce_min(g), 16)
+            reach = low - tf.reduce_max(g), high - tf.reduce_min(g) + (high - low) / 1000
+            move = peak(lambda move: objective(g + move, part), *reach, 16)
             return {**state, "shift": state["shift"] + move}, tf.clip_by_value(g + move, low, high)
 
-        state, _ = best_shift(self._rescaled(state, (high - low) / 4, high), _GLANCE)
-        return best_shift(self._ascend(state, rows, objective), slice(None))
+        start, g = best_shift(self._rescaled(state, (high - low) / 4, high), _GLANCE)
+        # A g that is best at the top of its range, as TV's is, has no slope left to climb.
+        state = tf.cond(tf.reduce_min(g) >= high, lambda: start, lambda: self._ascend(start, rows, objective))
+        return best_shift(state, slice(None))
 
     def _ascend(self, state: State, rows: Rows, objective: Objective) -> State:
-        def loss(output: tf.Tensor, batch: tf.Tensor) -> tf.Tensor:
-            g = state["shift"] + state["scale"] * chosen(output, tf.gather(rows.actions, batch))
+        def loss(weights: tf.Tensor, x: tf.Tensor, batch: tf.Tensor) -> tf.Tensor:
+            g = state["shift"] + state["scale"] * chosen(self.output(weights, x), tf.gather(rows.actions, batch))
             return -objective(g, batch) / state["scale"]
 
         # Half the steps do: at the dual's optimum, an error in g changes the target only to second order.
@@ -111,30 +128,29 @@ class Neural:
     def _fit(self, state: State, rows: Rows, targets: tf.Tensor) -> State:
         scaled = (targets - state["shift"]) / state["scale"]
 
-        def loss(output: tf.Tensor, batch: tf.Tensor) -> tf.Tensor:
-            return tf.square(chosen(output, tf.gather(rows.actions, batch)) - tf.gather(scaled, batch))
+        def loss(weights: tf.Tensor, x: tf.Tensor, batch: tf.Tensor) -> tf.Tensor:
+            return tf.square(chosen(self.output(weights, x), tf.gather(rows.actions, batch)) - tf.gather(scaled, batch))
 
         return self.descend(state, rows.inputs, loss, self.fitting.steps)
 
     def _rescaled(self, state: State, spread: tf.Tensor, level: tf.Tensor) -> State:
         """The same function with a new scale. The scale falls slowly, so that flat targets cannot blow the head up."""
-        floor = tf.where(state["updates"] > 0, state["scale"] / 2, 1e-4 * tf.abs(level) + 1e-12)
-        scale = tf.maximum(spread, tf.maximum(floor, 1e-4 * tf.abs(level) + 1e-12))
         body, head = state["weights"][: self._head], state["weights"][self._head :]
+        floor = tf.where(tf.reduce_any(head != 0), state["scale"] / 2, 0.0)
+        scale = tf.maximum(spread, tf.maximum(floor, 1e-4 * tf.abs(level) + 1e-12))
         return {**state, "weights": tf.concat([body, head * (state["scale"] / scale)], 0), "scale": scale}
 
     def descend(
-        self, state: State, inputs: tf.Tensor, loss: Callable[[tf.Tensor, tf.Tensor], tf.Tensor], steps: int
+        self, state: State, inputs: tf.Tensor, loss: Callable[..., tf.Tensor], steps: int
     ) -> State:
-        """Adam on `loss(network output, row numbers)`, a value a row, with a rate that falls linearly over the fit."""
+        """Adam on `loss(weights, inputs, row numbers)`, a value a row, with a rate that falls linearly over the fit."""
         size, batches = self.fitting.batch_size, self.fitting.batches
         by_batch = tf.reshape(inputs, (batches, size, -1))
 
         def update(step: tf.Tensor, weights: tf.Tensor, momentum: tf.Tensor, variance: tf.Tensor) -> tuple[Any, ...]:
             with tf.GradientTape() as tape:
                 tape.watch(weights)
-                output = self._output(weights, by_batch[step % batches])
-                mean = tf.reduce_mean(loss(output, step % batches * size + tf.range(size)))
+                mean = tf.reduce_mean(loss(weights, by_batch[step % batches], step % batches * size + tf.range(size)))
             gradient = tape.gradient(mean, weights)
             momentum, variance = 0.9 * momentum + 0.1 * gradient, 0.999 * variance + 0.001 * tf.square(gradient)
             done = tf.cast(step, tf.float32)
@@ -155,10 +171,11 @@ class Neural:
     def vector(self, state: State) -> np.ndarray:
         weights = np.array(state["weights"])
         weights[self._head :] *= np.asarray(state["scale"])
-        weights[-self._spaces.num_actions :] += np.asarray(state["shift"])
-        return weights
+        return np.append(weights, state["shift"])
 
     def function(self, vectors: np.ndarray, slots: np.ndarray) -> Function:
-        parts = zip(self._shapes.items(), np.split(vectors, np.cumsum(self._sizes)[:-1], axis=1), strict=True)
+        parts = zip(self._shapes.items(), np.split(vectors[:, :-1], np.cumsum(self._sizes)[:-1], axis=1), strict=True)
         weights = {name: np.ascontiguousarray(part).reshape(-1, *shape) for (name, shape), part in parts}
+        weights = self._mixed(weights)
+        weights["bias"] += vectors[:, -1:]
         return Function(self.fitting.model, weights, slots, self._standardiser)

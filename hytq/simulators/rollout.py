@@ -19,6 +19,12 @@ class Episodes:
     returns: np.ndarray  # undiscounted, an entry an episode
     transitions: Transitions | None  # episode after episode, if recorded
 
+    @property
+    def recorded(self) -> Transitions:
+        if self.transitions is None:
+            raise ValueError("these episodes were not recorded")
+        return self.transitions
+
 
 def following(policy: Policy) -> Chooser:
     """Follows a policy as `for_episode` does: PRO-RL samples at each step, and a mixture once an episode."""

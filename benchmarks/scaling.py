@@ -1,0 +1,90 @@
+"""How time and memory grow with actors, iterations, data and the horizon. Run it on a quiet machine."""
+
+import subprocess
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+import psutil
+import typer
+from harness import HYTQ, ROOT, hytq, scalars, show
+
+from hytq.run_folder import RunFolder
+
+app = typer.Typer()
+WALK = f"--env={ROOT / 'benchmarks' / 'slow_walk.py'}:SlowWalk"
+CARTPOLE = ["--env=CartPole-v1", "--divergence=kl", "--lam=20", "--noise=0.3", "--gamma=0.99"]
+
+
+def watched(run: Path, *flags: object) -> list[tuple[int, int, int]]:
+    """Trains on threads. Each sample is: iterations collected, the program's resident bytes, and its peak so far."""
+    launcher = psutil.Popen([*HYTQ, "train", f"--out={run}", *map(str, flags)], stderr=subprocess.DEVNULL)
+    samples = []
+    while launcher.poll() is None:
+        with suppress(psutil.Error, OSError, IndexError, KeyError):
+            lines = Path(f"/proc/{launcher.children()[0].pid}/status").read_text().splitlines()
+            sizes = {line.split(":")[0]: int(line.split()[1]) * 1024 for line in lines if line.startswith("Vm")}
+            samples.append((len(list(run.glob("online/*.npz"))), sizes["VmRSS"], sizes["VmHWM"]))
+        time.sleep(0.2)
+    if launcher.returncode:
+        raise SystemExit(f"training in {run} failed")
+    return samples
+
+
+@app.command()
+def actors() -> None:
+    """Collection throughput on a simulator that sleeps 5 ms a step."""
+    rates = {}
+    for count in (1, 2, 4, 8, 16):
+        with tempfile.TemporaryDirectory() as run:
+            flags = ["--horizon=50", "--divergence=none", "--episodes=64", f"--iterations={2 + count // 4}"]
+            hytq("train", f"--out={run}", WALK, *flags, "--launch=processes", f"--actors={count}")
+            rates[count] = median(scalars(Path(run))["throughput/steps_per_second"][1:])
+    rows = [[count, f"{rate:.0f}", f"{rate / count / rates[1]:.0%}"] for count, rate in rates.items()]
+    show(["Actors", "Steps a second", "Of linear"], rows)
+
+
+@app.command()
+def iterations() -> None:
+    """Memory over 500 iterations."""
+    with tempfile.TemporaryDirectory() as folder:
+        run = Path(folder)
+        samples = watched(run, "--env=hytq/PutOption-v0", "--lam=3", "--episodes=256", "--ticket-episodes=256",
+                          "--fit-steps=4", "--width=16", "--iterations=500")
+        held = np.cumsum([sum(x.nbytes for x in RunFolder(run).read_online(k).arrays().values()) for k in range(500)])
+    at = {mark: next(size for done, size, _ in samples if done >= mark) for mark in (10, 100, 200, 300, 400, 495)}
+    rows = [[mark, f"{held[mark - 1] / 1e6:.1f}", f"{size / 1e6:.0f}"] for mark, size in at.items()]
+    show(["Iteration", "Online data (MB)", "Resident (MB)"], rows)
+
+
+@app.command()
+def data() -> None:
+    """An mlp iteration on CartPole, with logs of about 10⁵ and 10⁶ rows."""
+    rows = []
+    for episodes in (4_500, 45_000):
+        with tempfile.TemporaryDirectory() as folder:
+            log, run = Path(folder) / "log.npz", Path(folder) / "run"
+            hytq("data", "collect", "--env=CartPole-v1", f"--episodes={episodes}", f"--out={log}")
+            peak = watched(run, *CARTPOLE, f"--data={log}", "--iterations=3")[-1][2]
+            offline, seconds = RunFolder(run).read_offline(), median(scalars(run)["time/iteration"][1:])
+            arrays = sum(array.nbytes for array in offline.arrays().values())
+            rows.append([f"{len(offline):,}", f"{seconds:.1f}", f"{peak / 1e6:.0f}", f"{1000 + 4 * arrays / 1e6:.0f}"])
+    show(["Rows", "Iteration (s)", "Peak (MB)", "1 GB + 4 × arrays (MB)"], rows)
+
+
+@app.command()
+def horizon() -> None:
+    """An mlp iteration on CartPole, with the same work a step, at two horizons."""
+    rows = []
+    for steps in (50, 500):
+        with tempfile.TemporaryDirectory() as run:
+            whole = hytq("train", f"--out={run}", *CARTPOLE, f"--horizon={steps}", "--fit-steps=32", "--iterations=3")
+            rows.append([steps, f"{median(scalars(Path(run))['time/iteration'][1:]):.2f}", f"{whole:.1f}"])
+    show(["Horizon", "Iteration (s)", "Whole command (s)"], rows)
+
+
+if __name__ == "__main__":
+    app()

@@ -1,0 +1,23 @@
+"""A small random simulator whose steps take a set time."""
+
+import time
+
+import gymnasium
+
+
+class SlowWalk(gymnasium.Env):
+    """Ten cells in a row. Action 1 moves right with chance 0.8, and each step in the last cell pays 1."""
+
+    def __init__(self, sleep: float = 0.005) -> None:
+        self.observation_space, self.action_space = gymnasium.spaces.Discrete(10), gymnasium.spaces.Discrete(2)
+        self._sleep, self._cell = sleep, 0
+
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[int, dict]:
+        super().reset(seed=seed)
+        self._cell = int(self.np_random.integers(10))
+        return self._cell, {}
+
+    def step(self, action: int) -> tuple[int, float, bool, bool, dict]:
+        time.sleep(self._sleep)
+        self._cell = min(9, self._cell + 1) if action and self.np_random.random() < 0.8 else max(0, self._cell - 1)
+        return self._cell, float(self._cell == 9), False, False, {}

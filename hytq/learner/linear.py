@@ -1,0 +1,60 @@
+"""The `linear` class: fixed random features, and least squares in closed form."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from hytq.learner.function_class import Objective, Rows, State, chosen
+from hytq.learner.neural import Neural
+
+RIDGE = 0.1  # in rows. It pulls towards the last fit, so it steadies a fit without biasing the fixed point.
+
+
+class Linear(Neural):
+    own_share = None
+
+    def compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return tf.function(function, autograph=False)  # a few large operations, which gain nothing from XLA
+
+    def _solver(self, state: State, rows: Rows) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
+        """Features with a constant, [B, F+1], and the map from residuals [B] to their ridge fit, [F+1, actions]."""
+        features = self._features(state["weights"], rows.inputs)
+        features = tf.concat([features, tf.ones_like(features[:, :1])], axis=1)
+        exact, actions = tf.cast(features, tf.float64), self._spaces.num_actions
+        parts = tf.dynamic_partition(exact, rows.actions, actions)
+        grams = tf.stack([tf.matmul(part, part, transpose_a=True) for part in parts])
+        factors = tf.linalg.cholesky(grams + RIDGE * tf.eye(exact.shape[1], dtype=tf.float64))
+
+        def solve(residuals: tf.Tensor) -> tf.Tensor:
+            spread = tf.cast(tf.one_hot(rows.actions, actions) * residuals[:, None], tf.float64)
+            moments = tf.matmul(spread, exact, transpose_a=True)
+            return tf.cast(tf.transpose(tf.linalg.cholesky_solve(factors, moments[:, :, None])[:, :, 0]), tf.float32)
+
+        return features, solve
+
+    def _moved(self, state: State, change: tf.Tensor) -> State:
+        """The function with `change`, [F+1, actions], added to its head and bias."""
+        flat = tf.pad(tf.reshape(change / state["scale"], [-1]), [[self._head, 0]])
+        return {**state, "weights": state["weights"] + flat}
+
+    def _fit(self, state: State, rows: Rows, targets: tf.Tensor) -> State:
+        _, solve = self._solver(state, rows)
+        return self._moved(state, solve(targets - self._at(state, rows)))
+
+    def _ascend(self, state: State, rows: Rows, objective: Objective) -> State:
+        """Gradient steps preconditioned by the Gram matrices, each as long as is best among a range of lengths."""
+        features, solve = self._solver(state, rows)
+        g = self._at(state, rows)
+        lengths = tf.constant([0.0] + [2.0**power for power in range(-9, 3)]) * state["scale"]
+        for _ in range(6):
+            with tf.GradientTape() as tape:
+                tape.watch(g)
+                total = tf.reduce_sum(objective(g, slice(None)))
+            direction = solve(tape.gradient(total, g))
+            change = chosen(features @ direction, rows.actions)
+            size = tf.sqrt(tf.reduce_mean(tf.square(change))) + 1e-12
+            gains = tf.reduce_mean(objective(g + lengths[:, None] * change / size, slice(None)), axis=1)
+            length = lengths[tf.argmax(gains)] / size
+            g, state = g + length * change, self._moved(state, length * direction)
+        return state

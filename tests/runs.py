@@ -1,0 +1,95 @@
+"""Starting, watching and disturbing real `hytq` processes."""
+
+import hashlib
+import os
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+
+from hytq.run_folder import RunFolder
+
+SIMULATORS = Path(__file__).with_name("simulators.py")
+HYTQ = [sys.executable, "-m", "hytq"]
+
+
+def walk(**changes):
+    """The settings of a small, quick run."""
+    settings = {"env": f"{SIMULATORS}:Walk", "horizon": 8, "divergence": "kl", "lam": 2.0, "exploration": 0.5}
+    return settings | {"episodes": 16, "ticket_episodes": 4, "iterations": 8} | changes
+
+
+def flags(settings):
+    pairs = [f"--env-arg={name}={value}" for name, value in settings.get("env_args", {}).items()]
+    return pairs + [f"--{name.replace('_', '-')}={value}" for name, value in settings.items() if name != "env_args"]
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def until(condition, what, seconds=120):
+    """The condition's first true value."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.02)
+    return value
+
+
+def finished(out):
+    return RunFolder(out).read_checkpoint().iteration
+
+
+def fingerprint(out):
+    """Of the policy and of all the data collected."""
+    files = [out / "policy.npz", *sorted((out / "online").glob("*.npz"))]
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+
+
+def alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+class Command:
+    """A running `hytq` command, which is killed when the `with` block ends."""
+
+    def __init__(self, log, *arguments, prefix=(), env=None, cwd=None):
+        self._log = log
+        with log.open("w") as output:
+            command = [*prefix, *HYTQ, *map(str, arguments)]
+            self.process = subprocess.Popen(command, stdout=output, stderr=output, env=os.environ | (env or {}), cwd=cwd)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.wait()
+
+    @property
+    def output(self):
+        return self._log.read_text()
+
+    def descendants(self):
+        return psutil.Process(self.process.pid).children(recursive=True)
+
+    def nodes(self, role):
+        """The processes titled `hytq ROLE/N`."""
+        found = []
+        for child in self.descendants():
+            try:
+                found += [child] if f"hytq {role}/" in " ".join(child.cmdline()) else []
+            except psutil.NoSuchProcess:
+                continue
+        return found
+
+    def wait(self):
+        return self.process.wait(180)
