@@ -42,7 +42,9 @@ def running(process: psutil.Process) -> bool:
 def disturb(run: Path, kills: int, rng: random.Random, tally: Counter) -> None:
     """Kills `kills` processes of one run, starting it again whenever it stops. It is given no end of its own."""
     while kills:
-        launcher = psutil.Popen([*HYTQ, "train", f"--out={run}", *RUN, "--iterations=100000"], stderr=subprocess.DEVNULL)
+        launcher = psutil.Popen(
+            [*HYTQ, "train", f"--out={run}", *RUN, "--iterations=100000"], stderr=subprocess.DEVNULL
+        )
         role = "actor"
         while kills and role == "actor":
             role, victims = rng.choice(ROLES), []
@@ -51,7 +53,9 @@ def disturb(run: Path, kills: int, rng: random.Random, tally: Counter) -> None:
                     raise SystemExit(f"the run in {run} stopped by itself with status {launcher.returncode}")
                 titles = family(launcher)
                 wanted = "learner" if role == "launcher" else role
-                victims = [process for process, title in titles.items() if f"hytq {wanted}/" in title and running(process)]
+                victims = [
+                    process for process, title in titles.items() if f"hytq {wanted}/" in title and running(process)
+                ]
                 time.sleep(0.05)
             time.sleep(rng.uniform(0, 3))  # from start-up to several iterations in
             everyone, finished = family(launcher), RunFolder(run).read_checkpoint().iteration

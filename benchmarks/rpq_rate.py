@@ -25,7 +25,16 @@ def uniform_log(model: Model, size: int, rng: np.random.Generator) -> Transition
     at = states, actions, sample(model.chances[states, actions], rng.random(size))
     columns = [x[:, None].astype(np.float32) for x in (states, model.successors[at])]
     rewards, never = model.rewards[at].astype(np.float32), np.zeros(size, bool)
-    return Transitions(columns[0], actions.astype(np.int32), rewards, columns[1], model.terminated[at], never, np.ones(size, np.int32), ~never)
+    return Transitions(
+        columns[0],
+        actions.astype(np.int32),
+        rewards,
+        columns[1],
+        model.terminated[at],
+        never,
+        np.ones(size, np.int32),
+        ~never,
+    )
 
 
 def main(seeds: int = 20, plot: Path = ROOT / "docs" / "rpq-rate.png") -> None:
@@ -42,7 +51,10 @@ def main(seeds: int = 20, plot: Path = ROOT / "docs" / "rpq-rate.png") -> None:
         chances = algorithm.policy(state).distribution(np.arange(16.0)[:, None], 0)
         gaps[row, seed] = max(0, best - solve(model, None, GAMMA, "chi2", LAM, policy=chances[None]).value)
     means = gaps.mean(axis=1)
-    show(["Rows", "Mean gap", "Worst gap"], [[n, f"{g.mean():.5f}", f"{g.max():.5f}"] for n, g in zip(SIZES, gaps, strict=True)])
+    show(
+        ["Rows", "Mean gap", "Worst gap"],
+        [[n, f"{g.mean():.5f}", f"{g.max():.5f}"] for n, g in zip(SIZES, gaps, strict=True)],
+    )
     figure = Figure(figsize=(6, 3.6), layout="constrained")
     axes = figure.subplots()
     axes.loglog(SIZES, np.where(means > 1e-9, means, np.nan), marker="o", label=f"RPQ, mean of {seeds} seeds")

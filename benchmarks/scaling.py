@@ -52,8 +52,16 @@ def iterations() -> None:
     """Memory over 500 iterations."""
     with tempfile.TemporaryDirectory() as folder:
         run = Path(folder)
-        samples = watched(run, "--env=hytq/PutOption-v0", "--lam=3", "--episodes=256", "--ticket-episodes=256",
-                          "--fit-steps=4", "--width=16", "--iterations=500")
+        samples = watched(
+            run,
+            "--env=hytq/PutOption-v0",
+            "--lam=3",
+            "--episodes=256",
+            "--ticket-episodes=256",
+            "--fit-steps=4",
+            "--width=16",
+            "--iterations=500",
+        )
         held = np.cumsum([sum(x.nbytes for x in RunFolder(run).read_online(k).arrays().values()) for k in range(500)])
     at = {mark: next(size for done, size, _ in samples if done >= mark) for mark in (10, 100, 200, 300, 400, 495)}
     rows = [[mark, f"{held[mark - 1] / 1e6:.1f}", f"{size / 1e6:.0f}"] for mark, size in at.items()]

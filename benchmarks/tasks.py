@@ -53,14 +53,21 @@ METHODS = {  # the log, and the flags of `hytq train`
     "acrobot": ("acrobot", [example("acrobot")]),
     "lunarlander": ("lunarlander", [example("lunarlander")]),
 }
-PLOTTED = {"cartpole": "HyTQ (KL)", "cartpole-none": "the same, not robust", "cartpole-cql": "DiscreteCQL", "cartpole-dqn": "DQN"}
+PLOTTED = {
+    "cartpole": "HyTQ (KL)",
+    "cartpole-none": "the same, not robust",
+    "cartpole-cql": "DiscreteCQL",
+    "cartpole-dqn": "DQN",
+}
 _COLLECTING = Lock()
 
 
 def train_peer(python: Path, name: str, seed: int, log: Path, run: Path) -> float:
     """Trains in the peers' environment, and stores the Q-network as a run, so that `evaluate` scores it."""
     run.mkdir(parents=True, exist_ok=True)
-    seconds = timed([python, ROOT / "benchmarks" / "peers.py", name, seed, log, run / "network.npz"], OMP_NUM_THREADS="1")
+    seconds = timed(
+        [python, ROOT / "benchmarks" / "peers.py", name, seed, log, run / "network.npz"], OMP_NUM_THREADS="1"
+    )
     spaces, folder = Simulator("CartPole-v1").describe().spaces, RunFolder(run)
     config = Config(env="CartPole-v1", horizon=500, gamma=0.99, divergence="none", model="mlp")
     folder.create(Run(config, spaces, {}), Transitions.empty(spaces.num_columns))
@@ -79,8 +86,13 @@ def measure(method: str, seed: int, out: Path, public: Path, peers: Path) -> dic
         if log_name in LOGS and not log.exists():
             hytq("data", "collect", *LOGS[log_name], f"--out={log}")
     if flags:
-        result = {"seconds": hytq("train", *flags, *([f"--data={log}"] if log_name else []), f"--seed={seed}", f"--out={run}")}
-        result |= {"lam": RunFolder(run).read_run().config.lam, "series": {tag: x for tag, x in scalars(run).items() if "_by_h" not in tag}}
+        result = {
+            "seconds": hytq("train", *flags, *([f"--data={log}"] if log_name else []), f"--seed={seed}", f"--out={run}")
+        }
+        result |= {
+            "lam": RunFolder(run).read_run().config.lam,
+            "series": {tag: x for tag, x in scalars(run).items() if "_by_h" not in tag},
+        }
         (run / "offline.npz").unlink()  # a copy of the log, a gigabyte for the lock
     else:
         result = {"seconds": train_peer(peers, method.partition("-")[2], seed, log, run), "series": {}}
@@ -111,9 +123,17 @@ def report(results: dict[str, list[dict]], out: Path) -> None:
     show(["Method", "Nominal return", "Shift score", "Seconds", "Most online steps"], rows)
     for method, runs in results.items():
         if "tv/capped_share" in runs[0]["series"]:
-            print(f"{method}: λ", [run["lam"] for run in runs], "capped", [round(run["series"]["tv/capped_share"][-1], 3) for run in runs])
+            print(
+                f"{method}: λ",
+                [run["lam"] for run in runs],
+                "capped",
+                [round(run["series"]["tv/capped_share"][-1], 3) for run in runs],
+            )
     if "cartpole" in results:
-        print("cartpole: outside fitting and the simulator", [f"{overhead(run['series']):.1%}" for run in results["cartpole"]])
+        print(
+            "cartpole: outside fitting and the simulator",
+            [f"{overhead(run['series']):.1%}" for run in results["cartpole"]],
+        )
     if shown := {label: results[method] for method, label in PLOTTED.items() if method in results}:
         plot(shown).savefig(out / "cartpole.png", dpi=100)
 
@@ -123,7 +143,10 @@ def plot(results: dict[str, list[dict]]) -> Figure:
     for axes, name in zip(figure.subplots(1, 3, sharey=True), ("noise", "force_mag", "length"), strict=True):
         for label, runs in results.items():
             points = [[point for point in run["scores"]["points"] if point["name"] == name] for run in runs]
-            returns, places = np.array([[point["mean"] for point in run] for run in points]), [str(p["value"]) for p in points[0]]
+            returns, places = (
+                np.array([[point["mean"] for point in run] for run in points]),
+                [str(p["value"]) for p in points[0]],
+            )
             axes.plot(places, returns.mean(axis=0), marker="o", label=label)
             axes.fill_between(places, returns.min(axis=0), returns.max(axis=0), alpha=0.12)
         axes.set(xlabel=name, ylim=(0, 510))
@@ -142,7 +165,10 @@ def main(
 ) -> None:
     out.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(jobs) as pool:
-        pending = {name: [pool.submit(measure, name, seed, out, log, peers) for seed in range(seeds)] for name in methods or METHODS}
+        pending = {
+            name: [pool.submit(measure, name, seed, out, log, peers) for seed in range(seeds)]
+            for name in methods or METHODS
+        }
     report({name: [future.result() for future in futures] for name, futures in pending.items()}, out)
 
 

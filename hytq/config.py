@@ -23,7 +23,7 @@ OPERATIONAL = {"iterations", "time_budget", "actors", "launch", "port", "actor_t
 # Fields that only some algorithms read.
 _ONLINE = ("noise", "episodes", "exploration", "ticket_episodes", "offline_share", "select", "validation_episodes")
 _ONLY_FOR = {
-    **dict.fromkeys((*_ONLINE, "target_return", "port", "slurm"), ("hytq",)),
+    **dict.fromkeys((*_ONLINE, "persistence", "target_return", "port", "slurm"), ("hytq",)),
     **dict.fromkeys(("guard", "guard_threshold"), ("rpq",)),
     **dict.fromkeys(("density_alpha", "density_bound"), ("prorl",)),
     **dict.fromkeys(("fail_reward", "dual"), ("hytq", "rpq")),
@@ -87,6 +87,7 @@ class Config(BaseModel):
     iterations: Count | None = _option("Schedule", "K. Default: by the algorithm and the model.")
     episodes: Count = _option("Schedule", "Episodes collected an iteration.", 32, le=1_000_000)
     exploration: Share = _option("Schedule", "Chance that an actor chooses a uniform action.", 0.1)
+    persistence: Share = _option("Schedule", "Chance that an exploring action is repeated.", 0.0)
     ticket_episodes: Count | None = _option("Schedule", "Episodes an actor takes at once. Default: for 16 tickets.")
     select: Literal["last", "best", "mixture"] = _option("Schedule", "Which iterate is handed over.", "last")
     validation_episodes: Count = _option("Schedule", "Episodes that score an iterate, for best and targets.", 32)

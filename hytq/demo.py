@@ -18,7 +18,10 @@ from hytq.training import train
 
 ENV = "hytq/PutOption-v0"
 CHANCES = [0.5, 0.6, 0.7, 0.8]  # that the price rises; the policies train on the first
-POLICIES = {"HyTQ (TV, λ = 3)": ("hytq", {"divergence": "tv", "lam": 3}), "Hy-Q (not robust)": ("hyq", {"divergence": "none"})}
+POLICIES = {
+    "HyTQ (TV, λ = 3)": ("hytq", {"divergence": "tv", "lam": 3}),
+    "Hy-Q (not robust)": ("hyq", {"divergence": "none"}),
+}
 SETTINGS = {"share_steps": False, "iterations": 4, "episodes": 512, "fit_steps": 200}
 
 
@@ -46,7 +49,9 @@ def _trader_log() -> Log:
         return np.zeros(len(columns), np.int64)
 
     with closing(open_batch(simulator, description.spaces, horizon)) as batch:
-        return Log(rollout(batch, hold, episodes=4000, horizon=horizon, seed=0, exploration=0.2).recorded, description.spaces)
+        return Log(
+            rollout(batch, hold, episodes=4000, horizon=horizon, seed=0, exploration=0.2).recorded, description.spaces
+        )
 
 
 def _plot(returns: dict[str, list[float]]) -> Figure:

@@ -22,7 +22,7 @@ class Network(Protocol):
 
 
 class Mlp:
-    """Two hidden layers."""
+    """Two hidden layers. The second is normalised, so that values cannot run away beyond the data."""
 
     def init(self, rng: np.random.Generator, inputs: int, width: int) -> Arrays:
         return {
@@ -34,7 +34,8 @@ class Mlp:
 
     def features(self, xp: Any, weights: dict[str, Any], x: Any) -> Any:
         hidden = xp.maximum(x @ weights["w1"] + weights["b1"], 0.0)
-        return xp.maximum(hidden @ weights["w2"] + weights["b2"], 0.0)
+        hidden = hidden @ weights["w2"] + weights["b2"]
+        return xp.maximum(hidden / xp.sqrt(xp.mean(hidden * hidden, axis=1, keepdims=True) + 1e-6), 0.0)
 
 
 class Linear:

@@ -44,17 +44,17 @@ def default_fail_reward(lowest_reward: float) -> float:
     return min(0.0, lowest_reward)
 
 
-def default_lam(divergence: str, margins: np.ndarray, outcomes: np.ndarray) -> float:
+def default_lam(divergence: str, margins: np.ndarray, spread: float) -> float:
     """λ from a non-robust solution, to three figures.
 
-    `margins` are V' − f over transitions and steps, and `outcomes` are r + γV' over transitions at the first step.
+    `margins` are V' − f over transitions and steps, and `spread` is the widest range of r + γV' within a step.
     `tv` caps V' − f at λ, and a cap below most margins erases the differences between actions, so its λ caps only the
-    top few. `chi2` and `kl` tilt by outcome / λ, so theirs is a quarter of the outcomes' range. Where nothing has been
+    top few. `chi2` and `kl` tilt by outcome / λ, so theirs is a quarter of the spread. Where nothing has been
     earned or lost yet there is no scale, and λ is 1.
     """
     if divergence == "tv":
         earning = margins[margins > 0]
         lam = np.quantile(earning, 1 - CAPPED_SHARE) if len(earning) else 0.0
     else:
-        lam = np.ptp(outcomes) / 4
+        lam = spread / 4
     return float(f"{lam:.3g}") if lam > 1e-9 else 1.0

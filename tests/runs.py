@@ -65,7 +65,9 @@ class Command:
         self._log = log
         with log.open("w") as output:
             command = [*prefix, *HYTQ, *map(str, arguments)]
-            self.process = subprocess.Popen(command, stdout=output, stderr=output, env=os.environ | (env or {}), cwd=cwd)
+            self.process = subprocess.Popen(
+                command, stdout=output, stderr=output, env=os.environ | (env or {}), cwd=cwd
+            )
 
     def __enter__(self):
         return self

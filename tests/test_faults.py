@@ -78,7 +78,9 @@ def test_dead_and_frozen_actors_are_replaced(tmp_path, undisturbed):
 @pytest.mark.parametrize("fault", ["raise", "hang"])
 def test_a_simulator_that_fails_once_changes_nothing(tmp_path, undisturbed, fault):
     once = tmp_path / "happened"
-    hytq.train(tmp_path / "run", **walk(env_args={"fault": fault, "once": str(once)}, launch="processes", actor_timeout=3))
+    hytq.train(
+        tmp_path / "run", **walk(env_args={"fault": fault, "once": str(once)}, launch="processes", actor_timeout=3)
+    )
     assert once.exists()
     assert RunFolder(tmp_path / "run").read_checkpoint().history[-1]["actors/tickets_reissued"] >= 1
     assert fingerprint(tmp_path / "run") == fingerprint(undisturbed)
@@ -88,7 +90,7 @@ def test_a_simulator_that_fails_once_changes_nothing(tmp_path, undisturbed, faul
     ("fault", "launch", "words"),
     [
         ("raise", "threads", "OverflowError: the boiler burst"),
-        ("nan", "threads", "the reward is NaN"),
+        ("garble", "threads", "the reward is NaN"),
         ("hang", "threads", "stuck"),
         ("crash", "processes", "exited with status 9"),
     ],
@@ -156,7 +158,10 @@ def two_hosts():
 
 def test_a_cut_link_between_hosts_only_delays_the_run(tmp_path, undisturbed):
     out = tmp_path / "run"
-    with two_hosts() as (here, there), start(tmp_path, port=7000, actors=0, prefix=("ip", "netns", "exec", here)) as head:
+    with (
+        two_hosts() as (here, there),
+        start(tmp_path, port=7000, actors=0, prefix=("ip", "netns", "exec", here)) as head,
+    ):
         until((out / "token").exists, "the token")
         joining = ["actor", "192.0.2.1:7000", "--actors", 2, "--token-file", out / "token"]
         with Command(tmp_path / "actors", *joining, prefix=("ip", "netns", "exec", there)) as actors:
@@ -194,7 +199,9 @@ def test_a_damaged_file_is_named_and_nothing_is_lost(tmp_path, undisturbed, cli,
 def test_resume_refuses_another_problem(tmp_path, undisturbed, cli):
     edited = tmp_path / "simulators.py"
     edited.write_text(SIMULATORS.read_text().replace("0.8", "0.7"))
-    assert cli("data", "collect", "--env", f"{SIMULATORS}:Walk", "--horizon", 8, "--out", tmp_path / "log.npz").status == 0
+    assert (
+        cli("data", "collect", "--env", f"{SIMULATORS}:Walk", "--horizon", 8, "--out", tmp_path / "log.npz").status == 0
+    )
     changes = {"--lam=3": "--lam", "--seed=1": "--seed", "--iterations=2": "finished 8"}
     changes |= {f"--env={edited}:Walk": "has changed", f"--data={tmp_path / 'log.npz'}": "--data"}
     for change, words in changes.items():

@@ -76,7 +76,13 @@ def random_log(simulator, episodes, horizon):
     spaces = simulator.describe().spaces
     with closing(open_batch(simulator, spaces, horizon)) as batch:
         episodes = rollout(
-            batch, lambda columns, *_: 0, episodes=episodes, horizon=horizon, seed=1, exploration=1, noise=simulator.noise
+            batch,
+            lambda columns, *_: 0,
+            episodes=episodes,
+            horizon=horizon,
+            seed=1,
+            exploration=1,
+            noise=simulator.noise,
         )
     return episodes.recorded, spaces
 
@@ -104,7 +110,9 @@ def rpq(data, spaces, iterations, **settings):
 def tabular_backup(divergence, level, chances, rewards, next_values, gamma, fail, closed_form=False):
     """Dual ERM and least squares on one pair, whose outcome i leads to a state worth next_values[i]."""
     size = len(chances)
-    backup = Backup(Tabular(Spaces(Discrete(size), Discrete(1))), make_divergence(divergence, level), gamma, closed_form=closed_form)
+    backup = Backup(
+        Tabular(Spaces(Discrete(size), Discrete(1))), make_divergence(divergence, level), gamma, closed_form=closed_form
+    )
     pair, successors = np.zeros((size, 2), int), np.arange(size)[:, None]
     rows = Rows(pair, np.zeros(size, np.int32), np.array(rewards, float), successors, np.ones(size), np.array(chances))
     after = {"table": np.array(next_values, float)[:, None]}
@@ -125,7 +133,9 @@ def test_the_dual_equals_the_primal_on_random_problems(divergence):
     rng = np.random.default_rng(0)
     for level in [1e-4, 0.3, 1.0] if divergence in ("cvar", "tv-ball") else [1e-4, 1.0, 1e7]:
         problem = rng.dirichlet(np.full(6, 0.5)), rng.normal(0, 5, 6), rng.uniform(-200, 200, 6), 0.9, -200.0
-        assert tabular_backup(divergence, level, *problem) == pytest.approx(exact_backup(divergence, level, *problem), abs=1e-5)
+        assert tabular_backup(divergence, level, *problem) == pytest.approx(
+            exact_backup(divergence, level, *problem), abs=1e-5
+        )
 
 
 def test_kl_targets_stay_finite_in_float32():
@@ -169,7 +179,13 @@ def test_the_offline_share_weighs_the_two_sources():
 def test_fitted_duals_come_near_the_exact_solution(model, settings):
     rng = np.random.default_rng(3)
     shape = (4, 2, 3)
-    truth = Model(rng.dirichlet(np.ones(3), shape[:2]), rng.integers(4, size=shape), rng.random(shape), rng.random(shape) < 0.2, np.eye(4)[0])
+    truth = Model(
+        rng.dirichlet(np.ones(3), shape[:2]),
+        rng.integers(4, size=shape),
+        rng.random(shape),
+        rng.random(shape) < 0.2,
+        np.eye(4)[0],
+    )
     data, spaces = sampled(truth, 500), Spaces(Discrete(4), Discrete(2))
     policy = improved(data, spaces, horizon=4, model=model, width=32, **settings).policy
     exact = solve(empirical_model(data, spaces), 4, 1.0, settings["divergence"], reference.level(settings), 0)
@@ -182,7 +198,9 @@ def test_values_stay_within_what_is_possible_far_from_the_data():
     rng = np.random.default_rng(0)
     x = rng.normal(size=2000)
     data = transitions(x, rng.integers(2, size=2000), x > 0, x + 0.5, False)
-    policy = improved(data, Spaces(Box(-np.inf, np.inf, (1,)), Discrete(2)), horizon=5, model="mlp", divergence="none").policy
+    policy = improved(
+        data, Spaces(Box(-np.inf, np.inf, (1,)), Discrete(2)), horizon=5, model="mlp", divergence="none"
+    ).policy
     far = np.linspace(-100, 100, 41)[:, None]
     for h in range(5):
         q = policy.q_values(far, h)
@@ -218,7 +236,9 @@ def test_the_guard_keeps_to_logged_actions(model):
         assert rpq(data, spaces, 30, guard=False, **settings)[0].q_values([0]).tolist() == [[0, -1]]
 
 
-@pytest.mark.parametrize(("horizon", "gamma", "model"), [(20, 1.0, "tabular"), (None, 0.95, "tabular"), (20, 1.0, "mlp")])
+@pytest.mark.parametrize(
+    ("horizon", "gamma", "model"), [(20, 1.0, "tabular"), (None, 0.95, "tabular"), (20, 1.0, "mlp")]
+)
 def test_fitted_q_evaluation_is_within_five_percent(horizon, gamma, model):
     lake = Model.of(LAKE)
     best = solve(lake, horizon, gamma)

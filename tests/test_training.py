@@ -168,7 +168,13 @@ def test_a_running_tensorboard_shows_exactly_the_documented_tags(tmp_path):
     log, port = random_log(tmp_path / "log.npz", f"{SIMULATORS}:Walk", 50, 8), free_port()
     hytq.train(tmp_path / "hytq", **walk(divergence="tv", select="best", iterations=2, data=log))
     hytq.train(tmp_path / "rpq", algo="rpq", data=log, gamma=0.5)
-    command = [Path(sys.executable).with_name("tensorboard"), "--logdir", tmp_path, f"--port={port}", "--load_fast=false"]
+    command = [
+        Path(sys.executable).with_name("tensorboard"),
+        "--logdir",
+        tmp_path,
+        f"--port={port}",
+        "--load_fast=false",
+    ]
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
     def tags(plugin):

@@ -44,6 +44,7 @@ class Worker:
             seed=ticket.seed,
             noise=config.noise,
             exploration=0.0 if ticket.validation else exploration,
+            persistence=config.persistence,
             record=not ticket.validation,
         )
         first = (ticket.iteration, ticket.number) == (0, 0)

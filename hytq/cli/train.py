@@ -46,7 +46,9 @@ def actor(
 
 
 @app.command()
-def demo(out: Annotated[Path, typer.Option(help="Where the log, the runs and the plot go.")] = Path("runs/demo")) -> None:
+def demo(
+    out: Annotated[Path, typer.Option(help="Where the log, the runs and the plot go.")] = Path("runs/demo"),
+) -> None:
     """Train a robust and an ordinary policy on a put option, and compare them as the market shifts."""
     from hytq.demo import CHANCES, run_demo
 

@@ -42,7 +42,9 @@ class Model:
                 packed[state, action, : len(outcomes)] = outcomes
                 known[state, action] = True
         chances, successors, rewards, terminated = np.moveaxis(packed, -1, 0)
-        return cls(chances, successors.astype(np.int64), rewards, terminated.astype(bool), np.asarray(start, float), known)
+        return cls(
+            chances, successors.astype(np.int64), rewards, terminated.astype(bool), np.asarray(start, float), known
+        )
 
     @classmethod
     def from_env(cls, env: gymnasium.Env) -> "Model":

@@ -79,5 +79,5 @@ def _derived_lam(model: Model, values: ValueRange, divergence: str) -> float:
     after = best if values.horizon is None else [*best[1:], np.zeros(len(model.start))]
     possible = model.chances > 0
     margins = [model.next_values(value)[possible] - values.fail(h + 1) for h, value in enumerate(after)]
-    outcomes = (model.rewards + values.gamma * model.next_values(after[0]))[possible]
-    return default_lam(divergence, np.concatenate(margins), outcomes)
+    spread = max(np.ptp((model.rewards + values.gamma * model.next_values(value))[possible]) for value in after)
+    return default_lam(divergence, np.concatenate(margins), spread)

@@ -46,8 +46,12 @@ def run_on_slurm(folder: RunFolder, config: Config, job: Job, listen: Listener) 
                 if event["kind"] == "listening":
                     actor = replace(head, folder=None, actors=1, address=event["address"], patience=PATIENCE)
                     for number in range(config.actors):
-                        jobs.append(_submit(workplace, config, "actor", 1, _actor, actor, folder.path.resolve(), number))
-                    listen({"kind": "note", "text": f"the head is at {event['address']}; submitted {config.actors} actors"})
+                        jobs.append(
+                            _submit(workplace, config, "actor", 1, _actor, actor, folder.path.resolve(), number)
+                        )
+                    listen(
+                        {"kind": "note", "text": f"the head is at {event['address']}; submitted {config.actors} actors"}
+                    )
                 elif event["kind"] == "error":
                     raise (InputError if event["bad_input"] else RunError)(event["text"])
                 elif event["kind"] == "done":
@@ -127,7 +131,9 @@ def _head(job: Job, port: int | None, events: Path) -> None:
     try:
         with folder.locked() as lock, ports.reserved(port) as (number, claim):
             record({"kind": "listening", "address": f"{socket.gethostname()}:{number}"})
-            run_program(replace(job, port=number, started=time.time()), folder.token(), folder.node_log, record, [lock, claim])
+            run_program(
+                replace(job, port=number, started=time.time()), folder.token(), folder.node_log, record, [lock, claim]
+            )
     except Exception as error:
         record({"kind": "error", "text": describe(error), "bad_input": isinstance(error, InputError)})
     else:

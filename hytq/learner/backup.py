@@ -12,7 +12,7 @@ from hytq.files import Arrays, nested, under
 from hytq.functions import Standardiser
 from hytq.learner.cache import Pool
 from hytq.learner.divergences import Divergence, Outcomes
-from hytq.learner.function_class import FunctionClass, Rows, State
+from hytq.learner.function_class import FunctionClass, Rows, State, compiled
 from hytq.learner.latent import Latent
 from hytq.learner.linear import Linear
 from hytq.learner.neural import Fitting, Neural
@@ -68,7 +68,7 @@ class Backup:
     ) -> None:
         self.functions, self._divergence, self._gamma = functions, divergence, gamma
         self._closed_form, self._evaluating, self._slip = closed_form, evaluating, slip
-        self.fit = functions.compile(self._backup)
+        self.fit = compiled(self._backup, functions.xla)
 
     def zero(self, rng: np.random.Generator, like: Fit | None = None) -> Fit:
         return Fit(self.functions.zero(rng, like and like.q), self.functions.zero(rng, like and like.dual))
@@ -80,13 +80,16 @@ class Backup:
         values: ValueRange,
         h: int,
         rng: np.random.Generator,
-        next_actions: Callable[[np.ndarray], np.ndarray] | None = None,
+        next_actions: Callable[[np.ndarray, int], np.ndarray] | None = None,
     ) -> tuple[Fit, Report]:
-        """The fit of step h, given that of h+1. `next_actions` gives, [B, actions], which are allowed or their chances."""
+        """The fit of step h, given that of h+1.
+
+        `next_actions(columns, h + 1)` gives, as [B, actions], which are allowed or the chance of each.
+        """
         data, rows = self.functions.draw(pool, rng)
         dtype = self.functions.dtype
         limits = np.array([values.low(h + 1), values.high(h + 1), values.fail(h + 1)], dtype)
-        choices = None if next_actions is None else next_actions(data.next_observations).astype(dtype)
+        choices = None if next_actions is None else next_actions(data.next_observations, h + 1).astype(dtype)
         fit, losses, next_values = self.fit(after, rows, limits, choices)
         (dual_loss, q_loss), next_values = losses.numpy().tolist(), next_values.numpy()
         if not np.isfinite(q_loss):

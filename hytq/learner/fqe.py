@@ -1,7 +1,6 @@
 """Fitted Q-evaluation: a policy's value from a log, by the same backup with the policy in place of the maximum."""
 
-from collections.abc import Iterable
-from functools import partial
+from collections import deque
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from hytq.functions import Standardiser
 from hytq.learner.backup import Backup, make_function_class
 from hytq.learner.cache import Cache
 from hytq.learner.divergences import make_divergence
+from hytq.learner.hytq import backward
 from hytq.policy import MixturePolicy, Policy
 from hytq.transitions import Transitions
 from hytq.values import ValueRange, backups_to_converge, default_fail_reward
@@ -34,21 +34,18 @@ def estimate(policy: Policy, transitions: Transitions, config: Config) -> tuple[
     values = ValueRange(gamma, policy.horizon, lowest, highest, fail_reward)
     functions = make_function_class(config, spaces, Standardiser.fit(spaces, transitions.observations))
 
-    def steps() -> Iterable[int]:
-        if policy.horizon is not None:
-            return reversed(range(policy.horizon))
-        return [0] * backups_to_converge(gamma, 1e-8 if config.model == "tabular" else 5e-3)
+    def following(columns: np.ndarray, h: int) -> np.ndarray:
+        return policy.distribution(columns, h % (policy.horizon or 1))  # at h = H the value is 0 whatever the action
 
     def value(divergence: str) -> float:
         backup = Backup(functions, make_divergence(divergence, config.level), gamma, evaluating=True)
         rng = np.random.default_rng([config.seed, 0, 5])
         fit = backup.zero(rng)
-        for h in steps():
-            if (pool := cache.pool(h)) is None:
-                fit = backup.zero(rng, fit)
-                continue
-            following = partial(policy.distribution, h=min(h + 1, (policy.horizon or 1) - 1))
-            fit, _ = backup(fit, pool, values, h, rng, following)
+        if policy.horizon is not None:
+            ((_, fit, _),) = deque(backward(backup, cache, values, rng, next_actions=following), maxlen=1)
+        elif pool := cache.pool(0):
+            for _ in range(backups_to_converge(gamma, 1e-8 if config.model == "tabular" else 5e-3)):
+                fit, _ = backup(fit, pool, values, 0, rng, following)
         q = functions.function(functions.vector(fit.q)[None], np.zeros(1, np.int64))(spaces, starts)
         return float(np.clip((policy.distribution(starts, 0) * q).sum(axis=1), values.low(0), values.high(0)).mean())
 

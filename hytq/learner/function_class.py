@@ -27,9 +27,7 @@ class Rows(NamedTuple):
 
 class FunctionClass(Protocol):
     dtype: Any
-
-    def compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """The TensorFlow form of a function that calls `predict`, `maximise` and `regress`."""
+    xla: bool  # whether to compile `predict`, `maximise` and `regress` with XLA
 
     def draw(self, pool: Pool, rng: np.random.Generator) -> tuple[Transitions, Rows]:
         """The rows of one backup, as they are stored and as they are fitted."""
@@ -53,6 +51,35 @@ class FunctionClass(Protocol):
 
     def function(self, vectors: np.ndarray, slots: np.ndarray) -> Function:
         """The NumPy form of a stack of `vector`s."""
+
+
+def compiled(function: Callable[..., Any], xla: bool) -> Callable[..., Any]:
+    """`tf.function` for nests of arrays, traced once for each set of shapes.
+
+    TensorFlow's own dispatch takes milliseconds a call, which is as long as a whole fit, so this goes straight to the
+    traced function. The entry that it uses is private, and TensorFlow's version is pinned.
+    """
+    traces: dict[tuple, tuple[Any, Any]] = {}
+
+    def trace(arguments: Any, tensors: list[tf.Tensor]) -> tuple[Any, Any]:
+        results = []
+
+        def flat(*given: tf.Tensor) -> list[tf.Tensor]:
+            rest = iter(given)
+            results.append(function(*tf.nest.map_structure(lambda x: x if x is None else next(rest), arguments)))
+            return tf.nest.flatten(results[-1])
+
+        return tf.function(flat, autograph=False, jit_compile=xla).get_concrete_function(*tensors), results[-1]
+
+    def call(*arguments: Any) -> Any:
+        leaves = [leaf for leaf in tf.nest.flatten(arguments) if leaf is not None]
+        tensors = [leaf if isinstance(leaf, tf.Tensor) else tf.constant(leaf) for leaf in leaves]
+        if (shapes := tuple(tuple(leaf.shape) for leaf in leaves)) not in traces:
+            traces[shapes] = trace(arguments, tensors)
+        concrete, structure = traces[shapes]
+        return tf.nest.pack_sequence_as(structure, concrete._call_flat(tensors, concrete.captured_inputs))
+
+    return call
 
 
 def chosen(values: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:

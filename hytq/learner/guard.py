@@ -8,7 +8,7 @@ import tensorflow as tf
 from hytq.config import Config
 from hytq.functions import Function, Standardiser
 from hytq.learner.cache import Pool
-from hytq.learner.function_class import Rows, State
+from hytq.learner.function_class import Rows, State, compiled
 from hytq.learner.neural import Fitting, Neural
 from hytq.spaces import Spaces
 
@@ -32,7 +32,6 @@ def fit_guard(
         return Function.stationary("tabular", {"table": table})
     network = Neural(spaces, standardiser, _CLONING)
 
-    @network.compile
     def clone(state: State, rows: Rows) -> State:
         def loss(weights: tf.Tensor, x: tf.Tensor, batch: tf.Tensor) -> tf.Tensor:
             logits = network.output(weights, x)
@@ -40,8 +39,8 @@ def fit_guard(
 
         return network.descend(state, rows.inputs, loss, _CLONING.steps)
 
-    state, vectors = network.zero(rng), []
+    fit, state, vectors = compiled(clone, xla=True), network.zero(rng), []
     for _ in range(_ROUNDS):
-        state = clone(state, network.draw(pool, rng)[1])
+        state = fit(state, network.draw(pool, rng)[1])
         vectors.append(network.vector(state))
     return network.function(np.mean(vectors[_ROUNDS // 2 :], axis=0, keepdims=True), np.zeros(1, np.int64))

@@ -1,7 +1,6 @@
 """The `linear` class: fixed random features, and least squares in closed form."""
 
 from collections.abc import Callable
-from typing import Any
 
 import tensorflow as tf
 
@@ -13,9 +12,7 @@ RIDGE = 0.1  # in rows. It pulls towards the last fit, so it steadies a fit with
 
 class Linear(Neural):
     own_share = None
-
-    def compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        return tf.function(function, autograph=False)  # a few large operations, which gain nothing from XLA
+    xla = False  # a few large operations, whose shapes depend on the data
 
     def _solver(self, state: State, rows: Rows) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
         """Features with a constant, [B, F+1], and the map from residuals [B] to their ridge fit, [F+1, actions]."""

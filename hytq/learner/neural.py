@@ -38,9 +38,10 @@ class Fitting:
 
 class Neural:
     dtype = np.float32
+    xla = True
     # The head is a value shared by all actions, plus this multiple of each action's own. Adam moves all weights at one
     # pace, so a plain head would bury small differences between actions in noise, and the maximum would feed on it.
-    own_share: float | None = float(__import__("os").environ.get("X_OWN", 0.1))
+    own_share: float | None = 0.2
 
     def __init__(self, spaces: Spaces, standardiser: Standardiser, fitting: Fitting) -> None:
         self._spaces, self._standardiser, self.fitting = spaces, standardiser, fitting
@@ -55,9 +56,6 @@ class Neural:
     def _first(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
         fitting = self.fitting
         return networks.first_weights(fitting.model, rng, self._spaces.num_inputs, fitting.width, len(self._mixing))
-
-    def compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        return tf.function(function, autograph=False, jit_compile=True)
 
     def draw(self, pool: Pool, rng: np.random.Generator) -> tuple[Transitions, Rows]:
         data = pool.sample(self.fitting.batches * self.fitting.batch_size, rng)
@@ -140,9 +138,7 @@ class Neural:
         scale = tf.maximum(spread, tf.maximum(floor, 1e-4 * tf.abs(level) + 1e-12))
         return {**state, "weights": tf.concat([body, head * (state["scale"] / scale)], 0), "scale": scale}
 
-    def descend(
-        self, state: State, inputs: tf.Tensor, loss: Callable[..., tf.Tensor], steps: int
-    ) -> State:
+    def descend(self, state: State, inputs: tf.Tensor, loss: Callable[..., tf.Tensor], steps: int) -> State:
         """Adam on `loss(weights, inputs, row numbers)`, a value a row, with a rate that falls linearly over the fit."""
         size, batches = self.fitting.batch_size, self.fitting.batches
         by_batch = tf.reshape(inputs, (batches, size, -1))

@@ -59,7 +59,7 @@ class Rpq:
 
     def _advance(self, backup: Backup, state: Arrays, iteration: int) -> tuple[Arrays, Report]:
         guard, margin = self._guard_of(state), guard_margin(self._config)
-        allowed = None if guard is None else lambda columns: near_best(guard(self._spaces, columns), margin)
+        allowed = None if guard is None else lambda columns, h: near_best(guard(self._spaces, columns), margin)
         rng = np.random.default_rng([self._config.seed, iteration, 1])
         fit, report = backup(Fit.from_arrays(state), self._pool, self._values, 0, rng, allowed)
         weight = 1.0 if self._exact else min(1.0, 2 / (AVERAGED_SHARE * iteration + 1))
@@ -71,7 +71,7 @@ class Rpq:
         state = self.start()
         for iteration in range(backups_to_converge(self._values.gamma, 0.02)):
             state, report = self._advance(self._backup("none"), state, iteration)
-        return default_lam(self._config.chosen_divergence, report.margins, report.outcomes)
+        return default_lam(self._config.chosen_divergence, report.margins, float(np.ptp(report.outcomes)))
 
     def policy(self, state: Arrays) -> GreedyPolicy:
         q = self._functions.function(state["mean"][None], np.zeros(1, np.int64))

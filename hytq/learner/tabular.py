@@ -1,8 +1,5 @@
 """The tabular class: both fits are exact, in float64, on every distinct row."""
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 import tensorflow as tf
 
@@ -15,13 +12,11 @@ from hytq.transitions import Transitions
 
 class Tabular:
     dtype = np.float64
+    xla = True
 
     def __init__(self, spaces: Spaces) -> None:
         self._spaces = spaces
         self._shape = (spaces.num_states or 0, spaces.num_actions)
-
-    def compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        return tf.function(function, autograph=False, jit_compile=True)
 
     def draw(self, pool: Pool, rng: np.random.Generator) -> tuple[Transitions, Rows]:
         """Inputs are (state, number among the pairs seen). Weightless rows pad them, as each size needs compiling."""

@@ -52,18 +52,19 @@ def rollout(
     seed: int,
     noise: float = 0.0,
     exploration: float = 0.0,
+    persistence: float = 0.0,
     record: bool = True,
 ) -> Episodes:
     """Runs episodes of at most `horizon` steps. One seed gives every policy the same starts and the same noise.
 
     `exploration` is part of the policy, so its random action is recorded. `noise` is part of the simulator, so the
-    chosen action is recorded and the random one is taken.
+    chosen action is recorded and the random one is taken. With chance `persistence`, an exploring action is repeated.
     """
     returns, parts = [], []
     for first in range(0, episodes, batch.capacity):
         rng = np.random.default_rng([seed, first])
         count = min(batch.capacity, episodes - first)
-        totals, transitions = _lockstep(batch, choose, count, horizon, rng, noise, exploration, record)
+        totals, transitions = _lockstep(batch, choose, count, horizon, rng, noise, (exploration, persistence), record)
         returns.append(totals)
         parts += [] if transitions is None else [transitions]
     return Episodes(np.concatenate(returns), Transitions.concatenate(parts) if record else None)
@@ -76,17 +77,20 @@ def _lockstep(
     horizon: int,
     rng: np.random.Generator,
     noise: float,
-    exploration: float,
+    exploring: tuple[float, float],
     record: bool,
 ) -> tuple[np.ndarray, Transitions | None]:
     columns = batch.reset(rng.integers(2**31, size=count))
     _check(batch, columns, np.zeros(0), 0)
     live, returns, per_episode = np.arange(count), np.zeros(count), rng.random(count)
+    (exploration, persistence), held = exploring, np.full(count, -1)  # each episode's exploring action, or −1
     rows = []
     for h in range(horizon):
-        draws = rng.random((5, count))[:, live]  # drawn for ended episodes too, to keep the others' draws aligned
-        uniform = (draws[3:] * batch.spaces.num_actions).astype(np.int64)
-        chosen = np.where(draws[1] < exploration, uniform[0], choose(columns, h, per_episode[live], draws[0]))
+        draws = rng.random((6, count))[:, live]  # drawn for ended episodes too, to keep the others' draws aligned
+        uniform = (draws[3:5] * batch.spaces.num_actions).astype(np.int64)
+        fresh = np.where(draws[1] < exploration, uniform[0], -1)
+        held[live] = np.where((held[live] >= 0) & (draws[5] < persistence), held[live], fresh)
+        chosen = np.where(held[live] >= 0, held[live], choose(columns, h, per_episode[live], draws[0]))
         successors, rewards, terminated, truncated = batch.step(live, np.where(draws[2] < noise, uniform[1], chosen))
         _check(batch, successors, rewards, h)
         returns[live] += rewards
