@@ -38,12 +38,13 @@ LOGS = {  # the flags of `hytq data collect`
 }
 METHODS = {  # the log, and the flags of `hytq train`
     "cartpole": ("public", [example("cartpole")]),
-    "cartpole-early": ("public", [example("cartpole"), "--target-return=300"]),
     "cartpole-none": ("public", [example("cartpole"), "--divergence=none"]),
     "cartpole-offline-only": ("public", [example("cartpole"), "--offline-share=1"]),
     "cartpole-online-only": (None, [example("cartpole")]),
     "cartpole-defaults": ("public", ["--env=CartPole-v1"]),
+    "cartpole-defaults-none": ("public", ["--env=CartPole-v1", "--divergence=none"]),
     "cartpole-rpq": ("public", [example("cartpole-rpq")]),
+    "cartpole-rpq-no-slip": ("public", [example("cartpole-rpq"), "--slip=0"]),
     "cartpole-prorl": ("public", [example("cartpole-prorl")]),
     "cartpole-dqn": ("public", []),
     "cartpole-cql": ("public", []),

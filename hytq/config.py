@@ -24,7 +24,7 @@ OPERATIONAL = {"iterations", "time_budget", "actors", "launch", "port", "actor_t
 _ONLINE = ("noise", "episodes", "exploration", "ticket_episodes", "offline_share", "select", "validation_episodes")
 _ONLY_FOR = {
     **dict.fromkeys((*_ONLINE, "persistence", "target_return", "port", "slurm"), ("hytq",)),
-    **dict.fromkeys(("guard", "guard_threshold"), ("rpq",)),
+    **dict.fromkeys(("guard", "guard_threshold", "slip"), ("rpq",)),
     **dict.fromkeys(("density_alpha", "density_bound"), ("prorl",)),
     **dict.fromkeys(("fail_reward", "dual"), ("hytq", "rpq")),
 }
@@ -81,6 +81,7 @@ class Config(BaseModel):
     offline_share: Share | None = _option("Fitting", "The log's share of each batch. Default: its share of the rows.")
     guard: bool | None = _option("Fitting", "rpq: keep to actions that the log supports. Default: unless tabular.")
     guard_threshold: PositiveShare = _option("Fitting", "rpq: least chance allowed, relative to the likeliest.", 0.3)
+    slip: Share = _option("Fitting", "rpq: plan as if each later action were uniform with this chance.", 0.0)
     density_alpha: float | None = _option("Fitting", "prorl: weight of the pull towards the log's behaviour.", ge=0)
     density_bound: float | None = _option("Fitting", "prorl: B, the largest density ratio w.", ge=1)
 

@@ -9,7 +9,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from gymnasium import spaces as gym
@@ -208,7 +208,7 @@ def space_to_json(space: gym.Space) -> dict[str, Any]:
     if isinstance(space, gym.Box):
         bounds = {"low": _bound_to_json(space.low), "high": _bound_to_json(space.high)}
         return {"type": "Box", "shape": list(space.shape), "dtype": str(space.dtype), **bounds}
-    return {"type": "MultiBinary", "shape": list(space.shape or ())}
+    return {"type": "MultiBinary", "n": np.asarray(cast(gym.MultiBinary, space).n).tolist()}
 
 
 def _bound_to_json(bound: np.ndarray) -> list[str]:
@@ -232,7 +232,7 @@ def space_from_json(content: Mapping[str, Any]) -> gym.Space:
         case "MultiDiscrete":
             return gym.MultiDiscrete(content["nvec"], start=content["start"])
         case "MultiBinary":
-            return gym.MultiBinary(content["shape"])
+            return gym.MultiBinary(content["n"])
         case "Box":
             low, high = (_bound_from_json(content[end], content["shape"], content["dtype"]) for end in ("low", "high"))
             return gym.Box(low, high, dtype=np.dtype(content["dtype"]).type)

@@ -8,6 +8,7 @@ from hytq.learner.function_class import Objective, Rows, State, chosen
 from hytq.learner.neural import Neural
 
 RIDGE = 0.1  # in rows. It pulls towards the last fit, so it steadies a fit without biasing the fixed point.
+ASCENT_STEPS = 20
 
 
 class Linear(Neural):
@@ -40,18 +41,15 @@ class Linear(Neural):
         return self._moved(state, solve(targets - self._at(state, rows)))
 
     def _ascend(self, state: State, rows: Rows, objective: Objective) -> State:
-        """Gradient steps preconditioned by the Gram matrices, each as long as is best among a range of lengths."""
+        """Gradient steps preconditioned by the Gram matrices. Their length shrinks, since CVaR's slope never does."""
         features, solve = self._solver(state, rows)
-        g = self._at(state, rows)
-        lengths = tf.constant([0.0] + [2.0**power for power in range(-9, 3)]) * state["scale"]
-        for _ in range(6):
+        g, moved = self._at(state, rows), 0.0
+        for step in range(ASCENT_STEPS):
             with tf.GradientTape() as tape:
                 tape.watch(g)
                 total = tf.reduce_sum(objective(g, slice(None)))
             direction = solve(tape.gradient(total, g))
             change = chosen(features @ direction, rows.actions)
-            size = tf.sqrt(tf.reduce_mean(tf.square(change))) + 1e-12
-            gains = tf.reduce_mean(objective(g + lengths[:, None] * change / size, slice(None)), axis=1)
-            length = lengths[tf.argmax(gains)] / size
-            g, state = g + length * change, self._moved(state, length * direction)
-        return state
+            length = state["scale"] / 2 * 0.8**step / (tf.sqrt(tf.reduce_mean(tf.square(change))) + 1e-12)
+            g, moved = g + length * change, moved + length * direction
+        return self._moved(state, moved)

@@ -97,8 +97,9 @@ class Rpq:
 
     def _backup(self, name: str) -> Backup:
         if name not in self._backups:
-            divergence, closed_form = make_divergence(name, self._config.level), self._config.dual != "fitted"
-            self._backups[name] = Backup(self._functions, divergence, self._values.gamma, closed_form=closed_form)
+            config, divergence = self._config, make_divergence(name, self._config.level)
+            options: dict = {"closed_form": config.dual == "closed-form", "slip": config.slip}
+            self._backups[name] = Backup(self._functions, divergence, self._values.gamma, **options)
         return self._backups[name]
 
     def _guard_of(self, state: Arrays) -> Function | None:

@@ -107,7 +107,7 @@ def _lams(baseline: TrainedRun, divergence: str) -> list[float]:
 
     sample = rows[:: 1 + len(rows) // 2000]
     margins = np.concatenate([next_values(sample, h) - values.fail(h + 1) for h in range(horizon or 1)])
-    lam = default_lam(divergence, margins, rows.rewards + gamma * next_values(rows, 0))
+    lam = default_lam(divergence, margins, np.ptp(rows.rewards + gamma * next_values(rows, 0)))
     return [float(f"{lam * multiple:.3g}") for multiple in LAM_MULTIPLES[divergence]]
 
 
