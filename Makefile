@@ -2,7 +2,7 @@
 UV := $(shell command -v uv || echo .tools/bin/uv)
 BIN := .venv/bin
 
-.PHONY: install demo test lint bench pins
+.PHONY: install demo test lint packaging bench pins
 
 install: .venv/installed
 
@@ -22,10 +22,13 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 
 test: lint
 	$(BIN)/pytest -n 2 --dist worksteal
+
+packaging: | $(UV)
+	UV=$(abspath $(UV)) tests/packaging.sh
 
 # make bench LOG=path/to/cartpole_v1.1.0.h5. The peers need another Gymnasium, so they get their own environment.
 .peers/installed: benchmarks/peers.txt | $(UV)

@@ -104,8 +104,9 @@ def measure(method: str, seed: int, out: Path, public: Path, peers: Path) -> dic
 
 
 def listed(values: list[float]) -> str:
+    """The mean, then each seed's value."""
     digits = 2 if max(map(abs, values)) <= 1 else 0
-    return f"{mean(values):.{digits + (abs(mean(values)) < 100 and not digits)}f} ({', '.join(f'{x:.{digits}f}' for x in values)})"
+    return f"{mean(values):.{digits or 1}f} ({', '.join(f'{x:.{digits}f}' for x in values)})"
 
 
 def overhead(series: dict[str, list[float]]) -> float:

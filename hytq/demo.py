@@ -18,11 +18,11 @@ from hytq.training import train
 
 ENV = "hytq/PutOption-v0"
 CHANCES = [0.5, 0.6, 0.7, 0.8]  # that the price rises; the policies train on the first
-POLICIES = {
+POLICIES: dict[str, tuple[str, dict]] = {
     "HyTQ (TV, λ = 3)": ("hytq", {"divergence": "tv", "lam": 3}),
     "Hy-Q (not robust)": ("hyq", {"divergence": "none"}),
 }
-SETTINGS = {"share_steps": False, "iterations": 4, "episodes": 512, "fit_steps": 200}
+SETTINGS: dict = {"share_steps": False, "iterations": 4, "episodes": 512, "fit_steps": 200}
 
 
 def run_demo(out: Path, say: Callable[[str], None]) -> dict[str, list[float]]:

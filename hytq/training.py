@@ -59,9 +59,7 @@ def train(
                 run_on_slurm(folder, resolved, job, display)
             else:
                 if resolved.port:
-                    display.say(
-                        f"more actors can join with: hytq actor {socket.gethostname()}:{resolved.port} {_token_advice(folder)}"
-                    )
+                    display.say(_invitation(folder, resolved.port))
                 token = folder.token() if port else ""
                 run_program(job, token, folder.node_log, display, [lock, *port[1:]])
         except KeyboardInterrupt:
@@ -124,8 +122,10 @@ def _heading(config: Config) -> str:
     return f"{config.algo}: {robustness}model {config.model}, gamma {config.gamma:g}{horizon}"
 
 
-def _token_advice(folder: RunFolder) -> str:
-    return "(and the same HYTQ_TOKEN)" if os.environ.get("HYTQ_TOKEN") else f"--token-file {folder.path / 'token'}"
+def _invitation(folder: RunFolder, port: int) -> str:
+    from_file = f"--token-file {shlex.quote(str(folder.path / 'token'))}"
+    token = "(and the same HYTQ_TOKEN)" if os.environ.get("HYTQ_TOKEN") else from_file
+    return f"more actors can join with: hytq actor {socket.gethostname()}:{port} {token}"
 
 
 def _ending(folder: RunFolder) -> str:

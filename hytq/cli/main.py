@@ -1,5 +1,6 @@
 """The `hytq` command: its subcommands, and how failures become exit statuses."""
 
+import os
 import sys
 
 import typer
@@ -39,4 +40,5 @@ def run(arguments: list[str]) -> int:
 
 
 def main() -> None:
+    sys.path.append(os.getcwd())  # for --env module:Id, as under `python`
     sys.exit(run(sys.argv[1:]))

@@ -23,6 +23,9 @@ from hytq.launch.job import Channel, Job, ending
 
 Listener = Callable[[dict[str, Any]], None]
 
+# Not `-m`, which would let a user's queue.py in the working folder hide the standard library's.
+_ENTRY = "import sys; del sys.path[0]; from hytq.launch.program import main; main()"
+
 # One thread a library: sums then come in one order on any number of cores, and these small fits lose nothing.
 _ENVIRONMENT = {
     "TF_CPP_MIN_LOG_LEVEL": "3",
@@ -47,7 +50,7 @@ def run_program(job: Job, token: str, log: Path, listen: Listener, hold: Sequenc
             order.write_bytes(cloudpickle.dumps((job, Channel(writing, Path(scratch)))))
             paths = os.pathsep.join(path or os.getcwd() for path in sys.path)
             program = subprocess.Popen(
-                [sys.executable, "-m", "hytq.launch.program", str(os.getpid()), order],
+                [sys.executable, "-c", _ENTRY, str(os.getpid()), order],
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,

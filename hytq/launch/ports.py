@@ -1,5 +1,6 @@
 """Keeping a port to one run. Reverb sets SO_REUSEPORT, so two servers would otherwise share one without an error."""
 
+import os
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,6 +20,6 @@ def reserved(port: int | None) -> Iterator[tuple[int, int]]:
             except OSError as error:
                 if attempt > 1:
                     continue
-                raise InputError(f"cannot use port {port or ''}: {error.strerror.partition(' (')[0]}") from error
+                raise InputError(f"cannot use port {port or ''}: {os.strerror(error.errno or 0)}") from error
             yield number, claim.fileno()
             return

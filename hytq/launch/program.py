@@ -1,4 +1,4 @@
-"""The program's process, which the launcher starts: `python -m hytq.launch.program LAUNCHER_PID JOB_FILE`."""
+"""The program's process, which the launcher starts with its own process id and the job's file."""
 
 import importlib.util
 import os
@@ -50,7 +50,14 @@ def _start_plain_threads(job: Job, channel: Channel) -> Callable[[], object]:
     ]
     for actor in actors:
         actor.start()
-    return lambda: nodes.learner(job, channel, address) if server else [actor.join() for actor in actors]
+
+    def wait() -> None:
+        if server is not None:  # naming the server here also keeps it alive
+            return nodes.learner(job, channel, address)
+        for actor in actors:
+            actor.join()
+
+    return wait
 
 
 def _watch_threads(wait: Callable[[], object], pulses: list[Pulse]) -> int:
@@ -65,7 +72,7 @@ def _watch_threads(wait: Callable[[], object], pulses: list[Pulse]) -> int:
     return 0
 
 
-if __name__ == "__main__":
+def main() -> None:
     die_with_parent(int(sys.argv[1]))
     # The file is the launcher's own, in a private folder. Exiting at once skips Reverb's slow shutdown.
     os._exit(run(*pickle.loads(Path(sys.argv[2]).read_bytes())))

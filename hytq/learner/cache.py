@@ -1,6 +1,6 @@
 """The learner's copy of the data, and the pool of rows that each step h fits on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -53,7 +53,7 @@ class Cache:
     def __init__(
         self, offline: Transitions, horizon: int | None, share_steps: bool, offline_share: float | None
     ) -> None:
-        self.offline = Transitions(**{**vars(offline), "action_probabilities": None})
+        self.offline = replace(offline, action_probabilities=None)
         self._horizon, self._share_steps, self._offline_share = horizon, share_steps, offline_share
         self._store = self.online = Transitions.empty(offline.observations.shape[1])
         self._offline_rows = self._index(self.offline)

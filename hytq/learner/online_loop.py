@@ -1,6 +1,7 @@
 """HyTQ's loop: collect with π_k, fit backward, save, report."""
 
 import time
+from typing import cast
 
 import numpy as np
 
@@ -52,7 +53,7 @@ class OnlineLoop:
         k, state = session.checkpoint.iteration, session.checkpoint.state
         with session.phase("collect"):
             collected = self._episodes(k, config.episodes, validation=False)
-        batch, collect_seconds = collected.transitions or self._cache.online[:0], time.monotonic() - begun
+        batch, collect_seconds = cast(Transitions, collected.transitions), time.monotonic() - begun
         with session.phase("save"):
             self._folder.write_online(k, batch)
         with session.phase("fit"):

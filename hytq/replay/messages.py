@@ -59,7 +59,7 @@ class Signer:
     def open_page(self, label: str, sealed: np.ndarray, row_type: np.dtype) -> np.ndarray | None:
         if (payload := self._verified(f"page {label}", sealed)) is None:
             return None
-        return np.frombuffer(payload, row_type, *_PAGE_HEADER.unpack_from(payload), _PAGE_HEADER.size)
+        return np.frombuffer(payload, row_type, _PAGE_HEADER.unpack_from(payload)[0], _PAGE_HEADER.size)
 
     def _signature(self, label: str, payload: bytes) -> bytes:
         return hmac.digest(self._key, label.encode() + b"\0" + payload, "sha256")

@@ -1,0 +1,18 @@
+#!/usr/bin/env bash
+# Installs the committed tree outside the checkout, as a wheel and from a git URL, and runs the demo from each.
+set -euo pipefail
+root=$(cd "$(dirname "$0")/.." && pwd)
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cd "$work"
+git clone --quiet "$root" source
+"$UV" build --quiet --wheel --out-dir . source
+for version in 3.10 3.11; do
+  # PYENV_VERSION lets pyenv's shims find the interpreter, away from the checkout's .python-version.
+  PYENV_VERSION=$version "$UV" venv --quiet --python "$version" "env-$version"
+  for package in ./hytq-*.whl "git+file://$root"; do
+    echo "== Python $version, $package"
+    "$UV" pip install --quiet --python "env-$version" --reinstall-package hytq "$package"
+    "env-$version/bin/hytq" demo --out "$(mktemp -d -p .)"
+  done
+done
