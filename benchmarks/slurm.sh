@@ -51,7 +51,7 @@ await() {
 }
 await idle sinfo --noheader --format=%T
 
-run=("$bin/hytq" train --env FrozenLake-v1 --horizon 20 --divergence kl --lam 0.5 --exploration 0.5 --iterations 10)
+run=("$bin/hytq" train --env "$bin/../../benchmarks/slow_walk.py:SlowWalk" --horizon 10 --divergence kl --iterations 4)
 "${run[@]}" --launch slurm --actors 2 --slurm partition=main --out "$work/on-slurm"
 await "" squeue --noheader
 "${run[@]}" --out "$work/local"

@@ -92,7 +92,7 @@ class GreedyPolicy(Policy):
         if self.bounds is None:
             return q
         low, high = self.bounds[h]
-        best = q.max(axis=1, keepdims=True)
+        best = np.where(self.allowed(columns), q, -np.inf).max(axis=1, keepdims=True)
         return np.clip(q.astype(np.float64) - best + np.clip(best, low, high), low, high)
 
     def q_values(self, observations: Any, h: Any = None) -> np.ndarray:

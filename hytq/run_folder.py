@@ -17,6 +17,8 @@ from hytq.policy import Policy, pack, unpack
 from hytq.spaces import Spaces
 from hytq.transitions import Transitions
 
+HEAD_LOCK = ".head-lock"  # held for the learner, which under Slurm is on another host than the command
+
 
 @dataclass(frozen=True)
 class Run:
@@ -54,16 +56,16 @@ class RunFolder:
 
     def foreign_files(self) -> list[str]:
         """What a new run would overwrite. A lock file marks a folder as ours, left by a run that never started."""
-        names = ("offline.npz", "checkpoint.npz", "policy.npz", "model.py", "token", "online", "iterates")
+        names = ("offline.npz", "checkpoint.npz", "policy.npz", "model.py", "token", "online", "iterates", "slurm")
         present = [name for name in names if (self.path / name).exists()]
         return [] if (self.path / ".lock").exists() and "checkpoint.npz" not in present else present
 
     @contextmanager
-    def locked(self) -> Iterator[int]:
+    def locked(self, name: str = ".lock") -> Iterator[int]:
         """Makes the folder and keeps other runs out. Yields the lock's descriptor, for child processes to inherit."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            descriptor = os.open(self.path / ".lock", os.O_RDWR | os.O_CREAT, 0o666)
+            descriptor = os.open(self.path / name, os.O_RDWR | os.O_CREAT, 0o666)
         except OSError as error:
             raise InputError(f"cannot use {self.path} as a run folder: {error.strerror}") from error
         try:
@@ -93,7 +95,7 @@ class RunFolder:
         content = files.read_json(self.path / "config.json", "config")
         try:
             return Run.from_json(content)
-        except (KeyError, TypeError, InputError) as error:
+        except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"{self.path / 'config.json'} is damaged: {error}") from error
 
     def token(self) -> str:

@@ -214,11 +214,15 @@ def space_to_json(space: gym.Space) -> dict[str, Any]:
 def _bound_to_json(bound: np.ndarray) -> list[str]:
     """As text, since JSON has no infinity; one entry where all are equal."""
     values = bound.ravel()
-    return [repr(float(value)) for value in (values[:1] if (values == values[0]).all() else values)]
+    return [
+        repr(float(value) if bound.dtype.kind == "f" else int(value))
+        for value in (values[:1] if (values == values[0]).all() else values)
+    ]
 
 
 def _bound_from_json(values: Sequence[str], shape: Sequence[int], dtype: str) -> np.ndarray:
-    return np.resize(np.array(values, np.float64), shape).astype(dtype)
+    read = float if np.dtype(dtype).kind == "f" else int  # a float cannot hold the largest int64
+    return np.resize(np.array([read(value) for value in values], dtype), shape)
 
 
 def space_from_json(content: Mapping[str, Any]) -> gym.Space:

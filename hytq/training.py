@@ -1,6 +1,7 @@
 """`hytq.train`, and joining a run with more actors."""
 
 import os
+import pickle
 import shlex
 import shutil
 import socket
@@ -12,6 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
 import gymnasium
 
 from hytq.config import FACTORY, LEVELS, Config, gather
@@ -22,7 +24,8 @@ from hytq.launch.job import Job
 from hytq.launch.launcher import run_program
 from hytq.launch.prepare import Request, new_run, resumed_run
 from hytq.policy import Policy
-from hytq.run_folder import RunFolder
+from hytq.run_folder import HEAD_LOCK, RunFolder
+from hytq.selection import hand_over
 
 
 def train(
@@ -43,6 +46,8 @@ def train(
         resolved, lock, port = _claim(folder, request, resume, held, display)
         checkpoint = folder.read_checkpoint()
         if resolved.finished(checkpoint.history):
+            if resolved.algo == "hytq":  # it may have been stopped on its way to a later end
+                hand_over(folder, resolved.select, checkpoint.history, last=True)
             display.say(f"{folder.path} has finished; more --iterations would extend it")
             return folder.read_policy()
         display.say(_heading(resolved))
@@ -55,7 +60,6 @@ def train(
             if resolved.launch == "slurm":
                 from hytq.launch.slurm import run_on_slurm
 
-                held.close()  # the head takes the folder, on its own host
                 run_on_slurm(folder, resolved, job, display)
             else:
                 if resolved.port:
@@ -75,6 +79,10 @@ def _request(file: str | os.PathLike | None, settings: dict[str, Any]) -> Reques
     if isinstance(env, gymnasium.Env):
         raise InputError("env must be an id or a function that makes a simulator, since each episode needs its own")
     factory = env if callable(env) else None
+    try:
+        cloudpickle.dumps(factory)
+    except (TypeError, pickle.PicklingError) as error:
+        raise InputError(f"env cannot be sent to the actors ({error}): make such objects inside it") from error
     given = gather(file, settings | ({"env": FACTORY} if factory else {}))
     logs = given.get("data", ())
     if logs:
@@ -97,6 +105,10 @@ def _claim(
     if run.config.launch == "slurm" and not shutil.which("sbatch"):
         raise InputError("--launch slurm needs sbatch, which is not on this machine's PATH")
     lock = lock or held.enter_context(folder.locked())
+    with ExitStack() as head:
+        head.enter_context(folder.locked(HEAD_LOCK))
+        if run.config.launch != "slurm":  # where it is the head's job that holds this
+            held.push(head.pop_all())
     if plan is None:
         folder.write_run(run)
     else:

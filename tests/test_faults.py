@@ -103,6 +103,7 @@ def test_a_simulator_that_keeps_failing_ends_the_run(tmp_path, cli, fault, launc
 
 def test_remote_actors_come_and_go_and_strangers_are_ignored(tmp_path, undisturbed, cli):
     out, port, token = tmp_path / "run", free_port(), {"HYTQ_TOKEN": "sesame"}
+    token |= {"http_proxy": f"http://127.0.0.1:{free_port()}", "no_proxy": ""}  # which the nodes must not use
     address = f"127.0.0.1:{port}"
     early = Command(tmp_path / "early", "actor", address, env=token)
     with early, start(tmp_path, port=port, actors=0, env=token) as head:

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -103,3 +104,10 @@ def test_every_setting_is_documented():
 def test_a_policy_refuses_what_it_cannot_act_on(observations, h):
     with pytest.raises(hytq.InputError):
         hytq.load_policy(ROOT / "tests" / "fixtures" / "runs" / "tabular").act(observations, h)
+
+
+def test_a_factory_that_cannot_reach_the_actors_is_refused(tmp_path):
+    lock = threading.Lock()
+    with pytest.raises(hytq.InputError, match="cannot be sent"):
+        hytq.train(tmp_path / "run", env=lambda: lock)
+    assert not (tmp_path / "run").exists()

@@ -251,3 +251,9 @@ def test_fitted_q_evaluation_is_within_five_percent(horizon, gamma, model):
     exact = [solve(lake, horizon, gamma, *robust, policy=chances).value for robust in [("none",), ("kl", 0.5)]]
     config = Config(divergence="kl", lam=0.5, gamma=gamma, model=model)
     assert fqe.estimate(policy, sampled(lake, 2000), config) == pytest.approx(exact, rel=0.05)
+
+
+def test_a_forbidden_action_that_overshoots_leaves_the_allowed_value_alone():
+    q, guard = (Function.stationary("tabular", {"table": np.array([row])}) for row in ([95.0, 130.0], [0.0, -9.0]))
+    policy = GreedyPolicy(Spaces(Discrete(1), Discrete(2)), None, q, np.array([[0, 100]]), guard, guard_margin=1)
+    assert policy.q_values([0]).tolist() == [[95, 100]]

@@ -98,3 +98,8 @@ def test_gymnasium_accepts_the_built_in_tasks(env):
     made = gymnasium.make(env)
     check_env(made.unwrapped, skip_render_check=True)
     assert made.reset(seed=0)[0] in made.observation_space
+
+
+def test_an_unbounded_integer_box_is_stored_exactly():
+    spaces = Spaces(gym.Box(0, np.inf, (2,), np.int64), gym.Discrete(2))
+    assert Spaces.from_json(spaces.to_json()).observation.high.tolist() == [2**63 - 1] * 2

@@ -37,3 +37,9 @@ def test_a_later_format_is_refused_by_name(tmp_path, cli):
     out = shutil.copytree(STORED / "tabular", tmp_path / "run")
     (out / "config.json").write_text((out / "config.json").read_text().replace('"version": 1', '"version": 2'))
     cli("eval", out).assert_refused("version 2", "upgrade")
+
+
+def test_resuming_a_finished_run_rebuilds_its_policy(tmp_path):
+    out = shutil.copytree(STORED / "mixture", tmp_path / "run")
+    shutil.copy(out / "iterates" / "000002.npz", out / "policy.npz")  # as if stopped on the way to more iterations
+    assert len(hytq.train(out, resume=True).members) == 2

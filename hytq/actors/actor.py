@@ -25,14 +25,15 @@ class _Ended(BaseException):
 
 class Actor:
     """`pulse` is called while the actor makes progress or waits, with the seconds after which silence means that it is
-    stuck, and the tickets it has served. `patience` is how long the run may stay unreachable."""
+    stuck, and whether a death now would say nothing against the simulator.
+    `patience` is how long the run may stay unreachable."""
 
     def __init__(
         self,
         replay: Replay,
         make_worker: Callable[[Run, Callable[[], None]], Worker],
         say: Callable[[str], None],
-        pulse: Callable[[float, int], None],
+        pulse: Callable[[float, bool], None],
         patience: float,
     ) -> None:
         self._replay, self._make_worker, self._say, self._outer_pulse = replay, make_worker, say, pulse
@@ -43,17 +44,18 @@ class Actor:
         self._ticket: Ticket | None = None
         self._idle_since: float | None = None
         self._progressed = self._heard = self._noticed = time.monotonic()
-        self._ended = False
+        self._ended = self._failed = False
         self.served = 0
 
-    def run(self) -> None:
+    def run(self) -> bool:
+        """Serves until the run ends, and returns whether it ended well."""
         try:
             self.join()
             in_background(self._beat)
             while True:
                 self.step()
         except _Ended:
-            pass
+            return not self._failed
         finally:
             self._ended = True
             if self._worker:
@@ -69,6 +71,7 @@ class Actor:
             raise InputError("the run's messages are not signed with this token: use the one in its run folder")
         self._heard = time.monotonic()
         if message.kind == "ended":
+            self._failed = message.content["failed"]
             raise _Ended
         if message.kind == "run" and message.run != self._run_id:
             run = Run.from_json(message.content)
@@ -83,6 +86,7 @@ class Actor:
         self._ticket, self._idle_since = None, time.monotonic()
         message = self._call(lambda: self._replay.receive(tables.TICKETS))
         self._idle_since = None
+        self._pulse()
         if message is None or message.kind != "ticket":
             return
         if message.run != self._run_id:
@@ -130,8 +134,9 @@ class Actor:
                     self._replay.send(tables.COMMITS, beat)
                 if (message := self._replay.receive(tables.RUN)) is not None:
                     self._heard = time.monotonic()
-                    self._ended |= message.kind == "ended" and message.run == self._run_id
-                    if message.kind == "run" and message.run != self._run_id:
+                    if message.kind == "ended" and message.run == self._run_id:
+                        self._failed, self._ended = message.content["failed"], True
+                    elif message.kind == "run" and message.run != self._run_id:
                         self._replay.send(tables.COMMITS, Message("heartbeat", message.run, beat.content))
             except RuntimeError:
                 pass  # the connection broke; `_pulse` gives up if it stays so
@@ -149,7 +154,7 @@ class Actor:
 
     def _pulse(self) -> None:
         self._progressed = now = time.monotonic()
-        self._outer_pulse(self._timeout, self.served)
+        self._outer_pulse(self._timeout, self.served > 0 or self._idle_since is not None)
         if self._ended:
             raise _Ended
         if (silence := now - self._heard) > self._patience:

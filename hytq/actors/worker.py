@@ -3,19 +3,19 @@
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import gymnasium
 import numpy as np
 
 from hytq import user_code
 from hytq.errors import InputError
-from hytq.policy import Policy
+from hytq.policy import GreedyPolicy, Policy, near_best, sample
 from hytq.replay.messages import Ticket
 from hytq.run_folder import Run
 from hytq.simulators.batches import SeparateBatch, open_batch
 from hytq.simulators.make import Simulator
-from hytq.simulators.rollout import Episodes, following, rollout
+from hytq.simulators.rollout import Chooser, Episodes, following, rollout
 
 
 class Worker:
@@ -25,8 +25,9 @@ class Worker:
         self, run: Run, pulse: Callable[[], None], folder: Path, factory: Callable[..., gymnasium.Env] | None = None
     ) -> None:
         self._run, self._pulse, self._folder = run, pulse, folder
-        config = run.config.updated(env=self._locate("env")) if "env" in run.digests else run.config
-        self._simulator, self._horizon = Simulator.of(config, factory), config.horizon or 0
+        if "env" in run.digests:
+            factory = user_code.load(self._locate("env"))  # once, so that a later edit of the file changes nothing
+        self._simulator, self._horizon = Simulator.of(run.config, factory), run.config.horizon or 0
         if not self._simulator.describe().spaces.fits(run.spaces):
             raise InputError(f"{self._simulator.name} has other spaces here than on the learner's machine")
         self._batch = open_batch(self._simulator, run.spaces, self._horizon, pulse)
@@ -35,15 +36,16 @@ class Worker:
         """The ticket's episodes, and anything else that the learner should know."""
         config = self._run.config
         # π_0 knows nothing, and what it collects sets the run's scales, so if it may explore it does nothing else.
-        exploration = 1.0 if config.exploration and ticket.iteration == 0 else config.exploration
+        exploration = config.exploration if ticket.iteration else 1.0
+        exploring = config.exploration > 0 and not ticket.validation
         episodes = rollout(
             self._batch,
-            following(policy),
+            _trying_ties(policy) if exploring and config.model == "tabular" else following(policy),
             episodes=ticket.episodes,
             horizon=self._horizon,
             seed=ticket.seed,
             noise=config.noise,
-            exploration=0.0 if ticket.validation else exploration,
+            exploration=exploration if exploring else 0.0,
             persistence=config.persistence,
             record=not ticket.validation,
         )
@@ -84,3 +86,9 @@ class Worker:
 
     def close(self) -> None:
         self._batch.close()
+
+
+def _trying_ties(policy: Policy) -> Chooser:
+    """Takes any of the best actions. Until a reward is found a table ties everywhere, and the lowest goes nowhere."""
+    q = cast(GreedyPolicy, policy).q
+    return lambda columns, h, per_episode, per_step: sample(near_best(q(policy.spaces, columns, h), 0), per_step)

@@ -48,6 +48,8 @@ def run_program(job: Job, token: str, log: Path, listen: Listener, hold: Sequenc
         try:
             order = Path(scratch) / "job"
             order.write_bytes(cloudpickle.dumps((job, Channel(writing, Path(scratch)))))
+            # gRPC would send even localhost through a web proxy.
+            direct = ",".join(filter(None, ["localhost", job.address.rpartition(":")[0]]))
             paths = os.pathsep.join(path or os.getcwd() for path in sys.path)
             program = subprocess.Popen(
                 [sys.executable, "-c", _ENTRY, str(os.getpid()), order],
@@ -56,7 +58,9 @@ def run_program(job: Job, token: str, log: Path, listen: Listener, hold: Sequenc
                 stderr=output,
                 pass_fds=(writing, *hold),
                 start_new_session=True,
-                env=os.environ | _ENVIRONMENT | {"HYTQ_TOKEN": token, "PYTHONPATH": paths, "TMPDIR": scratch},
+                env=os.environ
+                | _ENVIRONMENT
+                | {"HYTQ_TOKEN": token, "PYTHONPATH": paths, "TMPDIR": scratch, "no_grpc_proxy": direct},
             )
         finally:
             os.close(writing)

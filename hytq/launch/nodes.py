@@ -3,11 +3,13 @@
 import os
 import signal
 import threading
+import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from hytq.actors.actor import Actor
 from hytq.actors.worker import Worker
@@ -18,7 +20,8 @@ from hytq.learner.offline_loop import run_offline
 from hytq.learner.online_loop import OnlineLoop
 from hytq.learner.session import Session
 from hytq.replay.client import Replay
-from hytq.run_folder import RunFolder
+from hytq.replay.dispatcher import ATTEMPTS
+from hytq.run_folder import Run, RunFolder
 
 
 def default_signals() -> None:
@@ -54,8 +57,22 @@ def learner(job: Job, channel: Channel, address: str) -> None:
 
 def actor(job: Job, channel: Channel, address: str, number: int) -> None:
     with reporting(channel, "actor"):
-        make_worker = partial(Worker, folder=job.folder or Path.cwd(), factory=job.factory)
-        say = channel.say if number == 0 and job.folder is None else lambda text: None  # a head's learner speaks for it
-        pulse = Pulse(channel.scratch, number)
-        Actor(Replay(address, os.environ["HYTQ_TOKEN"]), make_worker, say, pulse, job.patience).run()
+        pulse, local = Pulse(channel.scratch, number), job.folder is not None
+        say = channel.say if number == 0 and not local else lambda text: None  # a head's learner speaks for its own
+        make_worker = partial(_local_worker if local else Worker, folder=job.folder or Path.cwd(), factory=job.factory)
+        ended_well = Actor(Replay(address, os.environ["HYTQ_TOKEN"]), make_worker, say, pulse, job.patience).run()
+        if not (ended_well or local):
+            raise RunError("the run failed; its head says why")
         pulse.retire()
+
+
+def _local_worker(run: Run, pulse: Callable[[], None], **place: Any) -> Worker:
+    """The launcher has made this simulator before, so a failure is not bad input, and may pass."""
+    for _ in range(ATTEMPTS):
+        try:
+            return Worker(run, pulse, **place)
+        except InputError as error:
+            problem = str(error)
+            time.sleep(1)
+            pulse()
+    raise RunError(problem)

@@ -22,11 +22,11 @@ from hytq.errors import InputError, RunError, describe
 from hytq.launch import ports
 from hytq.launch.job import Job
 from hytq.launch.launcher import Listener, run_program
-from hytq.run_folder import RunFolder
+from hytq.run_folder import HEAD_LOCK, RunFolder
 
 POLL = 0.5  # seconds between reads of the head's events
 ASK_SLURM = 5.0  # seconds between questions to the scheduler
-PATIENCE = 300.0  # seconds for which an actor's job outlives an unreachable head
+PATIENCE = 120.0  # seconds for which the head outlives a killed command, and an actor the head
 _ALIVE = ("PENDING", "CONFIGURING", "RUNNING", "COMPLETING", "SUSPENDED", "REQUEUED")
 
 
@@ -35,6 +35,7 @@ def run_on_slurm(folder: RunFolder, config: Config, job: Job, listen: Listener) 
     shutil.rmtree(workplace, ignore_errors=True)
     workplace.mkdir(mode=0o700)  # submitit passes its jobs as pickles, so nobody else may write here
     (events := workplace / "events.jsonl").touch()
+    events.with_name("followed").touch()
     folder.token()
     jobs: list[submitit.Job] = []
     try:
@@ -83,6 +84,7 @@ def _follow(events: Path, jobs: list[submitit.Job]) -> Iterator[dict[str, Any]]:
         position += len(whole[0] + whole[1])
         yield from map(json.loads, whole[0].splitlines())
         yield {"kind": "tick"}
+        events.with_name("followed").write_text(str(time.time()))
         if time.monotonic() - asked > ASK_SLURM:
             if gone:  # only now, so that the head's last words have had time to arrive
                 raise RunError(f"{gone}; see the logs in {events.parent}, and continue with --resume")
@@ -121,7 +123,15 @@ def _sigterm_as_interrupt() -> Iterator[None]:
 
 
 def _head(job: Job, port: int | None, events: Path) -> None:
+    followed = ("", time.monotonic())  # the command's last sign of life, and when it appeared
+
     def record(event: dict[str, Any]) -> None:
+        nonlocal followed
+        if event["kind"] in ("tick", "progress"):
+            if (sign := events.with_name("followed").read_text()) != followed[0]:
+                followed = (sign, time.monotonic())
+            elif time.monotonic() - followed[1] > PATIENCE:
+                raise RunError("the command that submitted this job has gone")
         if event["kind"] != "tick":
             with events.open("a") as file:
                 file.write(json.dumps(event) + "\n")
@@ -129,7 +139,7 @@ def _head(job: Job, port: int | None, events: Path) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # submitit ignores it, which would delay scancel
     folder = RunFolder(job.folder or "")
     try:
-        with folder.locked() as lock, ports.reserved(port) as (number, claim):
+        with folder.locked(HEAD_LOCK) as lock, ports.reserved(port) as (number, claim):
             record({"kind": "listening", "address": f"{socket.gethostname()}:{number}"})
             run_program(
                 replace(job, port=number, started=time.time()), folder.token(), folder.node_log, record, [lock, claim]

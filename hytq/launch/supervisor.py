@@ -18,7 +18,7 @@ from hytq.errors import RunError
 from hytq.launch.job import REPORTED, Channel, die_with_parent, ending
 from hytq.launch.pulse import Pulse
 
-DEATHS = 5  # in a row, of one actor that serves no ticket in between
+DEATHS = 5  # in a row, of one actor, each while starting or on its first ticket
 
 
 class Supervisor:
@@ -55,7 +55,7 @@ class Supervisor:
         fate = f"was stuck for {pulse.stuck_for():.0f} s" if process.exitcode is None else ending(process.exitcode)
         process.kill()
         process.join()
-        self._deaths[title] = 1 if pulse.served() else self._deaths[title] + 1
+        self._deaths[title] = 1 if pulse.blameless() else self._deaths[title] + 1
         if self._deaths[title] >= DEATHS:
             raise RunError(f"{title} {fate}, {DEATHS} times in a row: the simulator crashes or hangs")
         self._channel.say(f"{title} {fate}; starting another")

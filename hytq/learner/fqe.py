@@ -25,7 +25,8 @@ def estimate(policy: Policy, transitions: Transitions, config: Config) -> tuple[
     name, spaces, gamma = config.chosen_divergence, policy.spaces, config.gamma or 1.0
     if LEVELS[name] and config.level is None:
         raise InputError(f"give --lam for --divergence {name}")
-    config = config.model_copy(update=fitting_defaults(str(config.model), policy.horizon))
+    fitting = fitting_defaults(str(config.model), policy.horizon)  # the run's own may be too few steps for one pass
+    config = config.model_copy(update=fitting | ({"width": config.width} if config.width else {}))
     cache = Cache(transitions, policy.horizon, config.share_steps is not False, None)
     if not len(starts := cache.starts()):
         raise InputError("the log has no first step of an episode, so its start states are unknown")

@@ -11,10 +11,10 @@ from hytq.learner.board import banded
 from hytq.learner.cache import Cache
 from hytq.learner.hytq import Hytq
 from hytq.learner.session import Session
-from hytq.policy import MixturePolicy, Policy
 from hytq.replay.client import Replay
 from hytq.replay.dispatcher import Dispatcher, Result
 from hytq.replay.messages import Ticket
+from hytq.selection import hand_over
 from hytq.transitions import Transitions
 
 
@@ -26,13 +26,14 @@ class OnlineLoop:
         self._dropped = 0
 
     def run(self) -> None:
+        finished = False
         try:
             self.start()
-            while not self.step():
-                pass
+            while not finished:
+                finished = self.step()
         finally:
             if self._config.port:
-                self._dispatcher.end()
+                self._dispatcher.end(failed=not finished)
 
     def start(self) -> None:
         """Refills the tables from the run folder, and the cache from the offline tables."""
@@ -75,7 +76,8 @@ class OnlineLoop:
         history = [*session.checkpoint.history, {"iteration": k + 1, **scalars}]
         last = config.finished(history) or session.out_of_time()
         with session.phase("save"):
-            kept = self._hand_over(history, last)
+            self._folder.write_policy(self._policy, k + 1)
+            kept = hand_over(self._folder, config.select, history, last)
         detail |= banded(result.by_step, config.horizon or 0) | {"time/iteration": time.monotonic() - begun}
         session.finish(k + 1, result.state | nested("inputs", inputs), scalars, detail)
         self._folder.keep_iterates(kept)
@@ -103,19 +105,6 @@ class OnlineLoop:
             session.fix_levels(self._cache.reward_range()[0], lambda: algorithm().derived_lam(self._cache))
             self._algorithm = algorithm()
         return self._algorithm
-
-    def _hand_over(self, history: list[dict], last: bool) -> set[int]:
-        """Writes the new iterate and the policy that users get. Returns the iterates that are still needed."""
-        newest = chosen = history[-1]["iteration"]
-        self._folder.write_policy(self._policy, newest)
-        if self._config.select == "best":
-            chosen = max(reversed(history), key=lambda entry: entry["return/validation"])["iteration"]
-        policy: Policy = self._policy if chosen == newest else self._folder.read_policy(chosen)
-        if self._config.select == "mixture" and last:
-            members: list = [self._folder.read_policy(iterate) for iterate in range(newest)]
-            policy = MixturePolicy(policy.spaces, policy.horizon, tuple(members))
-        self._folder.write_policy(policy)
-        return set(range(newest + 1)) if self._config.select == "mixture" else {chosen, newest}
 
     def _counts(self) -> dict[str, float]:
         return {

@@ -67,9 +67,9 @@ class Dispatcher:
         self._reader = in_background(self._read_commits)
         return self._call(lambda: self._replay.read_offline(self._id, self._horizon, self._columns, len(offline)))
 
-    def end(self) -> None:
+    def end(self, failed: bool) -> None:
         """Tells the actors, and gives those on other hosts time to hear it."""
-        in_background(lambda: self._replay.send(tables.RUN, Message("ended", self._id)))
+        in_background(lambda: self._replay.send(tables.RUN, Message("ended", self._id, {"failed": failed})))
         time.sleep(GRACE)
 
     def publish(self, iteration: int, policy: Policy) -> None:

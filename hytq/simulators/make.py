@@ -108,8 +108,8 @@ class Simulator:
             env.close()
 
     def _try(self, env: gymnasium.Env, spaces: Spaces) -> None:
-        bare = env.unwrapped
-        if not {"seed", "kwargs"} & set(inspect.signature(bare.reset).parameters):
+        parameters = inspect.signature(env.unwrapped.reset).parameters.values()
+        if not any(one.name == "seed" or one.kind is one.VAR_KEYWORD for one in parameters):
             raise InputError(f"{self.name} {_OLD_GYM}")
         try:
             start = env.reset(seed=0)
