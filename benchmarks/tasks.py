@@ -42,7 +42,6 @@ METHODS = {  # the log, and the flags of `hytq train`
     "cartpole-offline-only": ("public", [example("cartpole"), "--offline-share=1"]),
     "cartpole-online-only": (None, [example("cartpole")]),
     "cartpole-defaults": ("public", ["--env=CartPole-v1"]),
-    "cartpole-defaults-none": ("public", ["--env=CartPole-v1", "--divergence=none"]),
     "cartpole-rpq": ("public", [example("cartpole-rpq")]),
     "cartpole-rpq-no-slip": ("public", [example("cartpole-rpq"), "--slip=0"]),
     "cartpole-prorl": ("public", [example("cartpole-prorl")]),

@@ -28,7 +28,7 @@ def test_the_quick_commands_run(page, tmp_path):
         assert done.returncode == 0, f"{code}\n{done.stderr}"
     if page.name == "simulators.md":
         cautious, ordinary = (
-            hytq.evaluate(tmp_path / "runs" / name, vary={"demand": [7]}, episodes=500)["points"][0]
+            hytq.evaluate(tmp_path / "runs" / name, vary={"demand": [2]}, episodes=500)["points"][0]
             for name in ("cautious", "ordinary")
         )
         assert cautious["low"] > ordinary["high"]
