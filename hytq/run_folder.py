@@ -54,11 +54,24 @@ class RunFolder:
     def holds_run(self) -> bool:
         return (self.path / "config.json").exists()
 
+    def holds_progress(self) -> bool:
+        return (self.path / "checkpoint.npz").exists()
+
     def foreign_files(self) -> list[str]:
         """What a new run would overwrite. A lock file marks a folder as ours, left by a run that never started."""
-        names = ("offline.npz", "checkpoint.npz", "policy.npz", "model.py", "token", "online", "iterates", "slurm")
+        names = (
+            "config.json",
+            "offline.npz",
+            "checkpoint.npz",
+            "policy.npz",
+            "model.py",
+            "token",
+            "online",
+            "iterates",
+            "slurm",
+        )
         present = [name for name in names if (self.path / name).exists()]
-        return [] if (self.path / ".lock").exists() and "checkpoint.npz" not in present else present
+        return [] if (self.path / ".lock").exists() and not self.holds_progress() else present
 
     @contextmanager
     def locked(self, name: str = ".lock") -> Iterator[int]:
@@ -80,6 +93,8 @@ class RunFolder:
 
     def create(self, run: Run, offline: Transitions) -> None:
         """Writes a new run. The config comes last, because it is what makes the folder a run."""
+        for stale in ("config.json", "policy.npz"):
+            (self.path / stale).unlink(missing_ok=True)
         files.write_arrays(self.path / "offline.npz", "transitions", {}, offline.arrays())
         if "model" in run.digests:
             with files.atomic(self.path / "model.py") as file:
@@ -123,7 +138,7 @@ class RunFolder:
         files.write_arrays(self.path / "checkpoint.npz", "checkpoint", metadata, checkpoint.state)
 
     def read_checkpoint(self) -> Checkpoint:
-        if not (self.path / "checkpoint.npz").exists():
+        if not self.holds_progress():
             return Checkpoint()
         metadata, state = files.read_arrays(self.path / "checkpoint.npz", "checkpoint")
         return Checkpoint(metadata["iteration"], state, metadata["history"])

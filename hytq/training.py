@@ -120,7 +120,8 @@ def _claim(
 
 
 def _check_unused(folder: RunFolder) -> None:
-    if folder.holds_run():
+    """A run that failed before its first iteration finished has nothing to lose, so the mended command replaces it."""
+    if folder.holds_run() and folder.holds_progress():
         raise InputError(f"{folder.path} holds another run: choose a new --out, or continue it with --resume")
     if clash := folder.foreign_files():
         raise InputError(f"{folder.path} already has {clash[0]}, which a run would overwrite: choose a new --out")

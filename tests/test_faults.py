@@ -89,7 +89,6 @@ def test_a_simulator_that_fails_once_changes_nothing(tmp_path, undisturbed, faul
 @pytest.mark.parametrize(
     ("fault", "launch", "words"),
     [
-        ("raise", "threads", "OverflowError: the boiler burst"),
         ("garble", "threads", "the reward is NaN"),
         ("hang", "threads", "stuck"),
         ("crash", "processes", "exited with status 9"),
@@ -99,6 +98,13 @@ def test_a_simulator_that_keeps_failing_ends_the_run(tmp_path, cli, fault, launc
     result = cli("train", "--out", tmp_path, *flags(walk(env_args={"fault": fault}, launch=launch, actor_timeout=3)))
     assert result.status == 1
     assert words in result.err.splitlines()[-1]
+
+
+def test_a_run_that_failed_at_once_can_be_mended_in_place(tmp_path, undisturbed):
+    with pytest.raises(hytq.RunError, match="OverflowError: the boiler burst"):
+        hytq.train(tmp_path, **walk(env_args={"fault": "raise"}))
+    hytq.train(tmp_path, **walk())
+    assert fingerprint(tmp_path) == fingerprint(undisturbed)
 
 
 def test_remote_actors_come_and_go_and_strangers_are_ignored(tmp_path, undisturbed, cli):
