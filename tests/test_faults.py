@@ -9,7 +9,7 @@ import time
 from contextlib import contextmanager
 
 import pytest
-from runs import SIMULATORS, Command, alive, fingerprint, finished, flags, free_port, until, walk
+from live_runs import SIMULATORS, Command, alive, fingerprint, finished, flags, free_port, until, walk
 
 import hytq
 from hytq.replay.client import Replay

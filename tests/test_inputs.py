@@ -7,7 +7,7 @@ import threading
 import numpy as np
 import pytest
 from conftest import ROOT
-from runs import SIMULATORS
+from live_runs import SIMULATORS
 
 import hytq
 from hytq.config import Config, flag, gather, parse

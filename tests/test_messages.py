@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from runs import free_port
+from live_runs import free_port
 
 from hytq.errors import RunError
 from hytq.replay import tables

@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 from conftest import ROOT
-from runs import finished
+from live_runs import finished
 
 import hytq
 

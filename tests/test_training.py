@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 import reference
 from conftest import ROOT
-from runs import SIMULATORS, Command, fingerprint, finished, flags, free_port, until, walk
+from live_runs import SIMULATORS, Command, fingerprint, finished, flags, free_port, until, walk
 
 import hytq
 from hytq.datasets.collect import collect
