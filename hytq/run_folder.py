@@ -57,6 +57,9 @@ class RunFolder:
     def holds_progress(self) -> bool:
         return (self.path / "checkpoint.npz").exists()
 
+    def holds_iterate(self, iterate: int) -> bool:
+        return self._policy_path(iterate).exists()
+
     def foreign_files(self) -> list[str]:
         """What a new run would overwrite. A lock file marks a folder as ours, left by a run that never started."""
         names = (

@@ -222,7 +222,7 @@ def _bound_to_json(bound: np.ndarray) -> list[str]:
 
 def _bound_from_json(values: Sequence[str], shape: Sequence[int], dtype: str) -> np.ndarray:
     read = float if np.dtype(dtype).kind == "f" else int  # a float cannot hold the largest int64
-    return np.resize(np.array([read(value) for value in values], dtype), shape)
+    return np.resize(np.array([read(value) for value in np.ravel(values)], dtype), shape)
 
 
 def space_from_json(content: Mapping[str, Any]) -> gym.Space:

@@ -46,7 +46,8 @@ def train(
         resolved, lock, port = _claim(folder, request, resume, held, display)
         checkpoint = folder.read_checkpoint()
         if resolved.finished(checkpoint.history):
-            if resolved.algo == "hytq":  # it may have been stopped on its way to a later end
+            # A run that was stopped on its way to a later end has yet to hand over this end's policy.
+            if resolved.select == "mixture" or folder.holds_iterate(checkpoint.iteration + 1):
                 hand_over(folder, resolved.select, checkpoint.history, last=True)
             display.say(f"{folder.path} has finished; more --iterations would extend it")
             return folder.read_policy()

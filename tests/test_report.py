@@ -52,9 +52,9 @@ def rows_at(steps):
 
 
 def test_the_report_shows_the_cliffs_gap(cli, tmp_path, drawn):
-    plain, robust = cliff_run(tmp_path / "plain"), cliff_run(tmp_path / "robust", "kl", 30)
+    plain = cliff_run(tmp_path / "plain")
+    robust = cliff_run(tmp_path / "robust", "kl", 30, offline=rows_at([0, 0, 0, 1]))
     folder = RunFolder(robust)
-    folder.create(folder.read_run(), rows_at([0, 0, 0, 1]))
     for iteration in range(2):
         folder.write_online(iteration, rows_at([0, 2, 2]))
     folder.write_checkpoint(Checkpoint(2, {}, [{"iteration": k, "return/training": -50.0 / k} for k in (1, 2)]))

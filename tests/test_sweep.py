@@ -70,12 +70,12 @@ def trained(monkeypatch):
         simulator = Simulator.of(config)
         model = Model.of(simulator)
         q = solve(model, config.horizon, 1.0, config.divergence, config.level).q
-        write_run(out, GreedyPolicy(simulator.describe().spaces, config.horizon, table(q)), **settings)
         possible = model.chances > 0
         rows = np.zeros(possible.sum(), Transitions.row_type(1))
         rows["next_observations"][:, 0], rows["rewards"] = model.successors[possible], model.rewards[possible]
         rows["terminated"], rows["bootstraps"] = model.terminated[possible], True
-        RunFolder(out).create(RunFolder(out).read_run(), Transitions.from_records(rows))
+        policy = GreedyPolicy(simulator.describe().spaces, config.horizon, table(q))
+        write_run(out, policy, offline=Transitions.from_records(rows), **settings)
         calls.append(f"{out.parent.name}/{out.name}")
 
     monkeypatch.setattr(training, "train", train)

@@ -12,10 +12,10 @@ from hytq.simulators.make import Simulator
 from hytq.transitions import Transitions
 
 
-def write_run(path, policy, history=(), **settings):
+def write_run(path, policy, history=(), offline=None, **settings):
     folder = RunFolder(path)
     config = parse({"horizon": policy.horizon, "gamma": 1.0, "divergence": "none", **settings})
-    folder.create(Run(config, policy.spaces, {}), Transitions.empty(policy.spaces.num_columns))
+    folder.create(Run(config, policy.spaces, {}), offline or Transitions.empty(policy.spaces.num_columns))
     folder.write_policy(policy)
     folder.write_checkpoint(Checkpoint(0, {}, list(history)))
     return path
@@ -38,13 +38,13 @@ def linear_policy(spaces, head, bias=0.0):
     return GreedyPolicy(spaces, None, Function.stationary("linear", weights, Standardiser.identity(spaces)))
 
 
-def cliff_run(path, divergence="none", lam=None, seed=0):
+def cliff_run(path, divergence="none", lam=None, seed=0, offline=None):
     """The exact solution of CliffWalking with noise 0.005."""
     simulator = Simulator("CliffWalking-v1", noise=0.005)
     solution = solve(Model.of(simulator), 50, 1.0, divergence, lam)
     policy = GreedyPolicy(simulator.describe().spaces, 50, table(solution.greedy()))
     settings = {"divergence": divergence, "lam": lam, "fail_reward": -100, "seed": seed}
-    return write_run(path, policy, env=simulator.env, noise=0.005, model="tabular", **settings)
+    return write_run(path, policy, offline=offline, env=simulator.env, noise=0.005, model="tabular", **settings)
 
 
 def cartpole_run(path):
