@@ -1,5 +1,11 @@
 """The two kinds of failure that a user is told about in one line."""
 
+import sys
+import traceback
+from pathlib import Path
+
+_NOT_THE_USERS = (sys.prefix, sys.base_prefix, Path(__file__).parent)
+
 
 class InputError(ValueError):
     """A flag, file or simulator cannot be used as given. The command exits with status 2."""
@@ -10,5 +16,11 @@ class RunError(RuntimeError):
 
 
 def describe(error: BaseException) -> str:
-    """The error as a user should read it: our own message, or another's with its type."""
-    return str(error) if isinstance(error, InputError | RunError) else f"{type(error).__name__}: {error}"
+    """The error as a user should read it: our own message, or another's with its type and the user's last line."""
+    if isinstance(error, InputError | RunError):
+        return str(error)
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        path = Path(frame.filename)
+        if path.is_absolute() and not any(map(path.is_relative_to, _NOT_THE_USERS)):
+            return f"{type(error).__name__}: {error} ({path.name}, line {frame.lineno})"
+    return f"{type(error).__name__}: {error}"

@@ -47,6 +47,8 @@ class Checkpoint:
 
 class RunFolder:
     def __init__(self, path: str | os.PathLike) -> None:
+        if not isinstance(path, str | os.PathLike):
+            raise InputError(f"expected the path of a run folder, not a {type(path).__name__}")
         self.path = Path(path)
         self.tensorboard = self.path / "tensorboard"
         self.node_log = self.path / "nodes.log"
@@ -109,7 +111,7 @@ class RunFolder:
 
     def read_run(self) -> Run:
         if not self.holds_run():
-            raise InputError(f"{self.path} is not a run folder: it has no config.json")
+            raise self._not_a_run()
         content = files.read_json(self.path / "config.json", "config")
         try:
             return Run.from_json(content)
@@ -152,8 +154,9 @@ class RunFolder:
 
     def read_policy(self, iterate: int | None = None) -> Policy:
         if iterate is None and not self._policy_path(None).exists():
-            reason = "no iteration has finished" if self.holds_run() else "it is not a run folder"
-            raise InputError(f"{self.path} holds no policy: {reason}")
+            if not self.holds_run():
+                raise self._not_a_run()
+            raise InputError(f"{self.path} holds no policy: no iteration has finished")
         return unpack(*files.read_arrays(self._policy_path(iterate), "policy"), self.locate_model)
 
     def keep_iterates(self, iterates: set[int]) -> None:
@@ -165,6 +168,11 @@ class RunFolder:
         if not user_code.is_reference(model):
             return model
         return f"{(self.path / 'model.py').resolve()}:{user_code.split(model)[1]}"
+
+    def _not_a_run(self) -> InputError:
+        inner = min(self.path.glob("*/seed-*/policy.npz"), default=None)
+        hint = f"name one of the sweep's runs, such as {inner.parent}" if inner else "it has no config.json"
+        return InputError(f"{self.path} is not a run folder: {hint}")
 
     def _policy_path(self, iterate: int | None) -> Path:
         return self.path / "policy.npz" if iterate is None else self._numbered("iterates", iterate)

@@ -68,7 +68,9 @@ class Spaces:
         try:
             return _columns(self.observation, observations)
         except (ValueError, TypeError, KeyError, IndexError) as error:
-            raise InputError(f"expected a batch of observations from {self.observation}: {error}") from error
+            raise InputError(
+                f"expected a batch of observations from {self.observation} (pass one as [observation]): {error}"
+            ) from error
 
     def check(self, columns: np.ndarray) -> None:
         """Refuses columns that hold NaN, infinity, or a discrete value outside its space."""
@@ -161,6 +163,14 @@ def _parts(space: gym.Space) -> dict[Any, gym.Space] | None:
     if isinstance(space, gym.Dict):
         return dict(space.spaces)
     return dict(enumerate(space.spaces)) if isinstance(space, gym.Tuple) else None
+
+
+def column_names(space: gym.Space, name: str = "") -> list[str]:
+    """What each column of a Tuple or Dict holds, as in `goal.0` or `picture[3]`."""
+    if parts := _parts(space):
+        return [one for key, part in parts.items() for one in column_names(part, f"{name}.{key}" if name else str(key))]
+    count = math.prod(space.shape or ())
+    return [name] if count == 1 else [f"{name}[{index}]" for index in range(count)]
 
 
 def _layout(space: gym.Space) -> np.ndarray:

@@ -7,7 +7,7 @@ import shutil
 import socket
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
@@ -71,7 +71,8 @@ def train(
             display.say(f"interrupted; continue with: hytq train --resume --out {shlex.quote(str(folder.path))}")
             raise
         display.close()
-        display.say(_ending(folder))
+        for line in _ending(folder):
+            display.say(line)
     return folder.read_policy()
 
 
@@ -142,15 +143,17 @@ def _invitation(folder: RunFolder, port: int) -> str:
     return f"more actors can join with: hytq actor {socket.gethostname()}:{port} {token}"
 
 
-def _ending(folder: RunFolder) -> str:
+def _ending(folder: RunFolder) -> Iterator[str]:
     config, last = folder.read_run().config, folder.read_checkpoint().history[-1]
+    if last.get("tv/capped_share") == 0:
+        yield f"warning: λ = {config.lam:g} caps no target, so it adds no caution; lower --lam for a robust policy"
     parts = [f"finished {last['iteration']} iterations"]
     if "value/robust" in last:
         basis = "exact for the data's own model" if config.model == "tabular" else "a fitted estimate"
         parts.append(f"robust value {last['value/robust']:.4g} ({basis})")
     if "tv/capped_share" in last:
         parts.append(f"{last['tv/capped_share']:.0%} of targets capped")
-    return f"{', '.join(parts)}; the policy is in {folder.path}"
+    yield f"{', '.join(parts)}; the policy is in {folder.path}"
 
 
 def join(address: str, token: str, actors: int, patience: float) -> None:

@@ -1,6 +1,7 @@
 """Small simulators that misbehave, or stretch the interface, for tests to name as `simulators.py:Name`."""
 
 import os
+import signal
 import time
 from pathlib import Path
 
@@ -41,6 +42,8 @@ class Walk(gymnasium.Env):
             raise OverflowError("the boiler burst")
         if self.fault == "crash":
             os._exit(9)
+        if self.fault == "segfault":
+            signal.raise_signal(signal.SIGSEGV)
         if self.fault == "hang":
             time.sleep(600)
         return float("nan")

@@ -206,6 +206,16 @@ def test_dict_observations_go_by_name(read):
     assert_clean(read(text, spaces=spaces))
 
 
+def test_listed_columns_meet_a_dicts_sorted_keys_by_name(read):
+    spaces = Spaces(gym.Dict({"wear": gym.Box(0, 9, (1,)), "load": gym.Box(0, 9, (1,))}), gym.Discrete(2))
+    text = "Wear,Load,W2,L2,action,reward,terminated\n1,2,3,4,0,0,true\n"
+    data = read(text, spaces=spaces, columns={"observation": "Wear,Load", "next_observation": "W2,L2"}).transitions
+    assert (data.observations.tolist(), data.next_observations.tolist()) == ([[2, 1]], [[4, 3]])
+    log = read(text, spaces=spaces, columns={"observation": "W2,L2"})
+    assert log.transitions.observations.tolist() == [[3, 4]]
+    assert any("W2, L2 are read as load, wear" in note for note in log.notes)
+
+
 def test_line_numbers_hold_across_batches(read):
     lines = [f"{row},{row % 7},0,{'x' * 100},1" for row in range(50_000)]
     text = "\n".join(["reward,observation,action,note,done", " ", *lines])

@@ -231,6 +231,8 @@ def test_runs_that_cannot_be_tested_are_refused(cli, tmp_path):
     cli("eval", tmp_path).assert_refused("not a run folder")
     cli("eval", cliff_run(tmp_path / "cliff"), "--horizon", 51).assert_refused("50 steps")
     policy = hytq.load_policy(tmp_path / "cliff")
+    with pytest.raises(hytq.InputError, match="path of a run folder"):
+        hytq.evaluate(policy)
     cli("eval", write_run(tmp_path / "logged", policy)).assert_refused("--env", "--data")
     cli("eval", write_run(tmp_path / "notebook", policy, env="<factory>")).assert_refused("Python object")
     spaces = Simulator("FrozenLake-v1").describe().spaces

@@ -177,7 +177,12 @@ def test_the_command_exports_a_run(cli, tmp_path):
     assert (about["horizon"], about["observation"]["n"]) == (50, 48)
 
 
+def test_the_command_names_a_dicts_columns(cli, tmp_path):
+    run = write_run(tmp_path / "run", greedy(np.random.default_rng(7), SPACES["dict"], "mlp"))
+    assert "are level[0], level[1], mode." in cli("export", run, "--out", tmp_path / "a.onnx").out
+
+
 def test_the_command_refuses_bad_input(cli, tmp_path):
-    cli("export", tmp_path, "--out", tmp_path / "a.onnx").assert_refused("holds no policy")
+    cli("export", tmp_path, "--out", tmp_path / "a.onnx").assert_refused("not a run folder")
     run = write_run(tmp_path / "run", greedy(np.random.default_rng(6), BOX, "mlp"))
     cli("export", run, "--out", run / "policy.npz").assert_refused(".onnx")

@@ -86,9 +86,20 @@ def test_a_simulator_that_fails_once_changes_nothing(tmp_path, undisturbed, faul
     assert fingerprint(tmp_path / "run") == fingerprint(undisturbed)
 
 
+@pytest.mark.parametrize("launch", ["threads", "processes"])
+def test_a_program_that_crashes_starts_again_by_itself(tmp_path, undisturbed, launch):
+    with start(tmp_path, launch=launch) as command:
+        progress(tmp_path / "run")
+        (command.nodes("replay") or command.descendants())[0].send_signal(signal.SIGSEGV)
+        assert command.wait() == 0, command.output
+    assert "was killed by SIGSEGV; starting again" in command.output
+    assert fingerprint(tmp_path / "run") == fingerprint(undisturbed)
+
+
 @pytest.mark.parametrize(
     ("fault", "launch", "words"),
     [
+        ("segfault", "threads", "SIGSEGV, 3 times in a row"),
         ("garble", "threads", "the reward is NaN"),
         ("hang", "threads", "stuck"),
         ("crash", "processes", "exited with status 9"),
@@ -101,7 +112,7 @@ def test_a_simulator_that_keeps_failing_ends_the_run(tmp_path, cli, fault, launc
 
 
 def test_a_run_that_failed_at_once_can_be_mended_in_place(tmp_path, undisturbed):
-    with pytest.raises(hytq.RunError, match="OverflowError: the boiler burst"):
+    with pytest.raises(hytq.RunError, match=r"OverflowError: the boiler burst \(simulators.py, line \d+\)"):
         hytq.train(tmp_path, **walk(env_args={"fault": "raise"}))
     hytq.train(tmp_path, **walk())
     assert fingerprint(tmp_path) == fingerprint(undisturbed)

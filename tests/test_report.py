@@ -1,6 +1,7 @@
 import base64
 import csv
 import io
+from dataclasses import replace
 from html.parser import HTMLParser
 from types import SimpleNamespace
 
@@ -159,6 +160,12 @@ def test_a_gain_within_the_noise_of_seeds_is_not_recommended():
     assert verdict(baseline, entry("kl", 5, [1.75, 2.75, 3.75]), entry("other", 5, [0, 0, 0])).choice is None
     assert verdict(entry("baseline", 5, [1, 1]), entry("same", 5, [1, 1])).choice is None
     assert baseline.at(1)["high"] == pytest.approx(1 + 4.303 / 3**0.5, abs=1e-3)
+
+
+def test_prorl_is_a_rival_and_never_the_baseline():
+    prorl = replace(entry("prorl", 5, [9, 9]), runs=[SimpleNamespace(config=parse({"algo": "prorl"}))] * 2)
+    found = verdict(entry("baseline", 5, [1, 1]), entry("kl", 5, [2, 2]), prorl)
+    assert (found.baseline.name, found.choice.name) == ("baseline", "prorl")
 
 
 def test_episodes_are_compared_in_pairs():

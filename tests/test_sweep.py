@@ -98,6 +98,8 @@ def test_a_sweep_trains_and_recommends(cli, gamble, undrawn):
     assert strict["verdict"][0].startswith("No robust setting within the nominal loss beats the baseline")
     assert len(policies) == 2 and all(path.stat().st_mtime_ns == then for path, then in policies.items())
     assert cli("report", gamble, "--max-loss", "0.5", "--json").json["recommended"] == "cvar alpha=0.3"
+    assert f"Its run is {gamble / 'cvar-alpha-0.3' / 'seed-0'}" in cli("report", gamble, "--max-loss", "0.5").out
+    cli("eval", gamble).assert_refused("one of the sweep's runs", "baseline/seed-0")
 
 
 def test_a_running_tensorboard_shows_the_sweep_in_hparams(gamble):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import stat
 import subprocess
 import sys
@@ -94,6 +95,14 @@ def test_a_notebook_gives_a_factory_and_arrays_and_gets_warnings(tmp_path, capsy
     assert "looks deterministic" in capsys.readouterr().err
     with pytest.raises(hytq.InputError, match="give it again"):
         hytq.train(tmp_path, resume=True, iterations=3)
+
+
+def test_a_lam_that_caps_nothing_and_a_moved_simulator_are_pointed_out(tmp_path, cli):
+    simulator = Path(shutil.copy(SIMULATORS, tmp_path))
+    settings = walk(env=f"{simulator}:Walk", divergence="tv", lam=9, iterations=1)  # eight steps earn at most 8
+    assert "λ = 9 caps no target" in cli("train", "--out", tmp_path / "run", *flags(settings)).err
+    simulator.unlink()
+    cli("eval", tmp_path / "run").assert_refused("no longer there", "--env")
 
 
 def test_composite_spaces_a_reused_buffer_and_a_users_network(tmp_path):

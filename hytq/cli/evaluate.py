@@ -73,7 +73,7 @@ def evaluate(
 
 
 def _print_estimates(result: dict[str, Any]) -> None:
-    stdout.print(f"Estimates by fitted Q-evaluation on {result['transitions']:,} transitions, γ = {result['gamma']:g}")
+    stdout.print(f"Estimates by fitted Q-evaluation on {result['transitions']:,} rows, γ = {result['gamma']:g}")
     stdout.print(f"estimated nominal value  {figure(result['nominal_value'])}")
     if result["guarantee"]:
         stdout.print(f"estimated robust value   {figure(result['robust_value'])}  ({result['setting']})")

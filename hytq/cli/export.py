@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from gymnasium.spaces import Dict
 
 from hytq.cli.options import stdout
 from hytq.errors import InputError
@@ -20,6 +21,7 @@ def export(
     from hytq.export import policies
     from hytq.policy import MixturePolicy
     from hytq.run_folder import load_policy
+    from hytq.spaces import column_names
 
     if out.suffix != ".onnx":
         raise InputError(f"--out must name an .onnx file, not {out}")
@@ -29,6 +31,8 @@ def export(
     for role, values in (("input", model.graph.input), ("output", model.graph.output)):
         for value in values:
             stdout.print(f"  {role:7}{policies.signature(value)}")
+    if isinstance(space := policy.spaces.observation, Dict):
+        stdout.print(f"The columns of observation are {', '.join(column_names(space))}.")
     stdout.print("h is ignored." if policy.horizon is None else f"h is the step, from 0 to {policy.horizon - 1}.")
     if isinstance(policy, MixturePolicy):
         stdout.print("The file takes the members' most common action; `hytq eval` draws one member an episode.")

@@ -89,6 +89,7 @@ def print_report(result: "Report", page: Path, as_json: bool) -> None:
         stdout.print()
     for line in summary["verdict"]:
         stdout.print(line)
-    if result.verdict and result.verdict.choice and len(runs := result.verdict.choice.runs) > 1:
-        stdout.print(f"Its runs are in {runs[0].folder.path.parent}")
+    if result.verdict and result.verdict.choice:
+        first, *others = (run.folder.path for run in result.verdict.choice.runs)
+        stdout.print(f"Its runs are in {first.parent}" if others else f"Its run is {first}")
     stdout.print(f"The report is {page}")

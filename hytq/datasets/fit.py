@@ -7,9 +7,10 @@ import numpy as np
 from gymnasium import spaces as gym
 
 from hytq.config import Config
+from hytq.datasets.headers import plain
 from hytq.datasets.rows import Nested, Rows
 from hytq.errors import InputError
-from hytq.spaces import Spaces, space_to_json
+from hytq.spaces import Spaces, column_names, space_to_json
 
 MAX_INFERRED_STATES = 10_000
 _OBSERVATIONS = ("observation", "next_observation")
@@ -104,6 +105,21 @@ def check_declared(rows: Rows, spaces: Spaces) -> None:
     for name, (declared, expected) in pairs.items():
         if declared is not None and not _same(declared, expected):
             raise rows.error(name, f"is declared as {declared}; expected {expected}")
+
+
+def match_keys(rows: Rows, space: gym.Space) -> None:
+    """Puts a table's listed columns in the order of a Dict's keys, which Gymnasium sorts, or says how they are read."""
+    own = rows.components.get("observation", [])
+    if not isinstance(space, gym.Dict) or len(own) != _width(space):
+        return
+    names, keys = [plain(name) for name in own], column_names(space)
+    if sorted(names) != sorted(map(plain, keys)):
+        rows.note(f"{', '.join(own)} are read as {', '.join(keys)}; --column observation.KEY=NAME goes by name")
+        return
+    order = [names.index(plain(key)) for key in keys]
+    for name in _OBSERVATIONS:
+        if not isinstance(values := rows.fields[name], Mapping) and values.shape[1:] == (len(order),):
+            rows.fields[name] = values[:, order]
 
 
 def columns(rows: Rows, name: str, spaces: Spaces) -> np.ndarray:

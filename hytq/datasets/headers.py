@@ -26,7 +26,7 @@ def recognised(header: Sequence[str], columns: Mapping[str, str]) -> int:
 
 
 def plan(name: str, header: Sequence[str], columns: Mapping[str, str]) -> Plan:
-    header, wanted = _renamed(header, columns)
+    shown, (header, wanted) = _shown(header), _renamed(header, columns)
     result: Plan = {}
     for field, own in wanted.items():
         # With several logs, the mapping may be meant for another of them.
@@ -34,16 +34,14 @@ def plan(name: str, header: Sequence[str], columns: Mapping[str, str]) -> Plan:
             _find(name, header, field, own) or _listed(name, header, field, own) or _find(name, header, field, field)
         )
         if not found:
-            raise InputError(f"{name} has no column {own!r}, which --column names for {field}; {_shown(header)}")
+            raise InputError(f"{name} has no column {own!r}, which --column names for {field}; {shown}")
         result |= found
     free = [("" if index in used(result) else one) for index, one in enumerate(header)]
     for field in (one for one in _TABLE_FIELDS if one not in wanted):
         found = next(filter(None, (_find(name, free, field, stem) for stem in (field, *FIELDS[field]))), {})
         if not found and field in REQUIRED:
             example = "A,B,…" if field == "observation" else "NAME"
-            raise InputError(
-                f"{name} has no {field!r} column; {_shown(header)}; name it with --column {field}={example}"
-            )
+            raise InputError(f"{name} has no {field!r} column; {shown}; name it with --column {field}={example}")
         result |= found
     return result
 

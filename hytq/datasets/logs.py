@@ -68,6 +68,7 @@ def read_logs(sources: Sequence[Source], config: Config, spaces: Spaces | None) 
 
 def _transitions(rows: Rows, spaces: Spaces) -> Transitions:
     fit.check_declared(rows, spaces)
+    fit.match_keys(rows, spaces.observation)
     for name in ("observation", "next_observation"):
         rows.fields[name] = fit.columns(rows, name, spaces)
     return episodes.transitions(rows, fit.actions(rows, spaces))

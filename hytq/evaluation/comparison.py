@@ -27,7 +27,9 @@ class Entry:
 
     @property
     def is_baseline(self) -> bool:
-        return self.runs[0].config.chosen_divergence == "none"
+        """Not robust. PRO-RL has no divergence either, but it is a rival and no yardstick."""
+        config = self.runs[0].config
+        return config.chosen_divergence == "none" and config.algo != "prorl"
 
     @property
     def means(self) -> np.ndarray:

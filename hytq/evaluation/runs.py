@@ -55,6 +55,8 @@ class TrainedRun:
         env = factory or given.env or self.config.env
         if env is None:
             raise InputError("this run has no simulator: name one with --env, or estimate from a log with eval --data")
+        if not (factory or given.env) and "env" in self._digests and not user_code.split(str(env))[0].exists():
+            raise InputError(f"this run's simulator, {env}, is no longer there: say where it is with --env")
         own = factory is not None or self.config.env == FACTORY or _short(env) == _short(self.config.env)
         args = (self.config.env_args if own else {}) | given.env_args
         config = given.updated(

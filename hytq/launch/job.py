@@ -11,6 +11,8 @@ from typing import Any
 
 from gymnasium.envs.registration import EnvSpec
 
+from hytq.errors import RunError
+
 REPORTED = 70  # the exit status of a node that has sent its error
 _PR_SET_PDEATHSIG = 1
 
@@ -53,6 +55,15 @@ def die_with_parent(parent: int) -> None:
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     if os.getppid() != parent:
         os._exit(1)
+
+
+class Crash(RunError):
+    """Native code brought down a node. Reverb's gRPC does so now and then, so it is worth starting again."""
+
+
+def death(name: str, status: int, advice: str) -> RunError:
+    crashed = -status in (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS)
+    return Crash(f"{name} {ending(status)}") if crashed else RunError(f"{name} {ending(status)}; {advice}")
 
 
 def ending(status: int) -> str:

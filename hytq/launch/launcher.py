@@ -19,9 +19,11 @@ from typing import Any
 import cloudpickle
 
 from hytq.errors import InputError, RunError
-from hytq.launch.job import Channel, Job, ending
+from hytq.launch.job import Channel, Crash, Job, death
 
 Listener = Callable[[dict[str, Any]], None]
+
+CRASHES = 3  # in a row, with no iteration finished between them
 
 # Not `-m`, which would let a user's queue.py in the working folder hide the standard library's.
 _ENTRY = "import sys; del sys.path[0]; from hytq.launch.program import main; main()"
@@ -34,11 +36,34 @@ _ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",
     "MALLOC_ARENA_MAX": "4",  # else Reverb's many threads each keep freed memory
     "PYTHONUNBUFFERED": "1",
+    "PYTHONFAULTHANDLER": "1",
 }
 
 
 def run_program(job: Job, token: str, log: Path, listen: Listener, hold: Sequence[int] = ()) -> None:
-    """Returns when the program has finished, and leaves no process behind. It inherits the descriptors in `hold`."""
+    """Returns when the program has finished, and leaves no process behind. It inherits the descriptors in `hold`.
+
+    A program that crashes is started again, and goes on from the last finished iteration.
+    """
+    crashes = 0
+
+    def noting_progress(event: dict[str, Any]) -> None:
+        nonlocal crashes
+        if event["kind"] == "progress":
+            crashes = 0
+        listen(event)
+
+    while True:
+        try:
+            return _run_once(job, token, log, noting_progress, hold)
+        except Crash as crash:
+            crashes += 1
+            if crashes == CRASHES:
+                raise RunError(f"{crash}, {CRASHES} times in a row; {log} shows where") from crash
+            listen({"kind": "note", "text": f"{crash}; starting again from the last finished iteration"})
+
+
+def _run_once(job: Job, token: str, log: Path, listen: Listener, hold: Sequence[int]) -> None:
     try:
         output = log.open("ab")
     except OSError as error:
@@ -72,9 +97,9 @@ def run_program(job: Job, token: str, log: Path, listen: Listener, hold: Sequenc
             program.wait()
             _wait_for_group(program.pid)
     if errors:
-        raise (InputError if errors[0]["bad_input"] else RunError)(errors[0]["text"])
+        raise (InputError if errors[0]["bad_input"] else Crash if errors[0]["crash"] else RunError)(errors[0]["text"])
     if program.returncode:
-        raise RunError(f"the program {ending(program.returncode)}; its output is in {log}")
+        raise death("the program", program.returncode, f"its output is in {log}")
 
 
 def _follow(program: subprocess.Popen, pipe: Any, listen: Listener) -> list[dict[str, Any]]:

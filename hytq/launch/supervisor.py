@@ -15,7 +15,7 @@ from typing import Any
 from setproctitle import setproctitle
 
 from hytq.errors import RunError
-from hytq.launch.job import REPORTED, Channel, die_with_parent, ending
+from hytq.launch.job import REPORTED, Channel, death, die_with_parent, ending
 from hytq.launch.pulse import Pulse
 
 DEATHS = 5  # in a row, of one actor, each while starting or on its first ticket
@@ -42,7 +42,7 @@ class Supervisor:
                 if title in self._pulses:
                     self._tend(title, process)
                 elif status is not None:
-                    raise RunError(f"the {title.partition('/')[0]} node {ending(status)}; continue with --resume")
+                    raise death(f"the {title.partition('/')[0]} node", status, "continue with --resume")
         return 0
 
     def _tend(self, title: str, process: Any) -> None:

@@ -26,7 +26,7 @@ class OnlineLoop:
         self._dropped = 0
 
     def run(self) -> None:
-        finished = False
+        finished = self._config.finished(self._session.checkpoint.history)  # as after a crash at the very end
         try:
             self.start()
             while not finished:
