@@ -4,7 +4,7 @@ import sys
 import traceback
 from pathlib import Path
 
-_NOT_THE_USERS = (sys.prefix, sys.base_prefix, Path(__file__).parent)
+_NOT_THE_USERS = (Path(sys.prefix), Path(sys.base_prefix), Path(__file__).parent)
 
 
 class InputError(ValueError):

@@ -36,20 +36,21 @@ def test_processes_learn_the_value_and_keep_the_tables(tmp_path):
     settings = {key: case[key] for key in ("env", "env_args", "horizon", "divergence", "lam")}
     settings |= {"data": log, "iterations": 8, "episodes": 400, "launch": "processes", "actors": 2, "port": port}
 
-    def snapshot(replay):
-        steps = {name: size for name, size in replay.sizes().items() if "/" in name}
+    def snapshot(replay, late):
+        """Each actor may still add one item a table, which is read ahead of the old ones; `late` allows for those."""
+        steps = {name: size and size + late for name, size in replay.sizes().items() if "/" in name}
         return {name: {item.tobytes() for item in replay.items(name, size)} for name, size in steps.items()}
 
     with Command(tmp_path / "out", "train", "--out", out, *flags(settings)) as command:
         until(lambda: finished(out) >= 1, "an iteration")
         assert [len(command.nodes(role)) for role in ("replay", "learner", "actor")] == [1, 1, 2]
         replay, everyone, snapshots = Replay(f"localhost:{port}", "any"), command.descendants(), []
-        for iteration in (1, 3):
+        for iteration, late in [(1, 0), (3, 2)]:
             until(lambda: finished(out) >= iteration, "more iterations")  # noqa: B023
             (learner,) = command.nodes("learner")
             learner.suspend()  # so that the run cannot end while its tables are read
-            until(lambda: replay.sizes()["tickets"] == 0, "the actors to finish")
-            snapshots.append(snapshot(replay))
+            until(lambda: replay.sizes()["tickets"] == 0, "the last ticket to be taken")
+            snapshots.append(snapshot(replay, late))
             learner.resume()
         assert command.wait() == 0, command.output
     before, after = snapshots
