@@ -93,11 +93,11 @@ def measure(method: str, seed: int, out: Path, public: Path, peers: Path) -> dic
             "lam": RunFolder(run).read_run().config.lam,
             "series": {tag: x for tag, x in scalars(run).items() if "_by_h" not in tag},
         }
-        (run / "offline.npz").unlink()  # a copy of the log, a gigabyte for the lock
     else:
         result = {"seconds": train_peer(peers, method.partition("-")[2], seed, log, run), "series": {}}
     scoring = {"env": "CartPole-v1"} if method.startswith("cartpole") else {"vary": {}}
     result["scores"] = evaluate(run, episodes=100, **scoring)
+    (run / "offline.npz").unlink()  # a copy of the log, a gigabyte for the lock
     record.write_text(json.dumps(result))
     return result
 

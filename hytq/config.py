@@ -216,7 +216,7 @@ def _anchored_log(source: Any, folder: Path) -> Any:
 def parse_pairs(flag_name: str, pairs: Any, typed: bool = True) -> dict[str, Any]:
     """NAME=VALUE texts as a dict. A mapping is taken as it is."""
     if isinstance(pairs, Mapping):
-        return dict(pairs)
+        return {name: _plain(value) for name, value in pairs.items()}
     result = {}
     for pair in pairs if isinstance(pairs, list | tuple) else [pairs]:
         name, equals, text = str(pair).partition("=")
@@ -224,6 +224,13 @@ def parse_pairs(flag_name: str, pairs: Any, typed: bool = True) -> dict[str, Any
             raise InputError(f"{flag_name} takes NAME=VALUE, not {pair!r}")
         result[name.strip()] = parse_value(text) if typed else text
     return result
+
+
+def _plain(value: Any) -> Any:
+    """Tuples and NumPy's values as a config stores them."""
+    if isinstance(value, list | tuple):
+        return [*map(_plain, value)]
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def parse_value(text: str) -> Any:

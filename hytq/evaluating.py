@@ -66,7 +66,13 @@ def _estimate(run: TrainedRun, data: Any, settings: dict[str, Any]) -> dict[str,
         guarantee = Guarantee(config.chosen_divergence, config.level, config.gamma or 1, fail_reward)
         basis = "The robust value is an estimate from the log, so the bound is one too. P° is the log's model."
         result |= {"robust_value": robust, "setting": setting(config), "guarantee": guarantee.to_json(robust, basis)}
-    return result | {"notes": list(log.notes)}
+    notes = list(log.notes)
+    if config.model == "tabular" and (lost := fqe.uncovered(run.policy, log.transitions, config)) > 0.01:
+        notes.append(
+            f"warning: with chance {lost:.0%} the policy takes an action that the log never shows in that state; "
+            "the estimates count all that follows as 0, and may be far off"
+        )
+    return result | {"notes": notes}
 
 
 @contextmanager

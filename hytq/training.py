@@ -25,7 +25,7 @@ from hytq.launch.launcher import run_program
 from hytq.launch.prepare import Request, new_run, resumed_run
 from hytq.policy import Policy
 from hytq.run_folder import HEAD_LOCK, RunFolder
-from hytq.selection import hand_over
+from hytq.selection import hand_over, robust_value
 
 
 def train(
@@ -144,13 +144,14 @@ def _invitation(folder: RunFolder, port: int) -> str:
 
 
 def _ending(folder: RunFolder) -> Iterator[str]:
-    config, last = folder.read_run().config, folder.read_checkpoint().history[-1]
+    config, history = folder.read_run().config, folder.read_checkpoint().history
+    last = history[-1]
     if last.get("tv/capped_share") == 0:
         yield f"warning: λ = {config.lam:g} caps no target, so it adds no caution; lower --lam for a robust policy"
     parts = [f"finished {last['iteration']} iterations"]
-    if "value/robust" in last:
-        basis = "exact for the data's own model" if config.model == "tabular" else "a fitted estimate"
-        parts.append(f"robust value {last['value/robust']:.4g} ({basis})")
+    if (value := robust_value(config.select, history)) is not None:
+        exact = "exact for the data's own model, where an untried action is worth 0"
+        parts.append(f"robust value {value:.4g} ({exact if config.model == 'tabular' else 'a fitted estimate'})")
     if "tv/capped_share" in last:
         parts.append(f"{last['tv/capped_share']:.0%} of targets capped")
     yield f"{', '.join(parts)}; the policy is in {folder.path}"

@@ -54,6 +54,22 @@ def test_a_lone_done_warns_until_the_time_limit_settles_it():
         read(data, time_limit=2)
 
 
+def test_time_outs_under_another_name_are_not_passed_over():
+    data = STEPS | {"terminals": [0] * 6, "expired": [0, 0, 1, 0, 0, 1]}
+    log = read_logs([data], Config(), SPACES, 3)
+    assert "data: arrays not used: 'expired'" in log.notes
+    assert "give --time-limit 3" in warnings(log)[0]
+    assert endings(read(data, columns={"truncated": "expired"})) == "..c..c"
+    for columns, words in [({"truncated": "expire"}, "no 'expire' array"), ({"timeouts": "expired"}, "FIELD is one")]:
+        with pytest.raises(InputError, match=words):
+            read(data, columns=columns)
+
+
+def test_a_running_step_count_is_renumbered_whatever_the_episodes_are_called():
+    log = read(WHOLE | {"episode": list("zzaaaa"), "step": range(6)})
+    assert log.transitions.steps.tolist() == [0, 1, 2, 3, 0, 1]
+
+
 def test_the_time_limit_splits_a_log_that_marks_no_time_outs():
     log = read(STEPS | {"terminals": [0, 0, 0, 0, 1, 0]}, time_limit=3)
     assert endings(log) == "..c.Tc"

@@ -120,6 +120,13 @@ def test_other_names_are_mapped(read, names, columns):
     assert_clean(read(text, columns=columns | {"reward": "Net Profit"}))
 
 
+@pytest.mark.parametrize(("rewards", "doubted"), [("1.200 950", True), ("1,200 950", True), ("1,200 0,5", False)])
+def test_what_may_be_thousands_between_semicolons_gets_a_warning(read, rewards, doubted):
+    log = read("obs;action;reward;terminated;truncated\n" + "".join(f"1;0;{x};1;0\n" for x in rewards.split()))
+    assert log.transitions.rewards[0] == pytest.approx(1.2)
+    assert any("line 2: 'reward'" in note and "thousands" in note for note in log.notes) == doubted
+
+
 def test_a_mistyped_mapping_is_refused(read):
     with pytest.raises(InputError, match="no column 'dnoe', which --column names for done"):
         read(CLEAN, columns={"done": "dnoe"})

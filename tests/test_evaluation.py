@@ -1,5 +1,6 @@
 import math
 import threading
+from dataclasses import replace
 
 import gymnasium
 import numpy as np
@@ -11,6 +12,7 @@ from hytq.evaluation.stress import Score
 from hytq.policy import GreedyPolicy, MixturePolicy, StochasticPolicy
 from hytq.simulators.make import Simulator
 from hytq.simulators.perturb import Dials
+from hytq.spaces import Spaces
 
 # Pays `power` (derived from `mass`), plus `bonus`, for action 1. It observes the step, and lasts 10.
 PLANT = """
@@ -161,6 +163,51 @@ def test_arguments_attributes_and_delay(cli, plant):
     assert (result["nominal"], means(result)) == (10, [15, 20, 30, 5, 25, 6, 0, 10])
     assert result["worst_point"] == {"action_delay": 99}
     assert [note.split()[0] for note in result["notes"]] == ["unused"]
+
+
+class Shop(gymnasium.Env):
+    observation_space, action_space, metadata = gymnasium.spaces.Box(-1, 1, (1,)), gymnasium.spaces.Discrete(2), None
+
+    def __init__(self, demand=1.0):
+        self.demand, self.cap, self.sales = demand, 2 * demand, []
+
+    @property
+    def mean_sales(self):
+        return sum(self.sales) / len(self.sales)
+
+    def reset(self, *, seed=None, options=None):
+        return np.zeros(1), {}
+
+    def step(self, action):
+        return np.zeros(1), self.demand + self.cap, False, False, {}
+
+
+def test_an_argument_that_the_factory_fixes_is_varied_throughout(plant):
+    assert means(hytq.evaluate(plant, env=lambda: Shop(1.0), vary={"demand": [2, 3]})) == [60, 90]
+    assert Shop().cap == 2
+
+
+@pytest.mark.parametrize(
+    ("select", "horizon", "expected"), [("last", 10, 3), ("best", 10, 7), ("mixture", 10, None), ("last", 5, None)]
+)
+def test_the_guarantee_is_of_the_policy_and_horizon_that_are_scored(plant, select, horizon, expected):
+    history = [{"iteration": k, "value/robust": value, "return/validation": value} for k, value in [(1, 7), (2, 3)]]
+    policy = replace(hytq.load_policy(plant), horizon=10)
+    policy = replace(policy, q=replace(policy.q, slots=np.zeros(10, int)))
+    settings = {"env": f"{plant.parent}/plant.py:make", "divergence": "kl", "lam": 1, "select": select}
+    result = hytq.evaluate(write_run(plant, policy, history, **settings), vary={}, horizon=horizon)
+    assert (result["guarantee"] and result["guarantee"]["robust_value"]) == expected
+
+
+def test_an_estimate_warns_where_the_log_does_not_cover_the_policy(tmp_path):
+    # Action 0 leads from state 0 to 1 or 2, and the log has action 0 in state 1 alone.
+    spaces = Spaces(gymnasium.spaces.Discrete(3), gymnasium.spaces.Discrete(2))
+    run = write_run(tmp_path, GreedyPolicy(spaces, 2, table(np.zeros((2, 3, 2)))), model="tabular")
+    log = {"observations": [0, 1, 0, 2], "next_observations": [1, 0, 2, 0], "rewards": [1] * 4}
+    log |= {"terminations": [0, 1, 0, 1], "truncations": [0] * 4}
+    (warning,) = hytq.evaluate(run, data=log | {"actions": [0, 0, 0, 1]})["notes"]
+    assert "with chance 50%" in warning
+    assert hytq.evaluate(run, data=log | {"actions": [0] * 4})["notes"] == []
 
 
 def test_a_grid_tries_every_combination(plant):

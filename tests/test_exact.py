@@ -1,9 +1,11 @@
+import gymnasium
 import numpy as np
 import pytest
 import reference
+from gymnasium.envs.toy_text import FrozenLakeEnv
 
 from hytq.exact.backups import backup
-from hytq.exact.model import Model
+from hytq.exact.model import Model, UnknownModel
 from hytq.exact.solver import solve
 from hytq.simulators.make import Simulator
 
@@ -44,6 +46,33 @@ def test_the_derived_lam_leaves_the_cliff_solvable(cli):
     assert result["nominal_return"] >= -17
 
 
+class CostlyLake(FrozenLakeEnv):
+    def step(self, action):
+        state, reward, *rest = super().step(action)
+        return state, reward - 0.1, *rest
+
+
+class Coin(gymnasium.Env):
+    observation_space = action_space = gymnasium.spaces.Discrete(1)
+
+    def __init__(self, pays):
+        self.pays, self.P, self.initial_state_distrib = pays, {0: {0: [(1.0, 0, 1.0, False)]}}, [1.0]
+
+    def reset(self, *, seed=None, options=None):
+        return 0, {}
+
+    def step(self, action):
+        return 0, self.pays, False, False, {}
+
+
+def test_a_model_that_the_simulator_does_not_follow_is_not_trusted():
+    assert solve(Model.from_env(Coin(1.0)), 3, 1.0).value == 3
+    for env, words in [(CostlyLake(), "its own step"), (Coin(0.9), "an outcome that")]:
+        with pytest.raises(UnknownModel, match=words):
+            Model.from_env(env)
+
+
 def test_solve_refuses_what_it_cannot_solve(cli):
     cli("solve", "--env", "CartPole-v1").assert_refused("does not expose")
+    cli("solve", "--env", "FrozenLake-v1", "--env-arg", "success_rate=2").assert_refused("0 or more")
     cli("solve", "--env", "CliffWalking-v1").assert_refused("--horizon")

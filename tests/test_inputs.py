@@ -4,6 +4,7 @@ import subprocess
 import sys
 import threading
 
+import gymnasium
 import numpy as np
 import pytest
 from conftest import ROOT
@@ -104,6 +105,19 @@ def test_every_setting_is_documented():
 def test_a_policy_refuses_what_it_cannot_act_on(observations, h):
     with pytest.raises(hytq.InputError):
         hytq.load_policy(ROOT / "tests" / "fixtures" / "runs" / "tabular").act(observations, h)
+
+
+def test_a_factory_must_make_new_simulators_that_last_the_horizon(tmp_path):
+    lake = gymnasium.make("FrozenLake-v1")
+    with pytest.raises(hytq.InputError, match="a new simulator at each call"):
+        hytq.train(tmp_path / "run", env=lambda: lake)
+    with pytest.raises(hytq.InputError, match="ends episodes after 100 steps"):
+        hytq.train(tmp_path / "run", env=lambda: gymnasium.make("FrozenLake-v1"), horizon=101)
+
+
+def test_tuples_and_numpy_values_are_arguments_too():
+    given = gather(None, {"env_args": {"size": (2, np.int64(3)), "gain": np.float32(0.5)}})
+    assert parse(given).env_args == {"size": [2, 3], "gain": 0.5}
 
 
 def test_a_factory_that_cannot_reach_the_actors_is_refused(tmp_path):

@@ -107,8 +107,8 @@ def _read(paths: Sequence[str], config: Config) -> "Log":
     from hytq.simulators.make import Simulator
 
     with contextlib.redirect_stdout(sys.stderr):  # a simulator may print
-        spaces = Simulator.of(config).describe().spaces if config.env else None
-    log = read_logs(paths, config, spaces)
+        env = Simulator.of(config).describe() if config.env else None
+    log = read_logs(paths, config, env.spaces, env.time_limit) if env else read_logs(paths, config)
     for note in log.notes:
         stderr.print(note)
     return log

@@ -60,7 +60,7 @@ def evaluate(
             run_dir, vary=vary or None, grid=grid, data=data or None, episodes=episodes, seed=seed, **settings
         )
     for note in result["notes"]:
-        stderr.print(f"note: {note}")
+        stderr.print(note if note.startswith("warning:") else f"note: {note}")
     if as_json:
         print_json(result)
         return

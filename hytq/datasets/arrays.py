@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from hytq.datasets.headers import plain
 from hytq.datasets.rows import (
     FIELDS,
     REQUIRED,
@@ -22,21 +23,24 @@ from hytq.datasets.rows import (
 )
 from hytq.errors import InputError
 
+_LAYOUT_KEYS = ("episode_terminals", "discrete_action", "version", "indices", "episode_starts", "episode_returns")
+
 
 def read(name: str, arrays: Mapping[str, Any], columns: Mapping[str, str]) -> Rows:
     if "num_episodes" in arrays and "columns" in arrays:
         return _d3rlpy_2(name, arrays)
-    labels = {}
+    labels, columns = {}, {plain(field): own for field, own in columns.items()}
     for field, aliases in FIELDS.items():
         if keys := [key for key in (columns.get(field, field), field, *aliases) if key in arrays]:
             labels[field] = str(keys[0])
-        elif field in REQUIRED:
+        elif field in REQUIRED or field in columns:
             found = ", ".join(map(str, list(arrays)[:12])) or "nothing"
             raise InputError(f"{name} has no {columns.get(field) or aliases[0]!r} array; it holds {found}")
     rows = Rows(
         name, {field: load(name, key, arrays[key], field == "episode") for field, key in labels.items()}, labels
     )
     rows.steps_are_h = labels.get("step") == "steps"  # as the native log defines that key
+    rows.note_unused("arrays", [str(key) for key in arrays if str(key) not in (*labels.values(), *_LAYOUT_KEYS)])
     if "episode_terminals" in arrays:
         _d3rlpy_1(rows, arrays)
     elif "indices" in arrays and "acts" in arrays:

@@ -10,6 +10,7 @@ from hytq.errors import InputError
 
 Refuse = Callable[[int, str], InputError]  # given a row of the batch and what is wrong with it
 
+_GROUPED = r"^\D*[1-9]\d?\d?[.,]\d{3}\s*$"
 _WORDS = {
     **dict.fromkeys(("true", "t", "yes", "y"), "1"),
     **dict.fromkeys(("false", "f", "no", "n"), "0"),
@@ -24,6 +25,8 @@ class Cells:
         self._commas_are_decimal = commas_are_decimal  # otherwise 1,234 may be a thousand, until a 0,5 settles it
         self._first_comma: InputError | None = None
         self._points = False
+        self._may_be_grouped = commas_are_decimal  # until a value such as 0,5 shows what the marks are
+        self._doubt: str | None = None
 
     def numbers(self, column: pa.Array, refuse: Refuse) -> np.ndarray:
         """[rows], or [rows, k] where each cell is a list. An empty cell is NaN."""
@@ -40,10 +43,21 @@ class Cells:
         except pa.ArrowException:
             raise refuse(0, f"holds {column.type}; expected numbers") from None
 
-    def finish(self) -> None:
-        """Refuses the file if its commas could be either decimal marks or thousands separators."""
+    def finish(self) -> str | None:
+        """Refuses the file if its commas could be decimal marks or thousands separators. May return a warning."""
         if self._first_comma is not None and (self._points or not self._commas_are_decimal):
             raise self._first_comma
+        return self._doubt if self._may_be_grouped else None
+
+    def _watch_grouping(self, column: pa.Array, refuse: Refuse) -> None:
+        """A spreadsheet that saves semicolons may write 950 and 1200 as 950 and 1.200."""
+        marked = pc.match_substring_regex(column, "[.,]")
+        if _any(marked):
+            self._may_be_grouped = pc.all(pc.match_substring_regex(column.filter(marked), _GROUPED)).as_py()
+            if self._doubt is None and not pc.all(marked).as_py():
+                row = pc.index(marked, True).as_py()
+                advice = "if that mark separates thousands, save the file without it"
+                self._doubt = str(refuse(row, f"is {column[row].as_py()!r}, which is read as a decimal; {advice}"))
 
     def _lists(self, column: pa.Array, refuse: Refuse) -> np.ndarray:
         lengths = pc.list_value_length(column).fill_null(0).to_numpy()
@@ -59,6 +73,8 @@ class Cells:
         return result
 
     def _text(self, column: pa.Array, refuse: Refuse) -> np.ndarray:
+        if self._may_be_grouped:
+            self._watch_grouping(column, refuse)
         try:
             values = _floats(column)
         except pa.ArrowInvalid:
@@ -87,7 +103,7 @@ class Cells:
             raise refuse(bad, f"is {words[bad].as_py()[:40]!r}; expected true, false or a plain number such as -1234.5")
         self._points = self._points or _any(pc.match_substring(words, "."))
         if len(commas := words.filter(marked := pc.match_substring(words, ","))):
-            self._commas_are_decimal |= not pc.all(pc.match_substring_regex(commas, r"^\D?[1-9]\d?\d?,\d{3}$")).as_py()
+            self._commas_are_decimal |= not pc.all(pc.match_substring_regex(commas, _GROUPED)).as_py()
             self._first_comma = self._first_comma or refuse(
                 pc.index(marked, True).as_py(),
                 f"is {commas[0].as_py()!r}, where the comma may be a decimal mark or separate thousands; "

@@ -10,7 +10,7 @@ from hytq.errors import InputError
 from hytq.transitions import Transitions
 
 
-def settle(rows: Rows, time_limit: int | None) -> None:
+def settle(rows: Rows, time_limit: int | None, simulator_limit: int | None) -> None:
     """Checks the rows and puts them in episode order.
 
     Afterwards they have `step`, `terminated`, `truncated`, `next_observation` and `bootstraps`, and exactly one of the
@@ -22,6 +22,12 @@ def settle(rows: Rows, time_limit: int | None) -> None:
     final = _final_observations(rows)
     _check_values(rows, final)
     ends, steps = _boundaries(rows, time_limit, final)
+    marked = rows.ends is not None or "step" in rows.fields
+    if not marked and time_limit is None and simulator_limit and steps.max() >= simulator_limit:
+        rows.warn(
+            f"it has an episode of {steps.max() + 1:,} steps, and the simulator's last {simulator_limit:,}: "
+            f"if its time-outs are unmarked, give --time-limit {simulator_limit}"
+        )
     stored = "next_observation" in rows.fields
     if not stored:
         rows.fields["next_observation"] = each(lambda array: _following(array, ends), rows.fields["observation"])
@@ -206,7 +212,7 @@ def _from_zero(rows: Rows, steps: np.ndarray, ends: np.ndarray) -> np.ndarray:
     if (firsts == 1).all():
         rows.note(f"{rows.label('step')} counts from 1; step 1 is h = 0")
         return steps - 1
-    if len(firsts) > 1 and (np.diff(steps) == 1).all():
+    if len(firsts) > 1 and np.ptp(steps) == len(steps) - 1 and (np.diff(np.sort(steps)) == 1).all():
         rows.note(f"{rows.label('step')} counts on across episodes; h starts at 0 in each")
         return _count_steps(ends)
     if late := int((firsts > 0).sum()):

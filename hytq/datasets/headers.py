@@ -25,6 +25,14 @@ def recognised(header: Sequence[str], columns: Mapping[str, str]) -> int:
     return sum(bool({plain(name), re.sub(r"_?\d+$|\..*", "", plain(name))} & stems) for name in header)
 
 
+def check_mapping(columns: Mapping[str, str]) -> None:
+    for key in columns:
+        if plain(key) not in _TABLE_FIELDS and not re.fullmatch(rf"({'|'.join(_VECTORS)})(_\d+|\..+)", plain(key)):
+            raise InputError(
+                f"--column takes FIELD=NAME, where FIELD is one of {', '.join(_TABLE_FIELDS)}; not {key!r}"
+            )
+
+
 def plan(name: str, header: Sequence[str], columns: Mapping[str, str]) -> Plan:
     shown, (header, wanted) = _shown(header), _renamed(header, columns)
     result: Plan = {}
@@ -60,12 +68,8 @@ def _renamed(header: Sequence[str], columns: Mapping[str, str]) -> tuple[list[st
     for key, own in columns.items():
         if plain(key) in _TABLE_FIELDS:
             wanted[plain(key)] = own
-        elif re.fullmatch(rf"({'|'.join(_VECTORS)})(_\d+|\..+)", plain(key)):
-            names[plain(own)] = key
         else:
-            raise InputError(
-                f"--column takes FIELD=NAME, where FIELD is one of {', '.join(_TABLE_FIELDS)}; not {key!r}"
-            )
+            names[plain(own)] = key
     present = {plain(one) for one in header}
     for own, key in names.items():
         if not {own, plain(key)} & present:

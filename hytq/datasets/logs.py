@@ -12,7 +12,7 @@ import h5py
 import pyarrow
 
 from hytq.config import Config
-from hytq.datasets import arrays, episodes, fit, minari, native, tables
+from hytq.datasets import arrays, episodes, fit, headers, minari, native, tables
 from hytq.datasets.rows import Rows, check_size, leaves
 from hytq.errors import InputError, describe
 from hytq.spaces import Spaces
@@ -44,14 +44,15 @@ class Log:
     inferred: tuple[str, ...] = ()  # of "observation" and "action", the spaces that are only guessed from the values
 
 
-def read_logs(sources: Sequence[Source], config: Config, spaces: Spaces | None) -> Log:
-    """The logs end to end, checked against the simulator's `spaces` if there are any."""
+def read_logs(sources: Sequence[Source], config: Config, spaces: Spaces | None = None, limit: int | None = None) -> Log:
+    """The logs end to end, checked against the simulator's `spaces` and time `limit` if there are any."""
     if not sources:
         raise InputError("no log is named: give one with --data")
+    headers.check_mapping(config.columns)
     logs: list[Rows] = []
     for source in sources:
         logs.append(_read(source, config.columns))
-        episodes.settle(logs[-1], config.time_limit)
+        episodes.settle(logs[-1], config.time_limit, limit)
         count = sum(map(len, logs))
         values = sum(array.size for rows in logs for array in leaves(rows.fields["observation"]))
         check_size("the logs' total", (count, values // count))

@@ -74,6 +74,10 @@ class Rows:
     def note(self, text: str) -> None:
         self.notes.append(f"{self.name}: {text}")
 
+    def note_unused(self, kind: str, names: Sequence[str]) -> None:
+        if names:
+            self.note(f"{kind} not used: {', '.join(map(repr, names[:12]))}{', …' if len(names) > 12 else ''}")
+
     def warn(self, text: str) -> None:
         self.notes.append(f"warning: {self.name}: {text}")
 

@@ -190,7 +190,8 @@ def _assemble(rows: Rows, header: Sequence[str], plan: headers.Plan, batches: It
         check_size(rows.name, (count, sum(blocks[one][-1][0].size for one in plan if one.startswith("observation"))))
     if not places:
         raise InputError(f"{rows.name} holds no steps")
-    cells.finish()
+    if doubt := cells.finish():
+        rows.notes.append(f"warning: {doubt}")
     rows.places = np.concatenate(places)
     rows.labels = {path: _label(header, source) for path, source in plan.items()}
     rows.components = {
@@ -198,8 +199,7 @@ def _assemble(rows: Rows, header: Sequence[str], plan: headers.Plan, batches: It
     }
     rows.fields = nest({path: _whole_column(rows, path, blocks.pop(path)) for path in plan}, ".")
     used = set(headers.used(plan))
-    if ignored := [repr(name) for index, name in enumerate(header) if index not in used and name.strip()]:
-        rows.note(f"columns not used: {', '.join(ignored[:12])}{', …' if len(ignored) > 12 else ''}")
+    rows.note_unused("columns", [name for index, name in enumerate(header) if index not in used and name.strip()])
     return rows
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from hytq.exact.model import Model, UnknownModel
 from hytq.policy import MixturePolicy, Policy, sample
 from hytq.simulators.batches import Outcome
+from hytq.simulators.make import enforced_limit
 from hytq.simulators.perturb import Shifted
 from hytq.spaces import Spaces
 
@@ -17,7 +18,7 @@ def known_model(simulator: Shifted, horizon: int) -> Model | None:
     if simulator.observation_noise or simulator.action_delay:
         return None
     with closing(simulator.make(horizon)) as env:
-        if env.has_wrapper_attr("_max_episode_steps") and env.get_wrapper_attr("_max_episode_steps") < horizon:
+        if (enforced_limit(env) or horizon) < horizon:
             return None
         try:
             return Model.from_env(env).with_noise(simulator.noise)

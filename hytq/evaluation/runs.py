@@ -15,6 +15,7 @@ from hytq.evaluation import known
 from hytq.evaluation.guarantee import Guarantee
 from hytq.evaluation.stress import Score, StressTest
 from hytq.run_folder import RunFolder
+from hytq.selection import robust_value
 from hytq.simulators.make import Simulator
 from hytq.transitions import Transitions
 from hytq.values import default_fail_reward
@@ -85,8 +86,11 @@ class TrainedRun:
         )
         trained_on = known.known_model(replace(test.points[0].simulator, noise=self.config.noise), test.horizon)
         if trained_on is None:
-            values = [row["value/robust"] for row in self.history if "value/robust" in row]
-            return result | {"guarantee": guarantee.to_json(values[-1], self._doubts()) if values else None}
+            estimate = robust_value(self.config.select, self.history)
+            if estimate is None or self.policy.horizon not in (None, test.horizon):
+                result["notes"].append("no guarantee: the learner has no robust value for this policy and horizon")
+                return result | {"guarantee": None}
+            return result | {"guarantee": guarantee.to_json(estimate, self._doubts())}
         nominal = known.with_fail_state(trained_on, 0, self.fail_reward)
         tables = list(known.tables(self.policy, test.horizon))
         for point, row in zip(test.points, [result["nominal_point"], *result["points"]], strict=True):
@@ -101,7 +105,9 @@ class TrainedRun:
     def _doubts(self) -> str:
         """Why the learner's robust value is not exact."""
         source = "exact only for the model that its data shows" if self.config.model == "tabular" else "from a fitted Q"
-        doubts = f"The robust value is the learner's estimate at its last iteration, {source}, so the bound is one too."
+        doubts = f"The robust value is the learner's estimate, {source}, so the bound is one too."
+        if self.policy.horizon is None:
+            doubts += " It is for episodes with no time limit."
         if self.config.noise and self.config.data:
             return f"{doubts} P° is a mixture of the log's model and the simulator with noise {self.config.noise:g}."
         noise = f", with noise {self.config.noise:g}" if self.config.noise else ""

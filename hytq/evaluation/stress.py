@@ -83,7 +83,8 @@ class StressTest:
         if not policy.spaces.fits(self.spaces):
             raise InputError(
                 f"the policy is for {policy.spaces.observation} and {policy.spaces.action}, "
-                f"but {self.simulator.name} has {self.spaces.observation} and {self.spaces.action}"
+                f"but {self.simulator.name} has {self.spaces.observation} and {self.spaces.action}; "
+                "a policy trained with this --env would fit"
             )
         if policy.horizon is not None and policy.horizon < self.horizon:
             raise InputError(f"the policy has {policy.horizon} steps, fewer than the horizon of {self.horizon}")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import gymnasium
 import numpy as np
 
-from hytq.errors import InputError
+from hytq.errors import InputError, describe
 from hytq.simulators.make import Simulator
 
 MAX_OUTCOMES = 20_000_000
@@ -69,8 +69,10 @@ class Model:
         model = cls.from_table(shifted, start, int(actions.n))
         if not np.all(model.known):
             raise UnknownModel("the simulator's `P` lacks some states or actions")
-        if not np.allclose(model.chances.sum(axis=-1), 1) or not np.isfinite(model.rewards).all():
-            raise InputError("in the simulator's `P`, each action's chances must sum to 1 and its rewards be finite")
+        proper = np.allclose(model.chances.sum(axis=-1), 1) and model.chances.min() > -1e-12
+        if not proper or not np.isfinite(model.rewards).all():
+            raise InputError("in the simulator's `P`, chances must be 0 or more and sum to 1, and rewards be finite")
+        _check_faithful(layer, table)
         return model
 
     @classmethod
@@ -96,3 +98,24 @@ class Model:
     def next_values(self, values: np.ndarray) -> np.ndarray:
         """V' of each outcome, given a value a state."""
         return np.where(self.terminated, 0.0, values[self.successors])
+
+
+def _check_faithful(env: gymnasium.Env, table: Table, steps: int = 500) -> None:
+    """Refuses a `P` that is not what the simulator does, as when a subclass adds a cost in its own `step`."""
+    kind = type(env)
+    if any(base.__module__.startswith("gymnasium.envs.") for base in kind.__mro__):
+        if not all(method.__module__.startswith("gymnasium.envs.") for method in (kind.step, kind.reset)):
+            raise UnknownModel(f"{kind.__name__} has its own step or reset, which the `P` it inherits does not show")
+        return
+    rng, state = np.random.default_rng(0), None
+    for seed in range(steps):
+        try:
+            state = int(env.reset(seed=seed)[0]) if state is None else state
+            action = int(rng.choice(list(table[state])))
+            after, reward, terminated, truncated, _ = env.step(action)
+        except Exception as error:
+            raise UnknownModel(f"the simulator's `P` cannot be checked: {describe(error)}") from error
+        listed = [(one[1], one[2], one[3]) for one in table[state][action] if one[0] > 0]
+        if truncated or not np.isclose(listed, (after, float(reward), terminated)).all(axis=1).any():
+            raise UnknownModel(f"in state {state}, action {action} gave an outcome that the simulator's `P` lacks")
+        state = None if terminated else int(after)

@@ -14,7 +14,7 @@ from hytq.defaults import choose_model, robust_defaults
 from hytq.errors import InputError
 from hytq.learner.prorl.defaults import defaults as prorl_defaults
 from hytq.run_folder import Run, RunFolder
-from hytq.simulators.make import Simulator
+from hytq.simulators.make import Description, Simulator
 from hytq.spaces import Spaces
 from hytq.transitions import Transitions
 
@@ -40,13 +40,14 @@ def new_run(request: Request) -> Plan:
         raise InputError(f"{'--offline-share 1' if online else f'--algo {config.algo}'} needs a log: give --data")
     simulator = Simulator.of(config, request.factory) if online or config.env else None
     described = simulator.describe() if simulator else None
-    if described and online:
+    if simulator and described and online:
         shares = not described.time_varying if config.share_steps is None else config.share_steps
         config = config.updated(horizon=described.horizon(config.horizon), share_steps=shares)
+        simulator.check_horizon(config.horizon or 0)
     config = config.updated(gamma=config.gamma or (1.0 if online else 0.99), divergence=config.chosen_divergence)
     horizon = config.horizon if online else None
 
-    offline, spaces, notes = _read(request.logs, config, described.spaces if described else None)
+    offline, spaces, notes = _read(request.logs, config, described)
     config = config.updated(model=choose_model(config, spaces, horizon))
     if config.algo == "prorl":
         derived = prorl_defaults(config, offline)
@@ -79,7 +80,7 @@ def resumed_run(request: Request, folder: RunFolder) -> Run:
             raise InputError(
                 f"--resume cannot change the problem: {getattr(config, role)} has changed since the run began"
             )
-    if request.logs and _digest(_read(request.logs, config, run.spaces)[0]) != run.digests["data"]:
+    if request.logs and _digest(_read(request.logs, config, Description(run.spaces))[0]) != run.digests["data"]:
         raise InputError("--resume cannot change the problem: --data is not the log that the run began with")
     if (done := folder.read_checkpoint().iteration) > (config.iterations or 0):
         raise InputError(f"{folder.path} has finished {done} iterations, more than --iterations {config.iterations}")
@@ -91,10 +92,10 @@ def _same_name(reference: Any, run: Run, role: str) -> bool:
     return user_code.is_reference(reference) and user_code.split(reference)[1] == saved
 
 
-def _read(logs: Sequence[Any], config: Config, spaces: Spaces | None) -> tuple[Transitions, Spaces, list[str]]:
-    if spaces and not logs:
-        return Transitions.empty(spaces.num_columns), spaces, []
-    log = read_logs(logs, config, spaces)
+def _read(logs: Sequence[Any], config: Config, env: Description | None) -> tuple[Transitions, Spaces, list[str]]:
+    if env and not logs:
+        return Transitions.empty(env.spaces.num_columns), env.spaces, []
+    log = read_logs(logs, config, env.spaces, env.time_limit) if env else read_logs(logs, config)
     data, notes = log.transitions, list(log.notes)
     if config.share_steps is False and config.horizon:
         if late := int((data.steps >= config.horizon).sum()):

@@ -52,3 +52,25 @@ def estimate(policy: Policy, transitions: Transitions, config: Config) -> tuple[
 
     nominal = value("none")
     return nominal, nominal if name == "none" else value(name)
+
+
+def uncovered(policy: Policy, transitions: Transitions, config: Config) -> float:
+    """For a table: the discounted chance that the policy, in the log's model, takes an action never logged there."""
+    if isinstance(policy, MixturePolicy):
+        return float(np.mean([uncovered(member, transitions, config) for member in policy.members]))
+    spaces, gamma, lost = policy.spaces, config.gamma or 1.0, 0.0
+    cache, count = Cache(transitions, policy.horizon, config.share_steps is not False, None), spaces.num_states or 0
+    mass = np.bincount(spaces.states(cache.starts()), minlength=count) / len(cache.starts())
+    for h in range(policy.horizon or backups_to_converge(gamma, 1e-3)):
+        if not len(live := np.flatnonzero(mass)) or (pool := cache.pool(h)) is None:
+            return lost + mass.sum()
+        columns = (np.column_stack(np.unravel_index(live, tuple(spaces.sizes))) + spaces.starts).astype(np.float32)
+        flow, logged = np.zeros((2, count, spaces.num_actions))
+        flow[live] = mass[live, None] * policy.distribution(columns, h)
+        data, weights = pool.distinct
+        pairs = spaces.states(data.observations), data.actions
+        np.add.at(logged, pairs, weights)
+        lost += flow[logged == 0].sum()
+        onward = gamma * flow[pairs] * weights / logged[pairs] * ~data.terminated
+        mass = np.bincount(spaces.states(data.next_observations), onward, count).astype(float)
+    return lost

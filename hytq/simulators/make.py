@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
+from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,11 +20,16 @@ _OLD_GYM = (
 )
 
 
+def enforced_limit(env: gymnasium.Env) -> int | None:
+    """The steps after which a TimeLimit wrapper ends an episode."""
+    return env.get_wrapper_attr("_max_episode_steps") if env.has_wrapper_attr("_max_episode_steps") else None
+
+
 @dataclass(frozen=True)
 class Description:
     spaces: Spaces
-    time_limit: int | None
-    time_varying: bool
+    time_limit: int | None = None
+    time_varying: bool = False
 
     def horizon(self, given: int | None) -> int:
         horizon = given or self.time_limit
@@ -99,15 +105,21 @@ class Simulator:
                     raise InputError(f"{self.name} must set {name} to a space from gymnasium.spaces")
             spaces = Spaces(env.observation_space, env.action_space, self.action_bins)
             self._try(env, spaces)
-            limited = env.has_wrapper_attr("_max_episode_steps")
-            limit = (
-                env.get_wrapper_attr("_max_episode_steps") if limited else getattr(env.spec, "max_episode_steps", None)
-            )
-            return Description(spaces, limit, bool(env.metadata.get("time_varying")))
+            limit = enforced_limit(env) or getattr(env.spec, "max_episode_steps", None)
+            return Description(spaces, limit, bool((env.metadata or {}).get("time_varying")))
         finally:
             env.close()
 
+    def check_horizon(self, horizon: int) -> None:
+        """A limit that a user's own function sets cannot be replaced, and steps past it would be planned in vain."""
+        with closing(self.make(horizon)) as env:
+            if (limit := enforced_limit(env) or horizon) < horizon:
+                raise InputError(f"{self.name} ends episodes after {limit} steps: raise its limit, or lower --horizon")
+
     def _try(self, env: gymnasium.Env, spaces: Spaces) -> None:
+        with closing(self.make()) as second:
+            if second.unwrapped is env.unwrapped:
+                raise InputError(f"{self.name} must make a new simulator at each call, since episodes run side by side")
         parameters = inspect.signature(env.unwrapped.reset).parameters.values()
         if not any(one.name == "seed" or one.kind is one.VAR_KEYWORD for one in parameters):
             raise InputError(f"{self.name} {_OLD_GYM}")

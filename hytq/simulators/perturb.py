@@ -5,8 +5,8 @@ import inspect
 import numbers
 import threading
 from collections import deque
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 from unittest import mock
@@ -77,7 +77,24 @@ def _pinned(kind: type, attributes: Mapping[str, Any]) -> Iterator[None]:
         for name, value in attributes.items():
             if not inspect.isdatadescriptor(getattr(kind, name, None)):  # a property's setter does its own deriving
                 stack.enter_context(mock.patch.object(kind, name, _Pin(kind, name, value), create=True))
+        for owner in kind.__mro__:
+            init = vars(owner).get("__init__")
+            if inspect.isfunction(init) and attributes.keys() & inspect.signature(init).parameters.keys():
+                stack.enter_context(mock.patch.object(owner, "__init__", _given(init, attributes)))
         yield
+
+
+def _given(init: Callable[..., None], attributes: Mapping[str, Any]) -> Callable[..., None]:
+    """The constructor, taking the new values for its own arguments of those names, which a factory may not pass on."""
+    signature, thread = inspect.signature(init), threading.get_ident()
+
+    def overridden(*args: Any, **kwargs: Any) -> None:
+        call = signature.bind(*args, **kwargs)
+        if threading.get_ident() == thread:
+            call.arguments.update({name: attributes[name] for name in signature.parameters if name in attributes})
+        init(*call.args, **call.kwargs)
+
+    return overridden
 
 
 def _assigned(env: Any, attributes: Mapping[str, Any]) -> Any:
@@ -96,8 +113,10 @@ class Dials:
         self.base = Shifted(simulator.env, simulator.args, simulator.noise, simulator.action_bins)
         with closing(simulator.make()) as env:
             self._arguments = _arguments(simulator, env)
-            public = (name for name in dir(env.unwrapped) if not name.startswith("_") and name != "np_random_seed")
-            found = {name: getattr(env.unwrapped, name, None) for name in public}
+            found = {}
+            for name in (name for name in dir(env.unwrapped) if not name.startswith("_") and name != "np_random_seed"):
+                with suppress(Exception):  # a property may need an episode to have run
+                    found[name] = getattr(env.unwrapped, name)
         self._attributes = {name: value for name, value in found.items() if isinstance(value, _PLAIN)}
 
     def nominal(self, name: str) -> Any:
