@@ -42,6 +42,8 @@ METHODS = {  # the log, and the flags of `hytq train`
     "cartpole-offline-only": ("public", [example("cartpole"), "--offline-share=1"]),
     "cartpole-online-only": (None, [example("cartpole")]),
     "cartpole-defaults": ("public", ["--env=CartPole-v1"]),
+    "cartpole-defaults-none": ("public", ["--env=CartPole-v1", "--divergence=none"]),
+    "cartpole-rpq-none": ("public", [example("cartpole-rpq"), "--divergence=none"]),
     "cartpole-rpq": ("public", [example("cartpole-rpq")]),
     "cartpole-rpq-no-slip": ("public", [example("cartpole-rpq"), "--slip=0"]),
     "cartpole-prorl": ("public", [example("cartpole-prorl")]),
@@ -119,8 +121,9 @@ def report(results: dict[str, list[dict]], out: Path) -> None:
     for method, runs in results.items():
         nominal, seconds = [run["scores"]["nominal"] for run in runs], [run["seconds"] for run in runs]
         shift = listed([run["scores"]["average"] for run in runs]) if method.startswith("cartpole") else ""
-        steps = max(run["series"].get("tables/online_rows", [0])[-1] for run in runs)
-        rows.append([method, listed(nominal), shift, listed(seconds), f"{steps:,.0f}" if steps else ""])
+        steps = [run["series"].get("tables/online_rows", [0]) for run in runs]
+        online = f"{max(x[-1] for x in steps):,.0f} in {max(map(len, steps))} iterations" if steps[0][-1] else ""
+        rows.append([method, listed(nominal), shift, listed(seconds), online])
     show(["Method", "Nominal return", "Shift score", "Seconds", "Most online steps"], rows)
     for method, runs in results.items():
         if "tv/capped_share" in runs[0]["series"]:
