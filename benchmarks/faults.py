@@ -59,7 +59,10 @@ def disturb(run: Path, kills: int, rng: random.Random, tally: Counter) -> None:
                 time.sleep(0.05)
             time.sleep(rng.uniform(0, 3))  # from start-up to several iterations in
             everyone, finished = family(launcher), RunFolder(run).read_checkpoint().iteration
-            (launcher if role == "launcher" else rng.choice(victims)).kill()
+            victim = launcher if role == "launcher" else rng.choice(victims)
+            victim.kill()
+            while running(victim):  # or it could be chosen again
+                time.sleep(0.01)
             kills -= 1
             tally[f"kills of the {role}"] += 1
         if role == "actor":
