@@ -6,7 +6,7 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work"
 git clone --quiet "$root" source
-"$UV" build --quiet --wheel --out-dir . source
+(cd source && "$UV" build --quiet --wheel --out-dir ..)
 for version in 3.10 3.11; do
   # PYENV_VERSION lets pyenv's shims find the interpreter, away from the checkout's .python-version.
   PYENV_VERSION=$version "$UV" venv --quiet --python "$version" "env-$version"
