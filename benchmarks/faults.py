@@ -12,7 +12,7 @@ import psutil
 import typer
 from harness import HYTQ, ROOT, hytq
 
-from hytq.run_folder import RunFolder
+from hytq.runs.folder import RunFolder
 
 ROLES = ("actor", "actor", "learner", "replay", "launcher")  # the run's five processes that do work
 RUN = [f"--env={ROOT / 'benchmarks' / 'slow_walk.py'}:SlowWalk", "--env-arg=sleep=0.002", "--horizon=10"]

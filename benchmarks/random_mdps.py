@@ -12,10 +12,10 @@ import numpy as np
 from gymnasium.spaces import Discrete
 from scipy.special import softmax
 
-from hytq.config import Config
+from hytq.config.request import Config
 from hytq.learner.prorl.algorithm import make_prorl
 from hytq.learner.prorl.defaults import defaults
-from hytq.policy import sample
+from hytq.policies.policy import sample
 from hytq.spaces import Spaces
 from hytq.transitions import Transitions
 

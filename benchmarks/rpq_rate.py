@@ -7,11 +7,11 @@ import typer
 from harness import ROOT, show
 from matplotlib.figure import Figure
 
-from hytq.config import Config
+from hytq.config.request import Config
 from hytq.exact.model import Model
 from hytq.exact.solver import solve
 from hytq.learner.rpq import Rpq
-from hytq.policy import sample
+from hytq.policies.policy import sample
 from hytq.simulators.make import Simulator
 from hytq.transitions import Transitions
 

@@ -12,7 +12,7 @@ import psutil
 import typer
 from harness import HYTQ, ROOT, hytq, scalars, show
 
-from hytq.run_folder import RunFolder
+from hytq.runs.folder import RunFolder
 
 app = typer.Typer()
 WALK = f"--env={ROOT / 'benchmarks' / 'slow_walk.py'}:SlowWalk"

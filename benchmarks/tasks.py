@@ -16,10 +16,10 @@ from harness import ROOT, hytq, scalars, show, timed
 from matplotlib.figure import Figure
 
 from hytq import evaluate
-from hytq.config import Config
-from hytq.functions import Function, Standardiser
-from hytq.policy import GreedyPolicy
-from hytq.run_folder import Run, RunFolder
+from hytq.config.request import Config
+from hytq.policies.functions import Function, Standardiser
+from hytq.policies.policy import GreedyPolicy
+from hytq.runs.folder import Run, RunFolder
 from hytq.simulators.make import Simulator
 from hytq.transitions import Transitions
 

@@ -8,13 +8,13 @@ import gymnasium
 from hytq.errors import InputError, RunError
 
 if TYPE_CHECKING:
-    from hytq.evaluating import evaluate
-    from hytq.run_folder import load_policy
-    from hytq.training import train
+    from hytq.api.evaluating import evaluate
+    from hytq.api.training import train
+    from hytq.runs.folder import load_policy
 
 __all__ = ["InputError", "RunError", "evaluate", "load_policy", "train"]
 
-_HOMES = {"train": "hytq.training", "evaluate": "hytq.evaluating", "load_policy": "hytq.run_folder"}
+_HOMES = {"train": "hytq.api.training", "evaluate": "hytq.api.evaluating", "load_policy": "hytq.runs.folder"}
 
 
 def __getattr__(name: str) -> Any:

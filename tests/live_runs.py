@@ -10,9 +10,9 @@ from pathlib import Path
 
 import psutil
 
-from hytq.run_folder import RunFolder
+from hytq.runs.folder import RunFolder
 
-SIMULATORS = Path(__file__).with_name("simulators.py")
+SIMULATORS = Path(__file__).with_name("toys.py")
 HYTQ = [sys.executable, "-m", "hytq"]
 
 

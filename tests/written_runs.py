@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from hytq.config import parse
+from hytq.config.request import parse
 from hytq.exact.model import Model
 from hytq.exact.solver import solve
-from hytq.functions import Function, Standardiser
-from hytq.policy import GreedyPolicy
-from hytq.run_folder import Checkpoint, Run, RunFolder
+from hytq.policies.functions import Function, Standardiser
+from hytq.policies.policy import GreedyPolicy
+from hytq.runs.folder import Checkpoint, Run, RunFolder
 from hytq.simulators.make import Simulator
 from hytq.transitions import Transitions
 

@@ -8,13 +8,13 @@ from typing import Any, TypeVar
 
 from hytq.actors.worker import Worker
 from hytq.errors import InputError, RunError, describe
-from hytq.policy import Policy, unpack
+from hytq.policies.policy import Policy, unpack
 from hytq.replay import tables
 from hytq.replay.client import Replay
 from hytq.replay.dispatcher import HEARTBEAT, NOTICE
 from hytq.replay.messages import Message, Ticket
 from hytq.replay.waiting import in_background, wait_for
-from hytq.run_folder import Run
+from hytq.runs.folder import Run
 
 T = TypeVar("T")
 

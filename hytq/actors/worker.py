@@ -10,9 +10,9 @@ import numpy as np
 
 from hytq import user_code
 from hytq.errors import InputError
-from hytq.policy import GreedyPolicy, Policy, near_best, sample
+from hytq.policies.policy import GreedyPolicy, Policy, near_best, sample
 from hytq.replay.messages import Ticket
-from hytq.run_folder import Run
+from hytq.runs.folder import Run
 from hytq.simulators.batches import SeparateBatch, open_batch
 from hytq.simulators.make import Simulator
 from hytq.simulators.rollout import Chooser, Episodes, following, rollout

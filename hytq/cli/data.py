@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from hytq.cli.options import Json, config_flags, print_json, stderr, stdout
-from hytq.config import Config, gather, parse
+from hytq.config.reading import gather
+from hytq.config.request import Config, parse
 from hytq.errors import InputError
 
 if TYPE_CHECKING:

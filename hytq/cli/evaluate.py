@@ -53,7 +53,7 @@ def evaluate(
 
     The nominal simulator is the run's, with no noise unless --noise is given.
     """
-    from hytq import evaluating
+    from hytq.api import evaluating
 
     with contextlib.redirect_stdout(sys.stderr):  # a simulator may print
         result = evaluating.evaluate(

@@ -18,19 +18,19 @@ def export(
     out: Annotated[Path, typer.Option(metavar="FILE.onnx", dir_okay=False, help="The file to write.")],
 ) -> None:
     """Write a run's policy as one ONNX file, which runs without hytq."""
-    from hytq.export import policies
-    from hytq.policy import MixturePolicy
-    from hytq.run_folder import load_policy
+    from hytq.policies import onnx_file
+    from hytq.policies.policy import MixturePolicy
+    from hytq.runs.folder import load_policy
     from hytq.spaces import column_names
 
     if out.suffix != ".onnx":
         raise InputError(f"--out must name an .onnx file, not {out}")
     policy = load_policy(run_dir)
-    model = policies.write(policy, out)
+    model = onnx_file.write(policy, out)
     stdout.print(f"wrote {out} ({out.stat().st_size:,} bytes)")
     for role, values in (("input", model.graph.input), ("output", model.graph.output)):
         for value in values:
-            stdout.print(f"  {role:7}{policies.signature(value)}")
+            stdout.print(f"  {role:7}{onnx_file.signature(value)}")
     if isinstance(space := policy.spaces.observation, Dict):
         stdout.print(f"The columns of observation are {', '.join(column_names(space))}.")
     stdout.print("h is ignored." if policy.horizon is None else f"h is the step, from 0 to {policy.horizon - 1}.")

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 from rich.console import Console
 
-from hytq.config import PAIR_FLAGS, Config, flag
+from hytq.config.request import LOG_FLAGS, PAIR_FLAGS, Config, flag
 
 # Markup is off, so that users' names and paths are printed as they are.
 stdout = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -44,12 +44,12 @@ def config_flags(names: Iterable[str]) -> Callable[[Command], Command]:
 
 def _parameter(name: str) -> inspect.Parameter:
     field = Config.model_fields[name]
-    kind = list[str] if name in PAIR_FLAGS or name == "data" else _plain_type(field.annotation)
+    kind = list[str] if name in PAIR_FLAGS or name in LOG_FLAGS else _plain_type(field.annotation)
     default = "" if field.default in (None, (), {}) else f" Default: {field.default}."
     option = typer.Option(
         f"{flag(name)}/--no-{flag(name)[2:]}" if kind is bool else flag(name),
         help=f"{field.description}{default}",
-        metavar="NAME=VALUE" if name in PAIR_FLAGS else None,
+        metavar={"uncertain": "NAME=LOW:HIGH"}.get(name, "NAME=VALUE") if name in PAIR_FLAGS else None,
         rich_help_panel=field.title,
         show_default=False,
     )

@@ -13,7 +13,7 @@ from hytq.cli.options import Json, config_flags, print_json, stderr, stdout
 
 if TYPE_CHECKING:
     from hytq.evaluation.comparison import Progress
-    from hytq.evaluation.report import Report
+    from hytq.reports.page import Report
 
 app = typer.Typer()
 
@@ -44,7 +44,7 @@ def report(
     as_json: Json = False,
 ) -> None:
     """Compare policies under shift in one HTML page, with its plots and a CSV beside it."""
-    from hytq.sweep import reporting
+    from hytq.api import reporting
 
     page = reporting.page_path(folders, out)
     with showing_progress() as progress:

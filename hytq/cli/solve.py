@@ -7,7 +7,8 @@ from typing import Any
 import typer
 
 from hytq.cli.options import Json, config_flags, print_json, stdout
-from hytq.config import LEVELS, gather, parse
+from hytq.config.reading import gather
+from hytq.config.request import LEVELS, parse
 
 app = typer.Typer()
 

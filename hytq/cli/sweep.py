@@ -9,7 +9,8 @@ import typer
 from hytq.cli.evaluate import Episodes, Grid, Vary
 from hytq.cli.options import ConfigFile, Json, config_flags, stderr
 from hytq.cli.report import MaxLoss, print_report, showing_progress
-from hytq.config import Config, gather
+from hytq.config.reading import gather
+from hytq.config.request import Config
 from hytq.errors import InputError
 
 app = typer.Typer()
@@ -40,7 +41,7 @@ def sweep(
     as_json: Json = False,
 ) -> None:
     """Train over divergences, levels and seeds, beside the non-robust baseline, and recommend a setting."""
-    from hytq.sweep import running
+    from hytq.api import sweeping
 
     tried: dict[str, list[Any]] = {"divergence": _split(divergence)}
     for name, texts in {"lam": lam, "alpha": alpha, "rho": rho}.items():
@@ -50,9 +51,9 @@ def sweep(
             raise InputError(f"--{name} takes numbers with commas between, not {','.join(texts or [])!r}") from None
     choices = {"vary": vary or None, "grid": grid or None, "eval_episodes": eval_episodes, "max_loss": max_loss}
     with showing_progress() as progress:
-        plan = running.make_plan(out, resume, gather(config, settings), tried, seeds=seeds, **choices)
+        plan = sweeping.make_plan(out, resume, gather(config, settings), tried, seeds=seeds, **choices)
         try:
-            result = running.run(out, plan, jobs, progress)
+            result = sweeping.run(out, plan, jobs, progress)
         except KeyboardInterrupt:
             stderr.print(f"interrupted; continue with: hytq sweep --resume --out {shlex.quote(str(out))}")
             raise

@@ -8,7 +8,7 @@ import typer
 from rich.table import Table
 
 from hytq.cli.options import ConfigFile, config_flags, stderr, stdout
-from hytq.config import Config
+from hytq.config.request import Config
 from hytq.errors import InputError
 
 app = typer.Typer()
@@ -23,7 +23,7 @@ def train(
     resume: Annotated[bool, typer.Option("--resume", help="Go on from the folder's last finished iteration.")] = False,
 ) -> None:
     """Train a robust policy from a simulator, a log, or both."""
-    from hytq import training
+    from hytq.api import training
 
     training.train(out, config=config, resume=resume, **settings)
 
@@ -36,8 +36,8 @@ def actor(
     patience: Annotated[float, typer.Option(min=1, help="Seconds that the run may stay unreachable.")] = 120,
 ) -> None:
     """Collect episodes for a run on another machine, until it ends."""
-    from hytq import training
-    from hytq.run_folder import read_token
+    from hytq.api import training
+    from hytq.runs.folder import read_token
 
     token = read_token(token_file) if token_file else os.environ.get("HYTQ_TOKEN", "").strip()
     if not token:
@@ -50,7 +50,7 @@ def demo(
     out: Annotated[Path, typer.Option(help="Where the log, the runs and the plot go.")] = Path("runs/demo"),
 ) -> None:
     """Train a robust and an ordinary policy on a put option, and compare them as the market shifts."""
-    from hytq.demo import CHANCES, run_demo
+    from hytq.api.demo import CHANCES, run_demo
 
     returns = run_demo(out, stderr.print)
     table = Table("p_up", *map(str, CHANCES), title="Mean return as the market shifts")

@@ -14,7 +14,7 @@ from hytq.datasets.rows import (
     FIELDS,
     REQUIRED,
     Nested,
-    Rows,
+    RawLog,
     check_size,
     joined,
     last_rows,
@@ -26,7 +26,7 @@ from hytq.errors import InputError
 _LAYOUT_KEYS = ("episode_terminals", "discrete_action", "version", "indices", "episode_starts", "episode_returns")
 
 
-def read(name: str, arrays: Mapping[str, Any], columns: Mapping[str, str]) -> Rows:
+def read(name: str, arrays: Mapping[str, Any], columns: Mapping[str, str]) -> RawLog:
     if "num_episodes" in arrays and "columns" in arrays:
         return _d3rlpy_2(name, arrays)
     labels, columns = {}, {plain(field): own for field, own in columns.items()}
@@ -36,7 +36,7 @@ def read(name: str, arrays: Mapping[str, Any], columns: Mapping[str, str]) -> Ro
         elif field in REQUIRED or field in columns:
             found = ", ".join(map(str, list(arrays)[:12])) or "nothing"
             raise InputError(f"{name} has no {columns.get(field) or aliases[0]!r} array; it holds {found}")
-    rows = Rows(
+    rows = RawLog(
         name, {field: load(name, key, arrays[key], field == "episode") for field, key in labels.items()}, labels
     )
     rows.steps_are_h = labels.get("step") == "steps"  # as the native log defines that key
@@ -78,14 +78,14 @@ def load(name: str, key: str, values: Any, text: bool = False) -> Nested:
     return array
 
 
-def _marks(rows: Rows, arrays: Mapping[str, Any], key: str) -> np.ndarray:
+def _marks(rows: RawLog, arrays: Mapping[str, Any], key: str) -> np.ndarray:
     marks = load(rows.name, key, arrays[key]).ravel() != 0
     if len(marks) != rows.fields["reward"].size:
         raise rows.error(key, f"has {len(marks):,} rows; expected {rows.fields['reward'].size:,}, one for each reward")
     return marks
 
 
-def _d3rlpy_1(rows: Rows, arrays: Mapping[str, Any]) -> None:
+def _d3rlpy_1(rows: RawLog, arrays: Mapping[str, Any]) -> None:
     """`episode_terminals` ends every episode. Some files set `terminals` a row early, so the last of a run counts."""
     rows.ends = _marks(rows, arrays, "episode_terminals")
     if "terminated" in rows.fields:
@@ -100,7 +100,7 @@ def _d3rlpy_1(rows: Rows, arrays: Mapping[str, Any]) -> None:
         rows.warn("d3rlpy before 1.0 stored each reward one row late; these are read as the reward of their own row")
 
 
-def _d3rlpy_2(name: str, arrays: Mapping[str, Any]) -> Rows:
+def _d3rlpy_2(name: str, arrays: Mapping[str, Any]) -> RawLog:
     """Episode i is `actions_i`, `rewards_i`, one `terminated_i`, and `observations_i` or parts `observations_i_j`."""
     episodes: dict[str, list[Nested]] = {"observation": [], "action": [], "reward": []}
     terminated, lengths, total, size = [], [], 0, 0
@@ -125,10 +125,10 @@ def _d3rlpy_2(name: str, arrays: Mapping[str, Any]) -> Rows:
     fields["terminated"] = ends & np.repeat(terminated, lengths)
     if not all(terminated):
         fields["truncated"] = ends & ~fields["terminated"]
-    return Rows(name, fields, {field: f"{field}s" for field in episodes}, ends=ends)
+    return RawLog(name, fields, {field: f"{field}s" for field in episodes}, ends=ends)
 
 
-def _imitation(rows: Rows, arrays: Mapping[str, Any]) -> None:
+def _imitation(rows: RawLog, arrays: Mapping[str, Any]) -> None:
     """`indices` splits the steps, `obs` has one more row an episode, and `terminal` is one flag an episode."""
     steps = rows.fields["reward"].size
     lengths = np.diff([0, *load(rows.name, "indices", arrays["indices"]).ravel().astype(np.int64), steps])
@@ -146,7 +146,7 @@ def _imitation(rows: Rows, arrays: Mapping[str, Any]) -> None:
     rows.labels |= {"done": "terminal", "next_observation": rows.labels["observation"]}
 
 
-def _stable_baselines(rows: Rows, arrays: Mapping[str, Any]) -> None:
+def _stable_baselines(rows: RawLog, arrays: Mapping[str, Any]) -> None:
     """`episode_starts` marks first rows, and `episode_returns` has an entry for each episode that finished."""
     rows.ends = np.roll(_marks(rows, arrays, "episode_starts"), -1)
     rows.ends[-1:] = True

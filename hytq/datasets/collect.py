@@ -15,8 +15,8 @@ from hytq import user_code
 from hytq.datasets import lock_sets
 from hytq.datasets.logs import Log
 from hytq.errors import InputError, RunError, describe
-from hytq.policy import MixturePolicy, Policy
-from hytq.run_folder import load_policy
+from hytq.policies.policy import MixturePolicy, Policy
+from hytq.runs.folder import load_policy
 from hytq.simulators.batches import open_batch
 from hytq.simulators.lock import CombinationLock
 from hytq.simulators.make import Simulator

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from hytq.datasets.rows import FLAGS, Rows, check_size, counted, each, leaves
+from hytq.datasets.rows import FLAGS, RawLog, check_size, counted, each, leaves
 from hytq.errors import InputError
 from hytq.transitions import Transitions
 
 
-def settle(rows: Rows, time_limit: int | None, simulator_limit: int | None) -> None:
+def settle(rows: RawLog, time_limit: int | None, simulator_limit: int | None) -> None:
     """Checks the rows and puts them in episode order.
 
     Afterwards they have `step`, `terminated`, `truncated`, `next_observation` and `bootstraps`, and exactly one of the
@@ -48,7 +48,7 @@ def settle(rows: Rows, time_limit: int | None, simulator_limit: int | None) -> N
         _check_continuity(rows, ends)
 
 
-def transitions(rows: Rows, actions: np.ndarray) -> Transitions:
+def transitions(rows: RawLog, actions: np.ndarray) -> Transitions:
     """Settled rows whose observations are columns, given their actions as indices."""
     fields, chances = rows.fields, rows.fields.get("action_probability")
     return Transitions(
@@ -64,7 +64,7 @@ def transitions(rows: Rows, actions: np.ndarray) -> Transitions:
     )
 
 
-def _check_shapes(rows: Rows) -> None:
+def _check_shapes(rows: RawLog) -> None:
     for name, values in rows.fields.items():
         if isinstance(values, Mapping) and not (values and name.endswith("observation")):
             raise rows.error(name, "is a group of arrays; expected one array with a row a step")
@@ -100,7 +100,7 @@ def ranks(names: list[str]) -> np.ndarray:
     return np.argsort(np.array(sorted(range(len(names)), key=key), np.int64))
 
 
-def _sort(rows: Rows) -> None:
+def _sort(rows: RawLog) -> None:
     ids, steps = rows.fields.pop("episode"), rows.fields.get("step")
     if ids.dtype.kind in "US":
         names, codes = np.unique(ids, return_inverse=True)
@@ -118,7 +118,7 @@ def _sort(rows: Rows) -> None:
         raise rows.error("step", problem, row + 1)
 
 
-def _final_observations(rows: Rows) -> np.ndarray:
+def _final_observations(rows: RawLog) -> np.ndarray:
     """Marks rows that close an episode with an observation alone, their action and reward left empty."""
     final = np.isnan(rows.fields["reward"])
     if not final.any() or rows.ends is None or "next_observation" in rows.fields:
@@ -129,7 +129,7 @@ def _final_observations(rows: Rows) -> np.ndarray:
     return final
 
 
-def _check_values(rows: Rows, final: np.ndarray) -> None:
+def _check_values(rows: RawLog, final: np.ndarray) -> None:
     fields, largest = rows.fields, np.finfo(np.float32).max
     for name in [name for name in FLAGS if name in fields and fields[name].dtype != bool]:
         values = fields[name]
@@ -145,7 +145,7 @@ def _check_values(rows: Rows, final: np.ndarray) -> None:
                 rows.require(name, good, array, "a finite number within float32's range")
 
 
-def _fill_last_successors(rows: Rows) -> None:
+def _fill_last_successors(rows: RawLog) -> None:
     """An episode's last row may leave its whole next observation empty."""
     fields, parts = rows.fields, list(leaves(rows.fields["next_observation"]))
     if not all(part.dtype.kind == "f" and np.isnan(part.min()) for part in parts):
@@ -160,7 +160,7 @@ def _fill_last_successors(rows: Rows) -> None:
         fields["bootstraps"] = fields.get("bootstraps", True) & ~empty
 
 
-def _boundaries(rows: Rows, time_limit: int | None, final: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _boundaries(rows: RawLog, time_limit: int | None, final: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Marks the last row of each unbroken run of steps, and numbers the steps."""
     flags = {name: rows.fields[name] for name in ("terminated", "truncated", "done") if name in rows.fields}
     steps = rows.fields.get("step")
@@ -204,7 +204,7 @@ def _count_steps(ends: np.ndarray) -> np.ndarray:
     return np.arange(len(ends), dtype=np.int32) - np.repeat((np.cumsum(lengths) - lengths).astype(np.int32), lengths)
 
 
-def _from_zero(rows: Rows, steps: np.ndarray, ends: np.ndarray) -> np.ndarray:
+def _from_zero(rows: RawLog, steps: np.ndarray, ends: np.ndarray) -> np.ndarray:
     """Steps that count from 1, or on through the whole log, as steps from 0. Any others are kept."""
     if rows.steps_are_h:
         return steps
@@ -226,7 +226,7 @@ def _following(observations: np.ndarray, ends: np.ndarray) -> np.ndarray:
     return successors
 
 
-def _endings(rows: Rows, ends: np.ndarray, time_limit: int | None) -> None:
+def _endings(rows: RawLog, ends: np.ndarray, time_limit: int | None) -> None:
     """Decides for each episode whether it terminated or was truncated."""
     fields, never = rows.fields, np.zeros_like(ends)
     present = [name for name in ("terminated", "truncated", "done") if name in fields]
@@ -258,7 +258,7 @@ def _endings(rows: Rows, ends: np.ndarray, time_limit: int | None) -> None:
     fields["terminated"], fields["truncated"] = terminated, ends & ~terminated
 
 
-def _check_continuity(rows: Rows, ends: np.ndarray) -> None:
+def _check_continuity(rows: RawLog, ends: np.ndarray) -> None:
     jumps = np.zeros(len(rows) - 1, bool)
     for own, following in zip(
         leaves(rows.fields["observation"]), leaves(rows.fields["next_observation"]), strict=False

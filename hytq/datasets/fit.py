@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 from gymnasium import spaces as gym
 
-from hytq.config import Config
+from hytq.config.request import Config
 from hytq.datasets.headers import plain
-from hytq.datasets.rows import Nested, Rows
+from hytq.datasets.rows import Nested, RawLog
 from hytq.errors import InputError
 from hytq.spaces import Spaces, column_names, space_to_json
 
@@ -17,7 +17,7 @@ _OBSERVATIONS = ("observation", "next_observation")
 _NUMBER = gym.Box(-np.inf, np.inf, (1,))
 
 
-def choose_spaces(logs: Sequence[Rows], config: Config) -> tuple[Spaces, list[str], list[str]]:
+def choose_spaces(logs: Sequence[RawLog], config: Config) -> tuple[Spaces, list[str], list[str]]:
     """The spaces that the logs declare, else the flags', else inferred ones; notes; and which were inferred."""
     observation = next((rows.observation_space for rows in logs if rows.observation_space is not None), None)
     action = next((rows.action_space for rows in logs if rows.action_space is not None), None)
@@ -64,7 +64,7 @@ def _observation_space(samples: Sequence[Nested]) -> gym.Space:
     return gym.Box(-np.inf, np.inf, first.shape[1:] or (1,), np.float32)
 
 
-def _action_space(logs: Sequence[Rows], bins: int | None) -> gym.Space:
+def _action_space(logs: Sequence[RawLog], bins: int | None) -> gym.Space:
     arrays = [rows.fields["action"].reshape(len(rows), -1) for rows in logs]
     for rows, array in zip(logs, arrays, strict=True):
         if array.shape[1] != arrays[0].shape[1]:
@@ -100,14 +100,14 @@ def _same(one: gym.Space, other: gym.Space) -> bool:
     return space_to_json(one) == space_to_json(other)
 
 
-def check_declared(rows: Rows, spaces: Spaces) -> None:
+def check_declared(rows: RawLog, spaces: Spaces) -> None:
     pairs = {"observation": (rows.observation_space, spaces.observation), "action": (rows.action_space, spaces.action)}
     for name, (declared, expected) in pairs.items():
         if declared is not None and not _same(declared, expected):
             raise rows.error(name, f"is declared as {declared}; expected {expected}")
 
 
-def match_keys(rows: Rows, space: gym.Space) -> None:
+def match_keys(rows: RawLog, space: gym.Space) -> None:
     """Puts a table's listed columns in the order of a Dict's keys, which Gymnasium sorts, or says how they are read."""
     own = rows.components.get("observation", [])
     if not isinstance(space, gym.Dict) or len(own) != _width(space):
@@ -122,7 +122,7 @@ def match_keys(rows: Rows, space: gym.Space) -> None:
             rows.fields[name] = values[:, order]
 
 
-def columns(rows: Rows, name: str, spaces: Spaces) -> np.ndarray:
+def columns(rows: RawLog, name: str, spaces: Spaces) -> np.ndarray:
     """An observation field as float32 columns. It is not copied if it has that form already."""
     result = _flat(rows, name, rows.fields[name], spaces.observation)
     if spaces.sizes.any():
@@ -134,7 +134,7 @@ def _width(space: gym.Space) -> int:
     return sum(map(_width, _parts(space).values())) or math.prod(space.shape or ())
 
 
-def _flat(rows: Rows, name: str, values: Nested, space: gym.Space) -> np.ndarray:
+def _flat(rows: RawLog, name: str, values: Nested, space: gym.Space) -> np.ndarray:
     if isinstance(values, Mapping):
         parts = _parts(space) or dict.fromkeys(map(str, range(_width(space))), _NUMBER)  # a vector, a part a number
         if values.keys() != parts.keys():
@@ -146,7 +146,7 @@ def _flat(rows: Rows, name: str, values: Nested, space: gym.Space) -> np.ndarray
     return np.ascontiguousarray(values, np.float32).reshape(len(values), width)
 
 
-def actions(rows: Rows, spaces: Spaces) -> np.ndarray:
+def actions(rows: RawLog, spaces: Spaces) -> np.ndarray:
     """The index of each action. Also checks the logging policy's probabilities against them."""
     values = rows.fields["action"].reshape(len(rows), -1)
     if values.shape[1] != (width := _width(spaces.action)):
@@ -164,7 +164,7 @@ def actions(rows: Rows, spaces: Spaces) -> np.ndarray:
     return indices
 
 
-def _check_probabilities(rows: Rows, indices: np.ndarray, count: int) -> None:
+def _check_probabilities(rows: RawLog, indices: np.ndarray, count: int) -> None:
     name = "action_probability"
     chances = rows.fields[name] = rows.fields[name].reshape(len(rows), -1)
     if chances.shape[1] == 1 < count:
@@ -180,7 +180,7 @@ def _check_probabilities(rows: Rows, indices: np.ndarray, count: int) -> None:
         rows.warn(f"{rows.label(name)} gives the logged action no chance in {never:,} of the rows")
 
 
-def _convert(rows: Rows, name: str, convert: Callable, values: np.ndarray, expected: str) -> np.ndarray:
+def _convert(rows: RawLog, name: str, convert: Callable, values: np.ndarray, expected: str) -> np.ndarray:
     """`convert(values)`. If it refuses them, bisection finds the first row at fault."""
     try:
         return convert(values)

@@ -11,9 +11,9 @@ from typing import Any
 import h5py
 import pyarrow
 
-from hytq.config import Config
+from hytq.config.request import Config
 from hytq.datasets import arrays, episodes, fit, headers, minari, native, tables
-from hytq.datasets.rows import Rows, check_size, leaves
+from hytq.datasets.rows import RawLog, check_size, leaves
 from hytq.errors import InputError, describe
 from hytq.spaces import Spaces
 from hytq.transitions import Transitions
@@ -49,7 +49,7 @@ def read_logs(sources: Sequence[Source], config: Config, spaces: Spaces | None =
     if not sources:
         raise InputError("no log is named: give one with --data")
     headers.check_mapping(config.columns)
-    logs: list[Rows] = []
+    logs: list[RawLog] = []
     for source in sources:
         logs.append(_read(source, config.columns))
         episodes.settle(logs[-1], config.time_limit, limit)
@@ -67,7 +67,7 @@ def read_logs(sources: Sequence[Source], config: Config, spaces: Spaces | None =
     return Log(Transitions.concatenate(parts), spaces, notes, tuple(inferred))
 
 
-def _transitions(rows: Rows, spaces: Spaces) -> Transitions:
+def _transitions(rows: RawLog, spaces: Spaces) -> Transitions:
     fit.check_declared(rows, spaces)
     fit.match_keys(rows, spaces.observation)
     for name in ("observation", "next_observation"):
@@ -75,7 +75,7 @@ def _transitions(rows: Rows, spaces: Spaces) -> Transitions:
     return episodes.transitions(rows, fit.actions(rows, spaces))
 
 
-def _read(source: Source, columns: Mapping[str, str]) -> Rows:
+def _read(source: Source, columns: Mapping[str, str]) -> RawLog:
     if isinstance(source, Mapping):
         return arrays.read("data", source, columns)
     if not isinstance(source, str | os.PathLike):
@@ -93,7 +93,7 @@ def _read(source: Source, columns: Mapping[str, str]) -> Rows:
         raise InputError(f"{path} is damaged or cut off ({describe(error)})") from error
 
 
-def _read_path(path: Path, columns: Mapping[str, str]) -> Rows:
+def _read_path(path: Path, columns: Mapping[str, str]) -> RawLog:
     if not path.exists():
         if path.is_absolute() or not minari.local(str(path)).is_dir():
             raise InputError(f"{path} does not exist, as a file, a folder or a Minari id in {minari.local('')}")
@@ -108,7 +108,7 @@ def _read_path(path: Path, columns: Mapping[str, str]) -> Rows:
     return reader(path, columns)
 
 
-def _read_hdf5(path: Path, columns: Mapping[str, str]) -> Rows:
+def _read_hdf5(path: Path, columns: Mapping[str, str]) -> RawLog:
     with h5py.File(path, "r") as file:
         if isinstance(file.get("episode_0"), h5py.Group):
             return minari.read_hdf5(str(path), file)

@@ -15,7 +15,7 @@ import pyarrow.feather
 import pyarrow.parquet
 from gymnasium import spaces as gym
 
-from hytq.datasets.rows import Nested, Rows, check_size, joined, last_rows, leaves, with_successors
+from hytq.datasets.rows import Nested, RawLog, check_size, joined, last_rows, leaves, with_successors
 from hytq.errors import InputError
 from hytq.spaces import space_from_json
 
@@ -35,7 +35,7 @@ def local(dataset_id: str) -> Path:
     return Path(os.environ.get("MINARI_DATASETS_PATH") or Path.home() / ".minari" / "datasets") / dataset_id
 
 
-def read_folder(folder: Path) -> Rows:
+def read_folder(folder: Path) -> RawLog:
     """`folder` is the data set's, or the `data` folder within it."""
     data = folder / "data" if (folder / "data").is_dir() else folder
     if (data / _MAIN).exists():
@@ -50,7 +50,7 @@ def read_folder(folder: Path) -> Rows:
     return _rows(str(folder), metadata, _arrow_episodes(data, metadata["data_format"]))
 
 
-def read_hdf5(name: str, file: h5py.File) -> Rows:
+def read_hdf5(name: str, file: h5py.File) -> RawLog:
     """Minari before 0.5 keeps the metadata in the file's attributes."""
     return _rows(name, dict(file.attrs) | _metadata(Path(file.filename).parent), _hdf5_episodes(name, file))
 
@@ -95,7 +95,7 @@ def _from_arrow(column: pa.Array) -> Nested:
     return column.to_numpy(zero_copy_only=False)
 
 
-def _rows(name: str, metadata: Mapping[str, Any], episodes: Iterator[tuple[str, Episode]]) -> Rows:
+def _rows(name: str, metadata: Mapping[str, Any], episodes: Iterator[tuple[str, Episode]]) -> RawLog:
     spaces = {
         role: _space(name, role, json.loads(metadata[f"{role}_space"])) if f"{role}_space" in metadata else None
         for role in ("observation", "action")
@@ -129,7 +129,7 @@ def _rows(name: str, metadata: Mapping[str, Any], episodes: Iterator[tuple[str, 
         raise InputError(f"{name} holds no steps")
     fields = {field: joined(found.pop(field)) for field in _KEYS}
     fields |= with_successors(fields["observation"], lengths)
-    rows = Rows(name, fields, _KEYS | {"next_observation": "observations"}, ends=last_rows(lengths))
+    rows = RawLog(name, fields, _KEYS | {"next_observation": "observations"}, ends=last_rows(lengths))
     rows.observation_space, rows.action_space = spaces["observation"], spaces["action"]
     if count > len(lengths):
         rows.note(f"episodes dropped for having no steps: {count - len(lengths):,}")

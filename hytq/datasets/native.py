@@ -12,7 +12,7 @@ from gymnasium import spaces as gym
 
 from hytq import files
 from hytq.datasets import arrays
-from hytq.datasets.rows import Rows, nest
+from hytq.datasets.rows import RawLog, nest
 from hytq.errors import InputError
 from hytq.spaces import Spaces
 
@@ -45,7 +45,7 @@ def write_log(path: str | os.PathLike, log: "Log") -> None:
     files.write_arrays(Path(path), "log", {"spaces": spaces.to_json(), "inferred": list(log.inferred)}, content)
 
 
-def read(path: Path, columns: Mapping[str, str]) -> Rows:
+def read(path: Path, columns: Mapping[str, str]) -> RawLog:
     with zipfile.ZipFile(path) as archive:
         members = {
             one.removesuffix(".npy"): _Member(archive, one) for one in archive.namelist() if one.endswith(".npy")

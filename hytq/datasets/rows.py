@@ -34,7 +34,7 @@ Nested = Any  # an array with a row a step, or a dict of Nested; a Tuple's parts
 
 
 @dataclass
-class Rows:
+class RawLog:
     name: str
     fields: dict[str, Nested]
     labels: dict[str, str] = field(default_factory=dict)  # the file's own name for a field

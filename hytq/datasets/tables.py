@@ -18,7 +18,7 @@ import pyarrow.parquet
 from hytq.datasets import headers
 from hytq.datasets.cells import Cells
 from hytq.datasets.episodes import ranks
-from hytq.datasets.rows import Rows, check_size, counted, nest
+from hytq.datasets.rows import RawLog, check_size, counted, nest
 from hytq.errors import InputError
 
 MAX_TEXT_BYTES = 4_000_000_000
@@ -28,7 +28,7 @@ _HEADER_LINES = 30  # how far down a header may be, below titles and comments
 Batch = tuple[dict[int, pa.Array], np.ndarray]  # the columns in use, by position; and each row's place in the file
 
 
-def read_csv(path: Path, columns: Mapping[str, str]) -> Rows:
+def read_csv(path: Path, columns: Mapping[str, str]) -> RawLog:
     _check_text_size(path)
     with path.open("rb") as file:
         lines = file.read(1 << 23).splitlines(keepends=True)[:_HEADER_LINES]
@@ -39,7 +39,7 @@ def read_csv(path: Path, columns: Mapping[str, str]) -> Rows:
     number, delimiter, header = max(options, key=lambda one: (headers.recognised(one[2], columns), len(one[2])))
     plan = headers.plan(str(path), header, columns)
     batches = _csv_batches(path, lines[:number], delimiter, len(header), headers.used(plan))
-    return _assemble(Rows(str(path), {}, unit="line"), header, plan, batches, Cells(delimiter == ";"))
+    return _assemble(RawLog(str(path), {}, unit="line"), header, plan, batches, Cells(delimiter == ";"))
 
 
 def _split(line: str, delimiter: str) -> list[str]:
@@ -88,7 +88,7 @@ def _csv_batches(path: Path, above: list[bytes], delimiter: str, width: int, use
         yield dict(zip(used, batch.columns, strict=True)), numbers
 
 
-def read_json_lines(path: Path, columns: Mapping[str, str]) -> Rows:
+def read_json_lines(path: Path, columns: Mapping[str, str]) -> RawLog:
     _check_text_size(path)
     with path.open(encoding="utf-8-sig") as file:
         chunks = _json_chunks(path, file)
@@ -104,7 +104,7 @@ def read_json_lines(path: Path, columns: Mapping[str, str]) -> Rows:
                 blank = [None] * len(lines)
                 yield {index: _typed(values.get(header[index], blank)) for index in headers.used(plan)}, lines
 
-        return _assemble(Rows(str(path), {}, unit="line"), header, plan, batches(), Cells(False))
+        return _assemble(RawLog(str(path), {}, unit="line"), header, plan, batches(), Cells(False))
 
 
 def _json_chunks(path: Path, file: Iterable[str]) -> Iterator[tuple[dict[str, list], np.ndarray]]:
@@ -141,7 +141,7 @@ def _typed(values: list) -> pa.Array:
         return pa.array([value if value is None or isinstance(value, str) else json.dumps(value) for value in values])
 
 
-def read_parquet(path: Path, columns: Mapping[str, str]) -> Rows:
+def read_parquet(path: Path, columns: Mapping[str, str]) -> RawLog:
     with pyarrow.parquet.ParquetFile(path) as file:
         check_size(str(path), (file.metadata.num_rows,))
         header = _unnested(file.schema_arrow.empty_table()).column_names
@@ -154,7 +154,7 @@ def read_parquet(path: Path, columns: Mapping[str, str]) -> Rows:
                 places = np.arange(done, done := done + len(batch))
                 yield {index: table.column(index).combine_chunks() for index in headers.used(plan)}, places
 
-        return _assemble(Rows(str(path), {}), header, plan, batches(), Cells(False))
+        return _assemble(RawLog(str(path), {}), header, plan, batches(), Cells(False))
 
 
 def _unnested(table: pa.Table) -> pa.Table:
@@ -168,7 +168,9 @@ def _check_text_size(path: Path) -> None:
         raise InputError(f"{path} has {size:,} bytes; the limit for a text log is {MAX_TEXT_BYTES:,}")
 
 
-def _assemble(rows: Rows, header: Sequence[str], plan: headers.Plan, batches: Iterable[Batch], cells: Cells) -> Rows:
+def _assemble(
+    rows: RawLog, header: Sequence[str], plan: headers.Plan, batches: Iterable[Batch], cells: Cells
+) -> RawLog:
     blocks: dict[str, list] = {path: [] for path in plan}
     places, count = [], 0
     for batch in batches:
@@ -203,7 +205,7 @@ def _assemble(rows: Rows, header: Sequence[str], plan: headers.Plan, batches: It
     return rows
 
 
-def _refusal(rows: Rows, column: str, places: np.ndarray, row: int, problem: str) -> InputError:
+def _refusal(rows: RawLog, column: str, places: np.ndarray, row: int, problem: str) -> InputError:
     return InputError(f"{rows.name}, {rows.unit} {places[row]}: {column.strip()!r} {problem}")
 
 
@@ -233,7 +235,7 @@ def _names(column: pa.Array, refuse: functools.partial) -> pa.Array:
     return names
 
 
-def _whole_column(rows: Rows, path: str, blocks: list) -> np.ndarray:
+def _whole_column(rows: RawLog, path: str, blocks: list) -> np.ndarray:
     if path == "episode":
         coded = pa.chunked_array(blocks).dictionary_encode().combine_chunks()
         return ranks(coded.dictionary.to_pylist())[coded.indices.to_numpy()]

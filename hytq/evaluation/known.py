@@ -6,7 +6,7 @@ from contextlib import closing
 import numpy as np
 
 from hytq.exact.model import Model, UnknownModel
-from hytq.policy import MixturePolicy, Policy, sample
+from hytq.policies.policy import MixturePolicy, Policy, sample
 from hytq.simulators.batches import Outcome
 from hytq.simulators.make import enforced_limit
 from hytq.simulators.perturb import Shifted

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from hytq import user_code
-from hytq.config import FACTORY, LEVELS, Config, gather, parse
+from hytq.config.reading import gather
+from hytq.config.request import FACTORY, LEVELS, Config, parse
 from hytq.errors import InputError
 from hytq.evaluation import known
 from hytq.evaluation.guarantee import Guarantee
 from hytq.evaluation.stress import Score, StressTest
-from hytq.run_folder import RunFolder
-from hytq.selection import robust_value
+from hytq.runs.folder import RunFolder
+from hytq.runs.selection import robust_value
 from hytq.simulators.make import Simulator
 from hytq.transitions import Transitions
 from hytq.values import default_fail_reward

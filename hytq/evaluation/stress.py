@@ -12,7 +12,7 @@ from hytq.errors import InputError, RunError, describe
 from hytq.evaluation import known, suites
 from hytq.exact.model import Model
 from hytq.exact.solver import solve
-from hytq.policy import Policy
+from hytq.policies.policy import Policy
 from hytq.simulators.batches import Batch, open_batch
 from hytq.simulators.make import Simulator
 from hytq.simulators.perturb import Dials, Faulty, Shifted

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hytq.config import parse_value
+from hytq.config.reading import parse_value
 from hytq.errors import InputError
 
 MAX_POINTS = 1000

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hytq.config import LEVELS
+from hytq.config.request import LEVELS
 from hytq.exact.backups import backup
 from hytq.exact.model import Model
 from hytq.values import ValueRange, default_fail_reward, default_lam

@@ -16,12 +16,12 @@ from hytq.actors.worker import Worker
 from hytq.errors import InputError, RunError, describe
 from hytq.launch.job import REPORTED, Channel, Crash, Job
 from hytq.launch.pulse import Pulse
-from hytq.learner.offline_loop import run_offline
-from hytq.learner.online_loop import OnlineLoop
-from hytq.learner.session import Session
+from hytq.learner.loops.offline import run_offline
+from hytq.learner.loops.online import OnlineLoop
+from hytq.learner.loops.session import Session
 from hytq.replay.client import Replay
 from hytq.replay.dispatcher import ATTEMPTS
-from hytq.run_folder import Run, RunFolder
+from hytq.runs.folder import Run, RunFolder
 
 
 def default_signals() -> None:

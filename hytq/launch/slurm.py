@@ -17,12 +17,12 @@ from typing import Any
 
 import submitit
 
-from hytq.config import Config
+from hytq.config.request import Config
 from hytq.errors import InputError, RunError, describe
 from hytq.launch import ports
 from hytq.launch.job import Job
 from hytq.launch.launcher import Listener, run_program
-from hytq.run_folder import HEAD_LOCK, RunFolder
+from hytq.runs.folder import HEAD_LOCK, RunFolder
 
 POLL = 0.5  # seconds between reads of the head's events
 ASK_SLURM = 5.0  # seconds between questions to the scheduler

@@ -6,17 +6,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from hytq.config import Config
+from hytq.config.request import Config
 from hytq.errors import RunError
 from hytq.files import Arrays, nested, under
-from hytq.functions import Standardiser
-from hytq.learner.cache import Pool
 from hytq.learner.divergences import Divergence, Outcomes
-from hytq.learner.function_class import FunctionClass, Rows, State, compiled
-from hytq.learner.latent import Latent
-from hytq.learner.linear import Linear
-from hytq.learner.neural import Fitting, Neural
-from hytq.learner.tabular import Tabular
+from hytq.learner.fitting.cache import Pool
+from hytq.learner.fitting.function_class import FunctionClass, Rows, State, compiled
+from hytq.learner.fitting.latent import Latent
+from hytq.learner.fitting.linear import Linear
+from hytq.learner.fitting.neural import Fitting, Neural
+from hytq.learner.fitting.tabular import Tabular
+from hytq.policies.functions import Standardiser
 from hytq.spaces import Spaces
 from hytq.values import ValueRange
 

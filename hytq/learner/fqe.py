@@ -4,15 +4,15 @@ from collections import deque
 
 import numpy as np
 
-from hytq.config import LEVELS, Config
-from hytq.defaults import fitting_defaults
+from hytq.config.defaults import fitting_defaults
+from hytq.config.request import LEVELS, Config
 from hytq.errors import InputError
-from hytq.functions import Standardiser
 from hytq.learner.backup import Backup, make_function_class
-from hytq.learner.cache import Cache
 from hytq.learner.divergences import make_divergence
+from hytq.learner.fitting.cache import Cache
 from hytq.learner.hytq import backward
-from hytq.policy import MixturePolicy, Policy
+from hytq.policies.functions import Standardiser
+from hytq.policies.policy import MixturePolicy, Policy
 from hytq.transitions import Transitions
 from hytq.values import ValueRange, backups_to_converge, default_fail_reward
 

@@ -5,11 +5,11 @@ import math
 import numpy as np
 import tensorflow as tf
 
-from hytq.config import Config
-from hytq.functions import Function, Standardiser
-from hytq.learner.cache import Pool
-from hytq.learner.function_class import Rows, State, compiled
-from hytq.learner.neural import Fitting, Neural
+from hytq.config.request import Config
+from hytq.learner.fitting.cache import Pool
+from hytq.learner.fitting.function_class import Rows, State, compiled
+from hytq.learner.fitting.neural import Fitting, Neural
+from hytq.policies.functions import Function, Standardiser
 from hytq.spaces import Spaces
 
 _CLONING = Fitting("mlp", width=64, steps=128, batch_size=128, learning_rate=3e-3)

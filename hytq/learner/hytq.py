@@ -7,13 +7,13 @@ from functools import cached_property
 
 import numpy as np
 
-from hytq.config import Config
+from hytq.config.request import Config
 from hytq.files import Arrays, nested, under
-from hytq.functions import Function, Standardiser
 from hytq.learner.backup import Backup, Fit, Report, make_function_class
-from hytq.learner.cache import Cache
 from hytq.learner.divergences import make_divergence
-from hytq.policy import GreedyPolicy
+from hytq.learner.fitting.cache import Cache
+from hytq.policies.functions import Function, Standardiser
+from hytq.policies.policy import GreedyPolicy
 from hytq.spaces import Spaces
 from hytq.values import ValueRange, default_lam
 

@@ -3,7 +3,7 @@
 from typing import Protocol
 
 from hytq.files import Arrays
-from hytq.policy import Policy
+from hytq.policies.policy import Policy
 
 
 class OfflineAlgorithm(Protocol):

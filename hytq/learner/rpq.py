@@ -4,15 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from hytq.config import Config
+from hytq.config.request import Config
 from hytq.errors import InputError
 from hytq.files import Arrays, nested, under
-from hytq.functions import Function, Standardiser
 from hytq.learner.backup import Backup, Fit, Report, make_function_class
-from hytq.learner.cache import Cache
 from hytq.learner.divergences import make_divergence
+from hytq.learner.fitting.cache import Cache
 from hytq.learner.guard import fit_guard, guard_margin
-from hytq.policy import GreedyPolicy, near_best
+from hytq.policies.functions import Function, Standardiser
+from hytq.policies.policy import GreedyPolicy, near_best
 from hytq.spaces import Spaces
 from hytq.transitions import Transitions
 from hytq.values import ValueRange, backups_to_converge, default_lam

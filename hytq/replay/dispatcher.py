@@ -11,12 +11,12 @@ from typing import Any, TypeVar
 import numpy as np
 
 from hytq.errors import RunError
-from hytq.policy import Policy, pack
+from hytq.policies.policy import Policy, pack
 from hytq.replay import tables
 from hytq.replay.client import Replay
 from hytq.replay.messages import Message, Ticket
 from hytq.replay.waiting import in_background, wait_for
-from hytq.run_folder import Run
+from hytq.runs.folder import Run
 from hytq.transitions import Transitions
 
 T = TypeVar("T")

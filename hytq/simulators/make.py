@@ -10,7 +10,7 @@ import gymnasium
 from gymnasium.vector import VectorEnv
 
 from hytq import user_code
-from hytq.config import FACTORY, Config
+from hytq.config.request import FACTORY, Config
 from hytq.errors import InputError, describe
 from hytq.spaces import Spaces
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hytq.errors import InputError, RunError
-from hytq.policy import MixturePolicy, Policy, StochasticPolicy, sample
+from hytq.policies.policy import MixturePolicy, Policy, StochasticPolicy, sample
 from hytq.simulators.batches import Batch
 from hytq.transitions import Transitions
 

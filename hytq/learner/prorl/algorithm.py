@@ -1,6 +1,6 @@
 """PRO-RL for the offline loop."""
 
-from hytq.config import Config
+from hytq.config.request import Config
 from hytq.learner.offline import OfflineAlgorithm
 from hytq.learner.prorl.gradient import GradientProRl
 from hytq.learner.prorl.problem import Problem

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from hytq.config import Config
+from hytq.config.request import Config
 from hytq.learner.prorl.problem import rows_and_starts
 from hytq.transitions import Transitions
 

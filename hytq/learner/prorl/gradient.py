@@ -6,16 +6,16 @@ from typing import cast
 import numpy as np
 import tensorflow as tf
 
-from hytq import networks
-from hytq.config import Config
+from hytq.config.request import Config
 from hytq.errors import RunError
 from hytq.files import Arrays, nested, under
-from hytq.functions import Function, Standardiser
 from hytq.learner.prorl import losses
 from hytq.learner.prorl.coverage import Coverage
 from hytq.learner.prorl.descent import Parts, Tensors, descend
 from hytq.learner.prorl.problem import Problem, reward_scale
-from hytq.policy import StochasticPolicy
+from hytq.policies import networks
+from hytq.policies.functions import Function, Standardiser
+from hytq.policies.policy import StochasticPolicy
 from hytq.spaces import Spaces
 
 LEAST_CURVATURE = 0.3  # α + τ is at least this share of the root mean square reward

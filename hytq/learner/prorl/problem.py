@@ -8,7 +8,7 @@ from typing import cast
 
 import numpy as np
 
-from hytq.config import Config
+from hytq.config.request import Config
 from hytq.errors import InputError
 from hytq.transitions import Transitions
 

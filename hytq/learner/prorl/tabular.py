@@ -6,10 +6,10 @@ from scipy import sparse
 
 from hytq.errors import RunError
 from hytq.files import Arrays
-from hytq.functions import Function
 from hytq.learner.prorl.coverage import Coverage
 from hytq.learner.prorl.problem import Problem, reward_scale
-from hytq.policy import StochasticPolicy
+from hytq.policies.functions import Function
+from hytq.policies.policy import StochasticPolicy
 from hytq.spaces import Spaces
 from hytq.transitions import Transitions
 

@@ -1,0 +1,1 @@
+"""What a user calls. It checks input and resolves the settings."""

@@ -1,0 +1,66 @@
+"""`hytq demo`: a robust and an ordinary policy on the put option, as the market shifts."""
+
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from hytq import files
+from hytq.api.evaluating import evaluate
+from hytq.api.training import train
+from hytq.datasets.logs import Log
+from hytq.datasets.native import write_log
+from hytq.simulators.batches import open_batch
+from hytq.simulators.make import Simulator
+from hytq.simulators.rollout import rollout
+
+ENV = "hytq/PutOption-v0"
+CHANCES = [0.5, 0.6, 0.7, 0.8]  # that the price rises; the policies train on the first
+POLICIES: dict[str, tuple[str, dict]] = {
+    "HyTQ (TV, λ = 3)": ("hytq", {"divergence": "tv", "lam": 3}),
+    "Hy-Q (not robust)": ("hyq", {"divergence": "none"}),
+}
+SETTINGS: dict = {"share_steps": False, "iterations": 4, "episodes": 512, "fit_steps": 200}
+
+
+def run_demo(out: Path, say: Callable[[str], None]) -> dict[str, list[float]]:
+    """Each policy's mean return at each of `CHANCES`. Writes the log, both runs and `returns.png` under `out`."""
+    say("Collecting a log from a trader who mostly holds")
+    write_log(out / "log.npz", _trader_log())
+    returns = {}
+    for label, (name, robustness) in POLICIES.items():
+        say(f"Training {label}")
+        train(out / name, resume=True, env=ENV, data=out / "log.npz", **SETTINGS, **robustness)
+        points = evaluate(out / name, vary={"p_up": CHANCES}, episodes=20_000)["points"]
+        returns[label] = [point["mean"] for point in points]
+    with files.atomic(out / "returns.png") as file:
+        _plot(returns).savefig(file, format="png", dpi=110)
+    return returns
+
+
+def _trader_log() -> Log:
+    simulator = Simulator(ENV)
+    description = simulator.describe()
+    horizon = description.horizon(None)
+
+    def hold(columns: np.ndarray, *_: object) -> np.ndarray:
+        return np.zeros(len(columns), np.int64)
+
+    with closing(open_batch(simulator, description.spaces, horizon)) as batch:
+        return Log(
+            rollout(batch, hold, episodes=4000, horizon=horizon, seed=0, exploration=0.2).recorded, description.spaces
+        )
+
+
+def _plot(returns: dict[str, list[float]]) -> Figure:
+    figure = Figure(figsize=(6, 3.4), layout="constrained")
+    axes = figure.subplots()
+    for (label, values), colour in zip(returns.items(), ("tab:blue", "black"), strict=True):
+        axes.plot(CHANCES, values, marker="o", color=colour, label=label)
+    axes.set(xlabel=f"chance that the price rises (trained at {CHANCES[0]})", ylabel="mean return", xticks=CHANCES)
+    axes.set(title="Put option: return as the market shifts", ylim=(0, None))
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False)
+    return figure

@@ -1,0 +1,104 @@
+"""`hytq.evaluate`: a stress test on a simulator, or estimates from a log."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from hytq.config.reading import gather
+from hytq.config.request import LEVELS, Config, flag, parse
+from hytq.errors import InputError
+from hytq.evaluation.guarantee import Guarantee
+from hytq.evaluation.runs import TrainedRun, setting
+from hytq.values import default_fail_reward
+
+LOG_SETTINGS = ("columns", "time_limit", "divergence", "lam", "alpha", "rho", "fail_reward")
+
+
+def evaluate(
+    run_dir: str | os.PathLike,
+    *,
+    vary: Mapping[str, Any] | Sequence[str] | str | None = None,
+    grid: bool = False,
+    data: Any = None,
+    **settings: Any,
+) -> dict[str, Any]:
+    """The return of the run's policy under shift: what `hytq eval --json` prints.
+
+    `vary` holds values by name, or NAME=V1,V2 texts. None stands for the simulator's default suite, and an empty one
+    for the nominal simulator alone. The settings are `episodes`, `seed`, `env` (which may be a factory), `env_args`,
+    `noise`, `horizon` and `fail_reward`.
+
+    With `data`, a log, no simulator is used, and `nominal_value` and `robust_value` are estimated by fitted
+    Q-evaluation. The settings are then `columns`, `time_limit`, `divergence`, `lam`, `alpha`, `rho` and `fail_reward`.
+    """
+    run = TrainedRun(run_dir)
+    if data is not None:
+        if vary or grid:
+            raise InputError("--vary needs a simulator, and --data estimates without one: give one of them")
+        return _estimate(run, data, settings)
+    if for_logs := [name for name in LOG_SETTINGS[:-1] if settings.get(name) is not None]:
+        raise InputError(f"{flag(for_logs[0])} is for an estimate from a log, with --data")
+    test, fail_reward = run.stress_test(vary, grid, settings)
+    fail_reward = run.fail_reward if fail_reward is None else fail_reward
+    return run.result(test, test.run(run.policy, fail_reward), fail_reward)
+
+
+def _estimate(run: TrainedRun, data: Any, settings: dict[str, Any]) -> dict[str, Any]:
+    from hytq.datasets.logs import read_logs
+
+    given = gather(None, settings)
+    if unknown := given.keys() - set(LOG_SETTINGS):
+        raise InputError(f"{flag(min(unknown))} is for a stress test on a simulator, not for an estimate with --data")
+    config = _estimating(run, given)
+    sources = data if isinstance(data, list | tuple) else [data]
+    log = read_logs(sources, config, run.policy.spaces)
+
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    with _without_native_logs():
+        from hytq.learner import fqe  # loads TensorFlow, so it waits until the input has been checked
+
+        nominal, robust = fqe.estimate(run.policy, log.transitions, config)
+    result: dict[str, Any] = {"estimate": True, "nominal_value": nominal, "robust_value": None, "guarantee": None}
+    result |= {"setting": config.chosen_divergence, "gamma": config.gamma, "transitions": len(log.transitions)}
+    if config.level is not None:
+        lowest = default_fail_reward(float(log.transitions.rewards.min()))
+        fail_reward = lowest if config.fail_reward is None else config.fail_reward
+        guarantee = Guarantee(config.chosen_divergence, config.level, config.gamma or 1, fail_reward)
+        basis = "The robust value is an estimate from the log, so the bound is one too. P° is the log's model."
+        result |= {"robust_value": robust, "setting": setting(config), "guarantee": guarantee.to_json(robust, basis)}
+    notes = list(log.notes)
+    if config.model == "tabular" and (lost := fqe.uncovered(run.policy, log.transitions, config)) > 0.01:
+        notes.append(
+            f"warning: with chance {lost:.0%} the policy takes an action that the log never shows in that state; "
+            "the estimates count all that follows as 0, and may be far off"
+        )
+    return result | {"notes": notes}
+
+
+@contextmanager
+def _without_native_logs() -> Iterator[None]:
+    """XLA writes to the standard error descriptor, whatever TensorFlow's log level."""
+    saved = os.dup(2)
+    try:
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
+
+
+def _estimating(run: TrainedRun, given: dict[str, Any]) -> Config:
+    """The run's config with the settings that the user replaced."""
+    own = run.config
+    kept = own.model_dump() | {"model": own.model and run.folder.locate_model(own.model)}
+    if given.get("divergence", own.chosen_divergence) != own.chosen_divergence:
+        kept |= {"lam": None, "alpha": None, "rho": None, "dual": "fitted"}
+    if own.algo == "prorl":  # its config admits no divergence; RPQ's describes the same discounted problem
+        kept |= {"algo": "rpq", "divergence": "none", "density_alpha": None, "density_bound": None}
+        kept |= dict.fromkeys(("iterations", "fit_steps", "batch_size", "learning_rate"))
+    config = parse(kept | given)
+    if config.level is None and LEVELS[config.chosen_divergence]:
+        raise InputError(f"--divergence {config.chosen_divergence} needs --lam for an estimate")
+    return config

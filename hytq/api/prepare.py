@@ -1,0 +1,139 @@
+"""From what the user gave to a run that can start. All bad input is refused here, before any node exists."""
+
+import hashlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from hytq import user_code
+from hytq.config.defaults import choose_model, robust_defaults
+from hytq.config.request import OPERATIONAL, Config, flag, parse
+from hytq.datasets.logs import read_logs
+from hytq.errors import InputError
+from hytq.learner.prorl.defaults import defaults as prorl_defaults
+from hytq.policies import networks
+from hytq.runs.folder import Run, RunFolder
+from hytq.simulators.make import Description, Simulator
+from hytq.spaces import Spaces
+from hytq.transitions import Transitions
+
+
+@dataclass(frozen=True)
+class Request:
+    settings: dict[str, Any]  # only those that the user gave
+    logs: Sequence[Any]  # paths, or dicts of arrays
+    factory: Callable[..., Any] | None
+
+
+@dataclass(frozen=True)
+class NewRun:
+    run: Run
+    offline: Transitions
+    notes: list[str]
+
+
+def new_run(request: Request) -> NewRun:
+    config = parse(request.settings)
+    online = config.algo == "hytq"
+    if not request.logs and (not online or config.offline_share == 1):
+        raise InputError(f"{'--offline-share 1' if online else f'--algo {config.algo}'} needs a log: give --data")
+    simulator = Simulator.of(config, request.factory) if online or config.env else None
+    described = simulator.describe() if simulator else None
+    if simulator and described and online:
+        shares = not described.time_varying if config.share_steps is None else config.share_steps
+        config = config.updated(horizon=described.horizon(config.horizon), share_steps=shares)
+        simulator.check_horizon(config.horizon or 0)
+    config = config.updated(gamma=config.gamma or (1.0 if online else 0.99), divergence=config.chosen_divergence)
+    horizon = config.horizon if online else None
+
+    offline, spaces, notes = _read(request.logs, config, described)
+    config = config.updated(model=choose_model(config, spaces, horizon))
+    if config.algo == "prorl":
+        derived = prorl_defaults(config, offline)
+    else:
+        derived = robust_defaults(config, str(config.model), horizon, bool(simulator and simulator.vectorised))
+    config = config.updated(**{name: value for name, value in derived.items() if getattr(config, name) is None})
+    if config.model != "tabular":
+        networks.first_weights(str(config.model), np.random.default_rng(0), spaces.num_inputs, config.width or 1, 1)
+    digests = {"data": _digest(offline), **_code_digests(config)}
+    return NewRun(Run(config, spaces, digests), offline, notes + _advice(config, offline))
+
+
+def resumed_run(request: Request, folder: RunFolder) -> Run:
+    """The saved run, with the request's operational settings. Any other change is refused."""
+    run = folder.read_run()
+    settings = {name: value for name, value in request.settings.items() if name != "data"}
+    # A file may have moved, since it is known by its content.
+    moved = {role for role in ("env", "model") if role in run.digests and _same_name(settings.get(role), run, role)}
+    for name in settings.keys() & Config.model_fields.keys() - OPERATIONAL - moved:
+        if settings[name] != getattr(run.config, name):
+            raise InputError(
+                f"--resume cannot change the problem: {flag(name)} is {getattr(run.config, name)!r} in {folder.path}, "
+                f"not {settings[name]!r}"
+            )
+    config = run.config.updated(**settings)
+    if config.algo == "hytq":
+        Simulator.of(config, request.factory)
+    for role in moved | ({"env"} & run.digests.keys() if config.algo == "hytq" else set()):
+        if user_code.digest(getattr(config, role)) != run.digests[role]:
+            raise InputError(
+                f"--resume cannot change the problem: {getattr(config, role)} has changed since the run began"
+            )
+    if request.logs and _digest(_read(request.logs, config, Description(run.spaces))[0]) != run.digests["data"]:
+        raise InputError("--resume cannot change the problem: --data is not the log that the run began with")
+    if (done := folder.read_checkpoint().iteration) > (config.iterations or 0):
+        raise InputError(f"{folder.path} has finished {done} iterations, more than --iterations {config.iterations}")
+    return replace(run, config=config)
+
+
+def _same_name(reference: Any, run: Run, role: str) -> bool:
+    saved = user_code.split(getattr(run.config, role))[1]
+    return user_code.is_reference(reference) and user_code.split(reference)[1] == saved
+
+
+def _read(logs: Sequence[Any], config: Config, env: Description | None) -> tuple[Transitions, Spaces, list[str]]:
+    if env and not logs:
+        return Transitions.empty(env.spaces.num_columns), env.spaces, []
+    log = read_logs(logs, config, env.spaces, env.time_limit) if env else read_logs(logs, config)
+    data, notes = log.transitions, list(log.notes)
+    if config.share_steps is False and config.horizon:
+        if late := int((data.steps >= config.horizon).sum()):
+            notes.append(f"dropped {late:,} rows past the horizon of {config.horizon}, since steps do not share data")
+            data = data[data.steps < config.horizon]
+        if empty := config.horizon - len(np.unique(data.steps)):
+            notes.append(f"{empty} of {config.horizon} steps have no rows in the log, and learn from online data alone")
+    if config.algo != "hytq" and not data.bootstraps.any():
+        raise InputError(f"no row of the log has a successor, so --algo {config.algo} has nothing to learn from")
+    return data, log.spaces, notes
+
+
+def _advice(config: Config, offline: Transitions) -> list[str]:
+    notes = []
+    if config.noise and len(offline):
+        notes.append(
+            "unless the log was made with the same --noise, the learner sees a mixture of two simulators, "
+            "and the robust value is that mixture's"
+        )
+    tickets = -(-config.episodes // (config.ticket_episodes or 1))
+    if config.algo == "hytq" and config.actors > tickets:
+        notes.append(
+            f"only {tickets} of {config.actors} actors can work at once: raise --episodes or lower --ticket-episodes"
+        )
+    return notes
+
+
+def _code_digests(config: Config) -> dict[str, str]:
+    references = {role: getattr(config, role) for role in ("env", "model")}
+    return {
+        role: user_code.digest(reference) for role, reference in references.items() if user_code.is_reference(reference)
+    }
+
+
+def _digest(data: Transitions) -> str:
+    arrays: Mapping[str, np.ndarray] = data.arrays()
+    digest = hashlib.sha256()
+    for name in sorted(arrays):
+        digest.update(np.ascontiguousarray(arrays[name]).data)
+    return digest.hexdigest()

@@ -1,0 +1,171 @@
+"""`hytq.train`, and joining a run with more actors."""
+
+import os
+import pickle
+import shlex
+import shutil
+import socket
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+import gymnasium
+
+from hytq.api.prepare import Request, new_run, resumed_run
+from hytq.config.reading import gather
+from hytq.config.request import FACTORY, LEVELS, Config
+from hytq.errors import InputError
+from hytq.launch import ports
+from hytq.launch.display import Display
+from hytq.launch.job import Job
+from hytq.launch.launcher import run_program
+from hytq.policies.policy import Policy
+from hytq.runs.folder import HEAD_LOCK, RunFolder
+from hytq.runs.selection import hand_over, robust_value
+
+
+def train(
+    out: str | os.PathLike,
+    *,
+    config: str | os.PathLike | None = None,
+    resume: bool = False,
+    progress: bool = True,
+    **settings: Any,
+) -> Policy:
+    """Trains in the run folder `out`, and returns the policy.
+
+    `settings` are the flags of `hytq train` by name, and override the TOML file `config`. `env` may also be a function
+    that makes a simulator, and `data` a dict of arrays. Raises InputError for bad input, and RunError if the run fails.
+    """
+    started, folder, request = time.time(), RunFolder(out), _request(config, settings)
+    with ExitStack() as held, closing(Display(quiet=not progress)) as display:
+        resolved, lock, port = _claim(folder, request, resume, held, display)
+        checkpoint = folder.read_checkpoint()
+        if resolved.finished(checkpoint.history):
+            # A run that was stopped on its way to a later end has yet to hand over this end's policy.
+            if resolved.select == "mixture" or folder.holds_iterate(checkpoint.iteration + 1):
+                hand_over(folder, resolved.select, checkpoint.history, last=True)
+            display.say(f"{folder.path} has finished; more --iterations would extend it")
+            return folder.read_policy()
+        display.say(_heading(resolved))
+        display.begin(checkpoint.iteration, resolved.iterations or 0)
+        registered = gymnasium.registry.get(resolved.env or "")
+        horizon = resolved.horizon if resolved.algo == "hytq" else None
+        job = Job(resolved.launch, resolved.actors, folder.path.resolve(), horizon, port[0] if port else 0)
+        job = replace(job, started=started, factory=request.factory, registered=registered)
+        try:
+            if resolved.launch == "slurm":
+                from hytq.launch.slurm import run_on_slurm
+
+                run_on_slurm(folder, resolved, job, display)
+            else:
+                if resolved.port:
+                    display.say(_invitation(folder, resolved.port))
+                token = folder.token() if port else ""
+                run_program(job, token, folder.node_log, display, [lock, *port[1:]])
+        except KeyboardInterrupt:
+            display.say(f"interrupted; continue with: hytq train --resume --out {shlex.quote(str(folder.path))}")
+            raise
+        display.close()
+        for line in _ending(folder):
+            display.say(line)
+    return folder.read_policy()
+
+
+def _request(file: str | os.PathLike | None, settings: dict[str, Any]) -> Request:
+    env = settings.get("env")
+    if isinstance(env, gymnasium.Env):
+        raise InputError("env must be an id or a function that makes a simulator, since each episode needs its own")
+    factory = env if callable(env) else None
+    try:
+        cloudpickle.dumps(factory)
+    except (TypeError, pickle.PicklingError) as error:
+        raise InputError(f"env cannot be sent to the actors ({error}): make such objects inside it") from error
+    given = gather(file, settings | ({"env": FACTORY} if factory else {}))
+    logs = given.get("data", ())
+    if logs:
+        given["data"] = tuple("<arrays>" if isinstance(log, Mapping) else log for log in logs)
+    return Request(given, logs, factory)
+
+
+def _claim(
+    folder: RunFolder, request: Request, resume: bool, held: ExitStack, display: Display
+) -> tuple[Config, int, tuple[int, ...]]:
+    """Checks everything, takes the folder and the port, and writes the run. A refused run leaves nothing behind."""
+    plan = None
+    if not (resume and folder.holds_run()):
+        _check_unused(folder)
+        plan = new_run(request)
+    lock = None if plan else held.enter_context(folder.locked())
+    run = plan.run if plan else resumed_run(request, folder)
+    needs_port = run.config.algo == "hytq" and run.config.launch != "slurm"
+    port = held.enter_context(ports.reserved(run.config.port)) if needs_port else ()
+    if run.config.launch == "slurm" and not shutil.which("sbatch"):
+        raise InputError("--launch slurm needs sbatch, which is not on this machine's PATH")
+    lock = lock or held.enter_context(folder.locked())
+    with ExitStack() as head:
+        head.enter_context(folder.locked(HEAD_LOCK))
+        if run.config.launch != "slurm":  # where it is the head's job that holds this
+            held.push(head.pop_all())
+    if plan is None:
+        folder.write_run(run)
+    else:
+        _check_unused(folder)  # another run may have come first
+        folder.create(run, plan.offline)
+        for note in plan.notes:
+            display.say(note)
+    return run.config, lock, port
+
+
+def _check_unused(folder: RunFolder) -> None:
+    """A run that failed before its first iteration finished has nothing to lose, so the mended command replaces it."""
+    if folder.holds_run() and folder.holds_progress():
+        raise InputError(f"{folder.path} holds another run: choose a new --out, or continue it with --resume")
+    if clash := folder.foreign_files():
+        raise InputError(f"{folder.path} already has {clash[0]}, which a run would overwrite: choose a new --out")
+
+
+def _heading(config: Config) -> str:
+    name = LEVELS[config.chosen_divergence]
+    level = f" --{name} {config.level:g}" if config.level is not None else ""
+    horizon = f", horizon {config.horizon}" if config.algo == "hytq" else ""
+    robustness = "" if config.algo == "prorl" else f"divergence {config.divergence}{level}, "
+    return f"{config.algo}: {robustness}model {config.model}, gamma {config.gamma:g}{horizon}"
+
+
+def _invitation(folder: RunFolder, port: int) -> str:
+    from_file = f"--token-file {shlex.quote(str(folder.path / 'token'))}"
+    token = "(and the same HYTQ_TOKEN)" if os.environ.get("HYTQ_TOKEN") else from_file
+    return f"more actors can join with: hytq actor {socket.gethostname()}:{port} {token}"
+
+
+def _ending(folder: RunFolder) -> Iterator[str]:
+    config, history = folder.read_run().config, folder.read_checkpoint().history
+    last = history[-1]
+    if last.get("tv/capped_share") == 0:
+        yield f"warning: λ = {config.lam:g} caps no target, so it adds no caution; lower --lam for a robust policy"
+    parts = [f"finished {last['iteration']} iterations"]
+    if (value := robust_value(config.select, history)) is not None:
+        exact = "exact for the data's own model, where an untried action is worth 0"
+        parts.append(f"robust value {value:.4g} ({exact if config.model == 'tabular' else 'a fitted estimate'})")
+    if "tv/capped_share" in last:
+        parts.append(f"{last['tv/capped_share']:.0%} of targets capped")
+    yield f"{', '.join(parts)}; the policy is in {folder.path}"
+
+
+def join(address: str, token: str, actors: int, patience: float) -> None:
+    """Serves the run at HOST:PORT until it ends."""
+    host, _, port = address.rpartition(":")
+    if not host or not port.isdecimal() or not 0 < int(port) < 65536:
+        raise InputError(f"the address must be HOST:PORT, not {address!r}")
+    with tempfile.NamedTemporaryFile(prefix="hytq-actors-", suffix=".log", delete=False) as log:
+        display = Display()
+        display.say(f"serving {address} with {actors} actors; their output goes to {log.name}")
+        run_program(Job("processes", actors, address=address, patience=patience), token, Path(log.name), display)
+    os.unlink(log.name)
+    display.say("the run has ended")

@@ -1,0 +1,1 @@
+"""The user's request, and the settings that are resolved from it."""

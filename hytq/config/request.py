@@ -1,0 +1,192 @@
+"""The one typed configuration of a run. Its fields are the flags, the keys of a TOML file and `train`'s arguments."""
+
+import difflib
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    JsonValue,
+    StrictFloat,
+    StrictInt,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+
+from hytq import user_code
+from hytq.errors import InputError
+
+MAX_HORIZON = 2000  # Reverb runs four threads for each step's two tables
+LEVELS = {"tv": "lam", "chi2": "lam", "kl": "lam", "cvar": "alpha", "tv-ball": "rho", "none": None}
+FACTORY = "<factory>"  # stands for a simulator that was given as a Python object
+
+# Fields that hold NAME=VALUE pairs, and the flag that gives one pair.
+PAIR_FLAGS = {"env_args": "env_arg", "columns": "column", "slurm": "slurm", "uncertain": "uncertain"}
+LOG_FLAGS = ("data", "real")  # fields that list logs
+# Fields that do not change what an iteration computes, and so may change on --resume.
+OPERATIONAL = {"iterations", "time_budget", "actors", "launch", "port", "actor_timeout", "slurm", "copies"}
+# Fields that only some algorithms read.
+_ONLINE = ("noise", "episodes", "exploration", "ticket_episodes", "offline_share", "select", "validation_episodes")
+_ONLY_FOR = {
+    **dict.fromkeys((*_ONLINE, "persistence", "target_return", "port", "slurm"), ("hytq",)),
+    **dict.fromkeys(("uncertain", "tail", "real"), ("hytq",)),
+    **dict.fromkeys(("guard", "guard_threshold", "slip"), ("rpq",)),
+    **dict.fromkeys(("density_alpha", "density_bound"), ("prorl",)),
+    **dict.fromkeys(("fail_reward", "dual"), ("hytq", "rpq")),
+}
+
+Divergence = Literal["tv", "chi2", "kl", "cvar", "tv-ball", "none"]
+Count = Annotated[int, Field(ge=1)]
+Positive = Annotated[float, Field(gt=0)]
+Share = Annotated[float, Field(ge=0, le=1)]
+PositiveShare = Annotated[float, Field(gt=0, le=1)]
+Range = tuple[StrictInt | StrictFloat, StrictInt | StrictFloat]  # whole ends stay whole
+
+
+def _option(group: str, description: str, default: Any = None, **limits: Any) -> Any:
+    return Field(default, description=description, title=group, **limits)
+
+
+class Config(BaseModel):
+    """None means "derive it"; the saved config of a run holds the derived values."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    algo: Literal["hytq", "rpq", "prorl"] = _option(
+        "Problem", "hytq uses the simulator; the others only a log.", "hytq"
+    )
+    env: str | None = _option("Problem", "A Gymnasium id, module:Id, or file.py:callable.")
+    env_args: dict[str, JsonValue] = _option("Problem", "An argument of the simulator. Repeatable.", {})
+    action_bins: int | None = _option("Problem", "Values for each component of a Box action.", ge=2)
+    horizon: Count | None = _option("Problem", "Steps an episode. Default: the time limit.", le=MAX_HORIZON)
+    gamma: PositiveShare | None = _option("Problem", "Discount. Default: 1 for hytq, 0.99 for the others.")
+    noise: Share = _option("Problem", "Chance that the simulator replaces the action by a uniform one.", 0.0)
+    share_steps: bool | None = _option("Problem", "Use each transition at every step. Default: unless time-varying.")
+    action_mask: bool = _option("Problem", "Keep to the actions that the simulator's and the log's masks allow.", False)
+    uncertain: dict[str, Range] = _option("Problem", "A parameter's range, as length=0.2:1.5. Repeatable.", {})
+
+    data: tuple[str, ...] = _option("Log", "A log. Repeatable.", ())
+    real: tuple[str, ...] = _option("Log", "A log of the real system, which corrects the simulator. Repeatable.", ())
+    reward: str | None = _option("Log", "file.py:callable, which computes the rewards that a log lacks.")
+    skip_bad_rows: bool = _option("Log", "Drop a table's rows that hold bad cells, and cut the episode there.", False)
+    columns: dict[str, str] = _option("Log", "A table's own name for a column, as reward=profit. Repeatable.", {})
+    time_limit: Count | None = _option("Log", "A logged episode of this many steps timed out rather than ended.")
+    num_states: Count | None = _option("Log", "With no simulator: observations are whole numbers below this.")
+    num_actions: Count | None = _option("Log", "With no simulator: actions are whole numbers below this.")
+
+    divergence: Divergence | None = _option("Robustness", "How shifts are priced. Default: tv.")
+    lam: Positive | None = _option("Robustness", "λ of tv, chi2 and kl; smaller is more cautious. Default: derived.")
+    alpha: PositiveShare | None = _option("Robustness", "The share of worst outcomes that cvar keeps. Default: 0.5.")
+    rho: Share | None = _option("Robustness", "The radius of tv-ball. Default: 0.1.")
+    fail_reward: float | None = _option(
+        "Robustness", "What the fail state pays a step. Default: min(0, lowest reward)."
+    )
+    tail: PositiveShare | None = _option("Robustness", "The worst share of the family to train for. 1 is its mean.")
+    dual: Literal["fitted", "closed-form"] = _option("Robustness", "closed-form skips tv's dual fit.", "fitted")
+
+    model: str | None = _option(
+        "Fitting", "tabular, linear, mlp, latent or file.py:Name. Default: by the observations."
+    )
+    width: Count | None = _option("Fitting", "Hidden units, random features or latent states.", le=4096)
+    fit_steps: Count | None = _option("Fitting", "Gradient steps of one fit.", le=100_000)
+    batch_size: Count | None = _option("Fitting", "Rows of one gradient step.", le=65_536)
+    learning_rate: Positive | None = _option("Fitting", "Adam's rate at the start of a fit.")
+    offline_share: Share | None = _option("Fitting", "The log's share of each batch. Default: its share of the rows.")
+    guard: bool | None = _option("Fitting", "rpq: keep to actions that the log supports. Default: unless tabular.")
+    guard_threshold: PositiveShare = _option("Fitting", "rpq: least chance allowed, relative to the likeliest.", 0.3)
+    slip: Share = _option("Fitting", "rpq: plan as if each later action were uniform with this chance.", 0.0)
+    density_alpha: float | None = _option("Fitting", "prorl: weight of the pull towards the log's behaviour.", ge=0)
+    density_bound: float | None = _option("Fitting", "prorl: B, the largest density ratio w.", ge=1)
+
+    iterations: Count | None = _option("Schedule", "K. Default: by the algorithm and the model.")
+    episodes: Count = _option("Schedule", "Episodes collected an iteration.", 32, le=1_000_000)
+    exploration: Share = _option("Schedule", "Chance that an actor chooses a uniform action.", 0.1)
+    persistence: Share = _option("Schedule", "Chance that an exploring action is repeated.", 0.0)
+    ticket_episodes: Count | None = _option("Schedule", "Episodes an actor takes at once. Default: for 16 tickets.")
+    select: Literal["last", "best", "mixture"] = _option("Schedule", "Which iterate is handed over.", "last")
+    validation_episodes: Count = _option("Schedule", "Episodes that score an iterate, for best and targets.", 32)
+    target_return: float | None = _option("Schedule", "Stop once the validation return reaches this.")
+    time_budget: Positive | None = _option("Schedule", "Start no iteration after this many seconds.")
+    seed: int = _option("Schedule", "The same seed and config give the same policy.", 0, ge=0, lt=2**63)
+
+    actors: int = _option("Launch", "Actors started with the run.", 1, ge=0, le=1024)
+    launch: Literal["threads", "processes", "slurm"] = _option("Launch", "Where the nodes run.", "threads")
+    copies: Count | None = _option("Launch", "Simulators that one actor runs at once. Default: by their cost.", le=4096)
+    port: int | None = _option("Launch", "Reverb's port, for actors on other hosts.", ge=1, le=65535)
+    actor_timeout: Positive = _option("Launch", "Seconds that one simulator call may take before it is stuck.", 60.0)
+    slurm: dict[str, JsonValue] = _option("Launch", "An sbatch option of the jobs, as partition=cpu. Repeatable.", {})
+
+    @field_validator("model")
+    @classmethod
+    def _known_model(cls, model: str | None) -> str | None:
+        if model not in (None, "tabular", "linear", "mlp", "latent") and not user_code.is_reference(model):
+            raise ValueError("should be tabular, linear, mlp, latent or file.py:Name")
+        return model
+
+    @model_validator(mode="after")
+    def _consistent(self) -> "Config":
+        for name, algos in _ONLY_FOR.items():
+            if self.algo not in algos and getattr(self, name) != Config.model_fields[name].default:
+                raise ValueError(f"{flag(name)} is for --algo {' and '.join(algos)}, not {self.algo}")
+        for name, (low, high) in self.uncertain.items():
+            if not low < high:
+                raise ValueError(f"--uncertain {name}={low}:{high} should have its low end first, below its high end")
+        if self.algo == "prorl" and self.divergence not in (None, "none"):
+            raise ValueError("--algo prorl is not a robust algorithm and takes no --divergence")
+        for level in ("lam", "alpha", "rho"):
+            if getattr(self, level) is not None and level != LEVELS[self.chosen_divergence]:
+                if self.algo == "prorl":
+                    raise ValueError(f"--algo prorl takes no --{level}; its α is --density-alpha")
+                own = f"--{LEVELS[self.chosen_divergence]}" if LEVELS[self.chosen_divergence] else "no level"
+                raise ValueError(f"--divergence {self.chosen_divergence} takes {own}, not --{level}")
+        if self.dual == "closed-form" and self.chosen_divergence != "tv":
+            raise ValueError("--dual closed-form is for --divergence tv")
+        if self.algo != "hytq" and (self.gamma == 1 or self.share_steps is False or self.launch == "slurm"):
+            raise ValueError(f"--algo {self.algo} needs --gamma below 1, shares all steps, and runs on this machine")
+        if self.algo == "hytq" and self.actors == 0 and self.port is None:
+            raise ValueError("--actors 0 needs --port, so that actors can join with `hytq actor HOST:PORT`")
+        return self
+
+    @property
+    def chosen_divergence(self) -> str:
+        return self.divergence or ("none" if self.algo == "prorl" else "tv")
+
+    @property
+    def level(self) -> float | None:
+        """The divergence's λ, α or ρ. None for `none`, and for a λ that is still to be derived."""
+        name = LEVELS[self.chosen_divergence]
+        given = getattr(self, name) if name else None
+        return {"alpha": 0.5, "rho": 0.1}.get(name or "") if given is None else given
+
+    def finished(self, history: list[dict[str, Any]]) -> bool:
+        """Whether a run with these reports has done its iterations or reached its target."""
+        if not history:
+            return False
+        reached = self.target_return is not None and history[-1]["return/validation"] >= self.target_return
+        return reached or history[-1]["iteration"] >= (self.iterations or 0)
+
+    def updated(self, **changes: Any) -> "Config":
+        return parse(self.model_dump() | changes)
+
+
+def flag(field: str) -> str:
+    return "--" + PAIR_FLAGS.get(field, field).replace("_", "-")
+
+
+def parse(settings: Mapping[str, Any]) -> Config:
+    """A config from values by field name, or one line on the first that is wrong."""
+    try:
+        return Config(**settings)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        message = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
+        if not problem["loc"]:
+            raise InputError(message) from None
+        name = str(problem["loc"][0])
+        if problem["type"] == "extra_forbidden":
+            close = difflib.get_close_matches(name, Config.model_fields, n=1)
+            raise InputError(f"unknown setting {name!r}" + (f"; did you mean {close[0]!r}?" if close else "")) from None
+        raise InputError(f"{flag(name)} {message}, not {problem['input']!r}") from None

@@ -1,0 +1,1 @@
+"""Function classes, the rows that they fit on, and the optimiser."""

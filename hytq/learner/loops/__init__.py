@@ -1,0 +1,1 @@
+"""All of the learner's input and output."""

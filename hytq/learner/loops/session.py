@@ -1,0 +1,78 @@
+"""What the online and the offline loop share: the run's record, its reports, and its time."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from hytq.config.request import LEVELS
+from hytq.files import Arrays
+from hytq.learner.loops.board import Board
+from hytq.runs.folder import Checkpoint, RunFolder
+from hytq.values import default_fail_reward
+
+Notify = Callable[..., None]  # (kind, **content), to whoever launched the run
+
+
+class Session:
+    def __init__(self, folder: RunFolder, notify: Notify, started: float) -> None:
+        self.folder, self._notify, self._started = folder, notify, started
+        self.run, self.checkpoint = folder.read_run(), folder.read_checkpoint()
+        self._board = Board(folder.tensorboard)
+        self._earlier = self.checkpoint.history[-1]["time/elapsed"] if self.checkpoint.history else 0.0
+        self._phases: dict[str, float] = {}
+        self._said: set[str] = set()
+        self._first_report = True
+
+    def say(self, text: str) -> None:
+        self._notify("note", text=text)
+
+    def say_once(self, topic: str, text: str) -> None:
+        if topic not in self._said:
+            self._said.add(topic)
+            self.say(text)
+
+    @contextmanager
+    def phase(self, name: str) -> Iterator[None]:
+        start = time.monotonic()
+        yield
+        self._phases[f"time/{name}"] = self._phases.get(f"time/{name}", 0.0) + time.monotonic() - start
+
+    def out_of_time(self) -> bool:
+        budget = self.run.config.time_budget
+        return budget is not None and time.time() - self._started >= budget
+
+    def fix_levels(self, lowest_reward: float, derive_lam: Callable[[], float]) -> None:
+        """Fixes f and λ for the whole run, where the user has not, and saves them."""
+        if self.run.config.fail_reward is None:
+            self._update(fail_reward=default_fail_reward(lowest_reward))
+        if LEVELS[self.run.config.chosen_divergence] == "lam" and self.run.config.lam is None:
+            self._update(lam=derive_lam())
+            config = self.run.config
+            self.say(
+                f"derived λ from the data: --lam {config.lam:g} (the fail state pays {config.fail_reward:g} a step)"
+            )
+
+    def _update(self, **changes: Any) -> None:
+        self.run = replace(self.run, config=self.run.config.updated(**changes))
+        self.folder.write_run(self.run)
+
+    def finish(self, iteration: int, state: Arrays, scalars: dict[str, float], detail: dict[str, float]) -> None:
+        """Makes the iteration durable and reports it. `detail` goes to TensorBoard alone."""
+        entry = {"iteration": iteration, **scalars, "time/elapsed": self._earlier + time.time() - self._started}
+        self.checkpoint = Checkpoint(iteration, state, [*self.checkpoint.history, entry])
+        with self.phase("save"):
+            self.folder.write_checkpoint(self.checkpoint)
+        if self._first_report:
+            self._board.config(self.run.config, iteration)
+        shown = {tag: value for tag, value in entry.items() if tag != "iteration"}
+        self._board.scalars(iteration, shown | self._phases | detail)
+        self._notify("progress", **entry)
+        self._phases, self._first_report = {}, False
+        if (capped := scalars.get("tv/capped_share", 0)) > 0.5:
+            self.say_once(
+                "capped",
+                f"warning: λ = {self.run.config.lam:g} caps {capped:.0%} of the targets, which flattens Q; "
+                "raise --lam, or choose another --divergence",
+            )

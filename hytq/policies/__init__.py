@@ -1,0 +1,1 @@
+"""Acting, in NumPy and in ONNX."""

@@ -1,0 +1,206 @@
+"""The run folder: the durable record of a run. `docs/run-folder.md` specifies it."""
+
+import fcntl
+import os
+import secrets
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from hytq import files, user_code
+from hytq.config.request import Config, parse
+from hytq.errors import InputError
+from hytq.policies.policy import Policy, pack, unpack
+from hytq.spaces import Spaces
+from hytq.transitions import Transitions
+
+HEAD_LOCK = ".head-lock"  # held for the learner, which under Slurm is on another host than the command
+
+
+@dataclass(frozen=True)
+class Run:
+    """What is fixed about a run."""
+
+    config: Config
+    spaces: Spaces
+    digests: dict[str, str]  # SHA-256 of "data", and of the "env" and "model" files where they are the user's
+
+    def to_json(self) -> dict[str, Any]:
+        return {"config": self.config.model_dump(mode="json"), "spaces": self.spaces.to_json(), "digests": self.digests}
+
+    @classmethod
+    def from_json(cls, content: dict[str, Any]) -> "Run":
+        return cls(parse(content["config"]), Spaces.from_json(content["spaces"]), content["digests"])
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """The learner after its last finished iteration."""
+
+    iteration: int = 0  # how many are finished
+    state: files.Arrays = field(default_factory=dict)
+    history: list[dict[str, Any]] = field(default_factory=list)  # each report's "iteration" and scalars, by tag
+
+
+class RunFolder:
+    def __init__(self, path: str | os.PathLike) -> None:
+        if not isinstance(path, str | os.PathLike):
+            raise InputError(f"expected the path of a run folder, not a {type(path).__name__}")
+        self.path = Path(path)
+        self.tensorboard = self.path / "tensorboard"
+        self.node_log = self.path / "nodes.log"
+
+    def holds_run(self) -> bool:
+        return (self.path / "config.json").exists()
+
+    def holds_progress(self) -> bool:
+        return (self.path / "checkpoint.npz").exists()
+
+    def holds_iterate(self, iterate: int) -> bool:
+        return self._policy_path(iterate).exists()
+
+    def foreign_files(self) -> list[str]:
+        """What a new run would overwrite. A lock file marks a folder as ours, left by a run that never started."""
+        names = (
+            "config.json",
+            "offline.npz",
+            "checkpoint.npz",
+            "policy.npz",
+            "model.py",
+            "token",
+            "online",
+            "iterates",
+            "slurm",
+        )
+        present = [name for name in names if (self.path / name).exists()]
+        return [] if (self.path / ".lock").exists() and not self.holds_progress() else present
+
+    @contextmanager
+    def locked(self, name: str = ".lock") -> Iterator[int]:
+        """Makes the folder and keeps other runs out. Yields the lock's descriptor, for child processes to inherit."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            descriptor = os.open(self.path / name, os.O_RDWR | os.O_CREAT, 0o666)
+        except OSError as error:
+            raise InputError(f"cannot use {self.path} as a run folder: {error.strerror}") from error
+        try:
+            deadline = time.monotonic() + 2  # the nodes of a run that was just killed take a moment to go
+            while not _try_lock(descriptor):
+                if time.monotonic() > deadline:
+                    raise InputError(f"{self.path} is in use by a run that is still going")
+                time.sleep(0.05)
+            yield descriptor
+        finally:
+            os.close(descriptor)
+
+    def create(self, run: Run, offline: Transitions) -> None:
+        """Writes a new run. The config comes last, because it is what makes the folder a run."""
+        for stale in ("config.json", "policy.npz"):
+            (self.path / stale).unlink(missing_ok=True)
+        files.write_arrays(self.path / "offline.npz", "transitions", {}, offline.arrays())
+        if "model" in run.digests:
+            with files.atomic(self.path / "model.py") as file:
+                file.write(user_code.split(str(run.config.model))[0].read_bytes())
+        self.write_run(run)
+
+    def write_run(self, run: Run) -> None:
+        files.write_json(self.path / "config.json", "config", run.to_json())
+
+    def read_run(self) -> Run:
+        if not self.holds_run():
+            raise self._not_a_run()
+        content = files.read_json(self.path / "config.json", "config")
+        try:
+            return Run.from_json(content)
+        except (KeyError, TypeError, ValueError) as error:
+            raise InputError(f"{self.path / 'config.json'} is damaged: {error}") from error
+
+    def token(self) -> str:
+        """The key that signs this run's messages: `HYTQ_TOKEN`, or a file that only its owner can read."""
+        if given := os.environ.get("HYTQ_TOKEN", "").strip():
+            return given
+        path = self.path / "token"
+        if not path.exists():
+            with files.atomic(path, mode=0o600) as file:
+                file.write(secrets.token_hex(32).encode() + b"\n")
+        return read_token(path)
+
+    def read_offline(self) -> Transitions:
+        return Transitions(**files.read_arrays(self.path / "offline.npz", "transitions")[1])
+
+    def write_online(self, iteration: int, batch: Transitions) -> None:
+        files.write_arrays(self._numbered("online", iteration), "transitions", {}, batch.arrays())
+
+    def read_online(self, iteration: int) -> Transitions:
+        """What π_iteration collected."""
+        return Transitions(**files.read_arrays(self._numbered("online", iteration), "transitions")[1])
+
+    def write_checkpoint(self, checkpoint: Checkpoint) -> None:
+        metadata = {"iteration": checkpoint.iteration, "history": checkpoint.history}
+        files.write_arrays(self.path / "checkpoint.npz", "checkpoint", metadata, checkpoint.state)
+
+    def read_checkpoint(self) -> Checkpoint:
+        if not self.holds_progress():
+            return Checkpoint()
+        metadata, state = files.read_arrays(self.path / "checkpoint.npz", "checkpoint")
+        return Checkpoint(metadata["iteration"], state, metadata["history"])
+
+    def write_policy(self, policy: Policy, iterate: int | None = None) -> None:
+        """Writes the policy that is handed over, or π_iterate."""
+        files.write_arrays(self._policy_path(iterate), "policy", *pack(policy))
+
+    def read_policy(self, iterate: int | None = None) -> Policy:
+        if iterate is None and not self._policy_path(None).exists():
+            if not self.holds_run():
+                raise self._not_a_run()
+            raise InputError(f"{self.path} holds no policy: no iteration has finished")
+        return unpack(*files.read_arrays(self._policy_path(iterate), "policy"), self.locate_model)
+
+    def keep_iterates(self, iterates: set[int]) -> None:
+        for path in set((self.path / "iterates").glob("*.npz")) - {self._policy_path(one) for one in iterates}:
+            path.unlink()
+
+    def locate_model(self, model: str) -> str:
+        """A user's network is read from the run's own copy of its file."""
+        if not user_code.is_reference(model):
+            return model
+        return f"{(self.path / 'model.py').resolve()}:{user_code.split(model)[1]}"
+
+    def _not_a_run(self) -> InputError:
+        inner = min(self.path.glob("*/seed-*/policy.npz"), default=None)
+        hint = f"name one of the sweep's runs, such as {inner.parent}" if inner else "it has no config.json"
+        return InputError(f"{self.path} is not a run folder: {hint}")
+
+    def _policy_path(self, iterate: int | None) -> Path:
+        return self.path / "policy.npz" if iterate is None else self._numbered("iterates", iterate)
+
+    def _numbered(self, folder: str, number: int) -> Path:
+        return self.path / folder / f"{number:06d}.npz"
+
+
+def _try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def read_token(path: Path) -> str:
+    try:
+        if path.stat().st_mode & 0o077:
+            raise InputError(f"others can read the token in {path}: run chmod 600 on it")
+        token = path.read_text("utf-8-sig", errors="replace").strip()
+    except OSError as error:
+        raise InputError(f"cannot read the token {path}: {error.strerror}") from error
+    if not token:
+        raise InputError(f"the token file {path} is empty")
+    return token
+
+
+def load_policy(path: str | os.PathLike) -> Policy:
+    """The policy that the run in `path` hands over. It runs on NumPy alone."""
+    return RunFolder(path).read_policy()

@@ -1,1 +1,0 @@
-"""Training over divergences, levels and seeds, and reporting on runs and sweeps."""

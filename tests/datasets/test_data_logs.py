@@ -1,0 +1,226 @@
+"""Episode ends, spaces, and the logs that are refused."""
+
+import io
+import zipfile
+
+import h5py
+import numpy as np
+import pyarrow.parquet
+import pytest
+from gymnasium import spaces as gym
+
+from hytq import files
+from hytq.config.request import Config
+from hytq.datasets import rows
+from hytq.datasets.logs import read_logs
+from hytq.datasets.native import write_log
+from hytq.errors import InputError
+from hytq.spaces import Spaces
+
+SPACES = Spaces(gym.Discrete(9), gym.Discrete(2))
+STEPS = {"observations": [0, 1, 2, 3, 4, 5], "actions": [0, 1, 0, 1, 0, 1], "rewards": [1, 2, 3, 4, 5, 6]}
+WHOLE = STEPS | {"terminations": [0, 1, 0, 0, 0, 0], "truncations": [0, 0, 0, 0, 0, 1]}
+
+
+def read(*sources, spaces=SPACES, **settings):
+    return read_logs(sources, Config(**settings), spaces)
+
+
+def endings(log):
+    """A letter a row: T terminated, c cut off."""
+    return "".join(np.select([log.transitions.terminated, log.transitions.truncated], ["T", "c"], "."))
+
+
+def warnings(log):
+    return [note for note in log.notes if note.startswith("warning: ")]
+
+
+def test_termination_wins_and_an_open_episode_is_cut_off():
+    log = read(STEPS | {"terminals": [0, 1, 0, 0, 0, 0], "timeouts": [0, 1, 0, 1, 0, 0]})
+    assert endings(log) == ".T.c.c"
+    assert log.transitions.next_observations.ravel().tolist() == [1, 1, 3, 3, 5, 5]
+    assert log.transitions.bootstraps.tolist() == [True, True, True, False, True, False]
+    for counted in ("1 row with both end flags", "1 episode left open", "2 cut-off rows"):
+        assert counted in "\n".join(log.notes)
+
+
+def test_a_lone_done_warns_until_the_time_limit_settles_it():
+    data = STEPS | {"done": [0, 1, 0, 0, 1, 1]}
+    assert endings(read(data)) == ".T..TT"
+    assert "--time-limit" in warnings(read(data))[0]
+    assert endings(settled := read(data, time_limit=3)) == ".T..cT"
+    assert not warnings(settled)
+    with pytest.raises(InputError, match="an episode of 3 steps, over --time-limit 2"):
+        read(data, time_limit=2)
+
+
+def test_time_outs_under_another_name_are_not_passed_over():
+    data = STEPS | {"terminals": [0] * 6, "expired": [0, 0, 1, 0, 0, 1]}
+    log = read_logs([data], Config(), SPACES, 3)
+    assert "data: arrays not used: 'expired'" in log.notes
+    assert "give --time-limit 3" in warnings(log)[0]
+    assert endings(read(data, columns={"truncated": "expired"})) == "..c..c"
+    for columns, words in [({"truncated": "expire"}, "no 'expire' array"), ({"timeouts": "expired"}, "FIELD is one")]:
+        with pytest.raises(InputError, match=words):
+            read(data, columns=columns)
+
+
+def test_a_running_step_count_is_renumbered_whatever_the_episodes_are_called():
+    log = read(WHOLE | {"episode": list("zzaaaa"), "step": range(6)})
+    assert log.transitions.steps.tolist() == [0, 1, 2, 3, 0, 1]
+
+
+def test_the_time_limit_splits_a_log_that_marks_no_time_outs():
+    log = read(STEPS | {"terminals": [0, 0, 0, 0, 1, 0]}, time_limit=3)
+    assert endings(log) == "..c.Tc"
+    assert log.transitions.steps.tolist() == [0, 1, 2, 0, 1, 0]
+
+
+def test_the_time_limit_leaves_a_log_with_its_own_time_outs_alone():
+    assert endings(read(WHOLE, time_limit=2)) == ".T...c"
+
+
+def test_d3rlpy_1_counts_only_the_last_of_a_run_of_terminals():
+    log = read(STEPS | {"terminals": [0, 1, 1, 1, 0, 0], "episode_terminals": [0, 0, 1, 0, 0, 1]})
+    assert endings(log) == "..TT.c"
+
+
+def test_shuffled_transitions_are_kept_with_a_warning():
+    log = read(WHOLE | {"next_observations": [8, 7, 6, 5, 4, 3]})
+    assert log.transitions.next_observations.ravel().tolist() == [8, 7, 6, 5, 4, 3]
+    assert "shuffled" in warnings(log)[0]
+
+
+def test_several_logs_are_joined_but_their_episodes_are_not():
+    log = read(STEPS | {"terminals": [0] * 6}, WHOLE | {"observations": [7] * 6}, spaces=None)
+    assert endings(log) == ".....c.T...c"
+    assert log.spaces == Spaces(gym.Discrete(8), gym.Discrete(2))
+
+
+def test_spaces_come_from_the_metadata_then_the_flags_then_the_values(tmp_path):
+    inferred = read(WHOLE, spaces=None)
+    assert inferred.spaces == Spaces(gym.Discrete(6), gym.Discrete(2))
+    assert "inferred to be Discrete(6)" in "\n".join(inferred.notes)
+    assert read(WHOLE, spaces=None, num_states=7, num_actions=4).spaces == Spaces(gym.Discrete(7), gym.Discrete(4))
+    assert read(WHOLE | {"observations": np.arange(6) / 2}, spaces=None).spaces.observation.shape == (1,)
+    write_log(tmp_path / "known.npz", read(WHOLE))
+    declared = read(tmp_path / "known.npz", spaces=None, num_states=7)
+    assert declared.spaces == SPACES
+    assert "--num-states 7 is ignored" in warnings(declared)[0]
+    with pytest.raises(InputError, match=r"declared as Discrete\(9\); expected Discrete\(16\)"):
+        read(tmp_path / "known.npz", spaces=Spaces(gym.Discrete(16), gym.Discrete(2)))
+
+
+def test_a_guessed_space_does_not_bind_a_converted_log(tmp_path):
+    write_log(tmp_path / "log.npz", read(WHOLE, spaces=None))
+    assert read(tmp_path / "log.npz").spaces == SPACES
+
+
+def test_continuous_actions_go_to_the_nearest_bin():
+    log = read(WHOLE | {"actions": [-2, -1.2, 0.4, 0, 1.1, 2]}, spaces=None, action_bins=3)
+    assert log.transitions.actions.tolist() == [0, 0, 1, 1, 2, 2]
+    assert "3 of the actions moved" in "\n".join(log.notes)
+
+
+def test_a_callers_arrays_are_neither_changed_nor_copied():
+    seen = np.arange(14, dtype=np.float32).reshape(7, 2)
+    data = {key: np.array(value) for key, value in WHOLE.items()} | {"observations": seen[:-1], "next_obs": seen[1:]}
+    for array in data.values():
+        array.flags.writeable = False
+    assert np.shares_memory(read(data, spaces=None).transitions.observations, seen)
+
+
+def test_observations_may_be_a_list_of_the_simulators_own():
+    space = gym.Tuple([gym.Discrete(3), gym.Dict({"b": gym.Box(0, 1, (2,)), "a": gym.MultiBinary(2)})], seed=0)
+    spaces, seen = Spaces(space, gym.Discrete(2)), [space.sample() for _ in range(6)]
+    log = read(WHOLE | {"observations": seen}, spaces=spaces)
+    np.testing.assert_array_equal(log.transitions.observations, spaces.columns(seen))
+
+
+def test_a_hand_made_native_log_needs_no_metadata(tmp_path):
+    np.savez(tmp_path / "log.npz", **WHOLE, next_observations=[1, 8, 3, 4, 5, 6], steps=[0, 1, 4, 5, 6, 7])
+    log = read(tmp_path / "log.npz")
+    assert endings(log) == ".T...c"
+    assert log.transitions.steps.tolist() == [0, 1, 4, 5, 6, 7]
+    assert log.transitions.bootstraps.all()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"rewards": [1, 2, np.nan, 4, 5, 6]}, "row 2: 'rewards' is empty or NaN"),
+        ({"observations": [0, 1, 2, np.inf, 4, 5]}, "row 3: 'observations' is inf"),
+        ({"observations": [0, 1, 2, 3, 9, 5]}, r"row 4: 'observations' is 9; expected an observation in Discrete\(9\)"),
+        ({"observations": np.zeros((6, 4))}, r"'observations' has shape \(4,\) a row; expected \(1,\)"),
+        ({"observations": [[0], [1, 1], [2], [3], [4], [5]]}, "rows of 'observations' differ in length"),
+        ({"observations": list("abcdef")}, "'observations' holds text"),
+        ({"actions": [0, 1, 0, 1, 2, 1]}, r"row 4: 'actions' is 2; expected an action in Discrete\(2\)"),
+        ({"actions": [0, 0.5, 0, 1, 0, 1]}, "row 1: 'actions' is 0.5"),
+        ({"actions": [0, 1]}, "'actions' has 2 rows; expected 6"),
+        ({"actions": np.eye(6, 2)}, "'actions' has 2 values a row; expected 1"),
+        ({"rewards": 1.0}, "'rewards' is a single value"),
+        ({"action_probabilities": np.ones((6, 4)) / 4}, "'action_probabilities' has 4 values a row; expected 2"),
+        ({"rewards": None}, "no 'rewards' array"),
+        ({"terminations": None, "truncations": None}, "does not say where episodes end"),
+        (dict.fromkeys(WHOLE, np.zeros(0)), "holds no steps"),
+    ],
+)
+def test_a_faulty_log_is_refused_with_its_file_and_field(change, message):
+    with pytest.raises(InputError, match=f"^data.*{message}"):
+        read({key: value for key, value in (WHOLE | change).items() if value is not None})
+
+
+def test_a_cut_off_or_empty_file_is_refused(cli, tmp_path):
+    np.savez(tmp_path / "log.npz", **WHOLE)
+    pyarrow.parquet.write_table(pyarrow.table(WHOLE), tmp_path / "log.parquet")
+    with h5py.File(tmp_path / "log.h5", "w") as file:
+        file.update(WHOLE)
+    for path in list(tmp_path.iterdir()):
+        assert cli("data", "inspect", path, "--json").json["episodes"] == 2
+        path.write_bytes(path.read_bytes()[:-40])
+        cli("data", "inspect", path).assert_refused(path.name, "cut off")
+        path.write_bytes(b"")
+        cli("data", "inspect", path).assert_refused(path.name, "empty")
+
+
+def test_nothing_is_unpickled(cli, tmp_path):
+    class Marker:
+        def __reduce__(self):
+            return open, (str(tmp_path / "unpickled"), "w")
+
+    pickled = np.array([Marker()] * 6)
+    np.savez(tmp_path / "unused.npz", **WHOLE, infos=pickled, metadata=pickled)
+    assert cli("data", "inspect", tmp_path / "unused.npz", "--json").json["episodes"] == 2
+    np.savez(tmp_path / "used.npz", **WHOLE | {"observations": pickled})
+    cli("data", "inspect", tmp_path / "used.npz").assert_refused("'observations' is pickled")
+    (tmp_path / "buffer.pkl").write_bytes(pickled.dumps())
+    cli("data", "inspect", tmp_path / "buffer.pkl").assert_refused("never unpickles")
+    assert not (tmp_path / "unpickled").exists()
+
+
+def test_too_large_a_log_is_refused_from_its_header(cli, tmp_path):
+    with h5py.File(tmp_path / "log.h5", "w") as file:
+        for key in WHOLE:
+            file.create_dataset(key, (10**12,), "f4", chunks=(1024,))
+    cli("data", "inspect", tmp_path / "log.h5").assert_refused("'observations'", "limit is 50,000,000")
+    header = io.BytesIO()
+    np.lib.format.write_array_header_1_0(header, {"descr": "<f4", "fortran_order": False, "shape": (10**6, 10**6)})
+    with zipfile.ZipFile(tmp_path / "log.npz", "w") as archive:
+        for key in WHOLE:
+            archive.writestr(f"{key}.npy", header.getvalue())
+    cli("data", "inspect", tmp_path / "log.npz").assert_refused("'observations'", "limit is 1,000,000,000")
+
+
+def test_the_limit_covers_all_logs_together(monkeypatch):
+    monkeypatch.setattr(rows, "MAX_ROWS", 10)
+    with pytest.raises(InputError, match="12 rows; the limit is 10"):
+        read(WHOLE, WHOLE)
+
+
+def test_a_later_version_and_another_kind_of_file_are_refused(tmp_path):
+    np.savez(tmp_path / "log.npz", **WHOLE, metadata='{"format": "hytq-log", "version": 99}')
+    with pytest.raises(InputError, match=r"version 99.*upgrade"):
+        read(tmp_path / "log.npz")
+    files.write_arrays(tmp_path / "policy.npz", "policy", {}, {})
+    with pytest.raises(InputError, match="hytq-policy file; expected a log"):
+        read(tmp_path / "policy.npz")

@@ -1,0 +1,177 @@
+import base64
+import csv
+import io
+from dataclasses import replace
+from html.parser import HTMLParser
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+from matplotlib.image import imread
+from written_runs import cartpole_run, cliff_run, write_run
+
+import hytq
+from hytq.config.request import parse
+from hytq.evaluation.comparison import Budget, Entry, recommend
+from hytq.evaluation.stress import Score
+from hytq.runs.folder import Checkpoint, RunFolder
+from hytq.transitions import Transitions
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.texts, self.links = set(), [], []
+        self.feed(path.read_text("utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.links += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.texts.append(data.strip())
+
+
+@pytest.fixture
+def drawn(monkeypatch):
+    """The axes of every saved plot, by title or else by labels."""
+    found, save = {}, Figure.savefig
+
+    def keep(figure, *arguments, **options):
+        found.update({axes.get_title() or (axes.get_xlabel(), axes.get_ylabel()): axes for axes in figure.axes})
+        save(figure, *arguments, **options)
+
+    monkeypatch.setattr(Figure, "savefig", keep)
+    return found
+
+
+def rows_at(steps):
+    records = np.zeros(len(steps), Transitions.row_type(1))
+    records["steps"] = steps
+    return Transitions.from_records(records)
+
+
+def test_the_report_shows_the_cliffs_gap(cli, tmp_path, drawn):
+    plain = cliff_run(tmp_path / "plain")
+    robust = cliff_run(tmp_path / "robust", "kl", 30, offline=rows_at([0, 0, 0, 1]))
+    folder = RunFolder(robust)
+    for iteration in range(2):
+        folder.write_online(iteration, rows_at([0, 2, 2]))
+    folder.write_checkpoint(Checkpoint(2, {}, [{"iteration": k, "return/training": -50.0 / k} for k in (1, 2)]))
+    out = tmp_path / "out"
+    result = cli("report", plain, robust, "--vary", "noise=0.005,0.1,0.3", "--out", out / "cliff.html", "--json").json
+    assert result["recommended"] == "robust"
+
+    expected = [[-13, -14.5, -45.8, -123.8], [-15, -15.2, -20.7, -43.2]]
+    with (out / "cliff.csv").open() as file:
+        assert [float(row["mean"]) for row in csv.DictReader(file)] == pytest.approx(np.ravel(expected), abs=0.05)
+    for line, returns in zip(drawn["noise", "mean return"].lines, expected, strict=False):
+        assert line.get_xydata() == pytest.approx(np.column_stack([[0, 0.005, 0.1, 0.3], returns]), abs=0.05)
+    assert drawn["nominal return", "worst point"].collections[-1].get_offsets()[0].tolist() == pytest.approx(
+        [-15, -43.2], abs=0.05
+    )
+    assert drawn["return/training"].lines[1].get_ydata().tolist() == [-50, -25]
+    assert [drawn[source].lines[1].get_ydata()[:4].tolist() for source in ("offline", "online")] == [
+        [3, 1, 0, 0],
+        [2, 0, 4, 0],
+    ]
+
+    page = Page(out / "cliff.html")
+    assert {"-123.8", "-43.17"} <= set(page.texts)
+    embedded = {base64.b64decode(link.removeprefix("data:image/png;base64,"), validate=True) for link in page.links}
+    assert embedded == {(out / f"cliff-{name}.png").read_bytes() for name in ("shift", "trade-off", "learning", "rows")}
+    assert all(imread(io.BytesIO(png)).std() > 0 for png in embedded)
+
+
+def test_names_stay_text(cli, tmp_path, drawn):
+    names = ["<script>alert(1)", "=SUM(A1)", "_$\\oops{$ {{ 7 }}", '@a,"b"']
+    runs = [cliff_run(tmp_path / name, "kl", 30) for name in names]
+    assert cli("report", *runs, "--vary", "noise=0.1", "--out", tmp_path / "out").status == 0
+    page = Page(tmp_path / "out" / "report.html")
+    assert "script" not in page.tags
+    assert set(names) <= set(page.texts)
+    assert [text.get_text() for text in drawn["noise", "mean return"].figure.legends[0].get_texts()] == names
+    with (tmp_path / "out" / "report.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    assert [row["policy"] for row in rows[::2]] == [names[0], f"'{names[1]}", names[2], f"'{names[3]}"]
+    assert rows[0]["mean"] == "-15.0"
+
+
+def test_a_grid_and_settings_that_are_not_numbers(cli, tmp_path, drawn):
+    run = cliff_run(tmp_path)
+    result = cli("report", run, "--vary", "noise=0,0.1", "--vary", "is_slippery=false,true", "--grid", "--json").json
+    means = np.reshape([point["mean"] for point in result["policies"][0]["points"]], (2, 2))
+    line = drawn["is_slippery, averaged over the grid", "mean return"].lines[0]
+    assert line.get_ydata() == pytest.approx(means.mean(axis=0))
+    assert result["report"] == str(run / "report.html")
+
+
+def test_a_run_with_no_simulator_gets_its_curves(cli, tmp_path):
+    policy = hytq.load_policy(cliff_run(tmp_path / "cliff"))
+    result = cli("report", write_run(tmp_path / "logged", policy, [{"iteration": 1, "coverage/largest_ratio": 3.0}]))
+    assert "no stress test" in result.err
+    assert len(Page(tmp_path / "logged" / "report.html").links) == 2
+
+
+def test_bad_input_is_refused(cli, tmp_path):
+    cliff = cliff_run(tmp_path / "cliff")
+    cli("report", cliff, tmp_path / "missing").assert_refused("missing", "not a run folder")
+    cli("report", cliff, cartpole_run(tmp_path / "pole")).assert_refused("pole", "the policy is for")
+    cli("report", cliff, "--max-loss", "little").assert_refused("--max-loss")
+    cli("report", cliff, "--out", cliff / "policy.npz").assert_refused("--out")
+
+
+def entry(name, nominal, shifted):
+    """`shifted` holds for each seed an exact mean, or the episodes' returns."""
+    run = SimpleNamespace(config=parse({"divergence": "none" if name == "baseline" else "kl"}))
+    scores = [
+        [
+            Score(nominal, True, np.zeros(2)),
+            Score(float(np.mean(one)), np.ndim(one) == 0, np.resize(one, max(2, np.size(one)))),
+        ]
+        for one in shifted
+    ]
+    return Entry(name, [run] * len(scores), scores)
+
+
+def verdict(*entries, max_loss=None):
+    test = SimpleNamespace(points=[SimpleNamespace(settings={}), SimpleNamespace(settings={"wind": 2})])
+    return recommend(entries, test, Budget.parse(max_loss))
+
+
+@pytest.mark.parametrize(
+    ("max_loss", "expected"), [(None, "timid"), ("5", "timid"), ("4.9", "bold"), ("10%", "bold"), ("5%", None)]
+)
+def test_the_best_worst_point_within_the_loss_is_recommended(max_loss, expected):
+    entries = [entry("baseline", -10, [-90, -91]), entry("bold", -11, [-50, -51]), entry("timid", -15, [-20, -21])]
+    found = verdict(*entries, max_loss=max_loss)
+    assert (found.choice and found.choice.name) == expected
+    assert any("timid has the best worst point" in line for line in found.lines) == (expected != "timid")
+
+
+def test_a_gain_within_the_noise_of_seeds_is_not_recommended():
+    # Each mean of three has variance 1/3, so the margin is t(4 degrees, 95%)·√(2/3) = 2.132·0.8165 = 1.741.
+    baseline = entry("baseline", 5, [0, 1, 2])
+    assert verdict(baseline, entry("kl", 5, [1.75, 2.75, 3.75])).choice.name == "kl"
+    found = verdict(baseline, entry("kl", 5, [1.73, 2.73, 3.73]))
+    assert found.choice is None
+    assert found.lines[0].startswith("No robust setting beats the baseline beyond the noise")
+    assert verdict(baseline, entry("kl", 5, [1.75, 2.75, 3.75]), entry("other", 5, [0, 0, 0])).choice is None
+    assert verdict(entry("baseline", 5, [1, 1]), entry("same", 5, [1, 1])).choice is None
+    assert baseline.at(1)["high"] == pytest.approx(1 + 4.303 / 3**0.5, abs=1e-3)
+
+
+def test_prorl_is_a_rival_and_never_the_baseline():
+    prorl = replace(entry("prorl", 5, [9, 9]), runs=[SimpleNamespace(config=parse({"algo": "prorl"}))] * 2)
+    found = verdict(entry("baseline", 5, [1, 1]), entry("kl", 5, [2, 2]), prorl)
+    assert (found.baseline.name, found.choice.name) == ("baseline", "prorl")
+
+
+def test_episodes_are_compared_in_pairs():
+    luck = np.random.default_rng(0).normal(0, 10, 100)
+    baseline = entry("baseline", 5, [luck])
+    assert verdict(baseline, entry("kl", 5, [luck + 0.5])).choice.name == "kl"
+    found = verdict(baseline, entry("kl", 5, [luck[::-1] + 0.5]))
+    assert found.choice is None
+    assert "one seed" in found.lines[-1]
