@@ -23,7 +23,8 @@ from hytq.errors import InputError
 from hytq.launch import ports
 from hytq.launch.display import Display
 from hytq.launch.job import Job
-from hytq.launch.launcher import run_program
+from hytq.launch.launcher import Program, run_program
+from hytq.launch.signals import orderly_end
 from hytq.policies.policy import Policy
 from hytq.runs.folder import HEAD_LOCK, RunFolder
 from hytq.runs.selection import hand_over, robust_value
@@ -43,7 +44,8 @@ def train(
     that makes a simulator, and `data` a dict of arrays. Raises InputError for bad input, and RunError if the run fails.
     """
     started, folder, request = time.time(), RunFolder(out), _request(config, settings)
-    with ExitStack() as held, closing(Display(quiet=not progress)) as display:
+    with orderly_end(), ExitStack() as held, closing(Display(quiet=not progress)) as display:
+        program = held.enter_context(closing(Program()))  # it loads TensorFlow while the input is checked
         resolved, lock, port = _claim(folder, request, resume, held, display)
         checkpoint = folder.read_checkpoint()
         if resolved.finished(checkpoint.history):
@@ -62,12 +64,13 @@ def train(
             if resolved.launch == "slurm":
                 from hytq.launch.slurm import run_on_slurm
 
+                program.close()
                 run_on_slurm(folder, resolved, job, display)
             else:
                 if resolved.port:
                     display.say(_invitation(folder, resolved.port))
                 token = folder.token() if port else ""
-                run_program(job, token, folder.node_log, display, [lock, *port[1:]])
+                run_program(job, token, folder.node_log, display, [lock, *port[1:]], program)
         except KeyboardInterrupt:
             display.say(f"interrupted; continue with: hytq train --resume --out {shlex.quote(str(folder.path))}")
             raise
@@ -163,7 +166,7 @@ def join(address: str, token: str, actors: int, patience: float) -> None:
     host, _, port = address.rpartition(":")
     if not host or not port.isdecimal() or not 0 < int(port) < 65536:
         raise InputError(f"the address must be HOST:PORT, not {address!r}")
-    with tempfile.NamedTemporaryFile(prefix="hytq-actors-", suffix=".log", delete=False) as log:
+    with orderly_end(), tempfile.NamedTemporaryFile(prefix="hytq-actors-", suffix=".log", delete=False) as log:
         display = Display()
         display.say(f"serving {address} with {actors} actors; their output goes to {log.name}")
         run_program(Job("processes", actors, address=address, patience=patience), token, Path(log.name), display)

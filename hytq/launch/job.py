@@ -1,6 +1,5 @@
 """What a launcher tells its program, and how the program's nodes answer."""
 
-import ctypes
 import json
 import os
 import signal
@@ -14,7 +13,6 @@ from gymnasium.envs.registration import EnvSpec
 from hytq.errors import RunError
 
 REPORTED = 70  # the exit status of a node that has sent its error
-_PR_SET_PDEATHSIG = 1
 
 
 @dataclass(frozen=True)
@@ -48,13 +46,6 @@ class Channel:
 
     def say(self, text: str) -> None:
         self.notify("note", text=text)
-
-
-def die_with_parent(parent: int) -> None:
-    """Has the kernel kill this process when `parent` ends, however it ends."""
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    if os.getppid() != parent:
-        os._exit(1)
 
 
 class Crash(RunError):

@@ -6,13 +6,14 @@ Launchpad takes over signals and may kill its own process, so it cannot share on
 import json
 import os
 import selectors
+import shutil
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,7 @@ Listener = Callable[[dict[str, Any]], None]
 CRASHES = 3  # in a row, with no iteration finished between them
 
 # Not `-m`, which would let a user's queue.py in the working folder hide the standard library's.
-_ENTRY = "import sys; del sys.path[0]; from hytq.launch.program import main; main()"
+_ENTRY = "import sys; del sys.path[0]; from hytq.launch.entry import main; main()"
 
 # One thread a library: sums then come in one order on any number of cores, and these small fits lose nothing.
 _ENVIRONMENT = {
@@ -40,7 +41,78 @@ _ENVIRONMENT = {
 }
 
 
-def run_program(job: Job, token: str, log: Path, listen: Listener, hold: Sequence[int] = ()) -> None:
+class Program:
+    """The program's process. It starts at once and is given its job later, so its imports overlap the caller's work."""
+
+    def __init__(self) -> None:
+        with ExitStack() as held:
+            self._scratch = Path(held.enter_context(tempfile.TemporaryDirectory(prefix="hytq-")))
+            reading, self._writing = os.pipe()
+            self._pipe = held.enter_context(open(reading, "rb", buffering=0))
+            self._socket, theirs = socket.socketpair()
+            held.enter_context(self._socket)
+            self._early = held.enter_context(tempfile.TemporaryFile())  # its output before it has a log
+            with theirs, open(self._writing, "wb"):
+                self._process = subprocess.Popen(
+                    [sys.executable, "-c", _ENTRY, str(os.getpid()), str(theirs.fileno()), self._scratch],
+                    stdin=subprocess.DEVNULL,
+                    stdout=self._early,
+                    stderr=self._early,
+                    pass_fds=(self._writing, theirs.fileno()),
+                    start_new_session=True,
+                    env=self._environment(),
+                )
+            held.callback(self._kill)
+            self._held = held.pop_all()
+
+    def close(self) -> None:
+        """Leaves no process and no temporary file."""
+        self._held.close()
+
+    def run(self, job: Job, token: str, log: Path, listen: Listener, hold: Sequence[int]) -> None:
+        try:
+            output = log.open("ab")
+        except OSError as error:
+            raise RunError(f"cannot write {log}: {error.strerror}") from error
+        with output:
+            self._give(job, token, [output.fileno(), *hold])
+            errors = _follow(self._process, self._pipe, listen)
+            if self._process.returncode and not errors:
+                self._early.seek(0)
+                shutil.copyfileobj(self._early, output)
+        if errors:
+            kind = InputError if errors[0]["bad_input"] else Crash if errors[0]["crash"] else RunError
+            raise kind(errors[0]["text"])
+        if self._process.returncode:
+            raise death("the program", self._process.returncode, f"its output is in {log}")
+
+    def _give(self, job: Job, token: str, descriptors: list[int]) -> None:
+        # gRPC would send even localhost through a web proxy.
+        direct = ",".join(filter(None, ["localhost", job.address.rpartition(":")[0]]))
+        environment = self._environment() | {"HYTQ_TOKEN": token, "no_grpc_proxy": direct}
+        with (self._scratch / "job").open("wb") as order:
+            cloudpickle.dump((_paths(), environment), order)  # a simulator's import may have changed either
+            cloudpickle.dump((job, Channel(self._writing, self._scratch)), order)
+        with suppress(ConnectionError):  # it has died, and its status will say so
+            socket.send_fds(self._socket, [b"."], descriptors)
+
+    def _environment(self) -> dict[str, str]:
+        return os.environ | _ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(_paths()), "TMPDIR": str(self._scratch)}
+
+    def _kill(self) -> None:
+        with suppress(ProcessLookupError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()
+        # Killed nodes hold the port and the folder for a moment, and let go of the pipe with them.
+        with selectors.DefaultSelector() as selector:
+            selector.register(self._pipe, selectors.EVENT_READ)
+            while selector.select(1) and self._pipe.read(65536):
+                pass
+
+
+def run_program(
+    job: Job, token: str, log: Path, listen: Listener, hold: Sequence[int] = (), started: Program | None = None
+) -> None:
     """Returns when the program has finished, and leaves no process behind. It inherits the descriptors in `hold`.
 
     A program that crashes is started again, and goes on from the last finished iteration.
@@ -55,51 +127,17 @@ def run_program(job: Job, token: str, log: Path, listen: Listener, hold: Sequenc
 
     while True:
         try:
-            return _run_once(job, token, log, noting_progress, hold)
+            with closing(started or Program()) as program:
+                return program.run(job, token, log, noting_progress, hold)
         except Crash as crash:
-            crashes += 1
+            started, crashes = None, crashes + 1
             if crashes == CRASHES:
                 raise RunError(f"{crash}, {CRASHES} times in a row; {log} shows where") from crash
             listen({"kind": "note", "text": f"{crash}; starting again from the last finished iteration"})
 
 
-def _run_once(job: Job, token: str, log: Path, listen: Listener, hold: Sequence[int]) -> None:
-    try:
-        output = log.open("ab")
-    except OSError as error:
-        raise RunError(f"cannot write {log}: {error.strerror}") from error
-    reading, writing = os.pipe()
-    with output, tempfile.TemporaryDirectory(prefix="hytq-") as scratch, open(reading, "rb", buffering=0) as pipe:
-        try:
-            order = Path(scratch) / "job"
-            order.write_bytes(cloudpickle.dumps((job, Channel(writing, Path(scratch)))))
-            # gRPC would send even localhost through a web proxy.
-            direct = ",".join(filter(None, ["localhost", job.address.rpartition(":")[0]]))
-            paths = os.pathsep.join(path or os.getcwd() for path in sys.path)
-            program = subprocess.Popen(
-                [sys.executable, "-c", _ENTRY, str(os.getpid()), order],
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                pass_fds=(writing, *hold),
-                start_new_session=True,
-                env=os.environ
-                | _ENVIRONMENT
-                | {"HYTQ_TOKEN": token, "PYTHONPATH": paths, "TMPDIR": scratch, "no_grpc_proxy": direct},
-            )
-        finally:
-            os.close(writing)
-        try:
-            errors = _follow(program, pipe, listen)
-        finally:
-            with suppress(ProcessLookupError):
-                os.killpg(program.pid, signal.SIGKILL)
-            program.wait()
-            _wait_for_group(program.pid)
-    if errors:
-        raise (InputError if errors[0]["bad_input"] else Crash if errors[0]["crash"] else RunError)(errors[0]["text"])
-    if program.returncode:
-        raise death("the program", program.returncode, f"its output is in {log}")
+def _paths() -> list[str]:
+    return [path or os.getcwd() for path in sys.path]
 
 
 def _follow(program: subprocess.Popen, pipe: Any, listen: Listener) -> list[dict[str, Any]]:
@@ -130,12 +168,3 @@ def _events(program: subprocess.Popen, pipe: Any) -> Iterator[dict[str, Any]]:
                 return
             else:
                 yield {"kind": "tick"}
-
-
-def _wait_for_group(group: int) -> None:
-    """Gives killed nodes a moment to release the port and the folder."""
-    deadline = time.monotonic() + 1
-    with suppress(ProcessLookupError):
-        while time.monotonic() < deadline:
-            os.killpg(group, 0)
-            time.sleep(0.02)

@@ -16,7 +16,6 @@ from hytq.actors.worker import Worker
 from hytq.errors import InputError, RunError, describe
 from hytq.launch.job import REPORTED, Channel, Crash, Job
 from hytq.launch.pulse import Pulse
-from hytq.learner.loops.offline import run_offline
 from hytq.learner.loops.online import OnlineLoop
 from hytq.learner.loops.session import Session
 from hytq.replay.client import Replay
@@ -50,6 +49,8 @@ def learner(job: Job, channel: Channel, address: str) -> None:
         session = Session(RunFolder(job.folder or ""), channel.notify, job.started)
         channel.notify("started")
         if job.horizon is None:
+            from hytq.learner.loops.offline import run_offline  # with SciPy and a solver, which HyTQ can do without
+
             run_offline(session)
         else:
             OnlineLoop(session, Replay(address, os.environ["HYTQ_TOKEN"])).run()

@@ -1,25 +1,21 @@
-"""The program's process, which the launcher starts with its own process id and the job's file."""
+"""The program's process: it starts the job's nodes, and watches them."""
 
 import importlib.util
-import os
-import pickle
-import sys
 import threading
 from collections.abc import Callable
 from concurrent import futures
-from pathlib import Path
 
 import gymnasium
 
 from hytq.errors import RunError
-from hytq.launch.job import Channel, Job, die_with_parent
+from hytq.launch import nodes
+from hytq.launch.job import Channel, Job
 from hytq.launch.pulse import Pulse
+from hytq.replay.tables import serve
 from hytq.replay.waiting import in_background
 
 
 def run(job: Job, channel: Channel) -> int:
-    from hytq.launch import nodes
-
     with nodes.reporting(channel, "program"):
         if job.registered is not None:
             gymnasium.registry[job.registered.id] = job.registered
@@ -40,9 +36,6 @@ def run(job: Job, channel: Channel) -> int:
 
 
 def _start_plain_threads(job: Job, channel: Channel) -> Callable[[], object]:
-    from hytq.launch import nodes
-    from hytq.replay.tables import serve
-
     address = job.address or f"localhost:{job.port}"
     server = serve(job.horizon or 0, job.port) if job.folder is not None else None
     actors = [
@@ -70,9 +63,3 @@ def _watch_threads(wait: Callable[[], object], pulses: list[Pulse]) -> int:
             )
     end.result()
     return 0
-
-
-def main() -> None:
-    die_with_parent(int(sys.argv[1]))
-    # The file is the launcher's own, in a private folder. Exiting at once skips Reverb's slow shutdown.
-    os._exit(run(*pickle.loads(Path(sys.argv[2]).read_bytes())))

@@ -10,7 +10,6 @@ import signal
 import socket
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -39,26 +38,21 @@ def run_on_slurm(folder: RunFolder, config: Config, job: Job, listen: Listener) 
     folder.token()
     jobs: list[submitit.Job] = []
     try:
-        with _sigterm_as_interrupt():
-            head = replace(job, launch="processes", actors=0)
-            jobs.append(_submit(workplace, config, "head", 2, _head, head, config.port, events))
-            listen({"kind": "note", "text": f"submitted the head as Slurm job {jobs[0].job_id}"})
-            for event in _follow(events, jobs):
-                if event["kind"] == "listening":
-                    actor = replace(head, folder=None, actors=1, address=event["address"], patience=PATIENCE)
-                    for number in range(config.actors):
-                        jobs.append(
-                            _submit(workplace, config, "actor", 1, _actor, actor, folder.path.resolve(), number)
-                        )
-                    listen(
-                        {"kind": "note", "text": f"the head is at {event['address']}; submitted {config.actors} actors"}
-                    )
-                elif event["kind"] == "error":
-                    raise (InputError if event["bad_input"] else RunError)(event["text"])
-                elif event["kind"] == "done":
-                    return
-                else:
-                    listen(event)
+        head = replace(job, launch="processes", actors=0)
+        jobs.append(_submit(workplace, config, "head", 2, _head, head, config.port, events))
+        listen({"kind": "note", "text": f"submitted the head as Slurm job {jobs[0].job_id}"})
+        for event in _follow(events, jobs):
+            if event["kind"] == "listening":
+                actor = replace(head, folder=None, actors=1, address=event["address"], patience=PATIENCE)
+                for number in range(config.actors):
+                    jobs.append(_submit(workplace, config, "actor", 1, _actor, actor, folder.path.resolve(), number))
+                listen({"kind": "note", "text": f"the head is at {event['address']}; submitted {config.actors} actors"})
+            elif event["kind"] == "error":
+                raise (InputError if event["bad_input"] else RunError)(event["text"])
+            elif event["kind"] == "done":
+                return
+            else:
+                listen(event)
     finally:
         for one in jobs:
             one.cancel(check=False)
@@ -107,19 +101,6 @@ def _states(jobs: list[submitit.Job]) -> list[str]:
     except submitit.core.utils.FailedJobError:
         return ["RUNNING"] * len(jobs)  # the controller is busy; ask again later
     return [states.get(job.job_id, "ENDED") for job in jobs]
-
-
-@contextmanager
-def _sigterm_as_interrupt() -> Iterator[None]:
-    """So that `kill` cancels the jobs as Ctrl-C does. Only the main thread can ask for this."""
-    previous = None
-    with suppress(ValueError):
-        previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        if previous is not None:
-            signal.signal(signal.SIGTERM, previous)
 
 
 def _head(job: Job, port: int | None, events: Path) -> None:

@@ -8,14 +8,15 @@ import multiprocessing
 import os
 import runpy
 import sys
-import time
 from collections import Counter
+from multiprocessing import connection
 from typing import Any
 
 from setproctitle import setproctitle
 
 from hytq.errors import RunError
-from hytq.launch.job import REPORTED, Channel, death, die_with_parent, ending
+from hytq.launch.entry import die_with_parent
+from hytq.launch.job import REPORTED, Channel, death, ending
 from hytq.launch.pulse import Pulse
 
 DEATHS = 5  # in a row, of one actor, each while starting or on its first ticket
@@ -34,7 +35,7 @@ class Supervisor:
         for title in self._commands:
             self._start(title)
         while self._processes:
-            time.sleep(0.05)
+            connection.wait([process.sentinel for process in self._processes.values()], 0.05)
             for title, process in list(self._processes.items()):
                 status = process.exitcode
                 if status == REPORTED or (status == 0 and title == "learner/0"):

@@ -1,6 +1,11 @@
 """Reading and writing a run's tables. Every method may block for ever: call them through `waiting`."""
 
+import itertools
+import socket
+import time
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,7 +22,17 @@ PENDING = 40  # unconfirmed items of one writer; Reverb complains at 50
 
 class Replay:
     def __init__(self, address: str, token: str) -> None:
-        self._client, self._signer = reverb.Client(address), Signer(token)
+        self._address, self._signer = address, Signer(token)
+
+    @cached_property
+    def _client(self) -> reverb.Client:
+        """Made once the server listens: after a refused connection, gRPC waits between 1 and 30 s to try again."""
+        host, _, port = self._address.rpartition(":")
+        for attempt in itertools.count(1):
+            with suppress(OSError), socket.create_connection((host.strip("[]"), int(port)), timeout=5):
+                break
+            time.sleep(min(0.002 * attempt, 0.5))
+        return reverb.Client(self._address)
 
     @property
     def dropped(self) -> int:

@@ -46,16 +46,19 @@ def test_networks_repeat_bit_for_bit_across_actors_launches_and_resume(tmp_path)
 
 def test_a_run_survives_the_death_of_each_part(tmp_path, undisturbed):
     out = tmp_path / "run"
-    for victim, status in [("learner", 1), ("replay", 1), ("launcher", -signal.SIGKILL), ("ctrl-c", 130)]:
-        with start(tmp_path, "--resume", launch="processes", actors=2) as command:
+    for victim, status in [("learner", 1), ("replay", 1), ("SIGKILL", -9), ("SIGINT", 130), ("SIGTERM", -15)]:
+        (scratch := tmp_path / victim).mkdir()
+        with start(tmp_path, "--resume", launch="processes", actors=2, env={"TMPDIR": str(scratch)}) as command:
             progress(out)
             everyone, done = command.descendants(), finished(out)
-            if victim == "ctrl-c":
-                command.process.send_signal(signal.SIGINT)
+            if victim.startswith("SIG"):
+                command.process.send_signal(signal.Signals[victim])
             else:
-                (command.process if victim == "launcher" else command.nodes(victim)[0]).kill()
+                command.nodes(victim)[0].kill()
             assert command.wait() == status, command.output
-            assert "--resume" in command.output or victim == "launcher"
+            if victim != "SIGKILL":
+                assert "--resume" in command.output
+                assert not list(scratch.iterdir())
             until(lambda: not any(map(alive, everyone)), "every process to end")  # noqa: B023
             assert finished(out) >= done
     hytq.train(out, resume=True, launch="threads")
