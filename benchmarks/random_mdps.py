@@ -15,8 +15,7 @@ from scipy.special import softmax
 from hytq.config.request import Config
 from hytq.learner.prorl.algorithm import make_prorl
 from hytq.learner.prorl.defaults import defaults
-from hytq.policies.policy import sample
-from hytq.spaces import Spaces
+from hytq.spaces import Spaces, sample
 from hytq.transitions import Transitions
 
 STATES, ACTIONS, SUCCESSORS, GAMMA, TIME_LIMIT = 50, 4, 4, 0.95, 50
@@ -87,7 +86,7 @@ def collect(mdp: Mdp, policy: np.ndarray, episodes: int, rng: np.random.Generato
         actions = sample(policy[states], rng.random(count))
         successors = sample(mdp.chances[states, actions], rng.random(count))
         parts.append(
-            Transitions(
+            Transitions.of(
                 observations=SPACES.columns(states),
                 actions=actions.astype(np.int32),
                 rewards=ended.astype(np.float32),
@@ -107,7 +106,9 @@ def telling(policy: np.ndarray) -> Transitions:
     """The logging policy in every state, as a row a state with no successor. Such rows stay out of the objective."""
     columns, no = SPACES.columns(np.arange(STATES)), np.zeros(STATES, bool)
     actions, rewards, steps = np.zeros(STATES, np.int32), np.zeros(STATES, np.float32), np.ones(STATES, np.int32)
-    return Transitions(columns, actions, rewards, columns, no, ~no, steps, no, policy.astype(np.float32))
+    return Transitions.of(
+        columns, actions, rewards, columns, no, ~no, steps, no, action_probabilities=policy.astype(np.float32)
+    )
 
 
 def learn(data: Transitions, episodes: int, **settings: float) -> np.ndarray:

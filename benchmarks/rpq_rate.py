@@ -11,8 +11,8 @@ from hytq.config.request import Config
 from hytq.exact.model import Model
 from hytq.exact.solver import solve
 from hytq.learner.rpq import Rpq
-from hytq.policies.policy import sample
 from hytq.simulators.make import Simulator
+from hytq.spaces import sample
 from hytq.transitions import Transitions
 
 SIZES = [100, 300, 1_000, 3_000, 10_000, 30_000, 100_000]
@@ -25,7 +25,7 @@ def uniform_log(model: Model, size: int, rng: np.random.Generator) -> Transition
     at = states, actions, sample(model.chances[states, actions], rng.random(size))
     columns = [x[:, None].astype(np.float32) for x in (states, model.successors[at])]
     rewards, never = model.rewards[at].astype(np.float32), np.zeros(size, bool)
-    return Transitions(
+    return Transitions.of(
         columns[0],
         actions.astype(np.int32),
         rewards,

@@ -72,7 +72,7 @@ def train_peer(python: Path, name: str, seed: int, log: Path, run: Path) -> floa
     )
     spaces, folder = Simulator("CartPole-v1").describe().spaces, RunFolder(run)
     config = Config(env="CartPole-v1", horizon=500, gamma=0.99, divergence="none", model="mlp")
-    folder.create(Run(config, spaces, {}), Transitions.empty(spaces.num_columns))
+    folder.create(Run(config, spaces, {}), Transitions.empty(spaces))
     q = Function.stationary("mlp", dict(np.load(run / "network.npz")), Standardiser.identity(spaces))
     folder.write_policy(GreedyPolicy(spaces, None, q))
     return seconds

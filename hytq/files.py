@@ -13,7 +13,7 @@ import numpy as np
 
 from hytq.errors import InputError, RunError
 
-VERSION = 1
+VERSIONS = {"config": 2, "policy": 2, "checkpoint": 2, "transitions": 2}  # of each kind; any other is at 1
 Arrays = dict[str, np.ndarray]
 
 
@@ -76,14 +76,14 @@ def under(prefix: str, arrays: Mapping[str, np.ndarray]) -> Arrays:
 
 
 def _stamped(kind: str, content: Mapping[str, Any]) -> dict[str, Any]:
-    return {"format": f"hytq-{kind}", "version": VERSION, **content}
+    return {"format": f"hytq-{kind}", "version": VERSIONS.get(kind, 1), **content}
 
 
 def _checked(name: object, kind: str, content: dict[str, Any]) -> dict[str, Any]:
     if not isinstance(content, dict) or content.pop("format", None) != f"hytq-{kind}":
         raise InputError(f"{name} is not a hytq {kind} file")
-    if (version := content.pop("version")) > VERSION:
-        raise InputError(f"{name} has format version {version}, and this hytq reads up to {VERSION}: upgrade hytq")
+    if (version := content.pop("version")) > (latest := VERSIONS.get(kind, 1)):
+        raise InputError(f"{name} has format version {version}, and this hytq reads up to {latest}: upgrade hytq")
     return content
 
 

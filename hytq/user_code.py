@@ -60,6 +60,6 @@ def _import(module_name: str, path: Path) -> None:
     try:
         # Compiled from the source, since a cached .pyc could differ from the file whose hash was checked.
         exec(compile(path.read_bytes(), path, "exec"), module.__dict__)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         del sys.modules[module_name]
         raise InputError(f"importing {path} failed: {describe(error)}") from error

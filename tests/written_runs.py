@@ -15,7 +15,7 @@ from hytq.transitions import Transitions
 def write_run(path, policy, history=(), offline=None, **settings):
     folder = RunFolder(path)
     config = parse({"horizon": policy.horizon, "gamma": 1.0, "divergence": "none", **settings})
-    folder.create(Run(config, policy.spaces, {}), offline or Transitions.empty(policy.spaces.num_columns))
+    folder.create(Run(config, policy.spaces, {}), offline or Transitions.empty(policy.spaces))
     folder.write_policy(policy)
     folder.write_checkpoint(Checkpoint(0, {}, list(history)))
     return path

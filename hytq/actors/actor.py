@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 
 from hytq.actors.worker import Worker
 from hytq.errors import InputError, RunError, describe
-from hytq.policies.policy import Policy, unpack
+from hytq.policies.packing import unpack
+from hytq.policies.policy import Policy
 from hytq.replay import tables
 from hytq.replay.client import Replay
 from hytq.replay.dispatcher import HEARTBEAT, NOTICE

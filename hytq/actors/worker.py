@@ -10,12 +10,13 @@ import numpy as np
 
 from hytq import user_code
 from hytq.errors import InputError
-from hytq.policies.policy import GreedyPolicy, Policy, near_best, sample
+from hytq.policies.policy import GreedyPolicy, Policy, near_best, within
 from hytq.replay.messages import Ticket
 from hytq.runs.folder import Run
 from hytq.simulators.batches import SeparateBatch, open_batch
 from hytq.simulators.make import Simulator
 from hytq.simulators.rollout import Chooser, Episodes, following, rollout
+from hytq.spaces import sample
 
 
 class Worker:
@@ -56,13 +57,14 @@ class Worker:
     def _deterministic(self, steps: int = 100) -> bool:
         """Whether two instances with one start, the same actions and different random numbers stay together."""
         envs = [self._simulator.make(self._horizon) for _ in range(2)]
-        rng, ended = np.random.default_rng(0), True
+        rng, ended, spaces, both = np.random.default_rng(0), True, self._run.spaces, np.arange(2)
         with closing(SeparateBatch(iter(envs).__next__, self._run.spaces, self._pulse)) as pair:
             for _ in range(steps):
                 if ended:
                     pair.reset(np.full(2, rng.integers(2**31)))
                     envs[0].unwrapped.np_random = np.random.default_rng(rng.integers(2**31))
-                outcome = pair.step(np.arange(2), np.full(2, rng.integers(self._run.spaces.num_actions)))
+                draws = np.repeat(rng.random((1, spaces.action_size) if spaces.continuous else 1), 2, axis=0)
+                outcome = pair.step(both, spaces.uniform_actions(draws, pair.masks(both) if spaces.masked else None))
                 if not all(np.array_equal(*field) for field in outcome):
                     return False
                 ended = outcome[2][0] or outcome[3][0]
@@ -91,4 +93,4 @@ class Worker:
 def _trying_ties(policy: Policy) -> Chooser:
     """Takes any of the best actions. Until a reward is found a table ties everywhere, and the lowest goes nowhere."""
     q = cast(GreedyPolicy, policy).q
-    return lambda columns, h, per_episode, per_step: sample(near_best(q(policy.spaces, columns, h), 0), per_step)
+    return lambda now: sample(near_best(within(now.mask, q(policy.spaces, now.columns, now.h)), 0), now.per_step)

@@ -14,7 +14,7 @@ from hytq.datasets.logs import Log
 from hytq.datasets.native import write_log
 from hytq.simulators.batches import open_batch
 from hytq.simulators.make import Simulator
-from hytq.simulators.rollout import rollout
+from hytq.simulators.rollout import Moment, rollout
 
 ENV = "hytq/PutOption-v0"
 CHANCES = [0.5, 0.6, 0.7, 0.8]  # that the price rises; the policies train on the first
@@ -45,8 +45,8 @@ def _trader_log() -> Log:
     description = simulator.describe()
     horizon = description.horizon(None)
 
-    def hold(columns: np.ndarray, *_: object) -> np.ndarray:
-        return np.zeros(len(columns), np.int64)
+    def hold(now: Moment) -> np.ndarray:
+        return np.zeros(len(now.columns), np.int64)
 
     with closing(open_batch(simulator, description.spaces, horizon)) as batch:
         return Log(

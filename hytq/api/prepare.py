@@ -1,7 +1,7 @@
 """From what the user gave to a run that can start. All bad input is refused here, before any node exists."""
 
 import hashlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -95,7 +95,7 @@ def _same_name(reference: Any, run: Run, role: str) -> bool:
 
 def _read(logs: Sequence[Any], config: Config, env: Description | None) -> tuple[Transitions, Spaces, list[str]]:
     if env and not logs:
-        return Transitions.empty(env.spaces.num_columns), env.spaces, []
+        return Transitions.empty(env.spaces), env.spaces, []
     log = read_logs(logs, config, env.spaces, env.time_limit) if env else read_logs(logs, config)
     data, notes = log.transitions, list(log.notes)
     if config.share_steps is False and config.horizon:
@@ -132,8 +132,11 @@ def _code_digests(config: Config) -> dict[str, str]:
 
 
 def _digest(data: Transitions) -> str:
-    arrays: Mapping[str, np.ndarray] = data.arrays()
-    digest = hashlib.sha256()
-    for name in sorted(arrays):
-        digest.update(np.ascontiguousarray(arrays[name]).data)
+    """Of the rows as version 1 held them, so that its runs know their logs again."""
+    fields, digest = data.fields(), hashlib.sha256()
+    places = {"observations": fields.pop("places"), "next_observations": data.places + 1}
+    for name in sorted(fields | places):
+        for rows in (slice(first, first + 4096) for first in range(0, len(data), 4096)):
+            values = data.columns(places[name][rows]).astype(np.float32) if name in places else fields[name][rows]
+            digest.update(np.ascontiguousarray(values).data)
     return digest.hexdigest()

@@ -132,8 +132,8 @@ class Config(BaseModel):
             if self.algo not in algos and getattr(self, name) != Config.model_fields[name].default:
                 raise ValueError(f"{flag(name)} is for --algo {' and '.join(algos)}, not {self.algo}")
         for name, (low, high) in self.uncertain.items():
-            if not low < high:
-                raise ValueError(f"--uncertain {name}={low}:{high} should have its low end first, below its high end")
+            if low > high:
+                raise ValueError(f"--uncertain {name}={low}:{high} should have its low end first")
         if self.algo == "prorl" and self.divergence not in (None, "none"):
             raise ValueError("--algo prorl is not a robust algorithm and takes no --divergence")
         for level in ("lam", "alpha", "rho"):

@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +19,7 @@ from hytq.runs.folder import load_policy
 from hytq.simulators.batches import open_batch
 from hytq.simulators.lock import CombinationLock
 from hytq.simulators.make import Simulator
-from hytq.simulators.rollout import Chooser, following, rollout
+from hytq.simulators.rollout import Chooser, Moment, following, rollout, uniformly
 from hytq.spaces import Spaces
 from hytq.transitions import Transitions
 
@@ -50,7 +49,7 @@ def collect(
             raise InputError(f"--policy {policy} sets its own random actions and takes no --exploration")
         return Log(_lock_set(simulator, policy, episodes, horizon, seed), spaces)
     if policy == "random":
-        choose = _uniform(spaces.num_actions)
+        choose = uniformly(spaces)
     elif user_code.is_reference(policy):
         choose = _calling(policy, spaces)
     else:
@@ -72,9 +71,9 @@ def collect(
             raise
         except Exception as error:
             raise RunError(f"{simulator.name} failed: {describe(error)}") from error
-    rows = result.transitions or Transitions.empty(spaces.num_columns)
+    rows = result.recorded
     if policy == "random" or not (trained is None or isinstance(trained, MixturePolicy)):
-        rows = replace(rows, action_probabilities=_probabilities(rows, spaces, trained, exploration))
+        rows = rows.with_extras(action_probabilities=_probabilities(rows, spaces, trained, exploration))
     return Log(rows, spaces)
 
 
@@ -85,10 +84,6 @@ def _lock_set(simulator: Simulator, name: str, count: int, horizon: int | None, 
         if horizon is not None and horizon > lock.horizon:
             raise InputError(f"this lock has {lock.horizon} steps; for more, use --env-arg horizon={horizon}")
         return _LOCK_SETS[name](lock, count, horizon or lock.horizon, simulator.noise, np.random.default_rng(seed))
-
-
-def _uniform(count: int) -> Chooser:
-    return lambda columns, h, per_episode, per_step: (per_step * count).astype(np.int64)
 
 
 def _trained(folder: str, spaces: Spaces, horizon: int | None) -> Policy:
@@ -113,7 +108,8 @@ def _calling(reference: str, spaces: Spaces) -> Chooser:
     takes_h = _takes_h(reference, function)
     batched = batch_space(spaces.observation, 1)
 
-    def choose(columns: np.ndarray, h: int, per_episode: np.ndarray, per_step: np.ndarray) -> np.ndarray:
+    def choose(now: Moment) -> np.ndarray:
+        columns, h = now.columns, now.h
         observations = iterate(batched, spaces.observations(columns.copy()))
         if isinstance(spaces.observation, gym.Discrete):
             observations = map(int, observations)
@@ -122,7 +118,7 @@ def _calling(reference: str, spaces: Spaces) -> Chooser:
         except Exception as error:
             raise RunError(f"{reference} failed at step {h}: {describe(error)}") from error
         try:
-            return spaces.action_indices(np.array(actions))
+            return spaces.stored_actions(np.array(actions))
         except (ValueError, TypeError) as error:
             raise InputError(f"{reference} should return one action in {spaces.action}: {error}") from error
 
@@ -143,6 +139,6 @@ def _probabilities(rows: Transitions, spaces: Spaces, policy: Policy | None, exp
     if policy is not None:
         order = np.argsort(rows.steps, kind="stable")
         for h, at_h in enumerate(np.split(order, np.cumsum(np.bincount(rows.steps))[:-1])):
-            own = policy.distribution(rows.observations[at_h], h if policy.horizon else 0)
+            own = policy.distribution(rows.columns(rows.places[at_h]), h if policy.horizon else 0)
             chances[at_h] = (1 - exploration) * own + exploration / spaces.num_actions
     return chances

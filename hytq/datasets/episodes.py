@@ -51,7 +51,7 @@ def settle(rows: RawLog, time_limit: int | None, simulator_limit: int | None) ->
 def transitions(rows: RawLog, actions: np.ndarray) -> Transitions:
     """Settled rows whose observations are columns, given their actions as indices."""
     fields, chances = rows.fields, rows.fields.get("action_probability")
-    return Transitions(
+    return Transitions.of(
         fields["observation"],
         actions,
         fields["reward"].astype(np.float32, copy=False),
@@ -60,7 +60,7 @@ def transitions(rows: RawLog, actions: np.ndarray) -> Transitions:
         fields["truncated"],
         fields["step"].astype(np.int32, copy=False),
         fields["bootstraps"],
-        None if chances is None else chances.astype(np.float32, copy=False),
+        action_probabilities=None if chances is None else chances.astype(np.float32, copy=False),
     )
 
 

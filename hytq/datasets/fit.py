@@ -127,7 +127,7 @@ def columns(rows: RawLog, name: str, spaces: Spaces) -> np.ndarray:
     result = _flat(rows, name, rows.fields[name], spaces.observation)
     if spaces.sizes.any():
         _convert(rows, name, spaces.check, result, f"an observation in {spaces.observation}")
-    return result
+    return spaces.frames(result)
 
 
 def _width(space: gym.Space) -> int:
@@ -143,7 +143,7 @@ def _flat(rows: RawLog, name: str, values: Nested, space: gym.Space) -> np.ndarr
     shape, width = values.shape[1:], _width(space)
     if shape not in (space.shape, (width,)) and not math.prod(shape) == width == 1:
         raise rows.error(name, f"has shape {shape or (1,)} a row; expected {space.shape or (width,)}, for {space}")
-    return np.ascontiguousarray(values, np.float32).reshape(len(values), width)
+    return np.ascontiguousarray(values).reshape(len(values), width)
 
 
 def actions(rows: RawLog, spaces: Spaces) -> np.ndarray:
@@ -151,8 +151,8 @@ def actions(rows: RawLog, spaces: Spaces) -> np.ndarray:
     values = rows.fields["action"].reshape(len(rows), -1)
     if values.shape[1] != (width := _width(spaces.action)):
         raise rows.error("action", f"has {values.shape[1]} values a row; expected {width}, for {spaces.action}")
-    indices = _convert(rows, "action", spaces.action_indices, values, f"an action in {spaces.action}")
-    if isinstance(spaces.action, gym.Box):
+    indices = _convert(rows, "action", spaces.stored_actions, values, f"an action in {spaces.action}")
+    if spaces.action_bins:
         binned = spaces.actions.reshape(spaces.num_actions, -1)[indices]
         if moved := int((~np.isclose(binned, values, atol=1e-6)).any(axis=1).sum()):
             rows.note(f"{moved:,} of the actions moved to the nearest of {spaces.action_bins} bins")

@@ -1,10 +1,9 @@
 """The combination lock's two offline sets, from Song et al., "Hybrid RL" (2023)."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from hytq.datasets.rows import check_size
+from hytq.files import Arrays
 from hytq.simulators.lock import ACTIONS, CombinationLock
 from hytq.transitions import Transitions
 
@@ -14,11 +13,11 @@ def occupancy(lock: CombinationLock, count: int, horizon: int, noise: float, rng
     rows = _blank(lock, count * horizon)
     latents = rng.integers(2, size=count)
     for h in range(horizon):
-        block = rows[h * count : (h + 1) * count]
-        block.observations[:] = lock.observe(rng, latents, h)
+        block = {name: array[h * count : (h + 1) * count] for name, array in rows.items()}
+        block["observations"][:] = lock.observe(rng, latents, h)
         _step(lock, block, latents, h, 1.0, noise, rng)
         latents = lock.advance(rng, latents, h, _mixed(lock.right_actions(latents, h), noise, rng))[0]
-    return replace(rows, truncated=~rows.terminated)
+    return Transitions.of(**rows, truncated=~rows["terminated"])
 
 
 def trajectory(lock: CombinationLock, count: int, horizon: int, noise: float, rng: np.random.Generator) -> Transitions:
@@ -27,27 +26,26 @@ def trajectory(lock: CombinationLock, count: int, horizon: int, noise: float, rn
     latents = rng.integers(2, size=count)
     observations = lock.observe(rng, latents, 0)
     for h in range(horizon):
-        block = rows[h::horizon]
-        block.observations[:] = observations
+        block = {name: array[h::horizon] for name, array in rows.items()}
+        block["observations"][:] = observations
         latents = _step(lock, block, latents, h, 1.0 if h == horizon // 2 else 1 / horizon, noise, rng)
-        observations = block.next_observations
-    return replace(rows, truncated=(rows.steps == horizon - 1) & ~rows.terminated)
+        observations = block["next_observations"]
+    return Transitions.of(**rows, truncated=(rows["steps"] == horizon - 1) & ~rows["terminated"])
 
 
-def _blank(lock: CombinationLock, count: int) -> Transitions:
+def _blank(lock: CombinationLock, count: int) -> Arrays:
     shape = (count, *(lock.observation_space.shape or ()))
     check_size("the offline set", shape)
-    return Transitions(
-        observations=np.empty(shape, np.float32),
-        actions=np.empty(count, np.int32),
-        rewards=np.empty(count, np.float32),
-        next_observations=np.empty(shape, np.float32),
-        terminated=np.zeros(count, bool),
-        truncated=np.zeros(count, bool),
-        steps=np.empty(count, np.int32),
-        bootstraps=np.ones(count, bool),
-        action_probabilities=np.empty((count, ACTIONS), np.float32),
-    )
+    return {
+        "observations": np.empty(shape, np.float32),
+        "actions": np.empty(count, np.int32),
+        "rewards": np.empty(count, np.float32),
+        "next_observations": np.empty(shape, np.float32),
+        "terminated": np.zeros(count, bool),
+        "steps": np.empty(count, np.int32),
+        "bootstraps": np.ones(count, bool),
+        "action_probabilities": np.empty((count, ACTIONS), np.float32),
+    }
 
 
 def _mixed(actions: np.ndarray, chance: float, rng: np.random.Generator) -> np.ndarray:
@@ -56,7 +54,7 @@ def _mixed(actions: np.ndarray, chance: float, rng: np.random.Generator) -> np.n
 
 def _step(
     lock: CombinationLock,
-    block: Transitions,
+    block: Arrays,
     latents: np.ndarray,
     h: int,
     exploration: float,
@@ -65,9 +63,9 @@ def _step(
 ) -> np.ndarray:
     """Fills in `block`, a view of the rows of step h, and returns the next latent states."""
     right = lock.right_actions(latents, h)
-    block.actions[:] = _mixed(right, exploration, rng)
-    successors, block.rewards[:] = lock.advance(rng, latents, h, _mixed(block.actions, noise, rng))
-    block.next_observations[:] = lock.observe(rng, successors, h + 1)
-    block.steps[:], block.terminated[:] = h, h == lock.horizon - 1
-    block.arrays()["action_probabilities"][:] = (1 - exploration) * np.eye(ACTIONS)[right] + exploration / ACTIONS
+    block["actions"][:] = _mixed(right, exploration, rng)
+    successors, block["rewards"][:] = lock.advance(rng, latents, h, _mixed(block["actions"], noise, rng))
+    block["next_observations"][:] = lock.observe(rng, successors, h + 1)
+    block["steps"][:], block["terminated"][:] = h, h == lock.horizon - 1
+    block["action_probabilities"][:] = (1 - exploration) * np.eye(ACTIONS)[right] + exploration / ACTIONS
     return successors

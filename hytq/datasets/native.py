@@ -31,7 +31,7 @@ def write_log(path: str | os.PathLike, log: "Log") -> None:
 
     content = {
         "observations": shaped(data.observations),
-        "actions": spaces.actions[data.actions],
+        "actions": spaces.simulator_actions(data.actions),
         "rewards": data.rewards,
         "next_observations": shaped(data.next_observations),
         "terminations": data.terminated,
@@ -96,8 +96,6 @@ def _metadata(path: Path, member: _Member | None) -> dict[str, Any]:
     content = json.loads(text)
     if content["format"] != "hytq-log":
         raise InputError(f"{path} is a {content['format']} file; expected a log")
-    if (version := content["version"]) > files.VERSION:
-        raise InputError(
-            f"{path} has format version {version}, and this hytq reads up to {files.VERSION}: upgrade hytq"
-        )
+    if (version := content["version"]) > (latest := files.VERSIONS.get("log", 1)):
+        raise InputError(f"{path} has format version {version}, and this hytq reads up to {latest}: upgrade hytq")
     return content

@@ -187,7 +187,7 @@ def _assemble(
                 )
             block = np.column_stack(parts) if isinstance(source, list) else parts[0]
             with np.errstate(over="ignore"):  # a value too large becomes infinite, and is refused as such
-                blocks[path].append(block if path in ("episode", "step", "action") else block.astype(np.float32))
+                blocks[path].append(block)
         count += len(numbers)
         check_size(rows.name, (count, sum(blocks[one][-1][0].size for one in plan if one.startswith("observation"))))
     if not places:

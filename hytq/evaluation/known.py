@@ -6,16 +6,16 @@ from contextlib import closing
 import numpy as np
 
 from hytq.exact.model import Model, UnknownModel
-from hytq.policies.policy import MixturePolicy, Policy, sample
+from hytq.policies.policy import MixturePolicy, Policy
 from hytq.simulators.batches import Outcome
 from hytq.simulators.make import enforced_limit
 from hytq.simulators.perturb import Shifted
-from hytq.spaces import Spaces
+from hytq.spaces import Spaces, sample
 
 
 def known_model(simulator: Shifted, horizon: int) -> Model | None:
     """The model with its action noise, or None unless it describes whole episodes of `horizon` steps."""
-    if simulator.observation_noise or simulator.action_delay:
+    if simulator.observation_noise or simulator.action_delay or simulator.action_mask:
         return None
     with closing(simulator.make(horizon)) as env:
         if (enforced_limit(env) or horizon) < horizon:
@@ -70,6 +70,9 @@ class ModelBatch:
         self._states[live] = model.successors[outcome]
         ended = model.terminated[outcome]
         return self._columns(self._states[live]), model.rewards[outcome], ended, np.zeros_like(ended)
+
+    def masks(self, live: np.ndarray) -> np.ndarray:
+        raise NotImplementedError("a masked simulator has no known model")
 
     def _columns(self, states: np.ndarray) -> np.ndarray:
         return (self.spaces.starts + states[:, None]).astype(np.float32)

@@ -62,7 +62,10 @@ class TrainedRun:
         own = factory is not None or self.config.env == FACTORY or _short(env) == _short(self.config.env)
         args = (self.config.env_args if own else {}) | given.env_args
         config = given.updated(
-            env=FACTORY if factory else env, env_args=args, action_bins=self.policy.spaces.action_bins
+            env=FACTORY if factory else env,
+            env_args=args,
+            action_bins=self.policy.spaces.action_bins,
+            action_mask=self.policy.spaces.masked,
         )
         test = StressTest(
             Simulator.of(config, factory),

@@ -89,7 +89,7 @@ class Backup:
         data, rows = self.functions.draw(pool, rng)
         dtype = self.functions.dtype
         limits = np.array([values.low(h + 1), values.high(h + 1), values.fail(h + 1)], dtype)
-        choices = None if next_actions is None else next_actions(data.next_observations, h + 1).astype(dtype)
+        choices = None if next_actions is None else next_actions(data.next_columns, h + 1).astype(dtype)
         fit, losses, next_values = self.fit(after, rows, limits, choices)
         (dual_loss, q_loss), next_values = losses.numpy().tolist(), next_values.numpy()
         if not np.isfinite(q_loss):

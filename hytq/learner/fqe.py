@@ -28,7 +28,7 @@ def estimate(policy: Policy, transitions: Transitions, config: Config) -> tuple[
     fitting = fitting_defaults(str(config.model), policy.horizon)  # the run's own may be too few steps for one pass
     config = config.model_copy(update=fitting | ({"width": config.width} if config.width else {}))
     cache = Cache(transitions, policy.horizon, config.share_steps is not False, None)
-    if not len(starts := cache.starts()):
+    if not len(starts := cache.starts()[0]):
         raise InputError("the log has no first step of an episode, so its start states are unknown")
     lowest, highest = cache.reward_range()
     fail_reward = default_fail_reward(lowest) if config.fail_reward is None else config.fail_reward
@@ -60,17 +60,17 @@ def uncovered(policy: Policy, transitions: Transitions, config: Config) -> float
         return float(np.mean([uncovered(member, transitions, config) for member in policy.members]))
     spaces, gamma, lost = policy.spaces, config.gamma or 1.0, 0.0
     cache, count = Cache(transitions, policy.horizon, config.share_steps is not False, None), spaces.num_states or 0
-    mass = np.bincount(spaces.states(cache.starts()), minlength=count) / len(cache.starts())
+    mass = np.bincount(spaces.states(cache.starts()[0]), minlength=count) / len(cache.starts()[0])
     for h in range(policy.horizon or backups_to_converge(gamma, 1e-3)):
         if not len(live := np.flatnonzero(mass)) or (pool := cache.pool(h)) is None:
             return lost + mass.sum()
         columns = (np.column_stack(np.unravel_index(live, tuple(spaces.sizes))) + spaces.starts).astype(np.float32)
         flow, logged = np.zeros((2, count, spaces.num_actions))
         flow[live] = mass[live, None] * policy.distribution(columns, h)
-        data, weights = pool.distinct
-        pairs = spaces.states(data.observations), data.actions
+        data, weights, _ = pool.distinct
+        pairs = spaces.states(data.columns), data.actions
         np.add.at(logged, pairs, weights)
         lost += flow[logged == 0].sum()
         onward = gamma * flow[pairs] * weights / logged[pairs] * ~data.terminated
-        mass = np.bincount(spaces.states(data.next_observations), onward, count).astype(float)
+        mass = np.bincount(spaces.states(data.next_columns), onward, count).astype(float)
     return lost

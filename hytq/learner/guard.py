@@ -26,9 +26,9 @@ def fit_guard(
 ) -> Function:
     """A table allows the pairs that were seen. Otherwise a network clones the logging policy."""
     if config.model == "tabular":
-        data, _ = pool.distinct
+        data, *_ = pool.distinct
         table = np.full((spaces.num_states or 0, spaces.num_actions), _UNSEEN, np.float32)
-        table[spaces.states(data.observations), data.actions] = 0
+        table[spaces.states(data.columns), data.actions] = 0
         return Function.stationary("tabular", {"table": table})
     network = Neural(spaces, standardiser, _CLONING)
 

@@ -92,7 +92,7 @@ class Hytq:
             state = state | nested("tiebreak", kept)
             policy = replace(policy, tiebreak=tiebreak, tie_margin=TIE_SHARE * (config.lam or 0.0))
         scalars = {tag: float(np.mean(list(series.values()))) for tag, series in by_step.items()}
-        scalars["value/robust"] = float(policy.values(cache.starts(), 0).max(axis=1).mean())
+        scalars["value/robust"] = float(policy.values(cache.starts()[0], 0).max(axis=1).mean())
         return Improvement(policy, state, scalars, by_step)
 
     def _pass(

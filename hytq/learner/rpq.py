@@ -51,7 +51,7 @@ class Rpq:
         scalars = {"loss/dual": report.dual_loss, "loss/q": report.q_loss}
         if config.divergence == "tv":
             scalars["tv/capped_share"] = report.capped_share(config.lam or 0.0)
-        if len(starts := self._cache.starts()):
+        if len(starts := self._cache.starts()[0]):
             policy = self.policy(state)
             taken = policy.values(starts, 0)[np.arange(len(starts)), policy.choose(starts, 0)]
             scalars["value/robust"] = float(taken.mean())

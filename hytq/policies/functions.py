@@ -1,7 +1,8 @@
-"""A fitted function of (observation, h), with an output an action, evaluated in NumPy."""
+"""A fitted function of (observation, h). It is written against an array module `xp`: NumPy, or the ONNX tracer."""
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -12,14 +13,15 @@ from hytq.spaces import Spaces
 
 @dataclass(frozen=True)
 class Standardiser:
-    """The fixed map from stored columns to a network's inputs."""
+    """The fixed map from columns to a network's float32 inputs."""
 
-    mean: np.ndarray  # float32 [inputs]
+    mean: np.ndarray  # [inputs]; float64 if the columns are, so that a large offset costs none of the signal
     scale: np.ndarray
 
     @classmethod
     def identity(cls, spaces: Spaces) -> "Standardiser":
-        return cls(np.zeros(spaces.num_inputs, np.float32), np.ones(spaces.num_inputs, np.float32))
+        kind = np.promote_types(spaces.dtype, np.float32)
+        return cls(np.zeros(spaces.num_inputs, kind), np.ones(spaces.num_inputs, kind))
 
     @classmethod
     def fit(cls, spaces: Spaces, columns: np.ndarray) -> "Standardiser":
@@ -30,11 +32,12 @@ class Standardiser:
         mean, deviation = sample.mean(axis=0), sample.std(axis=0)
         places = np.repeat(continuous, np.maximum(spaces.sizes, 1))
         result.mean[places] = mean
-        result.scale[places] = np.where(deviation > 1e-6 * np.abs(mean) + 1e-12, deviation, 1)
+        rounding = 8 * np.finfo(result.mean.dtype).eps * np.abs(mean) + 1e-12
+        result.scale[places] = np.where(deviation > rounding, deviation, 1)
         return result
 
-    def __call__(self, spaces: Spaces, columns: np.ndarray) -> np.ndarray:
-        return (spaces.inputs(columns) - self.mean) / self.scale
+    def __call__(self, spaces: Spaces, columns: Any, xp: Any = np) -> Any:
+        return ((spaces.inputs(columns, xp) - self.mean) / self.scale).astype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -52,13 +55,14 @@ class Function:
     def _network(self) -> networks.Network:
         return networks.network(self.model)
 
-    def __call__(self, spaces: Spaces, columns: np.ndarray, h: int = 0) -> np.ndarray:
-        """[B, actions]"""
-        slot = self.slots[h if len(self.slots) > 1 else 0]
+    def __call__(self, spaces: Spaces, columns: Any, h: Any = 0, xp: Any = np) -> Any:
+        """[B, outputs]"""
+        slot = xp.asarray(self.slots)[h] if len(self.slots) > 1 else int(self.slots[0])
         if self.standardiser is None:
-            return self.weights["table"][slot, spaces.states(columns)]
-        weights = {name: array[slot] for name, array in self.weights.items()}
-        return networks.forward(np, self._network, weights, self.standardiser(spaces, columns))
+            _, states, actions = (table := self.weights["table"]).shape
+            return xp.take(table.reshape(-1, actions), spaces.states(columns, xp) + slot * states, axis=0)
+        weights = {name: xp.asarray(array, np.float32)[slot] for name, array in self.weights.items()}
+        return networks.forward(xp, self._network, weights, self.standardiser(spaces, columns, xp))
 
     def arrays(self) -> Arrays:
         inputs = vars(self.standardiser) if self.standardiser else {}

@@ -1,20 +1,21 @@
 """Policies, in NumPy alone.
 
 `act`, `q_values`, `probabilities` and `for_episode` are public, and speak the simulator's observations and actions.
-The rest works on stored columns and action indices.
+The rest works on columns and stored actions. `choose` takes an array module, so the same lines make the ONNX graph.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from hytq.errors import InputError
-from hytq.files import Arrays, nested, under
 from hytq.policies.functions import Function
-from hytq.spaces import Spaces
+from hytq.spaces import Spaces, sample
+
+Mask = Any  # None, or bool [B, actions] with an allowed action in each row
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -23,36 +24,52 @@ class Policy(ABC):
     horizon: int | None  # None for a stationary policy
 
     @abstractmethod
-    def distribution(self, columns: np.ndarray, h: int) -> np.ndarray:
-        """The chance of each action, [B, actions]."""
+    def choose(self, columns: Any, h: Any, mask: Mask = None, xp: Any = np) -> Any:
+        """The most likely action of each row. Ties go to the lowest."""
 
-    def choose(self, columns: np.ndarray, h: int) -> np.ndarray:
-        """The index of the most likely action, [B]. Ties go to the lowest."""
-        return self.distribution(columns, h).argmax(axis=1)
+    def distribution(self, columns: np.ndarray, h: int, mask: Mask = None) -> np.ndarray:
+        """The chance of each discrete action, [B, actions]."""
+        return (self.choose(columns, h, mask)[:, None] == np.arange(self.spaces.num_actions)).astype(np.float64)
 
-    def act(self, observations: Any, h: Any = None) -> np.ndarray:
-        """The most likely action for each of a batch of observations, at step `h` (one number, or one a row)."""
-        return self.spaces.actions[self._apply(self.choose, observations, h)]
+    def act(self, observations: Any, h: Any = None, mask: Any = None) -> np.ndarray:
+        """The most likely action for each of a batch of observations, at step `h` (one number, or one a row).
+
+        `mask` holds 0 or 1 for each observation and action, and an action with 0 is never returned.
+        """
+        return self.spaces.simulator_actions(self._apply(self.choose, observations, h, *self._mask(mask)))
 
     def for_episode(self, seed: int) -> "Policy":
         """The policy to follow for one episode: its `act` samples, if this policy is random."""
         return self
 
-    def _apply(self, method: Callable[[np.ndarray, int], np.ndarray], observations: Any, h: Any) -> np.ndarray:
+    def _mask(self, mask: Any) -> list[np.ndarray]:
+        if mask is None:
+            return []
+        if self.spaces.continuous:
+            raise InputError("a mask is for discrete actions")
+        if not (allowed := self.spaces.mask(mask)).any(axis=1).all():
+            raise InputError("a mask allows no action")
+        return [allowed]
+
+    def _apply(self, method: Callable[..., np.ndarray], observations: Any, h: Any, *beside: np.ndarray) -> np.ndarray:
+        """`method(columns, h, *beside)`, for each step that the rows are at."""
         columns = self.spaces.columns(observations)
         self.spaces.check(columns)
+        if any(len(array) != len(columns) for array in beside):
+            raise InputError(f"a mask or actions must have a row for each of the {len(columns)} observations")
         if self.horizon is None:
-            return method(columns, 0)
+            return method(columns, 0, *beside)
         steps = np.asarray(h)
         if steps.dtype.kind not in "iu" or (steps < 0).any() or (steps >= self.horizon).any():
             raise InputError(f"h must be a whole number from 0 to {self.horizon - 1}, not {h}")
         if steps.shape not in ((), (len(columns),)):
             raise InputError(f"h must be one number or one for each of the {len(columns)} observations")
         if steps.ndim == 0:
-            return method(columns, int(steps))
-        result = method(columns, 0)
+            return method(columns, int(steps), *beside)
+        result = method(columns, 0, *beside)
         for step in np.unique(steps):
-            result[steps == step] = method(columns[steps == step], int(step))
+            rows = steps == step
+            result[rows] = method(columns[rows], int(step), *(array[rows] for array in beside))
         return result
 
     def __repr__(self) -> str:
@@ -70,30 +87,30 @@ class GreedyPolicy(Policy):
     tiebreak: Function | None = None  # a second value, which decides among tied actions
     tie_margin: float = 0.0  # actions whose Q is within this of the highest are tied
 
-    def allowed(self, columns: np.ndarray) -> np.ndarray:
+    def allowed(self, columns: Any, mask: Mask = None, xp: Any = np) -> Mask:
+        """The mask, narrowed by the guard."""
         if self.guard is None:
-            return np.ones((len(columns), self.spaces.num_actions), bool)
-        return near_best(self.guard(self.spaces, columns), self.guard_margin)
+            return mask
+        return near_best(within(mask, self.guard(self.spaces, columns, 0, xp), xp), self.guard_margin, xp)
 
-    def choose(self, columns: np.ndarray, h: int) -> np.ndarray:
-        scores = self.q(self.spaces, columns, h)
-        if self.guard is not None:
-            scores = np.where(self.allowed(columns), scores, -np.inf)
+    def choose(self, columns: Any, h: Any, mask: Mask = None, xp: Any = np) -> Any:
+        scores = within(self.allowed(columns, mask, xp), self.q(self.spaces, columns, h, xp), xp)
         if self.tiebreak is not None:
-            scores = np.where(near_best(scores, self.tie_margin), self.tiebreak(self.spaces, columns, h), -np.inf)
-        return scores.argmax(axis=1)
+            scores = within(near_best(scores, self.tie_margin, xp), self.tiebreak(self.spaces, columns, h, xp), xp)
+        return xp.argmax(scores, axis=1)
 
-    def distribution(self, columns: np.ndarray, h: int) -> np.ndarray:
-        return (self.choose(columns, h)[:, None] == np.arange(self.spaces.num_actions)).astype(np.float64)
-
-    def values(self, columns: np.ndarray, h: int) -> np.ndarray:
+    def values(self, columns: np.ndarray, h: int, mask: Mask = None) -> np.ndarray:
         """Q within its bounds. A row that leaves them is moved as a whole, so that its best action stays the best."""
         q = self.q(self.spaces, columns, h)
         if self.bounds is None:
             return q
         low, high = self.bounds[h]
-        best = np.where(self.allowed(columns), q, -np.inf).max(axis=1, keepdims=True)
+        best = within(self.allowed(columns, mask), q).max(axis=1, keepdims=True)
         return np.clip(q.astype(np.float64) - best + np.clip(best, low, high), low, high)
+
+    def value(self, columns: np.ndarray, h: int, mask: Mask = None) -> np.ndarray:
+        """The robust value of the action that the policy takes, [B]."""
+        return self.values(columns, h, mask)[np.arange(len(columns)), self.choose(columns, h, mask)]
 
     def q_values(self, observations: Any, h: Any = None) -> np.ndarray:
         """The robust value of each action, [B, actions]."""
@@ -107,80 +124,54 @@ class StochasticPolicy(Policy):
     logits: Function  # a table may hold −inf
     rng: np.random.Generator | None = None  # set by `for_episode`
 
-    def distribution(self, columns: np.ndarray, h: int) -> np.ndarray:
-        logits = self.logits(self.spaces, columns).astype(np.float64)
-        odds = np.exp(logits - logits.max(axis=1, keepdims=True))
-        return odds / odds.sum(axis=1, keepdims=True)
+    def distribution(self, columns: Any, h: Any, mask: Mask = None, xp: Any = np) -> Any:
+        # The floor makes the allowed actions equally likely where the table gives none of them a chance.
+        logits = within(mask, xp.maximum(self.logits(self.spaces, columns, 0, xp).astype(np.float64), -1e300), xp)
+        odds = xp.exp(logits - xp.max(logits, axis=1, keepdims=True))
+        return odds / xp.sum(odds, axis=1, keepdims=True)
 
-    def choose(self, columns: np.ndarray, h: int) -> np.ndarray:
-        chances = self.distribution(columns, h)
-        return chances.argmax(axis=1) if self.rng is None else sample(chances, self.rng.random(len(columns)))
+    def choose(self, columns: Any, h: Any, mask: Mask = None, xp: Any = np) -> Any:
+        chances = self.distribution(columns, h, mask, xp)
+        return xp.argmax(chances, axis=1) if self.rng is None else sample(chances, self.rng.random(len(columns)))
 
-    def probabilities(self, observations: Any) -> np.ndarray:
+    def probabilities(self, observations: Any, mask: Any = None) -> np.ndarray:
         """The chance of each action, [B, actions]."""
-        return self._apply(self.distribution, observations, 0)
+        return self._apply(self.distribution, observations, 0, *self._mask(mask))
 
     def for_episode(self, seed: int) -> "StochasticPolicy":
-        return StochasticPolicy(self.spaces, None, self.logits, np.random.default_rng(seed))
+        return replace(self, rng=np.random.default_rng(seed))
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class MixturePolicy(Policy):
     """The paper's output: one of the iterates, drawn uniformly for each episode."""
 
-    members: tuple[GreedyPolicy, ...]
+    members: tuple[Any, ...]
 
-    def distribution(self, columns: np.ndarray, h: int) -> np.ndarray:
-        return np.mean([member.distribution(columns, h) for member in self.members], axis=0)
+    def distribution(self, columns: Any, h: Any, mask: Mask = None, xp: Any = np) -> Any:
+        chosen = [xp.reshape(member.choose(columns, h, mask, xp), (-1, 1)) for member in self.members]
+        return sum((one == np.arange(self.spaces.num_actions)).astype(np.float64) for one in chosen) / len(chosen)
 
-    def q_values(self, observations: Any, h: Any = None) -> np.ndarray:
-        """The mean of the members' values, [B, actions]."""
-        return np.mean([member.q_values(observations, h) for member in self.members], axis=0)
+    def choose(self, columns: Any, h: Any, mask: Mask = None, xp: Any = np) -> Any:
+        """The members' most common action, or their mean if actions are continuous."""
+        if not self.spaces.continuous:
+            return xp.argmax(self.distribution(columns, h, mask, xp), axis=1)
+        return self.spaces.from_unit(
+            sum(member.unit(columns, h, xp) for member in self.members) / len(self.members), xp
+        )
 
-    def for_episode(self, seed: int) -> GreedyPolicy:
+    def q_values(self, observations: Any, *arguments: Any, **named: Any) -> np.ndarray:
+        """The mean of the members' values."""
+        return np.mean([member.q_values(observations, *arguments, **named) for member in self.members], axis=0)
+
+    def for_episode(self, seed: int) -> Policy:
         return self.members[np.random.default_rng(seed).integers(len(self.members))]
 
 
-def near_best(scores: np.ndarray, margin: float) -> np.ndarray:
-    return scores >= scores.max(axis=1, keepdims=True) - margin
+def within(mask: Mask, scores: Any, xp: Any = np) -> Any:
+    """The scores, with −∞ for each forbidden action."""
+    return scores if mask is None else xp.where(mask, scores, -np.inf)
 
 
-def sample(chances: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
-    """An index from each row of `chances`, given a uniform number in [0, 1) a row."""
-    totals = chances.cumsum(axis=1)
-    return (totals <= uniforms[:, None] * totals[:, -1:]).sum(axis=1)
-
-
-def pack(policy: Policy) -> tuple[dict[str, Any], Arrays]:
-    """The policy as JSON and arrays."""
-    metadata: dict[str, Any] = {"spaces": policy.spaces.to_json(), "horizon": policy.horizon}
-    arrays: Arrays = {}
-    if isinstance(policy, MixturePolicy):
-        packed = [pack(member) for member in policy.members]
-        for index, (_, member_arrays) in enumerate(packed):
-            arrays |= nested(str(index), member_arrays)
-        return metadata | {"kind": "mixture", "members": [member for member, _ in packed]}, arrays
-    functions = {role: value for role, value in vars(policy).items() if isinstance(value, Function)}
-    metadata["models"] = {role: function.model for role, function in functions.items()}
-    for role, function in functions.items():
-        arrays |= nested(role, function.arrays())
-    if not isinstance(policy, GreedyPolicy):
-        return metadata | {"kind": "stochastic"}, arrays
-    if policy.bounds is not None:
-        arrays["bounds"] = policy.bounds
-    return metadata | {"kind": "greedy", "guard_margin": policy.guard_margin, "tie_margin": policy.tie_margin}, arrays
-
-
-def unpack(metadata: dict[str, Any], arrays: Arrays, locate: Callable[[str], str]) -> Policy:
-    """The inverse of `pack`. `locate` turns each stored model name into the one to use on this machine."""
-    spaces, horizon = Spaces.from_json(metadata["spaces"]), metadata["horizon"]
-    if metadata["kind"] == "mixture":
-        members: Any = [unpack(one, under(str(index), arrays), locate) for index, one in enumerate(metadata["members"])]
-        return MixturePolicy(spaces, horizon, tuple(members))
-    parts: dict[str, Any] = {
-        role: Function.from_arrays(locate(model), under(role, arrays)) for role, model in metadata["models"].items()
-    }
-    if metadata["kind"] == "stochastic":
-        return StochasticPolicy(spaces, horizon, **parts)
-    margins = {name: metadata[name] for name in ("guard_margin", "tie_margin")}
-    return GreedyPolicy(spaces, horizon, bounds=arrays.get("bounds"), **parts, **margins)
+def near_best(scores: Any, margin: float, xp: Any = np) -> Any:
+    return scores >= xp.max(scores, axis=1, keepdims=True) - margin

@@ -1,16 +1,17 @@
-"""An array module that records ONNX nodes, so that a network's `features` exports as it is written."""
+"""An array module that records ONNX nodes, so that a policy exports as it is written."""
 
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
+from onnx import NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from hytq.errors import InputError
 
 _COMPARISONS = {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"}
 _ELEMENTWISE = {"exp": "Exp", "log": "Log", "cos": "Cos", "sin": "Sin", "tanh": "Tanh", "sqrt": "Sqrt", "abs": "Abs"}
+_ELEMENTWISE |= {"floor": "Floor"}
 _BINARY = {"maximum": "Max", "minimum": "Min", "matmul": "MatMul"}
 _REDUCTIONS = {"sum": "ReduceSum", "mean": "ReduceMean", "max": "ReduceMax", "min": "ReduceMin"}
 
@@ -47,6 +48,9 @@ class Tensor:
     def __bool__(self) -> bool:
         raise InputError("it branches on the value of an array")
 
+    def __getitem__(self, index: Any) -> "Tensor":
+        return self.graph.take(self, index)
+
     def astype(self, dtype: Any) -> "Tensor":
         return self if self.dtype == dtype else self.graph.node("Cast", self, dtype=dtype, to=onnx_type(dtype))
 
@@ -55,7 +59,13 @@ class Tensor:
 
 
 class Graph:
+    """The nodes so far, and the part of NumPy's interface that can be exported."""
+
+    pi = np.pi
+
     def __init__(self) -> None:
+        self.inputs: list[ValueInfoProto] = []
+        self.outputs: list[ValueInfoProto] = []
         self.nodes: list[NodeProto] = []
         self.constants: list[TensorProto] = []
         self._numbers = itertools.count()
@@ -63,7 +73,15 @@ class Graph:
     def tensor(self, dtype: Any, name: str | None = None) -> Tensor:
         return Tensor(self, name or f"t{next(self._numbers)}", np.dtype(dtype))
 
-    def constant(self, value: Any, dtype: Any = None) -> Tensor:
+    def input(self, name: str, dtype: Any, shape: Sequence[int | str]) -> Tensor:
+        tensor = self.tensor(dtype, name)
+        self.inputs.append(tensor.info(shape))
+        return tensor
+
+    def output(self, name: str, value: Tensor, shape: Sequence[int | str]) -> None:
+        self.outputs.append(self.node("Identity", value, name=name).info(shape))
+
+    def asarray(self, value: Any, dtype: Any = None) -> Tensor:
         array = np.asarray(value, dtype)
         tensor = self.tensor(array.dtype)
         self.constants.append(numpy_helper.from_array(array, tensor.name))
@@ -71,7 +89,7 @@ class Graph:
 
     def node(self, op: str, *inputs: Any, dtype: Any = None, name: str | None = None, **attributes: Any) -> Tensor:
         """One node. Its output has the first input's type unless `dtype` says otherwise."""
-        tensors = [one if isinstance(one, Tensor) else self.constant(one) for one in inputs]
+        tensors = [one if isinstance(one, Tensor) else self.asarray(one) for one in inputs]
         output = self.tensor(tensors[0].dtype if dtype is None else dtype, name)
         self.nodes.append(helper.make_node(op, [one.name for one in tensors], [output.name], output.name, **attributes))
         return output
@@ -80,41 +98,52 @@ class Graph:
         """The values in one type: that of the first tensor that is not boolean, or else float32."""
         kinds = [one.dtype for one in values if isinstance(one, Tensor) and one.dtype != bool]
         dtype = kinds[0] if kinds else np.float32
-        return [one.astype(dtype) if isinstance(one, Tensor) else self.constant(one, dtype) for one in values]
+        return [one.astype(dtype) if isinstance(one, Tensor) else self.asarray(one, dtype) for one in values]
 
     def combine(self, op: str, *values: Any) -> Tensor:
         return self.node(op, *self.alike(values), dtype=bool if op in _COMPARISONS else None)
 
-    def loop(self, count: Tensor, first: Tensor, body: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
-        """`body(index, carried)`, `count` times over."""
+    def checked(self, value: Tensor, good: Tensor, message: str) -> Tensor:
+        """`value`, if `good` is 1 throughout. ONNX has no assertion, so a lookup named `message` fails otherwise."""
+        faults = self.sum(1 - good).astype(np.int64)
+        return value + self.node("Gather", np.zeros(1, value.dtype), faults, name=message)
+
+    def by_key(
+        self, keys: Tensor, arrays: Sequence[Tensor], body: Callable[..., Tensor], shape: Sequence[int], dtype: Any
+    ) -> Tensor:
+        """`body(key, *arrays)` once for each different key, on the rows that have it. It gives `shape` a row."""
+        count = self.node("Shape", arrays[0], dtype=np.int64, end=1)
+        keys = self.node("Expand", keys, count)
+        needed = self.node("Unique", keys)
+        first = self.node("Expand", np.zeros((), dtype), self.concatenate([count, shape]))
         outer, self.nodes = self.nodes, []
-        index, going, carried = self.tensor(np.int64), self.tensor(bool), self.tensor(first.dtype)
-        outputs = [self.node("Identity", going).info([]), body(index, carried).info(None)]
-        inner: GraphProto = helper.make_graph(
-            self.nodes, "body", [index.info([]), going.info([]), carried.info(None)], outputs
-        )
+        index, going, carried = self.tensor(np.int64), self.tensor(bool), self.tensor(dtype)
+        rows = self.node("Transpose", self.node("NonZero", keys == needed[index], dtype=np.int64))
+        values = body(needed[index], *(self.node("GatherND", array, rows) for array in arrays))
+        outputs = [self.node("Identity", going).info([]), self.node("ScatterND", carried, rows, values).info(None)]
+        inner = helper.make_graph(self.nodes, "body", [index.info([]), going.info([]), carried.info(None)], outputs)
         self.nodes = outer
-        return self.node("Loop", count, True, first, dtype=first.dtype, body=inner)
-
-
-class ArrayModule:
-    """The part of NumPy's interface that can be exported."""
-
-    pi = np.pi
-
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
+        return self.node("Loop", self.node("Size", needed), True, first, dtype=dtype, body=inner)
 
     def __getattr__(self, name: str) -> Callable[..., Tensor]:
         if op := (_ELEMENTWISE | _BINARY).get(name):
-            return lambda *values: self._graph.combine(op, *values)
+            return lambda *values: self.combine(op, *values)
         if name in _REDUCTIONS:
             return lambda x, axis=None, keepdims=False: self._reduce(_REDUCTIONS[name], x, axis, keepdims)
         raise InputError(f"xp.{name} has no ONNX form here")
 
     def _reduce(self, op: str, x: Tensor, axis: Any, keepdims: bool) -> Tensor:
         axes = [] if axis is None else [np.atleast_1d(axis)]
-        return self._graph.node(op, *self._graph.alike([x]), *axes, keepdims=int(keepdims))
+        return self.node(op, *self.alike([x]), *axes, keepdims=int(keepdims))
+
+    def argmax(self, x: Tensor, axis: int) -> Tensor:
+        return self.node("ArgMax", x, dtype=np.int64, axis=axis, keepdims=0)  # ties go to the lowest, as in NumPy
+
+    def take(self, array: Any, indices: Any, axis: int = 0) -> Tensor:
+        return self.node("Gather", array, indices, axis=axis)
+
+    def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:
+        return self.node("Reshape", x, np.array(shape, np.int64))
 
     def square(self, x: Tensor) -> Tensor:
         return x * x
@@ -123,8 +152,8 @@ class ArrayModule:
         return self.minimum(self.maximum(x, low), high)
 
     def where(self, condition: Any, chosen: Any, otherwise: Any) -> Tensor:
-        values = self._graph.alike([chosen, otherwise])
-        return self._graph.node("Where", condition, *values, dtype=values[0].dtype)
+        values = self.alike([chosen, otherwise])
+        return self.node("Where", condition, *values, dtype=values[0].dtype)
 
     def concatenate(self, arrays: Sequence[Any], axis: int = 0) -> Tensor:
-        return self._graph.node("Concat", *self._graph.alike(arrays), axis=axis)
+        return self.node("Concat", *self.alike(arrays), axis=axis)

@@ -60,19 +60,21 @@ class Replay:
         if data is None:
             return self.send(tables.COMMITS, message)
         steps = _by_step(data, int(data.steps.max()) + 1)
+        capacity = max(map(len, steps))
         writer = self._client.trajectory_writer(len(steps) + 1, validate_items=False)
         for h, records in enumerate(steps):
-            writer.append({"pages": self._signer.seal_page(_commit_label(message, h), records, len(steps[0]))})
+            writer.append({"pages": self._signer.seal_page(_commit_label(message, h), records, capacity)})
             writer.create_item(tables.step_table("online", h), 0, writer.history["pages"][-1:])
             writer.flush(block_until_num_items=PENDING)
         pages = writer.history["pages"][-len(steps) :]
         writer.flush()
-        counted = Message(message.kind, message.run, {**message.content, "steps": len(steps)}, message.arrays)
+        content, arrays = {**message.content, "steps": len(steps)}, {**message.arrays, "record": steps[0][:0]}
+        counted = Message(message.kind, message.run, content, arrays)
         writer.append({"message": self._signer.seal(counted)})
         writer.create_item(tables.COMMITS, 0, [writer.history["message"][-1:], pages])
         _finish(writer)
 
-    def receive_commit(self, num_columns: int) -> tuple[Message, Transitions | None] | None:
+    def receive_commit(self) -> tuple[Message, Transitions | None] | None:
         """The next message for the learner, with its transitions by step. None if any signature is wrong."""
         sealed, *rest = self._sample(tables.COMMITS).data
         if (message := self._signer.open(sealed)) is None:
@@ -82,7 +84,8 @@ class Replay:
         if not rest or rest[0].shape[:1] != (message.content["steps"],):
             self._signer.dropped += 1
             return None
-        records = self._open_pages([_commit_label(message, h) for h in range(len(rest[0]))], rest[0], num_columns)
+        labels = [_commit_label(message, h) for h in range(len(rest[0]))]
+        records = self._open_pages(labels, rest[0], message.arrays["record"].dtype)
         return None if records is None else (message, Transitions.from_records(records))
 
     def fill(self, source: str, run: str, data: Transitions, horizon: int) -> None:
@@ -90,7 +93,7 @@ class Replay:
         if not len(data):
             return
         steps = _by_step(data, horizon)
-        capacity = max(1, min(-(-len(data) // horizon), PAGE_BYTES // steps[0].itemsize))
+        capacity = max(1, min(-(-len(data.frames) // horizon), PAGE_BYTES // steps[0].itemsize))
         most = max(len(records) for records in steps) // capacity + 1
         writer = self._client.trajectory_writer(most, validate_items=False)
         writer.configure(("pages",), num_keep_alive_refs=most, max_chunk_length=1)  # else a read fetches other steps
@@ -104,14 +107,14 @@ class Replay:
                 writer.flush(block_until_num_items=PENDING)
         _finish(writer)
 
-    def read_offline(self, run: str, horizon: int, num_columns: int, rows: int) -> Transitions:
-        """All `rows` of the offline tables, step by step."""
-        records, filled, sizes = np.empty(rows, Transitions.row_type(num_columns)), 0, self.sizes()
+    def read_offline(self, run: str, horizon: int, row_type: np.dtype, rows: int) -> Transitions:
+        """All `rows` records of the offline tables, step by step."""
+        records, filled, sizes = np.empty(rows, row_type), 0, self.sizes()
         for table in (tables.step_table("offline", h) for h in range(horizon)):
             for item in self.items(table, sizes[table]):
                 pages = np.atleast_2d(item)
                 labels = [f"{run} {table} {page} of {len(pages)}" for page in range(len(pages))]
-                if (block := self._open_pages(labels, pages, num_columns)) is not None:
+                if (block := self._open_pages(labels, pages, row_type)) is not None:
                     records[filled : filled + len(block)] = block
                     filled += len(block)
                     break
@@ -131,8 +134,8 @@ class Replay:
             if count > 1:
                 self._client.mutate_priorities(table, {sample.info.key: sample.info.priority + 1})
 
-    def _open_pages(self, labels: list[str], pages: np.ndarray, num_columns: int) -> np.ndarray | None:
-        row_type, blocks = Transitions.row_type(num_columns), []
+    def _open_pages(self, labels: list[str], pages: np.ndarray, row_type: np.dtype) -> np.ndarray | None:
+        blocks = []
         for label, page in zip(labels, pages, strict=True):
             if (block := self._signer.open_page(label, np.asarray(page), row_type)) is None:
                 return None
@@ -154,6 +157,7 @@ def _commit_label(message: Message, h: int) -> str:
 
 
 def _by_step(data: Transitions, horizon: int) -> list[np.ndarray]:
-    tables_of_rows = data.steps % horizon
-    ordered = data[np.argsort(tables_of_rows, kind="stable")].to_records()
+    records = data.to_records()
+    tables_of_rows = records["steps"] % horizon
+    ordered = records[np.argsort(tables_of_rows, kind="stable")]
     return np.split(ordered, np.cumsum(np.bincount(tables_of_rows, minlength=horizon))[:-1])

@@ -11,7 +11,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from hytq.errors import RunError
-from hytq.policies.policy import Policy, pack
+from hytq.policies.packing import pack
+from hytq.policies.policy import Policy
 from hytq.replay import tables
 from hytq.replay.client import Replay
 from hytq.replay.messages import Message, Ticket
@@ -43,7 +44,7 @@ class Dispatcher:
     def __init__(self, replay: Replay, run: Run, say: Callable[[str], None]) -> None:
         self._replay, self._run, self._say = replay, run, say
         self._id = secrets.token_hex(16)
-        self._horizon, self._columns = run.config.horizon or 0, run.spaces.num_columns
+        self._horizon = run.config.horizon or 0
         self._inbox: queue.SimpleQueue[tuple[Message, Transitions | None]] = queue.SimpleQueue()
         self._policy = Message("none", self._id)
         self._seen: dict[str, float] = {}  # when each actor was last heard
@@ -65,7 +66,9 @@ class Dispatcher:
         self._call(lambda: self._replay.fill("online", self._id, online, self._horizon))
         self._announce()
         self._reader = in_background(self._read_commits)
-        return self._call(lambda: self._replay.read_offline(self._id, self._horizon, self._columns, len(offline)))
+        return self._call(
+            lambda: self._replay.read_offline(self._id, self._horizon, offline.record_type, len(offline.frames))
+        )
 
     def end(self, failed: bool) -> None:
         """Tells the actors, and gives those on other hosts time to hear it."""
@@ -129,7 +132,7 @@ class Dispatcher:
 
     def _read_commits(self) -> None:
         while True:
-            received = self._replay.receive_commit(self._columns)
+            received = self._replay.receive_commit()
             if received and received[0].run == self._id and received[0].kind in ("commit", "heartbeat", "failure"):
                 content = received[0].content
                 self._seen = self._seen | {content["actor"]: time.monotonic()}

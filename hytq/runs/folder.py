@@ -6,14 +6,15 @@ import secrets
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from hytq import files, user_code
 from hytq.config.request import Config, parse
 from hytq.errors import InputError
-from hytq.policies.policy import Policy, pack, unpack
+from hytq.policies.packing import pack, unpack
+from hytq.policies.policy import Policy
 from hytq.spaces import Spaces
 from hytq.transitions import Transitions
 
@@ -129,14 +130,21 @@ class RunFolder:
         return read_token(path)
 
     def read_offline(self) -> Transitions:
-        return Transitions(**files.read_arrays(self.path / "offline.npz", "transitions")[1])
+        return self._read_transitions(self.path / "offline.npz")
 
     def write_online(self, iteration: int, batch: Transitions) -> None:
         files.write_arrays(self._numbered("online", iteration), "transitions", {}, batch.arrays())
 
     def read_online(self, iteration: int) -> Transitions:
         """What π_iteration collected."""
-        return Transitions(**files.read_arrays(self._numbered("online", iteration), "transitions")[1])
+        return self._read_transitions(self._numbered("online", iteration))
+
+    def _read_transitions(self, path: Path) -> Transitions:
+        arrays: dict[str, Any] = files.read_arrays(path, "transitions")[1]
+        if "frames" in arrays:
+            return Transitions.from_arrays(arrays)
+        rows = Transitions.of(**arrays)  # version 1 held both observations of each row, as float32
+        return replace(rows, frames=self.read_run().spaces.frames(rows.frames))
 
     def write_checkpoint(self, checkpoint: Checkpoint) -> None:
         metadata = {"iteration": checkpoint.iteration, "history": checkpoint.history}

@@ -1,13 +1,13 @@
-"""Several episodes of a simulator in lockstep, in stored columns and action indices."""
+"""Several episodes of a simulator in lockstep, in stored columns and stored actions."""
 
 from collections.abc import Callable
-from typing import Protocol
+from typing import Any, Protocol
 
 import gymnasium
 import numpy as np
 
 from hytq.errors import RunError
-from hytq.simulators.make import Simulator
+from hytq.simulators.make import Simulator, offered_mask
 from hytq.spaces import Spaces
 
 Outcome = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]  # next columns, rewards, terminated, truncated
@@ -23,6 +23,9 @@ class Batch(Protocol):
     def step(self, live: np.ndarray, actions: np.ndarray) -> Outcome:
         """Steps the episodes numbered in `live`, and returns a row for each."""
 
+    def masks(self, live: np.ndarray) -> np.ndarray:
+        """The actions that those episodes now allow. It is called only if the spaces are `masked`."""
+
     def close(self) -> None: ...
 
 
@@ -34,34 +37,39 @@ class SeparateBatch:
     def __init__(self, make: Callable[[], gymnasium.Env], spaces: Spaces, pulse: Callable[[], None]) -> None:
         self.spaces, self._make, self._pulse = spaces, make, pulse
         self._envs: list[gymnasium.Env] = []
-        scalar = isinstance(spaces.action, gymnasium.spaces.Discrete)
-        self._action = (
-            (lambda index: int(spaces.actions[index])) if scalar else lambda index: spaces.actions[index].copy()
-        )
+        self._infos: dict[int, Any] = {}
+        self._scalar = isinstance(spaces.action, gymnasium.spaces.Discrete)
 
     def reset(self, seeds: np.ndarray) -> np.ndarray:
         rows = []
         for index, seed in enumerate(seeds):
             if index == len(self._envs):
                 self._envs.append(self._make())
-            rows.append(self.spaces.columns([self._envs[index].reset(seed=int(seed))[0]]))
+            observation, self._infos[index] = self._envs[index].reset(seed=int(seed))
+            rows.append(self.spaces.columns([observation]))
             self._pulse()
         return np.concatenate(rows)
 
     def step(self, live: np.ndarray, actions: np.ndarray) -> Outcome:
-        columns = np.empty((len(live), self.spaces.num_columns), np.float32)
+        rows, own = [], self.spaces.simulator_actions(actions).copy()
         rewards, terminated, truncated = np.empty(len(live)), np.empty(len(live), bool), np.empty(len(live), bool)
-        for row, (index, action) in enumerate(zip(live.tolist(), actions.tolist(), strict=True)):
-            result = self._envs[index].step(self._action(action))
+        for row, index in enumerate(live.tolist()):
+            result = self._envs[index].step(int(own[row]) if self._scalar else own[row, ...])
             if len(result) != 5:
                 raise RunError(
                     f"step returned {len(result)} values, as in the old `gym`; Gymnasium's returns "
                     "(observation, reward, terminated, truncated, info)"
                 )
-            columns[row] = self.spaces.columns([result[0]])  # copied now: the simulator may reuse its buffer
-            rewards[row], terminated[row], truncated[row] = result[1:4]
+            rows.append(self.spaces.columns([result[0]]))  # copied now: the simulator may reuse its buffer
+            rewards[row], terminated[row], truncated[row], self._infos[index] = result[1:]
             self._pulse()
-        return columns, rewards, terminated, truncated
+        return np.concatenate(rows), rewards, terminated, truncated
+
+    def masks(self, live: np.ndarray) -> np.ndarray:
+        masks = [offered_mask(self._envs[index], self._infos[index]) for index in live.tolist()]
+        if any(mask is None for mask in masks):
+            raise RunError('a step gave no info["action_mask"], which --action-mask needs at every step')
+        return self.spaces.mask(masks)
 
     def close(self) -> None:
         while self._envs:
@@ -86,11 +94,14 @@ class VectorBatch:
 
     def step(self, live: np.ndarray, actions: np.ndarray) -> Outcome:
         (env,) = self._open
-        every = np.zeros(env.num_envs, np.int64)
+        every = np.repeat(actions[:1], env.num_envs, axis=0)
         every[live] = actions
-        observations, rewards, terminated, truncated, _ = env.step(self.spaces.actions[every])
+        observations, rewards, terminated, truncated, _ = env.step(self.spaces.simulator_actions(every))
         self._pulse()
         return self.spaces.columns(observations)[live], rewards[live], terminated[live], truncated[live]
+
+    def masks(self, live: np.ndarray) -> np.ndarray:
+        raise NotImplementedError("a masked simulator is never `vectorised`")
 
     def close(self) -> None:
         while self._open:

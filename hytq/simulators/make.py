@@ -25,11 +25,19 @@ def enforced_limit(env: gymnasium.Env) -> int | None:
     return env.get_wrapper_attr("_max_episode_steps") if env.has_wrapper_attr("_max_episode_steps") else None
 
 
+def offered_mask(env: gymnasium.Env, info: Mapping[str, Any]) -> Any:
+    """The actions that the simulator now allows, as Gymnasium or sb3-contrib would have it, or None."""
+    if "action_mask" in info:
+        return info["action_mask"]
+    return env.get_wrapper_attr("action_masks")() if env.has_wrapper_attr("action_masks") else None
+
+
 @dataclass(frozen=True)
 class Description:
     spaces: Spaces
     time_limit: int | None = None
     time_varying: bool = False
+    offers_mask: bool = False
 
     def horizon(self, given: int | None) -> int:
         horizon = given or self.time_limit
@@ -46,6 +54,7 @@ class Simulator:
     args: Mapping[str, Any] = field(default_factory=dict)
     noise: float = 0.0  # applied by the rollout loop and the exact model, not by `make`
     action_bins: int | None = None
+    action_mask: bool = False
 
     @classmethod
     def of(cls, config: Config, factory: Callable[..., gymnasium.Env] | None = None) -> "Simulator":
@@ -53,7 +62,7 @@ class Simulator:
             raise InputError("this run's simulator was a Python object: give it again, as env= or --env")
         if (env := factory or config.env) is None:
             raise InputError("no simulator is named: give one with --env")
-        return cls(env, config.env_args, config.noise, config.action_bins)
+        return cls(env, config.env_args, config.noise, config.action_bins, config.action_mask)
 
     @property
     def name(self) -> str:
@@ -83,7 +92,7 @@ class Simulator:
     def vectorised(self) -> bool:
         """Whether the simulator has a vector form of its own that takes these arguments."""
         spec = gymnasium.registry.get(self.env.rpartition(":")[2]) if isinstance(self.env, str) else None
-        if spec is None or spec.vector_entry_point is None or spec.additional_wrappers:
+        if spec is None or spec.vector_entry_point is None or spec.additional_wrappers or self.action_mask:
             return False
         entry = spec.vector_entry_point
         creator = gymnasium.envs.registration.load_env_creator(entry) if isinstance(entry, str) else entry
@@ -103,10 +112,12 @@ class Simulator:
             for name in ("observation_space", "action_space"):
                 if not isinstance(getattr(env, name, None), gymnasium.Space):
                     raise InputError(f"{self.name} must set {name} to a space from gymnasium.spaces")
-            spaces = Spaces(env.observation_space, env.action_space, self.action_bins)
-            self._try(env, spaces)
+            spaces = Spaces(env.observation_space, env.action_space, self.action_bins, self.action_mask)
+            masked = offered_mask(env, self._try(env, spaces)) is not None
+            if self.action_mask and not masked:
+                raise InputError(f'--action-mask: {self.name} has no info["action_mask"] and no action_masks()')
             limit = enforced_limit(env) or getattr(env.spec, "max_episode_steps", None)
-            return Description(spaces, limit, bool((env.metadata or {}).get("time_varying")))
+            return Description(spaces, limit, bool((env.metadata or {}).get("time_varying")), masked)
         finally:
             env.close()
 
@@ -116,7 +127,8 @@ class Simulator:
             if (limit := enforced_limit(env) or horizon) < horizon:
                 raise InputError(f"{self.name} ends episodes after {limit} steps: raise its limit, or lower --horizon")
 
-    def _try(self, env: gymnasium.Env, spaces: Spaces) -> None:
+    def _try(self, env: gymnasium.Env, spaces: Spaces) -> dict[str, Any]:
+        """Returns the info of a reset."""
         with closing(self.make()) as second:
             if second.unwrapped is env.unwrapped:
                 raise InputError(f"{self.name} must make a new simulator at each call, since episodes run side by side")
@@ -133,3 +145,4 @@ class Simulator:
             spaces.columns([start[0]])
         except InputError as error:
             raise InputError(f"{self.name} does not keep to its observation_space: {error}") from error
+        return start[1]

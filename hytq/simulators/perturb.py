@@ -110,7 +110,7 @@ class Dials:
     """What can be varied in a simulator, and where each setting stands."""
 
     def __init__(self, simulator: Simulator) -> None:
-        self.base = Shifted(simulator.env, simulator.args, simulator.noise, simulator.action_bins)
+        self.base = Shifted(**vars(simulator))
         with closing(simulator.make()) as env:
             self._arguments = _arguments(simulator, env)
             found = {}
@@ -202,13 +202,16 @@ class Faulty:
         return self._seen(self._batch.reset(seeds), np.arange(len(seeds)))
 
     def step(self, live: np.ndarray, actions: np.ndarray) -> Outcome:
-        self._pending.append(np.zeros(self._count, np.int64))
+        self._pending.append(np.repeat(actions[:1], self._count, axis=0))
         self._pending[-1][live] = actions
         columns, rewards, terminated, truncated = self._batch.step(live, self._pending[0][live])
         self._h += 1
         broken = (self._rng.random(self._count)[live] < self._faults.breakdown) & ~(terminated | truncated)
         rewards = rewards + broken * self._fail_reward * (self._horizon - self._h)
         return self._seen(columns, live), rewards, terminated | broken, truncated
+
+    def masks(self, live: np.ndarray) -> np.ndarray:
+        return self._batch.masks(live)
 
     def _seen(self, columns: np.ndarray, live: np.ndarray) -> np.ndarray:
         if not (sigma := self._faults.observation_noise):
@@ -217,7 +220,7 @@ class Faulty:
         blurred = columns + sigma * self._rng.standard_normal(shape)[live]
         chance, pick = self._rng.random((2, *shape))[:, live]
         misread = np.where(chance < sigma, self.spaces.starts + np.floor(pick * sizes), columns)
-        return np.where(sizes > 0, misread, blurred).astype(np.float32)
+        return np.where(sizes > 0, misread, blurred).astype(np.promote_types(columns.dtype, np.float32))
 
     def close(self) -> None:
         self._batch.close()

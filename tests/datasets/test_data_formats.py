@@ -61,7 +61,7 @@ class Case:
             actions = rng.integers(spaces.num_actions, size=len(steps), dtype=np.int32)
             rewards = rng.standard_normal(len(steps), np.float32)
             flags = last & ended, last & (not ended)
-            episodes.append(Transitions(seen[:-1], actions, rewards, seen[1:], *flags, steps, steps >= 0))
+            episodes.append(Transitions.of(seen[:-1], actions, rewards, seen[1:], *flags, steps, steps >= 0))
         return cls(spaces, Transitions.concatenate(episodes), rng)
 
     @property
@@ -224,9 +224,9 @@ WITHOUT_SUCCESSORS = [*EITHER, d3rlpy_1, d3rlpy_2, stable_baselines]
 
 
 def assert_same(actual, expected):
-    assert actual.arrays().keys() == expected.arrays().keys()
-    for name, array in expected.arrays().items():
-        np.testing.assert_array_equal(getattr(actual, name), array, name, strict=True)
+    assert actual.pairs().keys() == expected.pairs().keys()
+    for name, array in expected.pairs().items():
+        np.testing.assert_array_equal(actual.pairs()[name], array, name, strict=True)
 
 
 @pytest.mark.parametrize(
@@ -239,7 +239,9 @@ def test_episodes_read_back_and_convert_unchanged(write, successors, tmp_path):
         expected = case.rows
         if not successors:
             last = np.where(case.ends[:, None], expected.observations, expected.next_observations)
-            expected = replace(expected, next_observations=last, bootstraps=~expected.truncated)
+            expected = Transitions.of(
+                **expected.pairs() | {"next_observations": last, "bootstraps": ~expected.truncated}
+            )
         config = Config(time_limit=LIMIT if write in (imitation, stable_baselines) else None)
         log = read_logs([write(case, folder, successors)], config, case.spaces)
         assert_same(log.transitions, expected)
@@ -272,9 +274,9 @@ def test_minaris_own_files_hold_the_steps_that_the_simulator_made(task, kind, mi
     log = read_logs([minari_root / task / f"{kind}-v0"], Config(), None)
     steps = json.loads((minari_root / task / "steps.json").read_text())
     observations, actions, rewards, successors, terminated, truncated, h = map(np.array, zip(*steps, strict=True))
-    indices = log.spaces.action_indices(actions)
-    floats = [one.astype(np.float32) for one in (observations, rewards, successors)]
-    expected = Transitions(
+    indices = log.spaces.stored_actions(actions)
+    floats = [observations.astype(log.spaces.dtype), rewards, successors.astype(log.spaces.dtype)]
+    expected = Transitions.of(
         floats[0], indices, *floats[1:], terminated, truncated & ~terminated, h.astype(np.int32), h >= 0
     )
     assert_same(log.transitions, expected)

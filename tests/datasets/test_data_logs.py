@@ -122,12 +122,14 @@ def test_continuous_actions_go_to_the_nearest_bin():
     assert "3 of the actions moved" in "\n".join(log.notes)
 
 
-def test_a_callers_arrays_are_neither_changed_nor_copied():
+def test_a_callers_arrays_are_unchanged_and_each_observation_is_held_once():
     seen = np.arange(14, dtype=np.float32).reshape(7, 2)
     data = {key: np.array(value) for key, value in WHOLE.items()} | {"observations": seen[:-1], "next_obs": seen[1:]}
     for array in data.values():
         array.flags.writeable = False
-    assert np.shares_memory(read(data, spaces=None).transitions.observations, seen)
+    rows = read(data, spaces=None).transitions
+    np.testing.assert_array_equal(rows.next_observations, seen[1:])
+    assert len(rows.frames) == len(rows) + (rows.terminated | rows.truncated).sum()
 
 
 def test_observations_may_be_a_list_of_the_simulators_own():

@@ -31,7 +31,7 @@ def read(tmp_path):
 
 
 def assert_clean(log):
-    assert {name: array.tolist() for name, array in log.transitions.arrays().items()} == {
+    assert {name: array.tolist() for name, array in log.transitions.pairs().items()} == {
         "observations": [[0.5, 10], [0.25, 11], [0.75, 12], [1.5, 13]],
         "actions": [1, 0, 2, 1],
         "rewards": [1.5, -2, 0, 4],
@@ -82,7 +82,7 @@ REFUSED = {
     "line 3: 'reward' is empty or NaN": CLEAN.replace("-2", ""),
     "line 5: 'reward' is 'lots'": CLEAN.replace("\n9,1", "\n \n\n9,1").replace("-2", "lots"),
     "line 5: 'observation_1' is empty or NaN": CLEAN.replace("13", "nan"),
-    "line 5: 'reward' is inf": CLEAN.replace(",4,", ",1e99,"),
+    "line 5: 'reward' is 1e.99": CLEAN.replace(",4,", ",1e99,"),
     "line 5 has 4 cells; expected 8": CLEAN[:-16],
     "line 3: 'terminated' is 2; expected true or false": CLEAN.replace("true,false", "2,false"),
     "line 2: 'action' is 1.5; expected a whole number, or --action-bins": CLEAN.replace("10,1,1.5,f", "10,1.5,1.5,f"),

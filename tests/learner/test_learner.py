@@ -50,7 +50,7 @@ def transitions(states, actions, rewards, successors, terminated, steps=0, boots
     numbers = np.array(actions, np.int32), np.array(rewards, np.float32)
     flags = np.broadcast_to(terminated, size).astype(bool), np.zeros(size, bool)
     last = np.broadcast_to(steps, size).astype(np.int32), np.broadcast_to(bootstraps, size).astype(bool)
-    return Transitions(observations, *numbers, successors, *flags, *last)
+    return Transitions.of(observations, *numbers, successors, *flags, *last)
 
 
 def sampled(model, rows_a_pair, seed=0):
@@ -77,7 +77,7 @@ def random_log(simulator, episodes, horizon):
     with closing(open_batch(simulator, spaces, horizon)) as batch:
         episodes = rollout(
             batch,
-            lambda columns, *_: 0,
+            lambda now: np.zeros(len(now.columns), int),
             episodes=episodes,
             horizon=horizon,
             seed=1,
@@ -169,7 +169,7 @@ def test_the_offline_share_weighs_the_two_sources():
     for share, mean in [(None, 0.9), (0.25, 0.25), (0, 0), (1, 1)]:
         cache = Cache(offline, 1, True, share)
         cache.append(online)
-        rows, weights = cache.pool(0).distinct
+        rows, weights, _ = cache.pool(0).distinct
         assert weights @ rows.rewards == pytest.approx(mean)
         assert cache.pool(0).sample(100, np.random.default_rng(0)).rewards.mean() == pytest.approx(mean)
 

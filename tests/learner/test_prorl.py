@@ -14,8 +14,7 @@ from hytq.errors import InputError
 from hytq.learner.prorl import losses
 from hytq.learner.prorl.algorithm import make_prorl
 from hytq.learner.prorl.defaults import defaults
-from hytq.policies.policy import sample
-from hytq.spaces import Spaces
+from hytq.spaces import Spaces, sample
 from hytq.transitions import Transitions
 
 STATES, ACTIONS, GAMMA = 6, 2, 0.9
@@ -26,7 +25,7 @@ END, CUT = -1, -2  # in place of a successor: the row terminates, or was cut off
 def log_of(rows, probabilities=None):
     """From rows of (state, action, reward, successor, step), and the logging policy as [states, actions]."""
     states, actions, rewards, successors, steps = np.array(rows, float).T
-    return Transitions(
+    return Transitions.of(
         observations=SPACES.columns(states),
         actions=actions.astype(np.int32),
         rewards=rewards.astype(np.float32),

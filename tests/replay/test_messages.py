@@ -12,9 +12,9 @@ from hytq.transitions import Transitions
 
 
 def rows(steps):
-    records = np.zeros(len(steps), Transitions.row_type(2))
-    records["steps"], records["rewards"] = steps, np.arange(len(steps))
-    return Transitions.from_records(records)
+    count = len(steps)
+    seen, no = np.zeros((count, 2), np.float32), np.zeros(count, bool)
+    return Transitions.of(seen, np.zeros(count, np.int32), np.arange(count), seen, no, no, steps, ~no)
 
 
 @pytest.fixture
@@ -45,18 +45,18 @@ def test_a_page_cannot_be_moved_to_another_place():
 def test_the_log_comes_back_whole_and_without_a_strangers_rows(address):
     ours = Replay(address, "key")
     Replay(address, "guess").fill("offline", "run", rows([0, 1, 2]), 3)
-    ours.fill("offline", "run", rows([0, 2, 0, 0, 0, 3, 0]), 3)  # step 1 is empty, and step 3 wraps round
-    back = ours.read_offline("run", 3, 2, 7)
-    assert (back.rewards.tolist(), back.steps.tolist()) == ([0, 2, 3, 4, 5, 6, 1], [0, 0, 0, 0, 3, 0, 2])
+    ours.fill("offline", "run", log := rows([0, 2, 0, 0, 0, 3, 0]), 3)  # step 1 is empty, and step 3 wraps round
+    back = ours.read_offline("run", 3, log.record_type, 14)
+    assert (back.rewards.tolist(), back.steps.tolist()) == ([0, 1, 2, 3, 4, 5, 6], [0, 2, 0, 0, 0, 3, 0])
     assert ours.dropped == 3
-    with pytest.raises(RunError, match="0 of 7 rows"):
-        ours.read_offline("another run", 3, 2, 7)
+    with pytest.raises(RunError, match="0 of 14 rows"):
+        ours.read_offline("another run", 3, log.record_type, 14)
 
 
 def test_a_commit_fills_each_steps_table_and_a_forged_one_is_dropped(address):
     ours, message = Replay(address, "key"), Message("commit", "run", {"ticket": Ticket(0, False, 0, 0, 2)})
     ours.commit(message, rows([0, 1, 0]))
     assert [ours.sizes()[f"online/{h}"] for h in range(3)] == [1, 1, 0]
-    assert ours.receive_commit(2)[1].rewards.tolist() == [0, 2, 1]
+    assert ours.receive_commit()[1].rewards.tolist() == [0, 1, 2]
     Replay(address, "guess").commit(message, rows([0]))
-    assert (ours.receive_commit(2), ours.dropped) == (None, 1)
+    assert (ours.receive_commit(), ours.dropped) == (None, 1)

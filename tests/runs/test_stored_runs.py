@@ -35,8 +35,8 @@ def test_stored_runs_resume(tmp_path, name):
 
 def test_a_later_format_is_refused_by_name(tmp_path, cli):
     out = shutil.copytree(STORED / "tabular", tmp_path / "run")
-    (out / "config.json").write_text((out / "config.json").read_text().replace('"version": 1', '"version": 2'))
-    cli("eval", out).assert_refused("version 2", "upgrade")
+    (out / "config.json").write_text((out / "config.json").read_text().replace('"version": 1', '"version": 99'))
+    cli("eval", out).assert_refused("version 99", "upgrade")
 
 
 def test_resuming_a_finished_run_rebuilds_its_policy(tmp_path):

@@ -55,11 +55,11 @@ def test_observations_flatten_as_in_gymnasium_and_come_back(space):
 def test_actions_are_the_simulators_own(space, bins, actions):
     spaces = Spaces(gym.Discrete(1), space, bins)
     assert spaces.actions.tolist() == actions
-    assert spaces.action_indices(np.array(actions)).tolist() == list(range(len(actions)))
+    assert spaces.stored_actions(np.array(actions)).tolist() == list(range(len(actions)))
 
 
 def test_noise_logs_the_chosen_action_and_exploration_the_random_one():
-    cliff, up = Simulator("CliffWalking-v1"), lambda columns, *_: 0
+    cliff, up = Simulator("CliffWalking-v1"), lambda now: np.zeros(len(now.columns), int)
     noisy, exploring = (run(cliff, up, 1, 2000, **{name: 0.4}).recorded for name in ("noise", "exploration"))
     assert not noisy.actions.any()
     assert (noisy.rewards == -100).mean() == pytest.approx(0.1, abs=0.02)
@@ -67,7 +67,7 @@ def test_noise_logs_the_chosen_action_and_exploration_the_random_one():
 
 
 def test_the_horizon_truncates_and_termination_wins():
-    data = run(Simulator("hytq/PutOption-v0"), lambda columns, h, *_: (columns[:, 0] < 100) & (h == 2), 3, 50).recorded
+    data = run(Simulator("hytq/PutOption-v0"), lambda now: (now.columns[:, 0] < 100) * 1 * (now.h == 2), 3, 50).recorded
     assert data.steps.tolist() == [0, 1, 2] * 50
     assert (data.terminated == (data.actions == 1)).all() and data.terminated.any()
     assert (data.truncated == ((data.steps == 2) & ~data.terminated)).all() and data.truncated.any()
@@ -76,7 +76,13 @@ def test_the_horizon_truncates_and_termination_wins():
 @pytest.mark.parametrize("vectorised", [True, False])
 def test_holding_the_put_to_its_last_step_is_optimal(vectorised):
     env = "hytq/PutOption-v0" if vectorised else lambda: gymnasium.make("hytq/PutOption-v0")
-    episodes = run(Simulator(env), lambda columns, h, *_: h == 19, 20, 40_000 if vectorised else 3000, record=False)
+    episodes = run(
+        Simulator(env),
+        lambda now: np.full(len(now.columns), int(now.h == 19)),
+        20,
+        40_000 if vectorised else 3000,
+        record=False,
+    )
     error = 4 * episodes.returns.std() / np.sqrt(len(episodes.returns))
     assert episodes.returns.mean() == pytest.approx(reference.PUT_OPTION[0]["robust_value"], abs=error)
 
@@ -85,8 +91,8 @@ def test_the_lock_pays_1_for_its_combination_and_little_otherwise():
     lock = Simulator("hytq/CombinationLock-v0", {"horizon": 12})
     combination = lock.make().unwrapped.combination
 
-    def knowing(columns, h, *_):
-        return combination[h, (columns @ hadamard(16))[:, :2].argmax(axis=1)]
+    def knowing(now):
+        return combination[now.h, (now.columns @ hadamard(16))[:, :2].argmax(axis=1)]
 
     assert (run(lock, knowing, 12, 50).returns == 1).all()
     assert run(lock, lambda *step: (knowing(*step) + 1) % 10, 12, 400).returns.mean() == pytest.approx(0.05, abs=0.01)

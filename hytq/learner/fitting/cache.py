@@ -1,11 +1,26 @@
 """The learner's copy of the data, and the pool of rows that each step h fits on."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hytq.transitions import Transitions
+
+
+class Drawn(NamedTuple):
+    """Rows for one backup. Every field has a first axis over them."""
+
+    columns: Any
+    actions: Any
+    rewards: Any
+    next_columns: Any
+    terminated: Any
+    next_mask: Any  # None where every action is allowed
+
+    def take(self, rows: np.ndarray) -> "Drawn":
+        return Drawn._make(None if field is None else field.take(rows, axis=0) for field in self)
 
 
 @dataclass(frozen=True)
@@ -18,75 +33,76 @@ class Source:
 class Pool:
     """The offline and online rows of one step."""
 
-    def __init__(self, sources: list[Source]) -> None:
-        self._sources = sources
+    def __init__(self, cache: "Cache", sources: list[Source]) -> None:
+        self._cache, self._sources = cache, sources
 
-    def sample(self, count: int, rng: np.random.Generator) -> Transitions:
+    def __len__(self) -> int:
+        return sum(len(source.rows) for source in self._sources)
+
+    def sample(self, count: int, rng: np.random.Generator) -> Drawn:
         """Rows in random order, from each source by its share. A source gives all its rows before it repeats any."""
-        edges = np.round(np.cumsum([source.share for source in self._sources]) * count).astype(int)
-        places = np.split(rng.permutation(count), edges[:-1])
-        first = self._sources[0].data
-        drawn = {name: np.empty((count, *array.shape[1:]), array.dtype) for name, array in first.arrays().items()}
-        for source, place in zip(self._sources, places, strict=True):
-            rounds, rest = divmod(len(place), len(source.rows))
-            rows = np.concatenate(
-                [np.tile(source.rows, rounds), source.rows[rng.integers(len(source.rows), size=rest)]]
+        sizes = np.diff(np.round(np.cumsum([0, *(source.share for source in self._sources)]) * count)).astype(int)
+        chosen = []
+        for source, size in zip(self._sources, sizes, strict=True):
+            rounds, rest = divmod(size, len(source.rows))
+            chosen.append(
+                np.append(np.tile(source.rows, rounds), source.rows[rng.integers(len(source.rows), size=rest)])
             )
-            for name, array in drawn.items():
-                array[place] = getattr(source.data, name).take(rows, axis=0)
-        return Transitions(**drawn)
+        return self._drawn(chosen).take(rng.permutation(count))
 
     @cached_property
-    def distinct(self) -> tuple[Transitions, np.ndarray]:
-        """Each different row once, with its weight. The weights sum to 1."""
-        data = Transitions.concatenate([source.data[source.rows] for source in self._sources])
+    def distinct(self) -> tuple[Drawn, np.ndarray, np.ndarray]:
+        """Each different row once, with its weight and how often it occurs. The weights sum to 1."""
+        rows = self._drawn([source.rows for source in self._sources])
         weights = np.concatenate([np.full(len(one.rows), one.share / len(one.rows)) for one in self._sources])
-        keys = np.column_stack([data.observations, data.next_observations, data.actions, data.rewards, data.terminated])
+        masks = [] if rows.next_mask is None else [np.packbits(rows.next_mask, axis=1)]
+        keys = np.column_stack([*rows[:-1], *masks])
         order = np.lexsort(keys.T)
         firsts = np.flatnonzero(np.r_[True, (keys[order[1:]] != keys[order[:-1]]).any(axis=1)])
-        return data[order[firsts]], np.add.reduceat(weights[order], firsts)
+        return rows.take(order[firsts]), np.add.reduceat(weights[order], firsts), np.diff(firsts, append=len(order))
+
+    def _drawn(self, chosen: list[np.ndarray]) -> Drawn:
+        parts = [self._cache.drawn(source.data, rows) for source, rows in zip(self._sources, chosen, strict=True)]
+        return Drawn._make(None if field[0] is None else np.concatenate(field) for field in zip(*parts, strict=True))
 
 
 class Cache:
-    """`horizon` is None for the discounted problem. `offline_share` is None to weigh every row alike."""
+    """`horizon` is None where one Q serves every step. `offline_share` is None to weigh every row alike."""
 
     def __init__(
-        self, offline: Transitions, horizon: int | None, share_steps: bool, offline_share: float | None
+        self, offline: Transitions, horizon: int | None, share_steps: bool = True, offline_share: float | None = None
     ) -> None:
-        self.offline = replace(offline, action_probabilities=None)
+        self.offline, self.online = offline, offline[:0]
         self._horizon, self._share_steps, self._offline_share = horizon, share_steps, offline_share
-        self._store = self.online = Transitions.empty(offline.observations.shape[1])
-        self._offline_rows = self._index(self.offline)
-        self._online_rows: dict[int, np.ndarray] | None = None
+        self._store: dict[str, np.ndarray] = {}
+        self._offline_rows, self._online_rows = self._index(offline), self._index(self.online)
         self._pools: dict[int, Pool | None] = {}
 
     def append(self, batch: Transitions) -> None:
-        size, needed = len(self.online), len(self.online) + len(batch)
-        if needed > len(self._store):
-            arrays = self.online.arrays().items()
-            self._store = Transitions(
-                **{name: np.empty((2 * needed, *old.shape[1:]), old.dtype) for name, old in arrays}
-            )
-            self._write(0, self.online)
-        self._write(size, batch)
-        self.online, self._online_rows, self._pools = self._store[:needed], None, {}
-
-    def _write(self, start: int, batch: Transitions) -> None:
-        for name, array in self._store.arrays().items():
-            array[start : start + len(batch)] = getattr(batch, name)
+        if not len(batch):
+            return
+        grown = {}
+        for name, added in (batch.arrays() | {"places": batch.places + len(self.online.frames)}).items():
+            size = len(self.online.frames if name == "frames" else self.online)
+            if size + len(added) > len(old := self._store.get(name, added[:0])):
+                self._store[name] = np.empty((2 * (size + len(added)), *added.shape[1:]), added.dtype)
+                self._store[name][:size] = old[:size]
+            self._store[name][size : size + len(added)] = added
+            grown[name] = self._store[name][: size + len(added)]
+        self.online = Transitions.from_arrays(grown)
+        self._online_rows, self._pools = self._index(self.online), {}
 
     def pool(self, h: int) -> Pool | None:
         """The rows that step h fits on, or None if there are none."""
         key = h if not self._share_steps else int(self._horizon is not None and h == self._horizon - 1)
         if key not in self._pools:
-            self._online_rows = self._online_rows or self._index(self.online)
             offline, online = self._offline_rows[key], self._online_rows[key]
             share = self._offline_share
             if share is None or (0 < share < 1 and not (len(offline) and len(online))):
                 share = len(offline) / max(1, len(offline) + len(online))
             sources = [Source(self.offline, offline, share), Source(self.online, online, 1 - share)]
             sources = [source for source in sources if source.share > 0 and len(source.rows)]
-            self._pools[key] = Pool(sources) if sources else None
+            self._pools[key] = Pool(self, sources) if sources else None
         return self._pools[key]
 
     def _index(self, data: Transitions) -> dict[int, np.ndarray]:
@@ -98,17 +114,24 @@ class Cache:
         edges = np.searchsorted(data.steps[ordered], np.arange(self._horizon + 1))
         return {h: ordered[edges[h] : edges[h + 1]] for h in range(self._horizon)}
 
+    def drawn(self, data: Transitions, rows: np.ndarray) -> Drawn:
+        places, masks = data.places[rows], data.extras.get("next_mask")
+        before, after = data.columns(places), data.columns(places + 1)
+        mask = None if masks is None else masks.take(rows, axis=0)
+        return Drawn(before, data.actions.take(rows, axis=0), data.rewards[rows], after, data.terminated[rows], mask)
+
     def reward_range(self) -> tuple[float, float]:
         rewards = [data.rewards for data in (self.offline, self.online) if len(data)]
         return min(float(one.min()) for one in rewards), max(float(one.max()) for one in rewards)
 
     def observations(self) -> np.ndarray:
         """A spread of the observations, to standardise by."""
-        parts = [data.observations for data in (self.offline, self.online)]
-        stride = max(1, sum(map(len, parts)) // 50_000)
-        return np.concatenate([part[::stride] for part in parts])
+        parts = [data for data in (self.offline, self.online) if len(data)]
+        stride = 1 + sum(map(len, parts)) // min(50_000, 2**27 // parts[0].frames[0].nbytes // 8)
+        return np.concatenate([self.drawn(data, np.arange(0, len(data), stride)).columns for data in parts])
 
-    def starts(self) -> np.ndarray:
-        """Start observations: the simulator's latest, else the log's."""
+    def starts(self) -> tuple[np.ndarray, np.ndarray | None]:
+        """Start observations and their masks: the simulator's latest, else the log's."""
         data = self.online if len(self.online) else self.offline
-        return data.observations[np.flatnonzero(data.steps == 0)[-4096:]]
+        rows = np.flatnonzero(data.steps == 0)[-4096:]
+        return self.drawn(data, rows).columns, data.extras["mask"][rows] if "mask" in data.extras else None

@@ -6,9 +6,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 import tensorflow as tf
 
-from hytq.learner.fitting.cache import Pool
+from hytq.learner.fitting.cache import Drawn, Pool
 from hytq.policies.functions import Function
-from hytq.transitions import Transitions
 
 State = dict[str, Any]  # one fitted function, as tensors or arrays by name
 Objective = Callable[[tf.Tensor, Any], tf.Tensor]  # (g, which rows: a slice or indices) to each row's target
@@ -29,7 +28,7 @@ class FunctionClass(Protocol):
     dtype: Any
     xla: bool  # whether to compile `predict`, `maximise` and `regress` with XLA
 
-    def draw(self, pool: Pool, rng: np.random.Generator) -> tuple[Transitions, Rows]:
+    def draw(self, pool: Pool, rng: np.random.Generator) -> tuple[Drawn, Rows]:
         """The rows of one backup, as they are stored and as they are fitted."""
 
     def zero(self, rng: np.random.Generator, like: State | None = None) -> State:

@@ -12,12 +12,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from hytq.learner.fitting.cache import Pool
+from hytq.learner.fitting.cache import Drawn, Pool
 from hytq.learner.fitting.function_class import Objective, Rows, State, chosen, peak
 from hytq.policies import networks
 from hytq.policies.functions import Function, Standardiser
 from hytq.spaces import Spaces
-from hytq.transitions import Transitions
 
 MAX_ROWS = 16_384  # drawn for one backup; a longer fit passes over them again
 _GLANCE = slice(0, 256)  # rows enough to place the shift before a fit
@@ -57,10 +56,10 @@ class Neural:
         fitting = self.fitting
         return networks.first_weights(fitting.model, rng, self._spaces.num_inputs, fitting.width, len(self._mixing))
 
-    def draw(self, pool: Pool, rng: np.random.Generator) -> tuple[Transitions, Rows]:
+    def draw(self, pool: Pool, rng: np.random.Generator) -> tuple[Drawn, Rows]:
         data = pool.sample(self.fitting.batches * self.fitting.batch_size, rng)
-        inputs, successors = (self._standardiser(self._spaces, x) for x in (data.observations, data.next_observations))
-        weights = np.full(len(data), 1 / len(data), np.float32)
+        inputs, successors = (self._standardiser(self._spaces, x) for x in (data.columns, data.next_columns))
+        weights = np.full(len(inputs), 1 / len(inputs), np.float32)
         return data, Rows(
             inputs, data.actions, data.rewards, successors, (~data.terminated).astype(np.float32), weights
         )

@@ -3,11 +3,10 @@
 import numpy as np
 import tensorflow as tf
 
-from hytq.learner.fitting.cache import Pool
+from hytq.learner.fitting.cache import Drawn, Pool
 from hytq.learner.fitting.function_class import Objective, Rows, State, peak
 from hytq.policies.functions import Function
 from hytq.spaces import Spaces
-from hytq.transitions import Transitions
 
 
 class Tabular:
@@ -18,14 +17,14 @@ class Tabular:
         self._spaces = spaces
         self._shape = (spaces.num_states or 0, spaces.num_actions)
 
-    def draw(self, pool: Pool, rng: np.random.Generator) -> tuple[Transitions, Rows]:
+    def draw(self, pool: Pool, rng: np.random.Generator) -> tuple[Drawn, Rows]:
         """Inputs are (state, number among the pairs seen). Weightless rows pad them, as each size needs compiling."""
-        data, weights = pool.distinct
+        data, weights, _ = pool.distinct
         size = 256
-        while size < len(data):
+        while size < len(weights):
             size *= 4
-        data, weights = data[np.arange(size) % len(data)], np.pad(weights, (0, size - len(data)))
-        states, successors = self._spaces.states(data.observations), self._spaces.states(data.next_observations)
+        data, weights = data.take(np.arange(size) % len(weights)), np.pad(weights, (0, size - len(weights)))
+        states, successors = self._spaces.states(data.columns), self._spaces.states(data.next_columns)
         inputs = np.column_stack([states, np.unique(states * self._shape[1] + data.actions, return_inverse=True)[1]])
         rewards = data.rewards.astype(np.float64)
         return data, Rows(inputs, data.actions, rewards, successors[:, None], 1.0 - data.terminated, weights)

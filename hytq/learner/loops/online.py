@@ -38,9 +38,7 @@ class OnlineLoop:
     def start(self) -> None:
         """Refills the tables from the run folder, and the cache from the offline tables."""
         config, spaces, done = self._config, self._session.run.spaces, self._session.checkpoint.iteration
-        online = Transitions.concatenate(
-            [Transitions.empty(spaces.num_columns), *map(self._folder.read_online, range(done))]
-        )
+        online = Transitions.concatenate([Transitions.empty(spaces), *map(self._folder.read_online, range(done))])
         if not done:
             self._folder.write_policy(Hytq(config, spaces, Standardiser.identity(spaces)).zero_policy(), 0)
         self._policy = self._folder.read_policy(done)

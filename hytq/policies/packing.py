@@ -1,0 +1,47 @@
+"""A policy as JSON and arrays, which is how it is stored and sent."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from hytq.files import Arrays, nested, under
+from hytq.policies.continuous import ActorPolicy
+from hytq.policies.functions import Function
+from hytq.policies.policy import GreedyPolicy, MixturePolicy, Policy, StochasticPolicy
+from hytq.spaces import Spaces
+
+_KINDS: dict[str, Any] = {
+    "greedy": GreedyPolicy,
+    "stochastic": StochasticPolicy,
+    "mixture": MixturePolicy,
+    "actor": ActorPolicy,
+}
+
+
+def pack(policy: Policy) -> tuple[dict[str, Any], Arrays]:
+    kind = next(name for name, one in _KINDS.items() if isinstance(policy, one))
+    metadata: dict[str, Any] = {"kind": kind, "spaces": policy.spaces.to_json(), "horizon": policy.horizon}
+    arrays: Arrays = {}
+    for name, value in vars(policy).items():
+        if isinstance(value, Function):
+            metadata.setdefault("models", {})[name] = value.model
+            arrays |= nested(name, value.arrays())
+        elif isinstance(value, np.ndarray):
+            arrays[name] = value
+        elif isinstance(value, int | float):
+            metadata[name] = value
+    for index, (member, own) in enumerate(map(pack, getattr(policy, "members", ()))):
+        metadata.setdefault("members", []).append(member)
+        arrays |= nested(str(index), own)
+    return metadata, arrays
+
+
+def unpack(metadata: dict[str, Any], arrays: Arrays, locate: Callable[[str], str]) -> Policy:
+    """The inverse of `pack`. `locate` turns each stored model name into the one to use on this machine."""
+    parts: dict[str, Any] = metadata | {name: array for name, array in arrays.items() if "/" not in name}
+    for role, model in parts.pop("models", {}).items():
+        parts[role] = Function.from_arrays(locate(model), under(role, arrays))
+    if "members" in parts:
+        parts["members"] = tuple(unpack(one, under(str(n), arrays), locate) for n, one in enumerate(parts["members"]))
+    return _KINDS[parts.pop("kind")](**parts | {"spaces": Spaces.from_json(parts["spaces"])})

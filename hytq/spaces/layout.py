@@ -1,0 +1,74 @@
+"""Where each value of a space lies in a row of columns."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces as gym
+
+from hytq.errors import InputError
+
+
+def _parts(space: gym.Space) -> dict[Any, gym.Space]:
+    if isinstance(space, gym.Dict):
+        return dict(space.spaces)
+    return dict(enumerate(space.spaces)) if isinstance(space, gym.Tuple) else {}
+
+
+def leaves(space: gym.Space) -> list[gym.Space]:
+    """The spaces inside any Tuples and Dicts, in the order of their columns."""
+    return [leaf for part in _parts(space).values() for leaf in leaves(part)] or [space]
+
+
+def column_names(space: gym.Space, name: str = "") -> list[str]:
+    """What each column of a Tuple or Dict holds, as in `goal.0` or `picture[3]`."""
+    if parts := _parts(space):
+        return [one for key, part in parts.items() for one in column_names(part, f"{name}.{key}" if name else str(key))]
+    count = math.prod(space.shape or ())
+    return [name] if count == 1 else [f"{name}[{index}]" for index in range(count)]
+
+
+def layout(space: gym.Space) -> np.ndarray:
+    """[2, columns]: each column's size (0 if continuous) and start."""
+    if parts := _parts(space):
+        return np.concatenate([layout(part) for part in parts.values()], axis=1)
+    if isinstance(space, gym.Discrete):
+        return np.array([[space.n], [space.start]], np.int64)
+    if isinstance(space, gym.MultiDiscrete):
+        return np.array([space.nvec.ravel(), space.start.ravel()], np.int64)
+    if isinstance(space, gym.Box | gym.MultiBinary):
+        size = 2 if isinstance(space, gym.MultiBinary) else 0
+        return np.tile([[size], [0]], math.prod(space.shape))
+    raise InputError(f"observations must be Box, Discrete, MultiDiscrete, MultiBinary, Tuple or Dict, not {space}")
+
+
+def column_type(leaf: gym.Space) -> np.dtype:
+    """The least of uint8, float32 and float64 that loses none of the space's values."""
+    if isinstance(leaf, gym.MultiBinary) or (isinstance(leaf, gym.Box) and leaf.dtype in (np.uint8, bool)):
+        return np.dtype(np.uint8)
+    if isinstance(leaf, gym.Box) and leaf.low.dtype.kind == "f":
+        return np.promote_types(leaf.low.dtype, np.float32)
+    ends = [leaf.low, leaf.high] if isinstance(leaf, gym.Box) else layout(leaf)
+    return np.dtype(np.float32 if np.abs(np.array(ends, float)).max() < 2**23 else np.float64)
+
+
+def to_columns(space: gym.Space, batch: Any) -> np.ndarray:
+    if parts := _parts(space):
+        by_part = isinstance(batch, Mapping | tuple)
+        blocks = [to_columns(part, batch[k] if by_part else [one[k] for one in batch]) for k, part in parts.items()]
+        return np.concatenate(blocks, axis=1)
+    array, shape = np.array(batch), space.shape or ()
+    if isinstance(space, gym.Discrete) and array.shape[1:] == (1,):
+        array = array[:, 0]
+    if array.ndim == 0 or array.shape[1:] != shape:
+        raise ValueError(f"got shape {array.shape}, not {('B', *shape)}".replace("'", ""))
+    return array.reshape(len(array), math.prod(shape))
+
+
+def from_columns(space: gym.Space, columns: np.ndarray) -> Any:
+    if parts := _parts(space):
+        edges = np.cumsum([layout(part).shape[1] for part in parts.values()])
+        blocks = map(from_columns, parts.values(), np.split(columns, edges[:-1], axis=1))
+        return dict(zip(parts, blocks, strict=True)) if isinstance(space, gym.Dict) else tuple(blocks)
+    return columns.astype(space.dtype, copy=False).reshape(len(columns), *(space.shape or ()))
