@@ -15,10 +15,12 @@ from hytq.errors import InputError
 
 if TYPE_CHECKING:
     from hytq.datasets.logs import Log
+    from hytq.datasets.summary import Summary
 
 app = typer.Typer(help="Collect, inspect and convert logs.")
 
-_READING = ["env", "env_args", "action_bins", "columns", "time_limit", "num_states", "num_actions"]
+_SIMULATOR = ["env", "env_args", "horizon", "action_bins", "action_mask"]
+_READING = [*_SIMULATOR, "columns", "time_limit", "reward", "skip_bad_rows", "num_states", "num_actions"]
 _SHOWN = 12  # the most actions, and the most steps, that `inspect` lists
 
 Logs = Annotated[list[str], typer.Argument(metavar="PATH...", help="Log files, Minari folders or Minari ids.")]
@@ -26,7 +28,7 @@ Out = Annotated[Path, typer.Option(metavar="FILE.npz", help="Where to write the 
 
 
 @app.command()
-@config_flags(["env", "env_args", "noise", "horizon", "action_bins"])
+@config_flags([*_SIMULATOR, "noise"])
 def collect(
     settings: dict[str, Any],
     out: Out,
@@ -49,13 +51,16 @@ def collect(
         log = collect_log(
             Simulator.of(config), policy, episodes=episodes, horizon=config.horizon, exploration=exploration, seed=seed
         )
+    for note in log.notes:
+        stderr.print(note)
     _write(out, log)
 
 
 @app.command()
 @config_flags(_READING)
 def inspect(paths: Logs, settings: dict[str, Any], as_json: Json = False) -> None:
-    """Show a log's episodes, returns, endings, actions and rows per step. With --env, check that it fits."""
+    """Show a log's episodes, returns, endings, actions and rows per step. With --env, check it against a simulator."""
+    from hytq.datasets.rows import brief
     from hytq.datasets.summary import Summary
 
     config = parse(gather(None, settings))
@@ -65,27 +70,22 @@ def inspect(paths: Logs, settings: dict[str, Any], as_json: Json = False) -> Non
         print_json(summary.to_json())
         return
     returns, lengths, steps, rows = summary.returns, summary.lengths, summary.steps, len(log.transitions)
-    common = sorted((-summary.action_counts).argsort(kind="stable")[:_SHOWN])
     spaced = sorted({round(place * (len(steps) - 1) / (_SHOWN - 1)) for place in range(_SHOWN)})
-    actions = [f"{_action(log, index)}: {summary.action_counts[index]:,}" for index in common]
-    if more := log.spaces.num_actions - len(common):
-        actions.append(f"{more:,} rarer ones")
     lines = {
-        "observations": log.spaces.observation,
-        "actions": log.spaces.action,
+        "observations": brief(log.spaces.observation),
+        "actions": brief(log.spaces.action),
         "episodes": f"{len(returns):,} ({summary.terminated:,} terminated, {summary.truncated:,} truncated)",
         "transitions": f"{summary.transitions:,}" + (f" of {rows:,} rows" if summary.transitions < rows else ""),
         "return": f"mean {returns.mean():.6g}, lowest {returns.min():.6g}, highest {returns.max():.6g}",
         "length": f"mean {lengths.mean():.1f}, shortest {lengths.min():,}, longest {lengths.max():,}",
-        "action counts": "  ".join(actions),
+        **(_ranges(log) if log.spaces.continuous else _counts(log, summary)),
         "rows per step": "  ".join(f"h={steps[index]}: {summary.step_counts[index]:,}" for index in spaced),
     }
-    if unused := int((summary.action_counts == 0).sum()):
-        lines["never taken"] = f"{unused:,} of the {log.spaces.num_actions:,} actions"
     if empty := int(steps[-1]) + 1 - len(steps):
         lines["no rows"] = f"at {empty:,} of the steps up to h={steps[-1]}"
     if config.env:
-        lines["fit"] = f"the log fits {config.env}"
+        lines["spaces"] = f"its observations have the shape, and its actions the values, that {config.env} takes"
+        lines["dynamics"] = "not checked: `hytq calibrate` measures how far the simulator is from the log"
     for title, text in lines.items():
         stdout.print(f"{title:<15}{text}")
 
@@ -98,18 +98,44 @@ def convert(paths: Logs, settings: dict[str, Any], out: Out) -> None:
     _write(out, _read(paths, parse(gather(None, settings))))
 
 
+def _counts(log: "Log", summary: "Summary") -> dict[str, str]:
+    counts = summary.action_counts
+    common = sorted((-counts).argsort(kind="stable")[:_SHOWN])
+    rest = [f"{len(counts) - len(common):,} rarer ones"] * (len(counts) > len(common))
+    lines = {"action counts": "  ".join([f"{_action(log, index)}: {counts[index]:,}" for index in common] + rest)}
+    if unused := int((counts == 0).sum()):
+        lines["never taken"] = f"{unused:,} of the {len(counts):,} actions"
+    if log.spaces.masked:
+        allowed = log.transitions.extras["mask"].sum(axis=1)
+        lines["allowed"] = f"mean {allowed.mean():.1f} of the {len(counts):,} actions, fewest {allowed.min():,}"
+    return lines
+
+
 def _action(log: "Log", index: int) -> str:
+    if names := log.spaces.action_names:
+        return names[index] if names[index].isprintable() else repr(names[index])
     values = [f"{value:g}" for value in log.spaces.actions[index].ravel()]
     return values[0] if len(values) == 1 else f"({', '.join(values)})"
+
+
+def _ranges(log: "Log") -> dict[str, str]:
+    actions = log.transitions.actions
+    lines = {
+        f"action {index}": f"mean {one.mean(dtype=float):.4g}, lowest {one.min():.4g}, highest {one.max():.4g}"
+        for index, one in enumerate(actions.T[:_SHOWN])
+    }
+    if (others := actions[:, _SHOWN:]).size:
+        lines[f"{others.shape[1]:,} more"] = f"lowest {others.min():.4g}, highest {others.max():.4g}"
+    return lines
 
 
 def _read(paths: Sequence[str], config: Config) -> "Log":
     from hytq.datasets.logs import read_logs
     from hytq.simulators.make import Simulator
 
-    with contextlib.redirect_stdout(sys.stderr):  # a simulator may print
+    with contextlib.redirect_stdout(sys.stderr):  # a simulator may print, and so may --reward
         env = Simulator.of(config).describe() if config.env else None
-    log = read_logs(paths, config, env.spaces, env.time_limit) if env else read_logs(paths, config)
+        log = read_logs(paths, config, env.spaces, env.time_limit) if env else read_logs(paths, config)
     for note in log.notes:
         stderr.print(note)
     return log

@@ -8,17 +8,20 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from hytq.datasets.headers import plain
+from hytq.datasets import cells, headers, times
+from hytq.datasets.ordering import ranks
 from hytq.datasets.rows import (
     FIELDS,
-    REQUIRED,
     Nested,
     RawLog,
+    ReadOptions,
     check_size,
     joined,
     last_rows,
     leaves,
+    listed,
     with_successors,
 )
 from hytq.errors import InputError
@@ -26,21 +29,31 @@ from hytq.errors import InputError
 _LAYOUT_KEYS = ("episode_terminals", "discrete_action", "version", "indices", "episode_starts", "episode_returns")
 
 
-def read(name: str, arrays: Mapping[str, Any], columns: Mapping[str, str]) -> RawLog:
+def keys_of(arrays: Mapping[str, Any], options: ReadOptions) -> dict[str, str]:
+    """The array that holds each field, for the fields that have one."""
+    names = {field: (options.columns.get(field, field), field, *FIELDS[field]) for field in options.fields}
+    return {field: key for field in names for key in reversed(names[field]) if key in arrays}
+
+
+def has_layout(arrays: Mapping[str, Any]) -> bool:
+    """Whether they are laid out as one of the tools does it, and so are no table."""
+    return any(key in arrays for key in ("num_episodes", "episode_terminals", "indices", "episode_starts"))
+
+
+def read(name: str, arrays: Mapping[str, Any], options: ReadOptions) -> RawLog:
     if "num_episodes" in arrays and "columns" in arrays:
         return _d3rlpy_2(name, arrays)
-    labels, columns = {}, {plain(field): own for field, own in columns.items()}
-    for field, aliases in FIELDS.items():
-        if keys := [key for key in (columns.get(field, field), field, *aliases) if key in arrays]:
-            labels[field] = str(keys[0])
-        elif field in REQUIRED or field in columns:
-            found = ", ".join(map(str, list(arrays)[:12])) or "nothing"
-            raise InputError(f"{name} has no {columns.get(field) or aliases[0]!r} array; it holds {found}")
-    rows = RawLog(
-        name, {field: load(name, key, arrays[key], field == "episode") for field, key in labels.items()}, labels
-    )
-    rows.steps_are_h = labels.get("step") == "steps"  # as the native log defines that key
-    rows.note_unused("arrays", [str(key) for key in arrays if str(key) not in (*labels.values(), *_LAYOUT_KEYS)])
+    rows = RawLog(name, {}, keys_of(arrays, options))
+    for field in options.fields:
+        if field not in rows.labels and (options.requires(field) or field in options.columns):
+            wanted, found = options.columns.get(field) or FIELDS[field][0], listed(map(str, arrays)) or "nothing"
+            advice = "; --reward file.py:callable computes rewards" if field == "reward" else ""
+            raise InputError(f"{name} has no {wanted!r} array; it holds {found}{advice}")
+    for field, key in rows.labels.items():
+        rows.fields[field] = _field(rows, field, arrays[key], options)
+    rows.steps_are_h = rows.labels.get("step") == "steps"  # as the native log defines that key
+    unused = [str(key) for key in arrays if key not in (*rows.labels.values(), *_LAYOUT_KEYS)]
+    headers.report_unused(rows, "arrays", dict.fromkeys(unused, ""), options)
     if "episode_terminals" in arrays:
         _d3rlpy_1(rows, arrays)
     elif "indices" in arrays and "acts" in arrays:
@@ -48,6 +61,23 @@ def read(name: str, arrays: Mapping[str, Any], columns: Mapping[str, str]) -> Ra
     elif "episode_starts" in arrays:
         _stable_baselines(rows, arrays)
     return rows
+
+
+def _field(rows: RawLog, field: str, values: Any, options: ReadOptions) -> Nested:
+    if field == "time":
+        check_size(f"{rows.name}: {rows.label(field)}", np.shape(values))
+        return times.seconds(rows, pa.array(np.ravel(values), from_pandas=True), options.skip_bad_rows)
+    array = load(rows.name, rows.labels[field], values, field in ("episode", "action"))
+    if isinstance(array, Mapping) or array.dtype.kind not in "US":
+        return array
+    if field == "episode":
+        names, codes = np.unique(array, return_inverse=True)
+        return ranks([str(name) for name in names])[codes]
+    column = pa.array(array.ravel()).cast(pa.string())
+    if array.size != len(np.atleast_1d(array)) or not cells.are_names(column, options.action_names):
+        raise rows.error(field, "holds text; expected numbers, or one name a step")
+    rows.action_names, codes = cells.coded(pa.chunked_array([cells.names(column, options.action_names)]))
+    return codes
 
 
 def load(name: str, key: str, values: Any, text: bool = False) -> Nested:
@@ -78,10 +108,14 @@ def load(name: str, key: str, values: Any, text: bool = False) -> Nested:
     return array
 
 
+def _steps(rows: RawLog) -> int:
+    return next((len(array) for array in leaves(rows.fields["action"]) if array.ndim), 0)
+
+
 def _marks(rows: RawLog, arrays: Mapping[str, Any], key: str) -> np.ndarray:
     marks = load(rows.name, key, arrays[key]).ravel() != 0
-    if len(marks) != rows.fields["reward"].size:
-        raise rows.error(key, f"has {len(marks):,} rows; expected {rows.fields['reward'].size:,}, one for each reward")
+    if len(marks) != _steps(rows):
+        raise rows.error(key, f"has {len(marks):,} rows; expected {rows.fields['reward'].size:,}, one for each action")
     return marks
 
 
@@ -130,7 +164,7 @@ def _d3rlpy_2(name: str, arrays: Mapping[str, Any]) -> RawLog:
 
 def _imitation(rows: RawLog, arrays: Mapping[str, Any]) -> None:
     """`indices` splits the steps, `obs` has one more row an episode, and `terminal` is one flag an episode."""
-    steps = rows.fields["reward"].size
+    steps = _steps(rows)
     lengths = np.diff([0, *load(rows.name, "indices", arrays["indices"]).ravel().astype(np.int64), steps])
     if (lengths <= 0).any():
         raise rows.error("indices", f"should rise from above 0 to below {steps:,}, the number of steps")
@@ -141,7 +175,7 @@ def _imitation(rows: RawLog, arrays: Mapping[str, Any]) -> None:
     if len(terminal) != len(lengths):
         raise rows.error("terminated", f"has {len(terminal):,} flags; expected {len(lengths):,}, one an episode")
     rows.ends = last_rows(lengths)
-    rows.fields |= with_successors(rows.fields["observation"], lengths)
+    rows.fields |= with_successors("observation", rows.fields["observation"], lengths)
     rows.fields["done"] = rows.ends & np.repeat(terminal, lengths)
     rows.labels |= {"done": "terminal", "next_observation": rows.labels["observation"]}
 

@@ -38,7 +38,7 @@ def collect(
     """Episodes of `policy`: "random", a run folder, `file.py:callable`, or the lock's "occupancy" or "trajectory".
 
     With chance `exploration` a uniform action replaces the policy's. The log holds the chance of every action, except
-    for a callable or a mixture, whose chances cannot be told from an observation.
+    for continuous actions, and for a callable or a mixture, whose chances cannot be told from an observation.
     """
     if episodes < 1:
         raise InputError(f"--episodes should be at least 1, not {episodes}")
@@ -72,9 +72,11 @@ def collect(
         except Exception as error:
             raise RunError(f"{simulator.name} failed: {describe(error)}") from error
     rows = result.recorded
-    if policy == "random" or not (trained is None or isinstance(trained, MixturePolicy)):
+    if not spaces.continuous and (policy == "random" or not (trained is None or isinstance(trained, MixturePolicy))):
         rows = rows.with_extras(action_probabilities=_probabilities(rows, spaces, trained, exploration))
-    return Log(rows, spaces)
+    unused = description.offers_mask and not spaces.masked
+    notes = [f"{simulator.name} offers a mask of the allowed actions, which --action-mask keeps to and logs"] * unused
+    return Log(rows, spaces, notes)
 
 
 def _lock_set(simulator: Simulator, name: str, count: int, horizon: int | None, seed: int) -> Transitions:
@@ -97,6 +99,8 @@ def _trained(folder: str, spaces: Spaces, horizon: int | None) -> Policy:
             f"the policy in {folder} is for {policy.spaces.observation} and {policy.spaces.action}; "
             f"the simulator has {spaces.observation} and {spaces.action}"
         )
+    if policy.spaces.masked and not spaces.masked:
+        raise InputError(f"the policy in {folder} was trained to keep to a mask: give --action-mask")
     if horizon and policy.horizon and horizon > policy.horizon:
         raise InputError(f"the policy in {folder} acts for {policy.horizon} steps, fewer than --horizon {horizon}")
     return policy
@@ -135,10 +139,14 @@ def _takes_h(reference: str, function: Callable[..., Any]) -> bool:
 
 
 def _probabilities(rows: Transitions, spaces: Spaces, policy: Policy | None, exploration: float) -> np.ndarray:
-    chances = np.full((len(rows), spaces.num_actions), 1 / spaces.num_actions, np.float32)
+    mask = rows.extras.get("mask")
+    allowed = np.ones((len(rows), spaces.num_actions), bool) if mask is None else mask
+    chances = allowed / allowed.sum(axis=1, keepdims=True, dtype=np.float32)
     if policy is not None:
         order = np.argsort(rows.steps, kind="stable")
         for h, at_h in enumerate(np.split(order, np.cumsum(np.bincount(rows.steps))[:-1])):
-            own = policy.distribution(rows.columns(rows.places[at_h]), h if policy.horizon else 0)
-            chances[at_h] = (1 - exploration) * own + exploration / spaces.num_actions
+            own = policy.distribution(
+                rows.columns(rows.places[at_h]), h if policy.horizon else 0, None if mask is None else mask[at_h]
+            )
+            chances[at_h] = (1 - exploration) * own + exploration * chances[at_h]
     return chances

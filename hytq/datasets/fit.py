@@ -1,100 +1,31 @@
-"""Which spaces a log belongs to, and its values as the columns and action indices of those spaces."""
+"""A log's observations as the frames of a space, and its declared spaces against the expected ones."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 
 import numpy as np
 from gymnasium import spaces as gym
 
-from hytq.config.request import Config
 from hytq.datasets.headers import plain
-from hytq.datasets.rows import Nested, RawLog
+from hytq.datasets.rows import OBSERVATIONS, Nested, RawLog, brief, each, listed, shown_values
 from hytq.errors import InputError
 from hytq.spaces import Spaces, column_names, space_to_json
+from hytq.spaces.layout import column_type, leaves
 
-MAX_INFERRED_STATES = 10_000
-_OBSERVATIONS = ("observation", "next_observation")
-_NUMBER = gym.Box(-np.inf, np.inf, (1,))
-
-
-def choose_spaces(logs: Sequence[RawLog], config: Config) -> tuple[Spaces, list[str], list[str]]:
-    """The spaces that the logs declare, else the flags', else inferred ones; notes; and which were inferred."""
-    observation = next((rows.observation_space for rows in logs if rows.observation_space is not None), None)
-    action = next((rows.action_space for rows in logs if rows.action_space is not None), None)
-    bins = config.action_bins or next((rows.action_bins for rows in logs if rows.action_bins), None)
-    notes, inferred = [], []
-    for flag, size, space in (("states", config.num_states, observation), ("actions", config.num_actions, action)):
-        if size and space is not None and not _same(space, gym.Discrete(size)):
-            notes.append(f"warning: --num-{flag} {size} is ignored: the log declares {space}")
-    if observation is None and config.num_states:
-        observation = gym.Discrete(config.num_states)
-    if action is None and config.num_actions:
-        action = gym.Discrete(config.num_actions)
-    if observation is None:
-        observation = _observation_space([rows.fields[name] for rows in logs for name in _OBSERVATIONS])
-        inferred.append("observation")
-        notes.append(f"observations are inferred to be {observation}; --env or --num-states sets them")
-    if action is None:
-        action = _action_space(logs, bins)
-        inferred.append("action")
-        notes.append(f"actions are inferred to be {action}; --env or --num-actions sets them")
-    try:
-        return Spaces(observation, action, bins), notes, inferred
-    except InputError as error:
-        raise InputError(f"{logs[0].name}: {error}") from error
+_NUMBER = gym.Box(-np.inf, np.inf, (1,), np.float64)
+_BLOCK_VALUES = 1 << 22
 
 
-def _whole(array: np.ndarray) -> bool:
-    return array.dtype.kind != "f" or bool((array == np.floor(array)).all())
-
-
-def _observation_space(samples: Sequence[Nested]) -> gym.Space:
-    """The space of the first sample, wide enough for the values of all that share its structure."""
-    first = samples[0]
-    if isinstance(first, Mapping):
-        alike = [one for one in samples if isinstance(one, Mapping) and one.keys() == first.keys()]
-        parts = {key: _observation_space([one[key] for one in alike]) for key in sorted(first)}
-        numbered = [str(index) for index in range(len(parts))]
-        return gym.Tuple([parts[key] for key in numbered]) if parts.keys() == {*numbered} else gym.Dict(parts)
-    arrays = [one for one in samples if not isinstance(one, Mapping)]
-    if (first.ndim == 1 or (first.shape[1:] == (1,) and first.dtype.kind != "f")) and all(map(_whole, arrays)):
-        low, high = min(0, *(int(one.min()) for one in arrays)), max(int(one.max()) for one in arrays)
-        if high - low < MAX_INFERRED_STATES:
-            return gym.Discrete(high - low + 1, start=low)
-    return gym.Box(-np.inf, np.inf, first.shape[1:] or (1,), np.float32)
-
-
-def _action_space(logs: Sequence[RawLog], bins: int | None) -> gym.Space:
-    arrays = [rows.fields["action"].reshape(len(rows), -1) for rows in logs]
-    for rows, array in zip(logs, arrays, strict=True):
-        if array.shape[1] != arrays[0].shape[1]:
-            raise rows.error("action", f"has {array.shape[1]} values; expected {arrays[0].shape[1]}, as {logs[0].name}")
-        if bins is None and not _whole(array):
-            rows.require("action", array % 1 == 0, array, "a whole number, or --action-bins N for continuous actions")
-    low = np.min([array.min(axis=0) for array in arrays], axis=0).astype(np.float64)
-    high = np.max([array.max(axis=0) for array in arrays], axis=0).astype(np.float64)
-    if bins is not None:
-        return gym.Box(low.astype(np.float32), high.astype(np.float32))
-    starts = np.minimum(low, 0).clip(-(2**31)).astype(np.int64)
-    sizes = high.clip(max=2**31).astype(np.int64) - starts + 1
-    if len(sizes) > 1:
-        return gym.MultiDiscrete(sizes, start=starts)
-    chances = [rows.fields["action_probability"][0].size for rows in logs if "action_probability" in rows.fields]
-    if chances and low[0] > 0 and sizes[0] == chances[0] + 1:  # actions 1 to n, with n probabilities
-        return gym.Discrete(chances[0], start=1)
-    return gym.Discrete(max([int(sizes[0]), *chances]), start=int(starts[0]))
-
-
-def _parts(space: gym.Space) -> dict[str, gym.Space]:
+def parts(space: gym.Space) -> dict[str, gym.Space]:
     if isinstance(space, gym.Dict):
         return {str(key): part for key, part in space.spaces.items()}
     return {str(index): part for index, part in enumerate(space.spaces)} if isinstance(space, gym.Tuple) else {}
 
 
-def _same(one: gym.Space, other: gym.Space) -> bool:
+def same(one: gym.Space, other: gym.Space) -> bool:
     """Whether two spaces are equal but for a Box's bounds and the order of a Dict's keys."""
-    if (ours := _parts(one)) and (theirs := _parts(other)):
-        return ours.keys() == theirs.keys() and all(_same(ours[key], theirs[key]) for key in ours)
+    if (ours := parts(one)) and (theirs := parts(other)):
+        return ours.keys() == theirs.keys() and all(same(ours[key], theirs[key]) for key in ours)
     if isinstance(one, gym.Box) and isinstance(other, gym.Box):
         return one.shape == other.shape
     return space_to_json(one) == space_to_json(other)
@@ -103,8 +34,8 @@ def _same(one: gym.Space, other: gym.Space) -> bool:
 def check_declared(rows: RawLog, spaces: Spaces) -> None:
     pairs = {"observation": (rows.observation_space, spaces.observation), "action": (rows.action_space, spaces.action)}
     for name, (declared, expected) in pairs.items():
-        if declared is not None and not _same(declared, expected):
-            raise rows.error(name, f"is declared as {declared}; expected {expected}")
+        if declared is not None and not same(declared, expected):
+            raise rows.error(name, f"is declared as {brief(declared)}; expected {brief(expected)}")
 
 
 def match_keys(rows: RawLog, space: gym.Space) -> None:
@@ -114,74 +45,89 @@ def match_keys(rows: RawLog, space: gym.Space) -> None:
         return
     names, keys = [plain(name) for name in own], column_names(space)
     if sorted(names) != sorted(map(plain, keys)):
-        rows.note(f"{', '.join(own)} are read as {', '.join(keys)}; --column observation.KEY=NAME goes by name")
+        rows.note(
+            f"{brief(', '.join(own))} are read as {brief(', '.join(keys))}; --column observation.KEY=NAME goes by name"
+        )
         return
     order = [names.index(plain(key)) for key in keys]
-    for name in _OBSERVATIONS:
+    for name in OBSERVATIONS:
         if not isinstance(values := rows.fields[name], Mapping) and values.shape[1:] == (len(order),):
             rows.fields[name] = values[:, order]
+    rows.components["observation"] = [own[index] for index in order]
 
 
-def columns(rows: RawLog, name: str, spaces: Spaces) -> np.ndarray:
-    """An observation field as float32 columns. It is not copied if it has that form already."""
-    result = _flat(rows, name, rows.fields[name], spaces.observation)
-    if spaces.sizes.any():
-        _convert(rows, name, spaces.check, result, f"an observation in {spaces.observation}")
-    return spaces.frames(result)
+def frames(rows: RawLog, name: str, spaces: Spaces) -> np.ndarray:
+    """An observation field as `Spaces.frames` keeps it, converted in blocks so that bytes are never all widened."""
+    values, size = rows.fields[name], _BLOCK_VALUES // spaces.num_columns + 1
+    _check_shape(rows, name, values, spaces.observation)
+
+    def convert(columns: np.ndarray) -> np.ndarray:
+        spaces.check(columns)
+        return spaces.frames(columns)
+
+    result = spaces.frames(np.zeros((0, spaces.num_columns), spaces.dtype))
+    if not isinstance(values, Mapping) and values.dtype == result.dtype and not spaces.sizes.any():
+        return values.reshape(len(rows), -1)
+    result = np.empty((len(rows), *result.shape[1:]), result.dtype)
+    for first in range(0, len(rows), size):
+        columns = _flat(each(lambda array: array[first : first + size], values), spaces.observation)  # noqa: B023
+        expected = f"an observation in {brief(spaces.observation)}"
+        result[first : first + size] = converted(rows, name, convert, columns, expected, first)
+    return result
 
 
 def _width(space: gym.Space) -> int:
-    return sum(map(_width, _parts(space).values())) or math.prod(space.shape or ())
+    return sum(map(_width, parts(space).values())) or math.prod(space.shape or ())
 
 
-def _flat(rows: RawLog, name: str, values: Nested, space: gym.Space) -> np.ndarray:
+def _parts_or_numbers(space: gym.Space) -> dict[str, gym.Space]:
+    """A vector may be given as a part a number."""
+    return parts(space) or dict.fromkeys(map(str, range(_width(space))), _NUMBER)
+
+
+def _check_shape(rows: RawLog, name: str, values: Nested, space: gym.Space) -> None:
     if isinstance(values, Mapping):
-        parts = _parts(space) or dict.fromkeys(map(str, range(_width(space))), _NUMBER)  # a vector, a part a number
-        if values.keys() != parts.keys():
-            raise rows.error(name, f"has the parts {', '.join(values)}; expected {space}")
-        return np.concatenate([_flat(rows, name, values[key], part) for key, part in parts.items()], axis=1)
+        if values.keys() != (own := _parts_or_numbers(space)).keys():
+            raise rows.error(name, f"has the parts {listed(values)}; expected {brief(space)}")
+        for key, part in own.items():
+            _check_shape(rows, name, values[key], part)
+        return
     shape, width = values.shape[1:], _width(space)
     if shape not in (space.shape, (width,)) and not math.prod(shape) == width == 1:
-        raise rows.error(name, f"has shape {shape or (1,)} a row; expected {space.shape or (width,)}, for {space}")
-    return np.ascontiguousarray(values).reshape(len(values), width)
+        expected = f"{space.shape or (width,)}, for {brief(space)}"
+        raise rows.error(name, f"has shape {shape or (1,)} a row; expected {expected}")
+    single = all(column_type(leaf) != np.float64 for leaf in leaves(space))
+    if name == "observation" and single and (lost := beyond_float32(values)):
+        column = rows.component(name, lost[0])
+        which = f"value {lost[0]} of {rows.label(name)}" if column == name and width > 1 else rows.label(column)
+        rows.warn(
+            f"{which} is near {values.reshape(len(values), -1)[0, lost[0]]:.3g}, where the space's float32 rounds its "
+            "changes away: give the simulator's Box dtype=np.float64, or subtract an offset in both"
+        )
 
 
-def actions(rows: RawLog, spaces: Spaces) -> np.ndarray:
-    """The index of each action. Also checks the logging policy's probabilities against them."""
-    values = rows.fields["action"].reshape(len(rows), -1)
-    if values.shape[1] != (width := _width(spaces.action)):
-        raise rows.error("action", f"has {values.shape[1]} values a row; expected {width}, for {spaces.action}")
-    indices = _convert(rows, "action", spaces.stored_actions, values, f"an action in {spaces.action}")
-    if spaces.action_bins:
-        binned = spaces.actions.reshape(spaces.num_actions, -1)[indices]
-        if moved := int((~np.isclose(binned, values, atol=1e-6)).any(axis=1).sum()):
-            rows.note(f"{moved:,} of the actions moved to the nearest of {spaces.action_bins} bins")
-    if "action_probability" in rows.fields and rows.action_bins not in (None, spaces.action_bins):
-        del rows.fields["action_probability"]
-        rows.note(f"its action probabilities are dropped: they are for --action-bins {rows.action_bins}")
-    if "action_probability" in rows.fields:
-        _check_probabilities(rows, indices, spaces.num_actions)
-    return indices
+def beyond_float32(values: np.ndarray) -> list[int]:
+    """The columns, such as a clock's, in which float32 would lose whole units or a thousandth of the range."""
+    if np.can_cast(values.dtype, np.float32):
+        return []
+    columns = values.reshape(len(values), -1)
+    low, high = columns.min(axis=0).astype(np.float64), columns.max(axis=0).astype(np.float64)
+    largest = np.maximum(-low, high)
+    coarse = np.spacing(largest.astype(np.float32)) > np.minimum(1, (high - low) / 1000)
+    suspects = np.flatnonzero(coarse & (high - low > 1e-12 * largest)).tolist()
+    return [index for index in suspects if (columns[:, index].astype(np.float32) != columns[:, index]).any()]
 
 
-def _check_probabilities(rows: RawLog, indices: np.ndarray, count: int) -> None:
-    name = "action_probability"
-    chances = rows.fields[name] = rows.fields[name].reshape(len(rows), -1)
-    if chances.shape[1] == 1 < count:
-        del rows.fields[name]
-        rows.warn(f"{rows.label(name)} is ignored: it has one value a row, and one for each action is needed")
-        return
-    if chances.shape[1] != count:
-        raise rows.error(name, f"has {chances.shape[1]} values a row; expected {count}, one for each action")
-    # Tables round: a third written as 0.33 is still a third.
-    sums_to_one = np.abs(chances.sum(axis=1) - 1) <= min(0.005 * count + 1e-6, 0.1)
-    rows.require(name, sums_to_one & (chances.min(axis=1) >= 0), chances, "chances that sum to 1")
-    if never := int((chances[np.arange(len(rows)), indices] == 0).sum()):
-        rows.warn(f"{rows.label(name)} gives the logged action no chance in {never:,} of the rows")
+def _flat(values: Nested, space: gym.Space) -> np.ndarray:
+    if isinstance(values, Mapping):
+        return np.concatenate([_flat(values[key], part) for key, part in _parts_or_numbers(space).items()], axis=1)
+    return values.reshape(len(values), -1)
 
 
-def _convert(rows: RawLog, name: str, convert: Callable, values: np.ndarray, expected: str) -> np.ndarray:
-    """`convert(values)`. If it refuses them, bisection finds the first row at fault."""
+def converted(
+    rows: RawLog, name: str, convert: Callable, values: np.ndarray, expected: str, first: int = 0
+) -> np.ndarray:
+    """`convert(values)`, for the rows from `first` on. If it refuses them, bisection finds the first row at fault."""
     try:
         return convert(values)
     except InputError:
@@ -193,5 +139,4 @@ def _convert(rows: RawLog, name: str, convert: Callable, values: np.ndarray, exp
             low = middle
         except InputError:
             high = middle
-    shown = " ".join(f"{value:g}" for value in values[low, :12].astype(np.float64))
-    raise rows.error(name, f"is {shown}; expected {expected}", low)
+    raise rows.error(name, f"is {shown_values(values[low])}; expected {expected}", first + low)

@@ -4,21 +4,39 @@ import os
 import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import h5py
+import numpy as np
 import pyarrow
 
+from hytq import user_code
 from hytq.config.request import Config
-from hytq.datasets import arrays, episodes, fit, headers, minari, native, tables
-from hytq.datasets.rows import RawLog, check_size, leaves
+from hytq.datasets import (
+    actions,
+    arrays,
+    checks,
+    columnar,
+    delimited,
+    episodes,
+    fit,
+    headers,
+    inference,
+    json_records,
+    minari,
+    naming,
+    native,
+    rewards,
+)
+from hytq.datasets.rows import OBSERVATIONS, RawLog, ReadOptions, brief, check_size, leaves, listed
+from hytq.datasets.text_files import COMPRESSED
 from hytq.errors import InputError, describe
 from hytq.spaces import Spaces
 from hytq.transitions import Transitions
 
-Source = str | os.PathLike | Mapping[str, Any]
+Source = Any  # a path, a Minari id, a DataFrame, or a dict of arrays or columns
 
 # What the libraries raise on a file that is not what its name says.
 _DAMAGE = (
@@ -42,83 +60,141 @@ class Log:
     spaces: Spaces
     notes: list[str] = field(default_factory=list)  # lines for the user; warnings start with "warning: "
     inferred: tuple[str, ...] = ()  # of "observation" and "action", the spaces that are only guessed from the values
+    has_rewards: bool = True  # if not, all are 0
+    names: tuple[str, ...] = ()  # a table's own name for each column of the observations, if it has one for each
 
 
-def read_logs(sources: Sequence[Source], config: Config, spaces: Spaces | None = None, limit: int | None = None) -> Log:
+def read_logs(
+    sources: Sequence[Source],
+    config: Config,
+    spaces: Spaces | None = None,
+    limit: int | None = None,
+    *,
+    needs_rewards: bool = True,
+) -> Log:
     """The logs end to end, checked against the simulator's `spaces` and time `limit` if there are any."""
     if not sources:
         raise InputError("no log is named: give one with --data")
-    headers.check_mapping(config.columns)
-    logs: list[RawLog] = []
-    for source in sources:
-        logs.append(_read(source, config.columns))
-        episodes.settle(logs[-1], config.time_limit, limit)
-        count = sum(map(len, logs))
-        values = sum(array.size for rows in logs for array in leaves(rows.fields["observation"]))
-        check_size("the logs' total", (count, values // count))
+    options = _options(config, spaces, needs_rewards)
+    logs = _read_all(sources, options)
+    names, alphabetical = naming.choose(logs, options.action_names, spaces is not None)
+    for rows in logs:
+        naming.renumber(rows, names, config.skip_bad_rows)
+        episodes.settle(rows, config, limit)
     notes: list[str] = []
     inferred: list[str] = []
     if spaces is None:
-        spaces, notes, inferred = fit.choose_spaces(logs, config)
-    parts = [_transitions(rows, spaces) for rows in logs]
+        spaces, notes, inferred = inference.choose_spaces(logs, config, len(names))
+    if alphabetical:
+        inferred.append("action")
+        notes.append(f"actions are numbered from 0 as {listed(names)}; --column {naming.KEY}=A,B,… sets the order")
+    spaces = naming.with_names(replace(spaces, masked=options.masked), names)
+    has_rewards = config.reward is not None or all("reward" in rows.fields for rows in logs)
+    if not has_rewards and any("reward" in rows.fields for rows in logs):
+        notes.append("rewards are dropped, since only some of the logs have them")
+    parts = [_transitions(rows, spaces, config.reward, has_rewards) for rows in logs]
     if len({part.action_probabilities is None for part in parts}) > 1:
         notes.append("action probabilities are dropped, since only some of the logs have them")
     notes = [note for rows in logs for note in rows.notes] + notes
-    return Log(Transitions.concatenate(parts), spaces, notes, tuple(inferred))
+    own = logs[0].components.get("observation", [])
+    columns = tuple(own) if len(own) == spaces.num_columns else ()
+    return Log(Transitions.concatenate(parts), spaces, notes, tuple(inferred), has_rewards, columns)
 
 
-def _transitions(rows: RawLog, spaces: Spaces) -> Transitions:
+def _options(config: Config, spaces: Spaces | None, needs_rewards: bool) -> ReadOptions:
+    columns = dict(config.columns)
+    names = naming.known(columns.pop(naming.KEY, None), spaces)
+    if config.reward:
+        user_code.load(config.reward)  # so that a mistake in it shows before a long read
+    masked = config.action_mask or (spaces is not None and spaces.masked)
+    return ReadOptions(
+        headers.mapping(columns), names, needs_rewards and not config.reward, masked, config.skip_bad_rows
+    )
+
+
+def _read_all(sources: Sequence[Source], options: ReadOptions) -> list[RawLog]:
+    logs: list[RawLog] = []
+    for source in sources:
+        logs.append(rows := _read(source, options))
+        checks.shapes(rows)
+        if not options.needs_rewards and np.isnan(rows.fields.get("reward", 0)).all():
+            del rows.fields["reward"]
+        count = sum(map(len, logs))
+        values = sum(array.size for rows in logs for array in leaves(rows.fields["observation"]))
+        check_size("the logs' total", (count, values // count))
+    return logs
+
+
+def _transitions(rows: RawLog, spaces: Spaces, reward: str | None, has_rewards: bool) -> Transitions:
+    """Of settled rows, which give up their observations so that those are not held for longer."""
+    fields = rows.fields
     fit.check_declared(rows, spaces)
     fit.match_keys(rows, spaces.observation)
-    for name in ("observation", "next_observation"):
-        rows.fields[name] = fit.columns(rows, name, spaces)
-    return episodes.transitions(rows, fit.actions(rows, spaces))
+    for name in OBSERVATIONS:
+        fields[name] = fit.frames(rows, name, spaces)
+    taken = actions.stored(rows, spaces)
+    chances, masks = actions.probabilities(rows, taken, spaces), actions.masks(rows, taken, spaces)
+    if reward:
+        rewards.fill(rows, taken, spaces, reward)
+    paid = fields["reward"] if has_rewards else np.zeros(len(rows))
+    ending = [fields[name] for name in ("terminated", "truncated", "step", "bootstraps")]
+    result = Transitions.of(fields.pop("observation"), taken, paid, fields.pop("next_observation"), *ending)
+    return result.with_extras(action_probabilities=chances, **masks)
 
 
-def _read(source: Source, columns: Mapping[str, str]) -> RawLog:
+def _read(source: Source, options: ReadOptions) -> RawLog:
     if isinstance(source, Mapping):
-        return arrays.read("data", source, columns)
+        return columnar.read_dict("data", source, options)
+    if columnar.is_frame(source):
+        return columnar.read_frame("data", source, options)
     if not isinstance(source, str | os.PathLike):
-        raise InputError(f"a log is a path, a Minari id or a dict of arrays, not {type(source).__name__}")
+        raise InputError(f"a log is a path, a Minari id, a DataFrame or a dict of columns, not {type(source).__name__}")
+    if "\n" in str(source) and not os.path.exists(source):
+        raise InputError(f"a log is given by its path, not as its text: {brief(source, 40)!r}")
     path = Path(source).expanduser()
     try:
-        return _read_path(path, columns)
+        return _read_path(path, options)
     except InputError:
         raise
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text: save it in UTF-8") from error
     except _DAMAGE as error:
         if isinstance(error, OSError) and error.errno:
-            raise InputError(f"cannot read {path}: {os.strerror(error.errno)}") from error
-        raise InputError(f"{path} is damaged or cut off ({describe(error)})") from error
+            raise InputError(f"cannot read {brief(path, 300)}: {os.strerror(error.errno)}") from error
+        raise InputError(f"{path} is damaged or cut off ({brief(describe(error), 300)})") from error
 
 
-def _read_path(path: Path, columns: Mapping[str, str]) -> RawLog:
+def _read_path(path: Path, options: ReadOptions) -> RawLog:
     if not path.exists():
         if path.is_absolute() or not minari.local(str(path)).is_dir():
             raise InputError(f"{path} does not exist, as a file, a folder or a Minari id in {minari.local('')}")
         path = minari.local(str(path))
     if path.is_dir():
-        return minari.read_folder(path)
+        return minari.read_folder(path, options)
     if not path.stat().st_size:
         raise InputError(f"{path} is empty")
-    if (reader := _READERS.get(path.suffix.lower())) is None:
+    readers, suffix = (_TEXT_READERS, Path(path.stem).suffix) if path.suffix in COMPRESSED else (_READERS, path.suffix)
+    if (reader := readers.get(suffix.lower())) is None:
         pickled = ": hytq never unpickles a file" if path.suffix.lower() in (".pkl", ".pickle", ".pt") else ""
-        raise InputError(f"{path} is not a Minari folder or a file ending in {', '.join(_READERS)}{pickled}")
-    return reader(path, columns)
+        endings = f"{', '.join(_READERS)}, or text of those kinds with {', '.join(COMPRESSED)} added"
+        raise InputError(f"{path} is not a Minari folder or a file ending in {endings}{pickled}")
+    return reader(path, options)
 
 
-def _read_hdf5(path: Path, columns: Mapping[str, str]) -> RawLog:
+def _read_hdf5(path: Path, options: ReadOptions) -> RawLog:
     with h5py.File(path, "r") as file:
         if isinstance(file.get("episode_0"), h5py.Group):
-            return minari.read_hdf5(str(path), file)
-        return arrays.read(str(path), file, columns)
+            return minari.read_hdf5(str(path), file, options)
+        return arrays.read(str(path), file, options)
 
 
+_TEXT_READERS = {
+    **dict.fromkeys((".csv", ".tsv", ".txt", ".dat"), delimited.read),
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), json_records.read),
+}
 _READERS = {
     ".npz": native.read,
     **dict.fromkeys((".h5", ".hdf5", ".hdf"), _read_hdf5),
-    **dict.fromkeys((".csv", ".tsv", ".txt"), tables.read_csv),
-    **dict.fromkeys((".jsonl", ".ndjson", ".json"), tables.read_json_lines),
-    **dict.fromkeys((".parquet", ".pq"), tables.read_parquet),
+    **_TEXT_READERS,
+    **dict.fromkeys((".parquet", ".pq"), columnar.read_parquet),
 }

@@ -15,9 +15,9 @@ import pyarrow.feather
 import pyarrow.parquet
 from gymnasium import spaces as gym
 
-from hytq.datasets.rows import Nested, RawLog, check_size, joined, last_rows, leaves, with_successors
+from hytq.datasets.rows import Nested, RawLog, ReadOptions, check_size, joined, last_rows, leaves, with_successors
 from hytq.errors import InputError
-from hytq.spaces import space_from_json
+from hytq.spaces.storing import space_from_json
 
 _KEYS = {
     "observation": "observations",
@@ -26,6 +26,7 @@ _KEYS = {
     "terminated": "terminations",
     "truncated": "truncations",
 }
+_MASK = "action_mask"  # within `infos`, which have a row an observation
 _MAIN = "main_data.hdf5"
 Episode = dict[str, Nested]  # by Minari's keys
 
@@ -35,24 +36,24 @@ def local(dataset_id: str) -> Path:
     return Path(os.environ.get("MINARI_DATASETS_PATH") or Path.home() / ".minari" / "datasets") / dataset_id
 
 
-def read_folder(folder: Path) -> RawLog:
+def read_folder(folder: Path, options: ReadOptions) -> RawLog:
     """`folder` is the data set's, or the `data` folder within it."""
     data = folder / "data" if (folder / "data").is_dir() else folder
     if (data / _MAIN).exists():
         with h5py.File(data / _MAIN, "r") as file:
-            return read_hdf5(str(folder), file)
+            return read_hdf5(str(folder), file, options)
     metadata = _metadata(data)
     if metadata.get("data_format") not in ("arrow", "parquet"):
         raise InputError(
             f"{folder} is a folder but not a whole Minari data set: expected data/metadata.json, "
             f"with data/{_MAIN} or a folder an episode"
         )
-    return _rows(str(folder), metadata, _arrow_episodes(data, metadata["data_format"]))
+    return _rows(str(folder), metadata, _arrow_episodes(data, metadata["data_format"]), options)
 
 
-def read_hdf5(name: str, file: h5py.File) -> RawLog:
+def read_hdf5(name: str, file: h5py.File, options: ReadOptions) -> RawLog:
     """Minari before 0.5 keeps the metadata in the file's attributes."""
-    return _rows(name, dict(file.attrs) | _metadata(Path(file.filename).parent), _hdf5_episodes(name, file))
+    return _rows(name, dict(file.attrs) | _metadata(Path(file.filename).parent), _hdf5_episodes(name, file), options)
 
 
 def _metadata(data: Path) -> dict[str, Any]:
@@ -69,22 +70,25 @@ def _hdf5_episodes(name: str, file: h5py.File) -> Iterator[tuple[str, Episode]]:
 
     for number in sorted(int(key[8:]) for key in file if re.fullmatch(r"episode_[0-9]+", key)):
         group = file[f"episode_{number}"]
-        yield f"episode_{number}", {key: loaded(group[key]) for key in _KEYS.values() if key in group}
+        paths = {key: key for key in _KEYS.values()} | {_MASK: f"infos/{_MASK}"}
+        yield f"episode_{number}", {key: loaded(group[path]) for key, path in paths.items() if path in group}
 
 
 def _arrow_episodes(data: Path, kind: str) -> Iterator[tuple[str, Episode]]:
     """Each episode is a table of T+1 rows. In all columns but the observations, the last row is padding."""
     read = pyarrow.feather.read_table if kind == "arrow" else lambda path: pyarrow.parquet.ParquetFile(path).read()
     for number in sorted(int(path.name) for path in data.iterdir() if path.name.isdecimal()):
-        paths = sorted((data / str(number)).glob(f"*.{kind}"), key=lambda path: (len(path.name), path.name))
+        paths = sorted((data / str(number)).glob(f"[!._]*.{kind}"), key=lambda path: (len(path.name), path.name))
         if not paths:
             raise InputError(f"{data / str(number)} holds no .{kind} file; is the data set cut off?")
         table = pa.concat_tables([read(path) for path in paths])
         columns = {key: table[key].combine_chunks() for key in _KEYS.values() if key in table.column_names}
-        yield (
-            f"episode {number}",
-            {key: _from_arrow(column if key == "observations" else column[:-1]) for key, column in columns.items()},
-        )
+        episode = {
+            key: _from_arrow(column if key == "observations" else column[:-1]) for key, column in columns.items()
+        }
+        if f"infos.{_MASK}" in (flat := table.flatten()).column_names:
+            episode[_MASK] = _from_arrow(flat[f"infos.{_MASK}"].combine_chunks())
+        yield f"episode {number}", episode
 
 
 def _from_arrow(column: pa.Array) -> Nested:
@@ -95,7 +99,9 @@ def _from_arrow(column: pa.Array) -> Nested:
     return column.to_numpy(zero_copy_only=False)
 
 
-def _rows(name: str, metadata: Mapping[str, Any], episodes: Iterator[tuple[str, Episode]]) -> RawLog:
+def _rows(
+    name: str, metadata: Mapping[str, Any], episodes: Iterator[tuple[str, Episode]], options: ReadOptions
+) -> RawLog:
     spaces = {
         role: _space(name, role, json.loads(metadata[f"{role}_space"])) if f"{role}_space" in metadata else None
         for role in ("observation", "action")
@@ -103,7 +109,7 @@ def _rows(name: str, metadata: Mapping[str, Any], episodes: Iterator[tuple[str, 
     steps = int(metadata.get("total_steps", 0))
     check_size(name, (steps, *(getattr(spaces["observation"], "shape", None) or ())))
     found: dict[str, list[Nested]] = {field: [] for field in _KEYS}
-    lengths, count, size = [], 0, 0
+    masks, lengths, count, size = [], [], 0, 0
     for title, episode in episodes:
         count += 1
         if missing := [key for key in _KEYS.values() if key not in episode]:
@@ -111,6 +117,7 @@ def _rows(name: str, metadata: Mapping[str, Any], episodes: Iterator[tuple[str, 
         if not (length := len(episode["rewards"])):
             continue
         lengths.append(length)
+        masks += [episode[_MASK]] if _MASK in episode else []
         for field, key in _KEYS.items():
             values = _decoded(episode[key], spaces["observation"]) if field == "observation" else episode[key]
             for array in leaves(values):
@@ -128,9 +135,15 @@ def _rows(name: str, metadata: Mapping[str, Any], episodes: Iterator[tuple[str, 
     if not lengths:
         raise InputError(f"{name} holds no steps")
     fields = {field: joined(found.pop(field)) for field in _KEYS}
-    fields |= with_successors(fields["observation"], lengths)
+    fields |= with_successors("observation", fields["observation"], lengths)
     rows = RawLog(name, fields, _KEYS | {"next_observation": "observations"}, ends=last_rows(lengths))
     rows.observation_space, rows.action_space = spaces["observation"], spaces["action"]
+    if masks and options.masked:
+        if [len(one) for one in masks] != [length + 1 for length in lengths]:
+            raise InputError(f"{name}: 'infos/{_MASK}' should have a row for each observation of every episode")
+        rows.fields |= with_successors(_MASK, joined(masks), lengths)
+    elif masks:
+        rows.note(f"it has masks of the allowed actions, as 'infos/{_MASK}'; they are used only with --action-mask")
     if count > len(lengths):
         rows.note(f"episodes dropped for having no steps: {count - len(lengths):,}")
     return rows

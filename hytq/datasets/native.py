@@ -1,9 +1,11 @@
 """`.npz` files: hytq's own log, and other tools' arrays. `docs/data.md` specifies the former."""
 
 import json
+import math
 import os
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,56 +13,77 @@ import numpy as np
 from gymnasium import spaces as gym
 
 from hytq import files
-from hytq.datasets import arrays
-from hytq.datasets.rows import RawLog, nest
+from hytq.datasets import arrays, fit
+from hytq.datasets.rows import OBSERVATIONS, Nested, RawLog, ReadOptions, nest
 from hytq.errors import InputError
 from hytq.spaces import Spaces
+from hytq.spaces.layout import leaves
+from hytq.transitions import Transitions
 
 if TYPE_CHECKING:
     from hytq.datasets.logs import Log
 
 
+_EXTRAS = {"action_probabilities": "action_probabilities", "mask": "action_masks", "next_mask": "next_action_masks"}
+
+
 def write_log(path: str | os.PathLike, log: "Log") -> None:
-    """Writes the native log, with the simulator's own actions. A Dict or Tuple observation is stored as columns."""
+    """Writes the native log, with the simulator's own actions."""
     data, spaces = log.transitions, log.spaces
-
-    def shaped(columns: np.ndarray) -> np.ndarray:
-        if isinstance(spaces.observation, gym.Box):
-            return columns.reshape(len(columns), *spaces.observation.shape)
-        return columns if isinstance(spaces.observation, gym.Dict | gym.Tuple) else spaces.observations(columns)
-
     content = {
-        "observations": shaped(data.observations),
+        **_observations("observations", data, data.places, spaces),
         "actions": spaces.simulator_actions(data.actions),
         "rewards": data.rewards,
-        "next_observations": shaped(data.next_observations),
+        **_observations("next_observations", data, data.places + 1, spaces),
         "terminations": data.terminated,
         "truncations": data.truncated,
         "steps": data.steps,
+        **({} if data.bootstraps.all() else {"bootstraps": data.bootstraps}),
+        **{key: data.extras[name] for name, key in _EXTRAS.items() if name in data.extras},
     }
-    if not data.bootstraps.all():
-        content["bootstraps"] = data.bootstraps
-    if data.action_probabilities is not None:
-        content["action_probabilities"] = data.action_probabilities
     files.write_arrays(Path(path), "log", {"spaces": spaces.to_json(), "inferred": list(log.inferred)}, content)
 
 
-def read(path: Path, columns: Mapping[str, str]) -> RawLog:
+def _observations(key: str, data: Transitions, places: np.ndarray, spaces: Spaces) -> files.Arrays:
+    """A Dict or Tuple is stored as columns; or, where that would widen bytes, as `key/0`, `key/1`, … side by side."""
+    frames = data.frames.take(places, axis=0)
+    if frames.dtype.names:
+        return {f"{key}/{number}": frames[part] for number, part in enumerate(frames.dtype.names)}
+    return {key: frames if isinstance(spaces.observation, gym.Dict | gym.Tuple) else spaces.observations(frames)}
+
+
+def read(path: Path, options: ReadOptions) -> RawLog:
     with zipfile.ZipFile(path) as archive:
         members = {
             one.removesuffix(".npy"): _Member(archive, one) for one in archive.namelist() if one.endswith(".npy")
         }
         metadata = _metadata(path, members.pop("metadata", None))
-        rows = arrays.read(str(path), nest(members, "/"), {} if metadata else columns)
-    if "spaces" in metadata:
+        rows = arrays.read(str(path), nest(members, "/"), replace(options, columns={}) if metadata else options)
+    if "spaces" in metadata:  # version 2 only added keys and types, so that version 1 reads as it is
         spaces, inferred = Spaces.from_json(metadata["spaces"]), metadata.get("inferred", ())
         rows.observation_space = None if "observation" in inferred else spaces.observation
         rows.action_space = None if "action" in inferred else spaces.action
-        rows.action_bins = spaces.action_bins
+        rows.action_bins, rows.action_names = spaces.action_bins, spaces.action_names
+        if spaces.action_names:
+            rows.fields["action"] = spaces.stored_actions(rows.fields["action"])
         if isinstance(spaces.observation, gym.Dict | gym.Tuple):  # by part, as a simulator may order them otherwise
-            for name in {"observation", "next_observation"} & rows.fields.keys():
-                rows.fields[name] = arrays.load(str(path), name, spaces.observations(rows.fields[name]))
+            for name in rows.fields.keys() & OBSERVATIONS:
+                rows.fields[name] = _by_part(spaces.observation, _leaf_arrays(rows.fields[name], spaces))
     return rows
+
+
+def _leaf_arrays(stored: Nested, spaces: Spaces) -> Iterator[np.ndarray]:
+    """An array for each innermost space, in order."""
+    blocks = [stored[key] for key in sorted(stored, key=int)] if isinstance(stored, Mapping) else [stored]
+    for leaf in leaves(spaces.observation):
+        width = math.prod(leaf.shape or ())
+        yield blocks[0][:, :width].astype(leaf.dtype, copy=False).reshape(len(blocks[0]), *(leaf.shape or ()))
+        blocks[:1] = [blocks[0][:, width:]] if blocks[0].shape[1] > width else []
+
+
+def _by_part(space: gym.Space, values: Iterator[np.ndarray]) -> Nested:
+    parts = fit.parts(space)
+    return {key: _by_part(part, values) for key, part in parts.items()} if parts else next(values)
 
 
 class _Member:

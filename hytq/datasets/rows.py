@@ -1,7 +1,9 @@
 """What every reader returns: a log's fields as the file holds them, a row a step, not yet checked."""
 
+import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,12 +13,14 @@ from gymnasium import Space
 from hytq.errors import InputError
 
 MAX_ROWS = 50_000_000
-MAX_VALUES = 1_000_000_000  # in the observations of all rows: 8 GB as float32, with their successors
+MAX_VALUES = 1_000_000_000  # in the observations of all rows: 4 GB as float32
+SKIP_HINT = "; --skip-bad-rows drops such rows"
 
 # Each field, and the other names it goes by, in order of preference.
 FIELDS = {
     "episode": ("episodes", "episode_id"),
     "step": ("steps",),
+    "time": (),
     "observation": ("observations", "obs"),
     "action": ("actions", "acts"),
     "reward": ("rewards", "rews"),
@@ -25,12 +29,34 @@ FIELDS = {
     "truncated": ("truncations", "timeouts", "timeout"),
     "done": ("dones",),
     "action_probability": ("action_probabilities",),
+    "action_mask": ("action_masks",),
+    "next_action_mask": ("next_action_masks",),
     "bootstraps": (),
 }
-REQUIRED = ("observation", "action", "reward")
-FLAGS = ("terminated", "truncated", "done", "bootstraps")
+OBSERVATIONS = ("observation", "next_observation")
+MASKS = ("action_mask", "next_action_mask")
+END_FLAGS = ("terminated", "truncated", "done")
+FLAGS = (*END_FLAGS, "bootstraps")
 
 Nested = Any  # an array with a row a step, or a dict of Nested; a Tuple's parts are named "0", "1", …
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    columns: Mapping[str, str]  # the file's own names, by field or component
+    action_names: tuple[str, ...]  # by index, if the simulator or the user gave them
+    needs_rewards: bool
+    masked: bool
+    skip_bad_rows: bool
+
+    @property
+    def fields(self) -> list[str]:
+        """Those to look for. Times and masks are read only when asked for."""
+        unwanted = (*(() if self.masked else MASKS), *(() if "time" in self.columns else ("time",)))
+        return [name for name in FIELDS if name not in unwanted]
+
+    def requires(self, name: str) -> bool:
+        return name in ("observation", "action") or (name == "reward" and self.needs_rewards)
 
 
 @dataclass
@@ -45,14 +71,27 @@ class RawLog:
     observation_space: Space | None = None  # as the file declares them
     action_space: Space | None = None
     action_bins: int | None = None
+    action_names: tuple[str, ...] | None = None  # if set, each action is a position in it
+    calendar: str | None = None  # "local" or "zoned" where `time` is seconds since 1970, from dates
+    skipped: dict[int, str] = field(default_factory=dict)  # what was bad, by place, in rows that were dropped
     steps_are_h: bool = False  # the file is known to count steps from 0 in each episode
     notes: list[str] = field(default_factory=list)
 
+    @property
+    def counting(self) -> str:
+        """The field whose length is that of the log."""
+        return "reward" if "reward" in self.fields else "action"
+
     def __len__(self) -> int:
-        return len(self.fields["reward"])
+        return len(self.fields[self.counting])
 
     def label(self, name: str) -> str:
         return repr(self.labels.get(name, name))
+
+    def component(self, name: str, index: int) -> str:
+        """The column that holds this value of a field, or the field itself if no one column does."""
+        own, values = self.components.get(name, []), self.fields[name]
+        return own[index] if getattr(values, "shape", ())[1:] == (len(own),) else name
 
     def place(self, row: int) -> str:
         return f"{self.unit} {row if self.places is None else self.places[row]}"
@@ -66,17 +105,12 @@ class RawLog:
         if not good.all():
             first = np.unravel_index(np.argmin(good), good.shape)
             value = values[first]
-            shown = "empty or NaN" if np.isnan(value).any() else " ".join(f"{one:g}" for one in np.ravel(value))
-            if good.ndim == 2 and len(self.components.get(name, ())) == good.shape[1]:
-                name = self.components[name][first[1]]
+            shown = "empty or NaN" if np.isnan(value).any() else shown_values(value)
+            name = self.component(name, int(first[-1])) if good.ndim == 2 else name
             raise self.error(name, f"is {shown}; expected {expected}", int(first[0]))
 
     def note(self, text: str) -> None:
         self.notes.append(f"{self.name}: {text}")
-
-    def note_unused(self, kind: str, names: Sequence[str]) -> None:
-        if names:
-            self.note(f"{kind} not used: {', '.join(map(repr, names[:12]))}{', …' if len(names) > 12 else ''}")
 
     def warn(self, text: str) -> None:
         self.notes.append(f"warning: {self.name}: {text}")
@@ -86,6 +120,27 @@ class RawLog:
         self.places = rows if self.places is None else self.places[rows]
         for name, values in self.fields.items():
             self.fields[name] = each(lambda array: array[rows], values)
+
+    def mark_skipped(self, rows: np.ndarray, name: str) -> None:
+        places = rows if self.places is None else self.places[rows]
+        self.skipped = dict.fromkeys(places.tolist(), self.label(name)) | self.skipped
+
+    def skip(self, bad: np.ndarray, name: str) -> None:
+        """Drops the marked rows, for what they hold in the named field."""
+        if bad.any():
+            self.mark_skipped(np.flatnonzero(bad), name)
+            self.refuse_if_all(bad)
+            if self.ends is not None:
+                self.ends = np.diff((np.cumsum(self.ends) - self.ends)[~bad], append=-1) != 0
+            self.take(np.flatnonzero(~bad))
+
+    def faults(self) -> str:
+        """How many of the skipped rows were skipped for what."""
+        return ", ".join(f"{count:,} for {cause}" for cause, count in Counter(self.skipped.values()).most_common(5))
+
+    def refuse_if_all(self, dropped: np.ndarray) -> None:
+        if dropped.all():
+            raise InputError(f"{self.name}: --skip-bad-rows leaves no row ({self.faults()})")
 
 
 def each(function: Callable[[Any], Any], values: Nested) -> Nested:
@@ -128,13 +183,18 @@ def last_rows(lengths: Sequence[int] | np.ndarray) -> np.ndarray:
     return ends
 
 
-def with_successors(observations: Nested, lengths: Sequence[int] | np.ndarray) -> dict[str, Nested]:
-    """The two observation fields, from episodes that each hold one more observation than they have steps."""
+def with_successors(name: str, values: Nested, lengths: Sequence[int] | np.ndarray) -> dict[str, Nested]:
+    """A field and its `next_` field, from episodes that each hold one more value than they have steps."""
     final = last_rows(np.asarray(lengths) + 1)
     return {
-        "observation": each(lambda array: array[~final], observations),
-        "next_observation": each(lambda array: array[~np.roll(final, 1)], observations),
+        name: each(lambda array: array[~final], values),
+        f"next_{name}": each(lambda array: array[~np.roll(final, 1)], values),
     }
+
+
+def by_row(marks: np.ndarray) -> np.ndarray:
+    """Whether all of each row's marks are set."""
+    return marks.reshape(len(marks), -1).all(axis=1)
 
 
 def check_size(name: str, shape: Sequence[int]) -> None:
@@ -147,3 +207,18 @@ def check_size(name: str, shape: Sequence[int]) -> None:
 
 def counted(count: int | np.integer, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def brief(value: object, most: int = 160) -> str:
+    """As part of a message: one line, without its middle if it is long."""
+    text = " ".join(str(value).split())
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[-most // 2 :]}"
+
+
+def listed(names: Iterable[str], most: int = 12) -> str:
+    shown = [repr(brief(name, 40)) for name in itertools.islice(names, most + 1)]
+    return ", ".join(shown[:most] + ["…"] * len(shown[most:]))
+
+
+def shown_values(values: np.ndarray) -> str:
+    return " ".join(f"{one:g}" for one in np.ravel(values)[:12].astype(np.float64)) + " …" * (np.size(values) > 12)

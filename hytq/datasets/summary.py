@@ -14,13 +14,13 @@ class Summary:
     truncated: int
     returns: np.ndarray  # undiscounted, an entry an episode
     lengths: np.ndarray
-    action_counts: np.ndarray  # by action index
+    action_counts: np.ndarray  # by action index; empty if the actions are continuous
     steps: np.ndarray  # each h that has rows
     step_counts: np.ndarray
 
     @classmethod
     def of(cls, log: Log) -> "Summary":
-        rows = log.transitions
+        rows, spaces = log.transitions, log.spaces
         lengths = np.diff(np.flatnonzero(rows.terminated | rows.truncated), prepend=-1)
         returns = np.add.reduceat(rows.rewards, np.cumsum(lengths) - lengths, dtype=np.float64)
         if rows.steps.max() < len(rows):
@@ -29,7 +29,7 @@ class Summary:
         else:  # a few very late steps, for which a table of every step would be larger than the log
             steps, counts = np.unique(rows.steps, return_counts=True)
         endings = int(rows.terminated.sum()), int(rows.truncated.sum())
-        actions = np.bincount(rows.actions, minlength=log.spaces.num_actions)
+        actions = np.zeros(0) if spaces.continuous else np.bincount(rows.actions, minlength=spaces.num_actions)
         return cls(int(rows.bootstraps.sum()), *endings, returns, lengths, actions, steps, counts)
 
     def to_json(self) -> dict[str, int | float]:

@@ -7,7 +7,7 @@ import pytest
 from gymnasium import spaces as gym
 
 from hytq.config.request import Config
-from hytq.datasets import tables
+from hytq.datasets import json_records
 from hytq.datasets.logs import read_logs
 from hytq.errors import InputError
 from hytq.spaces import Spaces
@@ -85,7 +85,6 @@ REFUSED = {
     "line 5: 'reward' is 1e.99": CLEAN.replace(",4,", ",1e99,"),
     "line 5 has 4 cells; expected 8": CLEAN[:-16],
     "line 3: 'terminated' is 2; expected true or false": CLEAN.replace("true,false", "2,false"),
-    "line 2: 'action' is 1.5; expected a whole number, or --action-bins": CLEAN.replace("10,1,1.5,f", "10,1.5,1.5,f"),
     "line 6: 'step' repeats step 1 of the episode at line 5": CLEAN + LINES[-1],
     "line 2: 'terminated' is set, but its episode goes on": CLEAN.replace("1.5,false", "1.5,true"),
     "line 4: 'episode' is empty": CLEAN.replace("\n10,0", "\n,0"),
@@ -180,9 +179,9 @@ def records():
         }
 
 
-@pytest.mark.parametrize("batch", [1, 3, 100])
+@pytest.mark.parametrize("batch", [1, 300, 10_000])
 def test_json_lines_of_mixed_types_in_batches_of_any_size(read, monkeypatch, batch):
-    monkeypatch.setattr(tables, "_JSON_BATCH", batch)
+    monkeypatch.setattr(json_records, "_BLOCK_BYTES", batch)
     rows = list(records())
     rows[1] |= {"terminated": 1, "reward": "-2", "episode": "9"}
     assert_clean(read("\ufeff" + "\r\n\r\n".join(map(json.dumps, rows)), "log.jsonl"))
@@ -192,7 +191,7 @@ def test_json_lines_of_mixed_types_in_batches_of_any_size(read, monkeypatch, bat
 
 
 def test_a_key_that_appears_late_is_not_passed_over(read, monkeypatch):
-    monkeypatch.setattr(tables, "_JSON_BATCH", 2)
+    monkeypatch.setattr(json_records, "_BLOCK_BYTES", 1)
     rows = [{key: value for key, value in row.items() if key != "truncated" or value} for row in records()]
     with pytest.raises(InputError, match="'truncated' is missing from the first lines"):
         read("\n".join(map(json.dumps, rows)), "log.jsonl")

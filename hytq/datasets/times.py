@@ -1,0 +1,146 @@
+"""A column of times as seconds: dates as people write them, typed timestamps, or plain numbers in any unit."""
+
+import contextlib
+import re
+import warnings
+from collections.abc import Sequence
+from datetime import datetime, timezone
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from dateutil import parser
+
+from hytq.datasets import cells
+from hytq.datasets.rows import SKIP_HINT, RawLog, brief
+
+HOUR, DAY = 3600, 86_400
+_NUMBER = r"^[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?$"
+_DIGITS_OF_A_DATE = r"^(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{4}|\d{6})?$"
+_CLOCK = (
+    r"^(?:(?P<date>.*?)[t ,_]+)??(?P<hours>\d+):(?P<minutes>[0-5]\d)(?::(?P<seconds>[0-6]\d(?:[.,]\d+)?))?"
+    r" *(?P<half>[ap]m)? *(?P<zone>[a-z]{1,5})? *(?:(?P<sign>[+-])(?P<zone_hours>\d\d?):?(?P<zone_minutes>\d\d)?)?$"
+)
+_READINGS = {
+    "day first": ("%d/%m/%Y", "%d/%m/%y"),
+    "month first": ("%m/%d/%Y", "%m/%d/%y"),
+    "year first": ("%y/%m/%d",),
+}
+
+
+def side_by_side(columns: Sequence[pa.Array]) -> pa.Array:
+    """A date and a clock as one text."""
+    return columns[0] if len(columns) == 1 else pc.binary_join_element_wise(*map(_as_text, columns), " ")
+
+
+def end_to_end(blocks: Sequence[pa.Array]) -> pa.Array:
+    return pa.concat_arrays(blocks if len({block.type for block in blocks}) == 1 else [*map(_as_text, blocks)])
+
+
+def _as_text(column: pa.Array) -> pa.Array:
+    return pc.utf8_lower(pc.utf8_trim_whitespace(column.cast(pa.string()))).fill_null("")
+
+
+def usual_step(gaps: np.ndarray) -> float:
+    """The time from one row to the next: the lower median of the gaps above 0."""
+    gaps = gaps[gaps > 0]
+    return float(np.quantile(gaps, 0.5, method="lower")) if len(gaps) else 1.0
+
+
+def seconds(rows: RawLog, column: pa.Array, skip_bad: bool) -> np.ndarray:
+    """NaN where a cell is empty, or bad and to be skipped. Sets `rows.calendar`."""
+    if pa.types.is_timestamp(column.type) or pa.types.is_duration(column.type):
+        if pa.types.is_timestamp(column.type):
+            rows.calendar = "zoned" if column.type.tz else "local"
+        return cells.floats(column.cast(pa.int64())) / 1000 ** ["s", "ms", "us", "ns"].index(column.type.unit)
+    if pa.types.is_floating(column.type):
+        return cells.floats(column)
+    if pa.types.is_nested(column.type):
+        raise rows.error("time", f"holds {brief(column.type)}; expected dates or numbers")
+    text = _as_text(column)
+    numbers, filled = _matches(text, _NUMBER), _matches(text, ".")
+    if 2 * numbers.sum() > filled.sum() and not _matches(text, _DIGITS_OF_A_DATE)[numbers].all():
+        values = cells.floats(pc.if_else(numbers, pc.replace_substring(text, ",", "."), None))
+    else:
+        values = _dates(rows, text)
+    if (bad := np.isnan(values) & filled).any() and not skip_bad:
+        row, expected = int(bad.argmax()), "a date such as 2024-03-31 14:05, or a number"
+        raise rows.error("time", f"is {brief(column[row], 60)!r}; expected {expected}{SKIP_HINT}", row)
+    return values
+
+
+def _dates(rows: RawLog, text: pa.Array) -> np.ndarray:
+    """Clocks are read by pattern, and each distinct date by dateutil, which would take a minute for a million cells."""
+    parts = pc.extract_regex(text, _CLOCK)
+    part = {one.name: values for one, values in zip(parts.type, parts.flatten(), strict=True)}
+
+    def number(name: str) -> np.ndarray:
+        cell = part[name].fill_null("")
+        return cells.floats(pc.if_else(pc.equal(cell, ""), "0", pc.replace_substring(cell, ",", ".")))
+
+    hours = np.where(_matches(part["half"], "m"), number("hours") % 12, number("hours"))
+    clock = (hours + 12 * _matches(part["half"], "pm")) * HOUR + number("minutes") * 60 + number("seconds")
+    clock += np.where(_matches(part["sign"], "-"), 1, -1) * (number("zone_hours") * HOUR + number("zone_minutes") * 60)
+    dateless = _matches(part["date"], "^$")
+    if 2 * dateless.sum() > len(text):
+        return _by_clock_alone(np.where(dateless, clock, np.nan))
+    zoned = _matches(part["sign"], ".") | _matches(part["zone"], "^(z|utc|gmt)$")
+    rows.calendar = "zoned" if zoned[_matches(part["hours"], ".")].all() else "local"
+    dates, codes = cells.coded(pa.chunked_array([pc.coalesce(part["date"], text)]))
+    readings = {name: np.array([_date(one, name) for one in dates])[codes.astype(int)] + clock for name in _READINGS}
+    return _settled(rows, readings, text)
+
+
+def _date(text: str, reading: str) -> float:
+    """Seconds from 1970 to the date's start, or NaN."""
+    if numeric := re.fullmatch(r"(?:[a-z]+\.?,? )?(\d\d?)[-/.] ?(\d\d?)[-/.] ?(\d{4}|\d\d)", text):
+        for pattern in _READINGS[reading]:
+            with contextlib.suppress(ValueError):
+                return datetime.strptime("/".join(numeric.groups()), pattern).replace(tzinfo=timezone.utc).timestamp()
+    elif re.search(r"\d{4}|\d.*[a-z]{3}|[a-z]{3}.*\d", text):
+        with contextlib.suppress(ValueError, OverflowError), warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # of zones that it does not know
+            moment = parser.parse(text.upper(), default=datetime(2000, 1, 1))
+            return moment.replace(tzinfo=moment.tzinfo or timezone.utc).timestamp()
+    return np.nan
+
+
+def _settled(rows: RawLog, readings: dict[str, np.ndarray], text: pa.Array) -> np.ndarray:
+    """The reading under which most cells are dates, and then under which most rows follow one another."""
+    first, *others = readings.values()
+    if all(np.array_equal(first, one, equal_nan=True) for one in others):
+        return first
+
+    def merit(values: np.ndarray) -> tuple[int, int]:
+        gaps = np.diff(np.unique(values[~np.isnan(values)]))
+        return -int(np.isnan(values).sum()), int((gaps <= 1.5 * usual_step(gaps)).sum())
+
+    merits = {name: merit(values) for name, values in readings.items()}
+    best, *rivals = [name for name in readings if merits[name] == max(merits.values())]
+    for rival in rivals:
+        if not np.array_equal(_shape(readings[best]), _shape(readings[rival])):
+            row = int((np.abs(readings[best] - readings[rival]) > 0).argmax())
+            problem = f"which could be {best} or {rival}, and the file does not settle it; write dates as 2024-03-31"
+            raise rows.error("time", f"is {text[row].as_py()!r}, {problem}", row)
+    if not rivals:
+        rows.note(f"the dates in {rows.label('time')} are read {best}, as the file shows")
+    return readings[best]
+
+
+def _shape(values: np.ndarray) -> np.ndarray:
+    """All that times decide: the order of the rows, and where they are cut."""
+    gaps = np.diff(values[order := np.argsort(values, kind="stable")])
+    return np.append(order, gaps > 1.5 * usual_step(gaps))
+
+
+def _by_clock_alone(clock: np.ndarray) -> np.ndarray:
+    """With no dates, the rows are in order, and a new day starts where the clock turns back by over an hour."""
+    known = ~np.isnan(clock)
+    gaps = np.diff(clock[known], prepend=clock[known][:1])
+    direction = -1 if np.sign(gaps).sum() < 0 else 1
+    clock[known] += direction * DAY * np.cumsum(direction * gaps < -HOUR)
+    return clock
+
+
+def _matches(text: pa.Array, pattern: str) -> np.ndarray:
+    return pc.match_substring_regex(text, pattern).fill_null(False).to_numpy(zero_copy_only=False)
