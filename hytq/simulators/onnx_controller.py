@@ -1,0 +1,103 @@
+"""An ONNX file as a controller: one that `hytq export` wrote, or any other that maps observations to actions."""
+
+import json
+import math
+import os
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces as gym
+
+from hytq.errors import InputError
+from hytq.simulators.rollout import Moment
+from hytq.spaces import Spaces
+
+_TYPES = {"float": "float32", "double": "float64"}  # ONNX's other names are NumPy's
+
+
+class OnnxFile:
+    """Its inputs are the observation, and by name `h`, `mask`, and any memory X that comes back as `next_X`.
+
+    The action is the output named `action`, or else the first.
+    """
+
+    def __init__(self, path: str) -> None:
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = 1, 4
+        try:
+            self._session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+            about = json.loads(self._session.get_modelmeta().custom_metadata_map.get("hytq", "{}"))
+        except Exception as error:  # the runtime's errors have no common class
+            raise InputError(f"cannot run {path} as ONNX: {error}") from error
+        self.spaces, self.horizon = Spaces.from_json(about) if about else None, about.get("horizon")
+        self._inputs = {one.name: one for one in self._session.get_inputs()}
+        outputs = [one.name for one in self._session.get_outputs()]
+        self.masked, self.memories = "mask" in self._inputs, [one for one in self._inputs if f"next_{one}" in outputs]
+        self._outputs = ["action" if "action" in outputs else outputs[0], *(f"next_{one}" for one in self.memories)]
+        others = [name for name in self._inputs if name not in ("h", "mask", *self.memories)]
+        if len(others) != 1:
+            raise InputError(
+                f"{path} should take one observation, and perhaps h and mask, not {', '.join(self._inputs)}"
+            )
+        self._path, self._observation = path, others[0]
+
+    @staticmethod
+    def open(path: str | os.PathLike) -> "OnnxFile":
+        path = os.path.abspath(os.path.expanduser(path))
+        try:
+            return _opened(path, os.stat(path).st_mtime_ns)
+        except OSError as error:
+            raise InputError(f"cannot read {path}: {error.strerror}") from error
+
+    def asking(self, spaces: Spaces) -> Callable[[Moment], np.ndarray]:
+        memories: dict[str, np.ndarray] = {}
+        shape = self._inputs[self._observation].shape
+        row = shape if all(isinstance(size, int) for size in shape) else shape[1:]
+        if all(isinstance(size, int) for size in row) and math.prod(row) != spaces.num_columns:
+            raise InputError(
+                f"{self._path} takes observations of {math.prod(row)} values, "
+                f"and those of {spaces.observation} have {spaces.num_columns}"
+            )
+
+        def ask(now: Moment) -> np.ndarray:
+            count = len(now.columns)
+            if now.h == 0:
+                memories.update({one: np.zeros((now.episodes.max() + 1, *self._row(one))) for one in self.memories})
+            mask = np.ones((count, spaces.num_actions)) if now.mask is None else now.mask
+            rows = {self._observation: now.columns, "h": np.full(count, now.h), "mask": mask}
+            rows |= {name: memory[now.episodes] for name, memory in memories.items()}
+            actions, *following = self._run(rows, count)
+            for name, memory in zip(self.memories, following, strict=True):
+                memories[name][now.episodes] = memory.reshape(count, *self._row(name))
+            if isinstance(spaces.action, gym.Discrete) and actions.shape[1] == spaces.num_actions > 1:
+                return spaces.simulator_actions(actions.argmax(axis=1))  # a score for each action
+            return actions
+
+        return ask
+
+    def _row(self, name: str) -> list[Any]:
+        return self._inputs[name].shape[1:]
+
+    def _run(self, rows: dict[str, np.ndarray], count: int) -> list[np.ndarray]:
+        """The outputs, [count, values] each. A file made for a batch of one, or none, is given one row at a time."""
+        fixed = all(isinstance(size, int) for size in self._inputs[self._observation].shape)
+        results = []
+        for part in np.arange(count)[:, None] if fixed else [np.arange(count)]:
+            feed = {}
+            for name, wanted in self._inputs.items():
+                kind = wanted.type.removeprefix("tensor(").removesuffix(")")
+                shape = [
+                    size if isinstance(size, int) else -1 if at else len(part) for at, size in enumerate(wanted.shape)
+                ]
+                feed[name] = rows[name][part].reshape(shape).astype(_TYPES.get(kind, kind))
+            results.append([np.reshape(one, (len(part), -1)) for one in self._session.run(self._outputs, feed)])
+        return [np.concatenate(parts) for parts in zip(*results, strict=True)]
+
+
+@lru_cache(maxsize=8)
+def _opened(path: str, modified: int) -> OnnxFile:
+    return OnnxFile(path)
