@@ -1,7 +1,8 @@
 """An actor's simulator: found on this machine, checked against the run, and rolled out for tickets."""
 
-from collections.abc import Callable
-from contextlib import closing
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, cast
 
@@ -13,14 +14,20 @@ from hytq.errors import InputError
 from hytq.policies.policy import GreedyPolicy, Policy, near_best, within
 from hytq.replay.messages import Ticket
 from hytq.runs.folder import Run
-from hytq.simulators.batches import SeparateBatch, open_batch
+from hytq.simulators.batches import Batch, open_batch
+from hytq.simulators.family import Family, FamilyBatch
 from hytq.simulators.make import Simulator
+from hytq.simulators.probes import Copies, copies_of, deterministic
 from hytq.simulators.rollout import Chooser, Episodes, following, rollout
 from hytq.spaces import sample
 
 
 class Worker:
     """`folder` is searched for a user's file that is not at the learner's path. `factory` replaces the simulator."""
+
+    # Workers on the threads of one process take turns with a simulator that must be alone, and until they know.
+    _turn = threading.RLock()
+    _last: "Worker | None" = None
 
     def __init__(
         self, run: Run, pulse: Callable[[], None], folder: Path, factory: Callable[..., gymnasium.Env] | None = None
@@ -29,46 +36,70 @@ class Worker:
         if "env" in run.digests:
             factory = user_code.load(self._locate("env"))  # once, so that a later edit of the file changes nothing
         self._simulator, self._horizon = Simulator.of(run.config, factory), run.config.horizon or 0
-        if not self._simulator.describe().spaces.fits(run.spaces):
-            raise InputError(f"{self._simulator.name} has other spaces here than on the learner's machine")
-        self._batch = open_batch(self._simulator, run.spaces, self._horizon, pulse)
+        self._batch: Batch | FamilyBatch | None = None
+        self._copies = Copies(1, True, [])
+        with self._alone():
+            if not self._simulator.describe().spaces.fits(run.spaces):
+                raise InputError(f"{self._simulator.name} has other spaces here than on the learner's machine")
 
     def serve(self, ticket: Ticket, policy: Policy) -> tuple[Episodes, dict[str, Any]]:
         """The ticket's episodes, and anything else that the learner should know."""
-        config = self._run.config
+        if self._batch is None:
+            with self._alone():
+                self._open()
+        with self._alone() if self._copies.alone else nullcontext():
+            return self._episodes(ticket, policy), self._findings(ticket)
+
+    def _open(self) -> None:
+        """Left until the first ticket, so that a simulator that fails in its trial is reported as in any episode."""
+        config, setting = self._run.config, (self._run.spaces, self._horizon)
+        if config.uncertain:
+            family = Family(self._simulator, config.uncertain)
+            self._batch = FamilyBatch(family, *setting, config.fail_reward or 0.0, self._pulse)
+            self._copies = self._batch.copies
+        else:
+            self._batch = open_batch(self._simulator, *setting, self._pulse)
+            self._copies = copies_of(self._simulator, *setting)
+
+    def _episodes(self, ticket: Ticket, policy: Policy) -> Episodes:
+        config, batch = self._run.config, cast(Batch | FamilyBatch, self._batch)
         # π_0 knows nothing, and what it collects sets the run's scales, so if it may explore it does nothing else.
         exploration = config.exploration if ticket.iteration else 1.0
         exploring = config.exploration > 0 and not ticket.validation
-        episodes = rollout(
-            self._batch,
-            _trying_ties(policy) if exploring and config.model == "tabular" else following(policy),
-            episodes=ticket.episodes,
-            horizon=self._horizon,
-            seed=ticket.seed,
-            noise=config.noise,
-            exploration=exploration if exploring else 0.0,
-            persistence=config.persistence,
-            record=not ticket.validation,
-        )
-        first = (ticket.iteration, ticket.number) == (0, 0)
-        needs_chance = config.divergence in ("chi2", "kl", "cvar") and not config.noise
-        return episodes, {"deterministic": self._deterministic()} if first and needs_chance else {}
+        choose = _trying_ties(policy) if exploring and config.model == "tabular" else following(policy)
+        options: dict[str, Any] = {
+            "seed": ticket.seed,
+            "exploration": exploration if exploring else 0.0,
+            "persistence": config.persistence,
+            "record": not ticket.validation,
+        }
+        if isinstance(batch, FamilyBatch):
+            return batch.rollout(choose, np.reshape(cast(Any, ticket).parameters, (ticket.episodes, -1)), **options)
+        return rollout(batch, choose, episodes=ticket.episodes, horizon=self._horizon, noise=config.noise, **options)
 
-    def _deterministic(self, steps: int = 100) -> bool:
-        """Whether two instances with one start, the same actions and different random numbers stay together."""
-        envs = [self._simulator.make(self._horizon) for _ in range(2)]
-        rng, ended, spaces, both = np.random.default_rng(0), True, self._run.spaces, np.arange(2)
-        with closing(SeparateBatch(iter(envs).__next__, self._run.spaces, self._pulse)) as pair:
-            for _ in range(steps):
-                if ended:
-                    pair.reset(np.full(2, rng.integers(2**31)))
-                    envs[0].unwrapped.np_random = np.random.default_rng(rng.integers(2**31))
-                draws = np.repeat(rng.random((1, spaces.action_size) if spaces.continuous else 1), 2, axis=0)
-                outcome = pair.step(both, spaces.uniform_actions(draws, pair.masks(both) if spaces.masked else None))
-                if not all(np.array_equal(*field) for field in outcome):
-                    return False
-                ended = outcome[2][0] or outcome[3][0]
-        return True
+    def _findings(self, ticket: Ticket) -> dict[str, Any]:
+        config, findings = self._run.config, dict[str, Any](notes=[*self._copies.notes])
+        if self._copies.alone and config.launch == "threads" and config.actors != 1:
+            findings["notes"].append(
+                "actors on threads take turns with one copy: --launch processes gives each its own"
+            )
+        needs_chance = config.divergence in ("chi2", "kl", "cvar") and not config.noise and not config.uncertain
+        if needs_chance and (ticket.iteration, ticket.number) == (0, 0):
+            self.close()  # the trial makes a copy of its own
+            findings["deterministic"] = deterministic(self._simulator, self._run.spaces, self._horizon, self._pulse)
+        return findings
+
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
+        while not self._turn.acquire(timeout=0.2):
+            self._pulse()
+        try:
+            if (last := Worker._last) and last is not self and last._copies.alone:
+                last.close()
+            Worker._last = self
+            yield
+        finally:
+            self._turn.release()
 
     def locate_model(self, model: str) -> str:
         return self._locate("model") if user_code.is_reference(model) else model
@@ -87,7 +118,8 @@ class Worker:
         raise InputError(f"the run needs {path.name}: copy it to {path} or into {self._folder}")
 
     def close(self) -> None:
-        self._batch.close()
+        if self._batch:
+            self._batch.close()
 
 
 def _trying_ties(policy: Policy) -> Chooser:

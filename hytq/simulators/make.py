@@ -1,28 +1,51 @@
 """Making a Gymnasium simulator from what the user named, and learning its spaces and time limit."""
 
+import copy
 import inspect
-from collections.abc import Callable, Mapping
-from contextlib import closing
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 from typing import Any
 
 import gymnasium
-from gymnasium.vector import VectorEnv
+from gymnasium.envs.registration import EnvSpec, load_env_creator
+from gymnasium.vector import AutoresetMode, VectorEnv
 
 from hytq import user_code
 from hytq.config.request import FACTORY, Config
-from hytq.errors import InputError, describe
+from hytq.errors import InputError, RunError, describe
 from hytq.spaces import Spaces
 
+LARGEST = 3.4e38  # of float32, in which rewards are kept
 _OLD_GYM = (
     "is written for the old `gym`: subclass gymnasium.Env, with reset(seed=, options=) returning (observation, info) "
     "and step returning (observation, reward, terminated, truncated, info), or wrap it with the shimmy package"
 )
+_EXTRAS = {"box2d": "box2d", "mujoco": "mujoco", "imageio": "mujoco"}  # by a word in the error
+
+
+@contextmanager
+def no_exit() -> Iterator[None]:
+    """Round calls to a simulator, whose `sys.exit(0)` would otherwise pass for hytq's own success."""
+    try:
+        yield
+    except SystemExit as error:
+        raise RunError(f"the simulator tried to end the program: {describe(error)}") from error
 
 
 def enforced_limit(env: gymnasium.Env) -> int | None:
-    """The steps after which a TimeLimit wrapper ends an episode."""
-    return env.get_wrapper_attr("_max_episode_steps") if env.has_wrapper_attr("_max_episode_steps") else None
+    """The steps after which a TimeLimit wrapper ends an episode: the lowest, if there are several."""
+    limits = []
+    while isinstance(env, gymnasium.Wrapper):
+        if isinstance(env, gymnasium.wrappers.TimeLimit):
+            # It tells its limit only by writing it on the spec of what it wraps, and an unregistered one has none.
+            twin: Any = copy.copy(env)
+            twin.env = SimpleNamespace(spec=EnvSpec("Unregistered"))
+            limits.append(twin.spec.max_episode_steps)
+        env = env.env
+    return min(limits, default=None)
 
 
 def offered_mask(env: gymnasium.Env, info: Mapping[str, Any]) -> Any:
@@ -55,6 +78,8 @@ class Simulator:
     noise: float = 0.0  # applied by the rollout loop and the exact model, not by `make`
     action_bins: int | None = None
     action_mask: bool = False
+    copies: int | None = None  # instances to run side by side; None to choose by their cost
+    wrap: Callable[[gymnasium.Env], gymnasium.Env] | None = None  # a correction, fitted to a log of the real system
 
     @classmethod
     def of(cls, config: Config, factory: Callable[..., gymnasium.Env] | None = None) -> "Simulator":
@@ -62,7 +87,7 @@ class Simulator:
             raise InputError("this run's simulator was a Python object: give it again, as env= or --env")
         if (env := factory or config.env) is None:
             raise InputError("no simulator is named: give one with --env")
-        return cls(env, config.env_args, config.noise, config.action_bins, config.action_mask)
+        return cls(env, config.env_args, config.noise, config.action_bins, config.action_mask, config.copies)
 
     @property
     def name(self) -> str:
@@ -75,28 +100,46 @@ class Simulator:
                 env = gymnasium.make(self.env, disable_env_checker=True, **self._registry_args(horizon))
             else:
                 env = (user_code.load(self.env) if isinstance(self.env, str) else self.env)(**self.args)
-        except gymnasium.error.DependencyNotInstalled as error:
-            advice = 'from the hytq checkout run pip install ".[box2d]"' if "box2d" in str(error).lower() else error
-            raise InputError(f"{self.name} needs a package that is not installed: {advice}") from error
-        except Exception as error:
-            if "No module named 'gym'" in str(error) or "gym.Env" in str(error):
-                raise InputError(f"{self.name} {_OLD_GYM}") from error
-            raise InputError(f"cannot make the simulator {self.name}: {describe(error)}") from error
+        except (Exception, SystemExit) as error:
+            raise InputError(self._cannot_make(error)) from error
         if not isinstance(env, gymnasium.Env):
             steps = hasattr(env, "step") and not isinstance(env, VectorEnv)
             problem = _OLD_GYM if steps else f"gave {type(env).__name__}, not one gymnasium.Env"
             raise InputError(f"{self.name} {problem}")
-        return env
+        return self.wrap(env) if self.wrap else env
+
+    def remade(self, env: gymnasium.Env, horizon: int | None = None) -> gymnasium.Env:
+        """This simulator in place of `env`."""
+        env.close()
+        return self.make(horizon)
+
+    def _cannot_make(self, error: BaseException) -> str:
+        if "No module named 'gym'" in str(error) or "gym.Env" in str(error):
+            return f"{self.name} {_OLD_GYM}"
+        if isinstance(error, gymnasium.error.DependencyNotInstalled) or "No module named" in str(error):
+            for word, extra in _EXTRAS.items():
+                if word in str(error).lower():
+                    advice = f'from the hytq checkout run pip install ".[{extra}]"'
+                    return f"{self.name} needs a package that is not installed: {advice}"
+        return f"cannot make the simulator {self.name}: {describe(error)}"
 
     @property
     def vectorised(self) -> bool:
-        """Whether the simulator has a vector form of its own that takes these arguments."""
+        """Whether the simulator has a vector form of its own that takes these arguments.
+
+        One that resets in the step that ends an episode hides the last observation, and one that never resets cannot
+        be stepped past the first end. Neither is used.
+        """
         spec = gymnasium.registry.get(self.env.rpartition(":")[2]) if isinstance(self.env, str) else None
-        if spec is None or spec.vector_entry_point is None or spec.additional_wrappers or self.action_mask:
+        if spec is None or spec.vector_entry_point is None or spec.additional_wrappers or self.action_mask or self.wrap:
             return False
         entry = spec.vector_entry_point
-        creator = gymnasium.envs.registration.load_env_creator(entry) if isinstance(entry, str) else entry
-        return {*self.args, "max_episode_steps"} <= set(inspect.signature(creator).parameters)
+        creator = load_env_creator(entry) if isinstance(entry, str) else entry
+        if not {*self.args, "max_episode_steps"} <= set(inspect.signature(creator).parameters):
+            return False
+        with no_exit(), closing(Simulator.make_vector(self, 1, 1)) as env:
+            mode = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+        return mode in (AutoresetMode.NEXT_STEP, AutoresetMode.NEXT_STEP.value)
 
     def make_vector(self, count: int, horizon: int) -> VectorEnv:
         """`count` instances of a `vectorised` simulator."""
@@ -107,19 +150,23 @@ class Simulator:
 
     def describe(self) -> Description:
         """Makes the simulator and tries its interface, so that a mistake shows before anything starts."""
-        env = self.make()
-        try:
+        with no_exit(), closing(self.make()) as env:
+            first = weakref.ref(env.unwrapped)
+        del env  # one at a time, since it may be large or hold the only licence
+        with no_exit(), closing(self.make()) as env:
+            if env.unwrapped is first():
+                raise InputError(f"{self.name} must make a new simulator at each call, since each is closed after use")
             for name in ("observation_space", "action_space"):
                 if not isinstance(getattr(env, name, None), gymnasium.Space):
                     raise InputError(f"{self.name} must set {name} to a space from gymnasium.spaces")
-            spaces = Spaces(env.observation_space, env.action_space, self.action_bins, self.action_mask)
+            spaces = Spaces(
+                env.observation_space, env.action_space, self.action_bins, self.action_mask, self._action_names(env)
+            )
             masked = offered_mask(env, self._try(env, spaces)) is not None
             if self.action_mask and not masked:
                 raise InputError(f'--action-mask: {self.name} has no info["action_mask"] and no action_masks()')
             limit = enforced_limit(env) or getattr(env.spec, "max_episode_steps", None)
             return Description(spaces, limit, bool((env.metadata or {}).get("time_varying")), masked)
-        finally:
-            env.close()
 
     def check_horizon(self, horizon: int) -> None:
         """A limit that a user's own function sets cannot be replaced, and steps past it would be planned in vain."""
@@ -127,17 +174,26 @@ class Simulator:
             if (limit := enforced_limit(env) or horizon) < horizon:
                 raise InputError(f"{self.name} ends episodes after {limit} steps: raise its limit, or lower --horizon")
 
+    def _action_names(self, env: gymnasium.Env) -> tuple[str, ...] | None:
+        """From the metadata, or from ALE's method unless a wrapper has changed the actions."""
+        count = env.action_space.n if isinstance(env.action_space, gymnasium.spaces.Discrete) else 0
+        given = (env.metadata or {}).get("action_names")
+        meanings = getattr(env.unwrapped, "get_action_meanings", tuple)
+        names = tuple(map(str, meanings() if given is None else given))
+        if count and len(names) == len(set(names)) == count:
+            return names
+        if given is not None:
+            raise InputError(f'{self.name}: metadata["action_names"] must name each action of a Discrete space once')
+        return None
+
     def _try(self, env: gymnasium.Env, spaces: Spaces) -> dict[str, Any]:
         """Returns the info of a reset."""
-        with closing(self.make()) as second:
-            if second.unwrapped is env.unwrapped:
-                raise InputError(f"{self.name} must make a new simulator at each call, since episodes run side by side")
         parameters = inspect.signature(env.unwrapped.reset).parameters.values()
         if not any(one.name == "seed" or one.kind is one.VAR_KEYWORD for one in parameters):
             raise InputError(f"{self.name} {_OLD_GYM}")
         try:
             start = env.reset(seed=0)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise InputError(f"{self.name} failed on reset: {describe(error)}") from error
         if not (isinstance(start, tuple) and len(start) == 2 and isinstance(start[1], dict)):
             raise InputError(f"{self.name} {_OLD_GYM}")

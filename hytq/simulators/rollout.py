@@ -1,6 +1,5 @@
 """The one rollout loop, for actors, evaluation and collecting logs."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -10,6 +9,9 @@ import numpy as np
 from hytq.errors import InputError, RunError
 from hytq.policies.policy import Mask, MixturePolicy, Policy, StochasticPolicy
 from hytq.simulators.batches import Batch
+from hytq.simulators.chance import Chance
+from hytq.simulators.make import LARGEST, no_exit
+from hytq.simulators.probes import cohort
 from hytq.spaces import Spaces, sample
 from hytq.transitions import Transitions
 
@@ -24,6 +26,8 @@ class Moment(NamedTuple):
     previous: np.ndarray | None  # the recorded actions of the step before
     per_episode: np.ndarray  # a uniform number, fixed for the episode
     per_step: np.ndarray  # a new one each step, as `Spaces.uniform_actions` takes them
+    first: int = 0  # the place in their cohort of the first of those that started together
+    width: int = 0  # the size of the cohort, if --copies can split it
 
 
 Chooser = Callable[[Moment], np.ndarray]  # gives stored actions
@@ -47,19 +51,25 @@ def following(policy: Policy) -> Chooser:
     def choose(now: Moment) -> np.ndarray:
         h = 0 if policy.horizon is None else now.h
         if isinstance(policy, StochasticPolicy):
-            return sample(policy.distribution(now.columns, h, now.mask), now.per_step)
+            return sample(_seated(policy.distribution, now, h), now.per_step)
         if not isinstance(policy, MixturePolicy):
-            return policy.choose(now.columns, h, now.mask)
-        members, actions = (
-            (now.per_episode * len(policy.members)).astype(int),
-            policy.spaces.uniform_actions(now.per_step),
-        )
+            return _seated(policy.choose, now, h)
+        members = (now.per_episode * len(policy.members)).astype(int)
+        actions = policy.spaces.uniform_actions(now.per_step)
         for member in np.unique(members):
-            rows = members == member
-            actions[rows] = policy.members[member].choose(now.columns[rows], h, _part(now.mask, rows))
+            actions[members == member] = _seated(policy.members[member].choose, now, h)[members == member]
         return actions
 
     return choose
+
+
+def _seated(function: Callable[[np.ndarray, int, Mask], np.ndarray], now: Moment, h: int) -> np.ndarray:
+    """Calls it on a whole cohort, each episode in its own row: the last bits of a matrix product depend on both."""
+    if len(now.columns) >= now.width:
+        return function(now.columns, h, now.mask)
+    rows, seats = np.zeros(now.width, int), now.first + now.episodes
+    rows[seats] = np.arange(len(seats))
+    return function(now.columns.take(rows, axis=0), h, _part(now.mask, rows)).take(seats, axis=0)
 
 
 def uniformly(spaces: Spaces) -> Chooser:
@@ -73,84 +83,63 @@ def rollout(
     episodes: int,
     horizon: int,
     seed: int,
-    noise: float = 0.0,
+    noise: float | np.ndarray = 0.0,
     exploration: float = 0.0,
     dither: float = 0.0,
     persistence: float = 0.0,
     record: bool = True,
+    prepare: Callable[[slice], None] = lambda episodes: None,
 ) -> Episodes:
     """Runs episodes of at most `horizon` steps. One seed gives every policy the same starts and the same noise.
 
     `exploration` is part of the policy, so its random action is recorded. `noise` is part of the simulator, so the
     chosen action is recorded and the random one is taken. With chance `persistence`, an exploring action is repeated.
     `dither` is the deviation, in half ranges, of normal noise on continuous actions; `persistence` is its correlation.
+    `noise` may have an entry an episode. `prepare` is told which episodes the batch is about to start.
     """
+    size, noises = max(batch.capacity, cohort(batch.spaces)), np.broadcast_to(noise, episodes)
     returns, parts = [], []
-    for first in range(0, episodes, batch.capacity):
-        rng, count = np.random.default_rng([seed, first]), min(batch.capacity, episodes - first)
-        chance = _Chance(batch.spaces, count, rng, noise, exploration, dither, persistence)
-        totals, rows = _lockstep(batch, choose, chance, horizon, record)
-        returns.append(totals)
-        parts += [_ordered(batch.spaces, rows)] if record else []
+    for start in range(0, episodes, size):
+        count = min(size, episodes - start)
+        for first in range(0, count, batch.capacity):
+            rng, last = np.random.default_rng([seed, start]), min(first + batch.capacity, count)
+            chance = Chance(batch.spaces, count, rng, noises[start : start + count], exploration, dither, persistence)
+            prepare(slice(start + first, start + last))
+            with no_exit():
+                totals, rows = _lockstep(batch, choose, chance, np.arange(first, last), horizon, record)
+            returns.append(totals)
+            parts += [_ordered(batch.spaces, rows)] if record else []
     return Episodes(np.concatenate(returns), Transitions.concatenate(parts) if record else None)
 
 
-@dataclass
-class _Chance:
-    """All that is random about acting. It draws for ended episodes too, to keep the others' draws aligned."""
-
-    spaces: Spaces
-    count: int
-    rng: np.random.Generator
-    noise: float
-    exploration: float
-    dither: float
-    persistence: float
-
-    def __post_init__(self) -> None:
-        self.seeds, self._per_episode = self.rng.integers(2**31, size=self.count), self.rng.random(self.count)
-        self._shape = (self.count, self.spaces.action_size) if self.spaces.continuous else (self.count,)
-        self._held, self._holding = np.zeros(self._shape), np.zeros(self.count, bool)
-        self._drift: Any = self.rng.standard_normal(self._shape) if self.dither else 0.0
-
-    def act(self, choose: Chooser, *seen: Any, live: np.ndarray, previous: Any) -> tuple[np.ndarray, np.ndarray]:
-        """The actions that are recorded, and those that are taken. `seen` is the columns, h and the mask."""
-        spaces, mask, draws = self.spaces, seen[2], self.rng.random((6, self.count))
-        own, fresh, slipped = self.rng.random((3, *self._shape)) if spaces.continuous else draws[[0, 3, 4]]
-        chosen = choose(Moment._make([*seen, live, previous, self._per_episode[live], own[live]]))
-        if self.dither:
-            step = math.sqrt(1 - self.persistence**2) * self.rng.standard_normal(self._shape)
-            self._drift = drift = self.persistence * self._drift + step
-            chosen = spaces.from_unit(spaces.to_unit(chosen) + self.dither * drift[live])
-        if self.exploration:
-            repeated = self._holding & (draws[5] < self.persistence)
-            self._held[~repeated], self._holding = fresh[~repeated], repeated | (draws[1] < self.exploration)
-            chosen = np.where(self._holding[live], spaces.uniform_actions(self._held[live], mask).T, chosen.T).T
-        if not self.noise:
-            return chosen, chosen
-        return chosen, np.where(draws[2, live] < self.noise, spaces.uniform_actions(slipped[live], mask).T, chosen.T).T
-
-
-def _lockstep(batch: Batch, choose: Chooser, chance: _Chance, horizon: int, record: bool) -> tuple[np.ndarray, list]:
-    live, returns, rows = np.arange(chance.count), np.zeros(chance.count), []
-    columns, previous = batch.reset(chance.seeds), None
+def _lockstep(
+    batch: Batch, choose: Chooser, chance: Chance, seats: np.ndarray, horizon: int, record: bool
+) -> tuple[np.ndarray, list]:
+    """The returns of the cohort's episodes at `seats`, and their rows by step."""
+    cohorts = int(seats[0]), chance.count if batch.capacity <= cohort(batch.spaces) else 0
+    live, returns, rows = np.arange(len(seats)), np.zeros(len(seats)), []
+    columns, previous, per_episode = batch.reset(chance.seeds[seats]), None, chance.per_episode[seats]
     _check(batch, columns, np.zeros(0), 0)
     mask = _masks(batch, live, np.zeros(len(live), bool), 0)
     for h in range(horizon):
-        chosen, taken = chance.act(choose, columns, h, mask, live=live, previous=previous)
+        now = Moment(columns, h, mask, live, previous, per_episode, chance.per_step(h, seats), *cohorts)
+        chosen, taken = chance.act(choose(now), h, seats, mask)
         successors, rewards, terminated, truncated = batch.step(live, taken)
         _check(batch, successors, rewards, h)
         returns[live] += rewards
-        truncated = (truncated | (h == horizon - 1)) & ~terminated
-        ended = terminated | truncated
+        ended = np.ones(len(live), bool) if h == horizon - 1 else terminated | truncated
         next_mask = _masks(batch, live, ended, h + 1)
         if record:
-            steps = np.full(len(live), h)
-            rows.append((live, columns, chosen, rewards, successors, terminated, truncated, steps, mask, next_mask))
-        going = ~ended
-        live, columns, previous, mask = live[going], successors[going], chosen[going], _part(next_mask, going)
-        if not len(live):
-            break
+            rows.append((live, columns, chosen, rewards, successors, terminated, ended, mask, next_mask))
+        columns, previous, mask = successors, chosen, next_mask
+        if np.count_nonzero(ended):
+            going = ~ended
+            live, seats, per_episode, columns, previous = (
+                array[going] for array in (live, seats, per_episode, columns, previous)
+            )
+            mask = _part(mask, going)
+            if not len(live):
+                break
     return returns, rows
 
 
@@ -158,10 +147,11 @@ def _ordered(spaces: Spaces, rows: list) -> Transitions:
     """Rows by step as transitions by episode."""
     order = np.argsort(np.concatenate([row[0] for row in rows]), kind="stable")
     fields: Any = (None if field[0] is None else np.concatenate(field)[order] for field in zip(*rows, strict=True))
-    _, columns, actions, rewards, successors, terminated, truncated, steps, mask, next_mask = fields
+    _, columns, actions, rewards, successors, terminated, ended, mask, next_mask = fields
     before, after = spaces.frames(columns), spaces.frames(successors)
     actions = actions.astype(spaces.action.dtype if spaces.continuous else np.int32)
-    flags = terminated, truncated, steps, np.ones(len(order), bool)
+    steps = np.repeat(np.arange(len(rows)), [len(row[0]) for row in rows])[order]
+    flags = terminated, ended & ~terminated, steps, np.ones(len(order), bool)
     return Transitions.of(before, actions, rewards, after, *flags, mask=mask, next_mask=next_mask)
 
 
@@ -184,5 +174,5 @@ def _check(batch: Batch, columns: np.ndarray, rewards: np.ndarray, h: int) -> No
         batch.spaces.check(columns)
     except InputError as error:
         raise RunError(f"at step {h}, {error}") from error
-    if not np.isfinite(rewards).all():
-        raise RunError(f"at step {h}, the reward is NaN or infinite")
+    if np.count_nonzero(np.abs(rewards) <= LARGEST) < len(rewards):
+        raise RunError(f"at step {h}, the reward is NaN or infinite, or past ±{LARGEST:.2g}, the range of float32")

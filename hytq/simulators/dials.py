@@ -1,0 +1,131 @@
+"""What can be varied in a simulator, by name, and the checks on the values."""
+
+import difflib
+import inspect
+import numbers
+from collections.abc import Mapping
+from contextlib import closing, suppress
+from dataclasses import fields, replace
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from hytq import user_code
+from hytq.errors import InputError
+from hytq.simulators import mujoco_names
+from hytq.simulators.make import LARGEST, Simulator, no_exit
+from hytq.simulators.perturb import Shifted
+
+FAULTS = ("noise", "observation_noise", "action_delay", "breakdown")
+OWN = "env."  # before a name, asks for the simulator's own setting where a fault has the same name
+_REAL_FAULTS = ("noise", "observation_noise", "breakdown")
+_PLAIN = (numbers.Number, np.bool_, str, list, tuple, np.ndarray)
+
+
+class Dials:
+    """The settings of a simulator and where each stands. `flag` is what the user named them with."""
+
+    def __init__(self, simulator: Simulator, flag: str = "--vary") -> None:
+        self.base = Shifted(**{one.name: getattr(simulator, one.name) for one in fields(Simulator)})
+        self._flag, self.spaces = flag, simulator.describe().spaces
+        self.outer = (*FAULTS, "correction") if simulator.wrap else FAULTS  # the settings that are not its own
+        with no_exit(), closing(simulator.make()) as env:
+            self._arguments, self._physics = _arguments(simulator, env), mujoco_names.values(env)
+            found = {}
+            for name in (name for name in dir(env.unwrapped) if not name.startswith("_") and name != "np_random_seed"):
+                with suppress(Exception):  # a property may need an episode to have run
+                    found[name] = getattr(env.unwrapped, name)
+        self._attributes = {name: value for name, value in found.items() if isinstance(value, _PLAIN)}
+
+    def nominal(self, name: str) -> Any:
+        if name in self.outer:
+            return getattr(self.base, name)
+        own, known = name.removeprefix(OWN), self._physics | self._attributes | self._arguments
+        if own not in known:
+            close = difflib.get_close_matches(own, [*known, *FAULTS], n=3)
+            choices = [name for name, value in known.items() if isinstance(value, numbers.Number)]
+            near = f"did you mean {' or '.join(map(repr, close))}?"
+            advice = near if close else f"try {', '.join([*choices[:12], *FAULTS])}"
+            raise InputError(f"{self._flag}: {self.base.name} has no argument or attribute {own!r}; {advice}")
+        return known[own]
+
+    def whole(self, name: str) -> bool:
+        """Whether the setting stands at a whole number, written as one."""
+        return name not in _REAL_FAULTS and isinstance(self.nominal(name), int | np.integer)
+
+    def shifted(self, settings: Mapping[str, Any]) -> Shifted:
+        """The simulator with these settings. Nothing is built."""
+        faults: dict[str, Any] = {}
+        args, attributes, physics = {}, {}, {}
+        for name, value in settings.items():
+            nominal, own = self.nominal(name), name.removeprefix(OWN)
+            try:
+                _check_kind(nominal, value)
+                if name in self.outer:
+                    faults[name] = _checked_fault(name, value)
+                elif own in self._arguments:
+                    args[own] = value
+                elif own in self._attributes:
+                    attributes[own] = np.array(value) if isinstance(nominal, np.ndarray) else value
+                else:
+                    physics[own] = mujoco_names.checked(own, value)
+            except InputError as error:
+                raise InputError(f"{self._flag} {name} {error}") from None
+        changes = {"args": {**self.base.args, **args}, "attributes": attributes, "physics": physics, **faults}
+        return replace(self.base, rebuilds=bool(args or attributes), **changes)
+
+    def turned(self, settings: Mapping[str, Any]) -> Shifted:
+        """The simulator with these settings, tried once so that a wrong value shows before any episode."""
+        shifted = self.shifted(settings)
+        if shifted.rebuilds and not shifted.describe().spaces.fits(self.spaces):
+            raise InputError(f"{self._flag} {', '.join(settings)} changes the simulator's observations or actions")
+        if shifted.attributes or shifted.physics:
+            with no_exit(), closing(shifted.make()) as env:
+                physics = mujoco_names.values(env)
+                env.reset(seed=0)
+                kept = {name: mujoco_names.values(env)[name] == physics[name] for name in shifted.physics}
+                for name, value in shifted.attributes.items():
+                    kept[name] = np.array_equal(getattr(env.unwrapped, name), value)
+            for name in (name for name in kept if not kept[name]):
+                raise InputError(f"{self._flag} {name} would do nothing: the simulator's reset overwrites it")
+        return shifted
+
+
+def _arguments(simulator: Simulator, env: gymnasium.Env) -> dict[str, Any]:
+    """The arguments that the simulator's maker names, or passes on to its class, with their present values."""
+    maker: Any = simulator.env
+    registered: dict[str, Any] = {}
+    if user_code.is_reference(maker):
+        maker = user_code.load(maker)
+    elif isinstance(maker, str) and env.spec is not None:
+        entry, registered = env.spec.entry_point, env.spec.kwargs
+        maker = gymnasium.envs.registration.load_env_creator(entry) if isinstance(entry, str) else entry
+    parameters = list(inspect.signature(maker).parameters.values())
+    if any(one.kind is one.VAR_KEYWORD for one in parameters):
+        parameters = [*inspect.signature(type(env.unwrapped).__init__).parameters.values(), *parameters][1:]
+    named = [one for one in parameters if one.kind in (one.POSITIONAL_OR_KEYWORD, one.KEYWORD_ONLY)]
+    defaults = {one.name: None if one.default is one.empty else one.default for one in named}
+    return defaults | registered | dict(simulator.args)
+
+
+def _check_kind(nominal: Any, value: Any) -> None:
+    """Python would take true for 1, and the text "False" for true."""
+    if isinstance(nominal, bool | np.bool_):
+        if value not in (0, 1):
+            raise InputError(f"takes true or false, not {value!r}")
+    elif isinstance(nominal, numbers.Number) and (isinstance(value, bool) or not isinstance(value, numbers.Number)):
+        raise InputError(f"takes numbers, not {value!r}")
+    if isinstance(value, int | float) and not abs(value) <= LARGEST:
+        raise InputError(f"takes finite numbers within ±{LARGEST:.2g}, the range of float32")
+
+
+def _checked_fault(name: str, value: float) -> float:
+    if name not in _REAL_FAULTS:
+        if value < 0 or value % 1:
+            raise InputError(f"takes whole numbers from 0, not {value}")
+        return int(value)
+    if value < 0 or (value > 1 and name != "observation_noise"):
+        limits = "deviations of 0 or more" if name == "observation_noise" else "chances from 0 to 1"
+        raise InputError(f"takes {limits}, not {value}")
+    return float(value)

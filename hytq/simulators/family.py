@@ -1,0 +1,121 @@
+"""A family: a simulator whose parameters lie in a box, and are fixed for the length of an episode."""
+
+import numbers
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from hytq.config.ranges import Ranges
+from hytq.errors import InputError, describe
+from hytq.simulators.dials import Dials
+from hytq.simulators.faults import Faulty
+from hytq.simulators.make import Simulator
+from hytq.simulators.mujoco_names import GRAVITY
+from hytq.simulators.perturb import Shifted
+from hytq.simulators.probes import copies_of
+from hytq.simulators.rollout import Chooser, Episodes, rollout, uniformly
+from hytq.simulators.separate import Pulse, SeparateBatch
+from hytq.spaces import Spaces
+
+_TRIALS = ((1, 4), (8, 200))  # episodes and steps: most parameters show in the first
+
+
+class Family:
+    """Making one refuses wrong names and ends. A point is an array with a value for each name, in order."""
+
+    def __init__(self, simulator: Simulator, uncertain: Mapping[str, tuple[float, float]]) -> None:
+        self._dials = Dials(simulator, "--uncertain")
+        self.ranges = Ranges({name: self._ends(name, ends) for name, ends in uncertain.items()})
+
+    def _ends(self, name: str, ends: tuple[float, float]) -> tuple[float, float]:
+        nominal = self._dials.nominal(name)
+        if isinstance(nominal, bool | np.bool_) or not isinstance(nominal, numbers.Real | None):
+            raise InputError(f"--uncertain {name}: a range is for a number, and this is {type(nominal).__name__}")
+        for end in ends:
+            self._dials.shifted({name: end})
+        whole = self._dials.whole(name) and (name in self._dials.outer or all(isinstance(end, int) for end in ends))
+        return (int(ends[0]), int(ends[1])) if whole else (float(ends[0]), float(ends[1]))
+
+    @property
+    def nominal(self) -> np.ndarray:
+        """The simulator's own point, which may lie outside the box. NaN stands for an argument that is None."""
+        point = np.array([self._dials.nominal(name) for name in self.ranges.names], float)
+        if GRAVITY in (settings := self.at(self.ranges.high).physics):  # in the sign that the user writes
+            index = [name.rpartition(".")[2] for name in self.ranges.names].index(GRAVITY)
+            point[index] = np.copysign(point[index], settings[GRAVITY] or -1)
+        return point
+
+    def at(self, point: np.ndarray) -> Shifted:
+        return self._dials.shifted(self.ranges.settings(point))
+
+    def check(self, horizon: int) -> list[str]:
+        """Tries the ends and the middle of each range, and returns what the user should know before training."""
+        ranges, notes = self.ranges, []
+        for index, name in enumerate(ranges.names):
+            unit = np.full((3, len(ranges.names)), 0.5)
+            unit[:, index] = 0, 0.5, 1
+            points = np.unique(ranges.points(unit), axis=0)
+            if name in self._dials.outer or len(points) == 1:
+                continue
+            for point in points[[0, -1]]:
+                self._dials.turned(ranges.settings(point))
+            if ranges.whole[index]:
+                low, high = ranges.ends[name]
+                notes.append(f"{name} takes whole numbers only; for those between, write {name}={low}.0:{high}.0")
+            if flat := self._flat(points, horizon):
+                why = "; MuJoCo takes the larger friction of two geoms that touch" if name.endswith(".friction") else ""
+                span = f"from {points[flat[0], index]:g} to {points[flat[-1] + 1, index]:g}"
+                notes.append(f"warning: {name} changes nothing {span}, in {_TRIALS[-1][0]} random episodes{why}")
+        return notes
+
+    def _flat(self, points: np.ndarray, horizon: int) -> list[int]:
+        """Which of the points give the same episodes as the next."""
+        flat = list(range(len(points) - 1))
+        for episodes, steps in _TRIALS:
+            needed = {*flat, *(index + 1 for index in flat)}
+            traces = {index: self._trace(points[index], episodes, horizon, min(steps, horizon)) for index in needed}
+            flat = [index for index in flat if traces[index] == traces[index + 1]]
+        return flat
+
+    def _trace(self, point: np.ndarray, episodes: int, horizon: int, steps: int) -> bytes:
+        spaces = self._dials.spaces
+        try:
+            with closing(SeparateBatch(self.at(point), spaces, horizon, lambda: None)) as batch:
+                rows = rollout(batch, uniformly(spaces), episodes=episodes, horizon=steps, seed=0).recorded
+        except Exception as error:
+            where = ", ".join(f"{name}={value:g}" for name, value in self.ranges.settings(point).items())
+            raise InputError(f"--uncertain: the simulator fails at {where}: {describe(error)}") from error
+        return b"".join(array.tobytes() for array in rows.arrays().values())
+
+
+class FamilyBatch:
+    """Episodes side by side, each at a point of its own. `fail_reward` is what a breakdown pays for each step left."""
+
+    def __init__(
+        self, family: Family, spaces: Spaces, horizon: int, fail_reward: float = 0.0, pulse: Pulse = lambda: None
+    ) -> None:
+        low, high = family.at(family.ranges.low), family.at(family.ranges.high)
+        self.copies = copies_of(low, spaces, horizon, pulse, other=high)
+        self._family, self._separate = family, SeparateBatch(low, spaces, horizon, pulse, self.copies.count)
+        self._faulty = Faulty(self._separate, low, horizon, fail_reward, stored=True)
+
+    def rollout(self, choose: Chooser, points: np.ndarray, **options: Any) -> Episodes:
+        """An episode for each of [N, P] points. `options` are those of `rollout`."""
+        simulators = [self._family.at(point) for point in points]
+
+        def prepare(episodes: slice) -> None:
+            self._separate.simulators = self._faulty.simulators = simulators[episodes]
+
+        noise, horizon = np.array([one.noise for one in simulators]), self._separate.horizon
+        done = rollout(
+            self._faulty, choose, episodes=len(points), horizon=horizon, noise=noise, prepare=prepare, **options
+        )
+        if (rows := done.transitions) is None:
+            return done
+        return replace(done, transitions=rows.with_extras(parameters=points[np.cumsum(rows.steps == 0) - 1]))
+
+    def close(self) -> None:
+        self._faulty.close()
