@@ -119,6 +119,6 @@ def _metadata(path: Path, member: _Member | None) -> dict[str, Any]:
     content = json.loads(text)
     if content["format"] != "hytq-log":
         raise InputError(f"{path} is a {content['format']} file; expected a log")
-    if (version := content["version"]) > (latest := files.VERSIONS.get("log", 1)):
+    if (version := content["version"]) > (latest := files.VERSIONS["log"]):
         raise InputError(f"{path} has format version {version}, and this hytq reads up to {latest}: upgrade hytq")
     return content

@@ -10,13 +10,13 @@ import pyarrow.compute as pc
 
 from hytq.datasets import cells, headers, times
 from hytq.datasets.ordering import ranks
-from hytq.datasets.rows import MASKS, RawLog, ReadOptions, brief, check_size, nest
+from hytq.datasets.rows import END_FLAGS, MASKS, RawLog, ReadOptions, brief, check_size, nest
 from hytq.errors import InputError
 
 Chunk = tuple[dict[int, pa.Array], np.ndarray]  # the columns in use, by position; and each row's place in the file
 
 _UNIT_ROWS = 3  # the most rows of units and descriptions below a header
-_SINGLE = ("reward", "terminated", "truncated", "done", "action_probability", *MASKS)  # fields that float32 can hold
+_SINGLE = (*END_FLAGS, *MASKS, "action_probability")  # fields that float32 can hold
 
 
 @dataclass(frozen=True)
