@@ -30,15 +30,17 @@ test: lint
 packaging: | $(UV)
 	UV=$(abspath $(UV)) tests/packaging.sh
 
-# make bench LOG=path/to/cartpole_v1.1.0.h5. The peers need another Gymnasium, so they get their own environment.
+# The peers need another Gymnasium, so they get their own environment. pip installs them, so that its settings can
+# choose a CPU build of torch.
 .peers/installed: benchmarks/peers.txt | $(UV)
-	$(UV) venv --quiet --allow-existing .peers
-	$(UV) pip install --quiet --python .peers -r $<
+	$(UV) venv --quiet --allow-existing --seed --python 3.11 .peers
+	.peers/bin/python -m pip install --quiet -r $<
 	touch $@
 
-bench: install .peers/installed
-	$(if $(LOG),,$(error give the public CartPole log as LOG=FILE; docs/benchmarks.md says where to get it))
-	$(BIN)/python benchmarks/tasks.py --log "$(LOG)"
+# make bench [LOG=cartpole_v1.1.0.h5] [TASKS="pendulum pendulum-sac"] [FLAGS="--seeds 3 --jobs 1"]
+PEERS := $(if $(TASKS),$(filter %-dqn %-cql %-sac %-td3bc %-iql,$(TASKS)),all)
+bench: install $(if $(PEERS),.peers/installed)
+	$(BIN)/python benchmarks/tasks.py $(if $(LOG),--log "$(LOG)") $(FLAGS) $(TASKS)
 
 pins: | $(UV)
 	$(UV) pip compile --quiet --no-header --no-annotate --all-extras pyproject.toml -o requirements.txt

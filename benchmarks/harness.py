@@ -1,11 +1,13 @@
 """What the benchmark scripts share: running the `hytq` command, reading its events, and printing tables."""
 
 import os
+import shlex
 import subprocess
 import sys
 import time
 from collections import defaultdict
 from pathlib import Path
+from subprocess import DEVNULL, PIPE
 
 from rich import box
 from rich.console import Console
@@ -17,17 +19,24 @@ ROOT = Path(__file__).resolve().parent.parent
 HYTQ = [sys.executable, "-m", "hytq"]
 
 
+class Failed(Exception):
+    """A command ended with an error."""
+
+
 def hytq(*arguments: object) -> float:
     """Runs the whole command, and returns its wall time in seconds."""
-    return timed([*HYTQ, *arguments])
+    return timed([*HYTQ, *arguments])["seconds"]
 
 
-def timed(command: list[object], **environment: str) -> float:
-    start = time.monotonic()
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, env=os.environ | environment)
-    if done.returncode:
-        sys.exit(f"{command} failed:\n{done.stderr}")
-    return time.monotonic() - start
+def timed(command: list[object], **environment: str) -> dict[str, float]:
+    """The wall `seconds` of a command, and the `cpu_seconds` of it and of all the processes that it waited for."""
+    words, start = list(map(str, command)), time.monotonic()
+    with subprocess.Popen(words, stdout=DEVNULL, stderr=PIPE, text=True, env=os.environ | environment) as process:
+        said = process.stderr.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise Failed(f"{shlex.join(words)} failed:\n{said}")
+    return {"seconds": time.monotonic() - start, "cpu_seconds": usage.ru_utime + usage.ru_stime}
 
 
 def scalars(run: Path) -> dict[str, list[float]]:

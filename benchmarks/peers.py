@@ -1,47 +1,108 @@
-"""Trains one peer on CartPole-v1 and saves its Q-network. It runs in the peers' own environment, without hytq.
+"""Trains one peer and writes its policy as ONNX. It runs in the peers' own environment, without hytq.
 
-python peers.py dqn|cql SEED LOG OUT.npz
+    python peers.py NAME ENV STEPS SEED OUT.onnx [LOG.npz]
+
+The log holds the arguments of d3rlpy's MDPDataset.
 """
 
+import json
 import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
 
+import gymnasium
 import numpy as np
 import torch
 
+ZOO = {  # RL Zoo's settings
+    ("dqn", "CartPole-v1"): {
+        "learning_rate": 2.3e-3,
+        "batch_size": 64,
+        "buffer_size": 100_000,
+        "learning_starts": 1000,
+        "target_update_interval": 10,
+        "train_freq": 256,
+        "gradient_steps": 128,
+        "exploration_fraction": 0.16,
+        "exploration_final_eps": 0.04,
+        "policy_kwargs": {"net_arch": [256, 256]},
+    },
+    ("sac", "Pendulum-v1"): {"learning_rate": 1e-3},
+    ("sac", "Hopper-v5"): {"learning_starts": 10_000},
+}
 
-def dqn(seed: int, log: str) -> torch.nn.Module:
-    """Stable-Baselines3's DQN for 50k steps, with RL Zoo's settings for CartPole-v1."""
-    from stable_baselines3 import DQN
 
-    settings = {"learning_rate": 2.3e-3, "batch_size": 64, "buffer_size": 100_000, "learning_starts": 1000}
-    settings |= {"gamma": 0.99, "target_update_interval": 10, "train_freq": 256, "gradient_steps": 128}
-    settings |= {"exploration_fraction": 0.16, "exploration_final_eps": 0.04}
-    model = DQN("MlpPolicy", "CartPole-v1", policy_kwargs={"net_arch": [256, 256]}, seed=seed, **settings)
-    return model.learn(50_000).q_net
+class Acting(torch.nn.Module):
+    """A peer's own way from observations to actions, as a module that can be exported."""
+
+    def __init__(self, network: torch.nn.Module, act: Callable[[torch.Tensor], torch.Tensor]) -> None:
+        super().__init__()
+        self.network, self.forward = network, act
 
 
-def cql(seed: int, log: str) -> torch.nn.Module:
-    """d3rlpy's DiscreteCQL for 30k steps on the log, with its defaults."""
+def online(name: str, env: gymnasium.Env, steps: int, seed: int, out: Path) -> Acting:
+    """Stable-Baselines3's DQN or SAC. Beside `out` it writes what a step costs once learning has begun."""
+    from stable_baselines3 import DQN, SAC
+
+    model = {"dqn": DQN, "sac": SAC}[name]("MlpPolicy", env, seed=seed, **ZOO[name, env.spec.id])
+    marks = []
+
+    def mark(*_: object) -> bool:
+        if model.num_timesteps in (min(model.learning_starts, steps // 2), steps):
+            marks.append((model.num_timesteps, time.monotonic(), time.process_time()))
+        return True
+
+    model.learn(steps, callback=mark)
+    count, wall, cpu = np.subtract(marks[1], marks[0])
+    out.with_suffix(".json").write_text(json.dumps({"seconds": wall / count, "cpu_seconds": cpu / count}))
+    if name == "dqn":
+        return Acting(model.policy, lambda x: model.q_net(x).argmax(1))
+    actor, reach = model.actor, torch.tensor(env.action_space.high)
+    return Acting(actor, lambda x: reach * torch.tanh(actor.get_action_dist_params(x)[0]))
+
+
+def offline(name: str, env: gymnasium.Env, steps: int, seed: int, log: str) -> Acting:
+    """d3rlpy's defaults, with the scaling of observations that TD3+BC's paper adds, and of rewards that IQL's does."""
     import d3rlpy
-    import h5py
+    from d3rlpy import algos, preprocessing
 
-    with h5py.File(log) as file:
-        rows = {name: file[name][()] for name in ("observations", "actions", "rewards")}
-        ends = file["episode_terminals"][()] > 0
-        terminals = ends & (file["terminals"][()] > 0)
     d3rlpy.seed(seed)
-    model = d3rlpy.algos.DiscreteCQLConfig().create()
-    data = d3rlpy.dataset.MDPDataset(**rows, terminals=terminals, timeouts=ends & ~terminals)
+    if name == "cql":
+        config = algos.DiscreteCQLConfig()
+    else:
+        bounds = preprocessing.MinMaxActionScaler(env.action_space.low, env.action_space.high)
+        config = {
+            "td3bc": algos.TD3PlusBCConfig(
+                action_scaler=bounds, observation_scaler=preprocessing.StandardObservationScaler()
+            ),
+            "iql": algos.IQLConfig(
+                action_scaler=bounds, reward_scaler=preprocessing.ReturnBasedRewardScaler(multiplier=1000.0)
+            ),
+        }[name]
+    model = config.create()
     quiet = {"show_progress": False, "logger_adapter": d3rlpy.logging.NoopAdapterFactory()}
-    model.fit(data, n_steps=30_000, n_steps_per_epoch=30_000, **quiet)
-    return model.impl.q_function
+    model.fit(d3rlpy.dataset.MDPDataset(**np.load(log)), n_steps=steps, n_steps_per_epoch=steps, **quiet)
+
+    def act(x: torch.Tensor) -> torch.Tensor:
+        actions = model.impl.predict_best_action(x if name != "td3bc" else config.observation_scaler.transform(x))
+        return actions if name == "cql" else config.action_scaler.reverse_transform(actions)
+
+    return Acting(model.impl.q_function if name == "cql" else model.impl.policy, act)
+
+
+def main(name: str, env_id: str, steps: str, seed: str, out: str, log: str = "") -> None:
+    torch.set_num_threads(1)
+    env = gymnasium.make(env_id)
+    if log:
+        acting = offline(name, env, int(steps), int(seed), log)
+    else:
+        acting = online(name, env, int(steps), int(seed), Path(out))
+    names = {"input_names": ["observation"], "output_names": ["action"]}
+    batched = {"observation": {0: "batch"}, "action": {0: "batch"}}
+    example = torch.zeros(2, *env.observation_space.shape)
+    torch.onnx.export(acting, (example,), out, dynamic_axes=batched, dynamo=False, **names)
 
 
 if __name__ == "__main__":
-    name, seed, log, out = sys.argv[1:]
-    torch.set_num_threads(1)
-    network = {"dqn": dqn, "cql": cql}[name](int(seed), log)
-    # Both are two ReLU layers and a head, which is the shape of hytq's mlp, so one stress test scores all.
-    layers = [layer for layer in network.modules() if isinstance(layer, torch.nn.Linear)]
-    arrays = [array.detach().numpy() for layer in layers for array in (layer.weight.T, layer.bias)]
-    np.savez(out, **dict(zip(("w1", "b1", "w2", "b2", "head", "bias"), arrays, strict=True)))
+    main(*sys.argv[1:])

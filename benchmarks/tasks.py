@@ -1,179 +1,162 @@
-"""Trains and scores every method on seeds 0 to 4, and prints the tables of docs/benchmarks.md.
+"""Trains and scores each task on seeds 0 to 4, and prints the tables of docs/benchmarks.md.
 
-A finished run is kept in the output folder and not repeated. Times are of the whole command.
+A finished run is kept in the output folder and not repeated. An unfinished one starts again, since times are of the
+whole command.
 """
 
 import json
+import shutil
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
-from statistics import mean
-from threading import Lock
 from typing import Annotated
 
-import numpy as np
+import task_logs
 import typer
-from harness import ROOT, hytq, scalars, show, timed
-from matplotlib.figure import Figure
+from harness import HYTQ, ROOT, Failed, scalars, timed
+from task_tables import TIMES, report
 
-from hytq import evaluate
-from hytq.config.request import Config
-from hytq.policies.functions import Function, Standardiser
-from hytq.policies.policy import GreedyPolicy
-from hytq.runs.folder import Run, RunFolder
-from hytq.simulators.make import Simulator
-from hytq.transitions import Transitions
+from hytq import InputError, RunError, evaluate
+from hytq.runs.folder import RunFolder
 
 
-def example(name: str) -> str:
-    return f"--config={ROOT / 'examples' / name}.toml"
+@dataclass(frozen=True)
+class Train:
+    log: str | None  # "public", or one of task_logs
+    env: str
+    flags: str  # of `hytq train`; a bare first word names a file of examples/
 
 
-LOCK = "--env=hytq/CombinationLock-v0"
-LOGS = {  # the flags of `hytq data collect`
-    "cliff": ["--env=CliffWalking-v1", "--horizon=50", "--episodes=100"],
-    "occupancy": [LOCK, "--policy=occupancy", "--episodes=2000"],
-    "trajectory": [LOCK, "--policy=trajectory", "--episodes=10000"],
-    "acrobot": ["--env=Acrobot-v1", "--episodes=20"],
-    "lunarlander": ["--env=LunarLander-v3", "--episodes=100"],
+@dataclass(frozen=True)
+class Peer:
+    log: str | None
+    env: str
+    steps: int
+    scaled_to: int | None = None  # its time is also given for this many steps, at the cost of the last ones
+
+
+CARTPOLE, PENDULUM, HOPPER, LOCK = "CartPole-v1", "Pendulum-v1", "Hopper-v5", "hytq/CombinationLock-v0"
+TASKS = {
+    "cartpole": Train("public", CARTPOLE, "cartpole"),
+    "cartpole-none": Train("public", CARTPOLE, "cartpole --divergence=none"),
+    "cartpole-offline-only": Train("public", CARTPOLE, "cartpole --offline-share=1"),
+    "cartpole-online-only": Train(None, CARTPOLE, "cartpole"),
+    "cartpole-defaults": Train("public", CARTPOLE, ""),
+    "cartpole-defaults-no-slip": Train("public", CARTPOLE, "--slip=0"),
+    "cartpole-defaults-none": Train("public", CARTPOLE, "--divergence=none"),
+    "cartpole-defaults-none-slip": Train("public", CARTPOLE, "--divergence=none --slip=0.4"),
+    "cartpole-rpq-none": Train("public", CARTPOLE, "cartpole-rpq --divergence=none"),
+    "cartpole-rpq": Train("public", CARTPOLE, "cartpole-rpq"),
+    "cartpole-rpq-no-slip": Train("public", CARTPOLE, "cartpole-rpq --slip=0"),
+    "cartpole-prorl": Train("public", CARTPOLE, "cartpole-prorl"),
+    "cartpole-dqn": Peer(None, CARTPOLE, 50_000),
+    "cartpole-cql": Peer("public", CARTPOLE, 30_000),
+    "cliff": Train("cliff", "CliffWalking-v1", "--horizon=50"),
+    "taxi": Train(None, "Taxi-v4", "--action-mask"),
+    "lock-occupancy": Train("occupancy", LOCK, "lock"),
+    "lock-trajectory": Train("trajectory", LOCK, "lock"),
+    "acrobot": Train("acrobot", "Acrobot-v1", "acrobot"),
+    "lunarlander": Train("lunarlander", "LunarLander-v3", "lunarlander"),
+    "pendulum-defaults": Train(None, PENDULUM, "--gamma=0.99"),
+    "pendulum": Train(None, PENDULUM, "pendulum"),
+    "pendulum-sac": Peer(None, PENDULUM, 20_000),
+    "pendulum-rpq": Train("quarters", PENDULUM, "pendulum-rpq"),
+    "pendulum-prorl": Train("quarters", PENDULUM, "--algo=prorl"),
+    "pendulum-td3bc": Peer("quarters", PENDULUM, 30_000),
+    "pendulum-iql": Peer("quarters", PENDULUM, 30_000),
+    "lunarlander-continuous": Train(None, "LunarLanderContinuous-v3", "lunarlander-continuous"),
+    "hopper": Train(None, HOPPER, "hopper"),
+    "hopper-sac": Peer(None, HOPPER, 30_000, scaled_to=300_000),
 }
-METHODS = {  # the log, and the flags of `hytq train`
-    "cartpole": ("public", [example("cartpole")]),
-    "cartpole-none": ("public", [example("cartpole"), "--divergence=none"]),
-    "cartpole-offline-only": ("public", [example("cartpole"), "--offline-share=1"]),
-    "cartpole-online-only": (None, [example("cartpole")]),
-    "cartpole-defaults": ("public", ["--env=CartPole-v1"]),
-    "cartpole-defaults-none": ("public", ["--env=CartPole-v1", "--divergence=none"]),
-    "cartpole-rpq-none": ("public", [example("cartpole-rpq"), "--divergence=none"]),
-    "cartpole-rpq": ("public", [example("cartpole-rpq")]),
-    "cartpole-rpq-no-slip": ("public", [example("cartpole-rpq"), "--slip=0"]),
-    "cartpole-prorl": ("public", [example("cartpole-prorl")]),
-    "cartpole-dqn": ("public", []),
-    "cartpole-cql": ("public", []),
-    "cliff": ("cliff", ["--env=CliffWalking-v1", "--horizon=50"]),
-    "lock-occupancy": ("occupancy", [example("lock")]),
-    "lock-trajectory": ("trajectory", [example("lock")]),
-    "acrobot": ("acrobot", [example("acrobot")]),
-    "lunarlander": ("lunarlander", [example("lunarlander")]),
-}
-PLOTTED = {
-    "cartpole": "HyTQ (KL)",
-    "cartpole-none": "the same, not robust",
-    "cartpole-cql": "DiscreteCQL",
-    "cartpole-dqn": "DQN",
-}
-_COLLECTING = Lock()
+SMOKE_FLAGS, SMOKE_STEPS = ["--iterations=2", "--fit-steps=4"], 120
 
 
-def train_peer(python: Path, name: str, seed: int, log: Path, run: Path) -> float:
-    """Trains in the peers' environment, and stores the Q-network as a run, so that `evaluate` scores it."""
-    run.mkdir(parents=True, exist_ok=True)
-    seconds = timed(
-        [python, ROOT / "benchmarks" / "peers.py", name, seed, log, run / "network.npz"], OMP_NUM_THREADS="1"
-    )
-    spaces, folder = Simulator("CartPole-v1").describe().spaces, RunFolder(run)
-    config = Config(env="CartPole-v1", horizon=500, gamma=0.99, divergence="none", model="mlp")
-    folder.create(Run(config, spaces, {}), Transitions.empty(spaces))
-    q = Function.stationary("mlp", dict(np.load(run / "network.npz")), Standardiser.identity(spaces))
-    folder.write_policy(GreedyPolicy(spaces, None, q))
-    return seconds
+@dataclass(frozen=True)
+class Bench:
+    out: Path
+    public: Path | None
+    peers: Path
+    smoke: bool
 
+    def lacks(self, task: Train | Peer) -> str | None:
+        if task.log == "public" and self.public is None:
+            return "it needs the public CartPole log: give LOG=FILE (--log); docs/benchmarks.md says where to get it"
+        if isinstance(task, Peer) and not self.peers.exists():
+            return f"it needs the peers' environment at {self.peers}: run make .peers/installed"
+        return None
 
-def measure(method: str, seed: int, out: Path, public: Path, peers: Path) -> dict:
-    run, record = out / method / str(seed), out / method / f"{seed}.json"
-    if record.exists():
-        return json.loads(record.read_text())
-    log_name, flags = METHODS[method]
-    log = public if log_name == "public" else out / f"{log_name}.npz"
-    with _COLLECTING:
-        if log_name in LOGS and not log.exists():
-            hytq("data", "collect", *LOGS[log_name], f"--out={log}")
-    if flags:
-        result = {
-            "seconds": hytq("train", *flags, *([f"--data={log}"] if log_name else []), f"--seed={seed}", f"--out={run}")
-        }
-        result |= {
-            "lam": RunFolder(run).read_run().config.lam,
-            "series": {tag: x for tag, x in scalars(run).items() if "_by_h" not in tag},
-        }
-    else:
-        result = {"seconds": train_peer(peers, method.partition("-")[2], seed, log, run), "series": {}}
-    scoring = {"env": "CartPole-v1"} if method.startswith("cartpole") else {"vary": {}}
-    result["scores"] = evaluate(run, episodes=100, **scoring)
-    (run / "offline.npz").unlink()  # a copy of the log, a gigabyte for the lock
-    record.write_text(json.dumps(result))
-    return result
+    def measure(self, name: str, seed: int) -> dict:
+        task, run, record = TASKS[name], self.out / name / str(seed), self.out / name / f"{seed}.json"
+        if record.exists():
+            return json.loads(record.read_text())
+        shutil.rmtree(run, ignore_errors=True)
+        run.mkdir(parents=True)
+        log = self.public if task.log == "public" else task.log and task_logs.made(task.log, self.out, self.smoke)
+        if isinstance(task, Peer):
+            policy = run / "policy.onnx"
+            result = self._train_peer(task, name.rpartition("-")[2], seed, log, policy)
+        else:
+            policy, result = run, self._train(task, seed, log, run)
+        vary = None if task.env == CARTPOLE else {}
+        result["scores"] = evaluate(policy, env=task.env, vary=vary, episodes=2 if self.smoke else 100)
+        (run / "offline.npz").unlink(missing_ok=True)  # a copy of the log, a gigabyte for the lock
+        (run / "record.json").write_text(json.dumps(result))
+        (run / "record.json").replace(record)
+        print(f"{name}, seed {seed}: return {result['scores']['nominal']:.4g} in {result['seconds']:.0f} s", flush=True)
+        return result
 
+    def _train(self, task: Train, seed: int, log: Path | None, run: Path) -> dict:
+        flags = task.flags.split()
+        named = flags and not flags[0].startswith("--")
+        flags.insert(0, f"--config={ROOT / 'examples' / flags.pop(0)}.toml" if named else f"--env={task.env}")
+        flags += [f"--data={log}"] * bool(log) + SMOKE_FLAGS * self.smoke
+        result = timed([*HYTQ, "train", *flags, f"--seed={seed}", f"--out={run}"])
+        series = {tag: values for tag, values in scalars(run).items() if "_by_h" not in tag}
+        return result | {"lam": RunFolder(run).read_run().config.lam, "series": series}
 
-def listed(values: list[float]) -> str:
-    """The mean, then each seed's value."""
-    digits = 2 if max(map(abs, values)) <= 1 else 0
-    return f"{mean(values):.{digits or 1}f} ({', '.join(f'{x:.{digits}f}' for x in values)})"
-
-
-def overhead(series: dict[str, list[float]]) -> float:
-    """The share of an iteration spent outside fitting and the simulator, from the second iteration on."""
-    whole = np.diff(series["time/elapsed"])
-    return float(1 - (np.add(series["time/fit"], series["time/simulator"])[1:]).sum() / whole.sum())
-
-
-def report(results: dict[str, list[dict]], out: Path) -> None:
-    rows = []
-    for method, runs in results.items():
-        nominal, seconds = [run["scores"]["nominal"] for run in runs], [run["seconds"] for run in runs]
-        shift = listed([run["scores"]["average"] for run in runs]) if method.startswith("cartpole") else ""
-        steps = [run["series"].get("tables/online_rows", [0]) for run in runs]
-        online = f"{max(x[-1] for x in steps):,.0f} in {max(map(len, steps))} iterations" if steps[0][-1] else ""
-        rows.append([method, listed(nominal), shift, listed(seconds), online])
-    show(["Method", "Nominal return", "Shift score", "Seconds", "Most online steps"], rows)
-    for method, runs in results.items():
-        if "tv/capped_share" in runs[0]["series"]:
-            print(
-                f"{method}: λ",
-                [run["lam"] for run in runs],
-                "capped",
-                [round(run["series"]["tv/capped_share"][-1], 3) for run in runs],
-            )
-    if "cartpole" in results:
-        print(
-            "cartpole: outside fitting and the simulator",
-            [f"{overhead(run['series']):.1%}" for run in results["cartpole"]],
-        )
-    if shown := {label: results[method] for method, label in PLOTTED.items() if method in results}:
-        plot(shown).savefig(out / "cartpole.png", dpi=100)
-
-
-def plot(results: dict[str, list[dict]]) -> Figure:
-    figure = Figure(figsize=(10, 3.2), layout="constrained")
-    for axes, name in zip(figure.subplots(1, 3, sharey=True), ("noise", "force_mag", "length"), strict=True):
-        for label, runs in results.items():
-            points = [[point for point in run["scores"]["points"] if point["name"] == name] for run in runs]
-            returns, places = (
-                np.array([[point["mean"] for point in run] for run in points]),
-                [str(p["value"]) for p in points[0]],
-            )
-            axes.plot(places, returns.mean(axis=0), marker="o", label=label)
-            axes.fill_between(places, returns.min(axis=0), returns.max(axis=0), alpha=0.12)
-        axes.set(xlabel=name, ylim=(0, 510))
-    figure.axes[0].set_ylabel("return (mean and range over seeds)")
-    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=4, frameon=False)
-    return figure
+    def _train_peer(self, task: Peer, name: str, seed: int, log: Path | None, policy: Path) -> dict:
+        steps, rows = SMOKE_STEPS if self.smoke else task.steps, policy.with_name("offline.npz")
+        if log:
+            task_logs.write_for_peers(log, task.env, rows)
+        command = [self.peers, ROOT / "benchmarks" / "peers.py", name, task.env, steps, seed, policy]
+        result = timed(command + [rows] * bool(log), OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+        if task.scaled_to:
+            step = json.loads(policy.with_suffix(".json").read_text())
+            result["scaled"] = {time: result[time] + (task.scaled_to - steps) * step[time] for time in TIMES}
+        return result | {"series": {}}
 
 
 def main(
-    log: Annotated[Path, typer.Option(exists=True, help="The public CartPole log.")],
-    methods: Annotated[list[str] | None, typer.Argument(help=f"Default: all of {', '.join(METHODS)}.")] = None,
+    tasks: Annotated[list[str] | None, typer.Argument(help=f"Default: all of {', '.join(TASKS)}.")] = None,
+    log: Annotated[Path | None, typer.Option(exists=True, help="The public CartPole log.")] = None,
     out: Path = ROOT / "runs" / "bench",
     peers: Path = ROOT / ".peers" / "bin" / "python",
-    seeds: int = 5,
-    jobs: int = 2,
+    seeds: Annotated[int, typer.Option(min=1)] = 5,
+    jobs: Annotated[int, typer.Option(min=1, help="Runs at a time. Give 1 to compare times.")] = 2,
+    smoke: Annotated[bool, typer.Option("--smoke", help="Tiny budgets, in OUT/smoke: does each task run?")] = False,
 ) -> None:
-    out.mkdir(parents=True, exist_ok=True)
-    with ThreadPoolExecutor(jobs) as pool:
-        pending = {
-            name: [pool.submit(measure, name, seed, out, log, peers) for seed in range(seeds)]
-            for name in methods or METHODS
-        }
-    report({name: [future.result() for future in futures] for name, futures in pending.items()}, out)
+    if unknown := [name for name in tasks or [] if name not in TASKS]:
+        raise typer.BadParameter(f"there is no task {unknown[0]}; the tasks are {', '.join(TASKS)}")
+    bench, pending, results = Bench(out / "smoke" if smoke else out, log, peers, smoke), {}, {}
+    pool = ThreadPoolExecutor(jobs)
+    try:
+        for name in dict.fromkeys(tasks or TASKS):
+            if reason := bench.lacks(TASKS[name]):
+                print(f"skipped {name}, since {reason}")
+            else:
+                pending[name] = [pool.submit(bench.measure, name, seed) for seed in range(seeds)]
+        for name, futures in pending.items():
+            try:
+                results[name] = [future.result() for future in futures]
+            except (Failed, InputError, RunError) as error:
+                print(f"{name} failed: {error}", file=sys.stderr)
+    finally:
+        pool.shutdown(cancel_futures=True)  # so that Ctrl-C starts no further run
+    if results:
+        report(results, bench.out)
+    if failed := [name for name in pending if name not in results]:
+        sys.exit(f"failed: {', '.join(failed)}")
 
 
 if __name__ == "__main__":

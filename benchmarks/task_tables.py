@@ -1,0 +1,86 @@
+"""The tables and the plot of tasks.py, from each task's records."""
+
+from pathlib import Path
+from statistics import mean
+
+import numpy as np
+from harness import show
+from matplotlib.figure import Figure
+
+PLOTTED = {
+    "cartpole": "HyTQ (KL)",
+    "cartpole-none": "the same, not robust",
+    "cartpole-cql": "DiscreteCQL",
+    "cartpole-dqn": "DQN",
+}
+AGAINST = {  # whose time is set against whose
+    "cartpole": ["cartpole-dqn", "cartpole-cql"],
+    "pendulum-defaults": ["pendulum-sac"],
+    "pendulum": ["pendulum-sac"],
+    "hopper": ["hopper-sac"],
+    "pendulum-rpq": ["pendulum-td3bc", "pendulum-iql"],
+}
+TIMES = ("seconds", "cpu_seconds")
+
+
+def listed(values: list[float]) -> str:
+    """The mean, then each seed's value."""
+    digits = 2 if max(map(abs, values)) <= 1 else 0
+    return f"{mean(values):.{digits or 1}f} ({', '.join(f'{x:.{digits}f}' for x in values)})"
+
+
+def overhead(series: dict[str, list[float]]) -> float:
+    """The share of an iteration spent outside fitting and the simulator, from the second iteration on."""
+    whole = np.diff(series["time/elapsed"])
+    return float(1 - (np.add(series["time/fit"], series["time/simulator"])[1:]).sum() / whole.sum())
+
+
+def ratio(runs: list[dict], peer_runs: list[dict], time: str) -> str:
+    peer = mean(run.get("scaled", run)[time] for run in peer_runs)
+    return f"{mean(run[time] for run in runs):.0f} / {peer:.0f} = {mean(run[time] for run in runs) / peer:.3f}"
+
+
+def report(results: dict[str, list[dict]], out: Path) -> None:
+    rows = []
+    for task, runs in results.items():
+        nominal = listed([run["scores"]["nominal"] for run in runs])
+        shift = listed([run["scores"]["average"] for run in runs]) if task.startswith("cartpole") else ""
+        steps = [run["series"].get("tables/online_rows", [0]) for run in runs]
+        online = f"{max(x[-1] for x in steps):,.0f} in {max(map(len, steps))} iterations" if steps[0][-1] else ""
+        rows.append([task, nominal, shift, *(listed([run[time] for run in runs]) for time in TIMES), online])
+    show(["Task", "Nominal return", "Shift score", "Seconds", "CPU seconds", "Most online steps"], rows)
+    if pairs := [(task, peer) for task in AGAINST for peer in AGAINST[task] if {task, peer} <= results.keys()]:
+        rows = [[task, peer, *(ratio(results[task], results[peer], time) for time in TIMES)] for task, peer in pairs]
+        show(["Task", "Peer", "Seconds", "CPU seconds"], rows)
+    for task, runs in results.items():
+        if "tv/capped_share" in runs[0]["series"]:
+            print(
+                f"{task}: λ",
+                [run["lam"] for run in runs],
+                "capped",
+                [round(run["series"]["tv/capped_share"][-1], 3) for run in runs],
+            )
+    if "cartpole" in results:
+        print(
+            "cartpole: outside fitting and the simulator",
+            [f"{overhead(run['series']):.1%}" for run in results["cartpole"]],
+        )
+    if shown := {label: results[task] for task, label in PLOTTED.items() if task in results}:
+        plot(shown).savefig(out / "cartpole.png", dpi=100)
+
+
+def plot(results: dict[str, list[dict]]) -> Figure:
+    figure = Figure(figsize=(10, 3.2), layout="constrained")
+    for axes, name in zip(figure.subplots(1, 3, sharey=True), ("noise", "force_mag", "length"), strict=True):
+        for label, runs in results.items():
+            points = [[point for point in run["scores"]["points"] if point["name"] == name] for run in runs]
+            returns, places = (
+                np.array([[point["mean"] for point in run] for run in points]),
+                [str(p["value"]) for p in points[0]],
+            )
+            axes.plot(places, returns.mean(axis=0), marker="o", label=label)
+            axes.fill_between(places, returns.min(axis=0), returns.max(axis=0), alpha=0.12)
+        axes.set(xlabel=name, ylim=(0, 510))
+    figure.axes[0].set_ylabel("return (mean and range over seeds)")
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=4, frameon=False)
+    return figure
