@@ -19,6 +19,7 @@ from hytq.transitions import Transitions
 
 STATES, ACTIONS, GAMMA = 6, 2, 0.9
 SPACES = Spaces(Discrete(STATES), Discrete(ACTIONS))
+SMALL = {"width": 8, "iterations": 8, "fit_steps": 300, "batch_size": 128}
 END, CUT = -1, -2  # in place of a successor: the row terminates, or was cut off with none
 
 
@@ -147,9 +148,42 @@ def test_a_bandit_worked_by_hand():
     assert "ratio is 0.75" in line and "160 of 200 rows" in line
 
 
-def test_the_policy_weights_the_logging_policys_probabilities():
-    algorithm, state, _ = train(log_of(BANDIT, [[0.9, 0.1]] * STATES), gamma=0.5, density_alpha=2)
-    np.testing.assert_allclose(algorithm.policy(state).probabilities([0]), [[0.75, 0.25]], atol=1e-6)  # 0.225 : 0.075
+@pytest.mark.parametrize(("settings", "error"), [({}, 1e-6), ({"model": "linear", **SMALL}, 0.02)])
+def test_the_policy_weights_the_logging_policys_probabilities_of_the_allowed_actions(settings, error):
+    chances, mask = np.tile(np.float32([0.45, 0.05, 0.5]), (200, 1)), np.tile([True, True, False], (200, 1))
+    data = log_of(BANDIT).with_extras(action_probabilities=chances, mask=mask, next_mask=mask)
+    spaces = Spaces(Discrete(STATES), Discrete(3), masked=True)
+    algorithm, state, _ = train(data, spaces, gamma=0.5, density_alpha=2, **settings)
+    policy = algorithm.policy(state)
+    np.testing.assert_allclose(policy.probabilities([0]), [[0.75, 0.25, 0]], atol=error)  # 0.45·¼ : 0.05·¾
+    assert policy.probabilities([0, 4], mask=[[1, 1, 0], [0, 1, 1]])[[0, 1], [2, 0]].tolist() == [0, 0]
+
+
+def test_a_table_keeps_to_the_allowed_actions_in_a_state_that_no_flow_reaches():
+    mask = np.array([[True, True], [False, True]])
+    algorithm, state, _ = train(log_of([(0, 1, 1, END, 0), (1, 1, 0, END, 1)]).with_extras(mask=mask, next_mask=mask))
+    assert algorithm.policy(state).probabilities([1]).tolist() == [[0, 1]]
+
+
+def two_routes(step, goal):
+    """From state 0, action 1 ends at once, and action 0 after four more steps. One episode in ten takes the first."""
+    long = [(state, 0, step, state + 1, state) for state in range(4)] + [(4, 0, step + goal, END, 4)]
+    return log_of(long * 9 + [(0, 1, step + goal, END, 0)])
+
+
+@pytest.mark.parametrize(
+    ("step", "goal", "settings"),
+    [(-1, 0, {"model": "mlp", **SMALL}), (0, 1, {"model": "mlp", **SMALL}), (-1, 11, {})],
+    ids=["a cost a step", "a discounted goal", "a table"],
+)
+def test_the_default_alpha_finds_the_shortest_path(step, goal, settings):
+    algorithm, state, _ = train(two_routes(step, goal), gamma=0.95, **settings)
+    assert algorithm.policy(state).probabilities([0])[0, 1] > 0.95
+
+
+def test_a_cost_that_every_policy_pays_leaves_the_default_alpha_as_it_is():
+    alphas = [make(log_of([(0, a, a - cost, 0, 0) for a in (0, 1)]), model="mlp")[1].density_alpha for cost in (0, 99)]
+    assert alphas == [0.5, 0.5]
 
 
 def test_the_policy_where_the_log_or_the_flow_is_missing():
@@ -214,7 +248,7 @@ def test_losses_worked_by_hand():
     assert losses.value_loss(tf.constant([10.0]), errors, w, 0.9).numpy() == pytest.approx(1 + 3)
     assert losses.ratio_loss(w, errors, tf.constant([0.0, 0.0]), 2, 0.5).numpy() == pytest.approx(-(4 - 1) / 2)
     logits = tf.math.log([[1.0, 3.0], [1.0, 1.0]])
-    assert losses.cloning_loss(logits, tf.constant([0, 1]), w).numpy() == pytest.approx(np.log(4))
+    assert losses.cloning_loss(logits, tf.constant([[2.0, 0], [0, 0]])).numpy() == pytest.approx(np.log(4))
     assert losses.excess_loss(errors, -2, 4).numpy() == pytest.approx(9 / 4)
     with tf.GradientTape() as tape:
         tape.watch(errors)
@@ -222,11 +256,20 @@ def test_losses_worked_by_hand():
     assert clipped.numpy().tolist() == [3, -4] and tape.gradient(clipped, errors).numpy().tolist() == [1, 1]
 
 
+UNSETTLED = pytest.mark.xfail(strict=True, raises=AssertionError, reason="w keeps moving; see docs/prorl.md")
+
+
 @pytest.mark.parametrize(
-    ("model", "alpha", "bound", "dead_end"), [("mlp", 2, 1.3, 0.05), ("mlp", 0, 20, 0), ("linear", 0.5, 1.2, 0)]
+    ("model", "alpha", "bound", "dead_end"),
+    [
+        ("mlp", 2, 1.3, 0.05),
+        ("mlp", 0, 20, 0),
+        ("linear", 0.5, 1.2, 0),
+        pytest.param("mlp", 0, 1.3, 0.05, marks=UNSETTLED),
+    ],
 )
 def test_gradient_steps_match_the_exact_solution_on_one_hot_inputs(model, alpha, bound, dead_end):
-    """In the first case v rests at its bound, and in the last w does."""
+    """In the first case v rests at its bound, and in the third w does."""
     data, problem = random_log(0, dead_end), {"density_alpha": alpha, "density_bound": bound}
     exact, solution, exact_scalars = train(data, **problem)
     fitted, state, scalars = train(data, model=model, width=16, iterations=16, fit_steps=400, batch_size=512, **problem)
@@ -252,7 +295,7 @@ def test_a_users_class_learns_from_continuous_inputs_and_repeats_bit_for_bit(tmp
     rng = np.random.default_rng(0)
     x, actions = rng.normal(100, 10, 500), rng.integers(2, size=500)
     data = log_of([(0, action, paid, END, 0) for action, paid in zip(actions, actions == (x > 100), strict=True)])
-    data.observations[:, 0] = data.next_observations[:, 0] = x
+    data = Transitions.of(**data.pairs() | dict.fromkeys(("observations", "next_observations"), np.float32(x[:, None])))
     spaces = Spaces(Box(-np.inf, np.inf, (1,)), Discrete(2))
     settings = {"model": f"{tmp_path}/net.py:Tanh", "gamma": 0.5, "width": 8, "fit_steps": 300, "batch_size": 64}
 

@@ -12,7 +12,7 @@ from hytq.files import Arrays, nested, under
 from hytq.learner.prorl import losses
 from hytq.learner.prorl.coverage import Coverage
 from hytq.learner.prorl.descent import Parts, Tensors, descend
-from hytq.learner.prorl.problem import Problem, reward_scale
+from hytq.learner.prorl.problem import Problem, logging_policy, reward_scale
 from hytq.policies import networks
 from hytq.policies.functions import Function, Standardiser
 from hytq.policies.policy import StochasticPolicy
@@ -55,6 +55,8 @@ class GradientProRl:
             "rewards": rows.rewards,
             "discounts": problem.discounts.astype(np.float32),
         }
+        if (chances := logging_policy(rows)) is not None:
+            arrays["logging"] = chances
         self.rows = {name: tf.constant(array) for name, array in arrays.items()}
         self.starts = tf.constant(self.standardiser(spaces, problem.starts))
         self._compiled_saddle = tf.function(self._saddle, jit_compile=True)
@@ -82,7 +84,7 @@ class GradientProRl:
 
         parts, objective = self._compiled_saddle(parts, self.rows, self.starts, fits, tf.constant(keys[0]))
         w = self.ratios(_arrays(parts))
-        parts, cloning = self._compiled_clone(parts, self.rows, tf.constant(w), fits, tf.constant(keys[1]))
+        parts, cloning = self._compiled_clone(parts, self.rows, fits, tf.constant(keys[1]))
 
         state = {"fits": np.array(state["fits"] + 1), **_arrays(parts)}
         if not all(np.isfinite(array).all() for array in state.values()):
@@ -124,13 +126,13 @@ class GradientProRl:
         rates = self._rates(parts, fits, {"value": VALUE_RATE, "ratio": 1.0})
         return descend(loss, parts, rates, self.fit_steps, fits, key)
 
-    def _clone(
-        self, parts: Parts, rows: Tensors, ratios: tf.Tensor, fits: tf.Tensor, key: tf.Tensor
-    ) -> tuple[Parts, tf.Tensor]:
+    def _clone(self, parts: Parts, rows: Tensors, fits: tf.Tensor, key: tf.Tensor) -> tuple[Parts, tf.Tensor]:
         def loss(weights: Tensors, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            draws = tf.random.stateless_uniform([self.batch_size], seed, 0, len(ratios), tf.int32)
-            inputs, actions, w = (tf.gather(array, draws) for array in (rows["inputs"], rows["actions"], ratios))
-            cloning = losses.cloning_loss(self._forward("policy", weights, inputs), actions, w)
+            draws = tf.random.stateless_uniform([self.batch_size], seed, 0, len(self.problem.rows), tf.int32)
+            batch = {name: tf.gather(array, draws) for name, array in rows.items()}
+            w = self.problem.ratio_bound * tf.sigmoid(self._forward("ratio", weights, batch["inputs"]))
+            logging = batch.get("logging", tf.one_hot(batch["actions"], self.spaces.num_actions))
+            cloning = losses.cloning_loss(self._forward("policy", weights, batch["inputs"]), w * logging)
             return cloning, cloning
 
         return descend(loss, parts, self._rates(parts, fits, {"policy": 1.0}), self.fit_steps, fits, key)

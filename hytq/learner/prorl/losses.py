@@ -19,9 +19,9 @@ def ratio_loss(ratios: tf.Tensor, errors: tf.Tensor, anchors: tf.Tensor, alpha: 
     return -tf.reduce_mean(ratios * tf.stop_gradient(errors) - penalty / 2)
 
 
-def cloning_loss(logits: tf.Tensor, actions: tf.Tensor, ratios: tf.Tensor) -> tf.Tensor:
-    """−mean[w·log π(a|s)], for logits [B, actions], and action indices and ratios [B]."""
-    return -tf.reduce_mean(ratios * of_actions(tf.nn.log_softmax(logits), actions))
+def cloning_loss(logits: tf.Tensor, odds: tf.Tensor) -> tf.Tensor:
+    """−mean[Σ_a w(s,a)·π_D(a|s)·log π(a|s)], for logits and odds w·π_D, each [B, actions]."""
+    return -tf.reduce_mean(tf.reduce_sum(odds * tf.nn.log_softmax(logits), axis=1))
 
 
 def excess_loss(outputs: tf.Tensor, low: float, high: float) -> tf.Tensor:

@@ -48,6 +48,14 @@ def rows_and_starts(data: Transitions) -> tuple[Transitions, np.ndarray]:
     return data[usable], data.observations[first]
 
 
+def logging_policy(rows: Transitions) -> np.ndarray | None:
+    """π_D of each row, [N, actions], if the log has it. A forbidden action has no chance."""
+    if (chances := rows.action_probabilities) is None:
+        return None
+    chances = chances * rows.extras.get("mask", True)
+    return chances / np.maximum(chances.sum(axis=1, keepdims=True), 1e-30)
+
+
 def reward_scale(rows: Transitions) -> float:
     """The root mean square of r, or 1 if the log pays nothing."""
     return float(np.sqrt(np.mean(np.square(rows.rewards, dtype=np.float64)))) or 1.0

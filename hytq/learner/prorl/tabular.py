@@ -7,7 +7,7 @@ from scipy import sparse
 from hytq.errors import RunError
 from hytq.files import Arrays
 from hytq.learner.prorl.coverage import Coverage
-from hytq.learner.prorl.problem import Problem, reward_scale
+from hytq.learner.prorl.problem import Problem, logging_policy, reward_scale
 from hytq.policies.functions import Function
 from hytq.policies.policy import StochasticPolicy
 from hytq.spaces import Spaces
@@ -100,12 +100,14 @@ class TabularProRl:
         w, logging = np.ones(self.shape), np.zeros(self.shape)
         w[self.pairs // self.spaces.num_actions] = 0
         w.flat[self.pairs] = state["ratios"]
-        if self.data.action_probabilities is None:
+        states = self.spaces.states(self.data.observations)
+        if (chances := logging_policy(self.data)) is None:
             logging.flat[self.pairs] = self.counts
         else:
-            np.add.at(logging, self.spaces.states(self.data.observations), self.data.action_probabilities)
-        odds = w * logging
-        odds[~odds.any(axis=1)] = 1
+            np.add.at(logging, states, chances)
+        odds, allowed = w * logging, np.ones(self.shape, bool)
+        allowed[states] = self.data.extras.get("mask", True)
+        odds = np.where(odds.any(axis=1, keepdims=True), odds, allowed)
         with np.errstate(divide="ignore"):
             logits = np.log(odds / odds.sum(axis=1, keepdims=True))
         return StochasticPolicy(self.spaces, None, Function.stationary("tabular", {"table": logits}))
