@@ -106,38 +106,6 @@ def _trained(folder: str, spaces: Spaces, horizon: int | None) -> Policy:
     return policy
 
 
-def _calling(reference: str, spaces: Spaces) -> Chooser:
-    """Calls `function(observation, h)`, or `function(observation)`, on one observation at a time."""
-    function = user_code.load(reference)
-    takes_h = _takes_h(reference, function)
-    batched = batch_space(spaces.observation, 1)
-
-    def choose(now: Moment) -> np.ndarray:
-        columns, h = now.columns, now.h
-        observations = iterate(batched, spaces.observations(columns.copy()))
-        if isinstance(spaces.observation, gym.Discrete):
-            observations = map(int, observations)
-        try:
-            actions = [np.array(function(one, h) if takes_h else function(one)) for one in observations]
-        except Exception as error:
-            raise RunError(f"{reference} failed at step {h}: {describe(error)}") from error
-        try:
-            return spaces.stored_actions(np.array(actions))
-        except (ValueError, TypeError) as error:
-            raise InputError(f"{reference} should return one action in {spaces.action}: {error}") from error
-
-    return choose
-
-
-def _takes_h(reference: str, function: Callable[..., Any]) -> bool:
-    """A second parameter receives the step if it has no default or is named `h`."""
-    parameters = list(inspect.signature(function).parameters.values())
-    positional = [one for one in parameters if one.kind in (one.POSITIONAL_ONLY, one.POSITIONAL_OR_KEYWORD)]
-    if not parameters or sum(one.default is one.empty for one in positional) > 2:
-        raise InputError(f"{reference} should take (observation) or (observation, h), and return an action")
-    return len(positional) > 1 and (positional[1].default is positional[1].empty or positional[1].name == "h")
-
-
 def _probabilities(rows: Transitions, spaces: Spaces, policy: Policy | None, exploration: float) -> np.ndarray:
     mask = rows.extras.get("mask")
     allowed = np.ones((len(rows), spaces.num_actions), bool) if mask is None else mask

@@ -78,9 +78,10 @@ def _lines(rows: RawLog, blocks: Iterator[bytes], skip_bad: bool) -> Iterator[_B
     done = 0
     for block in blocks:
         lines = block.splitlines()
-        kept = np.flatnonzero(np.fromiter(map(len, map(bytes.strip, lines)), np.int64, len(lines)))
+        initials = np.array([*map(bytes.lstrip, lines)], "S1")
+        kept = np.flatnonzero(initials != b"")
         numbers, done = kept + done + 1, done + len(lines)
-        if len(kept) and (columns := _by_arrow(block, len(kept))) is not None:
+        if (initials[kept] == b"{").all() and (columns := _by_arrow(block, len(kept))) is not None:
             yield columns, numbers
             continue
         records = [_record(rows, lines[index], number, skip_bad) for index, number in zip(kept, numbers, strict=True)]

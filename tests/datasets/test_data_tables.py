@@ -6,9 +6,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces as gym
 
-from hytq.config.request import Config
 from hytq.datasets import json_records
-from hytq.datasets.logs import read_logs
 from hytq.errors import InputError
 from hytq.spaces import Spaces
 
@@ -19,15 +17,6 @@ CLEAN = """episode,step,observation_0,observation_1,action,reward,terminated,tru
 10,1,1.5,13,1,4,false,true
 """
 HEADER, *LINES = CLEAN.splitlines()
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read_text(text, name="log.csv", spaces=None, **settings):
-        (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-        return read_logs([tmp_path / name], Config(**settings), spaces)
-
-    return read_text
 
 
 def assert_clean(log):
