@@ -33,7 +33,8 @@ def collect(
     settings: dict[str, Any],
     out: Out,
     policy: Annotated[
-        str, typer.Option(help="random, a run folder, file.py:callable, or the lock's occupancy or trajectory.")
+        str,
+        typer.Option(help="random, a run folder, file.py:callable, FILE.onnx, or the lock's occupancy or trajectory."),
     ] = "random",
     exploration: Annotated[float, typer.Option(help="Chance of a uniform action in place of the policy's.")] = 0.0,
     episodes: Annotated[int, typer.Option(help="How many episodes; for the lock's sets, rows a step.")] = 100,

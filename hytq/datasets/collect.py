@@ -1,25 +1,22 @@
 """Making a log by rolling out a policy on a simulator."""
 
-import inspect
-from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from gymnasium import spaces as gym
-from gymnasium.vector.utils import batch_space, iterate
 
-from hytq import user_code
 from hytq.datasets import lock_sets
 from hytq.datasets.logs import Log
+from hytq.datasets.rows import brief
 from hytq.errors import InputError, RunError, describe
 from hytq.policies.policy import MixturePolicy, Policy
 from hytq.runs.folder import load_policy
 from hytq.simulators.batches import open_batch
+from hytq.simulators.controllers import Controller, is_controller
 from hytq.simulators.lock import CombinationLock
 from hytq.simulators.make import Simulator
-from hytq.simulators.rollout import Chooser, Moment, following, rollout, uniformly
+from hytq.simulators.probes import copies_of
+from hytq.simulators.rollout import following, rollout, uniformly
 from hytq.spaces import Spaces
 from hytq.transitions import Transitions
 
@@ -35,23 +32,29 @@ def collect(
     exploration: float = 0.0,
     seed: int = 0,
 ) -> Log:
-    """Episodes of `policy`: "random", a run folder, `file.py:callable`, or the lock's "occupancy" or "trajectory".
+    """Episodes of `policy`: "random", a run folder, a controller's file, or the lock's "occupancy" or "trajectory".
 
     With chance `exploration` a uniform action replaces the policy's. The log holds the chance of every action, except
-    for continuous actions, and for a callable or a mixture, whose chances cannot be told from an observation.
+    for continuous actions, and for a controller or a mixture, whose chances cannot be told from an observation.
     """
     if episodes < 1:
         raise InputError(f"--episodes should be at least 1, not {episodes}")
     description = simulator.describe()
-    spaces, trained = description.spaces, None
+    spaces, trained, notes = description.spaces, None, set()
+    if description.offers_mask and not spaces.masked:
+        notes.add(f"{simulator.name} offers a mask of the allowed actions, which --action-mask keeps to and logs")
     if policy in _LOCK_SETS:
         if exploration:
             raise InputError(f"--policy {policy} sets its own random actions and takes no --exploration")
         return Log(_lock_set(simulator, policy, episodes, horizon, seed), spaces)
     if policy == "random":
         choose = uniformly(spaces)
-    elif user_code.is_reference(policy):
-        choose = _calling(policy, spaces)
+    elif is_controller(policy):
+        if (controller := Controller(policy)).masked and description.offers_mask and not spaces.masked:
+            raise InputError(f"{policy} asks for the allowed actions: give --action-mask")
+        choose = controller.chooser(
+            spaces, lambda: notes.add(f"warning: actions of {policy} were clipped to the bounds")
+        )
     else:
         trained = _trained(policy, spaces, horizon)
         choose, horizon = following(trained), horizon or trained.horizon
@@ -74,9 +77,7 @@ def collect(
     rows = result.recorded
     if not spaces.continuous and (policy == "random" or not (trained is None or isinstance(trained, MixturePolicy))):
         rows = rows.with_extras(action_probabilities=_probabilities(rows, spaces, trained, exploration))
-    unused = description.offers_mask and not spaces.masked
-    notes = [f"{simulator.name} offers a mask of the allowed actions, which --action-mask keeps to and logs"] * unused
-    return Log(rows, spaces, notes)
+    return Log(rows, spaces, [*sorted(notes), *copies_of(simulator, spaces, horizon).notes])
 
 
 def _lock_set(simulator: Simulator, name: str, count: int, horizon: int | None, seed: int) -> Transitions:
@@ -91,13 +92,13 @@ def _lock_set(simulator: Simulator, name: str, count: int, horizon: int | None, 
 def _trained(folder: str, spaces: Spaces, horizon: int | None) -> Policy:
     if not (path := Path(folder).expanduser()).is_dir():
         raise InputError(
-            f"--policy takes random, a run folder, file.py:callable, occupancy or trajectory, not {folder}"
+            f"--policy takes random, a run folder, file.py:callable, FILE.onnx, occupancy or trajectory, not {folder}"
         )
     policy = load_policy(path)
     if not policy.spaces.fits(spaces):
         raise InputError(
-            f"the policy in {folder} is for {policy.spaces.observation} and {policy.spaces.action}; "
-            f"the simulator has {spaces.observation} and {spaces.action}"
+            f"the policy in {folder} is for {brief(policy.spaces.observation)} and {brief(policy.spaces.action)}; "
+            f"the simulator has {brief(spaces.observation)} and {brief(spaces.action)}"
         )
     if policy.spaces.masked and not spaces.masked:
         raise InputError(f"the policy in {folder} was trained to keep to a mask: give --action-mask")
