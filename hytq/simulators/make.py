@@ -23,7 +23,7 @@ _OLD_GYM = (
     "is written for the old `gym`: subclass gymnasium.Env, with reset(seed=, options=) returning (observation, info) "
     "and step returning (observation, reward, terminated, truncated, info), or wrap it with the shimmy package"
 )
-_EXTRAS = {"box2d": "box2d", "mujoco": "mujoco", "imageio": "mujoco"}  # by a word in the error
+_EXTRAS = {"Box2D": "box2d", "pygame": "box2d", "mujoco": "mujoco", "imageio": "mujoco"}  # by the missing module
 
 
 @contextmanager
@@ -116,11 +116,8 @@ class Simulator:
     def _cannot_make(self, error: BaseException) -> str:
         if "No module named 'gym'" in str(error) or "gym.Env" in str(error):
             return f"{self.name} {_OLD_GYM}"
-        if isinstance(error, gymnasium.error.DependencyNotInstalled) or "No module named" in str(error):
-            for word, extra in _EXTRAS.items():
-                if word in str(error).lower():
-                    advice = f'from the hytq checkout run pip install ".[{extra}]"'
-                    return f"{self.name} needs a package that is not installed: {advice}"
+        if isinstance(cause := error.__cause__ or error, ImportError) and (extra := _EXTRAS.get(cause.name or "")):
+            return f'{self.name} needs {cause.name}: from the hytq checkout run pip install ".[{extra}]"'
         return f"cannot make the simulator {self.name}: {describe(error)}"
 
     @property

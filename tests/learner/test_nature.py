@@ -1,0 +1,69 @@
+"""Nature's answers to a policy, on returns whose tail is known."""
+
+import numpy as np
+import pytest
+
+from hytq.config.ranges import Ranges
+from hytq.learner.nature import UNIFORM_FIT, Nature, answer, tail_return, validation_points
+
+SQUARE = Ranges({"mass": (1.0, 11.0), "friction": (0.0, 1.0)})
+
+
+def played(nature, returns, rounds, episodes=64):
+    rng, seen = np.random.default_rng(0), []
+    for k in range(rounds):
+        seen.append(nature.draw(rng, episodes))
+        nature.observe(seen[-1], returns(seen[-1], k, rng))
+    return np.concatenate(seen)
+
+
+def test_an_answer_by_hand():
+    # A tail of 0.4 takes all of the lowest, and 0.3 of the 0.6 that the two tied ones hold.
+    found = answer(np.array([5.0, 1, 5, 9]), np.array([0.2, 0.1, 0.4, 0.3]), 0.4)
+    assert found == pytest.approx([1.25, 2.5, 1.25, 0])
+
+
+def test_the_tail_is_over_parameters_and_not_over_luck():
+    # Heavy masses lose a little. Low friction loses nothing, but has all the worst episodes.
+    def returns(points, k, rng):
+        return -points[:, 0] / 4 + (points[:, 1] < 0.3) * rng.choice([-3, 3], len(points))
+
+    nature = Nature(SQUARE, 0.2, {})
+    played(nature, returns, 30)
+    points = nature.draw(np.random.default_rng(1), 4000)
+    assert (points[:, 0] > 8).mean() > 0.65  # uniform draws would give 0.3
+    assert (points[:, 0] < 6).mean() > 0.1  # some stay uniform
+    assert (points == SQUARE.high).all(axis=1).mean() > 0.02
+    assert ((points[:, 0] == 11) & (points[:, 1] % 1 > 0)).mean() > 0.02
+
+
+def test_an_earlier_worst_corner_is_remembered():
+    nature = Nature(SQUARE, 0.2, {})
+    played(nature, lambda points, k, rng: points[:, 0] * (1 if k < 14 else -1), 20)
+    masses = nature.draw(np.random.default_rng(1), 4000)[:, 0]
+    assert min((masses < 3).mean(), (masses > 9).mean()) > 0.3
+
+
+def test_weights_turn_all_past_rows_into_natures_present_density():
+    nature = Nature(Ranges({"gears": (0, 3)}), 0.25, {})
+    rows = np.repeat(played(nature, lambda points, k, rng: points[:, 0] * (1 if k < 4 else -1), 8, 2000), 3, axis=0)
+    shares = np.bincount(rows[:, 0].astype(int), nature.weights(rows)) / len(rows)
+    # The uniform start counts 1, and the answers 2 to 9: four for the lowest gear, then four for the highest.
+    answers = (np.array([14, 0, 0, 30]) + 1 / 4) / 45
+    assert shares == pytest.approx(UNIFORM_FIT / 4 + (1 - UNIFORM_FIT) * answers, abs=0.02)
+
+
+def test_a_tail_of_one_is_domain_randomisation():
+    nature = Nature(SQUARE, 1, {})
+    points = played(nature, lambda points, k, rng: points[:, 0], 20)
+    assert nature.weights(points) == pytest.approx(1)
+    assert np.quantile(SQUARE.unit(points), [0.1, 0.5, 0.9]) == pytest.approx([0.1, 0.5, 0.9], abs=0.03)
+
+
+def test_the_tails_return_leaves_out_luck():
+    points = validation_points(SQUARE, 0.2, 2048)
+    assert {(1, 0), (1, 1), (11, 0), (11, 1)} <= set(map(tuple, validation_points(SQUARE, 0.2, 32)))
+    assert tail_return(points, points[:, 0], 0.2) == pytest.approx(2, abs=0.02)
+    lucky = points[:, 0] + np.random.default_rng(0).normal(0, 5, len(points))
+    assert tail_return(points, lucky, 0.2) == pytest.approx(2, abs=0.4)  # the worst fifth of episodes average −2
+    assert tail_return(points, lucky, 1) == pytest.approx(lucky.mean())

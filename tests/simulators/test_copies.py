@@ -1,0 +1,105 @@
+"""How many copies of a simulator run side by side, and that their number changes no result."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from hytq.actors.worker import Worker
+from hytq.config.request import parse
+from hytq.policies import networks
+from hytq.policies.functions import Function, Standardiser
+from hytq.policies.policy import GreedyPolicy
+from hytq.replay.messages import Ticket
+from hytq.runs.folder import Run
+from hytq.simulators import probes
+from hytq.simulators.batches import open_batch
+from hytq.simulators.dials import Dials
+from hytq.simulators.faults import Faulty
+from hytq.simulators.make import Simulator
+from hytq.simulators.rollout import following, rollout
+
+GUESS = f"{Path(__file__).with_name('plants.py')}:Guess"
+
+
+def measured(copies=None, **args):
+    simulator = Simulator(GUESS, args, copies=copies)
+    return simulator, probes.copies_of(simulator, simulator.describe().spaces, 6)
+
+
+@pytest.mark.parametrize(
+    ("args", "count", "words"),
+    [
+        ({}, 64, ""),
+        ({"chance": "global"}, 64, ""),
+        ({"keeps": "module"}, 1, "share state"),
+        ({"keeps": "module", "copies": 8}, 1, "share state"),
+        ({"keeps": "module", "chance": "global"}, 1, "share state"),
+        ({"keeps": "module", "chance": "fresh"}, 1, "does not repeat"),
+        ({"chance": "fresh", "copies": 8}, 8, "on trust"),
+        ({"licensed": True}, 1, "the licence is in use"),
+    ],
+    ids=str,
+)
+def test_copies_that_share_state_run_one_at_a_time(args, count, words):
+    simulator, copies = measured(**args)
+    assert (copies.count, bool(copies.notes)) == (count, bool(words))
+    assert words in "".join(copies.notes)
+    with closing(open_batch(simulator, simulator.describe().spaces, 6)) as batch:
+        episodes = rollout(batch, lambda now: now.columns[:, 0].astype(int), episodes=9, horizon=6, seed=0)
+    assert episodes.returns.tolist() == [6] * 9
+
+
+def test_the_trial_leaves_the_global_generator_as_it_was():
+    spaces = Simulator(GUESS).describe().spaces
+    np.random.seed(7)
+    assert probes.copies_of(Simulator(GUESS, {"chance": "global"}, copies=5), spaces, 6).count == 5
+    assert np.random.random() == np.random.RandomState(7).random()
+
+
+def test_copies_keep_within_their_memory():
+    copies = measured(megabytes=60)[1]
+    assert copies.count == probes.MEMORY // (60 << 20)
+    assert "takes 60 MB" in copies.notes[0]
+
+
+@pytest.mark.parametrize("args", [{"keeps": "module"}, {"licensed": True}], ids=str)
+def test_actors_on_threads_take_turns_with_such_a_simulator(tmp_path, args):
+    spaces = Simulator(GUESS).describe().spaces
+    run = Run(parse({"env": GUESS, "env_args": args, "horizon": 50, "actors": 3, "launch": "threads"}), spaces, {})
+    policy = GreedyPolicy(spaces, None, Function.stationary("tabular", {"table": np.eye(2)}))
+
+    def serve(seed):
+        with closing(Worker(run, lambda: None, tmp_path)) as worker:
+            return [worker.serve(Ticket(1, True, number, seed, 4), policy) for number in range(3)]
+
+    with ThreadPoolExecutor(3) as pool:
+        served = [result for results in pool.map(serve, range(3)) for result in results]
+    assert {value for episodes, _ in served for value in episodes.returns} == {50}
+    assert "take turns" in served[0][1]["notes"][-1]
+
+
+class Telling(GreedyPolicy):
+    """Shows its network's last bits, which an argmax would nearly always hide."""
+
+    def choose(self, columns, h, mask=None, xp=np):
+        return self.q(self.spaces, columns, h)[:, :1]
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"noise": 0.2, "exploration": 0.2, "dither": 0.3, "persistence": 0.5}], ids=str
+)
+def test_any_number_of_copies_gives_the_same_bits(options):
+    spaces, rng = Simulator("Pendulum-v1").describe().spaces, np.random.default_rng(0)
+    weights = networks.first_weights("mlp", rng, 3, 64, 1) | {"head": rng.normal(0, 0.1, (64, 1)).astype(np.float32)}
+    policy, found = Telling(spaces, None, Function.stationary("mlp", weights, Standardiser.identity(spaces))), set()
+    for copies in (1, 5, 64):
+        faults = {"observation_noise": 0.1, "action_delay": 1, "breakdown": 0.2}
+        simulator = Dials(Simulator("Pendulum-v1", copies=copies)).turned(faults)
+        with closing(Faulty(open_batch(simulator, spaces, 20), simulator, 20, -1)) as batch:
+            assert batch.capacity == copies
+            rows = rollout(batch, following(policy), episodes=70, horizon=20, seed=0, **options).recorded
+        found.add(b"".join(array.tobytes() for array in rows.arrays().values()))
+    assert len(found) == 1
