@@ -156,7 +156,7 @@ def report_unused(rows: RawLog, kind: str, unused: Mapping[str, str], options: R
         rows.note(f"{kind} not used: {listed(unused)}")
     if masks := [name for name in unused if field_of(name.rpartition("/")[2]) in MASKS and not options.masked]:
         rows.note(f"it has masks of the allowed actions, as {masks[0]!r}; they are used only with --action-mask")
-    clocks = [name for name in unused if re.search(_TIME_NAME, plain(name)) or re.match(_TIME_VALUE, unused[name])]
+    clocks = [name for name in unused if looks_like_time(name, unused[name])]
     if clocks and "time" not in options.fields:
         given = f"time={brief(clocks[0], 60)}"
         given = given if re.fullmatch(r"[\w=.]+", given) else repr(given)
@@ -165,6 +165,10 @@ def report_unused(rows: RawLog, kind: str, unused: Mapping[str, str], options: R
     for field in dict.fromkeys(near.values()):
         names = listed((name for name in near if near[name] == field), 3)
         rows.warn(f"{names} is not used, but is nearly a name of {field!r}: rename it, or map it with --column")
+
+
+def looks_like_time(name: str, value: str) -> bool:
+    return bool(re.search(_TIME_NAME, plain(name)) or re.match(_TIME_VALUE, value))
 
 
 def _nearly(rows: RawLog, name: str) -> str | None:

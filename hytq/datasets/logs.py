@@ -143,10 +143,13 @@ def _transitions(rows: RawLog, spaces: Spaces, reward: str | None, has_rewards: 
 
 
 def _read(source: Source, options: ReadOptions) -> RawLog:
-    if isinstance(source, Mapping):
-        return columnar.read_dict("data", source, options)
-    if columnar.is_frame(source):
-        return columnar.read_frame("data", source, options)
+    if isinstance(source, Mapping) or columnar.is_frame(source):
+        try:
+            return (columnar.read_dict if isinstance(source, Mapping) else columnar.read_frame)("data", source, options)
+        except InputError:
+            raise
+        except _DAMAGE as error:
+            raise InputError(f"data cannot be read as a row a step ({brief(describe(error), 300)})") from error
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"a log is a path, a Minari id, a DataFrame or a dict of columns, not {type(source).__name__}")
     if "\n" in str(source) and not os.path.exists(source):

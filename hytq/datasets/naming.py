@@ -1,5 +1,8 @@
 """Actions that a log gives by name, and which index each name has."""
 
+import difflib
+import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -10,6 +13,12 @@ from hytq.errors import InputError
 from hytq.spaces import Spaces
 
 KEY = "action_names"  # of --column
+_COMPARED = 200  # the most names that are checked for slips of the hand
+
+
+def _key(name: str) -> str:
+    """What all ways of typing one name have in common."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 def known(given: str | None, spaces: Spaces | None) -> tuple[str, ...]:
@@ -18,9 +27,9 @@ def known(given: str | None, spaces: Spaces | None) -> tuple[str, ...]:
     if given is None:
         return own
     names = tuple(name.strip() for name in given.split(","))
-    if not all(names) or len({*map(str.lower, names)}) < len(names):
+    if not all(names) or len({*map(_key, names)}) < len(names):
         raise InputError(f"--column {KEY} takes a different name for each action, in their order; not {brief(given)!r}")
-    if own and [*map(str.lower, own)] != [*map(str.lower, names)]:
+    if own and [*map(_key, own)] != [*map(_key, names)]:
         raise InputError(f"--column {KEY} gives {listed(names)}, but the actions are named {listed(own)}")
     return names
 
@@ -31,7 +40,7 @@ def choose(logs: Sequence[RawLog], names: tuple[str, ...], fixed: bool) -> tuple
     declared = (rows.action_names or () for rows in named if rows.action_space is not None)
     if (names := names or next(declared, ())) or not named:
         return names, False
-    spellings = {name.lower(): name for rows in named for name in sorted(rows.action_names or ())}
+    spellings = {_key(name): name for rows in named for name in sorted(rows.action_names or ())}
     names = tuple(spellings[key] for key in sorted(spellings))
     numbered = any(not rows.action_names or rows.fields.keys() & {"action_probability", *MASKS} for rows in logs)
     if fixed or numbered:
@@ -40,6 +49,10 @@ def choose(logs: Sequence[RawLog], names: tuple[str, ...], fixed: bool) -> tuple
             f"holds names ({listed(names)}), and nothing says which number each is: list all of them in the order of "
             f"the actions, with --column {KEY}=A,B,… or as the simulator's metadata['{KEY}']",
         )
+    words = [key for key in sorted(spellings) if not re.search(r"\d", key)][:_COMPARED]
+    for place, key in enumerate(words):
+        for close in difflib.get_close_matches(key, words[:place], 1, 0.88):
+            named[0].warn(f"{spellings[close]!r} and {spellings[key]!r} are read as two actions; is one mistyped?")
     return names, True
 
 
@@ -47,8 +60,8 @@ def renumber(rows: RawLog, names: tuple[str, ...], skip_bad: bool) -> None:
     """Makes each named action its position in `names`, whatever its letter case."""
     if not rows.action_names:
         return
-    positions = {name.lower(): index for index, name in enumerate(names)}
-    table = np.array([*(positions.get(name.lower(), np.nan) for name in rows.action_names), np.nan])
+    positions = {_key(name): index for index, name in enumerate(names)}
+    table = np.array([*(positions.get(_key(name), np.nan) for name in rows.action_names), np.nan])
     codes = np.nan_to_num(rows.fields["action"], nan=-1).astype(np.int64)
     if (unknown := np.isnan(table[codes]) & (codes >= 0)).any() and not skip_bad:
         name = brief(rows.action_names[codes[row := int(unknown.argmax())]], 40)

@@ -33,10 +33,13 @@ def read(rows: RawLog, table: TableSource, options: ReadOptions) -> RawLog:
     located = headers.locate(rows.name, header, options)
     sources = {path: one if isinstance(one, list) else [one] for path, one in located.items()}
     used, reader = headers.used(located), cells.Cells(table.commas_are_decimal, options.skip_bad_rows)
+    sample = dict(enumerate(table.sample))
+    unused = {at: sample.get(at, "").strip() for at in sorted({*range(len(header))} - {*used}) if header[at]}
+    clocks = [at for at, value in unused.items() if value[:1].isdigit() and headers.looks_like_time(header[at], value)]
     blocks: dict[str, list] = {path: [] for path in sources}
     places: list[np.ndarray] = []
     count, named = 0, False
-    for columns, numbers in _data(rows, table.chunks(used)):
+    for columns, numbers in _data(rows, table.chunks(used + clocks[:1]), clocks[:1]):
         if not places:
             named = len(sources["action"]) == 1 and cells.are_names(columns[sources["action"][0]], options.action_names)
         places.append(numbers)
@@ -65,17 +68,24 @@ def read(rows: RawLog, table: TableSource, options: ReadOptions) -> RawLog:
     for path, (first, *others) in sources.items():
         rows.labels[path] = f"{header[first]} … {header[others[-1]]}" if others else header[first]
     rows.fields = nest({path: _whole_column(rows, path, blocks.pop(path), options) for path in sources}, ".")
-    sample = dict(enumerate(table.sample))
-    unused = {header[index]: sample.get(index, "").strip() for index in sorted({*range(len(header))} - {*used})}
-    headers.report_unused(rows, "columns", {name: value for name, value in unused.items() if name}, options)
+    headers.report_unused(rows, "columns", {header[index]: value for index, value in unused.items()}, options)
     return rows
 
 
-def _data(rows: RawLog, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
-    """The chunks without blank rows, and without any rows of units at the top."""
+def _data(rows: RawLog, chunks: Iterable[Chunk], clocks: list[int]) -> Iterator[Chunk]:
+    """The chunks without blank rows, and without any rows of units at the top.
+
+    `clocks` are unused columns of times. A row that is blank but for its time is an outage, and not a spacer.
+    """
     allowed = _UNIT_ROWS
     for columns, places in chunks:
-        columns, places = _without_blanks({index: cells.unwrapped(one) for index, one in columns.items()}, places)
+        stamps = [columns.pop(index) for index in clocks]
+        columns = {index: cells.unwrapped(one) for index, one in columns.items()}
+        if (blank := _blanks(columns.values(), len(places))).any():
+            for stamp in stamps:
+                timed = [str(one)[:1].isdigit() for one in stamp.filter(blank)]
+                rows.skipped |= dict.fromkeys(places[blank][timed].tolist(), "a time with no values")
+            columns, places = {index: one.filter(~blank) for index, one in columns.items()}, places[~blank]
         while allowed and len(places) > 1 and _starts_with_units(columns.values()):
             rows.note(f"{rows.unit} {places[0]} holds no numbers, and is passed over as a row of units")
             columns, places, allowed = {index: one[1:] for index, one in columns.items()}, places[1:], allowed - 1
@@ -88,14 +98,14 @@ def _starts_with_units(columns: Iterable[pa.Array]) -> bool:
     return all(not one[0].is_valid or (cells.is_text(one) and not cells.is_value(one[0].as_py())) for one in columns)
 
 
-def _without_blanks(columns: dict[int, pa.Array], places: np.ndarray) -> Chunk:
-    blank = np.ones(len(places), bool)
-    for column in columns.values():
+def _blanks(columns: Iterable[pa.Array], count: int) -> np.ndarray:
+    blank = np.ones(count, bool)
+    for column in columns:
         text = cells.is_text(column)
         empty = pc.equal(pc.utf8_trim_whitespace(column), "").fill_null(True) if text else column.is_null()
         if not (blank := blank & empty.to_numpy(zero_copy_only=False)).any():
-            return columns, places
-    return {index: column.filter(~blank) for index, column in columns.items()}, places[~blank]
+            break
+    return blank
 
 
 def _refusal(rows: RawLog, column: str, places: np.ndarray, row: int, problem: str) -> InputError:

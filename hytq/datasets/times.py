@@ -85,7 +85,7 @@ def _dates(rows: RawLog, text: pa.Array) -> np.ndarray:
     if 2 * dateless.sum() > len(text):
         return _by_clock_alone(np.where(dateless, clock, np.nan))
     zoned = _matches(part["sign"], ".") | _matches(part["zone"], "^(z|utc|gmt)$")
-    rows.calendar = "zoned" if zoned[_matches(part["hours"], ".")].all() else "local"
+    rows.calendar = "zoned" if zoned.any() and zoned[_matches(part["hours"], ".")].all() else "local"
     dates, codes = cells.coded(pa.chunked_array([pc.coalesce(part["date"], text)]))
     readings = {name: np.array([_date(one, name) for one in dates])[codes.astype(int)] + clock for name in _READINGS}
     return _settled(rows, readings, text)

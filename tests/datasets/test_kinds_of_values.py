@@ -104,6 +104,12 @@ def test_with_no_simulator_names_are_numbered_by_alphabet_and_shown(read, cli, t
     assert of_arrays(actions=np.array(["n", "s", "none"])).spaces.action_names == ("n", "none", "s")
 
 
+def test_one_name_typed_in_two_ways_is_one_action_or_gets_a_warning():
+    assert of_arrays(actions=["arrêt", "ARRE\u0302T", "go  on", "go on"]).spaces.num_actions == 2
+    assert said(of_arrays(actions=["repair", "repair.", "wait"]), "'repair' and 'repair.' are read as two actions")
+    assert not said(of_arrays(actions=["order_ten_1", "order_ten_2", "left", "right"]), "warning")
+
+
 def test_a_simulators_numbers_are_never_guessed_from_names(read, tmp_path):
     unnamed = Spaces(gym.Discrete(3), gym.Discrete(3, start=5))
     named = replace(unnamed, action_names=("wait", "replace", "repair"))

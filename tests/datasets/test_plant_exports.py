@@ -151,6 +151,14 @@ def test_an_unused_column_that_looks_like_time_gets_a_hint(read, name, times):
     assert not said(read(table(range(8)), time_limit=8), "looks like")
 
 
+def test_a_time_with_no_values_is_an_outage_even_where_times_are_not_read(read):
+    text = table(MOMENTS[:5]).replace("2.5,0,1", ",,").replace("\n", "\n,,,\n")
+    frame = pd.DataFrame({"observation": [0.5, 1.5, None, 3.5, 4.5]}, MOMENTS[:5]).eval("action = 0 * observation")
+    for log in (read(text, horizon=9), read_logs([frame], Config(horizon=9), needs_rewards=False)):
+        assert pairs(log) == [(0, 1), (3, 4)]
+        assert said(log, "1 for a time with no values")
+
+
 def test_a_log_with_no_episodes_is_cut_at_the_horizon(read):
     log = read(table(MOMENTS), columns=TIME, limit=2)
     assert log.transitions.steps.tolist() == [0, 1, 0, 1, 0, 0, 1, 0]
