@@ -12,7 +12,8 @@ from hytq.policies.packing import unpack
 from hytq.policies.policy import Policy
 from hytq.replay import tables
 from hytq.replay.client import Replay
-from hytq.replay.dispatcher import HEARTBEAT, NOTICE
+from hytq.replay.dispatcher import NOTICE
+from hytq.replay.ledger import HEARTBEAT
 from hytq.replay.messages import Message, Ticket
 from hytq.replay.waiting import in_background, wait_for
 from hytq.runs.folder import Run
@@ -39,10 +40,10 @@ class Actor:
     ) -> None:
         self._replay, self._make_worker, self._say, self._outer_pulse = replay, make_worker, say, pulse
         self._patience, self._name = patience, secrets.token_hex(8)
-        self._run_id, self._timeout = "", 60.0
+        self._run_id, self._timeout, self._tables = "", 60.0, 1
         self._worker: Worker | None = None
-        self._policy: tuple[str, int, Policy] | None = None
-        self._ticket: Ticket | None = None
+        self._policies: dict[str, tuple[str, int, Policy]] = {}  # by slot: the run, the iterate and the policy
+        self._ticket: int | None = None  # the serial number of the one in hand
         self._idle_since: float | None = None
         self._progressed = self._heard = self._noticed = time.monotonic()
         self._ended = self._failed = False
@@ -69,7 +70,9 @@ class Actor:
                 break
             time.sleep(HEARTBEAT)
         else:
-            raise InputError("the run's messages are not signed with this token: use the one in its run folder")
+            raise InputError(
+                "the run's messages do not open with this token: use the one in its run folder, and its version of hytq"
+            )
         self._heard = time.monotonic()
         if message.kind == "ended":
             self._failed = message.content["failed"]
@@ -78,7 +81,7 @@ class Actor:
             run = Run.from_json(message.content)
             if self._worker:
                 self._worker.close()
-            self._timeout = run.config.actor_timeout
+            self._timeout, self._tables = run.config.actor_timeout, tables.step_tables(run.config)
             self._pulse()
             self._worker, self._run_id = self._make_worker(run, self._pulse), message.run
 
@@ -92,7 +95,7 @@ class Actor:
             return
         if message.run != self._run_id:
             self.join()  # the run was resumed
-        ticket = self._ticket = Ticket(*message.content["ticket"])
+        ticket, self._ticket = Ticket.from_json(message.content["ticket"]), message.content["serial"]
         worker = self._worker
         if message.run != self._run_id or worker is None or (policy := self._fetch(ticket.iteration, worker)) is None:
             return
@@ -109,17 +112,17 @@ class Actor:
             return
         commit = self._message("commit", seconds=time.monotonic() - start, **findings)
         commit.arrays["returns"] = episodes.returns
-        self._call(lambda: self._replay.commit(commit, episodes.transitions))
+        self._call(lambda: self._replay.commit(commit, episodes.transitions, self._tables))
         self.served += 1
 
     def _fetch(self, iteration: int, worker: Worker) -> Policy | None:
-        if self._policy is None or self._policy[:2] != (self._run_id, iteration):
-            message = self._call(lambda: self._replay.receive(tables.POLICY))
-            if message is None or message.kind != "policy":
+        slot, wanted = tables.policy_table(iteration), (self._run_id, iteration)
+        if self._policies.get(slot, ())[:2] != wanted:
+            message = self._call(lambda: self._replay.receive(slot))
+            if message is None or (message.run, message.content["iteration"]) != wanted:
                 return None
-            policy = unpack(message.content["policy"], message.arrays, worker.locate_model)
-            self._policy = (message.run, message.content["iteration"], policy)
-        return self._policy[2] if self._policy[:2] == (self._run_id, iteration) else None
+            self._policies[slot] = (*wanted, unpack(message.content["policy"], message.arrays, worker.locate_model))
+        return self._policies[slot][2]
 
     def _message(self, kind: str, **content: Any) -> Message:
         about = {"actor": self._name, "ticket": self._ticket, "dropped": self._replay.dropped}

@@ -28,6 +28,7 @@ class Job:
     patience: float = float("inf")
     started: float = 0.0
     factory: Callable[..., Any] | None = None
+    threads: int = 1  # of the learner; an actor has one
     registered: EnvSpec | None = None  # the launcher's registration of the simulator's id
 
 

@@ -29,7 +29,7 @@ CRASHES = 3  # in a row, with no iteration finished between them
 # Not `-m`, which would let a user's queue.py in the working folder hide the standard library's.
 _ENTRY = "import sys; del sys.path[0]; from hytq.launch.entry import main; main()"
 
-# One thread a library: sums then come in one order on any number of cores, and these small fits lose nothing.
+# One thread a library, so that sums come in one order on any number of cores. The learner then takes the job's.
 _ENVIRONMENT = {
     "TF_CPP_MIN_LOG_LEVEL": "3",
     "TF_NUM_INTRAOP_THREADS": "1",

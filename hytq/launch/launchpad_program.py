@@ -33,7 +33,7 @@ class _FixedAddress(lp.AbstractAddressBuilder):
 
 class _ReplayNode(ReverbNode):
     def __init__(self, job: Job, channel: Channel) -> None:
-        super().__init__(partial(make_tables, job.horizon or 0))
+        super().__init__(partial(make_tables, nodes.step_tables(job)))
         self._port, self._channel = job.port, channel
 
     def bind_addresses(self, **kwargs: Any) -> None:

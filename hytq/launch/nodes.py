@@ -18,8 +18,9 @@ from hytq.launch.job import REPORTED, Channel, Crash, Job
 from hytq.launch.pulse import Pulse
 from hytq.learner.loops.online import OnlineLoop
 from hytq.learner.loops.session import Session
+from hytq.replay import tables
 from hytq.replay.client import Replay
-from hytq.replay.dispatcher import ATTEMPTS
+from hytq.replay.ledger import ATTEMPTS
 from hytq.runs.folder import Run, RunFolder
 
 
@@ -44,8 +45,13 @@ def reporting(channel: Channel, node: str) -> Iterator[None]:
         os._exit(REPORTED)
 
 
+def step_tables(job: Job) -> int:
+    return tables.step_tables(RunFolder(job.folder or "").read_run().config)
+
+
 def learner(job: Job, channel: Channel, address: str) -> None:
     with reporting(channel, "learner"):
+        os.environ["TF_NUM_INTRAOP_THREADS"] = str(job.threads)  # read when TensorFlow first computes
         session = Session(RunFolder(job.folder or ""), channel.notify, job.started)
         channel.notify("started")
         if job.horizon is None:

@@ -37,7 +37,7 @@ def run(job: Job, channel: Channel) -> int:
 
 def _start_plain_threads(job: Job, channel: Channel) -> Callable[[], object]:
     address = job.address or f"localhost:{job.port}"
-    server = serve(job.horizon or 0, job.port) if job.folder is not None else None
+    server = serve(nodes.step_tables(job), job.port) if job.folder is not None else None
     actors = [
         threading.Thread(target=nodes.actor, args=(job, channel, address, n), daemon=True) for n in range(job.actors)
     ]

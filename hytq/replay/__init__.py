@@ -1,1 +1,1 @@
-"""Reverb's tables and the signed messages that pass through them."""
+"""Reverb's tables and the sealed messages that pass through them."""

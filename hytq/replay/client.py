@@ -1,10 +1,12 @@
 """Reading and writing a run's tables. Every method may block for ever: call them through `waiting`."""
 
 import itertools
+import math
 import socket
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -13,16 +15,16 @@ import reverb
 
 from hytq.errors import RunError
 from hytq.replay import tables
-from hytq.replay.messages import Message, Signer
+from hytq.replay.blocks import Assembly, Shipment
+from hytq.replay.messages import Cipher, Message
 from hytq.transitions import Transitions
 
-PAGE_BYTES = 1 << 20
-PENDING = 40  # unconfirmed items of one writer; Reverb complains at 50
+_LENGTH = 4  # bytes that give the length of what is sealed, since padding may follow it
 
 
 class Replay:
     def __init__(self, address: str, token: str) -> None:
-        self._address, self._signer = address, Signer(token)
+        self._address, self._cipher = address, Cipher(token)
 
     @cached_property
     def _client(self) -> reverb.Client:
@@ -36,128 +38,129 @@ class Replay:
 
     @property
     def dropped(self) -> int:
-        """How many messages and blocks have failed their signature."""
-        return self._signer.dropped
+        """How many messages and blocks have failed their check."""
+        return self._cipher.dropped
 
     def send(self, table: str, *messages: Message) -> None:
-        sealed = [self._signer.seal(message) for message in messages]
-        for size in dict.fromkeys(map(len, sealed)):  # a writer takes one shape
-            writer = self._client.trajectory_writer(1, validate_items=False)
-            for one in (one for one in sealed if len(one) == size):
-                writer.append(one)
-                writer.create_item(table, 0, writer.history[-1:])
-            _finish(writer)
+        with self._writer(1) as writer:
+            for message in messages:
+                _add(writer, table, self._cipher.seal(table, message.to_bytes()))
 
     def receive(self, table: str) -> Message | None:
-        """The message in a slot, or the next in a queue. None if its signature is wrong."""
-        return self._signer.open(self._sample(table).data[0])
+        """The message in a slot, or the next in a queue. None if it is not sealed with the run's key."""
+        return self._open(table, _unpadded(self._sample(table).data[0])[-1])
 
-    def commit(self, message: Message, data: Transitions | None) -> None:
-        """Adds each step's block to its online table, then one commit item over the same chunks.
+    def commit(self, message: Message, data: Transitions | None, count: int) -> None:
+        """Adds the blocks to the `count` online tables, then one commit item over the same chunks.
 
         The learner reads commits alone, so an actor that dies half way has added nothing that is trained on.
         """
         if data is None:
             return self.send(tables.COMMITS, message)
-        steps = _by_step(data, int(data.steps.max()) + 1)
-        capacity = max(map(len, steps))
-        writer = self._client.trajectory_writer(len(steps) + 1, validate_items=False)
-        for h, records in enumerate(steps):
-            writer.append({"pages": self._signer.seal_page(_commit_label(message, h), records, capacity)})
-            writer.create_item(tables.step_table("online", h), 0, writer.history["pages"][-1:])
-            writer.flush(block_until_num_items=PENDING)
-        pages = writer.history["pages"][-len(steps) :]
-        writer.flush()
-        content, arrays = {**message.content, "steps": len(steps)}, {**message.arrays, "record": steps[0][:0]}
-        counted = Message(message.kind, message.run, content, arrays)
-        writer.append({"message": self._signer.seal(counted)})
-        writer.create_item(tables.COMMITS, 0, [writer.history["message"][-1:], pages])
-        _finish(writer)
+        shipment = Shipment.of(data)
+        blocks = [(h, self._cipher.seal(shipment.name, block)) for h, block in shipment.blocks(data, count)]
+        message = replace(message, content=message.content | {"rows": True}, arrays=message.arrays | shipment.arrays())
+        last = self._cipher.seal(tables.COMMITS, message.to_bytes())
+        # An item's chunks have one size. At the blocks' mean, padding is less than the data however ragged they are.
+        size = _LENGTH + math.ceil(np.mean([len(block) for _, block in blocks]))
+        total = sum(_pages(sealed, size) for sealed in (*(block for _, block in blocks), last))
+        with self._writer(total) as writer:
+            for h, block in blocks:
+                writer.create_item(tables.step_table("online", h), _append(writer, block, size), 0)
+            writer.flush()
+            _append(writer, last, size)
+            writer.create_item(tables.COMMITS, total, 0)
 
     def receive_commit(self) -> tuple[Message, Transitions | None] | None:
-        """The next message for the learner, with its transitions by step. None if any signature is wrong."""
-        sealed, *rest = self._sample(tables.COMMITS).data
-        if (message := self._signer.open(sealed)) is None:
+        """The next message for the learner, with its transitions. None if any part fails its check."""
+        *blocks, last = _unpadded(self._sample(tables.COMMITS).data[0])
+        if (message := self._open(tables.COMMITS, last)) is None:
             return None
-        if "steps" not in message.content:
+        if "rows" not in message.content:
             return message, None
-        if not rest or rest[0].shape[:1] != (message.content["steps"],):
-            self._signer.dropped += 1
-            return None
-        labels = [_commit_label(message, h) for h in range(len(rest[0]))]
-        records = self._open_pages(labels, rest[0], message.arrays["record"].dtype)
-        return None if records is None else (message, Transitions.from_records(records))
+        data = self._assembled(Shipment.from_arrays(message.arrays), iter(blocks))
+        return None if data is None else (message, data)
 
-    def fill(self, source: str, run: str, data: Transitions, horizon: int) -> None:
-        """Writes the rows of each step as one item of its table. Steps past the horizon wrap round."""
-        if not len(data):
-            return
-        steps = _by_step(data, horizon)
-        capacity = max(1, min(-(-len(data.frames) // horizon), PAGE_BYTES // steps[0].itemsize))
-        most = max(len(records) for records in steps) // capacity + 1
-        writer = self._client.trajectory_writer(most, validate_items=False)
-        writer.configure(("pages",), num_keep_alive_refs=most, max_chunk_length=1)  # else a read fetches other steps
-        for h, records in enumerate(steps):
-            table, starts = tables.step_table(source, h), range(0, len(records), capacity)
-            for page, start in enumerate(starts):
-                label = f"{run} {table} {page} of {len(starts)}"
-                writer.append({"pages": self._signer.seal_page(label, records[start : start + capacity], capacity)})
-            if starts:
-                writer.create_item(table, 0, writer.history["pages"][-len(starts) :])
-                writer.flush(block_until_num_items=PENDING)
-        _finish(writer)
+    def fill(self, source: str, data: Transitions, count: int) -> Shipment:
+        """Adds the rows to the `count` tables of `source`. What it returns is needed to read them back."""
+        shipment = Shipment.of(data)
+        with self._writer(1) as writer:
+            for h, block in shipment.blocks(data, count):
+                _add(writer, tables.step_table(source, h), self._cipher.seal(shipment.name, block))
+        return shipment
 
-    def read_offline(self, run: str, horizon: int, row_type: np.dtype, rows: int) -> Transitions:
-        """All `rows` records of the offline tables, step by step."""
-        records, filled, sizes = np.empty(rows, row_type), 0, self.sizes()
-        for table in (tables.step_table("offline", h) for h in range(horizon)):
-            for item in self.items(table, sizes[table]):
-                pages = np.atleast_2d(item)
-                labels = [f"{run} {table} {page} of {len(pages)}" for page in range(len(pages))]
-                if (block := self._open_pages(labels, pages, row_type)) is not None:
-                    records[filled : filled + len(block)] = block
-                    filled += len(block)
-                    break
-        if filled != rows:
-            raise RunError(f"the offline tables hold {filled:,} of {rows:,} rows: another client has emptied them")
-        return Transitions.from_records(records)
+    def read_offline(self, shipment: Shipment) -> Transitions:
+        sizes = {table: size for table, size in self.sizes().items() if table.startswith("offline/")}
+        blocks = (_unpadded(item)[-1] for table, size in sizes.items() for item in self.items(table, size))
+        if (data := self._assembled(shipment, blocks)) is None:
+            raise RunError("the offline tables do not hold the whole log: another client has changed them")
+        return data
+
+    def empty(self, source: str, count: int) -> None:
+        for h in range(count):
+            self._client.reset(tables.step_table(source, h))
 
     def sizes(self) -> dict[str, int]:
         """Items in each table."""
         return {name: info.current_size for name, info in self._client.server_info().items()}
 
     def items(self, table: str, count: int) -> Iterator[np.ndarray]:
-        """The sealed pages of `count` different items of a step's table, which keeps them all."""
+        """`count` different items of a step's table, still sealed. The table keeps them all."""
         for _ in range(count):
             sample = self._sample(table)
             yield sample.data[0]
             if count > 1:
                 self._client.mutate_priorities(table, {sample.info.key: sample.info.priority + 1})
 
-    def _open_pages(self, labels: list[str], pages: np.ndarray, row_type: np.dtype) -> np.ndarray | None:
-        blocks = []
-        for label, page in zip(labels, pages, strict=True):
-            if (block := self._signer.open_page(label, np.asarray(page), row_type)) is None:
-                return None
-            blocks.append(block.view(np.uint8))
-        return np.concatenate(blocks).view(row_type)
+    def _open(self, table: str, sealed: memoryview) -> Message | None:
+        payload = self._cipher.open(table, sealed)
+        return None if payload is None else Message.from_bytes(payload)
+
+    def _assembled(self, shipment: Shipment, blocks: Iterator[memoryview]) -> Transitions | None:
+        assembly = Assembly(shipment)
+        for sealed in blocks:
+            if (block := self._cipher.open(shipment.name, sealed)) is not None:
+                assembly.add(block)
+        return assembly.whole()
+
+    def _writer(self, pages: int) -> reverb.Writer:
+        """For items of up to `pages` chunks.
+
+        Not a `trajectory_writer`: that starts its thread before it has initialised its fields, so a connection which
+        is refused meanwhile frees a wild pointer. This one would spin while the server is away, hence the empty call.
+        """
+        self._client.mutate_priorities(tables.RUN)
+        return self._client.writer(pages, chunk_length=1)
 
     def _sample(self, table: str) -> Any:
         (sample,) = self._client.sample(table, emit_timesteps=False)  # run to its end: an abandoned one drops an item
         return sample
 
 
-def _finish(writer: reverb.TrajectoryWriter) -> None:
-    writer.flush()  # closing without it drops what is pending
-    writer.close()
+def _add(writer: reverb.Writer, table: str, sealed: bytes) -> None:
+    writer.create_item(table, _append(writer, sealed, _LENGTH + len(sealed)), 0)
 
 
-def _commit_label(message: Message, h: int) -> str:
-    return f"{message.run} ticket {list(message.content['ticket'])} step {h}"
+def _pages(sealed: bytes, size: int) -> int:
+    return -(-(_LENGTH + len(sealed)) // size)
 
 
-def _by_step(data: Transitions, horizon: int) -> list[np.ndarray]:
-    records = data.to_records()
-    tables_of_rows = records["steps"] % horizon
-    ordered = records[np.argsort(tables_of_rows, kind="stable")]
-    return np.split(ordered, np.cumsum(np.bincount(tables_of_rows, minlength=horizon))[:-1])
+def _append(writer: reverb.Writer, sealed: bytes, size: int) -> int:
+    """Writes chunks of `size` bytes, and returns how many. They are uint8, since Reverb strips zeros from `bytes`."""
+    count = _pages(sealed, size)
+    padded = (len(sealed).to_bytes(_LENGTH, "little") + sealed).ljust(count * size, b"\0")
+    for page in np.frombuffer(padded, np.uint8).reshape(count, size):
+        writer.append(page)
+    return count
+
+
+def _unpadded(item: np.ndarray) -> list[memoryview]:
+    """What was appended to make an item. One that is not ours gives at least one part, which fails its check."""
+    if item.dtype != np.uint8 or item.ndim != 2 or item.shape[1] <= _LENGTH:
+        return [memoryview(b"")]
+    raw, size, start, parts = item.reshape(-1).data, item.shape[1], 0, []
+    while start < len(raw):
+        length = int.from_bytes(raw[start : start + _LENGTH], "little")
+        parts.append(raw[start + _LENGTH : start + _LENGTH + length])
+        start += -(-(_LENGTH + length) // size) * size
+    return parts

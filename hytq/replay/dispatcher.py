@@ -1,52 +1,37 @@
 """The learner's side of the ticket protocol: hand out tickets, and gather exactly one result for each."""
 
-import queue
 import secrets
+import threading
 import time
-from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, TypeVar
-
-import numpy as np
+from typing import TypeVar
 
 from hytq.errors import RunError
 from hytq.policies.packing import pack
 from hytq.policies.policy import Policy
 from hytq.replay import tables
 from hytq.replay.client import Replay
+from hytq.replay.ledger import GRACE, Entry, Ledger, Order, Result, result
 from hytq.replay.messages import Message, Ticket
-from hytq.replay.waiting import in_background, wait_for
+from hytq.replay.waiting import TICK, in_background, wait_for
 from hytq.runs.folder import Run
 from hytq.transitions import Transitions
 
 T = TypeVar("T")
 
-HEARTBEAT = 0.5  # seconds between an actor's heartbeats
-GRACE = 5 * HEARTBEAT  # a ticket that no actor has claimed for this long is overdue
 NOTICE = 10.0  # seconds between reports of what is being waited for
 SERVER_PATIENCE = 600.0  # seconds for one call to the replay node, enough to move the largest log
-ATTEMPTS = 3  # of a ticket on which the simulator fails
-LOSSES = 10  # of a ticket that actors claim and never finish
-
-
-@dataclass(frozen=True)
-class Result:
-    """What the tickets gave, in ticket order."""
-
-    returns: np.ndarray
-    transitions: Transitions | None
-    simulator_seconds: float  # of the busiest actor
-    deterministic: bool | None  # known only to the first ticket of a run
 
 
 class Dispatcher:
+    """A thread of its own hears the actors and issues lost tickets again, so the learner is free between calls."""
+
     def __init__(self, replay: Replay, run: Run, say: Callable[[str], None]) -> None:
         self._replay, self._run, self._say = replay, run, say
-        self._id = secrets.token_hex(16)
-        self._horizon = run.config.horizon or 0
-        self._inbox: queue.SimpleQueue[tuple[Message, Transitions | None]] = queue.SimpleQueue()
-        self._policy = Message("none", self._id)
+        self._id, self._tables = secrets.token_hex(16), tables.step_tables(run.config)
+        self._ledger, self._changed = Ledger(), threading.Condition()
+        self._policies: dict[str, Message] = {}  # by slot
+        self._publishing = threading.Lock()  # so that a policy sent again cannot overtake a newer one
         self._seen: dict[str, float] = {}  # when each actor was last heard
         self._dropped_by: dict[str, int] = {}
         self._noticed = time.monotonic()
@@ -60,102 +45,98 @@ class Dispatcher:
     def actors(self) -> int:
         return sum(time.monotonic() - heard < NOTICE for heard in self._seen.values())
 
-    def start(self, offline: Transitions, online: Transitions) -> Transitions:
-        """Fills the tables and opens the run to actors. Returns the log as the offline tables hold it."""
-        self._call(lambda: self._replay.fill("offline", self._id, offline, self._horizon))
-        self._call(lambda: self._replay.fill("online", self._id, online, self._horizon))
-        self._announce()
-        self._reader = in_background(self._read_commits)
-        return self._call(
-            lambda: self._replay.read_offline(self._id, self._horizon, offline.record_type, len(offline.frames))
-        )
+    def fill_offline(self, log: Transitions) -> None:
+        """Called once, before `start`. The caller can then let go of its copy."""
+        self._log = self._call(lambda: self._replay.fill("offline", log, self._tables))
+
+    def fill_online(self, rows: Transitions) -> None:
+        """Puts back rows that an earlier launch collected."""
+        self._call(lambda: self._replay.fill("online", rows, self._tables))
+
+    def forget_online(self) -> None:
+        """Frees what the online tables hold. A commit on its way keeps its own rows."""
+        self._call(lambda: self._replay.empty("online", self._tables))
+
+    def start(self) -> Transitions:
+        """Opens the run to actors. Returns the log as the offline tables hold it."""
+        self._call(self._announce)
+        self._listener = in_background(self._listen)
+        return self._call(lambda: self._replay.read_offline(self._log))
 
     def end(self, failed: bool) -> None:
         """Tells the actors, and gives those on other hosts time to hear it."""
         in_background(lambda: self._replay.send(tables.RUN, Message("ended", self._id, {"failed": failed})))
         time.sleep(GRACE)
 
-    def publish(self, iteration: int, policy: Policy) -> None:
-        if self._policy.content.get("iteration") != iteration:
-            metadata, arrays = pack(policy)
-            self._policy = Message("policy", self._id, {"iteration": iteration, "policy": metadata}, arrays)
-            self._send(tables.POLICY, self._policy)
+    def issue(self, tickets: list[Ticket], policy: Policy) -> Order:
+        """Hands out tickets that follow one iterate, `policy`, and returns without waiting for them.
 
-    def gather(self, tickets: list[Ticket]) -> Result:
-        """One result a ticket, whichever actors serve them and however many die."""
-        due = self._issue(tickets)
-        done: dict[Ticket, tuple[Message, Transitions | None]] = {}
-        failures: Counter[Ticket] = Counter()
-        losses: Counter[Ticket] = Counter()
-        claimed: set[Ticket] = set()
+        The iterates of the orders that are still being served must lie within `tables.POLICIES` in a row.
+        """
+        iterate = tickets[0].iteration
+        with self._changed:
+            if any(abs(entry.ticket.iteration - iterate) >= tables.POLICIES for entry in self._ledger.due.values()):
+                raise ValueError(f"iterate {iterate} could take the slot of one that actors still need")
+        self._call(lambda: self._publish(iterate, policy))
+        with self._changed:
+            order = self._ledger.open(tickets, time.monotonic())
+        self._call(lambda: self._hand_out(order))
+        return order
+
+    def gather(self, order: Order) -> Result:
+        """Waits for one result a ticket, and empties the order, which then holds no rows."""
         start = self._noticed = time.monotonic()
-        while due:
-            message, data = self._next(due, start)
-            ticket = Ticket(*message.content["ticket"]) if message.content["ticket"] else None
-            if message.content.get("idle"):
-                # An actor that gets no ticket shows that the queue is empty, so overdue ones are lost, not waiting.
-                lost = [one for one, deadline in due.items() if deadline < time.monotonic()]
-                losses.update(claimed.intersection(lost))
-                claimed.difference_update(lost)
-                if max(losses.values(), default=0) >= LOSSES:
-                    raise RunError(f"actors died or got stuck on the same episodes {LOSSES} times")
-                due |= self._reissue(lost)
-            elif ticket is None or ticket not in due:
-                continue  # a duplicate, or the sign of life of an actor with no ticket
-            elif message.kind == "commit":
-                done[ticket], self._noticed = (message, data), time.monotonic()
-                del due[ticket]
-            elif message.kind == "heartbeat":
-                due[ticket] = time.monotonic() + GRACE
-                claimed.add(ticket)
-            else:
-                failures[ticket] += 1
-                if failures[ticket] >= ATTEMPTS:
-                    raise RunError(f"the simulator failed {ATTEMPTS} times: {message.content['error']}")
-                due |= self._reissue([ticket])
-        return _combined([done[ticket] for ticket in tickets])
-
-    def _next(self, due: dict[Ticket, float], start: float) -> tuple[Message, Transitions | None]:
         while True:
-            if self._reader.done():
-                self._reader.result()
+            with self._changed:
+                if not (episodes := sum(entry.ticket.episodes for entry in order if not entry.commit)):
+                    break
+                self._changed.wait(TICK)
+            if self._listener.done():
+                self._listener.result()
             if time.monotonic() - self._noticed > NOTICE:
                 advice = "" if self.actors or not self._run.config.port else "; start some with `hytq actor HOST:PORT`"
-                episodes, waited = sum(ticket.episodes for ticket in due), time.monotonic() - start
-                self._say(f"waiting for {episodes} episodes from {self.actors} actors ({waited:.0f} s){advice}")
-                self._noticed = time.monotonic()
-                self._announce()
-            try:
-                return self._inbox.get(timeout=1)
-            except queue.Empty:
-                continue
+                self._noticed = now = time.monotonic()
+                self._say(f"waiting for {episodes} episodes from {self.actors} actors ({now - start:.0f} s){advice}")
+                self._call(self._announce)
+        gathered = result(order)
+        order.clear()
+        return gathered
 
-    def _read_commits(self) -> None:
+    def _listen(self) -> None:
         while True:
             received = self._replay.receive_commit()
-            if received and received[0].run == self._id and received[0].kind in ("commit", "heartbeat", "failure"):
-                content = received[0].content
-                self._seen = self._seen | {content["actor"]: time.monotonic()}
-                self._dropped_by = self._dropped_by | {content["actor"]: content["dropped"]}
-                self._inbox.put(received)
+            if received is None or received[0].run != self._id:
+                continue
+            (message, data), now = received, time.monotonic()
+            self._seen = self._seen | {message.content["actor"]: now}
+            self._dropped_by = self._dropped_by | {message.content["actor"]: message.content["dropped"]}
+            with self._changed:
+                again = self._ledger.hear(message, data, now)
+                self.reissued += len(again)
+                if message.kind == "commit":
+                    self._noticed = now
+                    self._changed.notify()
+            if again:
+                self._announce()  # anyone who reaches the port can empty the slots too
+                with self._publishing:
+                    for slot in {tables.policy_table(entry.ticket.iteration) for entry in again}:
+                        self._replay.send(slot, self._policies[slot])
+                self._hand_out(again)
 
-    def _issue(self, tickets: list[Ticket]) -> dict[Ticket, float]:
-        self._send(tables.TICKETS, *(Message("ticket", self._id, {"ticket": ticket}) for ticket in tickets))
-        return dict.fromkeys(tickets, time.monotonic() + GRACE)
+    def _publish(self, iterate: int, policy: Policy) -> None:
+        slot = tables.policy_table(iterate)
+        if slot not in self._policies or self._policies[slot].content["iteration"] != iterate:
+            metadata, arrays = pack(policy)
+            with self._publishing:
+                self._policies[slot] = Message("policy", self._id, {"iteration": iterate, "policy": metadata}, arrays)
+                self._replay.send(slot, self._policies[slot])
 
-    def _reissue(self, tickets: list[Ticket]) -> dict[Ticket, float]:
-        if not tickets:
-            return {}
-        self.reissued += len(tickets)
-        self._announce()  # anyone who reaches the port can empty the slots too
-        self._send(tables.POLICY, self._policy)
-        return self._issue(tickets)
+    def _hand_out(self, entries: list[Entry]) -> None:
+        messages = [Message("ticket", self._id, {"ticket": one.ticket, "serial": one.serial}) for one in entries]
+        self._replay.send(tables.TICKETS, *messages)
 
     def _announce(self) -> None:
-        self._send(tables.RUN, Message("run", self._id, self._run.to_json()))
-
-    def _send(self, table: str, *messages: Message) -> None:
-        self._call(lambda: self._replay.send(table, *messages))
+        self._replay.send(tables.RUN, Message("run", self._id, self._run.to_json()))
 
     def _call(self, call: Callable[[], T]) -> T:
         def tick(waited: float) -> None:
@@ -166,13 +147,3 @@ class Dispatcher:
                 self._noticed = time.monotonic()
 
         return wait_for(call, tick)
-
-
-def _combined(commits: list[tuple[Message, Transitions | None]]) -> Result:
-    seconds: Any = Counter()
-    for message, _ in commits:
-        seconds[message.content["actor"]] += message.content["seconds"]
-    parts = [data for _, data in commits if data is not None]
-    returns = np.concatenate([message.arrays["returns"] for message, _ in commits])
-    transitions = Transitions.concatenate(parts) if parts else None
-    return Result(returns, transitions, max(seconds.values()), commits[0][0].content.get("deterministic"))

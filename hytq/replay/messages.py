@@ -1,17 +1,21 @@
-"""What crosses the network, as signed bytes. Nothing is parsed before its signature has been checked."""
+"""What crosses the network, as sealed bytes. Nothing is parsed before it has proved to come from the run."""
 
-import hmac
 import io
-import struct
+import json
+import os
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
-from hytq import files
+from hytq.files import Arrays
 
-_SIGNATURE = 32
-_PAGE_HEADER = struct.Struct("<I")  # rows in use
+_PROTOCOL = b"hytq items 2"  # part of the key, so that nodes which would misread each other's items drop them
+_NONCE = 12  # bytes
 
 
 @dataclass(frozen=True)
@@ -19,7 +23,21 @@ class Message:
     kind: str
     run: str  # the id of the launch that it belongs to
     content: dict[str, Any] = field(default_factory=dict)
-    arrays: files.Arrays = field(default_factory=dict)
+    arrays: Arrays = field(default_factory=dict)
+
+    def to_bytes(self) -> bytes:
+        """A line of JSON, then each array as `.npy`."""
+        buffer = io.BytesIO()
+        buffer.write(json.dumps([self.kind, self.run, self.content, list(self.arrays)]).encode() + b"\n")
+        for array in self.arrays.values():
+            np.save(buffer, array, allow_pickle=False)
+        return buffer.getvalue()
+
+    @classmethod
+    def from_bytes(cls, payload: bytes) -> "Message":
+        buffer = io.BytesIO(payload)
+        kind, run, content, names = json.loads(buffer.readline())
+        return cls(kind, run, content, {name: np.load(buffer, allow_pickle=False) for name in names})
 
 
 class Ticket(NamedTuple):
@@ -30,47 +48,30 @@ class Ticket(NamedTuple):
     number: int
     seed: int
     episodes: int
+    parameters: tuple[float, ...] = ()  # the family's point for each episode, end to end
+
+    @classmethod
+    def from_json(cls, values: list[Any]) -> "Ticket":
+        return cls._make(tuple(value) if isinstance(value, list) else value for value in values)
 
 
-class Signer:
-    """HMAC-SHA256 under the run's token. `dropped` counts what failed its check."""
+class Cipher:
+    """AES-256-GCM under a key from the run's token. `dropped` counts what failed its check.
+
+    `place` ties an item to where it belongs: a message to its table, and a block of rows to its shipment.
+    """
 
     def __init__(self, token: str) -> None:
-        self._key = token.encode()
+        self._aead = AESGCM(HKDF(SHA256(), 32, salt=None, info=_PROTOCOL).derive(os.fsencode(token)))
         self.dropped = 0
 
-    def seal(self, message: Message) -> np.ndarray:
-        buffer = io.BytesIO()
-        metadata = {"kind": message.kind, "run": message.run, "content": message.content}
-        files.save_arrays(buffer, "message", metadata, message.arrays)
-        return self._signed("message", buffer.getvalue())
+    def seal(self, place: str, payload: bytes) -> bytes:
+        nonce = os.urandom(_NONCE)
+        return nonce + self._aead.encrypt(nonce, payload, place.encode())
 
-    def open(self, sealed: np.ndarray) -> Message | None:
-        if (payload := self._verified("message", sealed)) is None:
+    def open(self, place: str, sealed: bytes | memoryview) -> bytes | None:
+        try:
+            return self._aead.decrypt(sealed[:_NONCE], sealed[_NONCE:], place.encode())
+        except (InvalidTag, ValueError):  # the latter for one too short to hold a nonce
+            self.dropped += 1
             return None
-        metadata, arrays = files.load_arrays(io.BytesIO(payload), "message", "a message from another node")
-        return Message(**metadata, arrays=arrays)
-
-    def seal_page(self, label: str, records: np.ndarray, capacity: int) -> np.ndarray:
-        """Rows padded to `capacity`, since a Reverb writer takes one shape. `label` ties them to their place."""
-        padding = bytes((capacity - len(records)) * records.itemsize)
-        return self._signed(f"page {label}", _PAGE_HEADER.pack(len(records)) + records.tobytes() + padding)
-
-    def open_page(self, label: str, sealed: np.ndarray, row_type: np.dtype) -> np.ndarray | None:
-        if (payload := self._verified(f"page {label}", sealed)) is None:
-            return None
-        return np.frombuffer(payload, row_type, _PAGE_HEADER.unpack_from(payload)[0], _PAGE_HEADER.size)
-
-    def _signature(self, label: str, payload: bytes) -> bytes:
-        return hmac.digest(self._key, label.encode() + b"\0" + payload, "sha256")
-
-    def _signed(self, label: str, payload: bytes) -> np.ndarray:
-        return np.frombuffer(self._signature(label, payload) + payload, np.uint8)  # Reverb strips zeros from bytes
-
-    def _verified(self, label: str, sealed: np.ndarray) -> bytes | None:
-        raw = sealed.tobytes() if sealed.dtype == np.uint8 else b""
-        payload = raw[_SIGNATURE:]
-        if hmac.compare_digest(raw[:_SIGNATURE], self._signature(label, payload)):
-            return payload
-        self.dropped += 1
-        return None

@@ -2,12 +2,25 @@
 
 import reverb
 
+from hytq.config.request import Config
+
 RUN = "run"  # one slot: what an actor needs to join, and whether the run has ended
-POLICY = "policy"  # one slot: the current iterate
 TICKETS = "tickets"  # a queue from the learner to any actor
 COMMITS = "commits"  # a queue from the actors to the learner: commits, heartbeats and failures
 
+POLICIES = 4  # slots, so that tickets of this many iterates in a row can be served at once
+FEW_STEPS = 32  # an item costs about 0.2 ms whatever it holds, so an item a step suits only short episodes
 _UNLIMITED = 2**31 - 1  # a full table evicts without a word
+
+
+def policy_table(iterate: int) -> str:
+    return f"policy-{iterate % POLICIES}"
+
+
+def step_tables(config: Config) -> int:
+    """How many offline tables there are, and how many online ones. Many steps that share their data share a table."""
+    horizon = config.horizon or 1
+    return 1 if config.share_steps and horizon > FEW_STEPS else horizon
 
 
 def step_table(source: str, h: int) -> str:
@@ -15,17 +28,17 @@ def step_table(source: str, h: int) -> str:
     return f"{source}/{h}"
 
 
-def make_tables(horizon: int) -> list[reverb.Table]:
+def make_tables(count: int) -> list[reverb.Table]:
     def table(name: str, size: int) -> reverb.Table:
         # Sampling takes the lowest priority, so raising each item's as it is read goes through a whole table.
         return reverb.Table(
             name, reverb.selectors.MinHeap(), reverb.selectors.Fifo(), size, reverb.rate_limiters.MinSize(1)
         )
 
-    steps = [table(step_table(source, h), _UNLIMITED) for source in ("offline", "online") for h in range(horizon)]
+    steps = [table(step_table(source, h), _UNLIMITED) for source in ("offline", "online") for h in range(count)]
     queues = [reverb.Table.queue(name, _UNLIMITED) for name in (TICKETS, COMMITS)]
-    return [table(RUN, 1), table(POLICY, 1), *queues, *steps]
+    return [table(RUN, 1), *(table(policy_table(slot), 1) for slot in range(POLICIES)), *queues, *steps]
 
 
-def serve(horizon: int, port: int) -> reverb.Server:
-    return reverb.Server(make_tables(horizon), port)
+def serve(count: int, port: int) -> reverb.Server:
+    return reverb.Server(make_tables(count), port)

@@ -42,7 +42,9 @@ class OnlineLoop:
         if not done:
             self._folder.write_policy(Hytq(config, spaces, Standardiser.identity(spaces)).zero_policy(), 0)
         self._policy = self._folder.read_policy(done)
-        offline = self._dispatcher.start(self._folder.read_offline(), online)
+        self._dispatcher.fill_offline(self._folder.read_offline())
+        self._dispatcher.fill_online(online)
+        offline = self._dispatcher.start()
         self._cache = Cache(offline, config.horizon, bool(config.share_steps), config.offline_share)
         self._cache.append(online)
 
@@ -89,8 +91,7 @@ class OnlineLoop:
             entropy = [self._config.seed, 0, 4, number] if validation else [self._config.seed, iteration, 3, number]
             seed = int(np.random.SeedSequence(entropy).generate_state(1, np.uint64)[0])
             tickets.append(Ticket(iteration, validation, number, seed, min(size, episodes - first)))
-        self._dispatcher.publish(iteration, self._policy)
-        return self._dispatcher.gather(tickets)
+        return self._dispatcher.gather(self._dispatcher.issue(tickets, self._policy))
 
     def _prepared(self, standardiser: Standardiser) -> Hytq:
         if self._algorithm is None:
@@ -121,4 +122,4 @@ class OnlineLoop:
             )
         if self._dispatcher.dropped > self._dropped:
             self._dropped = self._dispatcher.dropped
-            self._session.say(f"warning: dropped {self._dropped} messages that were not signed with the run's token")
+            self._session.say(f"warning: dropped {self._dropped} messages that were not sealed with the run's token")
