@@ -74,7 +74,7 @@ class Worker:
             "record": not ticket.validation,
         }
         if isinstance(batch, FamilyBatch):
-            return batch.rollout(choose, np.reshape(cast(Any, ticket).parameters, (ticket.episodes, -1)), **options)
+            return batch.rollout(choose, np.reshape(ticket.parameters, (ticket.episodes, -1)), **options)
         return rollout(batch, choose, episodes=ticket.episodes, horizon=self._horizon, noise=config.noise, **options)
 
     def _findings(self, ticket: Ticket) -> dict[str, Any]:
