@@ -115,7 +115,7 @@ def learn(data: Transitions, episodes: int, **settings: float) -> np.ndarray:
     config = Config(algo="prorl", model="tabular", gamma=GAMMA)
     config = config.updated(**defaults(config, data) | {"density_alpha": 1 / episodes} | settings)
     algorithm = make_prorl(config, SPACES, data)
-    state, _ = algorithm.iterate(algorithm.start(), 0)
+    state, _ = algorithm.iterate(algorithm.start({}), range(1))
     return algorithm.policy(state).distribution(SPACES.columns(np.arange(STATES)), 0)
 
 

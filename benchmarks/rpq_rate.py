@@ -7,7 +7,7 @@ import typer
 from harness import ROOT, show
 from matplotlib.figure import Figure
 
-from hytq.config.request import Config
+from hytq.config.settings import Guarding, Robustness, Table
 from hytq.exact.model import Model
 from hytq.exact.solver import solve
 from hytq.learner.rpq import Rpq
@@ -41,13 +41,11 @@ def main(seeds: int = 10, plot: Path = ROOT / "docs" / "rpq-rate.png") -> None:
     lake = Simulator("FrozenLake-v1", {"success_rate": 0.6})
     model, spaces = Model.of(lake), lake.describe().spaces
     best = solve(model, None, GAMMA, "chi2", LAM).value
-    config = Config(algo="rpq", model="tabular", gamma=GAMMA, divergence="chi2", lam=LAM, fail_reward=0)
+    settings = Table(shrink=False), Robustness("chi2", LAM, GAMMA), Guarding(False, 1)
     gaps = np.zeros((len(SIZES), seeds))
     for row, seed in np.ndindex(gaps.shape):
-        algorithm = Rpq(config, spaces, uniform_log(model, SIZES[row], np.random.default_rng([seed, row])))
-        state = algorithm.start()
-        for iteration in range(BACKUPS):
-            state, _ = algorithm.iterate(state, iteration)
+        algorithm = Rpq(spaces, uniform_log(model, SIZES[row], np.random.default_rng([seed, row])), *settings, seed)
+        state, _ = algorithm.iterate(algorithm.start({}), range(BACKUPS))
         chances = algorithm.policy(state).distribution(np.arange(16.0)[:, None], 0)
         gaps[row, seed] = max(0, best - solve(model, None, GAMMA, "chi2", LAM, policy=chances[None]).value)
     means = gaps.mean(axis=1)

@@ -65,12 +65,12 @@ def read_arrays(path: Path, kind: str) -> tuple[dict[str, Any], Arrays]:
         return load_arrays(file, kind, path)
 
 
-def nested(prefix: str, arrays: Mapping[str, np.ndarray]) -> Arrays:
+def nested(prefix: str, arrays: Mapping[str, Any]) -> dict[str, Any]:
     """The arrays under names that start with `prefix/`."""
     return {f"{prefix}/{name}": array for name, array in arrays.items()}
 
 
-def under(prefix: str, arrays: Mapping[str, np.ndarray]) -> Arrays:
+def under(prefix: str, arrays: Mapping[str, Any]) -> dict[str, Any]:
     """The inverse of `nested`: the arrays below `prefix/`, with that part of their names removed."""
     return {name.removeprefix(f"{prefix}/"): array for name, array in arrays.items() if name.startswith(f"{prefix}/")}
 

@@ -1,7 +1,7 @@
 """The scale of a problem's values: what is possible, what failing is worth, and the λ that suits them."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -34,6 +34,10 @@ class ValueRange:
     def high(self, h: int) -> float:
         return max(0.0, self.highest_reward) * self.steps_left(h)
 
+    def bounds(self) -> np.ndarray:
+        """[steps, 2]: `low` and `high` at each step, of which the discounted problem has one."""
+        return np.array([(self.low(h), self.high(h)) for h in range(self.horizon or 1)])
+
 
 def backups_to_converge(gamma: float, error: float) -> int:
     """How many discounted backups from Q = 0 leave at most this share of the largest value."""
@@ -44,17 +48,34 @@ def default_fail_reward(lowest_reward: float) -> float:
     return min(0.0, lowest_reward)
 
 
-def default_lam(divergence: str, margins: np.ndarray, spread: float) -> float:
-    """λ from a non-robust solution, to three figures.
+def pays_for_survival(rewards: np.ndarray, terminated: np.ndarray) -> bool:
+    """Whether every step pays alike and only an early end costs, so that all safe actions have one value."""
+    going = rewards[~terminated]
+    return bool(terminated.any() and len(going) and 0 < going.min() == rewards.max())
 
-    `margins` are V' − f over transitions and steps, and `spread` is the widest range of r + γV' within a step.
-    `tv` caps V' − f at λ, and a cap below most margins erases the differences between actions, so its λ caps only the
-    top few. `chi2` and `kl` tilt by outcome / λ, so theirs is a quarter of the spread. Where nothing has been
-    earned or lost yet there is no scale, and λ is 1.
+
+@dataclass
+class LamEstimator:
+    """λ from the backups of a non-robust solution.
+
+    `tv` caps V' − f at λ, and a cap below most of those margins erases the differences between actions, so its λ caps
+    only the top few. `chi2` and `kl` tilt by outcome / λ, so theirs is a quarter of the widest range of r + γV' within
+    a step. Where the backups show neither, λ is the size of a reward, or 1 if there has been none.
     """
-    if divergence == "tv":
-        earning = margins[margins > 0]
-        lam = np.quantile(earning, 1 - CAPPED_SHARE) if len(earning) else 0.0
-    else:
-        lam = spread / 4
-    return float(f"{lam:.3g}") if lam > 1e-9 else 1.0
+
+    values: ValueRange
+    margins: list[np.ndarray] = field(default_factory=lambda: [np.zeros(0)])
+    spread: float = 0.0
+
+    def add(self, margins: np.ndarray, outcomes: np.ndarray) -> "LamEstimator":
+        self.margins.append(margins[margins > 0])
+        self.spread = max(self.spread, float(np.ptp(outcomes)))
+        return self
+
+    def lam(self, divergence: str, figures: int = 3) -> float:
+        earning, reward = np.concatenate(self.margins), max(-self.values.lowest_reward, self.values.highest_reward)
+        lam = self.spread / 4 if divergence != "tv" else np.quantile(earning, 1 - CAPPED_SHARE) if len(earning) else 0
+        return float(f"{lam if lam > 1e-9 * reward else reward or 1:.{figures}g}")
+
+    def scalars(self) -> dict[str, float]:
+        return {f"lam/{divergence}": self.lam(divergence) for divergence in ("tv", "kl")}

@@ -10,6 +10,8 @@ import gymnasium
 import numpy as np
 
 from hytq import user_code
+from hytq.config.models import traits
+from hytq.config.settings import Collecting, part
 from hytq.errors import InputError
 from hytq.policies.policy import GreedyPolicy, Policy, near_best, within
 from hytq.replay.messages import Ticket
@@ -35,7 +37,8 @@ class Worker:
         self._run, self._pulse, self._folder = run, pulse, folder
         if "env" in run.digests:
             factory = user_code.load(self._locate("env"))  # once, so that a later edit of the file changes nothing
-        self._simulator, self._horizon = Simulator.of(run.config, factory), run.config.horizon or 0
+        self._collecting = part(Collecting, run.config)
+        self._simulator, self._horizon = Simulator.of(run.config, factory), self._collecting.horizon
         self._batch: Batch | FamilyBatch | None = None
         self._copies = Copies(1, True, [])
         with self._alone():
@@ -62,20 +65,17 @@ class Worker:
             self._copies = copies_of(self._simulator, *setting)
 
     def _episodes(self, ticket: Ticket, policy: Policy) -> Episodes:
-        config, batch = self._run.config, cast(Batch | FamilyBatch, self._batch)
-        # π_0 knows nothing, and what it collects sets the run's scales, so if it may explore it does nothing else.
-        exploration = config.exploration if ticket.iteration else 1.0
-        exploring = config.exploration > 0 and not ticket.validation
-        choose = _trying_ties(policy) if exploring and config.model == "tabular" else following(policy)
-        options: dict[str, Any] = {
-            "seed": ticket.seed,
-            "exploration": exploration if exploring else 0.0,
-            "persistence": config.persistence,
-            "record": not ticket.validation,
-        }
+        own, batch = self._collecting, cast(Batch | FamilyBatch, self._batch)
+        options: dict[str, Any] = {"seed": ticket.seed, "persistence": own.persistence, "record": not ticket.validation}
+        choose = following(policy)
+        if own.exploration and not ticket.validation:
+            # π_0 knows nothing, and what it collects sets the run's scales, so if it may explore it does nothing else.
+            kind = "dither" if self._run.spaces.continuous else "exploration"
+            options |= {kind: own.exploration} if ticket.iteration else {"exploration": 1.0}
+            choose = _trying_ties(policy) if traits(self._run.config.model).exact else choose
         if isinstance(batch, FamilyBatch):
             return batch.rollout(choose, np.reshape(ticket.parameters, (ticket.episodes, -1)), **options)
-        return rollout(batch, choose, episodes=ticket.episodes, horizon=self._horizon, noise=config.noise, **options)
+        return rollout(batch, choose, episodes=ticket.episodes, horizon=self._horizon, noise=own.noise, **options)
 
     def _findings(self, ticket: Ticket) -> dict[str, Any]:
         config, findings = self._run.config, dict[str, Any](notes=[*self._copies.notes])

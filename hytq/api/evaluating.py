@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from hytq.config import settings as settings_of
+from hytq.config.defaults import filled, fitting_defaults
 from hytq.config.reading import gather
 from hytq.config.request import LEVELS, Config, flag, parse
 from hytq.errors import InputError
@@ -54,26 +56,24 @@ def _estimate(run: TrainedRun, data: Any, settings: dict[str, Any]) -> dict[str,
     sources = data if isinstance(data, list | tuple) else [data]
     log = read_logs(sources, config, run.policy.spaces)
 
+    lowest = default_fail_reward(float(log.transitions.rewards.min()))
+    config, policy, model = filled(config, fail_reward=lowest), run.policy, run.folder.locate_model(str(config.model))
+    robustness, fitting = settings_of.robustness(config), settings_of.fitting(config, model)
+
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     with _without_native_logs():
         from hytq.learner import fqe  # loads TensorFlow, so it waits until the input has been checked
 
-        nominal, robust = fqe.estimate(run.policy, log.transitions, config)
+        nominal, robust, doubt = fqe.judge(
+            policy, log.transitions, config.share_steps is not False, fitting, robustness, config.seed
+        )
     result: dict[str, Any] = {"estimate": True, "nominal_value": nominal, "robust_value": None, "guarantee": None}
     result |= {"setting": config.chosen_divergence, "gamma": config.gamma, "transitions": len(log.transitions)}
     if config.level is not None:
-        lowest = default_fail_reward(float(log.transitions.rewards.min()))
-        fail_reward = lowest if config.fail_reward is None else config.fail_reward
-        guarantee = Guarantee(config.chosen_divergence, config.level, config.gamma or 1, fail_reward)
+        guarantee = Guarantee(robustness.divergence, robustness.level, robustness.gamma, robustness.fail_reward)
         basis = "The robust value is an estimate from the log, so the bound is one too. P° is the log's model."
         result |= {"robust_value": robust, "setting": setting(config), "guarantee": guarantee.to_json(robust, basis)}
-    notes = list(log.notes)
-    if config.model == "tabular" and (lost := fqe.uncovered(run.policy, log.transitions, config)) > 0.01:
-        notes.append(
-            f"warning: with chance {lost:.0%} the policy takes an action that the log never shows in that state; "
-            "the estimates count all that follows as 0, and may be far off"
-        )
-    return result | {"notes": notes}
+    return result | {"notes": [*log.notes, *doubt]}
 
 
 @contextmanager
@@ -92,13 +92,14 @@ def _without_native_logs() -> Iterator[None]:
 def _estimating(run: TrainedRun, given: dict[str, Any]) -> Config:
     """The run's config with the settings that the user replaced."""
     own = run.config
-    kept = own.model_dump() | {"model": own.model and run.folder.locate_model(own.model)}
+    # The run's own fits may have too few steps for one pass. The policy is given, so nothing slips or is shrunk.
+    kept = own.model_dump() | fitting_defaults(str(own.model), run.policy.horizon) | {"slip": 0.0, "shrink": False}
+    kept |= {"width": own.width or kept["width"], "dual": None}
     if given.get("divergence", own.chosen_divergence) != own.chosen_divergence:
-        kept |= {"lam": None, "alpha": None, "rho": None, "dual": "fitted"}
+        kept |= {"lam": None, "alpha": None, "rho": None}
     if own.algo == "prorl":  # its config admits no divergence; RPQ's describes the same discounted problem
         kept |= {"algo": "rpq", "divergence": "none", "density_alpha": None, "density_bound": None}
-        kept |= dict.fromkeys(("iterations", "fit_steps", "batch_size", "learning_rate"))
     config = parse(kept | given)
     if config.level is None and LEVELS[config.chosen_divergence]:
         raise InputError(f"--divergence {config.chosen_divergence} needs --lam for an estimate")
-    return config
+    return filled(config, dual="closed-form" if config.chosen_divergence == "tv" else "fitted")

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from hytq import user_code
-from hytq.config.defaults import choose_model, robust_defaults
+from hytq.config.defaults import choose_model, filled, for_hytq, for_rpq
+from hytq.config.models import traits
 from hytq.config.request import OPERATIONAL, Config, flag, parse
 from hytq.datasets.logs import read_logs
 from hytq.errors import InputError
@@ -39,26 +40,33 @@ def new_run(request: Request) -> NewRun:
     online = config.algo == "hytq"
     if not request.logs and (not online or config.offline_share == 1):
         raise InputError(f"{'--offline-share 1' if online else f'--algo {config.algo}'} needs a log: give --data")
+    if online and request.logs and not (config.env or request.factory):
+        raise InputError("no simulator is named: give one with --env, or learn from the log alone with --algo rpq")
+    gamma = config.gamma or (1.0 if online else 0.99)
+    config = config.updated(gamma=gamma, divergence=config.chosen_divergence)
     simulator = Simulator.of(config, request.factory) if online or config.env else None
     described = simulator.describe() if simulator else None
     if simulator and described and online:
-        shares = not described.time_varying if config.share_steps is None else config.share_steps
-        config = config.updated(horizon=described.horizon(config.horizon), share_steps=shares)
-        simulator.check_horizon(config.horizon or 0)
-    config = config.updated(gamma=config.gamma or (1.0 if online else 0.99), divergence=config.chosen_divergence)
-    horizon = config.horizon if online else None
+        horizon = described.horizon(config.horizon)
+        config = filled(config, horizon=horizon, share_steps=not described.time_varying)
+        config = config.updated(model=choose_model(config, described.spaces, horizon))
+        config = for_hytq(config, described.spaces, horizon, gamma, simulator.vectorised)
+        simulator.check_horizon(horizon)
 
     offline, spaces, notes = _read(request.logs, config, described)
-    config = config.updated(model=choose_model(config, spaces, horizon))
-    if config.algo == "prorl":
-        derived = prorl_defaults(config, offline)
-    else:
-        derived = robust_defaults(config, str(config.model), horizon, bool(simulator and simulator.vectorised))
-    config = config.updated(**{name: value for name, value in derived.items() if getattr(config, name) is None})
-    if config.model != "tabular":
+    if not online:
+        config = config.updated(model=choose_model(config, spaces, None))
+        config = (
+            for_rpq(config, spaces, gamma)
+            if config.algo == "rpq"
+            else filled(config, **prorl_defaults(config, offline))
+        )
+    if not traits(config.model).exact:
         networks.first_weights(str(config.model), np.random.default_rng(0), spaces.num_inputs, config.width or 1, 1)
-    digests = {"data": _digest(offline), **_code_digests(config)}
-    return NewRun(Run(config, spaces, digests), offline, notes + _advice(config, offline))
+    if described and described.offers_mask and not config.action_mask:
+        notes.append("the simulator offers a mask of the allowed actions; --action-mask would keep to it")
+    run = Run(config, spaces, {"data": _digest(offline), **_code_digests(config)}, config.lam is None)
+    return NewRun(run, offline, notes + _advice(config, offline))
 
 
 def resumed_run(request: Request, folder: RunFolder) -> Run:
@@ -116,7 +124,7 @@ def _advice(config: Config, offline: Transitions) -> list[str]:
             "unless the log was made with the same --noise, the learner sees a mixture of two simulators, "
             "and the robust value is that mixture's"
         )
-    tickets = -(-config.episodes // (config.ticket_episodes or 1))
+    tickets = -(-(config.episodes or 1) // (config.ticket_episodes or 1))
     if config.algo == "hytq" and config.actors > tickets:
         notes.append(
             f"only {tickets} of {config.actors} actors can work at once: raise --episodes or lower --ticket-episodes"

@@ -24,7 +24,7 @@ from hytq.reports.page import Report
 from hytq.runs.folder import RunFolder
 from hytq.simulators.make import Simulator
 from hytq.transitions import Transitions
-from hytq.values import ValueRange, default_lam
+from hytq.values import LamEstimator, ValueRange
 
 
 def make_plan(
@@ -107,7 +107,7 @@ def _lams(baseline: TrainedRun, divergence: str) -> list[float]:
 
     sample = rows[:: 1 + len(rows) // 2000]
     margins = np.concatenate([next_values(sample, h) - values.fail(h + 1) for h in range(horizon or 1)])
-    lam = default_lam(divergence, margins, np.ptp(rows.rewards + gamma * next_values(rows, 0)))
+    lam = LamEstimator(values).add(margins, rows.rewards + gamma * next_values(rows, 0)).lam(divergence)
     return [float(f"{lam * multiple:.3g}") for multiple in LAM_MULTIPLES[divergence]]
 
 

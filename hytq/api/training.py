@@ -7,7 +7,7 @@ import shutil
 import socket
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
@@ -17,6 +17,7 @@ import cloudpickle
 import gymnasium
 
 from hytq.api.prepare import Request, new_run, resumed_run
+from hytq.config.models import traits
 from hytq.config.reading import gather
 from hytq.config.request import FACTORY, LEVELS, Config
 from hytq.errors import InputError
@@ -92,7 +93,7 @@ def _request(file: str | os.PathLike | None, settings: dict[str, Any]) -> Reques
     given = gather(file, settings | ({"env": FACTORY} if factory else {}))
     logs = given.get("data", ())
     if logs:
-        given["data"] = tuple("<arrays>" if isinstance(log, Mapping) else log for log in logs)
+        given["data"] = tuple(log if isinstance(log, str) else "<arrays>" for log in logs)
     return Request(given, logs, factory)
 
 
@@ -138,7 +139,13 @@ def _heading(config: Config) -> str:
     level = f" --{name} {config.level:g}" if config.level is not None else ""
     horizon = f", horizon {config.horizon}" if config.algo == "hytq" else ""
     robustness = "" if config.algo == "prorl" else f"divergence {config.divergence}{level}, "
-    return f"{config.algo}: {robustness}model {config.model}, gamma {config.gamma:g}{horizon}"
+    choices = {
+        f"slip {config.slip or 0:g}": config.slip,
+        f"one Q for all steps, with --backups {config.backups} an iteration": config.backups,
+        "rare pairs shrunk (--no-shrink turns that off)": config.shrink and traits(config.model).exact,
+    }
+    stated = "".join(f", {text}" for text, on in choices.items() if on)
+    return f"{config.algo}: {robustness}model {config.model}, gamma {config.gamma:g}{horizon}{stated}"
 
 
 def _invitation(folder: RunFolder, port: int) -> str:
@@ -155,7 +162,8 @@ def _ending(folder: RunFolder) -> Iterator[str]:
     parts = [f"finished {last['iteration']} iterations"]
     if (value := robust_value(config.select, history)) is not None:
         exact = "exact for the data's own model, where an untried action is worth 0"
-        parts.append(f"robust value {value:.4g} ({exact if config.model == 'tabular' else 'a fitted estimate'})")
+        basis = "an estimate" if config.shrink else exact if traits(config.model).exact else "a fitted estimate"
+        parts.append(f"robust value {value:.4g} ({basis})")
     if "tv/capped_share" in last:
         parts.append(f"{last['tv/capped_share']:.0%} of targets capped")
     yield f"{', '.join(parts)}; the policy is in {folder.path}"

@@ -17,9 +17,10 @@ from pydantic import (
 )
 
 from hytq import user_code
+from hytq.config.models import BUILT_IN
 from hytq.errors import InputError
 
-MAX_HORIZON = 2000  # Reverb runs four threads for each step's two tables
+MAX_HORIZON = 2000  # with a Q for each step: Reverb runs four threads for each step's two tables
 LEVELS = {"tv": "lam", "chi2": "lam", "kl": "lam", "cvar": "alpha", "tv-ball": "rho", "none": None}
 FACTORY = "<factory>"  # stands for a simulator that was given as a Python object
 
@@ -32,11 +33,15 @@ OPERATIONAL = {"iterations", "time_budget", "actors", "launch", "port", "actor_t
 _ONLINE = ("noise", "episodes", "exploration", "ticket_episodes", "offline_share", "select", "validation_episodes")
 _ONLY_FOR = {
     **dict.fromkeys((*_ONLINE, "persistence", "target_return", "port", "slurm"), ("hytq",)),
-    **dict.fromkeys(("uncertain", "tail", "real"), ("hytq",)),
-    **dict.fromkeys(("guard", "guard_threshold", "slip"), ("rpq",)),
+    **dict.fromkeys(("uncertain", "tail", "real", "backups", "tie_break"), ("hytq",)),
+    **dict.fromkeys(("guard", "guard_threshold"), ("rpq",)),
     **dict.fromkeys(("density_alpha", "density_bound"), ("prorl",)),
-    **dict.fromkeys(("fail_reward", "dual"), ("hytq", "rpq")),
+    **dict.fromkeys(("fail_reward", "dual", "slip", "shrink"), ("hytq", "rpq")),
 }
+# Values that any algorithm accepts, since they ask for nothing or were once the defaults.
+_INERT = {"episodes": 32, "exploration": 0.1, "dual": "fitted"} | dict.fromkeys(
+    ("slip", "backups", "tie_break", "shrink"), 0
+)
 
 Divergence = Literal["tv", "chi2", "kl", "cvar", "tv-ball", "none"]
 Count = Annotated[int, Field(ge=1)]
@@ -61,7 +66,7 @@ class Config(BaseModel):
     env: str | None = _option("Problem", "A Gymnasium id, module:Id, or file.py:callable.")
     env_args: dict[str, JsonValue] = _option("Problem", "An argument of the simulator. Repeatable.", {})
     action_bins: int | None = _option("Problem", "Values for each component of a Box action.", ge=2)
-    horizon: Count | None = _option("Problem", "Steps an episode. Default: the time limit.", le=MAX_HORIZON)
+    horizon: Count | None = _option("Problem", "Steps an episode. Default: the time limit.", le=10**7)
     gamma: PositiveShare | None = _option("Problem", "Discount. Default: 1 for hytq, 0.99 for the others.")
     noise: Share = _option("Problem", "Chance that the simulator replaces the action by a uniform one.", 0.0)
     share_steps: bool | None = _option("Problem", "Use each transition at every step. Default: unless time-varying.")
@@ -85,7 +90,15 @@ class Config(BaseModel):
         "Robustness", "What the fail state pays a step. Default: min(0, lowest reward)."
     )
     tail: PositiveShare | None = _option("Robustness", "The worst share of the family to train for. 1 is its mean.")
-    dual: Literal["fitted", "closed-form"] = _option("Robustness", "closed-form skips tv's dual fit.", "fitted")
+    dual: Literal["fitted", "closed-form"] | None = _option(
+        "Robustness", "Default: closed-form for tv, which needs no fit."
+    )
+    slip: Share | None = _option(
+        "Robustness", "Plan as if each later action were uniform with this chance. Default: derived."
+    )
+    tie_break: bool | None = _option(
+        "Robustness", "Break the ties of a low tv λ by a second value. Default: with --lam."
+    )
 
     model: str | None = _option(
         "Fitting", "tabular, linear, mlp, latent or file.py:Name. Default: by the observations."
@@ -97,13 +110,16 @@ class Config(BaseModel):
     offline_share: Share | None = _option("Fitting", "The log's share of each batch. Default: its share of the rows.")
     guard: bool | None = _option("Fitting", "rpq: keep to actions that the log supports. Default: unless tabular.")
     guard_threshold: PositiveShare = _option("Fitting", "rpq: least chance allowed, relative to the likeliest.", 0.3)
-    slip: Share = _option("Fitting", "rpq: plan as if each later action were uniform with this chance.", 0.0)
+    shrink: bool | None = _option("Fitting", "Discount a table's luck in rare pairs. Default: from 1,000 pairs.")
+    backups: int | None = _option(
+        "Fitting", "Of one Q for all steps, an iteration; 0 is the backward pass. Default: derived.", ge=0, le=10**6
+    )
     density_alpha: float | None = _option("Fitting", "prorl: weight of the pull towards the log's behaviour.", ge=0)
     density_bound: float | None = _option("Fitting", "prorl: B, the largest density ratio w.", ge=1)
 
     iterations: Count | None = _option("Schedule", "K. Default: by the algorithm and the model.")
-    episodes: Count = _option("Schedule", "Episodes collected an iteration.", 32, le=1_000_000)
-    exploration: Share = _option("Schedule", "Chance that an actor chooses a uniform action.", 0.1)
+    episodes: Count | None = _option("Schedule", "Episodes collected an iteration. Default: 32, or 4.", le=1_000_000)
+    exploration: Share | None = _option("Schedule", "Chance of a uniform action (0.1), or a Box's deviation (0.2).")
     persistence: Share = _option("Schedule", "Chance that an exploring action is repeated.", 0.0)
     ticket_episodes: Count | None = _option("Schedule", "Episodes an actor takes at once. Default: for 16 tickets.")
     select: Literal["last", "best", "mixture"] = _option("Schedule", "Which iterate is handed over.", "last")
@@ -122,14 +138,17 @@ class Config(BaseModel):
     @field_validator("model")
     @classmethod
     def _known_model(cls, model: str | None) -> str | None:
-        if model not in (None, "tabular", "linear", "mlp", "latent") and not user_code.is_reference(model):
-            raise ValueError("should be tabular, linear, mlp, latent or file.py:Name")
+        if model not in (None, *BUILT_IN) and not user_code.is_reference(model):
+            raise ValueError(f"should be {', '.join(BUILT_IN)} or file.py:Name")
         return model
 
     @model_validator(mode="after")
     def _consistent(self) -> "Config":
         for name, algos in _ONLY_FOR.items():
-            if self.algo not in algos and getattr(self, name) != Config.model_fields[name].default:
+            if self.algo not in algos and getattr(self, name) not in (
+                default := Config.model_fields[name].default,
+                _INERT.get(name, default),
+            ):
                 raise ValueError(f"{flag(name)} is for --algo {' and '.join(algos)}, not {self.algo}")
         for name, (low, high) in self.uncertain.items():
             if low > high:

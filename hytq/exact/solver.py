@@ -8,7 +8,7 @@ import numpy as np
 from hytq.config.request import LEVELS
 from hytq.exact.backups import backup
 from hytq.exact.model import Model
-from hytq.values import ValueRange, default_fail_reward, default_lam
+from hytq.values import LamEstimator, ValueRange, default_fail_reward
 
 TOLERANCE = 1e-12  # of a discounted value, relative to its size
 
@@ -77,7 +77,7 @@ def _fixed_point(step: Step, value: np.ndarray, gamma: float) -> tuple[np.ndarra
 def _derived_lam(model: Model, values: ValueRange, divergence: str) -> float:
     best = solve(model, values.horizon, values.gamma).q.max(axis=-1)
     after = best if values.horizon is None else [*best[1:], np.zeros(len(model.start))]
-    possible = model.chances > 0
-    margins = [model.next_values(value)[possible] - values.fail(h + 1) for h, value in enumerate(after)]
-    spread = max(np.ptp((model.rewards + values.gamma * model.next_values(value))[possible]) for value in after)
-    return default_lam(divergence, np.concatenate(margins), spread)
+    possible, estimator = model.chances > 0, LamEstimator(values)
+    for h, value in enumerate(map(model.next_values, after)):
+        estimator.add(value[possible] - values.fail(h + 1), (model.rewards + values.gamma * value)[possible])
+    return estimator.lam(divergence)

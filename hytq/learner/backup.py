@@ -1,4 +1,7 @@
-"""One robust backup: dual ERM, then robust least squares. HyTQ, RPQ and fitted Q-evaluation all repeat it."""
+"""One robust backup: the next value, dual ERM, then robust least squares.
+
+HyTQ, RPQ and fitted Q-evaluation all repeat it. They differ in the next value that they give it.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -6,127 +9,146 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from hytq.config.request import Config
+from hytq.config.settings import Robustness
 from hytq.errors import RunError
 from hytq.files import Arrays, nested, under
-from hytq.learner.divergences import Divergence, Outcomes
-from hytq.learner.fitting.cache import Pool
-from hytq.learner.fitting.function_class import FunctionClass, Rows, State, compiled
-from hytq.learner.fitting.latent import Latent
-from hytq.learner.fitting.linear import Linear
-from hytq.learner.fitting.neural import Fitting, Neural
-from hytq.learner.fitting.tabular import Tabular
-from hytq.policies.functions import Standardiser
+from hytq.learner.divergences import BY_NAME, Outcomes
+from hytq.learner.fitting.adam import State
+from hytq.learner.fitting.cache import Drawn, Pool
+from hytq.learner.fitting.compiling import compiled
+from hytq.learner.fitting.function_class import FunctionClass, Sample
+from hytq.policies.functions import Function
+from hytq.policies.policy import GreedyPolicy, Policy
 from hytq.spaces import Spaces
 from hytq.values import ValueRange
 
-
-class Fit(NamedTuple):
-    q: State
-    dual: State
-
-    def arrays(self) -> Arrays:
-        return {name: np.asarray(value) for name, value in (nested("q", self.q) | nested("dual", self.dual)).items()}
-
-    @classmethod
-    def from_arrays(cls, arrays: Arrays) -> "Fit":
-        return cls(under("q", arrays), under("dual", arrays))
+Fit = State  # the states of Q under `q/`, of the dual under `dual/`, and of whatever else a backup fits
 
 
-class Report(NamedTuple):
-    dual_loss: float  # minus the mean target
-    q_loss: float  # mean squared error
-    margins: np.ndarray  # V' − f of each row
+class NextValue(NamedTuple):
+    """V' in two parts: what NumPy prepares for the rows, given the next step, and the value from that and the fit."""
+
+    choices: Callable[[Drawn, int, np.random.Generator], Any]
+    value: Callable[[Fit, Sample], tf.Tensor]
+
+
+def greedy(functions: FunctionClass, slip: float, allowed: Callable[..., Any] = lambda _, mask: mask) -> NextValue:
+    """The best allowed action's Q; or with chance `slip`, that of a uniform allowed one."""
+
+    def value(fit: Fit, sample: Sample) -> tf.Tensor:
+        q = functions.every(under("q", fit), sample.next_inputs)
+        mask = tf.ones_like(q, bool) if sample.choices is None else sample.choices
+        best = tf.reduce_max(tf.where(mask, q, q.dtype.min), axis=1)
+        if not slip:
+            return best
+        chances = tf.cast(mask, q.dtype)
+        return best + slip * (tf.reduce_sum(chances * q, axis=1) / tf.reduce_sum(chances, axis=1) - best)
+
+    return NextValue(lambda rows, h, rng: allowed(rows.next_columns, rows.next_mask), value)
+
+
+def under_policy(functions: FunctionClass, policy: Policy) -> NextValue:
+    """The mean Q of a given policy's actions."""
+
+    def choices(rows: Drawn, h: int, rng: np.random.Generator) -> np.ndarray:
+        h %= policy.horizon or 1  # at h = H the value is 0 whatever the action
+        if policy.spaces.continuous:
+            return policy.spaces.to_unit(policy.choose(rows.next_columns, h))
+        return policy.distribution(rows.next_columns, h, rows.next_mask).astype(functions.dtype)
+
+    def value(fit: Fit, sample: Sample) -> tf.Tensor:
+        if policy.spaces.continuous:
+            return functions.q(under("q", fit), sample.next_inputs, sample.choices)
+        return tf.reduce_sum(sample.choices * functions.every(under("q", fit), sample.next_inputs), axis=1)
+
+    return NextValue(choices, value)
+
+
+class Fitted(NamedTuple):
+    """What one backup gives."""
+
+    fit: Fit
+    vectors: Arrays  # the functions that a policy is made of, in the form that can be averaged
+    scalars: dict[str, float]  # by TensorBoard tag
+    margins: np.ndarray  # V' − f of a spread of the rows
     outcomes: np.ndarray  # y of each row
-    weights: np.ndarray
-
-    def capped_share(self, lam: float) -> float:
-        return float(self.weights @ (self.margins > lam))
-
-
-def make_function_class(config: Config, spaces: Spaces, standardiser: Standardiser) -> FunctionClass:
-    if config.model == "tabular":
-        return Tabular(spaces)
-    settings: Any = (config.model, config.width, config.fit_steps, config.batch_size, config.learning_rate)
-    return {"linear": Linear, "latent": Latent}.get(str(config.model), Neural)(spaces, standardiser, Fitting(*settings))
 
 
 class Backup:
-    """`divergence` is None for the non-robust backup. With `closed_form`, g is the top of its range, as is right for
-    TV. With `evaluating`, V' is a mean under the given policy and not a maximum over the allowed actions.
-    `slip` is a chance that the next action is a uniform one."""
-
-    def __init__(
-        self,
-        functions: FunctionClass,
-        divergence: Divergence | None,
-        gamma: float,
-        *,
-        closed_form: bool = False,
-        evaluating: bool = False,
-        slip: float = 0.0,
-    ) -> None:
-        self.functions, self._divergence, self._gamma = functions, divergence, gamma
-        self._closed_form, self._evaluating, self._slip = closed_form, evaluating, slip
+    def __init__(self, functions: FunctionClass, robustness: Robustness, next_value: NextValue) -> None:
+        self.functions, self.robustness, self._next_value = functions, robustness, next_value
+        self._has_dual = robustness.divergence != "none" and robustness.dual == "fitted"
+        self.roles: dict[str, Any] = dict.fromkeys(["q", "dual"] if self._has_dual else ["q"], functions)
         self.fit = compiled(self._backup, functions.xla)
 
-    def zero(self, rng: np.random.Generator, like: Fit | None = None) -> Fit:
-        return Fit(self.functions.zero(rng, like and like.q), self.functions.zero(rng, like and like.dual))
-
     def __call__(
-        self,
-        after: Fit,
-        pool: Pool,
-        values: ValueRange,
-        h: int,
-        rng: np.random.Generator,
-        next_actions: Callable[[np.ndarray, int], np.ndarray] | None = None,
-    ) -> tuple[Fit, Report]:
-        """The fit of step h, given that of h+1.
-
-        `next_actions(columns, h + 1)` gives, as [B, actions], which are allowed or the chance of each.
-        """
-        data, rows = self.functions.draw(pool, rng)
-        dtype = self.functions.dtype
-        limits = np.array([values.low(h + 1), values.high(h + 1), values.fail(h + 1)], dtype)
-        choices = None if next_actions is None else next_actions(data.next_columns, h + 1).astype(dtype)
-        fit, losses, next_values = self.fit(after, rows, limits, choices)
-        (dual_loss, q_loss), next_values = losses.numpy().tolist(), next_values.numpy()
-        if not np.isfinite(q_loss):
+        self, after: Fit, pool: Pool, values: ValueRange, h: int, level: float, rng: np.random.Generator
+    ) -> Fitted:
+        """The fit of step h, given that of h+1."""
+        rows, sample = self.functions.draw(pool, rng)
+        sample = sample._replace(choices=self._next_value.choices(rows, h + 1, rng))
+        limits = np.array([values.low(h + 1), values.high(h + 1), values.fail(h + 1), level], self.functions.dtype)
+        fit, vectors, losses, next_values = self.fit(after, sample, limits)
+        scalars, next_values = (
+            dict(zip(("loss/dual", "loss/q"), losses.numpy().tolist(), strict=True)),
+            next_values.numpy(),
+        )
+        if not np.isfinite(scalars["loss/q"]):
             raise RunError(f"the fit diverged at step {h}: lower --learning-rate, or scale the rewards down")
-        return fit, Report(
-            dual_loss, q_loss, next_values - limits[2], rows.rewards + self._gamma * next_values, rows.weights
-        )
+        margins, outcomes = next_values - limits[2], sample.rewards + values.gamma * next_values
+        if self.robustness.divergence == "tv":
+            scalars["tv/capped_share"] = float(sample.weights @ (margins > limits[3]))
+        vectors = {role: vector.numpy() for role, vector in vectors.items()}
+        return Fitted(fit, vectors, scalars, margins[:: 1 + len(margins) // 1025], outcomes)
 
-    def _backup(self, after: Fit, rows: Rows, limits: tf.Tensor, choices: tf.Tensor | None) -> tuple[Any, ...]:
-        low, high, fail = tf.unstack(limits, 3)
-        next_q = self.functions.predict(after.q, rows.next_inputs)
-        next_value = tf.clip_by_value(self._value(next_q, choices), low, high) * rows.continues
-        dual, targets = self._robust_targets(
-            after.dual, rows, Outcomes(rows.rewards, next_value, self._gamma, fail, high)
-        )
-        q, fitted = self.functions.regress(after.q, rows, targets)
-        losses = [tf.reduce_sum(rows.weights * loss) for loss in (-targets, tf.square(fitted - targets))]
-        return Fit(q, dual), tf.stack(losses), next_value
+    def _backup(self, after: Fit, sample: Sample, limits: tf.Tensor) -> tuple[Any, ...]:
+        low, high, fail, level = tf.unstack(limits, 4)
+        next_values = tf.clip_by_value(self._next_value.value(after, sample), low, high) * sample.continues
+        sample = sample._replace(next_values=next_values)
+        dual, targets = self._targets(under("dual", after), sample, fail, high, level)
+        q, fitted = self.functions.regress(under("q", after), sample, targets)
+        fit = self._completed(after | nested("dual", dual) | nested("q", q), sample, targets)
+        losses = [tf.reduce_sum(sample.weights * loss) for loss in (-targets, tf.square(fitted - targets))]
+        return fit, self.vectors(fit), tf.stack(losses), next_values
 
-    def _value(self, q: tf.Tensor, choices: tf.Tensor | None) -> tf.Tensor:
-        if self._evaluating:
-            return tf.reduce_sum(choices * q, axis=1)
-        best = tf.reduce_max(q if choices is None else tf.where(choices > 0, q, q.dtype.min), axis=1)
-        return best + self._slip * (tf.reduce_mean(q, axis=1) - best)
+    def _targets(self, dual: State, sample: Sample, fail: Any, top: Any, level: Any) -> tuple[State, tf.Tensor]:
+        """Dual ERM, and each row's target at its g. TV's g is always best at the top of its range."""
 
-    def _robust_targets(self, dual: State, rows: Rows, outcomes: Outcomes) -> tuple[State, tf.Tensor]:
-        divergence = self._divergence
-        if divergence is None:
-            return dual, outcomes.y
+        def outcomes(rows: Sample) -> Outcomes:
+            return Outcomes(rows.rewards, rows.next_values, self.robustness.gamma, fail, top)
 
-        def objective(g: tf.Tensor, which: Any) -> tf.Tensor:
-            pick = (lambda x: x[which]) if isinstance(which, slice) else (lambda x: tf.gather(x, which))
-            part = outcomes._replace(reward=pick(outcomes.reward), next_value=pick(outcomes.next_value))
-            return divergence.target(g, part)
+        if self.robustness.divergence == "none":
+            return dual, outcomes(sample).y
+        divergence = BY_NAME[self.robustness.divergence](level)
+        low, g = divergence.dual_range(outcomes(sample))
+        if self._has_dual:
+            dual, g = self.functions.maximise(
+                dual, sample, lambda g, rows: divergence.target(g, outcomes(rows)), low, g
+            )
+        return dual, divergence.target(g, outcomes(sample))
 
-        low, high = divergence.dual_range(outcomes)
-        if self._closed_form:
-            return dual, divergence.target(high, outcomes)
-        dual, g = self.functions.maximise(dual, rows, objective, low, high)
-        return dual, divergence.target(g, outcomes)
+    def _completed(self, fit: Fit, sample: Sample, targets: tf.Tensor) -> Fit:
+        """With all else that follows from the new Q: nothing, where the policy is its maximum."""
+        return fit
+
+    def zero(self, rng: np.random.Generator, like: Fit | None = None) -> Fit:
+        """Q = 0, keeping the features of `like`."""
+        kept = self.restored(like) if like else {}
+        return self._joined(lambda role, functions: functions.zero(rng, under(role, kept)))
+
+    def restored(self, stored: Arrays) -> Fit:
+        return self._joined(lambda role, functions: functions.restored(under(role, stored)))
+
+    def _joined(self, state: Callable[[str, Any], State]) -> Fit:
+        return {f"{role}/{name}": x for role, own in self.roles.items() for name, x in state(role, own).items()}
+
+    def vectors(self, fit: Fit) -> dict[str, Any]:
+        return {role: own.vector(under(role, fit)) for role, own in self.roles.items() if role != "dual"}
+
+    def functions_of(self, vectors: Arrays, slots: np.ndarray) -> dict[str, Any]:
+        """`vectors` holds, for each role, a stack of them with a first axis over slots."""
+        stacks = {role: np.atleast_2d(stack) for role, stack in vectors.items()}
+        return {role: self.roles[role].function(stack, slots) for role, stack in stacks.items()}
+
+    def policy(self, spaces: Spaces, values: ValueRange, functions: dict[str, Function]) -> Any:
+        return GreedyPolicy(spaces, values.horizon, functions["q"], values.bounds())

@@ -4,7 +4,7 @@ Dual ERM maximises the mean of `target(g)`; robust least squares fits Q to it. g
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -27,7 +27,7 @@ class Outcomes(NamedTuple):
 
 @dataclass(frozen=True)
 class Divergence:
-    level: float  # λ, α or ρ
+    level: Any  # λ, α or ρ
 
     def target(self, g: tf.Tensor, o: Outcomes) -> tf.Tensor:
         raise NotImplementedError
@@ -88,19 +88,10 @@ class ConditionalValueAtRisk(Divergence):
         return g - tf.nn.relu(g - o.y) / self.level
 
 
-_BY_NAME = {
+BY_NAME = {  # `none` has no dual, and its target is y
     "tv": TotalVariation,
     "tv-ball": TotalVariationBall,
     "chi2": ChiSquare,
     "kl": KullbackLeibler,
     "cvar": ConditionalValueAtRisk,
 }
-
-
-def make_divergence(name: str, level: float | None) -> Divergence | None:
-    """None stands for `none`, whose target is y and which has no dual."""
-    if name == "none":
-        return None
-    if level is None:
-        raise ValueError(f"{name} needs its level")
-    return _BY_NAME[name](float(level))

@@ -1,72 +1,111 @@
 """Fitted Q-evaluation: a policy's value from a log, by the same backup with the policy in place of the maximum."""
 
 from collections import deque
+from dataclasses import replace
 
 import numpy as np
 
-from hytq.config.defaults import fitting_defaults
-from hytq.config.request import LEVELS, Config
+from hytq.config.settings import Fitting, Guarding, Robustness, Table
 from hytq.errors import InputError
-from hytq.learner.backup import Backup, make_function_class
-from hytq.learner.divergences import make_divergence
+from hytq.learner.backup import Backup, under_policy
+from hytq.learner.building import function_class
 from hytq.learner.fitting.cache import Cache
+from hytq.learner.guard import Guard, cloned
 from hytq.learner.hytq import backward
+from hytq.learner.stationary import ONE_SLOT, averaged
+from hytq.policies.continuous import ActorPolicy
 from hytq.policies.functions import Standardiser
 from hytq.policies.policy import MixturePolicy, Policy
 from hytq.transitions import Transitions
-from hytq.values import ValueRange, backups_to_converge, default_fail_reward
+from hytq.values import ValueRange, backups_to_converge
+
+_RARE = Guarding(True, 0.02)  # an action this much less likely than the likeliest is outside the log's support
 
 
-def estimate(policy: Policy, transitions: Transitions, config: Config) -> tuple[float, float]:
-    """The nominal and the robust value from the log's start states, with the run's discount and horizon."""
+def judge(
+    policy: Policy, log: Transitions, share_steps: bool, fitting: Fitting | Table, robustness: Robustness, seed: int
+) -> tuple[float, float, list[str]]:
+    """The nominal and the robust value, and a warning if the log cannot support them."""
+    cache = Cache(log, policy.horizon, share_steps)
+    nominal, robust = estimate(policy, cache, fitting, robustness, seed).tolist()
+    doubt = []
+    if isinstance(fitting, Table):
+        if (lost := uncovered(policy, cache, robustness.gamma)) > 0.01:
+            doubt.append(
+                f"warning: with chance {lost:.0%} the policy takes an action that the log never shows in that state; "
+                "the estimates count all that follows as 0, and may be far off"
+            )
+    elif log.bootstraps.any() and (share := unsupported(policy, Cache(log, None), seed)) > 0.05:
+        doubt.append(
+            f"warning: in {share:.0%} of the log's states the policy takes an action that the log hardly ever shows "
+            "there; the estimates then rest on a network's guess, and may be far off"
+        )
+    return nominal, robust, doubt
+
+
+def estimate(policy: Policy, cache: Cache, fitting: Fitting | Table, robustness: Robustness, seed: int) -> np.ndarray:
+    """The nominal and the robust value from the log's start states, with the policy's horizon."""
     if isinstance(policy, MixturePolicy):
-        nominal, robust = np.mean([estimate(member, transitions, config) for member in policy.members], axis=0)
-        return float(nominal), float(robust)
-    name, spaces, gamma = config.chosen_divergence, policy.spaces, config.gamma or 1.0
-    if LEVELS[name] and config.level is None:
-        raise InputError(f"give --lam for --divergence {name}")
-    fitting = fitting_defaults(str(config.model), policy.horizon)  # the run's own may be too few steps for one pass
-    config = config.model_copy(update=fitting | ({"width": config.width} if config.width else {}))
-    cache = Cache(transitions, policy.horizon, config.share_steps is not False, None)
-    if not len(starts := cache.starts()[0]):
+        return np.mean([estimate(member, cache, fitting, robustness, seed) for member in policy.members], axis=0)
+    spaces, exact, (starts, mask) = policy.spaces, isinstance(fitting, Table), cache.starts()
+    if not len(starts):
         raise InputError("the log has no first step of an episode, so its start states are unknown")
-    lowest, highest = cache.reward_range()
-    fail_reward = default_fail_reward(lowest) if config.fail_reward is None else config.fail_reward
-    values = ValueRange(gamma, policy.horizon, lowest, highest, fail_reward)
-    functions = make_function_class(config, spaces, Standardiser.fit(spaces, transitions.observations))
+    values = ValueRange(robustness.gamma, policy.horizon, *cache.reward_range(), robustness.fail_reward)
+    functions = function_class(fitting, spaces, Standardiser.fit(spaces, cache.observations()))
 
-    def following(columns: np.ndarray, h: int) -> np.ndarray:
-        return policy.distribution(columns, h % (policy.horizon or 1))  # at h = H the value is 0 whatever the action
-
-    def value(divergence: str) -> float:
-        backup = Backup(functions, make_divergence(divergence, config.level), gamma, evaluating=True)
-        rng = np.random.default_rng([config.seed, 0, 5])
-        fit = backup.zero(rng)
+    def value(own: Robustness) -> float:
+        backup, rng = Backup(functions, own, under_policy(functions, policy)), np.random.default_rng([seed, 0, 5])
         if policy.horizon is not None:
-            ((_, fit, _),) = deque(backward(backup, cache, values, rng, next_actions=following), maxlen=1)
-        elif pool := cache.pool(0):
-            for _ in range(backups_to_converge(gamma, 1e-8 if config.model == "tabular" else 5e-3)):
-                fit, _ = backup(fit, pool, values, 0, rng, following)
-        q = functions.function(functions.vector(fit.q)[None], np.zeros(1, np.int64))(spaces, starts)
-        return float(np.clip((policy.distribution(starts, 0) * q).sum(axis=1), values.low(0), values.high(0)).mean())
+            ((_, step),) = deque(backward(backup, cache, values, own.level, rng), maxlen=1)
+            vectors = step.vectors
+        else:
+            fit, vectors = backup.zero(rng), {}
+            for number in range(backups_to_converge(own.gamma, 1e-8 if exact else 5e-3)):
+                step = backup(fit, cache.whole(), values, 0, own.level, rng)
+                fit, vectors = step.fit, step.vectors if exact else averaged(vectors, step.vectors, number)
+        q = backup.functions_of(vectors, ONE_SLOT)["q"]
+        if spaces.continuous:
+            found = ActorPolicy(spaces, None, q, q).value_of(starts, 0, policy.choose(starts, 0))
+        else:
+            found = (policy.distribution(starts, 0, mask) * q(spaces, starts)).sum(axis=1)
+        return float(np.clip(found, values.low(0), values.high(0)).mean())
 
-    nominal = value("none")
-    return nominal, nominal if name == "none" else value(name)
+    nominal = value(replace(robustness, divergence="none"))
+    return np.array([nominal, nominal if robustness.divergence == "none" else value(robustness)])
 
 
-def uncovered(policy: Policy, transitions: Transitions, config: Config) -> float:
+def unsupported(policy: Policy, cache: Cache, seed: int) -> float:
+    """For a network: the share of the log's states in which the policy's action is one that the log hardly shows."""
+    spaces, log = policy.spaces, cache.offline
+    clone = cloned(spaces, Standardiser.fit(spaces, cache.observations()), cache.whole(), np.random.default_rng(seed))
+    rows = np.arange(0, len(log), 1 + len(log) // 5000)
+    columns, steps, masks = (
+        cache.drawn(log, rows).columns,
+        log.steps[rows] % (policy.horizon or 1),
+        log.extras.get("mask"),
+    )
+    guard, admitted = Guard(spaces, clone, _RARE.margin), 0
+    for h in np.unique(steps):
+        mask = None if masks is None else masks[rows[steps == h]]
+        admitted += guard.admits(columns[steps == h], policy.choose(columns[steps == h], h, mask)).sum()
+    return 1 - admitted / len(rows)
+
+
+def uncovered(policy: Policy, cache: Cache, gamma: float) -> float:
     """For a table: the discounted chance that the policy, in the log's model, takes an action never logged there."""
     if isinstance(policy, MixturePolicy):
-        return float(np.mean([uncovered(member, transitions, config) for member in policy.members]))
-    spaces, gamma, lost = policy.spaces, config.gamma or 1.0, 0.0
-    cache, count = Cache(transitions, policy.horizon, config.share_steps is not False, None), spaces.num_states or 0
-    mass = np.bincount(spaces.states(cache.starts()[0]), minlength=count) / len(cache.starts()[0])
+        return float(np.mean([uncovered(member, cache, gamma) for member in policy.members]))
+    spaces, log, lost = policy.spaces, cache.offline, 0.0
+    count, starts = spaces.num_states or 0, spaces.states(cache.starts()[0])
+    mass, masks = np.bincount(starts, minlength=count) / len(starts), np.ones((count, spaces.num_actions), bool)
+    if "mask" in log.extras:
+        masks[spaces.states(log.observations)] = log.extras["mask"]
     for h in range(policy.horizon or backups_to_converge(gamma, 1e-3)):
         if not len(live := np.flatnonzero(mass)) or (pool := cache.pool(h)) is None:
             return lost + mass.sum()
-        columns = (np.column_stack(np.unravel_index(live, tuple(spaces.sizes))) + spaces.starts).astype(np.float32)
+        columns = np.column_stack(np.unravel_index(live, tuple(spaces.sizes))) + spaces.starts
         flow, logged = np.zeros((2, count, spaces.num_actions))
-        flow[live] = mass[live, None] * policy.distribution(columns, h)
+        flow[live] = mass[live, None] * policy.distribution(columns, h, masks[live])
         data, weights, _ = pool.distinct
         pairs = spaces.states(data.columns), data.actions
         np.add.at(logged, pairs, weights)

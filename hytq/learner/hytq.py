@@ -1,24 +1,26 @@
-"""HyTQ's backward pass (Algorithm 2 of Panaganti, Wierman and Mazumdar, 2024). Arrays in, arrays out."""
+"""HyTQ (Algorithm 2 of Panaganti, Wierman and Mazumdar, 2024): from all the data so far, the next policy."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from hytq.config.request import Config
+from hytq.config.settings import DERIVE, Passes, Robustness
 from hytq.files import Arrays, nested, under
-from hytq.learner.backup import Backup, Fit, Report, make_function_class
-from hytq.learner.divergences import make_divergence
+from hytq.learner.backup import Backup, Fit, Fitted
+from hytq.learner.building import improving
 from hytq.learner.fitting.cache import Cache
-from hytq.policies.functions import Function, Standardiser
-from hytq.policies.policy import GreedyPolicy
+from hytq.learner.fitting.function_class import FunctionClass
+from hytq.learner.stationary import ONE_SLOT, averaged
+from hytq.policies.policy import Policy
 from hytq.spaces import Spaces
-from hytq.values import ValueRange, default_lam
+from hytq.values import CAPPED_SHARE, LamEstimator, ValueRange
 
-# TV's cap makes all safe actions equal, and a network then chooses among them by its own error. A second value breaks
-# those ties. It discounts, and supposes that later actions may slip, so it has a slope where the first is flat.
+# A low λ makes TV's cap flatten Q over all safe actions, and a network then chooses among them by its own error. A
+# second value breaks those ties. It discounts, and supposes that later actions may slip, so it keeps a slope.
 TIE_SHARE = 0.01  # of λ: values closer than this are tied
 TIE_GAMMA = 0.99
 TIE_SLIP = 0.4
@@ -26,102 +28,138 @@ TIE_SLIP = 0.4
 BLOCK_SHARE = 0.15  # of the steps left: how many neighbouring steps' networks are averaged
 UNBLOCKED = 32  # steps next to the horizon, where Q changes too quickly with h for that
 
-ByStep = dict[str, dict[int, float]]
-
 
 def backward(
-    backup: Backup,
-    cache: Cache,
-    values: ValueRange,
-    rng: np.random.Generator,
-    like: Fit | None = None,
-    next_actions: Callable[[np.ndarray, int], np.ndarray] | None = None,
-) -> Iterator[tuple[int, Fit, Report | None]]:
-    """Yields each step's fit, from h = H−1 down to 0. A step with no data has Q = 0 and no report."""
+    backup: Backup, cache: Cache, values: ValueRange, level: float, rng: np.random.Generator, like: Fit | None = None
+) -> Iterator[tuple[int, Fitted]]:
+    """The pass as printed: each step's fit, from h = H−1 down to 0. A step with no data has Q = 0."""
     fit = backup.zero(rng, like)  # Q_H = 0
-    for h in reversed(range(values.horizon or 0)):
+    for h in reversed(range(len(values.bounds()))):
         if (pool := cache.pool(h)) is None:
-            fit, report = backup.zero(rng, fit), None
+            fit = backup.zero(rng, fit)
+            step = Fitted(
+                fit, {role: x.numpy() for role, x in backup.vectors(fit).items()}, {}, np.zeros(0), np.zeros(1)
+            )
         else:
-            fit, report = backup(fit, pool, values, h, rng, next_actions)  # dual ERM, then robust least squares
-        yield h, fit, report
+            step = backup(fit, pool, values, h, level, rng)  # dual ERM, then robust least squares
+        fit = step.fit
+        yield h, step
+
+
+@dataclass
+class Solved:
+    """What an iteration's backups give."""
+
+    estimator: LamEstimator
+    level: float
+    fit: Fit = field(default_factory=dict)
+    functions: dict[str, Any] = field(default_factory=dict)
+    series: dict[str, dict[int, float]] = field(default_factory=lambda: defaultdict(dict))  # by tag, then by backup
+
+    def add(self, number: int, step: Fitted) -> None:
+        self.fit = step.fit
+        for tag, value in step.scalars.items():
+            self.series[tag][number] = value
 
 
 @dataclass(frozen=True)
 class Improvement:
-    policy: GreedyPolicy
+    policy: Policy
     state: Arrays
     scalars: dict[str, float]
-    by_step: ByStep
+    by_step: dict[str, dict[int, float]]
 
 
 class Hytq:
-    """`improve` needs a config whose fail reward and λ are fixed."""
+    """`averages` says whether the function class gains from a mean of neighbouring fits."""
 
-    def __init__(self, config: Config, spaces: Spaces, standardiser: Standardiser) -> None:
-        self._config, self._spaces = config, spaces
-        self._functions = make_function_class(config, spaces, standardiser)
-        self._gamma, self._horizon = config.gamma or 1.0, config.horizon or 0
+    def __init__(
+        self, spaces: Spaces, functions: FunctionClass, robustness: Robustness, passes: Passes, averages: bool
+    ) -> None:
+        self._spaces, self._robustness, self._passes, self._averages = spaces, robustness, passes, averages
+        self._backup = improving(functions, robustness)
+        self._nominal = improving(functions, replace(robustness, divergence="none"))
+        forgiving = Robustness("none", DERIVE, min(robustness.gamma, TIE_GAMMA), slip=TIE_SLIP)
+        self._forgiving = improving(functions, forgiving)
+        self._derives = robustness.level == DERIVE and robustness.divergence != "none"
 
-    def zero_policy(self) -> GreedyPolicy:
+    def zero_policy(self) -> Policy:
         """π_0, which is greedy for Q = 0."""
-        zero = self._functions.vector(self._functions.zero(np.random.default_rng(0)))
-        return GreedyPolicy(self._spaces, self._horizon, self._functions.function(zero[None], np.zeros(1, np.int64)))
-
-    def derived_lam(self, cache: Cache) -> float:
-        """λ from one non-robust pass over the data."""
-        backup, rng = Backup(self._functions, None, self._gamma), np.random.default_rng([self._config.seed, 0, 2])
-        margins, spread = [np.zeros(0)], 0.0
-        for _, _, report in backward(backup, cache, self._values(cache), rng):
-            if report is not None:
-                margins.append(rng.choice(report.margins, 1024))
-                spread = max(spread, float(np.ptp(report.outcomes)))
-        return default_lam(self._config.chosen_divergence, np.concatenate(margins), spread)
+        zero = self._backup.functions_of(self._backup.vectors(self._backup.zero(np.random.default_rng(0))), ONE_SLOT)
+        return self._backup.policy(self._spaces, self._values(0, 0), zero)
 
     def improve(self, cache: Cache, state: Arrays, iteration: int) -> Improvement:
-        """π_{iteration+1}, from all the data so far. `state` carries the networks' features between iterations."""
-        config, values = self._config, self._values(cache)
-        rng = np.random.default_rng([config.seed, iteration, 1])
-        q, kept, by_step = self._pass(self._robust, cache, values, under("robust", state), rng)
-        state = state | nested("robust", kept)
-        bounds = np.array([(values.low(h), values.high(h)) for h in range(self._horizon)])
-        policy = GreedyPolicy(self._spaces, self._horizon, q, bounds)
-        if config.model != "tabular" and max(by_step.get("tv/capped_share", {}).values(), default=0) > 0.5:
-            discounted = replace(values, gamma=min(self._gamma, TIE_GAMMA))
-            tiebreak, kept, _ = self._pass(self._forgiving, cache, discounted, under("tiebreak", state), rng)
-            state = state | nested("tiebreak", kept)
-            policy = replace(policy, tiebreak=tiebreak, tie_margin=TIE_SHARE * (config.lam or 0.0))
-        scalars = {tag: float(np.mean(list(series.values()))) for tag, series in by_step.items()}
-        scalars["value/robust"] = float(policy.values(cache.starts()[0], 0).max(axis=1).mean())
-        return Improvement(policy, state, scalars, by_step)
+        """π_{iteration+1}. `state` carries the networks, and a derived λ, from one iteration to the next."""
+        values, rng = self._values(*cache.reward_range()), np.random.default_rng([self._passes.seed, iteration, 1])
+        solve = self._onward if self._passes.backups else self._backward
+        solved = solve(self._backup, cache, values, self._level(cache, values, state), under("robust", state), rng)
+        state, policy = (
+            state | nested("robust", solved.fit),
+            self._backup.policy(self._spaces, values, solved.functions),
+        )
+        scalars = {tag: float(np.mean([*series.values()])) for tag, series in solved.series.items()}
+        scalars |= solved.estimator.scalars()
+        if self._passes.tie_break and max(solved.series.get("tv/capped_share", {}).values(), default=0) > 0.5:
+            discounted = replace(values, gamma=self._forgiving.robustness.gamma)
+            second = solve(self._forgiving, cache, discounted, DERIVE, under("tiebreak", state), rng)
+            state, scalars["tv/tie_margin"] = state | nested("tiebreak", second.fit), TIE_SHARE * solved.level
+            policy = replace(policy, tiebreak=second.functions["q"], tie_margin=scalars["tv/tie_margin"])
+        if self._derives:
+            outgrown = solved.estimator.lam(self._robustness.divergence) > 2 * solved.level
+            outgrown |= scalars.get("tv/capped_share", 0) > 2 * CAPPED_SHARE
+            state, scalars["lam/used"] = state | {"lam": np.array([solved.level, outgrown])}, solved.level
+        columns, mask = cache.starts()
+        scalars["value/robust"] = float(policy.value(columns, 0, mask).mean())
+        arrays = {name: np.asarray(value) for name, value in state.items()}
+        return Improvement(policy, arrays, scalars, {} if self._passes.backups else solved.series)
 
-    def _pass(
-        self, backup: Backup, cache: Cache, values: ValueRange, state: Arrays, rng: np.random.Generator
-    ) -> tuple[Function, Arrays, ByStep]:
-        config, slots = self._config, self._slots
+    def _level(self, cache: Cache, values: ValueRange, state: Arrays) -> float:
+        """A derived λ comes from one non-robust pass. With no log, it does so again if the values outgrow it."""
+        if not self._derives:
+            return self._robustness.level
+        if "lam" in state and (self._passes.backups or len(cache.offline) or not state["lam"][1]):
+            return float(state["lam"][0])
+        if self._passes.backups:
+            return LamEstimator(values).add(np.array([-values.fail(0)]), np.zeros(1)).lam(self._robustness.divergence)
+        rng = np.random.default_rng([self._passes.seed, 0, 2])
+        nominal = self._backward(self._nominal, cache, values, DERIVE, {}, rng)
+        return nominal.estimator.lam(self._robustness.divergence)
+
+    def _backward(
+        self, backup: Backup, cache: Cache, values: ValueRange, level: float, like: Fit, rng: np.random.Generator
+    ) -> Solved:
+        solved, slots, means = Solved(LamEstimator(values), level), self._slots, {}
         sizes = np.bincount(slots).tolist()
-        means: list = [0] * len(sizes)
-        by_step: ByStep = defaultdict(dict)
-        for h, fit, report in backward(backup, cache, values, rng, Fit.from_arrays(state) if state else None):
-            means[slots[h]] += self._functions.vector(fit.q) / sizes[slots[h]]
-            if report is not None:
-                by_step["loss/dual"][h], by_step["loss/q"][h] = report.dual_loss, report.q_loss
-                if config.chosen_divergence == "tv":
-                    by_step["tv/capped_share"][h] = report.capped_share(config.lam or 0.0)
-        kept = {} if config.model == "tabular" else fit.arrays()
-        return self._functions.function(np.stack(means), slots), kept, by_step
+        for h, step in backward(backup, cache, values, level, rng, like):
+            solved.add(h, step)
+            solved.estimator.add(step.margins, step.outcomes)
+            for role, vector in step.vectors.items():
+                if role not in means:
+                    means[role] = np.zeros((len(sizes), len(vector)), vector.dtype)
+                means[role][slots[h]] += vector / sizes[slots[h]]
+        solved.functions = backup.functions_of(means, slots)
+        return solved
 
-    def _values(self, cache: Cache) -> ValueRange:
-        return ValueRange(self._gamma, self._horizon, *cache.reward_range(), self._config.fail_reward or 0.0)
+    def _onward(
+        self, backup: Backup, cache: Cache, values: ValueRange, level: float, last: Fit, rng: np.random.Generator
+    ) -> Solved:
+        """More backups of the last iteration's Q. A derived λ follows the values from each backup to the next."""
+        solved = Solved(LamEstimator(values), level, backup.restored(last) if last else backup.zero(rng))
+        mean: Arrays = {}
+        for number in range(self._passes.backups):
+            step = backup(solved.fit, cache.whole(), values, 0, solved.level, rng)
+            solved.add(number, step)
+            solved.estimator = LamEstimator(values).add(step.margins, step.outcomes)
+            if self._derives:
+                solved.level = solved.estimator.lam(self._robustness.divergence, figures=7)
+            mean = averaged(mean, step.vectors, number) if self._averages else step.vectors
+        solved.functions = backup.functions_of(mean, ONE_SLOT)
+        return solved
 
-    @cached_property
-    def _robust(self) -> Backup:
-        divergence = make_divergence(self._config.chosen_divergence, self._config.level)
-        return Backup(self._functions, divergence, self._gamma, closed_form=self._config.dual == "closed-form")
-
-    @cached_property
-    def _forgiving(self) -> Backup:
-        return Backup(self._functions, None, min(self._gamma, TIE_GAMMA), slip=TIE_SLIP)
+    def _values(self, lowest: float, highest: float) -> ValueRange:
+        return ValueRange(
+            self._robustness.gamma, self._passes.fitted_horizon, lowest, highest, self._robustness.fail_reward
+        )
 
     @cached_property
     def _slots(self) -> np.ndarray:
@@ -130,9 +168,7 @@ class Hytq:
         Where steps share data, neighbours far from the horizon fit nearly the same function, each with its own
         noise. Their mean is steadier than any one of them, and far smaller to store.
         """
-        if self._config.model in ("tabular", "latent") or not self._config.share_steps:
-            return np.arange(self._horizon)
-        sizes: list[int] = []
-        while (left := self._horizon - sum(sizes)) > 0:
-            sizes.append(int(BLOCK_SHARE * left) if left > UNBLOCKED else 1)
-        return np.repeat(np.arange(len(sizes)), sizes)
+        blocks, sizes = self._averages and self._passes.share_steps, [0]
+        while (left := self._passes.horizon - sum(sizes)) > 0:
+            sizes.append(int(BLOCK_SHARE * left) if blocks and left > UNBLOCKED else 1)
+        return np.repeat(np.arange(len(sizes) - 1), sizes[1:])

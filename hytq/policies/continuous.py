@@ -11,6 +11,8 @@ from hytq.policies.functions import Function
 from hytq.policies.policy import Mask, Policy
 from hytq.spaces import Spaces
 
+LOG_DEVIATIONS = (-4.0, 0.5)  # the range of a cloned policy's
+
 
 @dataclass(frozen=True, repr=False, eq=False)
 class ActorPolicy(Policy):
@@ -18,15 +20,22 @@ class ActorPolicy(Policy):
     q: Function | None = None  # of the columns of `with_actions`; PRO-RL has none
     twin: Function | None = None  # a second critic: Q is the mean of the two
     bounds: np.ndarray | None = None  # [steps, 2]: the lowest and highest value possible at each step
+    guard: Function | None = None  # the logging policy's means and log deviations
+    guard_margin: float = 0.0  # an action is allowed if its log density is within this of the highest
 
     def unit(self, columns: Any, h: Any, xp: Any = np) -> Any:
         """The action between −1 and 1, [B, action_size]."""
-        return xp.tanh(self.actor(self.spaces, columns, h, xp))
+        logged = self.guard and self.guard(self.spaces, columns, 0, xp)
+        ends = None if logged is None else reach(logged, self.guard_margin, self.spaces.action_size, xp)
+        return squashed(self.actor(self.spaces, columns, h, xp), ends, xp)
 
     def choose(self, columns: Any, h: Any, mask: Mask = None, xp: Any = np) -> Any:
         return self.spaces.from_unit(self.unit(columns, h, xp), xp)
 
-    def value(self, columns: np.ndarray, h: int, actions: np.ndarray | None = None) -> np.ndarray:
+    def value(self, columns: np.ndarray, h: int, mask: Mask = None) -> np.ndarray:
+        return self.value_of(columns, h)
+
+    def value_of(self, columns: np.ndarray, h: int, actions: np.ndarray | None = None) -> np.ndarray:
         """The robust value of the stored actions, by default the policy's own, [B]."""
         if self.q is None:
             raise InputError("PRO-RL's policy has no Q")
@@ -38,7 +47,19 @@ class ActorPolicy(Policy):
     def q_values(self, observations: Any, h: Any = None, actions: Any = None) -> np.ndarray:
         """The robust value of an action for each observation, by default the policy's own, [B]."""
         given = [] if actions is None else [self.spaces.stored_actions(np.asarray(actions))]
-        return self._apply(self.value, observations, h, *given)
+        return self._apply(self.value_of, observations, h, *given)
+
+
+def reach(logged: Any, margin: float, size: int, xp: Any = np) -> tuple[Any, Any]:
+    """The lowest and highest action that a guard allows: where a normal density is `margin` below its peak, in logs."""
+    mean, log_deviation = (xp.take(logged, first + np.arange(size), axis=1) for first in (0, size))
+    half = (2 * margin) ** 0.5 * xp.exp(xp.clip(log_deviation, *LOG_DEVIATIONS))
+    return xp.clip(mean - half, -1.0, 1.0), xp.clip(mean + half, -1.0, 1.0)
+
+
+def squashed(outputs: Any, ends: tuple[Any, Any] | None, xp: Any = np) -> Any:
+    """An actor's outputs as an action between `ends`, by default −1 and 1."""
+    return xp.tanh(outputs) if ends is None else ends[0] + (ends[1] - ends[0]) * (xp.tanh(outputs) + 1) / 2
 
 
 def with_actions(spaces: Spaces) -> Spaces:

@@ -35,10 +35,10 @@ class Mlp:
     def features(self, xp: Any, weights: dict[str, Any], x: Any) -> Any:
         hidden = xp.maximum(x @ weights["w1"] + weights["b1"], 0.0)
         hidden = hidden @ weights["w2"] + weights["b2"]
-        return xp.maximum(hidden / xp.sqrt(xp.mean(hidden * hidden, axis=1, keepdims=True) + 1e-6), 0.0)
+        return xp.maximum(hidden, 0.0) * (1 / xp.sqrt(xp.mean(hidden * hidden, axis=1, keepdims=True) + 1e-6))
 
 
-class Linear:
+class FourierFeatures:
     """The inputs beside random Fourier features of them. Only the head is fitted."""
 
     def init(self, rng: np.random.Generator, inputs: int, width: int) -> Arrays:
@@ -52,7 +52,7 @@ class Linear:
         return xp.concatenate([x, xp.cos(x @ weights["frequencies"] + weights["phases"])], axis=1)
 
 
-class Latent:
+class SoftmaxEncoder:
     """A softmax over `width` latent states, for observations that are noisy views of a few states."""
 
     def init(self, rng: np.random.Generator, inputs: int, width: int) -> Arrays:
@@ -64,7 +64,7 @@ class Latent:
         return odds / xp.sum(odds, axis=1, keepdims=True)
 
 
-BUILT_IN: dict[str, type[Network]] = {"mlp": Mlp, "linear": Linear, "latent": Latent}
+BUILT_IN: dict[str, type[Network]] = {"mlp": Mlp, "linear": FourierFeatures, "latent": SoftmaxEncoder}
 
 
 def network(model: str) -> Network:

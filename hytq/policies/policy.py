@@ -91,7 +91,7 @@ class GreedyPolicy(Policy):
         """The mask, narrowed by the guard."""
         if self.guard is None:
             return mask
-        return near_best(within(mask, self.guard(self.spaces, columns, 0, xp), xp), self.guard_margin, xp)
+        return guarded(self.guard(self.spaces, columns, 0, xp), self.guard_margin, mask, xp)
 
     def choose(self, columns: Any, h: Any, mask: Mask = None, xp: Any = np) -> Any:
         scores = within(self.allowed(columns, mask, xp), self.q(self.spaces, columns, h, xp), xp)
@@ -171,6 +171,11 @@ class MixturePolicy(Policy):
 def within(mask: Mask, scores: Any, xp: Any = np) -> Any:
     """The scores, with −∞ for each forbidden action."""
     return scores if mask is None else xp.where(mask, scores, -np.inf)
+
+
+def guarded(log_odds: Any, margin: float, mask: Mask, xp: Any = np) -> Mask:
+    """The actions that the mask allows, less those that the logging policy took far less often than the likeliest."""
+    return near_best(within(mask, log_odds, xp), margin, xp)
 
 
 def near_best(scores: Any, margin: float, xp: Any = np) -> Any:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from hytq import files, user_code
+from hytq.config.models import traits
 from hytq.config.request import Config, parse
 from hytq.errors import InputError
 from hytq.policies.packing import pack, unpack
@@ -28,13 +29,22 @@ class Run:
     config: Config
     spaces: Spaces
     digests: dict[str, str]  # SHA-256 of "data", and of the "env" and "model" files where they are the user's
+    derives_lam: bool = False  # the config's λ is then only the latest that was derived
 
     def to_json(self) -> dict[str, Any]:
-        return {"config": self.config.model_dump(mode="json"), "spaces": self.spaces.to_json(), "digests": self.digests}
+        return vars(self) | {"config": self.config.model_dump(mode="json"), "spaces": self.spaces.to_json()}
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "Run":
-        return cls(parse(content["config"]), Spaces.from_json(content["spaces"]), content["digests"])
+        config = content["config"] if "derives_lam" in content else _from_version_1(content["config"])
+        derives = content.get("derives_lam", config["lam"] is None)
+        return cls(parse(config), Spaces.from_json(content["spaces"]), content["digests"], derives)
+
+
+def _from_version_1(config: dict[str, Any]) -> dict[str, Any]:
+    """It always made the backward pass, never shrank a table, and broke ties in any network under TV."""
+    ties = (config["algo"], config["divergence"]) == ("hytq", "tv") and not traits(config["model"]).exact
+    return config | {"backups": 0, "shrink": False, "tie_break": ties}
 
 
 @dataclass(frozen=True)

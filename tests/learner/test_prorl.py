@@ -59,9 +59,9 @@ def make(data, spaces=SPACES, **settings):
 
 def train(data, spaces=SPACES, **settings):
     algorithm, config = make(data, spaces, **settings)
-    state = algorithm.start()
+    state = algorithm.start({})
     for iteration in range(config.iterations):
-        state, scalars = algorithm.iterate(state, iteration)
+        state, scalars = algorithm.iterate(state, range(iteration, iteration + 1))
     return algorithm, state, scalars
 
 
@@ -280,7 +280,7 @@ def test_gradient_steps_match_the_exact_solution_on_one_hot_inputs(model, alpha,
         exact.policy(solution).probabilities(np.arange(5)),
     )
     np.testing.assert_allclose(chances, exact_chances, atol=0.05)
-    changed = {name for name, first in fitted.start().items() if not np.array_equal(first, state[name])}
+    changed = {name for name, first in fitted.start({}).items() if not np.array_equal(first, state[name])}
     assert all(name.endswith(("head", "bias", "fits")) for name in changed) == (model == "linear")
 
 
@@ -300,6 +300,6 @@ def test_a_users_class_learns_from_continuous_inputs_and_repeats_bit_for_bit(tmp
     settings = {"model": f"{tmp_path}/net.py:Tanh", "gamma": 0.5, "width": 8, "fit_steps": 300, "batch_size": 64}
 
     algorithm, state, _ = train(data, spaces, iterations=2, **settings)
-    checkpoint, _ = algorithm.iterate(algorithm.start(), 0)
-    np.testing.assert_equal(algorithm.iterate(checkpoint, 1)[0], state)
+    checkpoint, _ = algorithm.iterate(algorithm.start({}), range(1))
+    np.testing.assert_equal(algorithm.iterate(checkpoint, range(1, 2))[0], state)
     assert algorithm.policy(state).act([[85.0], [115.0]]).tolist() == [0, 1]

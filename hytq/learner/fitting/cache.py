@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hytq.errors import InputError
 from hytq.transitions import Transitions
 
 
@@ -104,6 +105,12 @@ class Cache:
             sources = [source for source in sources if source.share > 0 and len(source.rows)]
             self._pools[key] = Pool(self, sources) if sources else None
         return self._pools[key]
+
+    def whole(self) -> Pool:
+        """The rows of one Q for every step."""
+        if (pool := self.pool(0)) is None:
+            raise InputError("no row has a successor, so there is nothing to learn from")
+        return pool
 
     def _index(self, data: Transitions) -> dict[int, np.ndarray]:
         """Row numbers by pool. A row with no successor serves the last step alone, which is pool 1 if steps share."""

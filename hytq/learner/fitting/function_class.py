@@ -6,14 +6,12 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 import tensorflow as tf
 
+from hytq.learner.fitting.adam import State
 from hytq.learner.fitting.cache import Drawn, Pool
 from hytq.policies.functions import Function
 
-State = dict[str, Any]  # one fitted function, as tensors or arrays by name
-Objective = Callable[[tf.Tensor, Any], tf.Tensor]  # (g, which rows: a slice or indices) to each row's target
 
-
-class Rows(NamedTuple):
+class Sample(NamedTuple):
     """What one backup fits on. Every field has a first axis over rows."""
 
     inputs: Any
@@ -22,67 +20,52 @@ class Rows(NamedTuple):
     next_inputs: Any
     continues: Any  # 0 after termination, else 1
     weights: Any  # sum to 1
+    choices: Any = None  # what the next value needs from outside, such as the allowed actions
+    next_values: Any = None  # V', once it is known
+
+    def part(self, rows: Any) -> "Sample":
+        return tf.nest.map_structure(lambda field: None if field is None else field[rows], self)
+
+
+Objective = Callable[[tf.Tensor, Sample], tf.Tensor]  # g and its rows, to each row's target
 
 
 class FunctionClass(Protocol):
     dtype: Any
-    xla: bool  # whether to compile `predict`, `maximise` and `regress` with XLA
+    xla: bool  # whether to compile `every`, `maximise` and `regress` with XLA
 
-    def draw(self, pool: Pool, rng: np.random.Generator) -> tuple[Drawn, Rows]:
+    def draw(self, pool: Pool, rng: np.random.Generator) -> tuple[Drawn, Sample]:
         """The rows of one backup, as they are stored and as they are fitted."""
 
     def zero(self, rng: np.random.Generator, like: State | None = None) -> State:
         """The function 0, keeping the features of `like` if it has any."""
 
-    def predict(self, state: State, inputs: tf.Tensor) -> tf.Tensor:
-        """[B, actions]"""
+    def restored(self, stored: State) -> State:
+        """A state from a checkpoint of any version."""
+
+    def q(self, state: State, inputs: Any, actions: tf.Tensor) -> tf.Tensor:
+        """[B]"""
+
+    def every(self, state: State, inputs: Any) -> tf.Tensor:
+        """[B, actions], where they are discrete."""
 
     def maximise(
-        self, state: State, rows: Rows, objective: Objective, low: tf.Tensor, high: tf.Tensor
+        self, state: State, sample: Sample, objective: Objective, low: tf.Tensor, high: tf.Tensor
     ) -> tuple[State, tf.Tensor]:
         """Dual ERM: the g that maximises the mean of a concave objective, and its values in [low, high] at the rows."""
 
-    def regress(self, state: State, rows: Rows, targets: tf.Tensor) -> tuple[State, tf.Tensor]:
+    def regress(self, state: State, sample: Sample, targets: tf.Tensor) -> tuple[State, tf.Tensor]:
         """Least squares, starting from `state`: the fitted function, and its values at the rows."""
 
-    def vector(self, state: State) -> np.ndarray:
+    def vector(self, state: State) -> tf.Tensor:
         """The function as one flat array, in which neighbouring fits can be averaged."""
 
     def function(self, vectors: np.ndarray, slots: np.ndarray) -> Function:
         """The NumPy form of a stack of `vector`s."""
 
 
-def compiled(function: Callable[..., Any], xla: bool) -> Callable[..., Any]:
-    """`tf.function` for nests of arrays, traced once for each set of shapes.
-
-    TensorFlow's own dispatch takes milliseconds a call, which is as long as a whole fit, so this goes straight to the
-    traced function. The entry that it uses is private, and TensorFlow's version is pinned.
-    """
-    traces: dict[tuple, tuple[Any, Any]] = {}
-
-    def trace(arguments: Any, tensors: list[tf.Tensor]) -> tuple[Any, Any]:
-        results = []
-
-        def flat(*given: tf.Tensor) -> list[tf.Tensor]:
-            rest = iter(given)
-            results.append(function(*tf.nest.map_structure(lambda x: x if x is None else next(rest), arguments)))
-            return tf.nest.flatten(results[-1])
-
-        return tf.function(flat, autograph=False, jit_compile=xla).get_concrete_function(*tensors), results[-1]
-
-    def call(*arguments: Any) -> Any:
-        leaves = [leaf for leaf in tf.nest.flatten(arguments) if leaf is not None]
-        tensors = [leaf if isinstance(leaf, tf.Tensor) else tf.constant(leaf) for leaf in leaves]
-        if (shapes := tuple(tuple(leaf.shape) for leaf in leaves)) not in traces:
-            traces[shapes] = trace(arguments, tensors)
-        concrete, structure = traces[shapes]
-        return tf.nest.pack_sequence_as(structure, concrete._call_flat(tensors, concrete.captured_inputs))
-
-    return call
-
-
 def chosen(values: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
-    """[B, actions] to [B]: each row's value at its action."""
+    """[B, actions] to [B]: each row's value at its action. A gather's gradient is a slow scatter in XLA."""
     return tf.reduce_sum(values * tf.one_hot(actions, values.shape[1], dtype=values.dtype), axis=1)
 
 

@@ -3,54 +3,100 @@
 import numpy as np
 import tensorflow as tf
 
+from hytq.learner.fitting.adam import State
 from hytq.learner.fitting.cache import Drawn, Pool
-from hytq.learner.fitting.function_class import Objective, Rows, State, peak
+from hytq.learner.fitting.function_class import Objective, Sample, chosen, peak
 from hytq.policies.functions import Function
 from hytq.spaces import Spaces
 
+# In rows: how much the whole table counts in a state's estimates of its noise, and of how far its actions differ.
+NOISE_PRIOR, SIGNAL_PRIOR = 5.0, 200.0
+
 
 class Tabular:
+    """Inputs are the state, the pair's number among those seen, and how many rows are like this one."""
+
     dtype = np.float64
     xla = True
 
-    def __init__(self, spaces: Spaces) -> None:
-        self._spaces = spaces
+    def __init__(self, spaces: Spaces, shrink: bool = False) -> None:
+        self._spaces, self._shrink = spaces, shrink
         self._shape = (spaces.num_states or 0, spaces.num_actions)
+        self._last: tuple[Pool, tuple[Drawn, Sample]] | None = None
 
-    def draw(self, pool: Pool, rng: np.random.Generator) -> tuple[Drawn, Rows]:
-        """Inputs are (state, number among the pairs seen). Weightless rows pad them, as each size needs compiling."""
-        data, weights, _ = pool.distinct
-        size = 256
-        while size < len(weights):
-            size *= 4
-        data, weights = data.take(np.arange(size) % len(weights)), np.pad(weights, (0, size - len(weights)))
-        states, successors = self._spaces.states(data.columns), self._spaces.states(data.next_columns)
-        inputs = np.column_stack([states, np.unique(states * self._shape[1] + data.actions, return_inverse=True)[1]])
-        rewards = data.rewards.astype(np.float64)
-        return data, Rows(inputs, data.actions, rewards, successors[:, None], 1.0 - data.terminated, weights)
+    def draw(self, pool: Pool, rng: np.random.Generator) -> tuple[Drawn, Sample]:
+        """Weightless rows pad the sample, as each size needs compiling."""
+        if self._last is None or self._last[0] is not pool:
+            data, weights, counts = pool.distinct
+            size = 256
+            while size < len(weights):
+                size *= 2 if size > 10_000 else 4
+            data, padding = data.take(np.arange(size) % len(weights)), (0, size - len(weights))
+            states, successors = self._spaces.states(data.columns), self._spaces.states(data.next_columns)
+            pairs = np.unique(states * self._shape[1] + data.actions, return_inverse=True)[1]
+            inputs, rewards = np.column_stack([states, pairs, np.pad(counts, padding)]), data.rewards.astype(np.float64)
+            fields = inputs, data.actions, rewards, successors[:, None], 1.0 - data.terminated, np.pad(weights, padding)
+            self._last = pool, (data, Sample._make([*fields, None, None]))
+        return self._last[1]
 
     def zero(self, rng: np.random.Generator, like: State | None = None) -> State:
         return {"table": np.zeros(self._shape)}
 
-    def predict(self, state: State, inputs: tf.Tensor) -> tf.Tensor:
+    def restored(self, stored: State) -> State:
+        return stored
+
+    def q(self, state: State, inputs: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
+        return chosen(self.every(state, inputs), actions)
+
+    def every(self, state: State, inputs: tf.Tensor) -> tf.Tensor:
         return tf.gather(state["table"], inputs[:, 0])
 
     def maximise(
-        self, state: State, rows: Rows, objective: Objective, low: tf.Tensor, high: tf.Tensor
+        self, state: State, sample: Sample, objective: Objective, low: tf.Tensor, high: tf.Tensor
     ) -> tuple[State, tf.Tensor]:
-        pair, ones = rows.inputs[:, 1], tf.ones_like(rows.weights)
-        g = peak(lambda g: rows.weights * objective(tf.gather(g, pair), slice(None)), low * ones, high * ones, 52)
+        pair, ones = sample.inputs[:, 1], tf.ones_like(sample.weights)
+        g = peak(lambda g: sample.weights * objective(tf.gather(g, pair), sample), low * ones, high * ones, 52)
         return state, tf.gather(g, pair)  # the next fit is exact too, so it needs nothing from this one
 
-    def regress(self, state: State, rows: Rows, targets: tf.Tensor) -> tuple[State, tf.Tensor]:
-        pairs = rows.inputs[:, 0] * self._shape[1] + tf.cast(rows.actions, tf.int64)
-        size = self._shape[0] * self._shape[1]
-        totals, weights = (tf.math.unsorted_segment_sum(x, pairs, size) for x in (rows.weights * targets, rows.weights))
-        means = tf.math.divide_no_nan(totals, weights)  # a pair never seen has Q = 0
-        return {"table": tf.reshape(means, self._shape)}, tf.gather(means, pairs)
+    def regress(self, state: State, sample: Sample, targets: tf.Tensor) -> tuple[State, tf.Tensor]:
+        pairs = sample.inputs[:, 0] * self._shape[1] + tf.cast(sample.actions, tf.int64)
 
-    def vector(self, state: State) -> np.ndarray:
-        return np.asarray(state["table"]).ravel()
+        def summed(values: tf.Tensor) -> tf.Tensor:
+            return tf.reshape(tf.math.unsorted_segment_sum(values, pairs, self._shape[0] * self._shape[1]), self._shape)
+
+        means = tf.math.divide_no_nan(summed(sample.weights * targets), summed(sample.weights))  # never seen: Q = 0
+        fitted, counts = tf.gather(tf.reshape(means, [-1]), pairs), tf.cast(sample.inputs[:, 2], tf.float64)
+        if self._shrink:
+            means = shrunk(means, summed(counts), summed(counts * tf.square(targets - fitted)))
+        return {"table": means}, fitted
+
+    def vector(self, state: State) -> tf.Tensor:
+        return tf.reshape(state["table"], [-1])
 
     def function(self, vectors: np.ndarray, slots: np.ndarray) -> Function:
         return Function("tabular", {"table": vectors.reshape(-1, *self._shape)}, slots)
+
+
+def shrunk(means: tf.Tensor, counts: tf.Tensor, squares: tf.Tensor) -> tf.Tensor:
+    """Each seen pair's mean, moved towards its state's by as much as luck could explain (empirical Bayes).
+
+    With σ² the variance of one target and τ² that of a state's true values, a mean of n rows keeps τ²/(τ² + σ²/n) of
+    its distance. Both come from an analysis of variance. Each argument is [states, actions].
+    """
+    ratio, seen = tf.math.divide_no_nan, tf.cast(counts > 0, counts.dtype)
+
+    def across(values: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_sum(values, axis=1, keepdims=True)
+
+    def pooled(totals: tf.Tensor, sizes: tf.Tensor, prior: float) -> tf.Tensor:
+        overall = tf.nn.relu(ratio(tf.reduce_sum(totals), tf.reduce_sum(sizes)))
+        return (tf.nn.relu(totals) + prior * overall) / (sizes + prior)
+
+    rows = across(counts)
+    noise = pooled(across(squares), rows - across(seen), NOISE_PRIOR)
+    between = across(counts * tf.square(means - ratio(across(counts * means), rows)))
+    sizes = rows - ratio(across(tf.square(counts)), rows)
+    signal = pooled(between - tf.nn.relu(across(seen) - 1) * noise, sizes, SIGNAL_PRIOR) + 1e-6 * noise
+    trust = seen * (1 - ratio(noise, noise + counts * signal))
+    centre = ratio(across(trust * means), across(trust))
+    return seen * (means + (1 - trust) * (centre - means))

@@ -4,12 +4,14 @@ import json
 import time
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any, cast
 
 import numpy as np
 import tensorflow as tf
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.text.summary_v2 import text_pb
+from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
 from hytq.config.request import Config
 from hytq.errors import RunError
@@ -19,29 +21,23 @@ MAX_CURVES = 20  # for one quantity by h; a longer horizon is shown in this many
 
 class Board:
     def __init__(self, folder: Path) -> None:
-        self._path = folder / f"events.out.tfevents.{time.time():.6f}.hytq"
-        self._writer: tf.io.TFRecordWriter | None = None
+        self._folder, self._writer = folder, cast(Any, None)
 
     def config(self, config: Config, iteration: int) -> None:
         # Indented, so that Markdown shows it as it is.
         text = "\n".join(f"    {line}" for line in json.dumps(config.model_dump(mode="json"), indent=1).splitlines())
-        self._write(iteration, Summary.FromString(text_pb("config", text).SerializeToString()))
+        self._write(iteration, text_pb("config", text))
 
     def scalars(self, iteration: int, scalars: Mapping[str, float]) -> None:
         self._write(iteration, Summary(value=[Summary.Value(tag=tag, simple_value=x) for tag, x in scalars.items()]))
 
     def _write(self, iteration: int, summary: Summary) -> None:
-        events = [Event(wall_time=time.time(), step=iteration, summary=summary)]
         try:
-            if self._writer is None:
-                self._path.parent.mkdir(exist_ok=True)
-                self._writer = tf.io.TFRecordWriter(str(self._path))
-                events.insert(0, Event(wall_time=time.time(), file_version="brain.Event:2"))
-            for event in events:
-                self._writer.write(event.SerializeToString())
+            self._writer = self._writer or EventFileWriter(str(self._folder))
+            self._writer.add_event(Event(wall_time=time.time(), step=iteration, summary=summary))
             self._writer.flush()
         except (OSError, tf.errors.OpError) as error:
-            raise RunError(f"cannot write {self._path}: {getattr(error, 'message', error)}") from error
+            raise RunError(f"cannot write to {self._folder}: {getattr(error, 'message', error)}") from error
 
 
 def banded(by_step: Mapping[str, Mapping[int, float]], horizon: int) -> dict[str, float]:

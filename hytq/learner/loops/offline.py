@@ -1,22 +1,41 @@
 """The loop of the algorithms that learn from a log alone."""
 
-from hytq.config.request import Config
+from typing import Protocol
+
+from hytq.config.settings import Guarding, part
+from hytq.files import Arrays
 from hytq.learner.loops.session import Session
-from hytq.learner.offline import OfflineAlgorithm
 from hytq.learner.prorl.algorithm import make_prorl
 from hytq.learner.rpq import Rpq
+from hytq.policies.policy import Policy
+
+
+class OfflineAlgorithm(Protocol):
+    """Arrays in, arrays out. The state holds all that changes, so a run resumes from it bit for bit."""
+
+    iterations_per_report: int  # how many iterations pass between checkpoints
+
+    def start(self, stored: Arrays) -> Arrays:
+        """The state to go on from, given a checkpoint's of any version, or {} before the first iteration."""
+
+    def iterate(self, state: Arrays, iterations: range) -> tuple[Arrays, dict[str, float]]:
+        """The state after these iterations, and scalars by TensorBoard tag."""
+
+    def policy(self, state: Arrays) -> Policy: ...
+
+    def findings(self, state: Arrays) -> list[str]:
+        """Lines to print at the end. Those that start with "warning:" are warnings."""
 
 
 def run_offline(session: Session) -> None:
     with session.phase("fit"):
         algorithm, rows = _make(session)
-        state = session.checkpoint.state or algorithm.start()
+        state = algorithm.start(session.checkpoint.state)
     iteration, total = session.checkpoint.iteration, session.run.config.iterations or 0
     while iteration < total:
+        iterations = range(iteration, min(total, iteration + algorithm.iterations_per_report))
         with session.phase("fit"):
-            for step in range(iteration, min(total, iteration + algorithm.iterations_per_report)):
-                state, scalars = algorithm.iterate(state, step)
-        iteration = step + 1
+            (state, scalars), iteration = algorithm.iterate(state, iterations), iterations.stop
         with session.phase("save"):
             session.folder.write_policy(algorithm.policy(state))
         session.finish(iteration, state, {**scalars, "tables/offline_rows": rows}, {})
@@ -27,12 +46,9 @@ def run_offline(session: Session) -> None:
 
 
 def _make(session: Session) -> tuple[OfflineAlgorithm, int]:
-    data, spaces = session.folder.read_offline(), session.run.spaces
-
-    def config() -> Config:
-        return session.run.config.updated(model=session.folder.locate_model(str(session.run.config.model)))
-
-    if session.run.config.algo == "prorl":
-        return make_prorl(config(), spaces, data), len(data)
-    session.fix_levels(float(data.rewards.min()), lambda: Rpq(config(), spaces, data).derived_lam())
-    return Rpq(config(), spaces, data), len(data)
+    data, config, spaces = session.folder.read_offline(), session.run.config, session.run.spaces
+    if config.algo == "prorl":
+        return make_prorl(config.updated(model=session.folder.locate_model(str(config.model))), spaces, data), len(data)
+    return Rpq(spaces, data, session.fitting(), session.robustness(data), part(Guarding, config), config.seed), len(
+        data
+    )

@@ -5,7 +5,10 @@ from typing import cast
 
 import numpy as np
 
+from hytq.config.models import traits
+from hytq.config.settings import Collecting, Passes, Robustness, part
 from hytq.files import nested, under
+from hytq.learner.building import function_class
 from hytq.learner.fitting.cache import Cache
 from hytq.learner.hytq import Hytq
 from hytq.learner.loops.board import banded
@@ -23,6 +26,7 @@ class OnlineLoop:
         self._session, self._folder, self._config = session, session.folder, session.run.config
         self._dispatcher = Dispatcher(replay, session.run, session.say)
         self._algorithm: Hytq | None = None
+        self._passes, self._collecting = part(Passes, self._config), part(Collecting, self._config)
         self._dropped = 0
 
     def run(self) -> None:
@@ -38,14 +42,17 @@ class OnlineLoop:
     def start(self) -> None:
         """Refills the tables from the run folder, and the cache from the offline tables."""
         config, spaces, done = self._config, self._session.run.spaces, self._session.checkpoint.iteration
+        passes = self._passes
         online = Transitions.concatenate([Transitions.empty(spaces), *map(self._folder.read_online, range(done))])
         if not done:
-            self._folder.write_policy(Hytq(config, spaces, Standardiser.identity(spaces)).zero_policy(), 0)
+            self._folder.write_policy(
+                self._hytq(Standardiser.identity(spaces), Robustness("none", 0, 1 / 2)).zero_policy(), 0
+            )
         self._policy = self._folder.read_policy(done)
         self._dispatcher.fill_offline(self._folder.read_offline())
         self._dispatcher.fill_online(online)
         offline = self._dispatcher.start()
-        self._cache = Cache(offline, config.horizon, bool(config.share_steps), config.offline_share)
+        self._cache = Cache(offline, passes.fitted_horizon, passes.share_steps, config.offline_share)
         self._cache.append(online)
 
     def step(self) -> bool:
@@ -53,7 +60,7 @@ class OnlineLoop:
         session, config, begun = self._session, self._config, time.monotonic()
         k, state = session.checkpoint.iteration, session.checkpoint.state
         with session.phase("collect"):
-            collected = self._episodes(k, config.episodes, validation=False)
+            collected = self._episodes(k, self._collecting.episodes, validation=False)
         batch, collect_seconds = cast(Transitions, collected.transitions), time.monotonic() - begun
         with session.phase("save"):
             self._folder.write_online(k, batch)
@@ -78,7 +85,7 @@ class OnlineLoop:
         with session.phase("save"):
             self._folder.write_policy(self._policy, k + 1)
             kept = hand_over(self._folder, config.select, history, last)
-        detail |= banded(result.by_step, config.horizon or 0) | {"time/iteration": time.monotonic() - begun}
+        detail |= banded(result.by_step, self._passes.horizon) | {"time/iteration": time.monotonic() - begun}
         session.finish(k + 1, result.state | nested("inputs", inputs), scalars, detail)
         self._folder.keep_iterates(kept)
         self._warn(collected)
@@ -86,7 +93,7 @@ class OnlineLoop:
 
     def _episodes(self, iteration: int, episodes: int, validation: bool) -> Result:
         """Episodes of the current policy. Every iterate is validated on the same seeds."""
-        size, tickets = self._config.ticket_episodes or episodes, []
+        size, tickets = self._collecting.ticket_episodes, []
         for number, first in enumerate(range(0, episodes, size)):
             entropy = [self._config.seed, 0, 4, number] if validation else [self._config.seed, iteration, 3, number]
             seed = int(np.random.SeedSequence(entropy).generate_state(1, np.uint64)[0])
@@ -95,15 +102,15 @@ class OnlineLoop:
 
     def _prepared(self, standardiser: Standardiser) -> Hytq:
         if self._algorithm is None:
-            session = self._session
-
-            def algorithm() -> Hytq:
-                model = self._folder.locate_model(str(self._config.model))
-                return Hytq(session.run.config.updated(model=model), session.run.spaces, standardiser)
-
-            session.fix_levels(self._cache.reward_range()[0], lambda: algorithm().derived_lam(self._cache))
-            self._algorithm = algorithm()
+            self._algorithm = self._hytq(
+                standardiser, self._session.robustness(self._cache.offline, self._cache.online)
+            )
         return self._algorithm
+
+    def _hytq(self, standardiser: Standardiser, robustness: Robustness) -> Hytq:
+        spaces = self._session.run.spaces
+        functions = function_class(self._session.fitting(), spaces, standardiser)
+        return Hytq(spaces, functions, robustness, self._passes, traits(self._config.model).averages)
 
     def _counts(self) -> dict[str, float]:
         return {

@@ -6,11 +6,16 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from hytq.config.request import LEVELS
+import numpy as np
+
+from hytq.config import settings
+from hytq.config.defaults import SURVIVAL_SLIP
 from hytq.files import Arrays
+from hytq.learner.hytq import TIE_SLIP
 from hytq.learner.loops.board import Board
 from hytq.runs.folder import Checkpoint, RunFolder
-from hytq.values import default_fail_reward
+from hytq.transitions import Transitions
+from hytq.values import default_fail_reward, pays_for_survival
 
 Notify = Callable[..., None]  # (kind, **content), to whoever launched the run
 
@@ -43,23 +48,40 @@ class Session:
         budget = self.run.config.time_budget
         return budget is not None and time.time() - self._started >= budget
 
-    def fix_levels(self, lowest_reward: float, derive_lam: Callable[[], float]) -> None:
-        """Fixes f and λ for the whole run, where the user has not, and saves them."""
+    def fitting(self) -> settings.Fitting | settings.Table:
+        return settings.fitting(self.run.config, self.folder.locate_model(str(self.run.config.model)))
+
+    def robustness(self, *data: Transitions) -> settings.Robustness:
+        """Fixes f and the slip for the whole run from its first data, where the user has not, and saves them."""
         if self.run.config.fail_reward is None:
-            self._update(fail_reward=default_fail_reward(lowest_reward))
-        if LEVELS[self.run.config.chosen_divergence] == "lam" and self.run.config.lam is None:
-            self._update(lam=derive_lam())
-            config = self.run.config
-            self.say(
-                f"derived λ from the data: --lam {config.lam:g} (the fail state pays {config.fail_reward:g} a step)"
-            )
+            self._update(fail_reward=default_fail_reward(min(float(one.rewards.min(initial=0)) for one in data)))
+        if self.run.config.slip is None:
+            columns = (np.concatenate([getattr(one, name) for one in data]) for name in ("rewards", "terminated"))
+            self._update(slip=SURVIVAL_SLIP * pays_for_survival(*columns))
+            if self.run.config.slip:
+                self.say(
+                    f"every step pays alike until the episode ends, so all safe actions would tie: planning with "
+                    f"--slip {SURVIVAL_SLIP}, as if later actions may be random. --slip 0 turns that off"
+                )
+        return settings.robustness(self.run.config, self.run.derives_lam)
 
     def _update(self, **changes: Any) -> None:
         self.run = replace(self.run, config=self.run.config.updated(**changes))
         self.folder.write_run(self.run)
 
+    def _tell_lam(self) -> None:
+        config = self.run.config
+        found = f"--lam {config.lam:g} (the fail state pays {config.fail_reward:g} a step)"
+        if config.backups:
+            self.say_once("lam", f"derived λ from the data: {found}; it follows the values, and --lam would fix it")
+        else:
+            self.say(f"derived λ from the data: {found}")
+
     def finish(self, iteration: int, state: Arrays, scalars: dict[str, float], detail: dict[str, float]) -> None:
         """Makes the iteration durable and reports it. `detail` goes to TensorBoard alone."""
+        if (lam := scalars.get("lam/used", self.run.config.lam)) != self.run.config.lam:
+            self._update(lam=lam)
+            self._tell_lam()
         entry = {"iteration": iteration, **scalars, "time/elapsed": self._earlier + time.time() - self._started}
         self.checkpoint = Checkpoint(iteration, state, [*self.checkpoint.history, entry])
         with self.phase("save"):
@@ -70,6 +92,12 @@ class Session:
         self._board.scalars(iteration, shown | self._phases | detail)
         self._notify("progress", **entry)
         self._phases, self._first_report = {}, False
+        if "tv/tie_margin" in scalars:
+            self.say_once(
+                "ties",
+                f"TV's cap ties the safe actions, so a second value, with slip {TIE_SLIP}, breaks the ties. "
+                "--no-tie-break or --slip 0 turns that off",
+            )
         if (capped := scalars.get("tv/capped_share", 0)) > 0.5:
             self.say_once(
                 "capped",

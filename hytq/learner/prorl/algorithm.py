@@ -1,7 +1,6 @@
 """PRO-RL for the offline loop."""
 
 from hytq.config.request import Config
-from hytq.learner.offline import OfflineAlgorithm
 from hytq.learner.prorl.gradient import GradientProRl
 from hytq.learner.prorl.problem import Problem
 from hytq.learner.prorl.tabular import TabularProRl
@@ -9,7 +8,7 @@ from hytq.spaces import Spaces
 from hytq.transitions import Transitions
 
 
-def make_prorl(config: Config, spaces: Spaces, data: Transitions) -> OfflineAlgorithm:
+def make_prorl(config: Config, spaces: Spaces, data: Transitions) -> TabularProRl | GradientProRl:
     """`config` is resolved: it holds `gamma`, `model` and every field that `defaults` names."""
     problem = Problem.of(config, data)
     if config.model == "tabular":

@@ -62,7 +62,7 @@ class GradientProRl:
         self._compiled_saddle = tf.function(self._saddle, jit_compile=True)
         self._compiled_clone = tf.function(self._clone, jit_compile=True)
 
-    def start(self) -> Arrays:
+    def start(self, stored: Arrays) -> Arrays:
         """w = 1, a uniform policy, and the constant v that makes the mean of e zero."""
         rng, problem = np.random.default_rng([self.seed, 0]), self.problem
         weights: Arrays = {}
@@ -75,10 +75,10 @@ class GradientProRl:
         fitted = [name for name in weights if self.model != "linear" or name.endswith(("/head", "/bias"))]
         zeros = {name: np.zeros_like(weights[name]) for name in fitted}
         moments = nested("mean", zeros) | nested("square", zeros)
-        return {"fits": np.zeros((), np.int64), **nested("weights", weights), **moments}
+        return stored or {"fits": np.zeros((), np.int64), **nested("weights", weights), **moments}
 
-    def iterate(self, state: Arrays, iteration: int) -> tuple[Arrays, dict[str, float]]:
-        keys = np.random.default_rng([self.seed, 1, iteration]).integers(2**30, size=(2, 2), dtype=np.int32)
+    def iterate(self, state: Arrays, iterations: range) -> tuple[Arrays, dict[str, float]]:
+        keys = np.random.default_rng([self.seed, 1, iterations.start]).integers(2**30, size=(2, 2), dtype=np.int32)
         fits = tf.constant(state["fits"], tf.float32)
         parts = {part: tf.nest.map_structure(tf.constant, under(part, state)) for part in ("weights", "mean", "square")}
 

@@ -42,10 +42,10 @@ class TabularProRl:
         self.flow = sparse.csc_matrix((entries, positions), shape=(len(seen), len(self.pairs)))
         self.source = (1 - problem.gamma) * size * np.bincount(places[2 * size :], minlength=len(seen)) / len(starts)
 
-    def start(self) -> Arrays:
-        return {"ratios": np.ones(len(self.pairs))}
+    def start(self, stored: Arrays) -> Arrays:
+        return stored or {"ratios": np.ones(len(self.pairs))}
 
-    def iterate(self, state: Arrays, iteration: int) -> tuple[Arrays, dict[str, float]]:
+    def iterate(self, state: Arrays, iterations: range) -> tuple[Arrays, dict[str, float]]:
         problem, w = self.problem, self._solve()
         reward = float(self.rewards @ w) / len(problem.rows)
         divergence = float(self.counts @ (w - 1) ** 2) / 2 / len(problem.rows)

@@ -1,0 +1,28 @@
+"""Which function class, and which backup, a run's settings ask for."""
+
+from hytq.config.settings import Fitting, Robustness, Table
+from hytq.learner.actor_backup import ActorBackup
+from hytq.learner.backup import Backup, greedy
+from hytq.learner.fitting.critic import Critic
+from hytq.learner.fitting.function_class import FunctionClass
+from hytq.learner.fitting.latent import Latent
+from hytq.learner.fitting.linear import Linear
+from hytq.learner.fitting.neural import Neural
+from hytq.learner.fitting.tabular import Tabular
+from hytq.learner.guard import Guard
+from hytq.policies.functions import Standardiser
+from hytq.spaces import Spaces
+
+
+def function_class(fitting: Fitting | Table, spaces: Spaces, standardiser: Standardiser) -> FunctionClass:
+    if isinstance(fitting, Table):
+        return Tabular(spaces, fitting.shrink)
+    kind = Critic if spaces.continuous else {"linear": Linear, "latent": Latent}.get(fitting.model, Neural)
+    return kind(spaces, standardiser, fitting)
+
+
+def improving(functions: FunctionClass, robustness: Robustness, guard: Guard | None = None) -> Backup:
+    """The backup whose next value is that of the best action."""
+    if isinstance(functions, Critic):
+        return ActorBackup(functions, robustness, guard)
+    return Backup(functions, robustness, greedy(functions, robustness.slip, *([guard.allowed] if guard else [])))
