@@ -1,8 +1,10 @@
 #!/usr/bin/env bash
-# Trains on a real one-node Slurm, and checks that the policy equals a local run's and that no job is left.
+# Trains on a real one-node Slurm, through a SIGKILL of the command and a requeue of the head. Checks that options
+# arrive as typed, that no job is left, and that the policy equals a local run's.
 # Needs root and Debian's packages: apt-get install slurm-wlm munge. The cluster lives in a temporary folder.
 set -euo pipefail
-bin=$(cd "$(dirname "$0")/../.venv/bin" && pwd)
+root=$(cd "$(dirname "$0")/.." && pwd)
+PATH=$root/.venv/bin:$PATH
 work=$(mktemp -d)
 chmod 755 "$work"
 daemons=()
@@ -14,7 +16,7 @@ cat >"$SLURM_CONF" <<CONF
 ClusterName=hytq
 SlurmctldHost=$host(127.0.0.1)
 SlurmUser=root
-AuthInfo=socket=$work/munge.socket
+AuthInfo=socket=$work/munge.socket,cred_expire=10
 StateSaveLocation=$work/state
 SlurmdSpoolDir=$work/spool
 SlurmctldPidFile=$work/slurmctld.pid
@@ -51,9 +53,27 @@ await() {
 }
 await idle sinfo --noheader --format=%T
 
-run=("$bin/hytq" train --env "$bin/../../benchmarks/slow_walk.py:SlowWalk" --horizon 10 --divergence kl --iterations 4)
-"${run[@]}" --launch slurm --actors 2 --slurm partition=main --out "$work/on-slurm"
+out="$work/it's 100%j \\ of %x"
+comment='007 "a" \b #c'
+run=(python -m hytq train --env "$root/benchmarks/slow_walk.py:SlowWalk" --horizon 10 --divergence kl --iterations 12)
+on_slurm=("${run[@]}" --launch slurm --actors 2 --slurm partition=main --slurm "comment=$comment" --slurm requeue=true)
+collected() { [ -e "$out/online/00000$1.npz" ] && echo yes; }
+
+"${on_slurm[@]}" --out "$out" &
+await yes collected 1
+[ "$(squeue --noheader --name=hytq-head --format=%k)" = "$comment" ]
+kill -KILL $!
+killed=$SECONDS
 await "" squeue --noheader
+echo "the jobs were gone $((SECONDS - killed)) s after SIGKILL of the command"
+
+out=$work/50%x && mv "$work"/it* "$out"
+"${on_slurm[@]}" --out "$out" --resume &
+await yes collected 4
+scontrol requeue "$(squeue --noheader --name=hytq-head --format=%i)"
+wait $!
+await "" squeue --noheader
+[ -s "$out/slurm/head.out" ]
 "${run[@]}" --out "$work/local"
-cmp "$work/on-slurm/policy.npz" "$work/local/policy.npz"
+cmp "$out/policy.npz" "$work/local/policy.npz"
 echo "the policy trained on Slurm equals the local one, and no job is left"

@@ -3,7 +3,6 @@
 import os
 import pickle
 import shlex
-import shutil
 import socket
 import tempfile
 import time
@@ -21,7 +20,7 @@ from hytq.config.models import traits
 from hytq.config.reading import gather
 from hytq.config.request import FACTORY, LEVELS, Config
 from hytq.errors import InputError
-from hytq.launch import ports
+from hytq.launch import ports, slurm_script
 from hytq.launch.display import Display
 from hytq.launch.job import Job
 from hytq.launch.launcher import Program, run_program
@@ -109,8 +108,8 @@ def _claim(
     run = plan.run if plan else resumed_run(request, folder)
     needs_port = run.config.algo == "hytq" and run.config.launch != "slurm"
     port = held.enter_context(ports.reserved(run.config.port)) if needs_port else ()
-    if run.config.launch == "slurm" and not shutil.which("sbatch"):
-        raise InputError("--launch slurm needs sbatch, which is not on this machine's PATH")
+    if run.config.launch == "slurm":
+        slurm_script.check(run.config.slurm, folder.path)
     lock = lock or held.enter_context(folder.locked())
     with ExitStack() as head:
         head.enter_context(folder.locked(HEAD_LOCK))

@@ -1,0 +1,65 @@
+"""What runs inside the Slurm jobs. They and the command that submitted them speak through files in `RUN/slurm`."""
+
+import json
+import os
+import signal
+import socket
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from hytq.errors import InputError, RunError, describe
+from hytq.launch import ports
+from hytq.launch.job import Job
+from hytq.launch.launcher import run_program
+from hytq.runs.folder import HEAD_LOCK, RunFolder
+
+EVENTS = "events.jsonl"  # from the head to the command
+FOLLOWED = "followed"  # the command keeps changing it
+LEASE = 20.0  # seconds for which a job outlives the command's machine
+
+
+class Lease:
+    """Listens to a job's events, and ends the job once the command has given no sign of life for `LEASE` seconds."""
+
+    def __init__(self, workplace: Path) -> None:
+        self._path, self._sign, self._looked, self._silence = workplace / FOLLOWED, "", time.monotonic(), 0.0
+
+    def __call__(self, event: dict[str, Any]) -> None:
+        if (passed := time.monotonic() - self._looked) < LEASE / 20:
+            return
+        sign, self._looked = self._path.read_text(), time.monotonic()
+        # A long gap means that this job was suspended, or the file system stalled, and says nothing of the command.
+        self._sign, self._silence = sign, self._silence + min(passed, LEASE / 10) if sign == self._sign else 0.0
+        if self._silence > LEASE:
+            raise RunError("the command that submitted this job has gone; continue with --resume")
+
+
+def head(job: Job, port: int | None, workplace: Path) -> None:
+    lease = Lease(workplace)
+
+    def record(event: dict[str, Any]) -> None:
+        if event["kind"] in ("tick", "progress"):
+            lease(event)
+        if event["kind"] != "tick":
+            with (workplace / EVENTS).open("a") as file:
+                file.write(json.dumps(event) + "\n")
+
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # submitit ignores it, which would delay scancel
+    folder = RunFolder(workplace.parent)
+    try:
+        with folder.locked(HEAD_LOCK) as lock, ports.reserved(port) as (number, claim):
+            token = folder.token()
+            record({"kind": "listening", "address": f"{socket.gethostname()}:{number}"})
+            run_program(replace(job, port=number, started=time.time()), token, folder.node_log, record, [lock, claim])
+    except Exception as error:
+        record({"kind": "error", "text": describe(error), "bad_input": isinstance(error, InputError)})
+    else:
+        record({"kind": "done"})
+
+
+def actor(job: Job, number: int, workplace: Path) -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    os.chdir(workplace.parent)  # where the run keeps its copy of a user's network
+    run_program(job, RunFolder(workplace.parent).token(), workplace / f"actor-{number}.log", Lease(workplace))
