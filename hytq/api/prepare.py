@@ -10,12 +10,14 @@ import numpy as np
 from hytq import user_code
 from hytq.config.defaults import choose_model, filled, for_hytq, for_rpq
 from hytq.config.models import traits
+from hytq.config.ranges import TAIL
 from hytq.config.request import OPERATIONAL, Config, flag, parse
 from hytq.datasets.logs import read_logs
 from hytq.errors import InputError
 from hytq.learner.prorl.defaults import defaults as prorl_defaults
 from hytq.policies import networks
 from hytq.runs.folder import Run, RunFolder
+from hytq.simulators.family import Family
 from hytq.simulators.make import Description, Simulator
 from hytq.spaces import Spaces
 from hytq.transitions import Transitions
@@ -46,8 +48,10 @@ def new_run(request: Request) -> NewRun:
     config = config.updated(gamma=gamma, divergence=config.chosen_divergence)
     simulator = Simulator.of(config, request.factory) if online or config.env else None
     described = simulator.describe() if simulator else None
+    of_family: list[str] = []
     if simulator and described and online:
         horizon = described.horizon(config.horizon)
+        config, of_family = _with_family(config, simulator, horizon)
         config = filled(config, horizon=horizon, share_steps=not described.time_varying)
         config = config.updated(model=choose_model(config, described.spaces, horizon))
         config = for_hytq(config, described.spaces, horizon, gamma, simulator.vectorised)
@@ -66,7 +70,23 @@ def new_run(request: Request) -> NewRun:
     if described and described.offers_mask and not config.action_mask:
         notes.append("the simulator offers a mask of the allowed actions; --action-mask would keep to it")
     run = Run(config, spaces, {"data": _digest(offline), **_code_digests(config)}, config.lam is None)
-    return NewRun(run, offline, notes + _advice(config, offline))
+    return NewRun(run, offline, notes + of_family + _advice(config, offline))
+
+
+def _with_family(config: Config, simulator: Simulator, horizon: int) -> tuple[Config, list[str]]:
+    """The config with its tail, and with whole ends only where whole numbers are drawn; and what to tell the user."""
+    if not config.uncertain:
+        if config.tail:
+            raise InputError("--tail is a share of a family: give its ranges with --uncertain NAME=LOW:HIGH")
+        return config, []
+    if "breakdown" in config.uncertain and config.fail_reward is None:
+        raise InputError("--uncertain breakdown needs --fail-reward, which is what each step after it pays")
+    family, notes = Family(simulator, config.uncertain), []
+    if config.tail is None:
+        notes.append(f"training for the worst {TAIL:.0%} of the family; --tail sets that, and 1 is its average")
+    for name in config.uncertain.keys() & {*config.env_args, *["noise"] * bool(config.noise)}:
+        notes.append(f"warning: --uncertain {name} replaces the given {name} in every training episode")
+    return filled(config.updated(uncertain=family.ranges.ends), tail=TAIL), notes + family.check(horizon)
 
 
 def resumed_run(request: Request, folder: RunFolder) -> Run:
@@ -81,7 +101,7 @@ def resumed_run(request: Request, folder: RunFolder) -> Run:
                 f"--resume cannot change the problem: {flag(name)} is {getattr(run.config, name)!r} in {folder.path}, "
                 f"not {settings[name]!r}"
             )
-    config = run.config.updated(**settings)
+    config = run.config.updated(**settings | {"uncertain": run.config.uncertain})  # 1:3 equals 1.0:3.0, but is whole
     if config.algo == "hytq":
         Simulator.of(config, request.factory)
     for role in moved | ({"env"} & run.digests.keys() if config.algo == "hytq" else set()):

@@ -62,11 +62,12 @@ class Nature:
         moved = (luck < CORNERS) | ((luck < CORNERS + EDGES) & (axis == np.arange(len(ranges.names))))
         return np.where(moved & ~ranges.whole, ranges.points(ranges.unit(points).round()), points)
 
-    def observe(self, points: np.ndarray, returns: np.ndarray) -> None:
-        """Answers the policy that earned these returns. The k-th answer counts k times, as early policies are poor.
+    def observe(self, points: np.ndarray, returns: np.ndarray) -> float:
+        """Answers the policy that earned these returns, and estimates its tail's return.
 
         J is a kernel average of recent returns, as wide and as far back as has best predicted new ones. Where returns
-        are mostly luck that is wide and far, so one bad episode does not make a bad plant.
+        are mostly luck that is wide and far, so one bad episode does not make a bad plant. In the average, answers
+        count in proportion to their round, since early policies say little of late ones.
         """
         old, sites, kept = self.state, self._sites(points), np.exp(-len(returns) / _MEMORIES)
         sums, counts = (np.bincount(sites, each, len(self._masses)) for each in (returns, None))
@@ -78,6 +79,7 @@ class Nature:
         rounds, played = old["rounds"] + 1, old["played"] + len(returns) * self._mixed(UNIFORM_DRAWS)
         answers = old["answers"] + (new - old["answers"]) * 2 / (rounds + 2)
         self.state = {"answers": answers, "played": played, "recent": recent, "errors": errors, "rounds": rounds}
+        return float(self._masses * new @ values)
 
     def weights(self, parameters: np.ndarray) -> np.ndarray:
         """For rows [N, P] from any past iteration: how much more nature wants their θ now than it was drawn."""
@@ -85,6 +87,24 @@ class Nature:
         played = self.state["played"] / (self._masses @ self.state["played"])
         ratios = (self._mixed(UNIFORM_FIT) / played)[self._sites(parameters[starts])]
         return np.repeat(ratios, np.diff(starts, append=len(parameters)))
+
+    def validation_points(self, episodes: int) -> np.ndarray:
+        """Evenly spread points, each twice so that luck can be told from θ. Below a tail of 1 they include corners."""
+        ranges, count = self._ranges, math.ceil(episodes / 2)
+        unit, free = _spread(ranges, count), np.flatnonzero(~ranges.whole)
+        if self._tail < 1 and 2 ** len(free) <= count // 2:
+            for corner in itertools.product((0, 1), repeat=len(free)):
+                unit[np.argmin(np.abs(unit[:, free] - corner).sum(axis=1)), free] = corner
+        return np.repeat(ranges.points(unit), 2, axis=0)[:episodes]
+
+    def tail_return(self, points: np.ndarray, returns: np.ndarray) -> float:
+        """The mean return over the worst share of the points, without the spread that luck explains."""
+        _, place, counts = np.unique(points, axis=0, return_inverse=True, return_counts=True)
+        means, masses, mean = np.bincount(place, returns) / counts, counts / len(returns), returns.mean()
+        variance = ((returns - means[place]) ** 2).sum() / max(len(returns) - len(counts), 1)  # at one point
+        luck, spread = variance * (len(counts) - 1) / len(returns), masses @ (means - mean) ** 2
+        values = mean + (math.sqrt(1 - luck / spread) if spread > luck else 0) * (means - mean)
+        return float(masses * answer(values, masses, self._tail) @ values)
 
     def _mixed(self, uniform: float) -> np.ndarray:
         return uniform + (1 - uniform) * self.state["answers"]
@@ -96,26 +116,6 @@ class Nature:
         """J, [bandwidths, memories, sites]."""
         sums, counts = np.einsum("bij,kmj->kbmi", self._kernels, recent)
         return sums / np.maximum(counts, 1e-300)
-
-
-def validation_points(ranges: Ranges, tail: float, episodes: int) -> np.ndarray:
-    """Evenly spread points, each twice so that luck can be told from θ. Below a tail of 1, corners are among them."""
-    count = math.ceil(episodes / 2)
-    unit, free = _spread(ranges, count), np.flatnonzero(~ranges.whole)
-    if tail < 1 and 2 ** len(free) <= count // 2:
-        for corner in itertools.product((0, 1), repeat=len(free)):
-            unit[np.argmin(np.abs(unit[:, free] - corner).sum(axis=1)), free] = corner
-    return np.repeat(ranges.points(unit), 2, axis=0)[:episodes]
-
-
-def tail_return(points: np.ndarray, returns: np.ndarray, tail: float) -> float:
-    """The mean return over the worst share of the points, after taking out the spread that luck explains."""
-    _, place, counts = np.unique(points, axis=0, return_inverse=True, return_counts=True)
-    means, masses, mean = np.bincount(place, returns) / counts, counts / len(returns), returns.mean()
-    luck = ((returns - means[place]) ** 2).sum() / max(len(returns) - len(counts), 1) * (len(counts) - 1) / len(returns)
-    spread = masses @ (means - mean) ** 2
-    values = mean + (math.sqrt(1 - luck / spread) if spread > luck else 0) * (means - mean)
-    return float(masses * answer(values, masses, tail) @ values)
 
 
 def _spread(ranges: Ranges, count: int) -> np.ndarray:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from hytq.config.ranges import Ranges
-from hytq.learner.nature import UNIFORM_FIT, Nature, answer, tail_return, validation_points
+from hytq.learner.nature import UNIFORM_FIT, Nature, answer
 
 SQUARE = Ranges({"mass": (1.0, 11.0), "friction": (0.0, 1.0)})
 
@@ -61,9 +61,10 @@ def test_a_tail_of_one_is_domain_randomisation():
 
 
 def test_the_tails_return_leaves_out_luck():
-    points = validation_points(SQUARE, 0.2, 2048)
-    assert {(1, 0), (1, 1), (11, 0), (11, 1)} <= set(map(tuple, validation_points(SQUARE, 0.2, 32)))
-    assert tail_return(points, points[:, 0], 0.2) == pytest.approx(2, abs=0.02)
+    nature = Nature(SQUARE, 0.2, {})
+    points = nature.validation_points(2048)
+    assert {(1, 0), (1, 1), (11, 0), (11, 1)} <= set(map(tuple, nature.validation_points(32)))
+    assert nature.tail_return(points, points[:, 0]) == pytest.approx(2, abs=0.02)
     lucky = points[:, 0] + np.random.default_rng(0).normal(0, 5, len(points))
-    assert tail_return(points, lucky, 0.2) == pytest.approx(2, abs=0.4)  # the worst fifth of episodes average −2
-    assert tail_return(points, lucky, 1) == pytest.approx(lucky.mean())
+    assert nature.tail_return(points, lucky) == pytest.approx(2, abs=0.4)  # the worst fifth of episodes average −2
+    assert Nature(SQUARE, 1, {}).tail_return(points, lucky) == pytest.approx(lucky.mean())

@@ -29,6 +29,22 @@ class Source:
     data: Transitions
     rows: np.ndarray  # which of them belong to the pool
     share: float  # of the pool's weight
+    odds: np.ndarray | None = None  # of each of `rows`, if they do not count alike
+
+    def weights(self) -> np.ndarray:
+        odds = np.ones(len(self.rows)) if self.odds is None else self.odds
+        return odds * (self.share / odds.sum())
+
+    def sample(self, size: int, rng: np.random.Generator) -> np.ndarray:
+        """Rows that count alike are all given before any repeats. Others are drawn one from each equal slice."""
+        if self.odds is not None:
+            return self.rows[self._edges.searchsorted((np.arange(size) + rng.random(size)) / size, "right")]
+        rounds, rest = divmod(size, len(self.rows))
+        return np.append(np.tile(self.rows, rounds), self.rows[rng.integers(len(self.rows), size=rest)])
+
+    @cached_property
+    def _edges(self) -> np.ndarray:
+        return np.cumsum(self.weights()[:-1]) / self.share
 
 
 class Pool:
@@ -41,21 +57,16 @@ class Pool:
         return sum(len(source.rows) for source in self._sources)
 
     def sample(self, count: int, rng: np.random.Generator) -> Drawn:
-        """Rows in random order, from each source by its share. A source gives all its rows before it repeats any."""
+        """Rows in random order, from each source by its share."""
         sizes = np.diff(np.round(np.cumsum([0, *(source.share for source in self._sources)]) * count)).astype(int)
-        chosen = []
-        for source, size in zip(self._sources, sizes, strict=True):
-            rounds, rest = divmod(size, len(source.rows))
-            chosen.append(
-                np.append(np.tile(source.rows, rounds), source.rows[rng.integers(len(source.rows), size=rest)])
-            )
+        chosen = [source.sample(size, rng) for source, size in zip(self._sources, sizes, strict=True)]
         return self._drawn(chosen).take(rng.permutation(count))
 
     @cached_property
     def distinct(self) -> tuple[Drawn, np.ndarray, np.ndarray]:
         """Each different row once, with its weight and how often it occurs. The weights sum to 1."""
         rows = self._drawn([source.rows for source in self._sources])
-        weights = np.concatenate([np.full(len(one.rows), one.share / len(one.rows)) for one in self._sources])
+        weights = np.concatenate([one.weights() for one in self._sources])
         masks = [] if rows.next_mask is None else [np.packbits(rows.next_mask, axis=1)]
         keys = np.column_stack([*rows[:-1], *masks])
         order = np.lexsort(keys.T)
@@ -78,6 +89,7 @@ class Cache:
         self._store: dict[str, np.ndarray] = {}
         self._offline_rows, self._online_rows = self._index(offline), self._index(self.online)
         self._pools: dict[int, Pool | None] = {}
+        self._odds: np.ndarray | None = None
 
     def append(self, batch: Transitions) -> None:
         if not len(batch):
@@ -91,7 +103,11 @@ class Cache:
             self._store[name][size : size + len(added)] = added
             grown[name] = self._store[name][: size + len(added)]
         self.online = Transitions.from_arrays(grown)
-        self._online_rows, self._pools = self._index(self.online), {}
+        self._online_rows, self._pools, self._odds = self._index(self.online), {}, None
+
+    def weigh(self, odds: np.ndarray) -> None:
+        """Makes each online row count by its positive entry, until more rows come."""
+        self._pools, self._odds = {}, odds
 
     def pool(self, h: int) -> Pool | None:
         """The rows that step h fits on, or None if there are none."""
@@ -101,7 +117,8 @@ class Cache:
             share = self._offline_share
             if share is None or (0 < share < 1 and not (len(offline) and len(online))):
                 share = len(offline) / max(1, len(offline) + len(online))
-            sources = [Source(self.offline, offline, share), Source(self.online, online, 1 - share)]
+            odds = None if self._odds is None else self._odds[online]
+            sources = [Source(self.offline, offline, share), Source(self.online, online, 1 - share, odds)]
             sources = [source for source in sources if source.share > 0 and len(source.rows)]
             self._pools[key] = Pool(self, sources) if sources else None
         return self._pools[key]

@@ -12,6 +12,7 @@ from hytq.learner.building import function_class
 from hytq.learner.fitting.cache import Cache
 from hytq.learner.hytq import Hytq
 from hytq.learner.loops.board import banded
+from hytq.learner.loops.drawing import drawing
 from hytq.learner.loops.session import Session
 from hytq.policies.functions import Standardiser
 from hytq.replay.client import Replay
@@ -27,6 +28,7 @@ class OnlineLoop:
         self._dispatcher = Dispatcher(replay, session.run, session.say)
         self._algorithm: Hytq | None = None
         self._passes, self._collecting = part(Passes, self._config), part(Collecting, self._config)
+        self._drawing = drawing(self._config, under("nature", session.checkpoint.state))
         self._dropped = 0
 
     def run(self) -> None:
@@ -66,10 +68,11 @@ class OnlineLoop:
             self._folder.write_online(k, batch)
         with session.phase("fit"):
             self._cache.append(batch)
+            family = self._drawing.answer(self._cache, collected.returns)
             inputs = under("inputs", state) or vars(Standardiser.fit(session.run.spaces, self._cache.observations()))
             result = self._prepared(Standardiser(**inputs)).improve(self._cache, state, k)
         self._policy = result.policy
-        scalars = result.scalars | self._counts() | {"return/training": float(collected.returns.mean())}
+        scalars = result.scalars | family | self._counts() | {"return/training": float(collected.returns.mean())}
         detail = {
             "throughput/steps_per_second": len(batch) / collect_seconds,
             "time/simulator": collected.simulator_seconds,
@@ -77,7 +80,7 @@ class OnlineLoop:
         if config.select == "best" or config.target_return is not None:
             with session.phase("validate"):
                 validated = self._episodes(k + 1, config.validation_episodes, validation=True)
-            scalars["return/validation"] = float(validated.returns.mean())
+            scalars["return/validation"] = self._drawing.score(validated.returns)
             detail["time/simulator"] += validated.simulator_seconds
 
         history = [*session.checkpoint.history, {"iteration": k + 1, **scalars}]
@@ -86,7 +89,8 @@ class OnlineLoop:
             self._folder.write_policy(self._policy, k + 1)
             kept = hand_over(self._folder, config.select, history, last)
         detail |= banded(result.by_step, self._passes.horizon) | {"time/iteration": time.monotonic() - begun}
-        session.finish(k + 1, result.state | nested("inputs", inputs), scalars, detail)
+        state = result.state | nested("inputs", inputs) | nested("nature", self._drawing.state)
+        session.finish(k + 1, state, scalars, detail)
         self._folder.keep_iterates(kept)
         self._warn(collected)
         return last
@@ -94,10 +98,12 @@ class OnlineLoop:
     def _episodes(self, iteration: int, episodes: int, validation: bool) -> Result:
         """Episodes of the current policy. Every iterate is validated on the same seeds."""
         size, tickets = self._collecting.ticket_episodes, []
+        points = self._drawing.points(iteration, episodes, validation)
         for number, first in enumerate(range(0, episodes, size)):
             entropy = [self._config.seed, 0, 4, number] if validation else [self._config.seed, iteration, 3, number]
             seed = int(np.random.SeedSequence(entropy).generate_state(1, np.uint64)[0])
-            tickets.append(Ticket(iteration, validation, number, seed, min(size, episodes - first)))
+            own = points[first : first + size]
+            tickets.append(Ticket(iteration, validation, number, seed, len(own), tuple(own.ravel().tolist())))
         return self._dispatcher.gather(self._dispatcher.issue(tickets, self._policy))
 
     def _prepared(self, standardiser: Standardiser) -> Hytq:
@@ -122,6 +128,8 @@ class OnlineLoop:
         }
 
     def _warn(self, collected: Result) -> None:
+        for note in collected.notes:
+            self._session.say_once(note, note)
         if collected.deterministic:
             self._session.say(
                 f"warning: the simulator looks deterministic, and {self._config.divergence} only reweights outcomes "

@@ -1,0 +1,57 @@
+"""What the online loop needs of nature. A run with no family has `Nominal` in its place."""
+
+import numpy as np
+
+from hytq.config.ranges import Ranges
+from hytq.config.request import Config
+from hytq.files import Arrays
+from hytq.learner.fitting.cache import Cache
+
+
+class Nominal:
+    @property
+    def state(self) -> Arrays:
+        return {}
+
+    def points(self, iteration: int, episodes: int, validation: bool) -> np.ndarray:
+        """The parameters of each episode."""
+        return np.zeros((episodes, 0))
+
+    def answer(self, cache: Cache, returns: np.ndarray) -> dict[str, float]:
+        """Takes the returns of the cache's newest episodes, weighs its rows, and gives scalars to report."""
+        return {}
+
+    def score(self, returns: np.ndarray) -> float:
+        """Of an iterate, from its validation episodes."""
+        return float(returns.mean())
+
+
+class Drawing(Nominal):
+    def __init__(self, config: Config, tail: float, state: Arrays) -> None:
+        from hytq.learner.nature import Nature  # SciPy's statistics take half a second to import
+
+        self._nature, self._seed, self._weighs = Nature(Ranges(config.uncertain), tail, state), config.seed, tail < 1
+
+    @property
+    def state(self) -> Arrays:
+        return self._nature.state
+
+    def points(self, iteration: int, episodes: int, validation: bool) -> np.ndarray:
+        if validation:
+            return self._nature.validation_points(episodes)
+        return self._nature.draw(np.random.default_rng([self._seed, iteration, 5]), episodes)
+
+    def answer(self, cache: Cache, returns: np.ndarray) -> dict[str, float]:
+        parameters = cache.online.extras["parameters"]
+        starts = np.flatnonzero(cache.online.steps == 0)[-len(returns) :]
+        estimate = self._nature.observe(parameters[starts], returns)
+        if self._weighs:
+            cache.weigh(self._nature.weights(parameters))
+        return {"return/tail": estimate}
+
+    def score(self, returns: np.ndarray) -> float:
+        return self._nature.tail_return(self._nature.validation_points(len(returns)), returns)
+
+
+def drawing(config: Config, state: Arrays) -> Nominal:
+    return Drawing(config, config.tail, state) if config.tail else Nominal()

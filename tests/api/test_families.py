@@ -1,0 +1,48 @@
+"""Training on a family, through the real nodes."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from live_runs import fingerprint
+
+import hytq
+from hytq import user_code
+from hytq.runs.folder import RunFolder
+
+PLANTS = Path(__file__).parent.parent / "simulators" / "plants.py"
+BRIDGES = {"env": f"{PLANTS}:Bridges", "horizon": 3, "uncertain": {"load": (0, 1)}, "divergence": "none", "tail": 0.25}
+bridge_returns = user_code.load(f"{PLANTS}:bridge_returns")
+
+
+def test_the_tail_is_within_2_percent_of_the_best_and_the_same_for_any_actors_and_after_a_resume(tmp_path):
+    settings = BRIDGES | {"episodes": 300, "exploration": 0.3, "select": "best", "validation_episodes": 600}
+    hytq.train(tmp_path / "whole", iterations=8, **settings)
+    policy = hytq.load_policy(tmp_path / "whole")
+    actions = tuple(int(policy.act([river], river)[0]) for river in range(3))
+    tails, averages = bridge_returns(0.25), bridge_returns(1)
+    assert tails[actions] >= 0.98 * max(tails.values())
+    assert tails[max(averages, key=averages.get)] < 0.8 * max(tails.values())
+
+    folder = RunFolder(tmp_path / "whole")
+    scores = [entry["return/validation"] for entry in folder.read_checkpoint().history]
+    assert max(scores) == pytest.approx(tails[actions], rel=0.06)  # and not its average
+    loads = folder.read_online(7).extras["parameters"]
+    assert (loads > 0.75).mean() > 0.5 and len(np.unique(loads)) > 150
+
+    hytq.train(tmp_path / "cut", iterations=3, actors=3, copies=2, **settings)
+    hytq.train(tmp_path / "cut", resume=True, iterations=8, uncertain=BRIDGES["uncertain"])
+    assert fingerprint(tmp_path / "cut") == fingerprint(tmp_path / "whole")
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["--tail", 0.5], "--uncertain"),
+        (["--uncertain", "lenght=0.1:2"], "did you mean 'length'"),
+        (["--uncertain", "breakdown=0:0.1"], "--fail-reward"),
+    ],
+)
+def test_a_bad_family_is_refused_before_anything_starts(tmp_path, cli, flags, words):
+    cli("train", "--out", tmp_path / "run", "--env", "CartPole-v1", *flags).assert_refused(words)
+    assert not (tmp_path / "run").exists()
