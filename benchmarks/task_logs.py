@@ -9,6 +9,7 @@ from harness import hytq
 
 from hytq.config.request import Config
 from hytq.datasets.logs import read_logs
+from hytq.runs.folder import RunFolder
 from hytq.simulators.make import Simulator
 
 LOCK, PENDULUM = "--env=hytq/CombinationLock-v0", "--env=Pendulum-v1"
@@ -19,7 +20,7 @@ COLLECTED = {  # the flags of `hytq data collect`
     "acrobot": ["--env=Acrobot-v1", "--episodes=20"],
     "lunarlander": ["--env=LunarLander-v3", "--episodes=100"],
 }
-STAGES = {"early": -1000, "middling": -600, "final": -170}  # the validation return at which each Pendulum policy stops
+STAGES = {"early": -1000, "middling": -500, "final": 0}  # each is the iterate whose validation return is nearest
 _MAKING = Lock()
 
 
@@ -36,16 +37,25 @@ def made(name: str, out: Path, smoke: bool) -> Path:
 
 
 def _quarters(log: Path, smoke: bool) -> None:
-    """20,000 rows of Pendulum: 25 episodes of uniform actions, and as many of each stage of one training run."""
-    folder, parts = log.with_suffix(""), []
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir()
+    """20,000 rows of Pendulum: 25 episodes of uniform actions, and as many of each of three iterates of one run."""
+    run, parts = RunFolder(log.with_suffix("")), []
+    shutil.rmtree(run.path, ignore_errors=True)
+    # Small steps, so that some iterate is middling. A mixture keeps every iterate, and a target scores each.
+    flags = [
+        "--gamma=0.99",
+        "--divergence=none",
+        "--episodes=1",
+        "--backups=25",
+        "--select=mixture",
+        "--target-return=0",
+    ]
+    hytq("train", PENDULUM, *flags, f"--iterations={1 if smoke else 40}", "--seed=100", f"--out={run.path}")
+    returns = np.array([report["return/validation"] for report in run.read_checkpoint().history])
     for seed, stage in enumerate(["uniform", *STAGES], 100):
-        policy = "random" if stage == "uniform" else folder / stage
         if stage in STAGES:
-            schedule = ["--episodes=1", f"--iterations={1 if smoke else 200}", f"--target-return={STAGES[stage]}"]
-            hytq("train", PENDULUM, "--gamma=0.99", "--divergence=none", *schedule, "--seed=100", f"--out={policy}")
-        parts.append(folder / f"{stage}.npz")
+            run.write_policy(run.read_policy(1 + int(np.abs(returns - STAGES[stage]).argmin())))
+        parts.append(log.with_name(f"{stage}.npz"))
+        policy = run.path if stage in STAGES else "random"
         hytq("data", "collect", PENDULUM, f"--policy={policy}", "--episodes=25", f"--seed={seed}", f"--out={parts[-1]}")
         mean = read_logs([parts[-1]], Config()).transitions.rewards.sum() / 25
         print(f"the Pendulum log's {stage} quarter has a mean return of {mean:.0f}", flush=True)

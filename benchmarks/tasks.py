@@ -18,6 +18,7 @@ from harness import HYTQ, ROOT, Failed, scalars, timed
 from task_tables import TIMES, report
 
 from hytq import InputError, RunError, evaluate
+from hytq.config.defaults import SURVIVAL_SLIP
 from hytq.runs.folder import RunFolder
 
 
@@ -45,7 +46,7 @@ TASKS = {
     "cartpole-defaults": Train("public", CARTPOLE, ""),
     "cartpole-defaults-no-slip": Train("public", CARTPOLE, "--slip=0"),
     "cartpole-defaults-none": Train("public", CARTPOLE, "--divergence=none"),
-    "cartpole-defaults-none-slip": Train("public", CARTPOLE, "--divergence=none --slip=0.4"),
+    "cartpole-defaults-none-slip": Train("public", CARTPOLE, f"--divergence=none --slip={SURVIVAL_SLIP}"),
     "cartpole-rpq-none": Train("public", CARTPOLE, "cartpole-rpq --divergence=none"),
     "cartpole-rpq": Train("public", CARTPOLE, "cartpole-rpq"),
     "cartpole-rpq-no-slip": Train("public", CARTPOLE, "cartpole-rpq --slip=0"),

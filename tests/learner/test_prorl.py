@@ -281,7 +281,7 @@ def test_gradient_steps_match_the_exact_solution_on_one_hot_inputs(model, alpha,
     )
     np.testing.assert_allclose(chances, exact_chances, atol=0.05)
     changed = {name for name, first in fitted.start({}).items() if not np.array_equal(first, state[name])}
-    assert all(name.endswith(("head", "bias", "fits")) for name in changed) == (model == "linear")
+    assert all(name.endswith(("head", "bias", "updates")) for name in changed) == (model == "linear")
 
 
 def test_a_users_class_learns_from_continuous_inputs_and_repeats_bit_for_bit(tmp_path):
@@ -303,3 +303,20 @@ def test_a_users_class_learns_from_continuous_inputs_and_repeats_bit_for_bit(tmp
     checkpoint, _ = algorithm.iterate(algorithm.start({}), range(1))
     np.testing.assert_equal(algorithm.iterate(checkpoint, range(1, 2))[0], state)
     assert algorithm.policy(state).act([[85.0], [115.0]]).tolist() == [0, 1]
+
+
+def test_continuous_actions_reach_the_known_best_in_two_steps():
+    """The first action moves x from 0 to u, and pays nothing. The second pays −(x − 0.4)² − (u + x/2)², and ends.
+
+    w is a parabola in each action, cut off at 0 within the bounds, so its mean is the best action: 0.4, then −x/2.
+    """
+    rng, count = np.random.default_rng(0), 2000
+    x, u, zeros = rng.uniform(-1, 1, count), rng.uniform(-1, 1, count), np.zeros(count)
+    spaces, steps = Spaces(Box(-1, 1, (2,)), Box(10, 30, (1,))), np.repeat([0, 1], count)
+    observations = np.float32([np.r_[zeros, x], steps]).T
+    actions, rewards = np.float32(20 + 10 * np.r_[x, u])[:, None], np.r_[zeros, -((x - 0.4) ** 2) - (u + x / 2) ** 2]
+    following = np.tile(observations[count:], (2, 1))
+    data = Transitions.of(observations, actions, rewards, following, steps == 1, steps < 0, steps, steps >= 0)
+    algorithm, state, _ = train(data, spaces, model="mlp", **SMALL | {"width": 16})
+    chosen = algorithm.policy(state).act([[0, 0], [0.2, 1], [0.4, 1], [0.6, 1]])
+    np.testing.assert_allclose(chosen, 20 + 10 * np.array([[0.4], [-0.1], [-0.2], [-0.3]]), atol=0.5)

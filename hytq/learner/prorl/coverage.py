@@ -13,32 +13,35 @@ MOST_FLOW_ERROR = 0.1  # or this share of its flow unaccounted for
 
 @dataclass(frozen=True)
 class Coverage:
-    rows: int
-    bound: float
-    mean_ratio: float
-    max_ratio: float
-    effective_rows: float  # (Σw)²/Σw²
-    at_bound: float  # the share of Σw on rows where w is within 2% of B
+    problem: Problem
+    ratios: np.ndarray  # w of each of the problem's rows, [N]
     flow_error: float  # by how much the flow constraints are missed, as a share of the flow 1−γ that starts
 
-    @classmethod
-    def of(cls, problem: Problem, ratios: np.ndarray, flow_error: float) -> "Coverage":
-        """`ratios` is w of each of the problem's rows, [N]."""
-        w = ratios.astype(np.float64)
-        shares = w / (w.sum() or 1.0)
-        effective = 1 / float(shares @ shares) if shares.any() else 0.0
-        at_bound = float(shares[w >= 0.98 * problem.ratio_bound].sum())
-        return cls(len(w), problem.ratio_bound, float(w.mean()), float(w.max()), effective, at_bound, flow_error)
+    @property
+    def effective_rows(self) -> float:
+        return float(self.ratios.sum() ** 2 / (self.ratios @ self.ratios or 1.0))
+
+    @property
+    def at_bound(self) -> float:
+        """The share of Σw on rows where w is within 2% of B."""
+        return float(self.ratios @ (self.ratios >= 0.98 * self.problem.ratio_bound) / (self.ratios.sum() or 1.0))
 
     def scalars(self) -> dict[str, float]:
-        names = ("mean_ratio", "max_ratio", "effective_rows", "at_bound", "flow_error")
-        return {f"coverage/{name}": getattr(self, name) for name in names}
+        w, problem = self.ratios, self.problem
+        return {
+            "prorl/estimated_return": float(np.mean(w * problem.rows.rewards)) / (1 - problem.gamma),
+            "prorl/divergence": float(np.mean((w - 1) ** 2)) / 2,
+            "coverage/mean_ratio": float(w.mean()),
+            "coverage/max_ratio": float(w.max()),
+            **{f"coverage/{name}": getattr(self, name) for name in ("effective_rows", "at_bound", "flow_error")},
+        }
 
     def findings(self, exact: bool) -> list[str]:
         """Where w is `exact`, a flow error is the log's doing. Otherwise it may be the fit's."""
+        largest, bound, rows = self.ratios.max(), self.problem.ratio_bound, len(self.ratios)
         lines = [
-            f"coverage: the largest density ratio is {self.max_ratio:.3g} (bound {self.bound:g}); the effective sample "
-            f"size is {self.effective_rows:,.0f} of {self.rows:,} rows ({self.effective_rows / self.rows:.1%})"
+            f"coverage: the largest density ratio is {largest:.3g} (bound {bound:g}); the effective sample "
+            f"size is {self.effective_rows:,.0f} of {rows:,} rows ({self.effective_rows / rows:.1%})"
         ]
         reasons, unbalanced = [], self.flow_error > MOST_FLOW_ERROR
         if self.effective_rows < FEWEST_ROWS:

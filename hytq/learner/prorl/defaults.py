@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from hytq.config.models import traits
 from hytq.config.request import Config
 from hytq.learner.prorl.problem import rows_and_starts
 from hytq.transitions import Transitions
@@ -17,7 +18,7 @@ def defaults(config: Config, data: Transitions) -> dict[str, Any]:
     rewards, ends = rows.rewards.astype(np.float64), rows.terminated
     # f pulls w towards 1, and so pays α for each step that an episode lasts. That must not outweigh a step's cost.
     usual = float(np.median(rewards[~ends])) if not ends.all() else 0.0
-    if config.model == "tabular":
+    if traits(config.model).exact:
         alpha = (float(np.abs(rewards).max()) or 1.0) / len(starts)
         alpha = min(alpha, STEP_SHARE * -usual) if usual < 0 and ends.any() else alpha
         return {"iterations": 1, "density_alpha": alpha, "density_bound": 100.0}

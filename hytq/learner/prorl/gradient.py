@@ -1,24 +1,29 @@
 """PRO-RL with networks: simultaneous gradient steps down in v and up in w, then cloning weighted by w."""
 
 import math
-from typing import cast
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import tensorflow as tf
 
-from hytq.config.request import Config
+from hytq.config.settings import Fitting
 from hytq.errors import RunError
 from hytq.files import Arrays, nested, under
+from hytq.learner.fitting import adam
+from hytq.learner.fitting.adam import State
+from hytq.learner.fitting.function_class import chosen
 from hytq.learner.prorl import losses
 from hytq.learner.prorl.coverage import Coverage
-from hytq.learner.prorl.descent import Parts, Tensors, descend
 from hytq.learner.prorl.problem import Problem, logging_policy, reward_scale
 from hytq.policies import networks
+from hytq.policies.continuous import ActorPolicy
 from hytq.policies.functions import Function, Standardiser
-from hytq.policies.policy import StochasticPolicy
+from hytq.policies.policy import Policy, StochasticPolicy
 from hytq.spaces import Spaces
 
 LEAST_CURVATURE = 0.3  # α + τ is at least this share of the root mean square reward
+MOMENTUM = 0.5  # more than this feeds the circling of descent and ascent
 VALUE_RATE = 0.1  # v learns at this share of the rate, so that w stays near its best response
 VALUE_UNIT = 10.0  # v's network speaks in this multiple of the root mean square reward
 SLOWING = 10  # after k iterations the rate is divided by 1 + k/SLOWING
@@ -28,7 +33,7 @@ CHUNK = 16_384  # rows of one pass over the log
 
 
 class GradientProRl:
-    """w = B·sigmoid(output), and v is an output clipped to ±B_v.
+    """w = B·sigmoid(output), and v is an output clipped to ±B_v. A continuous action is an input of w.
 
     With a small α, descent and ascent circle the saddle point. Iteration k then adds −½τ·(w − w_k)² to L, where w_k is
     the ratio it starts from. That is the proximal point method: the term vanishes as w settles, so α = 0 is solved too.
@@ -36,13 +41,9 @@ class GradientProRl:
 
     iterations_per_report = 1
 
-    def __init__(self, problem: Problem, spaces: Spaces, config: Config) -> None:
-        self.problem, self.spaces, self.seed = problem, spaces, config.seed
-        self.model, self.width = cast(str, config.model), cast(int, config.width)
-        self.fit_steps, self.batch_size = cast(int, config.fit_steps), cast(int, config.batch_size)
-        self.learning_rate = cast(float, config.learning_rate)
-        self.network = networks.network(self.model)
-
+    def __init__(self, problem: Problem, spaces: Spaces, fitting: Fitting, seed: int) -> None:
+        self.problem, self.spaces, self.fitting, self.seed = problem, spaces, fitting, seed
+        self.network = networks.network(fitting.model)
         rows, self.reward_unit = problem.rows, reward_scale(problem.rows)
         self.value_unit = VALUE_UNIT * self.reward_unit
         self.pull = max(0.0, LEAST_CURVATURE * self.reward_unit - problem.alpha)  # τ
@@ -51,103 +52,102 @@ class GradientProRl:
         arrays = {
             "inputs": self.standardiser(spaces, rows.observations),
             "next_inputs": self.standardiser(spaces, rows.next_observations),
-            "actions": rows.actions,
+            "actions": spaces.to_unit(rows.actions) if spaces.continuous else rows.actions,
             "rewards": rows.rewards,
             "discounts": problem.discounts.astype(np.float32),
+            "logging": logging_policy(rows),
         }
-        if (chances := logging_policy(rows)) is not None:
-            arrays["logging"] = chances
-        self.rows = {name: tf.constant(array) for name, array in arrays.items()}
+        self.rows = {name: tf.constant(array) for name, array in arrays.items() if array is not None}
         self.starts = tf.constant(self.standardiser(spaces, problem.starts))
-        self._compiled_saddle = tf.function(self._saddle, jit_compile=True)
-        self._compiled_clone = tf.function(self._clone, jit_compile=True)
+        self._compiled = tf.function(self._fit, jit_compile=True)
 
     def start(self, stored: Arrays) -> Arrays:
-        """w = 1, a uniform policy, and the constant v that makes the mean of e zero."""
-        rng, problem = np.random.default_rng([self.seed, 0]), self.problem
+        """At first w = 1, the policy is uniform or central, and v is the constant that makes the mean of e zero."""
+        if stored:
+            return stored
+        rng, problem, fitting = np.random.default_rng([self.seed, 0]), self.problem, self.fitting
+        inputs, actions, size = len(self.standardiser.mean), self.spaces.num_actions, self.spaces.action_size
+        ratio = (inputs + size, 1) if self.spaces.continuous else (inputs, actions)
         weights: Arrays = {}
-        for role, outputs in {"value": 1, "ratio": self.spaces.num_actions, "policy": self.spaces.num_actions}.items():
-            weights |= nested(
-                role, networks.first_weights(self.model, rng, self.spaces.num_inputs, self.width, outputs)
-            )
+        for role, (into, out) in {"value": (inputs, 1), "ratio": ratio, "policy": (inputs, actions or size)}.items():
+            weights |= nested(role, networks.first_weights(fitting.model, rng, into, fitting.width, out))
         weights["ratio/bias"] += self.first_logit
         weights["value/bias"] += problem.rows.rewards.mean() / np.mean(1 - problem.discounts) / self.value_unit
-        fitted = [name for name in weights if self.model != "linear" or name.endswith(("/head", "/bias"))]
-        zeros = {name: np.zeros_like(weights[name]) for name in fitted}
-        moments = nested("mean", zeros) | nested("square", zeros)
-        return stored or {"fits": np.zeros((), np.int64), **nested("weights", weights), **moments}
+        fitted = [name for name in weights if fitting.model != "linear" or name.endswith(("/head", "/bias"))]
+        return adam.start(weights, fitted)
 
     def iterate(self, state: Arrays, iterations: range) -> tuple[Arrays, dict[str, float]]:
-        keys = np.random.default_rng([self.seed, 1, iterations.start]).integers(2**30, size=(2, 2), dtype=np.int32)
-        fits = tf.constant(state["fits"], tf.float32)
-        parts = {part: tf.nest.map_structure(tf.constant, under(part, state)) for part in ("weights", "mean", "square")}
-
-        parts, objective = self._compiled_saddle(parts, self.rows, self.starts, fits, tf.constant(keys[0]))
-        w = self.ratios(_arrays(parts))
-        parts, cloning = self._compiled_clone(parts, self.rows, fits, tf.constant(keys[1]))
-
-        state = {"fits": np.array(state["fits"] + 1), **_arrays(parts)}
+        (k,) = iterations
+        keys = np.random.default_rng([self.seed, 1, k]).integers(2**30, size=(2, 2), dtype=np.int32)
+        rate = np.float32(self.fitting.learning_rate / (1 + k / SLOWING))
+        updates = np.array(k * self.fitting.fit_steps, np.float32)  # which version 1 did not store
+        given = tf.nest.map_structure(tf.constant, (state | {"updates": updates}, rate, keys))
+        fitted, objective, cloning = self._compiled(*given, self.rows, self.starts)
+        state = {name: tensor.numpy() for name, tensor in fitted.items()}
         if not all(np.isfinite(array).all() for array in state.values()):
             raise RunError("PRO-RL's weights are no longer finite: lower --learning-rate")
-        scalars = {
-            "prorl/objective": float(objective),
-            "prorl/estimated_return": float(np.mean(w * self.problem.rows.rewards)) / (1 - self.problem.gamma),
-            "prorl/divergence": float(np.mean((w - 1) ** 2)) / 2,
-            "prorl/cloning_loss": float(cloning),
-        }
-        return state, scalars | self._coverage(w).scalars()
+        scalars = {"prorl/objective": float(objective), "prorl/cloning_loss": float(cloning)}
+        return state, scalars | self._coverage(state).scalars()
 
-    def _saddle(
-        self, parts: Parts, rows: Tensors, starts: tf.Tensor, fits: tf.Tensor, key: tf.Tensor
-    ) -> tuple[Parts, tf.Tensor]:
-        problem, size, limit = self.problem, self.batch_size, self.problem.value_bound / self.value_unit
+    def _fit(
+        self, state: State, rate: tf.Tensor, keys: tf.Tensor, rows: State, starts: tf.Tensor
+    ) -> tuple[State, tf.Tensor, tf.Tensor]:
+        """One iteration: the new state, L on up to CHUNK rows, and the mean loss of cloning."""
+        size, anchor = self.fitting.batch_size, under("weights", state)
 
-        def loss(weights: Tensors, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            draws = tf.random.stateless_uniform([size + math.ceil(size / 4)], seed, 0, 2**31 - 1, tf.int32)
-            batch = {name: tf.gather(array, draws[:size] % len(array)) for name, array in rows.items()}
-            first = tf.gather(starts, draws[size:] % len(starts))
-            outputs = self._forward("value", weights, tf.concat([batch["inputs"], batch["next_inputs"], first], 0))[
-                :, 0
-            ]
-            here, after, at_start = tf.split(losses.clip_through(outputs, limit) * self.value_unit, [size, size, -1])
-            errors = batch["rewards"] + batch["discounts"] * after - here
+        def descend(state: State, loss: Callable, key: tf.Tensor, **shares: float) -> tuple[State, tf.Tensor]:
+            def on_a_batch(weights: State, step: tf.Tensor) -> tf.Tensor:
+                seed = tf.stack([key[0], key[1] + step])
+                draws = tf.random.stateless_uniform([size + math.ceil(size / 4)], seed, 0, 2**31 - 1, tf.int32)
+                batch = {name: tf.gather(array, draws[:size] % len(array)) for name, array in rows.items()}
+                return loss(weights, batch | {"starts": tf.gather(starts, draws[size:] % len(starts))})
 
-            logits = self._logits(weights, batch)
-            w = problem.ratio_bound * tf.sigmoid(logits)
-            anchors = problem.ratio_bound * tf.sigmoid(self._logits(parts["weights"], batch)) if self.pull else w
+            roles = {name: name.partition("/")[0] for name in under("mean", state)}
+            rates = {name: shares[role] * rate for name, role in roles.items() if role in shares}
+            return adam.descend(on_a_batch, state, rates, self.fitting.fit_steps, MOMENTUM)
 
-            value = losses.value_loss(at_start, errors, w, problem.gamma)
-            ratio = losses.ratio_loss(w, errors, anchors, problem.alpha, self.pull)
-            total = value / self.value_unit + losses.excess_loss(outputs, -limit, limit)
-            total += ratio / self.reward_unit
-            total += LOGIT_PULL * losses.excess_loss(logits, self.first_logit - LOGIT_LIMIT, LOGIT_LIMIT)
-            return total, value - problem.alpha * tf.reduce_mean(tf.square(w - 1)) / 2
+        saddle = partial(self._saddle, anchor)
+        solved, _ = descend(state, lambda *on: saddle(*on)[0], keys[0], value=VALUE_RATE, ratio=1.0)
+        cloned, cloning = descend(solved | {"updates": state["updates"]}, self._cloning, keys[1], policy=1.0)
+        spaced = {name: array[:: math.ceil(len(array) / CHUNK)] for name, array in (rows | {"starts": starts}).items()}
+        return cloned, saddle(under("weights", cloned), spaced)[1], cloning
 
-        rates = self._rates(parts, fits, {"value": VALUE_RATE, "ratio": 1.0})
-        return descend(loss, parts, rates, self.fit_steps, fits, key)
+    def _saddle(self, anchor: State, weights: State, batch: State) -> tuple[tf.Tensor, tf.Tensor]:
+        """The loss whose gradient moves v down L and w up it, and L itself."""
+        problem, size, limit = self.problem, len(batch["inputs"]), self.problem.value_bound / self.value_unit
+        inputs = tf.concat([batch[name] for name in ("inputs", "next_inputs", "starts")], 0)
+        outputs = self._forward("value", weights, inputs)[:, 0]
+        here, after, at_start = tf.split(losses.clip_through(outputs, limit) * self.value_unit, [size, size, -1])
+        errors = batch["rewards"] + batch["discounts"] * after - here
 
-    def _clone(self, parts: Parts, rows: Tensors, fits: tf.Tensor, key: tf.Tensor) -> tuple[Parts, tf.Tensor]:
-        def loss(weights: Tensors, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            draws = tf.random.stateless_uniform([self.batch_size], seed, 0, len(self.problem.rows), tf.int32)
-            batch = {name: tf.gather(array, draws) for name, array in rows.items()}
-            w = self.problem.ratio_bound * tf.sigmoid(self._forward("ratio", weights, batch["inputs"]))
-            logging = batch.get("logging", tf.one_hot(batch["actions"], self.spaces.num_actions))
-            cloning = losses.cloning_loss(self._forward("policy", weights, batch["inputs"]), w * logging)
-            return cloning, cloning
+        logits = self._logits(weights, batch)
+        w = self._ratio(logits)
+        anchors = self._ratio(self._logits(anchor, batch)) if self.pull else w
 
-        return descend(loss, parts, self._rates(parts, fits, {"policy": 1.0}), self.fit_steps, fits, key)
+        value = losses.value_loss(at_start, errors, w, problem.gamma)
+        total = value / self.value_unit + losses.excess_loss(outputs, -limit, limit)
+        total += losses.ratio_loss(w, errors, anchors, problem.alpha, self.pull) / self.reward_unit
+        total += LOGIT_PULL * losses.excess_loss(logits, self.first_logit - LOGIT_LIMIT, LOGIT_LIMIT)
+        return total, value - problem.alpha * tf.reduce_mean(tf.square(w - 1)) / 2
 
-    def _rates(self, parts: Parts, fits: tf.Tensor, shares: dict[str, float]) -> Tensors:
-        """The first rate of each fitted weight of the networks that `shares` names."""
-        rate = self.learning_rate / (1 + fits / SLOWING)
-        return {name: shares[role] * rate for name in parts["mean"] if (role := name.partition("/")[0]) in shares}
+    def _cloning(self, weights: State, batch: State) -> tf.Tensor:
+        outputs = self._forward("policy", weights, batch["inputs"])
+        if self.spaces.continuous:
+            return losses.distance_loss(tf.tanh(outputs), batch["actions"], self._ratio(self._logits(weights, batch)))
+        logging = batch.get("logging", tf.one_hot(batch["actions"], self.spaces.num_actions))
+        return losses.cloning_loss(outputs, self._ratio(self._forward("ratio", weights, batch["inputs"])) * logging)
 
-    def _forward(self, role: str, weights: Tensors, inputs: tf.Tensor) -> tf.Tensor:
+    def _forward(self, role: str, weights: State, inputs: tf.Tensor) -> tf.Tensor:
         return networks.forward(tf.experimental.numpy, self.network, under(role, weights), inputs)
 
-    def _logits(self, weights: Tensors, batch: Tensors) -> tf.Tensor:
+    def _logits(self, weights: State, batch: State) -> tf.Tensor:
         """logit(w/B) of each row's action, [B]."""
-        return losses.of_actions(self._forward("ratio", weights, batch["inputs"]), batch["actions"])
+        if self.spaces.continuous:
+            return self._forward("ratio", weights, tf.concat([batch["inputs"], batch["actions"]], 1))[:, 0]
+        return chosen(self._forward("ratio", weights, batch["inputs"]), batch["actions"])
+
+    def _ratio(self, logits: tf.Tensor) -> tf.Tensor:
+        return self.problem.ratio_bound * tf.sigmoid(logits)
 
     def ratios(self, state: Arrays) -> np.ndarray:
         """w of each of the problem's rows, [N]."""
@@ -156,20 +156,17 @@ class GradientProRl:
             self._logits(weights, {name: self.rows[name][first : first + CHUNK] for name in ("inputs", "actions")})
             for first in range(0, len(self.problem.rows), CHUNK)
         ]
-        return (self.problem.ratio_bound * tf.sigmoid(tf.concat(logits, 0))).numpy()
+        return self._ratio(tf.concat(logits, 0)).numpy()
 
-    def _coverage(self, w: np.ndarray) -> Coverage:
+    def _coverage(self, state: Arrays) -> Coverage:
         """Without a table of states only the total can be checked: the flow that ends must be the 1−γ that starts."""
+        w = self.ratios(state)
         ending = float(np.mean(w * (1 - self.problem.discounts)))
-        return Coverage.of(self.problem, w, abs(ending / (1 - self.problem.gamma) - 1))
+        return Coverage(self.problem, w.astype(np.float64), abs(ending / (1 - self.problem.gamma) - 1))
 
-    def policy(self, state: Arrays) -> StochasticPolicy:
-        logits = Function.stationary(self.model, under("weights/policy", state), self.standardiser)
-        return StochasticPolicy(self.spaces, None, logits)
+    def policy(self, state: Arrays) -> Policy:
+        cloned = Function.stationary(self.fitting.model, under("weights/policy", state), self.standardiser)
+        return (ActorPolicy if self.spaces.continuous else StochasticPolicy)(self.spaces, None, cloned)
 
     def findings(self, state: Arrays) -> list[str]:
-        return self._coverage(self.ratios(state)).findings(exact=False)
-
-
-def _arrays(parts: Parts) -> Arrays:
-    return {f"{part}/{name}": tensor.numpy() for part, tensors in parts.items() for name, tensor in tensors.items()}
+        return self._coverage(state).findings(exact=False)

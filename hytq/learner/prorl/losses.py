@@ -3,11 +3,6 @@
 import tensorflow as tf
 
 
-def of_actions(outputs: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
-    """Each row's output for its action: [B, actions] and [B] to [B]. A gather's gradient is a slow scatter in XLA."""
-    return tf.reduce_sum(outputs * tf.one_hot(actions, outputs.shape[1]), axis=1)
-
-
 def value_loss(starts: tf.Tensor, errors: tf.Tensor, ratios: tf.Tensor, gamma: float) -> tf.Tensor:
     """(1−γ)·mean[v(s0)] + mean[w·e]: the terms of L that hold v, with w fixed. `starts` is [B0], the others [B]."""
     return (1 - gamma) * tf.reduce_mean(starts) + tf.reduce_mean(tf.stop_gradient(ratios) * errors)
@@ -22,6 +17,11 @@ def ratio_loss(ratios: tf.Tensor, errors: tf.Tensor, anchors: tf.Tensor, alpha: 
 def cloning_loss(logits: tf.Tensor, odds: tf.Tensor) -> tf.Tensor:
     """−mean[Σ_a w(s,a)·π_D(a|s)·log π(a|s)], for logits and odds w·π_D, each [B, actions]."""
     return -tf.reduce_mean(tf.reduce_sum(odds * tf.nn.log_softmax(logits), axis=1))
+
+
+def distance_loss(predicted: tf.Tensor, actions: tf.Tensor, ratios: tf.Tensor) -> tf.Tensor:
+    """mean[w·‖π(s) − a‖²], for actions [B, size] and ratios [B]. Its minimum is the mean action of w·π_D."""
+    return tf.reduce_mean(ratios * tf.reduce_sum(tf.square(predicted - actions), axis=1))
 
 
 def excess_loss(outputs: tf.Tensor, low: float, high: float) -> tf.Tensor:

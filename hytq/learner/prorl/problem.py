@@ -4,13 +4,18 @@ max over 0 ≤ w ≤ B, min over |v| ≤ B_v, of  L = (1−γ)·mean[v(s0)] + me
 """
 
 from dataclasses import dataclass
-from typing import cast
 
 import numpy as np
 
-from hytq.config.request import Config
 from hytq.errors import InputError
 from hytq.transitions import Transitions
+
+
+@dataclass(frozen=True)
+class Density:
+    gamma: float
+    density_alpha: float
+    density_bound: float
 
 
 @dataclass(frozen=True)
@@ -20,12 +25,6 @@ class Problem:
     gamma: float
     alpha: float
     ratio_bound: float  # B
-
-    @classmethod
-    def of(cls, config: Config, data: Transitions) -> "Problem":
-        """The config's `gamma`, `density_alpha` and `density_bound` are resolved."""
-        gamma, alpha, bound = (cast(float, x) for x in (config.gamma, config.density_alpha, config.density_bound))
-        return cls(*rows_and_starts(data), gamma, alpha, bound)
 
     @property
     def value_bound(self) -> float:

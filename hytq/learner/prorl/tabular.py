@@ -47,14 +47,9 @@ class TabularProRl:
 
     def iterate(self, state: Arrays, iterations: range) -> tuple[Arrays, dict[str, float]]:
         problem, w = self.problem, self._solve()
-        reward = float(self.rewards @ w) / len(problem.rows)
-        divergence = float(self.counts @ (w - 1) ** 2) / 2 / len(problem.rows)
-        scalars = {
-            "prorl/objective": reward - problem.alpha * divergence - problem.value_bound * self._imbalance(w),
-            "prorl/estimated_return": reward / (1 - problem.gamma),
-            "prorl/divergence": divergence,
-        }
-        return {"ratios": w}, scalars | self._coverage(w).scalars()
+        scalars = self._coverage(w).scalars()
+        reward, penalty = float(self.rewards @ w) / len(problem.rows), problem.alpha * scalars["prorl/divergence"]
+        return {"ratios": w}, {"prorl/objective": reward - penalty - problem.value_bound * self._imbalance(w)} | scalars
 
     def _solve(self) -> np.ndarray:
         """w of each logged pair. The variables are w, then the positive and the negative part of N·g(w)."""
@@ -85,7 +80,7 @@ class TabularProRl:
         return float(np.abs(self.source + self.flow @ w).sum()) / len(self.problem.rows)
 
     def _coverage(self, w: np.ndarray) -> Coverage:
-        return Coverage.of(self.problem, self.ratios({"ratios": w}), self._imbalance(w) / (1 - self.problem.gamma))
+        return Coverage(self.problem, w[self.pair_of_row], self._imbalance(w) / (1 - self.problem.gamma))
 
     def ratios(self, state: Arrays) -> np.ndarray:
         """w of each of the problem's rows, [N]."""
