@@ -1,20 +1,24 @@
 """`hytq solve`."""
 
 import contextlib
+import math
 import sys
 from typing import Any
 
+import numpy as np
 import typer
 
 from hytq.cli.options import Json, config_flags, print_json, stdout
 from hytq.config.reading import gather
 from hytq.config.request import LEVELS, parse
+from hytq.errors import RunError
 
 app = typer.Typer()
+_PROBLEM = ("env", "env_args", "horizon", "gamma", "noise", "action_mask")
 
 
 @app.command()
-@config_flags(["env", "env_args", "horizon", "gamma", "noise", "divergence", "lam", "alpha", "rho", "fail_reward"])
+@config_flags([*_PROBLEM, "divergence", "lam", "alpha", "rho", "fail_reward"])
 def solve(settings: dict[str, Any], as_json: Json = False) -> None:
     """Solve a simulator that exposes its model, exactly.
 
@@ -29,8 +33,11 @@ def solve(settings: dict[str, Any], as_json: Json = False) -> None:
     with contextlib.redirect_stdout(sys.stderr):  # a simulator may print
         model = Model.of(simulator)
         horizon = config.horizon if gamma < 1 else simulator.describe().horizon(config.horizon)
-    robust = solver.solve(model, horizon, gamma, config.chosen_divergence, config.level, config.fail_reward)
-    nominal = solver.solve(model, horizon, gamma, policy=robust.greedy())
+    with np.errstate(all="ignore"):
+        robust = solver.solve(model, horizon, gamma, config.chosen_divergence, config.level, config.fail_reward)
+        nominal = solver.solve(model, horizon, gamma, policy=robust.greedy())
+    if not math.isfinite(robust.value + nominal.value):
+        raise RunError("the values overflow: the rewards, the fail reward or the level are too far from 1")
     level = {name: robust.level} if (name := LEVELS[config.chosen_divergence]) else {}
     if as_json:
         print_json({"robust_value": robust.value, "nominal_return": nominal.value, **level})

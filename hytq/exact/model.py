@@ -1,13 +1,13 @@
 """A known finite model, read from a simulator that exposes toy-text's `P`."""
 
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import gymnasium
 import numpy as np
 
 from hytq.errors import InputError, describe
-from hytq.simulators.make import Simulator
+from hytq.simulators.make import Simulator, no_exit, offered_mask
 
 MAX_OUTCOMES = 20_000_000
 _HARMLESS = (gymnasium.wrappers.TimeLimit, gymnasium.wrappers.OrderEnforcing, gymnasium.wrappers.PassiveEnvChecker)
@@ -30,6 +30,7 @@ class Model:
     terminated: np.ndarray
     start: np.ndarray  # [states]
     known: np.ndarray | bool = True  # [states, actions]; Q is 0 for a pair that is not
+    allowed: np.ndarray | bool = True  # [states, actions]: the action masks
 
     @classmethod
     def from_table(cls, table: Table, start: np.ndarray, num_actions: int) -> "Model":
@@ -47,7 +48,7 @@ class Model:
         )
 
     @classmethod
-    def from_env(cls, env: gymnasium.Env) -> "Model":
+    def from_env(cls, env: gymnasium.Env, masked: bool = False) -> "Model":
         layer = env
         while isinstance(layer, _HARMLESS):
             layer = layer.env
@@ -73,31 +74,58 @@ class Model:
         if not proper or not np.isfinite(model.rewards).all():
             raise InputError("in the simulator's `P`, chances must be 0 or more and sum to 1, and rewards be finite")
         _check_faithful(layer, table)
-        return model
+        return replace(model, allowed=_masks(env, states, actions)) if masked else model
 
     @classmethod
     def of(cls, simulator: Simulator) -> "Model":
-        with closing(simulator.make()) as env:
-            return cls.from_env(env).with_noise(simulator.noise)
+        with no_exit(), closing(simulator.make()) as env:
+            return cls.from_env(env, simulator.action_mask).with_noise(simulator.noise)
 
     def with_noise(self, noise: float) -> "Model":
-        """The model in which, with chance `noise`, a uniform action replaces the chosen one."""
+        """The model in which, with chance `noise`, a uniform allowed action replaces the chosen one."""
         if noise == 0:
             return self
         states, actions, width = self.chances.shape
         if self.chances.size * actions > MAX_OUTCOMES:
             raise UnknownModel(f"with noise the model has over {MAX_OUTCOMES:,} outcomes, too many to solve exactly")
-        taken = (1 - noise) * np.eye(actions) + noise / actions
-        chances = (taken[None, :, :, None] * self.chances[:, None]).reshape(states, actions, actions * width)
+        allowed = np.broadcast_to(self.allowed, (states, actions))[:, None]
+        taken = (1 - noise) * np.eye(actions) + noise * allowed / allowed.sum(axis=-1, keepdims=True)
+        chances = (taken[..., None] * self.chances[:, None]).reshape(states, actions, actions * width)
         successors, rewards, terminated = (
             np.broadcast_to(array.reshape(states, 1, -1), chances.shape)
             for array in (self.successors, self.rewards, self.terminated)
         )
-        return Model(chances, successors, rewards, terminated, self.start, self.known)
+        return Model(chances, successors, rewards, terminated, self.start, self.known, self.allowed)
+
+    @property
+    def possible(self) -> np.ndarray:
+        """The outcomes that an allowed action can have."""
+        return (self.chances > 0) & np.expand_dims(self.allowed, -1)
 
     def next_values(self, values: np.ndarray) -> np.ndarray:
         """V' of each outcome, given a value a state."""
         return np.where(self.terminated, 0.0, values[self.successors])
+
+
+def _masks(
+    env: gymnasium.Env, states: gymnasium.spaces.Discrete, actions: gymnasium.spaces.Discrete, steps: int = 200
+) -> np.ndarray:
+    """Every state's mask, from a method `action_mask(state)` as Taxi has, if that is what a walk is offered."""
+    rng, ended = np.random.default_rng(0), True
+    try:
+        method = env.get_wrapper_attr("action_mask")
+        masks = np.array([method(int(states.start) + state) for state in range(states.n)], bool)
+        masks = masks.reshape(states.n, actions.n)
+        for seed in range(steps):
+            if ended:
+                state, info = env.reset(seed=seed)
+            if not np.array_equal(allowed := masks[state - states.start], offered_mask(env, info)):
+                raise ValueError(f"state {state} was offered another")
+            state, _, *ends, info = env.step(int(actions.start + rng.choice(np.flatnonzero(allowed))))
+            ended = any(ends)
+    except Exception as error:
+        raise UnknownModel(f"an exact solution needs each state's mask as action_mask(state): {error}") from error
+    return masks | ~masks.any(axis=1, keepdims=True)
 
 
 def _check_faithful(env: gymnasium.Env, table: Table, steps: int = 500) -> None:

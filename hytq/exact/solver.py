@@ -15,7 +15,7 @@ TOLERANCE = 1e-12  # of a discounted value, relative to its size
 
 @dataclass(frozen=True)
 class Solution:
-    q: np.ndarray  # [steps, states, actions], with one step if discounted
+    q: np.ndarray  # [steps, states, actions], with one step if discounted; −∞ for a forbidden action
     value: float  # from the start distribution
     level: float | None
 
@@ -38,7 +38,7 @@ def solve(
 
     `policy` holds chances, [steps, states, actions], with one step if it is stationary. A λ left out is derived.
     """
-    rewards = model.rewards[model.chances > 0]
+    rewards = model.rewards[model.possible]
     fail_reward = default_fail_reward(rewards.min()) if fail_reward is None else fail_reward
     values = ValueRange(gamma, horizon, rewards.min(), rewards.max(), fail_reward)
     if level is None and LEVELS[divergence] == "lam":
@@ -48,7 +48,8 @@ def solve(
         next_values = model.next_values(next_value)
         q = backup(divergence, level, model.chances, model.rewards, next_values, gamma, values.fail(h + 1))
         q = np.where(model.known, q, 0.0)
-        return q, q.max(axis=1) if policy is None else (policy[h if len(policy) > 1 else 0] * q).sum(axis=1)
+        choices = np.where(model.allowed, q, -np.inf)
+        return choices, choices.max(axis=1) if policy is None else (policy[h if len(policy) > 1 else 0] * q).sum(axis=1)
 
     zero = np.zeros(len(model.start))
     q, value = _fixed_point(step, zero, gamma) if horizon is None else _backward(step, zero, horizon)
@@ -77,7 +78,7 @@ def _fixed_point(step: Step, value: np.ndarray, gamma: float) -> tuple[np.ndarra
 def _derived_lam(model: Model, values: ValueRange, divergence: str) -> float:
     best = solve(model, values.horizon, values.gamma).q.max(axis=-1)
     after = best if values.horizon is None else [*best[1:], np.zeros(len(model.start))]
-    possible, estimator = model.chances > 0, LamEstimator(values)
+    possible, estimator = model.possible, LamEstimator(values)
     for h, value in enumerate(map(model.next_values, after)):
         estimator.add(value[possible] - values.fail(h + 1), (model.rewards + values.gamma * value)[possible])
     return estimator.lam(divergence)
