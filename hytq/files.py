@@ -13,7 +13,7 @@ import numpy as np
 
 from hytq.errors import InputError, RunError
 
-VERSIONS = {"config": 2, "policy": 2, "checkpoint": 2, "transitions": 2, "log": 2}  # any other kind is at 1
+VERSIONS = {"config": 2, "policy": 2, "checkpoint": 2, "transitions": 2, "log": 2, "sweep": 2}  # any other is at 1
 Arrays = dict[str, np.ndarray]
 
 

@@ -1,7 +1,8 @@
 """`hytq.evaluate`: a stress test on a simulator, or estimates from a log."""
 
+import math
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -9,41 +10,51 @@ from hytq.config import settings as settings_of
 from hytq.config.defaults import filled, fitting_defaults
 from hytq.config.reading import gather
 from hytq.config.request import LEVELS, Config, flag, parse
-from hytq.errors import InputError
+from hytq.errors import InputError, RunError
+from hytq.evaluation.comparison import compare, remarks
+from hytq.evaluation.contenders import by_name, listed, open_contender, stress_test
 from hytq.evaluation.guarantee import Guarantee
 from hytq.evaluation.runs import TrainedRun, setting
 from hytq.values import default_fail_reward
 
-LOG_SETTINGS = ("columns", "time_limit", "divergence", "lam", "alpha", "rho", "fail_reward")
+LOG_SETTINGS = ("columns", "time_limit", "reward", "skip_bad_rows", "divergence", "lam", "alpha", "rho", "fail_reward")
 
 
 def evaluate(
-    run_dir: str | os.PathLike,
+    run_dir: str | os.PathLike | Callable[..., Any],
     *,
+    against: Any = None,
     vary: Mapping[str, Any] | Sequence[str] | str | None = None,
     grid: bool = False,
     data: Any = None,
     **settings: Any,
 ) -> dict[str, Any]:
-    """The return of the run's policy under shift: what `hytq eval --json` prints.
+    """The return of a policy under shift: what `hytq eval --json` prints.
 
-    `vary` holds values by name, or NAME=V1,V2 texts. None stands for the simulator's default suite, and an empty one
-    for the nominal simulator alone. The settings are `episodes`, `seed`, `env` (which may be a factory), `env_args`,
-    `noise`, `horizon` and `fail_reward`.
+    `run_dir` is a run folder or a controller: `file.py:callable`, an ONNX file, or the callable itself. `against` is
+    one more of those, or a list. `vary` holds values or a LOW:HIGH:N by name, or NAME=V1,V2 texts. None stands for the
+    run's family or the simulator's default suite, and an empty one for the nominal simulator alone. The settings are
+    `episodes`, `seed`, `env` (which may be a factory), `env_args`, `noise`, `horizon`, `fail_reward` and `corrected`.
 
     With `data`, a log, no simulator is used, and `nominal_value` and `robust_value` are estimated by fitted
-    Q-evaluation. The settings are then `columns`, `time_limit`, `divergence`, `lam`, `alpha`, `rho` and `fail_reward`.
+    Q-evaluation. The settings are then `columns`, `time_limit`, `reward`, `skip_bad_rows`, `divergence`, `lam`,
+    `alpha`, `rho` and `fail_reward`.
     """
-    run = TrainedRun(run_dir)
+    subject = open_contender(run_dir)
     if data is not None:
         if vary or grid:
             raise InputError("--vary needs a simulator, and --data estimates without one: give one of them")
-        return _estimate(run, data, settings)
+        if against or not isinstance(subject, TrainedRun):
+            raise InputError("--data estimates one run's value; a controller and --against need a simulator, --env")
+        return _estimate(subject, data, settings)
     if for_logs := [name for name in LOG_SETTINGS[:-1] if settings.get(name) is not None]:
         raise InputError(f"{flag(for_logs[0])} is for an estimate from a log, with --data")
-    test, fail_reward = run.stress_test(vary, grid, settings)
-    fail_reward = run.fail_reward if fail_reward is None else fail_reward
-    return run.result(test, test.run(run.policy, fail_reward), fail_reward)
+    rivals = {name: open_contender(source) for name, source in by_name(listed(against)).items()}
+    test, fail_reward = stress_test([subject, *rivals.values()], vary, grid, settings)
+    (name,) = by_name([run_dir])
+    entries = compare({name: [subject]}, rivals, test, fail_reward, lambda *_: None)
+    first, *others = entries
+    return first.results[0] | {"notes": remarks(entries, test), "against": [first.against(one, test) for one in others]}
 
 
 def _estimate(run: TrainedRun, data: Any, settings: dict[str, Any]) -> dict[str, Any]:
@@ -53,8 +64,7 @@ def _estimate(run: TrainedRun, data: Any, settings: dict[str, Any]) -> dict[str,
     if unknown := given.keys() - set(LOG_SETTINGS):
         raise InputError(f"{flag(min(unknown))} is for a stress test on a simulator, not for an estimate with --data")
     config = _estimating(run, given)
-    sources = data if isinstance(data, list | tuple) else [data]
-    log = read_logs(sources, config, run.policy.spaces)
+    log = read_logs(listed(data), config, run.policy.spaces)
 
     lowest = default_fail_reward(float(log.transitions.rewards.min()))
     config, policy, model = filled(config, fail_reward=lowest), run.policy, run.folder.locate_model(str(config.model))
@@ -67,13 +77,15 @@ def _estimate(run: TrainedRun, data: Any, settings: dict[str, Any]) -> dict[str,
         nominal, robust, doubt = fqe.judge(
             policy, log.transitions, config.share_steps is not False, fitting, robustness, config.seed
         )
+    if not math.isfinite(nominal + robust):
+        raise RunError("the estimates overflow: the rewards, the fail reward or the level are too far from 1")
     result: dict[str, Any] = {"estimate": True, "nominal_value": nominal, "robust_value": None, "guarantee": None}
     result |= {"setting": config.chosen_divergence, "gamma": config.gamma, "transitions": len(log.transitions)}
     if config.level is not None:
         guarantee = Guarantee(robustness.divergence, robustness.level, robustness.gamma, robustness.fail_reward)
         basis = "The robust value is an estimate from the log, so the bound is one too. P° is the log's model."
         result |= {"robust_value": robust, "setting": setting(config), "guarantee": guarantee.to_json(robust, basis)}
-    return result | {"notes": [*log.notes, *doubt]}
+    return result | {"notes": [*run.notes(), *log.notes, *doubt]}
 
 
 @contextmanager

@@ -1,61 +1,98 @@
-"""`hytq report`: runs and sweeps, scored on one stress test."""
+"""`hytq.report`: runs, sweeps and controllers, scored on one stress test."""
 
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from hytq.api.progress import showing_progress
 from hytq.api.sweep_plan import SweepPlan
 from hytq.errors import InputError
-from hytq.evaluation.comparison import Budget, Entry, Progress, compare, recommend
+from hytq.evaluation.comparison import Entry, compare
+from hytq.evaluation.contenders import by_name, listed, open_contender, stress_test
 from hytq.evaluation.runs import TrainedRun
+from hytq.evaluation.stress import Progress
+from hytq.evaluation.verdict import Budget, recommend
 from hytq.reports.page import Report
+from hytq.simulators.controllers import is_controller
 
 
-def page_path(folders: Sequence[Path], out: Path | None) -> Path:
-    """`out` is a page or a folder. By default the report goes into its one folder, or else the current one."""
-    out = out or (folders[0] if len(folders) == 1 else Path())
-    page = out if out.suffix in (".html", ".htm") else out / "report.html"
+def report(
+    *folders: Any,
+    out: str | os.PathLike | None = None,
+    against: Any = None,
+    vary: Any = None,
+    grid: bool = False,
+    max_loss: str | float | None = None,
+    progress: bool = True,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Compares runs, sweeps and controllers in one HTML page, and returns what `hytq report --json` prints.
+
+    The arguments are the flags by name, as in `evaluate`. `out` is a page or a folder.
+    """
+    if not (sources := [source for given in folders for source in listed(given)]):
+        raise InputError("a report needs a run folder, a sweep's folder or a controller")
+    page = _page(sources, out)
+    with showing_progress(progress) as show:
+        built = build(sources, settings, show, listed(against), vary, grid, None if max_loss is None else str(max_loss))
+    built.write(page)
+    return built.to_json() | {"report": str(page)}
+
+
+def _page(sources: Sequence[Any], out: str | os.PathLike | None) -> Path:
+    """By default the report goes into its one folder, or else the current one."""
+    place = Path(out or (sources[0] if len(sources) == 1 and not is_controller(sources[0]) else ""))
+    page = place if place.suffix in (".html", ".htm") else place / "report.html"
     if page.is_dir() or any(parent.is_file() for parent in page.parents):
-        raise InputError(f"--out must be an .html file or a folder, and {out} cannot be")
+        raise InputError(f"--out must be an .html file or a folder, and {place} cannot be")
     return page
 
 
 def build(
-    folders: Sequence[Path],
+    sources: Sequence[Any],
     settings: Mapping[str, Any],
     progress: Progress,
+    against: Sequence[Any] = (),
     vary: Any = None,
     grid: bool = False,
     max_loss: str | None = None,
 ) -> Report:
-    """The stress test is on the first simulator that a run names. A sweep's own choices are the defaults."""
-    groups: dict[str, list[TrainedRun]] = {}
-    plans = []
-    for name, folder in _named(folders).items():
-        if (plan := SweepPlan.read(folder)) is None:
-            groups[name] = [TrainedRun(folder)]
-            continue
-        plans.append(plan)
-        for setting, runs in plan.runs(folder).items():
-            if not all(plan.levels.values()) or not all((path / "policy.npz").exists() for path in runs):
-                raise InputError(f"the sweep in {folder} is unfinished: run hytq sweep on it with --resume")
-            groups[f"{name}: {setting}" if len(folders) > 1 else setting] = [*map(TrainedRun, runs)]
+    """A sweep's own choices are the defaults. A controller among runs is a rival, as if it came with --against."""
+    plans = [plan for one in sources if not is_controller(one) and (plan := _plan(one))]
     own = plans[0] if plans else SweepPlan()
+    against = [*(against or own.against)]
+    if not all(map(is_controller, sources)):
+        sources, against = (
+            [one for one in sources if not is_controller(one)],
+            [*filter(is_controller, sources), *against],
+        )
+    groups = {name: group for given in by_name(sources).items() for name, group in _groups(*given, len(sources) > 1)}
+    rivals = {
+        f"{name} (against)" if name in groups else name: open_contender(one) for name, one in by_name(against).items()
+    }
     budget = Budget.parse(max_loss or own.max_loss)
-    everyone = [run for runs in groups.values() for run in runs]
-    first = next((run for run in everyone if run.config.env), everyone[0])
-    if not (first.config.env or vary or any(value is not None for value in settings.values())):
+    everyone = [*(one for group in groups.values() for one in group), *rivals.values()]
+    logged = all(isinstance(one, TrainedRun) and not one.config.env for one in everyone)
+    if logged and not (vary or rivals or any(value is not None for value in settings.values())):
         return Report([Entry(name, runs) for name, runs in groups.items()], None, None)
     episodes = own.eval_episodes if settings.get("episodes") is None else settings["episodes"]
     vary, grid = (own.vary, grid or own.grid) if vary is None else (vary, grid)
-    test, fail_reward = first.stress_test(vary, grid, {**settings, "episodes": episodes})
-    entries = compare(groups, test, fail_reward, progress)
+    test, fail_reward = stress_test(everyone, vary, grid, {**settings, "episodes": episodes})
+    entries = compare(groups, rivals, test, fail_reward, progress)
     return Report(entries, test, recommend(entries, test, budget))
 
 
-def _named(folders: Sequence[Path]) -> dict[str, Path]:
-    """Each folder by as much of the end of its path as tells it from the others."""
-    paths = {Path(os.path.abspath(folder)): folder for folder in folders}
-    shared = os.path.commonpath([path.parent for path in paths])
-    return {str(path.relative_to(shared)): folder for path, folder in paths.items()}
+def _plan(source: Any) -> SweepPlan | None:
+    return SweepPlan.read(Path(source)) if isinstance(source, str | os.PathLike) else None
+
+
+def _groups(name: str, source: Any, prefixed: bool) -> list[tuple[str, list[Any]]]:
+    """A sweep gives the runs of each setting, and anything else itself."""
+    if is_controller(source) or (plan := _plan(source)) is None:
+        return [(name, [open_contender(source)])]
+    settings = plan.runs(Path(source))
+    paths = (path for runs in settings.values() for path in runs)
+    if not all(plan.levels.values()) or not all((path / "policy.npz").exists() for path in paths):
+        raise InputError(f"the sweep in {source} is unfinished: run hytq sweep on it with --resume")
+    return [(f"{name}: {one}" if prefixed else one, [*map(TrainedRun, runs)]) for one, runs in settings.items()]

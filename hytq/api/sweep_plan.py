@@ -1,7 +1,8 @@
 """What a sweep trains and how it judges: the content of `sweep.json`."""
 
+import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,21 +11,30 @@ from hytq.config.request import LEVELS, parse
 from hytq.errors import InputError
 
 BASELINE = "baseline"
+NOMINAL = "nominal"  # in a sweep on a family, the baseline trained on the simulator as given
 LEVEL_NAMES = ("lam", "alpha", "rho")
+TRIED = ("divergence", *LEVEL_NAMES, "slip", "tail")  # the settings of which a sweep takes several values
 DEFAULT_LEVELS = {"cvar": [0.1, 0.3, 0.6], "tv-ball": [0.01, 0.03, 0.1]}
+DEFAULT_TAILS = [0.3, 0.1]
 # Of the default λ. That of `tv` caps few values already, so a larger one would repeat the baseline.
 LAM_MULTIPLES = {"tv": (1 / 4, 1 / 2, 1), "kl": (1 / 3, 1, 3), "chi2": (1 / 3, 1, 3)}
+MAX_RUNS = 10_000
 
 
 @dataclass(frozen=True)
 class SweepPlan:
-    settings: dict[str, Any] = field(default_factory=dict)  # of training, common to every run
+    """Version 1 of the file has no `slips`, `tails` or `against`, and its `settings` pin no slip or tie-break."""
+
+    settings: dict[str, Any] = field(default_factory=dict)  # the baseline's, from which every other run departs
     levels: dict[str, list[float]] = field(default_factory=dict)  # by divergence; empty until its λ are derived
+    slips: list[float] = field(default_factory=list)  # tried beside the baseline's
+    tails: list[float] = field(default_factory=list)
     seeds: int = 3
     vary: dict[str, list[Any]] | None = None
     grid: bool = False
     eval_episodes: int | None = None
     max_loss: str | None = None
+    against: list[str] = field(default_factory=list)
 
     @classmethod
     def read(cls, folder: Path) -> "SweepPlan | None":
@@ -40,32 +50,75 @@ class SweepPlan:
 
     def runs(self, folder: Path) -> dict[str, dict[Path, dict[str, Any]]]:
         """For each setting, by name and with the baseline first: the folder and the settings of each seed's run."""
-        tried: dict[str, tuple[str, float | None]] = {BASELINE: ("none", None)}
-        for divergence, levels in self.levels.items():
-            tried |= {f"{divergence} {LEVELS[divergence]}={level:.12g}": (divergence, level) for level in levels}
-        first = parse(self.training("none", None)).seed
+        first = parse(self.training("none")).seed
         return {
             name: {
-                folder / name.replace(" ", "-").replace("=", "-") / f"seed-{seed}": self.training(*one) | {"seed": seed}
+                folder / name.replace(" ", "-").replace("=", "-") / f"seed-{seed}": settings | {"seed": seed}
                 for seed in range(first, first + self.seeds)
             }
-            for name, one in tried.items()
+            for name, settings in self._settings().items()
         }
 
-    def training(self, divergence: str, level: float | None) -> dict[str, Any]:
+    def _settings(self) -> dict[str, dict[str, Any]]:
+        """Every combination, so that each setting has a twin that differs from it in any one thing."""
+        levels = [(one, {str(LEVELS[one]): level}) for one, values in self.levels.items() for level in values]
+        slips, tails = [{}, *({"slip": x} for x in self.slips)], [{}, *({"tail": x} for x in self.tails)]
+        if (count := (1 + len(levels)) * len(slips) * len(tails) * self.seeds) > MAX_RUNS:
+            raise InputError(f"this sweep would train {count:,} runs, and the limit is {MAX_RUNS:,}")
+        found = {}
+        for tail, slip, (divergence, level) in itertools.product(tails, slips, [("none", {}), *levels]):
+            changes = level | slip | tail
+            words = [*([divergence] if level else []), *(f"{name}={x:.12g}" for name, x in changes.items())]
+            found[" ".join(words) or BASELINE] = self.training(divergence) | changes
+        if self.settings.get("uncertain"):
+            found[NOMINAL] = {k: v for k, v in found[BASELINE].items() if k not in ("uncertain", "tail", "real")}
+        return found
+
+    def training(self, divergence: str) -> dict[str, Any]:
         common = {name: value for name, value in self.settings.items() if name != "dual" or divergence == "tv"}
-        return common | {"divergence": divergence} | ({} if level is None else {str(LEVELS[divergence]): level})
+        return common | {"divergence": divergence}
+
+    def begun(self, tried: Mapping[str, Sequence[Any]]) -> "SweepPlan":
+        """A new plan. It leaves no slip, tie-break or tail to be derived, since those would follow the divergence."""
+        pinned: dict[str, Any] = {"slip": min(tried["slip"], default=0.0), "tie_break": False}
+        if self.settings.get("uncertain"):
+            pinned["tail"] = 1.0
+        plan = replace(self, settings=pinned | self.settings).extended(tried)
+        if plan.levels or plan.slips or plan.tails:
+            return plan
+        if tried["divergence"]:
+            raise InputError(
+                "a sweep needs a robust --divergence, several slips or a --tail; it always trains the baseline, none"
+            )
+        if "tail" in pinned and not tried["tail"]:
+            return plan.extended({**tried, "tail": DEFAULT_TAILS})
+        return plan.extended({**tried, "divergence": ["tv", "kl"]})
+
+    def extended(self, tried: Mapping[str, Sequence[Any]]) -> "SweepPlan":
+        """The plan with these values of `TRIED` as well."""
+        levels, given = self.levels, {name: tried[name] for name in LEVEL_NAMES}
+        if tried["divergence"] or any(given.values()):
+            added = _levels(tried["divergence"] or [*levels], given)
+            levels = levels | {one: sorted({*values, *levels.get(one, [])}) for one, values in added.items()}
+        if tried["tail"] and not self.settings.get("uncertain"):
+            raise InputError("--tail is a share of a family: give its ranges with --uncertain")
+        slip = self.settings.get("slip", 0.0)
+        if 0 <= min(tried["slip"], default=slip) < slip:
+            raise InputError(
+                f"the sweep's baseline has --slip {slip:g}; --resume cannot change it, only add larger ones"
+            )
+        slips = sorted({*self.slips, *tried["slip"]} - {slip})
+        tails = sorted({*self.tails, *tried["tail"]} - {1.0}, reverse=True)
+        return replace(self, levels=levels, slips=slips, tails=tails)
 
 
-def choose_levels(divergences: Sequence[str], given: Mapping[str, Sequence[float]]) -> dict[str, list[float]]:
-    """The levels of each divergence. With none named, the divergences are those that the levels suit, or tv and kl."""
+def _levels(divergences: Sequence[str], given: Mapping[str, Sequence[float]]) -> dict[str, list[float]]:
+    """The levels of each divergence. With none named, the divergences are those that the levels suit."""
     for divergence in divergences:
         parse({"divergence": divergence})
-    usual = [one for one in ("tv", "kl", "cvar", "tv-ball") if given.get(str(LEVELS[one]))] or ["tv", "kl"]
+    usual = [one for one in ("tv", "kl", "cvar", "tv-ball") if given[str(LEVELS[one])]]
     chosen = [one for one in divergences or usual if one != "none"]
-    if not chosen:
-        raise InputError("a sweep needs a robust --divergence; it always trains the baseline, none, as well")
     for name, values in given.items():
         if values and name not in map(LEVELS.get, chosen):
-            raise InputError(f"--{name} is not a level of --divergence {','.join(chosen)}")
-    return {one: sorted(set(given.get(str(LEVELS[one])) or DEFAULT_LEVELS.get(one, []))) for one in chosen}
+            raise InputError(f"--{name} is not a level of --divergence {','.join(divergences)}")
+    return {one: sorted(set(given[str(LEVELS[one])] or DEFAULT_LEVELS.get(one, []))) for one in chosen}

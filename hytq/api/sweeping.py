@@ -1,117 +1,184 @@
-"""`hytq sweep`: every run of a plan, several at a time, and then its report."""
+"""`hytq.sweep`: every run of a plan, several at a time, and then its report."""
 
 import os
+import tempfile
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from hytq import user_code
 from hytq.api import reporting, training
-from hytq.api.sweep_plan import BASELINE, LAM_MULTIPLES, LEVEL_NAMES, SweepPlan, choose_levels
-from hytq.config.request import OPERATIONAL, PAIR_FLAGS, flag, parse
+from hytq.api.progress import showing_progress
+from hytq.api.sweep_plan import BASELINE, LAM_MULTIPLES, LEVEL_NAMES, TRIED, SweepPlan
+from hytq.config.reading import gather
+from hytq.config.request import FACTORY, LOG_FLAGS, OPERATIONAL, PAIR_FLAGS, flag, parse
+from hytq.datasets.logs import read_logs
 from hytq.errors import InputError, RunError, describe
 from hytq.evaluation import suites
-from hytq.evaluation.comparison import Budget, Progress
-from hytq.evaluation.runs import TrainedRun
-from hytq.evaluation.stress import StressTest
-from hytq.policies.policy import MixturePolicy
+from hytq.evaluation.contenders import listed, open_contender, stress_test
+from hytq.evaluation.stress import Progress
+from hytq.evaluation.verdict import Budget
 from hytq.reports import hparams
-from hytq.reports.page import Report
 from hytq.runs.folder import RunFolder
 from hytq.simulators.make import Simulator
-from hytq.transitions import Transitions
-from hytq.values import LamEstimator, ValueRange
+
+_IN_MEMORY = "<arrays>"  # stands in the plan for a log that was given as a Python object
+Runs = Mapping[Path, dict[str, Any]]  # the settings of training, by folder
 
 
-def make_plan(
-    out: Path, resume: bool, settings: Mapping[str, Any], tried: Mapping[str, Sequence[Any]], **choices: Any
+def sweep(
+    out: str | os.PathLike,
+    *,
+    config: str | os.PathLike | None = None,
+    resume: bool = False,
+    seeds: int | None = None,
+    jobs: int | None = None,
+    vary: Any = None,
+    grid: bool = False,
+    eval_episodes: int | None = None,
+    max_loss: str | float | None = None,
+    against: Any = None,
+    progress: bool = True,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Trains each setting beside the baseline, writes the report, and returns what `hytq sweep --json` prints.
+
+    The arguments are the flags by name. `divergence`, `lam`, `alpha`, `rho`, `slip` and `tail` take one value or a
+    list. `env` may be a factory, a log may be arrays, and `against` may hold functions: the folder cannot keep
+    those, so they are given again on resuming.
+    """
+    folder, rivals = Path(out), listed(against)
+    for name, count in {"seeds": seeds, "jobs": jobs}.items():
+        if count is not None and not (isinstance(count, int) and 1 <= count <= 1000):
+            raise InputError(f"--{name} takes a whole number from 1 to 1,000, not {count!r}")
+    tried = {name: _values(name, settings.pop(name, None)) for name in TRIED}
+    common, objects = _apart(config, settings)
+    choices = {
+        "seeds": seeds,
+        "vary": None if vary is None else suites.parse_axes(vary),
+        "grid": grid or None,
+        "eval_episodes": eval_episodes,
+        "max_loss": None if max_loss is None else str(max_loss),
+        "against": [_anchored(one) for one in rivals if not callable(one)] if rivals else None,
+    }
+    plan = _plan(folder, resume, common, tried, choices)
+    rivals = [*plan.against, *filter(callable, rivals)]
+    _check(plan, folder, objects, rivals)
+    cores = len(os.sched_getaffinity(0))
+    jobs = 1 if "port" in plan.settings else jobs or max(1, cores // max(1, plan.settings.get("actors", 1)))
+    with RunFolder(folder).locked(), showing_progress(progress) as show:
+        _train_all(plan, folder, objects, jobs, show)
+        report = reporting.build([folder], {"env": objects.get("env")}, show, against=rivals)
+        report.write(folder / "report.html")
+        for entry in (entry for entry in report.entries if not entry.rival):
+            hparams.write(folder / "hparams" / entry.runs[0].folder.path.parent.name, entry)
+    return report.to_json() | {"report": str(folder / "report.html")}
+
+
+def _values(name: str, given: Any) -> list[Any]:
+    """From one value, a list, or text with commas."""
+    items = [] if given is None else given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    texts = [part.strip() for item in items for part in str(item).split(",")]
+    try:
+        return texts if name == "divergence" else [float(text) for text in texts]
+    except ValueError:
+        raise InputError(f"--{name} takes numbers with commas between, not {','.join(texts)!r}") from None
+
+
+def _apart(file: str | os.PathLike | None, settings: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The settings as the plan keeps them, and the Python objects for which some of them stand."""
+    objects = {"env": settings["env"]} if callable(settings.get("env")) else {}
+    common = gather(file, {**settings, **dict.fromkeys(objects, FACTORY)})
+    for name in common.keys() & set(LOG_FLAGS):
+        if not all(isinstance(log, str) for log in common[name]):
+            objects[name], common[name] = list(common[name]), (_IN_MEMORY,)
+    return common, objects
+
+
+def _anchored(rival: str | os.PathLike) -> str:
+    return user_code.anchored(str(rival), Path.cwd()) if user_code.is_reference(rival) else os.path.abspath(rival)
+
+
+def _plan(
+    out: Path, resume: bool, settings: Mapping[str, Any], tried: dict[str, list[Any]], choices: Mapping[str, Any]
 ) -> SweepPlan:
-    """The plan, checked. `tried` holds the divergences and levels of the flags, which replace those of `settings`.
+    """`tried` replaces the single values that a config file put in `settings`. `choices` are fields of the plan.
 
-    On resuming, levels are added to the stored ones, and the rest stays as it was unless it is given again.
-    `choices` are `SweepPlan`'s other fields, or None.
+    On resuming, what is tried is added to the stored plan, and the rest stays as it was unless it is given again.
     """
     stored = SweepPlan.read(out) if any(out.glob("*/seed-*/config.json")) else None
     if stored and not resume:
         raise InputError(f"{out} already holds a sweep: add --resume to go on with it, or choose another --out")
     if RunFolder(out).holds_run():
         raise InputError(f"{out} holds a run: choose another --out for the sweep")
-    plan, swept = stored or SweepPlan(), ("divergence", *LEVEL_NAMES)
-    common = {name: value for name, value in settings.items() if name not in swept}
+    for names in (("divergence", *LEVEL_NAMES), ("slip",), ("tail",)):
+        if not any(tried[name] for name in names):
+            tried = tried | {name: _values(name, settings.get(name)) for name in names if settings.get(name) != "none"}
+    plan = stored or SweepPlan()
+    common = {name: value for name, value in settings.items() if name not in TRIED}
     common |= {name: plan.settings[name] | common[name] for name in PAIR_FLAGS.keys() & common & plan.settings.keys()}
-    if not any(tried.values()):
-        tried = {name: [settings[name]] for name in swept if settings.get(name) not in (None, "none")}
-    levels = plan.levels
-    if any(tried.values()) or not stored:
-        named = {name: tried.get(name, []) for name in LEVEL_NAMES}
-        added = choose_levels(tried.get("divergence") or [*levels], named)
-        levels = levels | {one: sorted({*values, *levels.get(one, [])}) for one, values in added.items()}
-    if choices.get("vary") is not None:
-        choices["vary"] = suites.parse_axes(choices["vary"])
     given = {name: value for name, value in choices.items() if value is not None}
-    plan = replace(plan, settings=plan.settings | common, levels=levels, **given)
-    _check(plan, out)
-    if stored:
-        before, after = (parse(one.training("tv", None)).model_dump() for one in (stored, plan))
-        if changed := [name for name in before if before[name] != after[name] and name not in OPERATIONAL]:
-            name = changed[0]
-            raise InputError(f"the sweep in {out} has {flag(name)} {before[name]!r}; --resume cannot change it")
-    return plan
-
-
-def _check(plan: SweepPlan, out: Path) -> None:
+    plan = replace(plan, settings=plan.settings | common, **given)
     if plan.settings.get("algo") == "prorl":
         raise InputError("--algo prorl has no divergence to sweep; compare its runs with hytq report")
+    if stored is None:
+        return plan.begun(tried)
+    before, after = (parse(one.training("tv")).model_dump() for one in (stored, plan))
+    if changed := [name for name in before if before[name] != after[name] and name not in OPERATIONAL]:
+        raise InputError(f"the sweep in {out} has {flag(changed[0])} {before[changed[0]]!r}; --resume cannot change it")
+    return plan.extended(tried)
+
+
+def _check(plan: SweepPlan, out: Path, objects: Mapping[str, Any], rivals: list[Any]) -> None:
+    """Tries the stress test and the rivals on it, so that no mistake waits until after the training."""
     configs = [parse(settings) for runs in plan.runs(out).values() for settings in runs.values()]
     Budget.parse(plan.max_loss)
-    simulator = replace(Simulator.of(configs[0]), noise=0.0)
-    StressTest(simulator, configs[0].horizon, vary=plan.vary, grid=plan.grid, episodes=plan.eval_episodes)
+    for name in LOG_FLAGS:
+        if _IN_MEMORY in getattr(configs[0], name) and name not in objects:
+            raise InputError(f"this sweep's log was a Python object: give it again, as {name}=")
+    config, names = configs[0], None
+    if rivals and (logs := objects.get("data") or config.data):  # a rival may answer in the log's names
+        described = Simulator.of(config, objects.get("env")).describe()
+        names = read_logs(logs, config, described.spaces, described.time_limit).spaces.action_names
+    settings = {"env": objects.get("env"), "episodes": plan.eval_episodes}
+    stress_test([*map(open_contender, rivals)], plan.vary, plan.grid, settings, config, names)
 
 
-def run(out: Path, plan: SweepPlan, jobs: int | None, progress: Progress) -> Report:
-    """Trains what is missing, then writes the report and the HParams events."""
-    cores = len(os.sched_getaffinity(0))
-    jobs = 1 if "port" in plan.settings else jobs or max(1, cores // max(1, plan.settings.get("actors", 1)))
-    with RunFolder(out).locked():
+def _train_all(plan: SweepPlan, out: Path, objects: Mapping[str, Any], jobs: int, progress: Progress) -> None:
+    def runs(names: Iterable[str]) -> Runs:
+        every = plan.runs(out)
+        return {
+            path: settings | {name: given for name, given in objects.items() if name in settings}
+            for setting in names
+            for path, settings in every[setting].items()
+        }
+
+    plan.write(out)
+    if missing := [divergence for divergence, levels in plan.levels.items() if not levels]:
+        _train(baselines := runs([BASELINE]), jobs, "training the baseline", progress)
+        plan = replace(plan, levels=plan.levels | _lams(missing, *next(iter(baselines.items()))))
         plan.write(out)
-        if missing := [divergence for divergence, levels in plan.levels.items() if not levels]:
-            baselines = plan.runs(out)[BASELINE]
-            _train(baselines, jobs, "training the baseline", progress)
-            first = TrainedRun(next(iter(baselines)))
-            plan = replace(plan, levels=plan.levels | {divergence: _lams(first, divergence) for divergence in missing})
-            plan.write(out)
-        settings = plan.runs(out)
-        _train({path: one for runs in settings.values() for path, one in runs.items()}, jobs, "training", progress)
-        report = reporting.build([out], {}, progress)
-        report.write(out / "report.html")
-        for entry in report.entries:
-            hparams.write(out / "hparams" / entry.runs[0].folder.path.parent.name, entry)
-    return report
+    _train(runs(plan.runs(out)), jobs, "training", progress)
 
 
-def _lams(baseline: TrainedRun, divergence: str) -> list[float]:
-    """Multiples of the default λ, derived from all that a finished baseline has seen and learned."""
-    policy: Any = baseline.policy.members[-1] if isinstance(baseline.policy, MixturePolicy) else baseline.policy
-    rows = Transitions.concatenate([part for part in (baseline.offline(), *baseline.online()) if len(part)])
-    rows, horizon, gamma = rows[rows.bootstraps], policy.horizon, baseline.config.gamma or 1.0
-    values = ValueRange(gamma, horizon, rows.rewards.min(), rows.rewards.max(), baseline.fail_reward)
-
-    def next_values(part: Transitions, h: int) -> np.ndarray:
-        if h + 1 == horizon:
-            return np.zeros(len(part))
-        return np.where(part.terminated, 0, policy.values(part.next_observations, h + 1 if horizon else 0).max(axis=1))
-
-    sample = rows[:: 1 + len(rows) // 2000]
-    margins = np.concatenate([next_values(sample, h) - values.fail(h + 1) for h in range(horizon or 1)])
-    lam = LamEstimator(values).add(margins, rows.rewards + gamma * next_values(rows, 0)).lam(divergence)
-    return [float(f"{lam * multiple:.3g}") for multiple in LAM_MULTIPLES[divergence]]
+def _lams(divergences: list[str], baseline: Path, settings: Mapping[str, Any]) -> dict[str, list[float]]:
+    """Multiples of the λ that the baseline's learner would have derived from all that it saw."""
+    last = RunFolder(baseline).read_checkpoint().history[-1]
+    if "lam/tv" not in last:  # a baseline of sweep version 1: a short run derives them, as `train` does
+        with tempfile.TemporaryDirectory(prefix="hytq-") as scratch:
+            brief = {} if settings.get("algo") == "rpq" else {"iterations": 1}
+            training.train(out=Path(scratch), resume=True, progress=False, **{**settings, **brief})
+            last = RunFolder(scratch).read_checkpoint().history[-1]
+    return {
+        one: [float(f"{last['lam/tv' if one == 'tv' else 'lam/kl'] * multiple:.3g}") for multiple in LAM_MULTIPLES[one]]
+        for one in divergences
+    }
 
 
-def _train(runs: Mapping[Path, dict[str, Any]], jobs: int, stage: str, progress: Progress) -> None:
+def _train(runs: Runs, jobs: int, stage: str, progress: Progress) -> None:
     """After a failure no run starts, and those under way finish. An interrupt does not wait for them."""
     failures: list[Exception] = []
     stop = threading.Event()

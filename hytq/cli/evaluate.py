@@ -3,7 +3,6 @@
 import contextlib
 import sys
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -23,26 +22,49 @@ Vary = Annotated[
     list[str] | None,
     _option(
         "--vary",
-        metavar="NAME=V1,V2,...",
+        metavar="NAME=V1,V2,...|NAME=LOW:HIGH:N",
         help="An argument or attribute of the simulator, or a fault: noise, observation_noise, action_delay, "
-        "breakdown. Repeatable. Default: the simulator's suite.",
+        "breakdown. Repeatable. Default: the run's family, or the simulator's suite.",
     ),
 ]
 Grid = Annotated[bool, _option("--grid", help="Try every combination, rather than one change at a time.")]
-Episodes = Annotated[int | None, _option(help="Episodes a point. Default: 100, or the suite's.")]
+Episodes = Annotated[
+    int | None, _option(help="Episodes a point. Default: 100, or the suite's; 10 over a family of several parameters.")
+]
 Seed = Annotated[int | None, _option(help="Chooses the episodes, which are the same for every policy. Default: 0.")]
-SIMULATOR_FLAGS = ["env", "env_args", "noise", "horizon", "fail_reward"]
+Against = Annotated[
+    list[str] | None,
+    _option(
+        metavar="DIR|file.py:callable|FILE.onnx",
+        help="A run or a controller to score on the same episodes, and to give the difference from. Repeatable.",
+    ),
+]
+Corrected = Annotated[
+    bool | None,
+    _option(
+        "--corrected/--no-corrected",
+        help="For a run trained with --real: score on the simulator as the log corrected it. "
+        "Default: unless --env or --env-arg is given.",
+    ),
+]
+SIMULATOR_FLAGS = ["env", "env_args", "noise", "horizon", "fail_reward", "copies"]
 
 
 @app.command("eval")
-@config_flags([*SIMULATOR_FLAGS, "columns", "time_limit", "divergence", "lam", "alpha", "rho"])
+@config_flags(
+    [*SIMULATOR_FLAGS, "columns", "time_limit", "reward", "skip_bad_rows", "divergence", "lam", "alpha", "rho"]
+)
 def evaluate(
     settings: dict[str, Any],
-    run_dir: Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")],
+    run_dir: Annotated[
+        str, typer.Argument(metavar="DIR|file.py:callable|FILE.onnx", help="A run folder, or your own controller.")
+    ],
+    against: Against = None,
     vary: Vary = None,
     grid: Grid = False,
     episodes: Episodes = None,
     seed: Seed = None,
+    corrected: Corrected = None,
     data: Annotated[
         list[str] | None,
         typer.Option(help="Estimate the policy's value from this log, with no simulator.", rich_help_panel="Log"),
@@ -56,11 +78,11 @@ def evaluate(
     from hytq.api import evaluating
 
     with contextlib.redirect_stdout(sys.stderr):  # a simulator may print
+        settings |= {"episodes": episodes, "seed": seed, "corrected": corrected}
         result = evaluating.evaluate(
-            run_dir, vary=vary or None, grid=grid, data=data or None, episodes=episodes, seed=seed, **settings
+            run_dir, against=against, vary=vary or None, grid=grid, data=data or None, **settings
         )
-    for note in result["notes"]:
-        stderr.print(note if note.startswith("warning:") else f"note: {note}")
+    print_notes(result["notes"])
     if as_json:
         print_json(result)
         return
@@ -68,8 +90,15 @@ def evaluate(
         _print_estimates(result)
     else:
         _print_points(result)
+        for rival in result["against"]:
+            _print_rival(run_dir, result, rival)
     if result["guarantee"]:
         stdout.print(f"\n{result['guarantee']['statement']}")
+
+
+def print_notes(notes: Iterable[str]) -> None:
+    for note in notes:
+        stderr.print(note if note.startswith("warning:") else f"note: {note}")
 
 
 def _print_estimates(result: dict[str, Any]) -> None:
@@ -88,16 +117,35 @@ def _print_points(result: dict[str, Any]) -> None:
         [
             label(point["settings"]),
             point["mean"],
-            "exact" if point["exact"] else f"{figure(point['low'])} to {figure(point['high'])}",
+            _interval(point, point["exact"]),
             *(point.get(name) for name in ("worst_tenth", *promised)),
         ]
         for point in points
     ]
     print_table(["simulator", "mean return", "95% interval", "worst tenth", *promised], rows)
-    worst = f"{figure(result['worst'])} ({label(result['worst_point'])})"
+    how = ", found by search and scored on fresh episodes" if result["searched"] else ""
+    worst = f"{figure(result['worst'])} ({label(result['worst_point'])}){how}"
     stdout.print(
         f"\nnominal {figure(result['nominal'])}, average under shift {figure(result['average'])}, worst {worst}"
     )
+
+
+def _print_rival(name: str, result: dict[str, Any], rival: dict[str, Any]) -> None:
+    from hytq.evaluation.verdict import standing
+
+    ours, theirs = ([one["nominal_point"], *one["points"]] for one in (result, rival))
+    rows = [
+        [label(our["settings"]), our["mean"], their["mean"], gap["mean"], _interval(gap, their["exact"])]
+        for our, their in zip(ours, theirs, strict=True)
+        for gap in [their["difference"]]
+    ]
+    stdout.print()
+    print_table(["simulator", "mean return", rival["name"], "difference", "95% interval"], rows)
+    stdout.print(f"\n{standing(name, rival)}")
+
+
+def _interval(mean: dict[str, Any], exact: bool) -> str:
+    return "exact" if exact else f"{figure(mean['low'])} to {figure(mean['high'])}"
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

@@ -1,20 +1,20 @@
 """`hytq sweep`."""
 
+import contextlib
 import shlex
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from hytq.cli.evaluate import Episodes, Grid, Vary
+from hytq.cli.evaluate import Against, Episodes, Grid, Vary
 from hytq.cli.options import ConfigFile, Json, config_flags, stderr
-from hytq.cli.report import MaxLoss, print_report, showing_progress
-from hytq.config.reading import gather
+from hytq.cli.report import MaxLoss, print_report
 from hytq.config.request import Config
-from hytq.errors import InputError
 
 app = typer.Typer()
-_NOT_COMMON = ("divergence", "lam", "alpha", "rho", "density_alpha", "density_bound")
+_NOT_COMMON = ("divergence", "lam", "alpha", "rho", "slip", "tail", "density_alpha", "density_bound")
 
 
 def _option(help: str, **more: Any) -> Any:
@@ -28,37 +28,38 @@ def sweep(
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the runs and the report.")],
     config: ConfigFile = None,
     resume: Annotated[bool, typer.Option("--resume", help="Go on with the sweep in DIR, or add to it.")] = False,
-    divergence: Annotated[list[str] | None, _option("Divergences. Default: tv,kl.", metavar="D1,D2,...")] = None,
+    divergence: Annotated[
+        list[str] | None, _option("Divergences. Default: tv,kl, unless slips or tails are tried.", metavar="D1,D2,...")
+    ] = None,
     lam: Annotated[list[str] | None, _option("λ of tv, chi2 and kl. Default: three derived.", metavar="X,...")] = None,
     alpha: Annotated[list[str] | None, _option("α of cvar. Default: 0.1,0.3,0.6.", metavar="X,...")] = None,
     rho: Annotated[list[str] | None, _option("ρ of tv-ball. Default: 0.01,0.03,0.1.", metavar="X,...")] = None,
+    slip: Annotated[
+        list[str] | None, _option("Slips; the baseline has the least. Default: 0.", metavar="P,...")
+    ] = None,
+    tail: Annotated[
+        list[str] | None, _option("Tails of a family, beside 1. Default: 0.3,0.1.", metavar="A,...")
+    ] = None,
     seeds: Annotated[int | None, _option("Runs a setting, counting from --seed. Default: 3.", min=1, max=1000)] = None,
     jobs: Annotated[int | None, _option("Runs at a time. Default: the cores over --actors.", min=1)] = None,
+    against: Against = None,
     vary: Vary = None,
     grid: Grid = False,
     eval_episodes: Episodes = None,
     max_loss: MaxLoss = None,
     as_json: Json = False,
 ) -> None:
-    """Train over divergences, levels and seeds, beside the non-robust baseline, and recommend a setting."""
+    """Train over divergences, levels, slips and tails, beside the non-robust baseline, and recommend a setting."""
     from hytq.api import sweeping
 
-    tried: dict[str, list[Any]] = {"divergence": _split(divergence)}
-    for name, texts in {"lam": lam, "alpha": alpha, "rho": rho}.items():
-        try:
-            tried[name] = [float(text) for text in _split(texts)]
-        except ValueError:
-            raise InputError(f"--{name} takes numbers with commas between, not {','.join(texts or [])!r}") from None
-    choices = {"vary": vary or None, "grid": grid or None, "eval_episodes": eval_episodes, "max_loss": max_loss}
-    with showing_progress() as progress:
-        plan = sweeping.make_plan(out, resume, gather(config, settings), tried, seeds=seeds, **choices)
-        try:
-            result = sweeping.run(out, plan, jobs, progress)
-        except KeyboardInterrupt:
-            stderr.print(f"interrupted; continue with: hytq sweep --resume --out {shlex.quote(str(out))}")
-            raise
-    print_report(result, out / "report.html", as_json)
-
-
-def _split(texts: list[str] | None) -> list[str]:
-    return [part.strip() for text in texts or [] for part in text.split(",")]
+    settings |= {"divergence": divergence, "lam": lam, "alpha": alpha, "rho": rho, "slip": slip, "tail": tail}
+    settings |= {"vary": vary or None, "grid": grid, "eval_episodes": eval_episodes, "max_loss": max_loss}
+    try:
+        with contextlib.redirect_stdout(sys.stderr):  # a simulator may print
+            result = sweeping.sweep(
+                out, config=config, resume=resume, seeds=seeds, jobs=jobs, against=against, **settings
+            )
+    except KeyboardInterrupt:
+        stderr.print(f"interrupted; continue with: hytq sweep --resume --out {shlex.quote(str(out))}")
+        raise
+    print_report(result, as_json)

@@ -1,37 +1,39 @@
-"""Policies side by side on one stress test, and which of them to recommend."""
+"""Policies side by side on one stress test, and the differences between them."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy.special import stdtrit
 
-from hytq.errors import InputError
+from hytq.evaluation import suites
+from hytq.evaluation.contenders import Contender, player
 from hytq.evaluation.runs import TrainedRun
-from hytq.evaluation.stress import CONFIDENCE, Score, StressTest, worst_tenth
-from hytq.evaluation.suites import figure, label
+from hytq.evaluation.scoring import CONFIDENCE, Score, worst_tenth
+from hytq.evaluation.stress import Progress, StressTest
 
-Progress = Callable[[str, int, int], None]  # told what is going on, how many parts are done, and how many there are
+_TWO_SIDED = (1 + CONFIDENCE) / 2
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Entry:
-    """One policy, or one setting trained with several seeds."""
+    """One policy, one setting trained with several seeds, or a controller, which has no runs."""
 
     name: str
     runs: Sequence[TrainedRun]
     scores: Sequence[Sequence[Score]] = ()  # [run][point], with the nominal point first
     results: Sequence[dict[str, Any]] = ()  # what `eval --json` prints for each run
+    rival: bool = False  # there for the others to be measured against
 
     @property
-    def is_baseline(self) -> bool:
-        """Not robust. PRO-RL has no divergence either, but it is a rival and no yardstick."""
-        config = self.runs[0].config
-        return config.chosen_divergence == "none" and config.algo != "prorl"
+    def family(self) -> Mapping[str, tuple[float, float]]:
+        """The ranges that it was trained on."""
+        return self.runs[0].config.uncertain if self.runs else {}
 
-    @property
+    @cached_property
     def means(self) -> np.ndarray:
         """[runs, points]"""
         return np.array([[score.mean for score in row] for row in self.scores])
@@ -53,141 +55,90 @@ class Entry:
     def average(self) -> float:
         return float(np.mean([result["average"] for result in self.results]))
 
-    def seed_variance(self, point: int) -> float:
-        """Of the mean over runs, from one training seed to the next."""
-        return float(self.means[:, point].var(ddof=1)) / len(self.runs) if len(self.runs) > 1 else 0.0
+    def _by_seed(self, points: Sequence[int]) -> np.ndarray:
+        return self.means[:, points].mean(axis=1)
 
-    def sampled(self, point: int) -> np.ndarray:
-        """Each episode's return, averaged over runs. Zeros where the mean is exact, since they then add no noise."""
-        if self.scores[0][point].exact:
-            return np.zeros(1)
-        return np.mean([row[point].returns for row in self.scores], axis=0)
+    def _by_episode(self, points: Sequence[int]) -> np.ndarray:
+        """Each episode's return, averaged over runs and points. An exact mean counts 0, since it adds no noise."""
+        sampled = (row[at].returns for row in self.scores for at in points if not row[at].exact)
+        return sum(sampled, np.zeros(1)) / (len(self.scores) * len(points))
 
     def at(self, point: int) -> dict[str, Any]:
         """The mean over runs, with an interval that counts the noise of both training seeds and episodes."""
-        mean = float(self.means[:, point].mean())
-        parts = [(self.seed_variance(point), len(self.runs)), _episode_variance(self.sampled(point))]
-        reach = _reach(parts, (1 + CONFIDENCE) / 2)
+        seeds = self._by_seed([point])
+        found = _interval(float(seeds.mean()), _reach([seeds, self._by_episode([point])], _TWO_SIDED))
         tenth = float(np.mean([worst_tenth(row[point].returns) for row in self.scores]))
-        exact = self.scores[0][point].exact
-        return {"mean": mean, "low": mean - reach, "high": mean + reach, "worst_tenth": tenth, "exact": exact}
+        return found | {"worst_tenth": tenth, "exact": self.scores[0][point].exact}
+
+    def lead(self, other: "Entry", ours: Sequence[int], theirs: Sequence[int], quantile: float) -> tuple[float, float]:
+        """Our mean over some points less theirs, and how far it could be off. Episodes pair up, by their seeds."""
+        seeds, paired = (
+            (self._by_seed(ours), other._by_seed(theirs)),
+            self._by_episode(ours) - other._by_episode(theirs),
+        )
+        return float(seeds[0].mean() - seeds[1].mean()), _reach([*seeds, paired], quantile)
+
+    def against(self, rival: "Entry", test: StressTest) -> dict[str, Any]:
+        """The rival's figures, with our return less its own at each point and on average."""
+
+        def difference(points: Sequence[int]) -> dict[str, Any]:
+            return {"difference": _interval(*self.lead(rival, points, points, _TWO_SIDED))}
+
+        rows = [suites.named(one.settings) | rival.at(at) | difference([at]) for at, one in enumerate(test.points)]
+        figures = {"nominal": rival.nominal, "worst": rival.worst, "average": rival.average}
+        return {
+            "name": rival.name,
+            **figures,
+            **difference(test.averaged),
+            "nominal_point": rows[0],
+            "points": rows[1:],
+        }
 
 
-def _episode_variance(returns: np.ndarray) -> tuple[float, int]:
-    return (float(returns.var(ddof=1)) / len(returns) if len(returns) > 1 else 0.0), len(returns)
+def _interval(mean: float, reach: float) -> dict[str, Any]:
+    return {"mean": mean, "low": mean - reach, "high": mean + reach}
 
 
-def _reach(parts: Sequence[tuple[float, int]], quantile: float) -> float:
-    """Welch's half-width for a sum of means, given each one's variance and sample size."""
-    if (variance := sum(part for part, _ in parts)) < 1e-24:
+def _reach(samples: Sequence[np.ndarray], quantile: float) -> float:
+    """Welch's half-width for a sum of the samples' means. A spread that is only rounding counts as none."""
+    varying = [one for one in samples if np.ptp(one) > 1e-12 * np.abs(one).max()]
+    parts = np.array([one.var(ddof=1) / len(one) for one in varying])
+    if not parts.sum():
         return 0.0
-    freedom = variance**2 / sum(part**2 / (size - 1) for part, size in parts if part > 0)
-    return float(stdtrit(freedom, quantile)) * math.sqrt(variance)
+    freedom = 1 / ((parts / parts.sum()) ** 2 / [len(one) - 1 for one in varying]).sum()
+    return float(stdtrit(freedom, quantile)) * math.sqrt(parts.sum())
 
 
 def compare(
-    groups: Mapping[str, Sequence[TrainedRun]], test: StressTest, fail_reward: float | None, progress: Progress
+    groups: Mapping[str, Sequence[Contender]],
+    rivals: Mapping[str, Contender],
+    test: StressTest,
+    fail_reward: float,
+    progress: Progress,
 ) -> list[Entry]:
-    """Scores every run on the same episodes. A breakdown pays them all alike: by default, their lowest fail reward."""
-    everyone = [run for runs in groups.values() for run in runs]
-    for run in everyone:
-        try:
-            test.check(run.policy)
-        except InputError as error:
-            raise InputError(f"{run.folder.path}: {error}") from error
-    fail_reward = min(run.fail_reward for run in everyone) if fail_reward is None else fail_reward
-    entries = []
-    for name, runs in groups.items():
-        scores = []
-        for run in runs:
-            progress("evaluating", everyone.index(run), len(everyone))
-            scores.append(test.run(run.policy, fail_reward))
-        results = [run.result(test, row, fail_reward) for run, row in zip(runs, scores, strict=True)]
-        entries.append(Entry(name, runs, scores, results))
-    progress("evaluating", len(everyone), len(everyone))
+    """Scores everyone on the same episodes. The rivals come last."""
+    named = [*groups.items(), *((name, [rival]) for name, rival in rivals.items())]
+    scored = test.run([[*map(player, group)] for _, group in named], fail_reward, progress)
+    entries: list[Entry] = []
+    for (name, group), scores in zip(named, scored, strict=True):
+        results = [_result(one, test, row, fail_reward) for one, row in zip(group, scores, strict=True)]
+        runs = [one for one in group if isinstance(one, TrainedRun)]
+        entries.append(Entry(name, runs, scores, results, rival=len(entries) >= len(groups)))
     return entries
 
 
-@dataclass(frozen=True)
-class Budget:
-    """How much nominal return may be given up."""
-
-    amount: float = math.inf
-    relative: bool = False  # to the size of the baseline's nominal return
-
-    @classmethod
-    def parse(cls, text: str | None) -> "Budget":
-        if text is None:
-            return cls()
-        try:
-            amount = float(text.strip().removesuffix("%"))
-        except ValueError:
-            amount = math.nan
-        if not 0 <= amount < math.inf:
-            raise InputError(f"--max-loss takes a return or a percentage, as 1.5 or 10%, not {text!r}")
-        return cls(amount / 100, True) if "%" in text else cls(amount)
-
-    def floor(self, nominal: float) -> float:
-        return nominal - (self.amount * abs(nominal) if self.relative else self.amount)
+def _result(contender: Contender, test: StressTest, scores: list[Score], fail_reward: float) -> dict[str, Any]:
+    if isinstance(contender, TrainedRun):
+        return contender.result(test, scores, fail_reward)
+    return test.summary(scores) | {"guarantee": None}
 
 
-@dataclass(frozen=True)
-class Verdict:
-    baseline: Entry
-    choice: Entry | None  # None if no robust setting beats the baseline
-    floor: float  # the least nominal return allowed
-    lines: list[str]
-
-
-def recommend(entries: Sequence[Entry], test: StressTest, budget: Budget) -> Verdict | None:
-    """The setting with the best worst point, of those within the budget whose gain over the baseline is beyond noise.
-
-    None if there is no baseline or no robust setting to compare.
-    """
-    robust = sorted((one for one in entries if not one.is_baseline), key=lambda one: (-one.worst, -one.nominal))
-    baselines = [one for one in entries if one.is_baseline]
-    if not robust or not baselines:
-        return None
-    baseline = max(baselines, key=lambda one: one.worst)
-    floor = budget.floor(baseline.nominal)
-    allowed = [one for one in robust if one.nominal >= floor - 1e-9 * abs(baseline.nominal)]
-    # Each comparison gets an equal share of the chance of a false alarm, so that trying more settings raises none.
-    quantile = 1 - (1 - CONFIDENCE) / max(1, len(allowed))
-    noise = {one.name: _noise(one, baseline, quantile) for one in allowed}
-    rounding = 1e-9 * max(1, abs(baseline.worst))
-    choice = next((one for one in allowed if one.worst - baseline.worst > noise[one.name] + rounding), None)
-
-    def gain(one: Entry) -> str:
-        spread = f" ± {figure(noise[one.name], 2)}" if noise[one.name] else ""
-        return f"a gain of {figure(one.worst - baseline.worst, 3)}{spread}"
-
-    if choice is not None:
-        where = label(test.points[choice.worst_point].settings)
-        lines = [
-            f"Recommended: {choice.name}. Its worst point ({where}) returns {figure(choice.worst)} against "
-            f"{figure(baseline.worst)} at the baseline's worst, {gain(choice)}. Its nominal return is "
-            f"{figure(choice.nominal)} against {figure(baseline.nominal)}."
-        ]
-    else:
-        within = " within the nominal loss" if math.isfinite(floor) else ""
-        lines = [f"No robust setting{within} beats the baseline beyond the noise: keep {baseline.name}."]
-    if allowed and allowed[0] is not choice and allowed[0].worst > baseline.worst + rounding:
-        lines.append(
-            f"{allowed[0].name} has {gain(allowed[0])} at its worst point; more seeds or episodes may settle it."
-        )
-    if all(robust[0] is not one for one in allowed) and robust[0].worst > baseline.worst:
-        best = robust[0]
-        lines.append(
-            f"{best.name} has the best worst point, {figure(best.worst)}, but gives up "
-            f"{figure(baseline.nominal - best.nominal, 3)} of nominal return, which is more than --max-loss allows."
-        )
-    if any(len(one.runs) == 1 for one in [baseline, *allowed]):
-        lines.append("With one seed a setting, the noise of training is not measured.")
-    return Verdict(baseline, choice, floor, lines)
-
-
-def _noise(entry: Entry, baseline: Entry, quantile: float) -> float:
-    """How far the gain between the two worst points could be off. Episodes pair up, since their seeds are the same."""
-    seeds = [(one.seed_variance(one.worst_point), len(one.runs)) for one in (entry, baseline)]
-    paired = entry.sampled(entry.worst_point) - baseline.sampled(baseline.worst_point)
-    return _reach([*seeds, _episode_variance(paired)], quantile)
+def remarks(entries: Sequence[Entry], test: StressTest | None) -> list[str]:
+    """What a reader of the figures should know. A policy that one shift spares needs no remark, if others feel it."""
+    first, *others = [result["notes"] for entry in entries for result in entry.results] or [[]]
+    notes = [*(test.notes if test else []), *(note for note in first if all(note in notes for notes in others))]
+    for entry in entries:
+        notes += [note for run in entry.runs for note in run.notes(test.simulator if test else None)]
+        if any(score.clipped for row in entry.scores for score in row):
+            notes.append(f"{entry.name} chose actions outside the simulator's bounds, and they were held to them")
+    return [*dict.fromkeys(notes)]

@@ -6,7 +6,7 @@ from contextlib import closing
 import numpy as np
 
 from hytq.exact.model import Model, UnknownModel
-from hytq.policies.policy import MixturePolicy, Policy
+from hytq.policies.policy import GreedyPolicy, MixturePolicy, Policy, StochasticPolicy
 from hytq.simulators.batches import Outcome
 from hytq.simulators.make import enforced_limit
 from hytq.simulators.perturb import Shifted
@@ -15,13 +15,13 @@ from hytq.spaces import Spaces, sample
 
 def known_model(simulator: Shifted, horizon: int) -> Model | None:
     """The model with its action noise, or None unless it describes whole episodes of `horizon` steps."""
-    if simulator.observation_noise or simulator.action_delay or simulator.action_mask:
+    if simulator.observation_noise or simulator.action_delay:
         return None
     with closing(simulator.make(horizon)) as env:
         if (enforced_limit(env) or horizon) < horizon:
             return None
         try:
-            return Model.from_env(env).with_noise(simulator.noise)
+            return Model.from_env(env, simulator.action_mask).with_noise(simulator.noise)
         except UnknownModel:
             return None
 
@@ -42,12 +42,21 @@ def with_fail_state(model: Model, breakdown: float, fail_reward: float) -> Model
     return Model(*[*padded, np.append(model.start, 0)])
 
 
-def tables(policy: Policy, horizon: int) -> Iterator[np.ndarray]:
+def tabulates(policy: Policy) -> bool:
+    """Whether the policy's chances follow from the state and the step alone."""
+    members = policy.members if isinstance(policy, MixturePolicy) else [policy]
+    return all(isinstance(member, GreedyPolicy | StochasticPolicy) for member in members)
+
+
+def tables(policy: Policy, model: Model, horizon: int) -> Iterator[np.ndarray]:
     """The chances [steps, states + the fail state, actions] of the policy, or of each member of a mixture."""
     spaces = policy.spaces
     columns = (spaces.starts + np.arange(spaces.sizes[0])[:, None]).astype(np.float32)
+    mask = np.broadcast_to(model.allowed, model.chances.shape[:2]) if spaces.masked else None
     for member in policy.members if isinstance(policy, MixturePolicy) else [policy]:
-        table = np.stack([member.distribution(columns, h) for h in range(1 if member.horizon is None else horizon)])
+        table = np.stack(
+            [member.distribution(columns, h, mask) for h in range(1 if member.horizon is None else horizon)]
+        )
         yield np.concatenate([table, table[:, :1]], axis=1)
 
 
@@ -72,7 +81,7 @@ class ModelBatch:
         return self._columns(self._states[live]), model.rewards[outcome], ended, np.zeros_like(ended)
 
     def masks(self, live: np.ndarray) -> np.ndarray:
-        raise NotImplementedError("a masked simulator has no known model")
+        return np.broadcast_to(self._model.allowed, self._model.chances.shape[:2])[self._states[live]]
 
     def _columns(self, states: np.ndarray) -> np.ndarray:
         return (self.spaces.starts + states[:, None]).astype(np.float32)

@@ -1,7 +1,8 @@
-"""A trained run, read for judging: its simulator, its stress test and its guarantee."""
+"""A trained run, read for judging: its data, how far it got, and its guarantee."""
 
+import math
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -9,19 +10,18 @@ from typing import Any
 import numpy as np
 
 from hytq import user_code
-from hytq.config.reading import gather
-from hytq.config.request import FACTORY, LEVELS, Config, parse
-from hytq.errors import InputError
+from hytq.config.models import traits
+from hytq.config.request import LEVELS, Config
 from hytq.evaluation import known
 from hytq.evaluation.guarantee import Guarantee
-from hytq.evaluation.stress import Score, StressTest
+from hytq.evaluation.scoring import Score
+from hytq.evaluation.stress import StressTest
+from hytq.exact.model import Model
 from hytq.runs.folder import RunFolder
 from hytq.runs.selection import robust_value
 from hytq.simulators.make import Simulator
 from hytq.transitions import Transitions
 from hytq.values import default_fail_reward
-
-TEST_SETTINGS = ("env", "env_args", "noise", "horizon", "episodes", "seed", "fail_reward")
 
 
 class TrainedRun:
@@ -32,7 +32,6 @@ class TrainedRun:
         self.policy = self.folder.read_policy()
         checkpoint = self.folder.read_checkpoint()
         self.iterations, self.history = checkpoint.iteration, checkpoint.history
-        self.stopped_short = self.config.iterations is not None and not self.config.finished(self.history)
 
     def offline(self) -> Transitions:
         return self.folder.read_offline()
@@ -47,71 +46,81 @@ class TrainedRun:
         parts = [self.offline(), *self.online()]
         return default_fail_reward(min(float(part.rewards.min(initial=0)) for part in parts))
 
-    def stress_test(self, vary: Any, grid: bool, settings: Mapping[str, Any]) -> tuple[StressTest, float | None]:
-        """The test on the run's simulator without its noise, and the fail reward if the settings name one."""
-        factory = settings.get("env") if callable(settings.get("env")) else None
-        named = gather(None, {**settings, "env": None} if factory else settings)
-        if unknown := named.keys() - set(TEST_SETTINGS):
-            raise InputError(f"{min(unknown)!r} is not a setting of a stress test")
-        given = parse(named)
-        env = factory or given.env or self.config.env
-        if env is None:
-            raise InputError("this run has no simulator: name one with --env, or estimate from a log with eval --data")
-        if not (factory or given.env) and "env" in self._digests and not user_code.split(str(env))[0].exists():
-            raise InputError(f"this run's simulator, {env}, is no longer there: say where it is with --env")
-        own = factory is not None or self.config.env == FACTORY or _short(env) == _short(self.config.env)
-        args = (self.config.env_args if own else {}) | given.env_args
-        config = given.updated(
-            env=FACTORY if factory else env,
-            env_args=args,
-            action_bins=self.policy.spaces.action_bins,
-            action_mask=self.policy.spaces.masked,
-        )
-        test = StressTest(
-            Simulator.of(config, factory),
-            given.horizon or self.config.horizon,
-            vary=vary,
-            grid=grid,
-            episodes=named.get("episodes") and given.episodes,
-            seed=given.seed,
-        )
-        return test, given.fail_reward
+    def notes(self, simulator: Simulator | None = None) -> list[str]:
+        """Why the figures may not be those that the user expects of this run, on `simulator`."""
+        notes, env = [], str(self.config.env)
+        if self.config.iterations is not None and not self.config.finished(self.history):
+            notes.append(
+                f"{self.folder.path} has not run all its iterations ({self.iterations} of {self.config.iterations}): "
+                "this is its policy so far, and train --resume goes on"
+            )
+        if (
+            simulator
+            and simulator.env == env
+            and "env" in self._digests
+            and user_code.digest(env) != self._digests["env"]
+        ):
+            notes.append(f"{env} has changed since this run was trained")
+        return notes
+
+    @property
+    def breaks_ties(self) -> bool:
+        """Whether the policy has a second value. Its config may only have allowed one."""
+        return any(getattr(one, "tiebreak", None) for one in getattr(self.policy, "members", [self.policy]))
 
     def result(self, test: StressTest, scores: list[Score], fail_reward: float) -> dict[str, Any]:
         """What `eval --json` prints."""
-        result = test.summary(scores)
-        env = test.simulator.env
-        if env == self.config.env and "env" in self._digests and user_code.digest(str(env)) != self._digests["env"]:
-            result["notes"].append(f"{env} has changed since this run was trained")
+        result: dict[str, Any] = {**test.summary(scores), "guarantee": None}
         if self.config.level is None:
-            return result | {"guarantee": None}
+            return result
         guarantee = Guarantee(
             self.config.chosen_divergence, self.config.level, self.config.gamma or 1, self.fail_reward
         )
         trained_on = known.known_model(replace(test.points[0].simulator, noise=self.config.noise), test.horizon)
-        if trained_on is None:
+        if trained_on is not None and known.tabulates(self.policy):
+            with np.errstate(all="ignore"):
+                value, floors = self._exactly(guarantee, trained_on, test, fail_reward)
+            rows = [result["nominal_point"], *result["points"]]
+            for at, floor in floors.items():
+                rows[at]["guaranteed"] = floor if math.isfinite(floor) else None
+            exact, basis = (
+                True,
+                f"The robust value is exact: P° is the simulator's known model, with noise {self.config.noise:g}.",
+            )
+        else:
             estimate = robust_value(self.config.select, self.history)
-            if estimate is None or self.policy.horizon not in (None, test.horizon):
-                result["notes"].append("no guarantee: the learner has no robust value for this policy and horizon")
-                return result | {"guarantee": None}
-            return result | {"guarantee": guarantee.to_json(estimate, self._doubts())}
-        nominal = known.with_fail_state(trained_on, 0, self.fail_reward)
-        tables = list(known.tables(self.policy, test.horizon))
-        for point, row in zip(test.points, [result["nominal_point"], *result["points"]], strict=True):
-            if point.model is not None and guarantee.gamma == 1:  # the rows hold undiscounted returns
+            value = estimate if estimate is not None and self.policy.horizon in (None, test.horizon) else math.nan
+            exact, basis = False, self._doubts()
+        if math.isfinite(value):
+            return result | {"guarantee": guarantee.to_json(value, basis, exact)}
+        why = "the robust value overflows" if exact else "the learner has no robust value for this policy and horizon"
+        return result | {"notes": [*result["notes"], f"no guarantee: {why}"]}
+
+    def _exactly(
+        self, guarantee: Guarantee, trained_on: Model, test: StressTest, fail_reward: float
+    ) -> tuple[float, dict[int, float]]:
+        """The robust value, and by point the return that it promises there, or NaN."""
+        nominal, floors = known.with_fail_state(trained_on, 0, self.fail_reward), {}
+        tables = list(known.tables(self.policy, trained_on, test.horizon))
+        for at, point in enumerate(test.points):
+            if point.model is not None and guarantee.gamma == 1:  # the points hold undiscounted returns
                 shifted = known.with_fail_state(point.model, point.simulator.breakdown, fail_reward)
-                floors: list[Any] = [guarantee.floor(nominal, shifted, test.horizon, table) for table in tables]
-                row["guaranteed"] = None if None in floors else float(np.mean(floors))
-        value = float(np.mean([guarantee.robust_value(nominal, test.horizon, table) for table in tables]))
-        basis = f"The robust value is exact: P° is the simulator's known model, with noise {self.config.noise:g}."
-        return result | {"guarantee": guarantee.to_json(value, basis, exact=True)}
+                promised = [guarantee.floor(nominal, shifted, test.horizon, table) for table in tables]
+                floors[at] = float(np.array(promised, float).mean())
+        return float(np.mean([guarantee.robust_value(nominal, test.horizon, table) for table in tables])), floors
 
     def _doubts(self) -> str:
         """Why the learner's robust value is not exact."""
-        source = "exact only for the model that its data shows" if self.config.model == "tabular" else "from a fitted Q"
+        source = (
+            "exact only for the model that its data shows" if traits(self.config.model).exact else "from a fitted Q"
+        )
         doubts = f"The robust value is the learner's estimate, {source}, so the bound is one too."
         if self.policy.horizon is None:
             doubts += " It is for episodes with no time limit."
+        if self.config.slip:
+            doubts += f" It supposes that each later action slips with chance {self.config.slip:g}."
+        if self.config.uncertain:
+            return f"{doubts} P° pools the family's simulators, as training weighed them."
         if self.config.noise and self.config.data:
             return f"{doubts} P° is a mixture of the log's model and the simulator with noise {self.config.noise:g}."
         noise = f", with noise {self.config.noise:g}" if self.config.noise else ""
@@ -122,8 +131,3 @@ def setting(config: Config) -> str:
     """The divergence and its level, as in `kl lam=30`."""
     divergence = config.chosen_divergence
     return divergence if config.level is None else f"{divergence} {LEVELS[divergence]}={config.level:g}"
-
-
-def _short(env: object) -> str:
-    """An id, or the callable's name in a file: what stays the same when the file moves."""
-    return str(env).rpartition(":")[2]

@@ -1,62 +1,38 @@
 """A stress test: the same episodes on the nominal simulator and on shifted ones, for any number of policies."""
 
+import itertools
 import math
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
+import gymnasium
 import numpy as np
-from scipy.special import stdtrit
 
-from hytq.errors import InputError, RunError, describe
-from hytq.evaluation import known, suites
-from hytq.exact.model import Model
-from hytq.exact.solver import solve
-from hytq.policies.policy import Policy
-from hytq.simulators.batches import Batch, open_batch
+from hytq.errors import InputError
+from hytq.evaluation import known, search, suites
+from hytq.evaluation.cores import Cores
+from hytq.evaluation.scoring import Player, Point, Score, Scorer, Trial, made_for
+from hytq.simulators.controllers import Controller
+from hytq.simulators.dials import Dials
 from hytq.simulators.make import Simulator
-from hytq.simulators.perturb import Dials, Faulty, Shifted
-from hytq.simulators.rollout import following, rollout
+from hytq.simulators.probes import copies_of
 
-CONFIDENCE = 0.95
-MODEL_EPISODES = 4096  # the fewest drawn from a known model, for the worst tenth
-# Training's seeds have at most 64 bits. A higher bit puts evaluation on random streams that no training can use.
-_EVALUATION = 1 << 160
+Progress = Callable[[str, int, int], None]  # told what is going on, how many parts are done, and how many there are
 
-
-@dataclass(frozen=True)
-class Point:
-    settings: dict[str, Any]  # empty for the nominal simulator
-    simulator: Shifted
-    model: Model | None
-
-
-@dataclass(frozen=True)
-class Score:
-    """A policy's undiscounted return at one point."""
-
-    mean: float
-    exact: bool
-    returns: np.ndarray  # of the sampled episodes
-
-    @property
-    def error(self) -> float:
-        """The standard error of the mean."""
-        return 0.0 if self.exact else float(self.returns.std(ddof=1)) / math.sqrt(len(self.returns))
-
-    def to_json(self) -> dict[str, Any]:
-        reach = float(stdtrit(len(self.returns) - 1, (1 + CONFIDENCE) / 2)) * self.error
-        interval = {"mean": self.mean, "low": self.mean - reach, "high": self.mean + reach}
-        return interval | {"worst_tenth": worst_tenth(self.returns), "exact": self.exact}
-
-
-def worst_tenth(returns: np.ndarray) -> float:
-    """The mean of the lowest tenth."""
-    return float(np.sort(returns)[: math.ceil(len(returns) / 10)].mean())
+MOST_GRIDDED = 3  # ranges; with more, the worst point is searched for
+FAMILY_VALUES = {1: 10, 2: 10, 3: 5}  # by the number of parameters; 10 in a search
+FEW_EPISODES = 10  # a point, where there are a hundred points
+# Training's seeds have at most 64 bits. Higher bits put the scores, and the search, on random streams of their own.
+_EVALUATION, _SEARCH = 1 << 160, 1 << 161
 
 
 class StressTest:
-    """Making one checks every shift, so that a wrong name or value is refused before any work."""
+    """Making one checks every shift, so that a wrong name or value is refused before any work.
+
+    With no `vary` it covers `family`, or else the simulator's suite. `centre` holds settings of every point.
+    """
 
     def __init__(
         self,
@@ -67,78 +43,134 @@ class StressTest:
         grid: bool = False,
         episodes: int | None = None,
         seed: int = 0,
+        family: Mapping[str, tuple[float, float]] | None = None,
+        centre: Mapping[str, Any] | None = None,
+        action_names: tuple[str, ...] | None = None,
     ) -> None:
         suite, description = suites.default_suite(simulator.env), simulator.describe()
-        self.axes = suite.axes if vary is None else suites.parse_axes(vary)
-        self.simulator, self.spaces, self.horizon = simulator, description.spaces, description.horizon(horizon)
+        if vary is None and family:
+            count = FAMILY_VALUES.get(len(family), 10)
+            spans = {name: [f"{low}:{high}:{count}"] for name, (low, high) in family.items()}
+            suite, grid = (
+                suites.Suite(spans, suite.episodes if len(family) == 1 else FEW_EPISODES),
+                len(family) <= MOST_GRIDDED,
+            )
+        self.simulator, self.horizon, self.centre = simulator, description.horizon(horizon), dict(centre or {})
+        self.spaces = replace(description.spaces, action_names=action_names)
         self.episodes, self.seed = suite.episodes if episodes is None else episodes, seed
         if self.episodes < 2:
             raise InputError("a confidence interval needs at least 2 episodes")
-        dials = Dials(simulator)
-        self.nominal_values = {name: dials.nominal(name) for name in self.axes}
-        shifts = [(settings, dials.turned(settings)) for settings in [{}, *suites.points(self.axes, grid)]]
-        self.points = [Point(*shift, known.known_model(shift[1], self.horizon)) for shift in shifts]  # nominal first
+        self._dials, given = Dials(simulator), suite.axes if vary is None else suites.parse_axes(vary)
+        self.nominal_values = {name: self.centre.get(name, self._dials.nominal(name)) for name in given}
+        texts = {name for name, value in self.nominal_values.items() if isinstance(value, str)}
+        self.axes = {
+            name: values if name in texts else suites.spanned(name, values, self._dials.whole(name))
+            for name, values in given.items()
+        }
+        ranges = len(given) > MOST_GRIDDED and all(given[name] != self.axes[name] for name in given)
+        self.searches = ranges and not (grid and math.prod(self._sizes) <= suites.MAX_POINTS)
+        if self.searches:
+            for name, values in self.axes.items():
+                for end in (values[0], values[-1]):
+                    self._point({name: end})
+        shifts = map(self._at, search.spread(self._sizes)) if self.searches else suites.points(self.axes, grid)
+        self.points = [self._point({}), *map(self._point, shifts)]
+        self.notes: list[str] = []
+        self._singly: list[Controller] = []
 
-    def check(self, policy: Policy) -> None:
-        if not policy.spaces.fits(self.spaces):
+    @property
+    def _sizes(self) -> list[int]:
+        return [len(values) for values in self.axes.values()]
+
+    def _at(self, place: search.Place) -> dict[str, Any]:
+        return {name: values[index] for (name, values), index in zip(self.axes.items(), place, strict=True)}
+
+    def _point(self, settings: dict[str, Any]) -> Point:
+        simulator = self._dials.turned(self.centre | settings)
+        return Point(settings, simulator, known.known_model(simulator, self.horizon))
+
+    def check(self, player: Player) -> None:
+        spaces, horizon = made_for(player)
+        if spaces and not replace(spaces, action_bins=None, masked=False).fits(self.spaces):
             raise InputError(
-                f"the policy is for {policy.spaces.observation} and {policy.spaces.action}, "
+                f"the policy is for {spaces.observation} and {spaces.action}, "
                 f"but {self.simulator.name} has {self.spaces.observation} and {self.spaces.action}; "
                 "a policy trained with this --env would fit"
             )
-        if policy.horizon is not None and policy.horizon < self.horizon:
-            raise InputError(f"the policy has {policy.horizon} steps, fewer than the horizon of {self.horizon}")
+        if horizon is not None and horizon < self.horizon:
+            raise InputError(f"the policy has {horizon} steps, fewer than the horizon of {self.horizon}")
+        if not isinstance(player, Controller):
+            return
+        if not self._scorer([player], 0.0).steady(player, Trial(0, self.points[0], 4, _SEARCH)):
+            self._singly.append(player)
+            self.notes.append(
+                f"{player.name} is random or keeps a memory, so its episodes run one after another, and it must clear "
+                "any memory at h = 0. A class with __call__ is quicker, and gets an instance for each episode"
+            )
 
-    def run(self, policy: Policy, fail_reward: float) -> list[Score]:
-        """A score a point. `fail_reward` is what a breakdown pays for each step left."""
-        self.check(policy)
-        scores = []
-        for point in self.points:
-            try:
-                scores.append(self._score(policy, point, fail_reward))
-            except Exception as error:
-                raise RunError(f"the evaluation failed at {suites.label(point.settings)}: {describe(error)}") from error
-        return scores
+    def _scorer(self, players: Sequence[Player], fail_reward: float) -> Scorer:
+        registered = gymnasium.registry.get(self.simulator.name)
+        return Scorer(players, self.spaces, self.horizon, fail_reward, registered, self._singly)
 
-    def _score(self, policy: Policy, point: Point, fail_reward: float) -> Score:
-        batch: Batch
-        if point.model is None:
-            batch, noise = open_batch(point.simulator, self.spaces, self.horizon), point.simulator.noise
-            episodes = self.episodes
-        else:
-            batch, noise, episodes = known.ModelBatch(point.model, self.spaces), 0, max(self.episodes, MODEL_EPISODES)
-        with closing(Faulty(batch, point.simulator, self.horizon, fail_reward)) as faulty:
-            returns = rollout(
-                faulty,
-                following(policy),
-                episodes=episodes,
-                horizon=self.horizon,
-                seed=_EVALUATION + self.seed,
-                noise=noise,
-                record=False,
-            ).returns
-        if point.model is None:
-            return Score(float(returns.mean()), False, returns)
-        model = known.with_fail_state(point.model, point.simulator.breakdown, fail_reward)
-        means = [solve(model, self.horizon, 1.0, policy=table).value for table in known.tables(policy, self.horizon)]
-        return Score(float(np.mean(means)), True, returns)
+    def run(
+        self, groups: Sequence[Sequence[Player]], fail_reward: float, progress: Progress
+    ) -> list[list[list[Score]]]:
+        """Scores by group, player and point. A search first adds to the points the worst of each group's mean."""
+        players = [player for group in groups for player in group]
+        numbers = np.split(np.arange(len(players)), np.cumsum([len(group) for group in groups])[:-1])
+        probed = [at for at, player in enumerate(players) if not at or isinstance(player, Controller)]
+        probes = [Trial(at, self.points[0], 2, _SEARCH) for at in probed]
+        with closing(Cores(self._scorer(players, fail_reward), probes, spread=not self._singly)) as cores:
+            for done, group in enumerate(numbers if self.searches else [], 1):
+                self._search(cores, group.tolist())
+                progress("searching", done, len(groups))
+            pairs = itertools.product(range(len(players)), self.points)
+            scores, rows = cores.map([Trial(*pair, self.episodes, _EVALUATION + self.seed) for pair in pairs]), []
+            progress("evaluating", 0, len(players))
+            for done in range(len(players)):
+                rows.append([next(scores) for _ in self.points])
+                progress("evaluating", done + 1, len(players))
+        if not self.points[0].model:
+            self.notes += copies_of(self.points[0].simulator, self.spaces, self.horizon).notes
+        return [[rows[at] for at in group] for group in numbers]
+
+    def _search(self, cores: Cores[Trial, Score], players: list[int]) -> None:
+        """The search has episodes of its own, so the bad luck that it selects is not in the point's score."""
+
+        def means(places: list[search.Place]) -> list[float]:
+            shifts = [(one, self._dials.shifted(self.centre | one)) for one in map(self._at, places)]
+            points = [
+                Point(*shift, self.points[0].model and known.known_model(shift[1], self.horizon)) for shift in shifts
+            ]
+            episodes, seed = min(self.episodes, FEW_EPISODES), _SEARCH + self.seed
+            scores = cores.map([Trial(at, point, episodes, seed) for point in points for at in players])
+            return np.reshape([score.mean for score in scores], (-1, len(players))).mean(axis=1).tolist()
+
+        settings = self._at(search.worst(self._sizes, means))
+        if all(point.settings != settings for point in self.points):
+            self.points.append(replace(self._point(settings), found=True))
+
+    @property
+    def averaged(self) -> list[int]:
+        """The points of the average under shift. With no shifts, that is the nominal one."""
+        return [at for at, point in enumerate(self.points) if at and not point.found] or [0]
 
     def summary(self, scores: list[Score]) -> dict[str, Any]:
         """The scores as `eval --json` prints them. With no shifts, `worst` and `average` are the nominal return."""
         rows = [
             suites.named(point.settings) | score.to_json() for point, score in zip(self.points, scores, strict=True)
         ]
-        shifted = rows[1:] or rows
-        worst = min(shifted, key=lambda row: row["mean"])
+        worst = min(rows[1:] or rows, key=lambda row: row["mean"])
         return {
             "points": rows[1:],
             "nominal": rows[0]["mean"],
             "worst": worst["mean"],
-            "average": float(np.mean([row["mean"] for row in shifted])),
+            "average": float(np.mean([scores[at].mean for at in self.averaged])),
             "worst_point": worst["settings"],
             "nominal_point": rows[0],
             "episodes": self.episodes,
             "horizon": self.horizon,
+            "searched": self.searches,
             "notes": self._flat(scores),
         }
 
@@ -146,12 +178,14 @@ class StressTest:
         """A name can exist and still go unread, as `wind_power` does without `enable_wind`."""
         notes = []
         for name, values in self.axes.items():
-            same = [
-                np.array_equal(score.returns, scores[0].returns) and score.mean == scores[0].mean
-                for point, score in zip(self.points, scores, strict=True)
-                if name in point.settings
-            ]
-            if all(same) and not all(np.array_equal(value, self.nominal_values[name]) for value in values):
+            lines: dict[str, list[Score]] = {}  # points that differ in this name alone
+            for point, score in zip(self.points, scores, strict=True):
+                if name in point.settings or not point.settings:
+                    others = {key: value for key, value in point.settings.items() if key != name}
+                    lines.setdefault(repr(others), []).append(score)
+            same = all(score == line[0] for line in lines.values() for score in line)
+            moved = not all(np.array_equal(value, self.nominal_values[name]) for value in values)
+            if same and moved and not self.searches and any(len(line) > 1 for line in lines.values()):
                 notes.append(
                     f"{name} changed no episode's return: the policy is unaffected, or the simulator ignores it"
                 )

@@ -3,6 +3,7 @@
 import itertools
 import json
 import re
+import sys
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from hytq.config.reading import parse_value
 from hytq.errors import InputError
 
 MAX_POINTS = 1000
+_SPAN = re.compile(r"\s*([-+.\deE]+)\s*:\s*([-+.\deE]+)\s*(?::\s*([-+.\deE]+)\s*)?")  # LOW:HIGH:N
 Axes = dict[str, list[Any]]  # the values of each name
 
 
@@ -43,7 +45,7 @@ def default_suite(env: object) -> Suite:
 
 
 def parse_axes(vary: Any) -> Axes:
-    """From values by name, or from NAME=V1,V2 texts."""
+    """From values by name, or from NAME=V1,V2 texts. A LOW:HIGH:N stays text, for `spanned`."""
     if isinstance(vary, Mapping):
         pairs = list(vary.items())
     else:
@@ -51,7 +53,9 @@ def parse_axes(vary: Any) -> Axes:
     axes: Axes = {}
     for name, given in pairs:
         if not str(name).strip() or not (values := _values(name, given)):
-            raise InputError(f"--vary takes NAME=V1,V2,..., and {name!r} lacks its name or its values")
+            raise InputError(
+                f"--vary takes NAME=V1,V2,... or NAME=LOW:HIGH:N, and {name!r} lacks its name or its values"
+            )
         axis = axes.setdefault(str(name).strip(), [])
         for value in values:
             if value not in axis:
@@ -60,7 +64,9 @@ def parse_axes(vary: Any) -> Axes:
 
 
 def _values(name: str, given: Any) -> list[Any]:
-    if isinstance(given, str):
+    if isinstance(given, str) and any(map(_SPAN.fullmatch, texts := given.split(","))):
+        given = [text.strip() if ":" in text else parse_value(text) for text in texts]  # TOML would read a time
+    elif isinstance(given, str):
         whole = parse_value(f"[{given}]")  # a list if it is TOML, whose values may hold commas
         given = whole if isinstance(whole, list) else [parse_value(text.strip()) for text in given.split(",")]
     try:
@@ -76,6 +82,29 @@ def _plain(value: Any) -> Any:
     return value.tolist()
 
 
+def spanned(name: str, values: list[Any], whole: bool) -> list[Any]:
+    """The values, with N even steps in place of each LOW:HIGH:N. Whole ends of a `whole` setting give whole steps."""
+    found: list[Any] = []
+    for value in values:
+        steps = [value]
+        if isinstance(value, str) and (match := _SPAN.fullmatch(value)):
+            low, high, count = (parse_value(text) for text in match.groups("10"))
+            if not all(isinstance(end, int | float) and abs(end) <= sys.float_info.max for end in (low, high)):
+                raise InputError(f"--vary {name}={value} should have finite numbers for LOW and HIGH")
+            if low > high or not isinstance(count, int) or not 2 <= count <= MAX_POINTS:
+                raise InputError(
+                    f"--vary {name}={value} should be LOW:HIGH:N, low end first, and N 2 to {MAX_POINTS:,}"
+                )
+            between = [low * (1 - share) + high * share for share in np.linspace(0, 1, count)[1:-1].tolist()]
+            if whole and isinstance(low, int) and isinstance(high, int):
+                steps = [low, *map(round, between), high]
+            else:  # rounded, so that 0.30000000000000004 is 0.3
+                steps = [float(low), *(min(max(float(f"{x:.14g}"), low), high) for x in between), float(high)]
+        for step in steps:
+            found += [] if step in found else [step]
+    return found
+
+
 def points(axes: Axes, grid: bool) -> list[dict[str, Any]]:
     """The settings of each point: one change at a time, or every combination."""
     if grid and axes:
@@ -88,7 +117,8 @@ def points(axes: Axes, grid: bool) -> list[dict[str, Any]]:
 
 
 def label(settings: Mapping[str, Any]) -> str:
-    return ", ".join(f"{name}={value}" for name, value in settings.items()) or "nominal"
+    shown = {name: float(f"{x:.6g}") if isinstance(x, float) else x for name, x in settings.items()}
+    return ", ".join(f"{name}={value}" for name, value in shown.items()) or "nominal"
 
 
 def named(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -99,5 +129,10 @@ def named(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def figure(number: float, digits: int = 4) -> str:
-    """A return to a few figures, with no exponent unless it is tiny."""
-    return f"{number:.0f}" if abs(number) >= 10 ** (digits - 1) else f"{number:.{digits}g}"
+    """A return to a few figures, with no exponent unless it is tiny or vast."""
+    return f"{number:.0f}" if 10 ** (digits - 1) <= abs(number) < 1e15 else f"{number:.{digits}g}"
+
+
+def shortened(name: str, length: int = 30) -> str:
+    name = "".join(letter if letter.isprintable() else " " for letter in name)
+    return name if len(name) <= length else f"{name[: length // 3]}…{name[length // 3 - length + 1 :]}"

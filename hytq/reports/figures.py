@@ -4,7 +4,8 @@ import io
 import math
 import numbers
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import matplotlib
@@ -14,8 +15,11 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from hytq.evaluation.comparison import Entry, Verdict
+from hytq.evaluation.comparison import Entry
 from hytq.evaluation.stress import StressTest
+from hytq.evaluation.suites import shortened
+from hytq.evaluation.verdict import Verdict
+from hytq.reports import heat_map
 
 _STYLE: Any = {
     "text.parse_math": False,  # a $ in a user's name is a $
@@ -31,25 +35,36 @@ _MARKERS = "osD^vPX"
 _FIRST_TAGS = ("return/training", "return/validation", "value/robust")
 _BOOKKEEPING = ("iteration", "time", "tables", "throughput", "actors")
 _WIDTH = 11.0
+_MOST_MAPS = 9
 
 
 class Figures:
-    """Each policy keeps its colour from plot to plot. The first baseline is black, and a recommended one is bold."""
+    """Each policy keeps its colour from plot to plot. The first baseline is black, a recommended one is bold,
+    and a rival is dashed."""
 
     def __init__(self, entries: Sequence[Entry], verdict: Verdict | None) -> None:
         self._entries, self._verdict = entries, verdict
+        self._trained = [entry for entry in entries if entry.runs]
         self._styles: list[dict[str, Any]] = []
         baseline = verdict.baseline if verdict else None
         for index, entry in enumerate(entries):
             bold = verdict is not None and (entry is baseline or entry is verdict.choice)
             colour = "black" if entry is baseline else matplotlib.colormaps["tab10"](index % 10)
             marker = _MARKERS[index % len(_MARKERS)]
-            self._styles.append(
-                {"color": colour, "marker": marker, "markersize": 4.5, "linewidth": 2.4 if bold else 1.2}
-            )
+            line = {"linewidth": 2.4 if bold else 1.2, "linestyle": "--" if entry.rival else "-"}
+            self._styles.append({"color": colour, "marker": marker, "markersize": 4.5, **line})
 
     def shift(self, test: StressTest) -> bytes:
         return self._png(list(test.axes), lambda axes, name: self._shift(axes, test, name), one_scale=True)
+
+    def map(self, test: StressTest) -> bytes | None:
+        """For a grid of two names. Of many policies, it shows the yardsticks and then the best."""
+        if len(test.axes) != 2 or len(test.points[-1].settings) != 2:
+            return None
+        named = [self._verdict.baseline, self._verdict.choice] if self._verdict else []
+        ranked = sorted(self._entries, key=lambda one: (not (one in named or one.rival or not one.family), -one.worst))
+        with _styled():
+            return _saved(heat_map.draw([one for one in self._entries if one in ranked[:_MOST_MAPS]], test, _WIDTH))
 
     def trade_off(self) -> bytes:
         return self._png(["worst point", "average under shift"], self._trade_off)
@@ -60,14 +75,13 @@ class Figures:
         shown = [*(tag for tag in _FIRST_TAGS if tag in tags), *others][:12]
         return self._png(shown, self._learning) if shown else None
 
-    def rows(self) -> bytes:
-        return self._png(["offline", "online"], self._rows)
+    def rows(self) -> bytes | None:
+        return self._png(["offline", "online"], self._rows) if self._trained else None
 
     def _png(self, panels: Sequence[str], draw: Callable[[Axes, str], None], one_scale: bool = False) -> bytes:
         columns = 2 if len(panels) == 4 else min(len(panels), 3)
         rows, legend_rows = math.ceil(len(panels) / columns), math.ceil(len(self._entries) / 4)
-        with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph .* missing")  # the page's tables show such names in full
+        with _styled():
             height = (3.8 if rows == 1 else 2.8 * rows) + 0.25 * legend_rows
             figure = Figure((_WIDTH, height), dpi=130, layout="constrained")
             for index, panel in enumerate(panels):
@@ -76,9 +90,8 @@ class Figures:
             handles = [Line2D([], [], **style) for style in self._styles]
             legend = figure.legend(handles, ["-"] * len(handles), loc="outside lower center", ncols=4, frameon=False)
             for text, entry in zip(legend.get_texts(), self._entries, strict=True):
-                text.set_text(_shortened(entry.name))  # set late: a legend may drop labels that start with _
-            figure.savefig(buffer := io.BytesIO(), format="png")
-        return buffer.getvalue()
+                text.set_text(shortened(entry.name))  # set late: a legend may drop labels that start with _
+            return _saved(figure)
 
     def _shift(self, axes: Axes, test: StressTest, name: str) -> None:
         values, nominal = list(test.axes[name]), test.nominal_values[name]
@@ -97,6 +110,10 @@ class Figures:
         x = np.array(values, float) if numeric else np.arange(len(values))
         order = x.argsort()
         for entry, style in zip(self._entries, self._styles, strict=True):
+            if test.searches:
+                marks = [(x[place], entry.means[:, index].mean()) for place in order for index in places[place]]
+                axes.plot(*zip(*marks, strict=True), **style)[0].set(linestyle="none", alpha=0.7)
+                continue
             rows = [[entry.at(index) for index in places[place]] for place in order]
             mean, low, high = ([np.mean([one[key] for one in row]) for row in rows] for key in ("mean", "low", "high"))
             axes.plot(x[order], mean, **style)
@@ -106,11 +123,13 @@ class Figures:
                 axes.vlines(x, low, high, color=style["color"])
         if numeric and isinstance(nominal, numbers.Real):
             axes.axvline(float(nominal), color="grey", linestyle=":")
-        if not numeric or (x.min() > 0 and x.max() > 15 * x.min() and nominal != 0):
+        for trained in {one.family[name] for one in self._entries if numeric and name in one.family}:
+            axes.axvspan(*trained, color="grey", alpha=0.12, linewidth=0, zorder=0)
+        if not numeric or (len(x) <= 6 and x.min() > 0 and x.max() > 15 * x.min() and nominal != 0):
             axes.set_xscale("log" if numeric else "linear")
-            axes.set_xticks(x, [_shortened(f"{value:g}" if numeric else str(value)) for value in values])
+            axes.set_xticks(x, [shortened(f"{value:g}" if numeric else str(value)) for value in values])
             axes.minorticks_off()
-        axes.set(xlabel=f"{name}, averaged over the grid" if grid else name, ylabel="mean return")
+        axes.set(xlabel=f"{name}, averaged over the grid" if grid and not test.searches else name, ylabel="mean return")
 
     def _trade_off(self, axes: Axes, measure: str) -> None:
         key = measure.split()[0]
@@ -141,6 +160,8 @@ class Figures:
     def _rows(self, axes: Axes, source: str) -> None:
         most = 0.0
         for entry, style in zip(self._entries, self._styles, strict=True):
+            if not entry.runs:
+                continue
             parts = (part for run in entry.runs for part in (run.online() if source == "online" else [run.offline()]))
             steps = np.concatenate([np.zeros(0, int), *(part.steps for part in parts)])
             counts = np.bincount(steps, minlength=entry.runs[0].policy.horizon or 1) / len(entry.runs)
@@ -152,6 +173,13 @@ class Figures:
         )
 
 
-def _shortened(name: str, length: int = 30) -> str:
-    name = "".join(letter if letter.isprintable() else " " for letter in name)
-    return name if len(name) <= length else f"{name[: length // 3]}…{name[length // 3 - length + 1 :]}"
+@contextmanager
+def _styled() -> Iterator[None]:
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the page's tables show such names in full
+        yield
+
+
+def _saved(figure: Figure) -> bytes:
+    figure.savefig(buffer := io.BytesIO(), format="png")
+    return buffer.getvalue()

@@ -6,17 +6,20 @@ import io
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from importlib import resources
 from pathlib import Path
 from typing import Any
 
 import jinja2
+import numpy as np
 
 from hytq import files
 from hytq.evaluation import suites
-from hytq.evaluation.comparison import Entry, Verdict
-from hytq.evaluation.runs import setting
+from hytq.evaluation.comparison import Entry, remarks
+from hytq.evaluation.runs import TrainedRun, setting
 from hytq.evaluation.stress import StressTest
+from hytq.evaluation.verdict import Verdict, standing
 from hytq.reports.figures import Figures
 
 _FIGURES = ("mean", "low", "high", "worst_tenth", "exact")
@@ -30,43 +33,60 @@ class Report:
 
     @property
     def notes(self) -> list[str]:
-        """A stress test's note is kept if it held for every run: one policy that a shift spares needs no remark."""
+        notes = remarks(self.entries, self.test)
         if self.test is None:
-            return ["No run names a simulator, so there is no stress test: name one with --env."]
-        first, *others = (result["notes"] for entry in self.entries for result in entry.results)
-        runs = (run for entry in self.entries for run in entry.runs)
-        short = [f"{run.folder.path} has not run all its iterations" for run in runs if run.stopped_short]
-        return [note for note in first if all(note in notes for notes in others)] + short
+            return ["No run names a simulator, so there is no stress test: name one with --env.", *notes]
+        tails = {one.runs[0].config.tail for one in self.entries if one.runs}
+        if any(one.family for one in self.entries) and not {None, 1} <= tails:
+            notes.append(
+                "to see what the family and the tail earn, add runs trained with no --uncertain and with --tail 1; "
+                "hytq sweep trains both"
+            )
+        return notes
+
+    @cached_property
+    def against(self) -> dict[str, list[dict[str, Any]]]:
+        """For each entry that is no rival, by name: how it meets each rival."""
+        rivals, test = [one for one in self.entries if one.rival], self.test
+        return {
+            one.name: [one.against(rival, test) for rival in rivals if test] for one in self.entries if not one.rival
+        }
+
+    @property
+    def lines(self) -> list[str]:
+        """The verdict, and how the setting that it favours meets the rivals. With no verdict, how each does."""
+        favoured = [(self.verdict.choice or self.verdict.baseline).name] if self.verdict else self.against
+        standings = [standing(name, rival) for name in favoured for rival in self.against[name]]
+        return [*(self.verdict.lines if self.verdict else []), *standings]
 
     def to_json(self) -> dict[str, Any]:
         choice = self.verdict and self.verdict.choice
         return {
             "policies": [self._summary(entry) for entry in self.entries],
             "recommended": choice.name if choice else None,
-            "verdict": self.verdict.lines if self.verdict else [],
+            "verdict": self.lines,
             "notes": self.notes,
         }
 
     def _summary(self, entry: Entry) -> dict[str, Any]:
-        config = entry.runs[0].config
-        about: dict[str, Any] = {
-            "name": entry.name,
-            "runs": [str(run.folder.path) for run in entry.runs],
-            "algo": config.algo,
-        }
-        about |= {"divergence": config.chosen_divergence, "level": config.level}
+        about = {"name": entry.name, "runs": [str(run.folder.path) for run in entry.runs], **_training(entry)}
         if self.test is None:
             return about
         shifts = enumerate(self.test.points[1:], 1)
         points = [suites.named(point.settings) | entry.at(index) for index, point in shifts]
-        return about | {"nominal": entry.nominal, "worst": entry.worst, "average": entry.average, "points": points}
+        figures = {"nominal": entry.nominal, "worst": entry.worst, "average": entry.average, "points": points}
+        return about | figures | {"against": self.against.get(entry.name, [])}
 
     def write(self, page: Path) -> None:
         """Writes NAME.html, and beside it NAME.csv and NAME-PLOT.png."""
         figures = Figures(self.entries, self.verdict)
         drawn = {"learning": figures.learning(), "rows": figures.rows()}
         if self.test is not None and self.test.axes:
-            drawn |= {"shift": figures.shift(self.test), "trade-off": figures.trade_off()}
+            drawn |= {
+                "map": figures.map(self.test),
+                "shift": figures.shift(self.test),
+                "trade-off": figures.trade_off(),
+            }
         plots = {name: png for name, png in drawn.items() if png is not None}
         contents = {page.with_name(f"{page.stem}-{name}.png"): png for name, png in plots.items()}
         contents[page.with_suffix(".csv")] = self._csv().encode(errors="replace")
@@ -77,29 +97,57 @@ class Report:
 
     def _csv(self) -> str:
         """A row for each run and point."""
-        rows: list[list[Any]] = [["policy", "run", "algo", "divergence", "level", "seed", "name", "value", *_FIGURES]]
+        header = ["policy", "run", "algo", "divergence", "level", "seed", "name", "value", *_FIGURES, "slip", "tail"]
+        rows: list[list[Any]] = [header]
         for entry in self.entries:
-            for run, result in zip(entry.runs, entry.results, strict=False):
-                config = run.config
-                about = [
-                    entry.name,
-                    str(run.folder.path),
-                    config.algo,
-                    config.chosen_divergence,
-                    config.level,
-                    config.seed,
-                ]
-                for point in [result["nominal_point"], *result["points"]]:
-                    rows.append([*about, *(point[key] for key in ("name", "value", *_FIGURES))])
+            seeds = [{"run": str(run.folder.path), "seed": run.config.seed} for run in entry.runs] or [{}]
+            for seed, result in zip(seeds, entry.results, strict=False):
+                about = {"policy": entry.name, **seed, **_training(entry)}
+                rows += [[*map((about | one).get, header)] for one in [result["nominal_point"], *result["points"]]]
         csv.writer(text := io.StringIO()).writerows([_cell(value) for value in row] for row in rows)
         return text.getvalue()
 
     def _html(self, plots: dict[str, bytes]) -> str:
         environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-        environment.filters |= {"figure": suites.figure, "label": suites.label, "setting": setting}
+        environment.filters |= {
+            "figure": suites.figure,
+            "label": suites.label,
+            "trained_with": _trained_with,
+            "shares": _shares,
+        }
         template = environment.from_string(resources.files(__package__).joinpath("report.html").read_text("utf-8"))
         images = {name: base64.b64encode(png).decode() for name, png in plots.items()}
-        return template.render(**vars(self), notes=self.notes, plots=images)
+        return template.render(report=self, entries=self.entries, test=self.test, verdict=self.verdict, plots=images)
+
+
+def _training(entry: Entry) -> dict[str, Any]:
+    if not entry.runs:
+        return dict.fromkeys(("algo", "divergence", "level", "slip", "tail"))
+    config = entry.runs[0].config
+    robustness = {"divergence": config.chosen_divergence, "level": config.level, "slip": config.slip}
+    return {"algo": config.algo, **robustness, "tail": config.tail}
+
+
+def _trained_with(run: TrainedRun) -> str:
+    config = run.config
+    numbers = {"noise": config.noise, "slip": config.slip, "tail": config.tail}
+    parts = [config.algo, config.model, setting(config), *(f"{name} {x:g}" for name, x in numbers.items() if x)]
+    parts += [f"{name} {low:.4g} to {high:.4g}" for name, (low, high) in config.uncertain.items()]
+    switches = {"a tie-break": run.breaks_ties, "masks": config.action_mask, "a real log": config.real}
+    return ", ".join(filter(None, [*parts, *(name for name, on in switches.items() if on)]))
+
+
+def _shares(entry: Entry) -> list[tuple[str, float, float]]:
+    """Each named action's share of the log's rows, and of the policy's own choices at those rows."""
+    run = entry.runs[0]
+    rows, policy, names = run.offline(), run.policy, run.policy.spaces.action_names or ()
+    logged, chosen = np.bincount(rows.actions, minlength=len(names)) / max(1, len(rows)), np.zeros(len(names))
+    rows = rows[:: 1 + len(rows) // 10_000]
+    steps = np.minimum(rows.steps, (policy.horizon or 1) - 1)
+    for h in np.unique(steps):
+        part = rows[steps == h]
+        chosen += policy.distribution(part.observations, h, part.extras.get("mask")).sum(axis=0) / len(rows)
+    return list(zip(names, logged, chosen, strict=True))
 
 
 def _cell(value: Any) -> Any:

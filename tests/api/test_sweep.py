@@ -7,21 +7,24 @@ import sys
 import threading
 import time
 import urllib.request
+from dataclasses import replace
 
+import gymnasium
 import numpy as np
 import pytest
 from written_runs import table, write_run
 
 import hytq
 from hytq.api import training
+from hytq.api.reporting import report
+from hytq.api.sweeping import sweep
 from hytq.cli.main import run as run_command
 from hytq.config.request import parse
 from hytq.exact.model import Model
 from hytq.exact.solver import solve
 from hytq.policies.policy import GreedyPolicy
-from hytq.runs.folder import RunFolder
+from hytq.runs.folder import Checkpoint, RunFolder
 from hytq.simulators.make import Simulator
-from hytq.transitions import Transitions
 
 # Action 0 pays 1. Action 1 pays 2 with chance `luck`, and otherwise nothing. Either ends the episode.
 GAMBLE = """
@@ -60,22 +63,25 @@ def gamble(tmp_path_factory):
 
 @pytest.fixture
 def trained(monkeypatch):
-    """Puts the exact solver in training's place, to test what surrounds it. Lists the runs that were trained."""
+    """Puts the exact solver in training's place, to test what surrounds it. Lists the runs that were trained.
+
+    A slip is planned for as more noise, and a tail below 1 as the noise at the family's high end.
+    """
     calls = []
 
     def train(out, resume, progress, **settings):
         if RunFolder(out).holds_run():
             return
+        factory = settings["env"] if callable(settings["env"]) else None
+        settings = settings | {"env": "<factory>" if factory else settings["env"], "data": ()}
         config = parse(settings)
-        simulator = Simulator.of(config)
+        worst = config.uncertain["noise"][1] if (config.tail or 1) < 1 else 0
+        simulator = replace(Simulator.of(config, factory), noise=config.noise + (config.slip or 0) + worst)
         model = Model.of(simulator)
         q = solve(model, config.horizon, 1.0, config.divergence, config.level).q
-        possible = model.chances > 0
-        rows = np.zeros(possible.sum(), Transitions.row_type(1))
-        rows["next_observations"][:, 0], rows["rewards"] = model.successors[possible], model.rewards[possible]
-        rows["terminated"], rows["bootstraps"] = model.terminated[possible], True
         policy = GreedyPolicy(simulator.describe().spaces, config.horizon, table(q))
-        write_run(out, policy, offline=Transitions.from_records(rows), **settings)
+        history = [{"iteration": 1, "lam/tv": 40.0, "lam/kl": 9.0}]
+        write_run(out, policy, history, **settings | {"fail_reward": -100})
         calls.append(f"{out.parent.name}/{out.name}")
 
     monkeypatch.setattr(training, "train", train)
@@ -120,10 +126,10 @@ def test_a_running_tensorboard_shows_the_sweep_in_hparams(gamble):
         finally:
             server.kill()
     found = {g["name"]: g["hparams"] | {m["name"]["tag"]: m["value"] for m in g["metricValues"]} for g in groups}
-    keys = ("divergence", "level", "stress/nominal", "stress/worst", "stress/average")
+    keys = ("divergence", "level", "slip", "tail", "stress/nominal", "stress/worst", "stress/average")
     assert found == {
-        "baseline": dict(zip(keys, ("none", 0, 1.5, 0.5, 0.75), strict=True)),
-        "cvar alpha=0.3": dict(zip(keys, ("cvar", 0.3, 1, 1, 1), strict=True)),
+        "baseline": dict(zip(keys, ("none", 0, 0, 0, 1.5, 0.5, 0.75), strict=True)),
+        "cvar alpha=0.3": dict(zip(keys, ("cvar", 0.3, 0, 0, 1, 1, 1), strict=True)),
     }
 
 
@@ -163,12 +169,78 @@ def test_resuming_trains_only_what_is_missing(cli, tmp_path, trained, undrawn):
     assert (len(result["policies"]), result["recommended"]) == (3, "kl lam=30")
 
 
-def test_with_no_lam_the_levels_surround_the_exact_solvers_default(cli, tmp_path, trained, undrawn):
+def test_with_no_lam_the_levels_surround_the_one_that_the_baseline_derived(cli, tmp_path, trained, undrawn):
     result = cli("sweep", *CLIFF, "--seeds", 1, "--out", tmp_path, "--json").json
-    model = Model.of(Simulator("CliffWalking-v1", noise=0.005))
-    tv, kl = (solve(model, 50, 1.0, divergence).level for divergence in ("tv", "kl"))
-    expected = [tv / 4, tv / 2, tv, kl / 3, kl, 3 * kl]
-    assert [one["level"] for one in result["policies"][1:]] == pytest.approx(expected, rel=0.01)
+    assert [one["level"] for one in result["policies"][1:]] == [10, 20, 40, 3, 9, 27]
+
+
+def test_a_real_baseline_reports_its_lam_and_every_run_has_its_slip_and_tie_break(gamble):
+    assert RunFolder(gamble / "baseline" / "seed-0").read_checkpoint().history[-1]["lam/kl"] == 2 / 4  # outcomes 0 to 2
+    configs = [RunFolder(run).read_run().config for run in gamble.glob("*/seed-0")]
+    assert [(config.slip, config.tie_break) for config in configs] == [(0, False)] * 2
+
+
+def test_a_version_1_sweep_gains_levels_though_its_baseline_reported_no_lam(cli, tmp_path, trained, undrawn):
+    settings = {"env": "CliffWalking-v1", "horizon": 50, "noise": 0.005, "seed": 3}
+    plan = {"settings": settings, "levels": {"kl": []}, "seeds": 1, "vary": {"noise": [0.3]}, "grid": False}
+    (tmp_path / "sweep.json").write_text(json.dumps({"format": "hytq-sweep", "version": 1, **plan}))
+    training.train(tmp_path / "baseline" / "seed-3", True, False, **settings, divergence="none")
+    RunFolder(tmp_path / "baseline" / "seed-3").write_checkpoint(Checkpoint(1, {}, [{"iteration": 1}]))
+    result = cli("sweep", "--resume", "--out", tmp_path, "--json").json
+    assert [one["level"] for one in result["policies"]] == [None, 3, 9, 27]
+    stored = json.loads((tmp_path / "sweep.json").read_text())
+    assert (stored["version"], stored["settings"]) == (2, settings)  # a slip pinned now would not be its runs'
+
+
+def test_slips_are_crossed_with_levels_and_each_is_credited_by_its_twin(cli, tmp_path, trained, undrawn):
+    flags = ["sweep", *CLIFF, "--seeds", 1, "--out", tmp_path, "--json"]
+    result = cli(*flags, "--slip", "0.3,0").json
+    assert [(one["name"], one["slip"]) for one in result["policies"]] == [("baseline", 0), ("slip=0.3", 0.3)]
+    assert "in --slip alone" in result["verdict"][1]
+    result = cli(*flags, "--resume", "--divergence", "kl", "--lam", "1e6").json
+    assert [one["name"] for one in result["policies"]][1::2] == ["kl lam=1000000", "kl lam=1000000 slip=0.3"]
+    assert len(trained) == 4
+
+
+def test_one_slip_is_every_runs(cli, tmp_path, trained, undrawn):
+    flags = ["sweep", *CLIFF, "--divergence", "kl", "--lam", 30, "--seeds", 1, "--out", tmp_path, "--json"]
+    result = cli(*flags, "--slip", 0.001).json
+    assert [(one["name"], one["slip"]) for one in result["policies"]] == [("baseline", 0.001), ("kl lam=30", 0.001)]
+    assert cli(*flags, "--slip", 0.001, "--resume").json == result
+    cli(*flags, "--slip", 0, "--resume").assert_refused("--slip", "cannot change")
+
+
+def test_a_family_is_swept_beside_its_nominal_and_randomised_baselines(cli, tmp_path, trained, undrawn):
+    flags = ["--env", "CliffWalking-v1", "--horizon", 20, "--uncertain", "noise=0:0.27", "--tail", 0.2, "--seeds", 1]
+    result = cli("sweep", *flags, "--out", tmp_path, "--json").json
+    assert [(one["name"], one["tail"]) for one in result["policies"]] == [
+        ("baseline", 1),
+        ("tail=0.2", 0.2),
+        ("nominal", None),
+    ]
+    assert [point["value"] for point in result["policies"][2]["points"]] == pytest.approx(np.arange(10) * 0.03)
+    assert (result["recommended"], result["notes"]) == ("tail=0.2", [])
+    assert "It differs from baseline in --tail alone" in result["verdict"][1]
+
+
+def test_python_returns_what_the_command_prints(cli, tmp_path, trained, undrawn):
+    (tmp_path / "edge.py").write_text("def walk(cell):\n    return {36: 0, 35: 2}.get(cell, 1)")
+    settings = {"horizon": 30, "noise": 0.005, "divergence": "kl", "lam": [30], "seeds": 1, "eval_episodes": 30}
+    rival, out = f"{tmp_path}/edge.py:walk", tmp_path / "out"
+    result = sweep(out, env="CliffWalking-v1", vary={"noise": [0.2]}, against=rival, progress=False, **settings)
+    assert cli("sweep", "--resume", "--out", out, "--json").json == result == report(out)
+    (against,) = result["policies"][1]["against"]
+    assert against["nominal_point"]["difference"]["mean"] == -2 and against["difference"]["low"] > 0
+    assert "kl lam=30 less edge.py:walk" in result["verdict"][-1]
+
+
+def test_python_objects_are_asked_for_again_on_resuming(tmp_path, trained, undrawn):
+    objects = {"env": lambda: gymnasium.make("CliffWalking-v1"), "data": {"rewards": np.zeros(1)}}
+    result = sweep(tmp_path, horizon=20, alpha=0.5, seeds=1, vary="noise=0.1", **objects)
+    assert sweep(tmp_path, resume=True, **objects) == result
+    for name in objects:
+        with pytest.raises(hytq.InputError, match="Python object"):
+            sweep(tmp_path, resume=True, **{name: objects[name]})
 
 
 def test_a_config_file_gives_the_setting(cli, tmp_path, trained, undrawn):
@@ -202,8 +274,13 @@ def test_runs_overlap_and_none_starts_after_a_failure(cli, tmp_path, monkeypatch
         (["--lam", "-1"], "--lam"),
         (["--max-loss", "-3"], "--max-loss"),
         (["--algo", "prorl"], "prorl"),
+        (["--slip", "0,1.5"], "--slip"),
+        (["--slip", "-1,0"], "--slip"),
+        (["--tail", "0.1"], "--uncertain"),
+        (["--against", "absent.onnx"], "absent.onnx"),
+        (["--seeds", "1000", "--lam", "1,2,3,4,5,6"], "limit"),
     ],
 )
-def test_bad_input_is_refused_before_anything_starts(cli, tmp_path, flags, word):
+def test_bad_input_is_refused_before_anything_starts(cli, tmp_path, trained, flags, word):
     cli("sweep", *CLIFF, *flags, "--out", tmp_path / "out").assert_refused(word)
     assert not (tmp_path / "out").exists()

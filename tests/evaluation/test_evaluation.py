@@ -8,10 +8,11 @@ import pytest
 from written_runs import cartpole_run, cliff_run, linear_policy, table, write_run
 
 import hytq
-from hytq.evaluation.stress import Score
+from hytq.evaluation.scoring import Score
 from hytq.policies.policy import GreedyPolicy, MixturePolicy, StochasticPolicy
+from hytq.runs.folder import Checkpoint, RunFolder
+from hytq.simulators.dials import Dials
 from hytq.simulators.make import Simulator
-from hytq.simulators.perturb import Dials
 from hytq.spaces import Spaces
 
 # Pays `power` (derived from `mass`), plus `bonus`, for action 1. It observes the step, and lasts 10.
@@ -297,3 +298,49 @@ def test_the_table_shows_each_point_and_the_guarantee(cli, tmp_path):
     lines = cli("eval", cliff_run(tmp_path, "kl", 30)).out.splitlines()
     assert next(line for line in lines if line.startswith("noise=0.3")).split()[:3] == ["noise=0.3", "-43.17", "exact"]
     assert "at least -16.16 − 30·E_P[Σ_t KL(P, P°)]" in lines[-1]
+
+
+def test_an_unfinished_run_gets_a_note(plant):
+    policy, history = hytq.load_policy(plant), [{"iteration": 1}, {"iteration": 2}]
+    for iterations, expected in ((2, 0), (5, 1)):
+        run = write_run(
+            plant,
+            policy,
+            history,
+            env=f"{plant.parent}/plant.py:make",
+            horizon=10,
+            iterations=iterations,
+            fail_reward=0,
+        )
+        RunFolder(run).write_checkpoint(Checkpoint(2, {}, history))
+        notes = hytq.evaluate(run, vary={}, episodes=2)["notes"]
+        assert len(notes) == expected and all("has not run all its iterations (2 of 5)" in note for note in notes)
+
+
+@pytest.mark.parametrize(
+    ("flags", "status"),
+    [
+        (["--vary", "scale=1e308"], 2),
+        (["--vary", "scale=3e38"], 1),
+        (["--env-arg", "bonus=1e308"], 1),
+        (["--vary", "breakdown=0.5", "--fail-reward", "-1e308"], 1),
+        (["--vary", "scale=1e37"], 0),
+    ],
+)
+def test_figures_that_overflow_give_one_line_and_no_json(cli, plant, flags, status):
+    result = cli("eval", plant, *flags, "--episodes", 4, "--json")
+    assert result.status == status
+    assert (
+        (result.out == "" and result.err.splitlines()[-1].startswith("error:"))
+        if status
+        else result.json["worst"] > 1e37
+    )
+
+
+def test_exact_figures_that_overflow_are_refused(cli, tmp_path):
+    policy = hytq.load_policy(cliff_run(tmp_path))
+    run = write_run(tmp_path, policy, env="CliffWalking-v1", divergence="kl", lam=1e-320)
+    result = cli("eval", run, "--vary", "noise=0.1", "--json")
+    assert result.json["guarantee"] is None and "no guarantee" in result.err
+    assert cli("eval", run, "--vary", "breakdown=1e-9", "--fail-reward", "-1e308", "--json").status == 1
+    assert cli("solve", "--env", "CliffWalking-v1", "--horizon", 9, "--fail-reward", "-1e308", "--json").status == 1

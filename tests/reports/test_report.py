@@ -7,14 +7,17 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from bowl import bowl_run
 from matplotlib.figure import Figure
 from matplotlib.image import imread
 from written_runs import cartpole_run, cliff_run, write_run
 
 import hytq
+from hytq.api.reporting import report
 from hytq.config.request import parse
-from hytq.evaluation.comparison import Budget, Entry, recommend
-from hytq.evaluation.stress import Score
+from hytq.evaluation.comparison import Entry
+from hytq.evaluation.scoring import Score
+from hytq.evaluation.verdict import Budget, recommend
 from hytq.runs.folder import Checkpoint, RunFolder
 from hytq.transitions import Transitions
 
@@ -47,9 +50,10 @@ def drawn(monkeypatch):
 
 
 def rows_at(steps):
-    records = np.zeros(len(steps), Transitions.row_type(1))
-    records["steps"] = steps
-    return Transitions.from_records(records)
+    zeros = np.zeros(len(steps), np.int32)
+    return Transitions.of(
+        np.float32(zeros[:, None]), zeros, zeros, np.float32(zeros[:, None]), zeros, zeros, steps, zeros
+    )
 
 
 def test_the_report_shows_the_cliffs_gap(cli, tmp_path, drawn):
@@ -107,11 +111,17 @@ def test_a_grid_and_settings_that_are_not_numbers(cli, tmp_path, drawn):
     assert result["report"] == str(run / "report.html")
 
 
-def test_a_run_with_no_simulator_gets_its_curves(cli, tmp_path):
+def test_a_run_with_no_simulator_gets_its_curves_and_its_actions_by_name(cli, tmp_path):
     policy = hytq.load_policy(cliff_run(tmp_path / "cliff"))
-    result = cli("report", write_run(tmp_path / "logged", policy, [{"iteration": 1, "coverage/largest_ratio": 3.0}]))
+    policy = replace(policy, spaces=replace(policy.spaces, action_names=("up", "<right>", "down", "left")))
+    states = np.float32([[36], [24], [25], [26]])  # the shortest path goes up once, and then right
+    log = Transitions.of(states, np.int32([0, 0, 0, 3]), [0] * 4, states, *[[False] * 4] * 2, range(4), [True] * 4)
+    history = [{"iteration": 1, "coverage/largest_ratio": 3.0}]
+    result = cli("report", write_run(tmp_path / "logged", policy, history, log))
     assert "no stress test" in result.err
-    assert len(Page(tmp_path / "logged" / "report.html").links) == 2
+    page = Page(tmp_path / "logged" / "report.html")
+    assert len(page.links) == 2
+    assert "up 75.0% 25.0% <right> 0.0% 75.0% down 0.0% 0.0% left 25.0% 0.0%" in " ".join(filter(None, page.texts))
 
 
 def test_bad_input_is_refused(cli, tmp_path):
@@ -122,9 +132,32 @@ def test_bad_input_is_refused(cli, tmp_path):
     cli("report", cliff, "--out", cliff / "policy.npz").assert_refused("--out")
 
 
-def entry(name, nominal, shifted):
+def test_a_family_of_two_gets_a_heat_map_with_the_trained_range(tmp_path, drawn):
+    ranges = {"a": (0.25, 0.5), "b": (0.0, 1.0)}
+    runs = [bowl_run(tmp_path / "nominal", 1), bowl_run(tmp_path / "family", uncertain=ranges, tail=0.1)]
+    result = report(runs, vary={"a": "0:1:5", "b": [1, 0, 0.5]}, grid=True, episodes=2, out=tmp_path)
+    axes = drawn["family: worst -0.6975"]
+    expected = (np.linspace(0, 1, 5) - 0.3) ** 2 + (np.array([[0], [0.5], [1]]) - 0.7) ** 2 + 0.26 - 1
+    assert axes.images[0].get_array().data == pytest.approx(expected)
+    assert [line.get_xydata().tolist() for line in axes.lines] == [[[0, 0]], [[1, 1]]]  # nominal, and worst
+    assert axes.patches[0].get_bbox().extents.tolist() == [1, -0.5, 2, 2.5]
+    assert not drawn["nominal: worst 0"].patches and (tmp_path / "report-map.png").exists()
+    assert drawn["a, averaged over the grid", "mean return"].patches[0].get_x() == 0.25
+    assert "--tail 1" in result["notes"][-1]
+
+
+def test_a_searched_family_shows_each_point(tmp_path, drawn):
+    run = bowl_run(tmp_path, uncertain={"gears": (1, 2), **dict.fromkeys("abc", (0.0, 1.0))}, tail=0.5)
+    (policy,) = report(run, vary={"gears": "1:2:2", **dict.fromkeys("abc", "0:1:2")}, episodes=2)["policies"]
+    marks = drawn["gears", "mean return"].lines[0].get_xydata().tolist()
+    assert sorted(marks) == sorted([point["settings"]["gears"], point["mean"]] for point in policy["points"])
+
+
+def entry(name, nominal, shifted, **settings):
     """`shifted` holds for each seed an exact mean, or the episodes' returns."""
-    run = SimpleNamespace(config=parse({"divergence": "none" if name == "baseline" else "kl"}))
+    run = SimpleNamespace(
+        config=parse({"divergence": "none" if name == "baseline" else "kl", **settings}), breaks_ties=False
+    )
     scores = [
         [
             Score(nominal, True, np.zeros(2)),
@@ -163,7 +196,9 @@ def test_a_gain_within_the_noise_of_seeds_is_not_recommended():
 
 
 def test_prorl_is_a_rival_and_never_the_baseline():
-    prorl = replace(entry("prorl", 5, [9, 9]), runs=[SimpleNamespace(config=parse({"algo": "prorl"}))] * 2)
+    prorl = replace(
+        entry("prorl", 5, [9, 9]), runs=[SimpleNamespace(config=parse({"algo": "prorl"}), breaks_ties=False)] * 2
+    )
     found = verdict(entry("baseline", 5, [1, 1]), entry("kl", 5, [2, 2]), prorl)
     assert (found.baseline.name, found.choice.name) == ("baseline", "prorl")
 
@@ -175,3 +210,13 @@ def test_episodes_are_compared_in_pairs():
     found = verdict(baseline, entry("kl", 5, [luck[::-1] + 0.5]))
     assert found.choice is None
     assert "one seed" in found.lines[-1]
+
+
+def test_a_gain_is_credited_only_by_the_run_that_lacks_that_part():
+    baseline, both = entry("baseline", 5, [1, 1]), entry("both", 5, [10, 10], slip=0.4)
+    slip, kl = entry("slip", 5, [9, 9], divergence="none", slip=0.4), entry("kl", 5, [2, 2])
+    assert verdict(baseline, slip).lines[1] == "It differs from baseline in --slip alone, so the gain is owed to that."
+    assert "No run tells what its --slip earns" in verdict(baseline, both, slip).lines[1]
+    owed = verdict(baseline, both, slip, kl).lines[1]
+    assert "Its --divergence earns 1, by comparison with slip." in owed
+    assert "Its --slip earns 8, by comparison with kl." in owed

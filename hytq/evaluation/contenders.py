@@ -1,0 +1,108 @@
+"""What is to be scored, trained runs and the user's own controllers, and the stress test that suits them."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from hytq import user_code
+from hytq.config.reading import gather
+from hytq.config.request import FACTORY, Config, parse
+from hytq.errors import InputError
+from hytq.evaluation.runs import TrainedRun
+from hytq.evaluation.scoring import Player, made_for, wants_mask
+from hytq.evaluation.stress import StressTest
+from hytq.simulators.controllers import Controller, is_controller
+from hytq.simulators.make import Simulator
+
+TEST_SETTINGS = ("env", "env_args", "noise", "horizon", "episodes", "seed", "fail_reward", "copies")
+Contender = TrainedRun | Controller
+
+
+def listed(sources: Any) -> list[Any]:
+    """None, one, or several."""
+    return [] if sources is None else [*sources] if isinstance(sources, list | tuple) else [sources]
+
+
+def open_contender(source: Any) -> Contender:
+    return Controller(source) if is_controller(source) else TrainedRun(source)
+
+
+def by_name(sources: Sequence[Any]) -> dict[str, Any]:
+    """Each by as much of the end of its path as tells it from the others. A Python callable goes by its own name."""
+    paths = [os.path.abspath(one) for one in sources if isinstance(one, str | os.PathLike)]
+    shared = os.path.commonpath([*map(os.path.dirname, paths)]) if paths else ""
+    named: dict[str, Any] = {}
+    for source in sources:
+        if isinstance(source, str | os.PathLike):
+            named[os.path.relpath(source, shared)] = source
+        else:
+            name = Controller(source).name
+            named[f"{name} {len(named) + 1}" if name in named else name] = source
+    return named
+
+
+def player(contender: Contender) -> Player:
+    return contender.policy if isinstance(contender, TrainedRun) else contender
+
+
+def stress_test(
+    contenders: Sequence[Contender],
+    vary: Any,
+    grid: bool,
+    settings: Mapping[str, Any],
+    planned: Config | None = None,
+    action_names: tuple[str, ...] | None = None,
+) -> tuple[StressTest, float]:
+    """The test, checked against each contender, and what a breakdown pays them all: by default, their lowest.
+
+    It is on the simulator of the first run with a family, or else with a simulator, less the noise of training.
+    `planned` and `action_names` are those of runs that are still to be trained.
+    """
+    factory = settings.get("env") if callable(settings.get("env")) else None
+    named = gather(None, {**settings, "env": None} if factory else settings)
+    if unknown := named.keys() - set(TEST_SETTINGS):
+        raise InputError(f"{min(unknown)!r} is not a setting of a stress test")
+    given, players = parse(named), [*map(player, contenders)]
+    runs = [one for one in contenders if isinstance(one, TrainedRun)]
+    host = max(runs, key=lambda run: (bool(run.config.uncertain), bool(run.config.env)), default=None)
+    trained = planned or (host.config if host else Config())
+    if (env := factory or given.env or trained.env) is None:
+        if not runs:
+            raise InputError("a controller is scored on a simulator: name one with --env, or a run with --against")
+        raise InputError("this run has no simulator: name one with --env, or estimate from a log with eval --data")
+    if not (factory or given.env or planned) and user_code.is_reference(env) and not user_code.split(env)[0].exists():
+        raise InputError(f"this run's simulator, {env}, is no longer there: say where it is with --env")
+    own = factory is not None or trained.env == FACTORY or _short(env) == _short(trained.env)
+    config = given.updated(
+        env=FACTORY if factory else env,
+        env_args=(trained.env_args if own else {}) | given.env_args,
+        copies=given.copies or (trained.copies if own else None),
+        action_mask=trained.action_mask or any(map(wants_mask, players)),
+    )
+    made = [*map(made_for, players)]
+    test = StressTest(
+        Simulator.of(config, factory),
+        given.horizon or trained.horizon or min((horizon for _, horizon in made if horizon), default=None),
+        vary=vary,
+        grid=grid,
+        episodes=named.get("episodes") and given.episodes,
+        seed=given.seed,
+        family=trained.uncertain if own else None,
+        action_names=next((spaces.action_names for spaces, _ in made if spaces and spaces.action_names), action_names),
+    )
+    for contender in contenders:
+        try:
+            test.check(player(contender))
+        except InputError as error:
+            name = contender.folder.path if isinstance(contender, TrainedRun) else contender.name
+            raise InputError(str(error) if str(name) in str(error) else f"{name}: {error}") from error
+    if given.fail_reward is not None:
+        return test, given.fail_reward
+    if "breakdown" in test.axes and not runs:
+        test.notes.append("a breakdown pays 0 for each step left; --fail-reward changes that")
+    return test, min((run.fail_reward for run in runs), default=0.0)
+
+
+def _short(env: object) -> str:
+    """An id, or the callable's name in a file: what stays the same when the file moves."""
+    return str(env).rpartition(":")[2]
