@@ -8,13 +8,19 @@ import gymnasium
 from hytq.errors import InputError, RunError
 
 if TYPE_CHECKING:
+    from hytq.api.calibrating import calibrate
     from hytq.api.evaluating import evaluate
     from hytq.api.training import train
     from hytq.runs.folder import load_policy
 
-__all__ = ["InputError", "RunError", "evaluate", "load_policy", "train"]
+__all__ = ["InputError", "RunError", "calibrate", "evaluate", "load_policy", "train"]
 
-_HOMES = {"train": "hytq.api.training", "evaluate": "hytq.api.evaluating", "load_policy": "hytq.runs.folder"}
+_HOMES = {
+    "calibrate": "hytq.api.calibrating",
+    "train": "hytq.api.training",
+    "evaluate": "hytq.api.evaluating",
+    "load_policy": "hytq.runs.folder",
+}
 
 
 def __getattr__(name: str) -> Any:
@@ -29,4 +35,5 @@ gymnasium.register(
     vector_entry_point="hytq.simulators.put_option:PutOptions",
     max_episode_steps=20,
 )
+gymnasium.register("hytq/Heater-v0", entry_point="hytq.simulators.heater:Heater", max_episode_steps=48)
 gymnasium.register("hytq/CombinationLock-v0", entry_point="hytq.simulators.lock:make_lock")

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -17,6 +18,7 @@ from hytq.policies.policy import GreedyPolicy, Policy, near_best, within
 from hytq.replay.messages import Ticket
 from hytq.runs.folder import Run
 from hytq.simulators.batches import Batch, open_batch
+from hytq.simulators.correction import corrected, corrected_rows
 from hytq.simulators.family import Family, FamilyBatch
 from hytq.simulators.make import Simulator
 from hytq.simulators.probes import Copies, copies_of, deterministic
@@ -38,7 +40,8 @@ class Worker:
         if "env" in run.digests:
             factory = user_code.load(self._locate("env"))  # once, so that a later edit of the file changes nothing
         self._collecting = part(Collecting, run.config)
-        self._simulator, self._horizon = Simulator.of(run.config, factory), self._collecting.horizon
+        self._simulator = corrected(Simulator.of(run.config, factory), run.calibration)
+        self._horizon = self._collecting.horizon
         self._batch: Batch | FamilyBatch | None = None
         self._copies = Copies(1, True, [])
         with self._alone():
@@ -51,7 +54,9 @@ class Worker:
             with self._alone():
                 self._open()
         with self._alone() if self._copies.alone else nullcontext():
-            return self._episodes(ticket, policy), self._findings(ticket)
+            episodes, findings = self._episodes(ticket, policy), self._findings(ticket)
+        rows = episodes.transitions and corrected_rows(episodes.transitions, self._run.calibration, self._run.spaces)
+        return replace(episodes, transitions=rows), findings
 
     def _open(self) -> None:
         """Left until the first ticket, so that a simulator that fails in its trial is reported as in any episode."""

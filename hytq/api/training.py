@@ -18,7 +18,7 @@ import gymnasium
 from hytq.api.prepare import Request, new_run, resumed_run
 from hytq.config.models import traits
 from hytq.config.reading import gather
-from hytq.config.request import FACTORY, LEVELS, Config
+from hytq.config.request import FACTORY, LEVELS, LOG_FLAGS, Config
 from hytq.errors import InputError
 from hytq.launch import ports, slurm_script
 from hytq.launch.display import Display
@@ -90,10 +90,10 @@ def _request(file: str | os.PathLike | None, settings: dict[str, Any]) -> Reques
     except (TypeError, pickle.PicklingError) as error:
         raise InputError(f"env cannot be sent to the actors ({error}): make such objects inside it") from error
     given = gather(file, settings | ({"env": FACTORY} if factory else {}))
-    logs = given.get("data", ())
-    if logs:
-        given["data"] = tuple(log if isinstance(log, str) else "<arrays>" for log in logs)
-    return Request(given, logs, factory)
+    logs, real = (given.get(name, ()) for name in LOG_FLAGS)
+    for name in given.keys() & set(LOG_FLAGS):
+        given[name] = tuple(log if isinstance(log, str) else "<arrays>" for log in given[name])
+    return Request(given, logs, factory, real)
 
 
 def _claim(
@@ -103,7 +103,7 @@ def _claim(
     plan = None
     if not (resume and folder.holds_run()):
         _check_unused(folder)
-        plan = new_run(request)
+        plan = new_run(request, display.say)
     lock = None if plan else held.enter_context(folder.locked())
     run = plan.run if plan else resumed_run(request, folder)
     needs_port = run.config.algo == "hytq" and run.config.launch != "slurm"

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from hytq.cli import data, evaluate, export, report, solve, sweep, train
+from hytq.cli import calibrate, data, evaluate, export, report, solve, sweep, train
 from hytq.cli.options import stderr
 from hytq.errors import InputError, RunError
 
@@ -15,6 +15,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.add_typer(train.app)
+app.add_typer(calibrate.app)
 app.add_typer(solve.app)
 app.add_typer(evaluate.app)
 app.add_typer(sweep.app)

@@ -16,6 +16,7 @@ from hytq.config.request import Config, parse
 from hytq.errors import InputError
 from hytq.policies.packing import pack, unpack
 from hytq.policies.policy import Policy
+from hytq.runs.calibration import Calibration
 from hytq.spaces import Spaces
 from hytq.transitions import Transitions
 
@@ -30,15 +31,18 @@ class Run:
     spaces: Spaces
     digests: dict[str, str]  # SHA-256 of "data", and of the "env" and "model" files where they are the user's
     derives_lam: bool = False  # the config's λ is then only the latest that was derived
+    calibration: Calibration | None = None  # with --real. The config's ranges are then the narrowed ones
 
     def to_json(self) -> dict[str, Any]:
-        return vars(self) | {"config": self.config.model_dump(mode="json"), "spaces": self.spaces.to_json()}
+        parts = {"config": self.config.model_dump(mode="json"), "spaces": self.spaces.to_json()}
+        return vars(self) | parts | {"calibration": self.calibration and self.calibration.to_json()}
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "Run":
         config = content["config"] if "derives_lam" in content else _from_version_1(content["config"])
         derives = content.get("derives_lam", config["lam"] is None)
-        return cls(parse(config), Spaces.from_json(content["spaces"]), content["digests"], derives)
+        calibration = Calibration.from_json(content["calibration"]) if content.get("calibration") else None
+        return cls(parse(config), Spaces.from_json(content["spaces"]), content["digests"], derives, calibration)
 
 
 def _from_version_1(config: dict[str, Any]) -> dict[str, Any]:
@@ -77,6 +81,7 @@ class RunFolder:
         """What a new run would overwrite. A lock file marks a folder as ours, left by a run that never started."""
         names = (
             "config.json",
+            "calibration.json",
             "offline.npz",
             "checkpoint.npz",
             "policy.npz",
@@ -112,22 +117,26 @@ class RunFolder:
         for stale in ("config.json", "policy.npz"):
             (self.path / stale).unlink(missing_ok=True)
         files.write_arrays(self.path / "offline.npz", "transitions", {}, offline.arrays())
+        if run.calibration:
+            files.write_json(self.path / "calibration.json", "calibration", run.calibration.to_json())
         if "model" in run.digests:
             with files.atomic(self.path / "model.py") as file:
                 file.write(user_code.split(str(run.config.model))[0].read_bytes())
         self.write_run(run)
 
     def write_run(self, run: Run) -> None:
-        files.write_json(self.path / "config.json", "config", run.to_json())
+        content = {name: value for name, value in run.to_json().items() if name != "calibration"}
+        files.write_json(self.path / "config.json", "config", content)
 
     def read_run(self) -> Run:
         if not self.holds_run():
             raise self._not_a_run()
         content = files.read_json(self.path / "config.json", "config")
         try:
-            return Run.from_json(content)
+            run = Run.from_json(content)
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"{self.path / 'config.json'} is damaged: {error}") from error
+        return replace(run, calibration=Calibration.read(self.path / "calibration.json")) if run.config.real else run
 
     def token(self) -> str:
         """The key that signs this run's messages: `HYTQ_TOKEN`, or a file that only its owner can read."""

@@ -1,0 +1,107 @@
+"""`hytq.calibrate`: a log of the real system against a simulator."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from hytq import files
+from hytq.calibration.study import Study, check_size
+from hytq.config.calibrating import SETTINGS
+from hytq.config.reading import gather
+from hytq.config.request import FACTORY, Config, flag, parse
+from hytq.datasets.logs import read_logs
+from hytq.errors import InputError
+from hytq.runs.calibration import Calibration
+from hytq.runs.correction import MEMBER
+from hytq.simulators.family import Family
+from hytq.simulators.make import Simulator
+
+CONFIG, PICTURE = "calibrated.toml", "trajectories.png"
+MAX_PARAMETERS, MAX_DELAY = 20, 20
+
+
+def calibrate(
+    *, out: str | os.PathLike | None = None, config: str | os.PathLike | None = None, **settings: Any
+) -> dict[str, Any]:
+    """How far the simulator `env` is from the log `real`, and which `uncertain` values fit: what `--json` prints.
+
+    `settings` are the flags of `hytq calibrate` by name, and override the TOML file `config`. `env` may also be a
+    function that makes a simulator, and `real` a DataFrame or a dict of arrays. The folder `out` gets a picture of
+    logged against simulated trajectories, and a config for `train`.
+    """
+    if isinstance(env := settings.get("env"), gymnasium.Env):
+        raise InputError("env must be an id or a function that makes a simulator, since each setting needs its own")
+    factory = env if callable(env) else None
+    settings |= {"env": FACTORY} if factory else {}
+    for name in gather(None, settings).keys() & Config.model_fields.keys() - set(SETTINGS):
+        raise InputError(
+            f"calibrate takes its log as {flag('real')}" if name == "data" else f"{flag(name)} is for train"
+        )
+    given = gather(config, settings)
+    if not (logs := given.get("real")):
+        raise InputError("no log is named: give one with --real")
+    if out is not None and Path(out).expanduser().is_file():
+        raise InputError(f"--out should name a folder, and {out} is a file")
+    if out is not None and config is not None and (Path(out).expanduser() / CONFIG).resolve() == Path(config).resolve():
+        raise InputError(f"--out would overwrite {config}: choose another folder")
+    parsed = parse(given | {name: tuple(map(_label, given[name])) for name in ("data", "real") if name in given})
+    calibration, _ = calibrated(parsed, Simulator.of(parsed, factory), logs)
+    if out is not None:
+        _write(Path(out).expanduser(), parsed.model_dump(include=set(given)), calibration)
+    return calibration.summary
+
+
+def calibrated(
+    config: Config, simulator: Simulator, sources: Sequence[Any], training: bool = False
+) -> tuple[Calibration, np.ndarray | None]:
+    """The log is compared with the simulator itself, without the noise and the bins that training may add.
+
+    For `training`, which has read the log and checked the family, it also gives the rewards if the log lacks them.
+    """
+    if MEMBER in config.uncertain:
+        raise InputError(f"--real uses the name {MEMBER} itself: write the simulator's own as env.{MEMBER}")
+    if len(config.uncertain) > MAX_PARAMETERS or config.uncertain.get("action_delay", (0, 0))[1] > MAX_DELAY:
+        raise InputError(f"calibration takes at most {MAX_PARAMETERS} parameters, and a delay of {MAX_DELAY} steps")
+    simulator = replace(simulator, noise=0.0, action_bins=None)
+    described = simulator.describe()
+    check_size(described.spaces)
+    family = Family(simulator, config.uncertain)
+    log = read_logs(sources, config, described.spaces, described.time_limit, needs_rewards=False)
+    horizon = config.horizon or described.time_limit or int(log.transitions.steps.max()) + 1
+    notes = [] if training else [*log.notes, *family.check(horizon)]
+    calibration, rewards = Study(simulator, horizon, log, family).run(training and not log.has_rewards)
+    return replace(calibration, summary=calibration.summary | {"notes": notes + calibration.summary["notes"]}), rewards
+
+
+def _label(log: Any) -> str:
+    return log if isinstance(log, str) else "<arrays>"
+
+
+def _write(out: Path, settings: dict[str, Any], calibration: Calibration) -> None:
+    from hytq.reports.trajectories import draw
+
+    with files.atomic(out / PICTURE) as file:
+        file.write(draw(calibration))
+    settings |= {"uncertain": calibration.narrowed}
+    if "env_args" in settings:  # as the flag takes them, since TOML has no None
+        settings["env_args"] = [f"{name}={_toml(value)}" for name, value in settings["env_args"].items()]
+    lines = ["# For `hytq train --config`. The ranges are those that the log allows."]
+    for name, value in settings.items():
+        unnamed = value == FACTORY or (name in ("data", "real") and "<arrays>" in value)
+        lines.append(f"# {name} was a Python object: give it again" if unnamed else f"{name} = {_toml(value)}")
+    with files.atomic(out / CONFIG) as file:
+        file.write("\n".join([*lines, ""]).encode(errors="replace"))
+
+
+def _toml(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{_toml(name)} = {_toml(one)}" for name, one in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_toml, value))}]"
+    return json.dumps(value, ensure_ascii=False)

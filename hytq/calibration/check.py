@@ -1,0 +1,72 @@
+"""A quick look at whether a log comes from the simulator. It warns only of what is clear."""
+
+import multiprocessing
+import os
+import signal
+from contextlib import closing, suppress
+from dataclasses import replace
+from multiprocessing.connection import Connection
+
+import numpy as np
+
+from hytq.calibration.gaps import Gaps
+from hytq.calibration.predictors import open_predictor
+from hytq.calibration.study import LEAST_ROWS, check_size, grouped, names_of, simulating, usable
+from hytq.calibration.verdict import distance
+from hytq.datasets.logs import Log
+from hytq.simulators.dials import Dials
+from hytq.simulators.make import Simulator
+
+CPU_SECONDS, SECONDS = 0.7, 2.0  # after which the check gives up
+ROWS, SIMULATED_ROWS, STRETCHES = 480, 2400, 16
+LEVEL = 0.001
+CLEAR = 0.05  # of the log's spread
+
+
+def disagreement(simulator: Simulator, log: Log) -> str | None:
+    """A warning, or None if there is no clear disagreement or no quick way to tell.
+
+    It runs in a fork, so that a simulator which is slow, hangs, crashes or keeps state costs the caller nothing.
+    """
+    ours, theirs = multiprocessing.Pipe(duplex=False)
+    with ours, theirs, suppress(OSError, EOFError):
+        if not (child := os.fork()):
+            _answer(simulator, log, theirs)
+        try:
+            theirs.close()
+            return ours.recv_bytes().decode() if ours.poll(SECONDS) else None
+        finally:
+            os.kill(child, signal.SIGKILL)
+            os.waitpid(child, 0)
+    return None
+
+
+def _answer(simulator: Simulator, log: Log, caller: Connection) -> None:
+    try:
+        signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
+        for stream in (1, 2):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+        if warning := compare(simulator, log):
+            caller.send_bytes(warning.encode())
+    finally:
+        os._exit(0)
+
+
+def compare(simulator: Simulator, log: Log) -> str | None:
+    """The check itself, with no limit on its time. The log may have been made with the simulator's noise or without."""
+    check_size(log.spaces)
+    every, shown = usable(replace(log, transitions=log.transitions[: 100 * ROWS]))
+    if shown.sum() < LEAST_ROWS or simulator.action_bins:  # bins have moved the logged actions
+        return None
+    evidence = grouped(every[shown].thinned(ROWS), STRETCHES)
+    dials, horizon = Dials(replace(simulator, noise=0.0, copies=None)), int(log.transitions.steps.max()) + 1
+    for settings in [{}, *([{"noise": simulator.noise}] if simulator.noise else [])]:
+        with simulating(), closing(open_predictor(dials, horizon, evidence, settings, SIMULATED_ROWS)) as predictor:
+            gaps = Gaps(evidence, predictor.at(settings)(evidence), evidence.spread, predictor.sets_state)
+        if not (clear := gaps.biased(LEVEL, CLEAR)).any():
+            return None
+    worst = int(np.where(clear, gaps.size, -1).argmax())
+    return (
+        f"warning: the log disagrees with {simulator.name}: {distance(gaps, worst, names_of(log)[worst])}. "
+        "If the log is of the real system, give it as --real, which corrects the simulator; `hytq calibrate` shows how"
+    )

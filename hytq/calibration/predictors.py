@@ -1,0 +1,30 @@
+"""What a simulator does in the log's own situations, for any settings."""
+
+from collections.abc import Callable, Mapping
+from typing import Protocol
+
+from hytq.calibration.evidence import Evidence, Prediction
+from hytq.calibration.imitation import Imitation
+from hytq.calibration.replaying import Replaying
+from hytq.simulators.dials import Dials
+
+_UNREPLAYABLE = {"observation_noise", "breakdown"}  # faults after which an observation is not the state
+
+
+class Predictor(Protocol):
+    sets_state: bool  # if not, the predictions are those of a model of the simulator, with errors of its own
+    noisy: bool
+    reach: float  # the share of a range over which a slope can be measured
+
+    def at(self, settings: Mapping[str, float]) -> Callable[[Evidence], Prediction]: ...
+
+    def close(self) -> None: ...
+
+
+def open_predictor(
+    dials: Dials, horizon: int, evidence: Evidence, typical: Mapping[str, float], rows: int
+) -> Predictor:
+    """`typical` are settings inside the ranges. If the state cannot be set, a prediction simulates `rows`."""
+    if not _UNREPLAYABLE & typical.keys() and (replaying := Replaying.opened(dials, horizon, evidence, typical)):
+        return replaying
+    return Imitation(dials, horizon, evidence, typical, rows)

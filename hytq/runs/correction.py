@@ -1,0 +1,82 @@
+"""A learned correction of a simulator's step: a few linear models over shared random features."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces as gym
+
+from hytq.spaces import Spaces
+
+MEMBER = "correction"  # the family's parameter that says which model acts in an episode
+WAVES = 160
+LINEAR_WEIGHT = 3.0  # a straight line is likelier than any wave, so ridge regression shrinks it less
+
+
+def situations(spaces: Spaces, columns: np.ndarray, actions: np.ndarray) -> np.ndarray:
+    """Observations beside the simulator's own actions, [B, inputs], with discrete values one-hot."""
+    values = np.reshape(actions, (len(columns), -1))
+    if isinstance(spaces.action, gym.Discrete):
+        values = values == spaces.action.start + np.arange(spaces.action.n)
+    return np.concatenate([spaces.inputs(columns), values], axis=1, dtype=np.float64)
+
+
+@dataclass(frozen=True)
+class Features:
+    """A constant, the standardised inputs, and cosines of them from gentle to quick."""
+
+    middle: np.ndarray  # [inputs]
+    scale: np.ndarray  # [inputs]
+    frequencies: np.ndarray  # [inputs, WAVES]
+    phases: np.ndarray  # [WAVES]
+    heights: np.ndarray  # [WAVES]
+
+    @classmethod
+    def around(cls, points: np.ndarray, rng: np.random.Generator) -> "Features":
+        binary = np.isin(points, (0, 1)).all(axis=0)
+        scale = np.where(binary | (np.ptp(points, axis=0) == 0), 1.0, points.std(axis=0))
+        paces, variances = np.geomspace(0.3, 4, WAVES), points.var(axis=0)[:, None] / scale[:, None] ** 2
+        # A missing effect usually depends on few inputs, so the waves read one, two and all of them in turn.
+        ranks = (rng.random((len(scale), WAVES)) / (variances + 1e-9)).argsort(axis=0).argsort(axis=0)
+        read = ranks < np.resize([1, 2, len(scale)], WAVES)
+        frequencies = read * rng.standard_normal(read.shape) * paces / np.sqrt((read * variances).sum(axis=0).clip(1))
+        return cls(points.mean(axis=0), scale, frequencies, rng.uniform(0, 2 * np.pi, WAVES), 0.1 / paces**1.5)
+
+    def standardised(self, points: np.ndarray) -> np.ndarray:
+        return (points - self.middle) / self.scale
+
+    def __call__(self, points: np.ndarray) -> np.ndarray:
+        x = self.standardised(points)
+        waves = self.heights * np.cos(x @ self.frequencies + self.phases)
+        return np.concatenate([np.full((len(x), 1), LINEAR_WEIGHT), LINEAR_WEIGHT * x, waves], axis=1)
+
+
+@dataclass(frozen=True)
+class Correction:
+    """What to add to the next observation's columns and, last, to the reward.
+
+    Member 0 is the best fit. The others agree with it near the log, and stray from it where the log says nothing.
+    """
+
+    features: Features
+    weights: np.ndarray  # [members, features, columns + 1]
+    limits: np.ndarray  # [columns + 1]: on the best fit, and on a member's distance from it
+    acts: bool  # whether it moves the simulator's state, or only changes the recorded rows
+
+    def __call__(self, points: np.ndarray, member: int = 0) -> np.ndarray:
+        best, own = self.features(points) @ self.weights[[0, member]]
+        return best.clip(-self.limits, self.limits) + (own - best).clip(-self.limits, self.limits)
+
+    def to_json(self) -> dict[str, Any]:
+        features = {name: array.tolist() for name, array in vars(self.features).items()}
+        return {
+            "features": features,
+            "weights": self.weights.tolist(),
+            "limits": self.limits.tolist(),
+            "acts": self.acts,
+        }
+
+    @classmethod
+    def from_json(cls, content: dict[str, Any]) -> "Correction":
+        features = Features(**{name: np.array(values, float) for name, values in content["features"].items()})
+        return cls(features, np.array(content["weights"], float), np.array(content["limits"], float), content["acts"])

@@ -1,0 +1,85 @@
+import json
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import plants
+import pytest
+from plants import OpenTank, Tank, logged
+
+import hytq
+from hytq.api.prepare import Request, new_run
+from hytq.calibration import check
+from hytq.runs.correction import situations
+from hytq.runs.folder import Run, RunFolder
+from hytq.simulators.correction import corrected, corrected_rows
+from hytq.simulators.family import Family, FamilyBatch
+from hytq.simulators.make import Simulator
+from hytq.simulators.rollout import uniformly
+
+PLANT = {"gain": 1.4, "bend": 0.3}
+
+
+def planned(env, log, **settings):
+    return new_run(Request({"env": "<factory>", "horizon": 25, "real": ("log",), **settings}, (), env, [log]))
+
+
+def errors(rows):
+    """Of the next level, against the real plant's."""
+    level, flow = rows.observations[:, 0], PLANT["gain"] * (rows.actions - 1)
+    return np.abs(rows.next_observations[:, 0] - (0.8 * level + flow + PLANT["bend"] * np.sin(2 * level)))
+
+
+@pytest.mark.parametrize("env", [OpenTank, Tank])
+def test_an_actor_that_gets_the_run_collects_the_real_plants_rows(env):
+    plan = planned(env, logged(Tank(**PLANT), episodes=24))
+    run = Run.from_json(json.loads(json.dumps(plan.run.to_json())))
+    assert run.config.uncertain == ({"correction": (0, 4)} if env is OpenTank else {})
+    family = Family(corrected(Simulator(env), run.calibration), {"colour": (1, 1)} | run.config.uncertain)
+    with closing(FamilyBatch(family, run.spaces, 10)) as batch:
+        points = family.ranges.points(np.linspace(0, 1, 5)[:, None])
+        rows = corrected_rows(
+            batch.rollout(uniformly(run.spaces), points, seed=0).recorded, run.calibration, run.spaces
+        )
+    assert np.median(errors(rows)) < 0.01
+
+
+def test_the_members_agree_near_the_log_and_not_far_from_it():
+    run = planned(OpenTank, logged(Tank(**PLANT))).run
+    points = situations(run.spaces, np.float32([[0.5], [12]]), np.array([0, 0]))
+    near, far = np.ptp([run.calibration.correction(points, member)[:, 0] for member in range(5)], axis=0)
+    assert near < 0.01 and far > 0.2 and run.config.tail == 0.1
+
+
+def test_a_right_simulator_is_left_alone_and_gives_the_rewards():
+    plan = planned(OpenTank, logged(Tank(), rewards=False), uncertain={"gain": (0.3, 3.0)})
+    assert plan.run.calibration.correction is None and plan.run.config.tail == 1
+    assert plan.run.config.uncertain["gain"] == pytest.approx((1, 1), abs=0.002)
+    assert plan.offline.rewards == pytest.approx(logged(Tank())["reward"], abs=1e-5)
+    assert plan.run.config.offline_share == round(5 * 300 / (5 * 300 + 10 * 32 * 25), 2)
+    assert planned(OpenTank, logged(Tank()), offline_share=0.7).run.config.offline_share == 0.7
+
+
+def test_plain_data_that_disagrees_gets_a_warning(monkeypatch):
+    monkeypatch.setattr(check, "SECONDS", 60)
+    for gain, warned in [(1, False), (1.4, True)]:
+        notes = new_run(Request({"env": "<factory>", "horizon": 25}, [logged(Tank(gain=gain))], OpenTank)).notes
+        assert any("--real" in note for note in notes) == warned
+
+
+def test_a_run_trains_on_the_corrected_simulator_and_resumes(tmp_path, capsys):
+    log, folder = logged(Tank(**PLANT), episodes=24), RunFolder(tmp_path)
+    settings = {"env": f"{Path(plants.__file__)}:OpenTank", "horizon": 5, "real": log, "uncertain": {"gain": (0.3, 3)}}
+    settings |= {"iterations": 1, "episodes": 10, "model": "linear", "divergence": "none"}
+    hytq.train(tmp_path, **settings)
+    said = capsys.readouterr().err
+    assert all(words in said for words in ("narrowed to gain=1.", "a correction", "worst 10%", "600 real rows"))
+    assert np.median(errors(folder.read_online(0))) < 0.03 and len(folder.read_offline()) == 600
+    hytq.train(tmp_path, resume=True, **settings)
+    assert "has finished" in capsys.readouterr().err
+    for changed in ({"real": logged(Tank())}, {"uncertain": {"gain": (0.3, 2)}}):
+        with pytest.raises(hytq.InputError, match=f"cannot change the problem: --{min(changed)}"):
+            hytq.train(tmp_path, resume=True, **settings | changed)
+    (tmp_path / "calibration.json").write_text('{"format": "hytq-calibration", "version": 1}')
+    with pytest.raises(hytq.InputError, match=r"calibration\.json is damaged"):
+        folder.read_run()
