@@ -36,7 +36,7 @@ from hytq.errors import InputError, describe
 from hytq.spaces import Spaces
 from hytq.transitions import Transitions
 
-Source = Any  # a path, a Minari id, a DataFrame, or a dict of arrays or columns
+LogSource = Any  # a path, a Minari id, a DataFrame, or a dict of arrays or columns
 
 # What the libraries raise on a file that is not what its name says.
 _DAMAGE = (
@@ -65,7 +65,7 @@ class Log:
 
 
 def read_logs(
-    sources: Sequence[Source],
+    sources: Sequence[LogSource],
     config: Config,
     spaces: Spaces | None = None,
     limit: int | None = None,
@@ -112,7 +112,7 @@ def _options(config: Config, spaces: Spaces | None, needs_rewards: bool) -> Read
     )
 
 
-def _read_all(sources: Sequence[Source], options: ReadOptions) -> list[RawLog]:
+def _read_all(sources: Sequence[LogSource], options: ReadOptions) -> list[RawLog]:
     logs: list[RawLog] = []
     for source in sources:
         logs.append(rows := _read(source, options))
@@ -142,7 +142,7 @@ def _transitions(rows: RawLog, spaces: Spaces, reward: str | None, has_rewards: 
     return result.with_extras(action_probabilities=chances, **masks)
 
 
-def _read(source: Source, options: ReadOptions) -> RawLog:
+def _read(source: LogSource, options: ReadOptions) -> RawLog:
     if isinstance(source, Mapping) or columnar.is_frame(source):
         try:
             return (columnar.read_dict if isinstance(source, Mapping) else columnar.read_frame)("data", source, options)

@@ -301,6 +301,18 @@ def test_a_minari_data_set_that_lacks_episodes_is_refused(cli, tmp_path):
     cli("data", "inspect", tmp_path).assert_refused("expected 40", "cut off")
 
 
+def test_minaris_arrow_episodes_give_masks_and_pass_over_hidden_files(tmp_path):
+    masks = pa.FixedSizeListArray.from_arrays(np.int8([1, 0, 1, 1, 0, 1]), 2)
+    steps = {"observations": [0, 1, 2], "actions": [0, 1, 0], "rewards": [1, 1, 0], "terminations": [False] * 3}
+    steps |= {"truncations": [False, True, False], "infos": pa.StructArray.from_arrays([masks], ["action_mask"])}
+    (tmp_path / "0").mkdir()
+    pyarrow.feather.write_feather(pa.table(steps), tmp_path / "0" / "part-0.arrow")
+    (tmp_path / "0" / "._part-0.arrow").write_bytes(b"left by a copy from macOS")
+    (tmp_path / "metadata.json").write_text('{"data_format": "arrow"}')
+    extras = read_logs([tmp_path], Config(action_mask=True)).transitions.extras
+    assert (extras["mask"].tolist(), extras["next_mask"].tolist()) == ([[1, 0], [1, 1]], [[1, 1], [0, 1]])
+
+
 def test_the_public_dqn_log(cli, public_data):
     result = cli("data", "inspect", public_data / "cartpole_dqn_log.h5", "--env", "CartPole-v1", "--json")
     counts = {"episodes": 1582, "transitions": 99_732, "terminated": 1448, "truncated": 134}
