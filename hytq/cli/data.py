@@ -22,6 +22,7 @@ app = typer.Typer(help="Collect, inspect and convert logs.")
 _SIMULATOR = ["env", "env_args", "horizon", "action_bins", "action_mask"]
 _READING = [*_SIMULATOR, "columns", "time_limit", "reward", "skip_bad_rows", "num_states", "num_actions"]
 _SHOWN = 12  # the most actions, and the most steps, that `inspect` lists
+_UNPROVEN = "not established: a quick look showed no clear disagreement, or could not tell; see `hytq calibrate`"
 
 Logs = Annotated[list[str], typer.Argument(metavar="PATH...", help="Log files, Minari folders or Minari ids.")]
 Out = Annotated[Path, typer.Option(metavar="FILE.npz", help="Where to write the log.")]
@@ -66,7 +67,9 @@ def inspect(paths: Logs, settings: dict[str, Any], as_json: Json = False) -> Non
 
     config = parse(gather(None, settings))
     log = _read(paths, config)
-    summary = Summary.of(log)
+    summary, warning = Summary.of(log), _disagreement(config, log) if config.env else None
+    if warning:
+        stderr.print(warning)
     if as_json:
         print_json(summary.to_json())
         return
@@ -86,7 +89,7 @@ def inspect(paths: Logs, settings: dict[str, Any], as_json: Json = False) -> Non
         lines["no rows"] = f"at {empty:,} of the steps up to h={steps[-1]}"
     if config.env:
         lines["spaces"] = f"its observations have the shape, and its actions the values, that {config.env} takes"
-        lines["dynamics"] = "not checked: `hytq calibrate` measures how far the simulator is from the log"
+        lines["dynamics"] = "the log disagrees with the simulator" if warning else _UNPROVEN
     for title, text in lines.items():
         stdout.print(f"{title:<15}{text}")
 
@@ -140,6 +143,13 @@ def _read(paths: Sequence[str], config: Config) -> "Log":
     for note in log.notes:
         stderr.print(note)
     return log
+
+
+def _disagreement(config: Config, log: "Log") -> str | None:
+    from hytq.calibration.check import disagreement
+    from hytq.simulators.make import Simulator
+
+    return disagreement(Simulator.of(config), log)
 
 
 def _check_out(out: Path, inputs: Sequence[str]) -> None:

@@ -144,6 +144,16 @@ def test_inspect(cli, tmp_path):
     cli("data", "inspect", path, "--env", "CartPole-v1").assert_refused("[red].csv", "'observation'", "(4,)")
 
 
+def test_inspect_claims_no_more_of_a_simulator_than_it_checked(cli, tmp_path):
+    pendulum, path = ("--env", "Pendulum-v1"), tmp_path / "log.npz"
+    assert cli("data", "collect", *pendulum, "--env-arg", "g=16", "--episodes", 3, "--out", path).status == 0
+    wrong, right = (cli("data", "inspect", path, *pendulum, "--env-arg", f"g={g}") for g in (10, 16))
+    assert "the log disagrees with the simulator" in wrong.out
+    assert "--real" in wrong.err
+    assert "not established" in right.out
+    assert right.err == ""
+
+
 def test_inspect_counts_steps_with_no_rows(cli, tmp_path):
     (path := tmp_path / "log.csv").write_text("step,observation,action,reward,terminated\n0,0,1,1,1\n7,1,1,2,1")
     assert "at 6 of the steps up to h=7" in cli("data", "inspect", path).out
