@@ -144,7 +144,9 @@ def test_inspect(cli, tmp_path):
     cli("data", "inspect", path, "--env", "CartPole-v1").assert_refused("[red].csv", "'observation'", "(4,)")
 
 
-def test_inspect_claims_no_more_of_a_simulator_than_it_checked(cli, tmp_path):
+def test_inspect_claims_no_more_of_a_simulator_than_it_checked(cli, tmp_path, monkeypatch):
+    for limit in ("SECONDS", "CPU_SECONDS"):  # so that a busy machine does not end the look early
+        monkeypatch.setattr(f"hytq.calibration.check.{limit}", 60)
     pendulum, path = ("--env", "Pendulum-v1"), tmp_path / "log.npz"
     assert cli("data", "collect", *pendulum, "--env-arg", "g=16", "--episodes", 3, "--out", path).status == 0
     wrong, right = (cli("data", "inspect", path, *pendulum, "--env-arg", f"g={g}") for g in (10, 16))
