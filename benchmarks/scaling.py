@@ -3,16 +3,20 @@
 import subprocess
 import tempfile
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from statistics import median
+from timeit import timeit
 
 import numpy as np
 import psutil
 import typer
 from harness import HYTQ, ROOT, hytq, scalars, show
 
+from hytq.launch import ports
 from hytq.runs.folder import RunFolder
+from hytq.transitions import Transitions
 
 app = typer.Typer()
 WALK = f"--env={ROOT / 'benchmarks' / 'slow_walk.py'}:SlowWalk"
@@ -35,16 +39,51 @@ def watched(run: Path, *flags: object) -> list[tuple[int, int, int]]:
 
 
 @app.command()
-def actors() -> None:
-    """Collection throughput on a simulator that sleeps 5 ms a step."""
+def actors(counts: str = "1,2,4,8,16,64", sleep: float = 0.005) -> None:
+    """Collection throughput on a simulator that sleeps at each step, with a ticket of 200 steps an actor."""
     rates = {}
-    for count in (1, 2, 4, 8, 16):
+    for count in map(int, counts.split(",")):
         with tempfile.TemporaryDirectory() as run:
-            flags = ["--horizon=50", "--divergence=none", "--episodes=64", f"--iterations={2 + count // 4}"]
-            hytq("train", f"--out={run}", WALK, *flags, "--launch=processes", f"--actors={count}")
-            rates[count] = median(scalars(Path(run))["throughput/steps_per_second"][1:])
+            flags = ["--horizon=50", "--divergence=none", f"--episodes={4 * count}", "--ticket-episodes=4"]
+            flags += [f"--env-arg=sleep={sleep}", "--iterations=8", "--launch=processes", f"--actors={count}"]
+            hytq("train", f"--out={run}", WALK, *flags)
+            rates[count] = median(scalars(Path(run))["throughput/steps_per_second"][3:])
     rows = [[count, f"{rate:.0f}", f"{rate / count / rates[1]:.0%}"] for count, rate in rates.items()]
     show(["Actors", "Steps a second", "Of linear"], rows)
+
+
+@app.command()
+def transport() -> None:
+    """CPU time of a ticket's rows from an actor to the learner, and the part that encrypting and decrypting take."""
+    from hytq.replay import tables
+    from hytq.replay.blocks import Shipment
+    from hytq.replay.client import Replay
+    from hytq.replay.messages import Cipher, Message
+
+    def milliseconds(call: Callable[[], object], repeats: int = 20) -> float:
+        return 1000 * timeit(call, timer=time.process_time, number=repeats) / repeats
+
+    def measured(name: str, data: Transitions, count: int) -> list[object]:
+        blocks = [block for _, block in Shipment.of(data).blocks(data, count)]
+        whole = milliseconds(lambda: (replay.commit(Message("commit", ""), data, count), replay.receive_commit()))
+        sealing = milliseconds(lambda: [cipher.open("", cipher.seal("", block)) for block in blocks])
+        return [name, len(blocks), f"{sum(map(len, blocks)) / 1e3:,.0f}", f"{whole:.1f}", f"{sealing:.2f}"]
+
+    with ports.reserved(None) as (port, _):
+        server, replay, cipher = tables.serve(1000, port), Replay(f"localhost:{port}", "token"), Cipher("token")
+        replay.send(tables.RUN, Message("run", ""))
+        rows = [
+            measured("1,000 steps of 4 floats, shared", episode(1000, 4, np.float32), 1),
+            measured("1,000 steps of 4 floats, a table each", episode(1000, 4, np.float32), 1000),
+            measured("1,000 steps of 84 × 84 bytes, shared", episode(1000, 84 * 84, np.uint8), 1),
+        ]
+        server.stop()
+    show(["Commit", "Blocks", "kB", "Whole (ms)", "AES-GCM (ms)"], rows)
+
+
+def episode(steps: int, columns: int, dtype: type) -> Transitions:
+    frames, zeros = np.random.default_rng(0).integers(256, size=(steps + 1, columns)).astype(dtype), np.zeros(steps)
+    return Transitions.of(frames[:-1], zeros.astype(np.int32), zeros, frames[1:], zeros, zeros, range(steps), zeros + 1)
 
 
 @app.command()

@@ -48,7 +48,8 @@ def main() -> None:
         log, *_held = socket.recv_fds(launcher, 1, 8)[1]
     for stream in (sys.stdout, sys.stderr):
         os.dup2(log, stream.fileno())
-    with (Path(sys.argv[3]) / "job").open("rb") as order:
+    with (path := Path(sys.argv[3]) / "job").open("rb") as order:
+        path.unlink()  # it holds the token, and a killed launcher leaves its folder behind
         sys.path[:], environment = pickle.load(order)  # first, since the job may name the caller's modules
         os.environ.update(environment)
         os._exit(run(*pickle.load(order)))  # exiting at once skips Reverb's slow shutdown

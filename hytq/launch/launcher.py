@@ -97,7 +97,9 @@ class Program:
             socket.send_fds(self._socket, [b"."], descriptors)
 
     def _environment(self) -> dict[str, str]:
-        return os.environ | _ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(_paths()), "TMPDIR": str(self._scratch)}
+        own = {"PYTHONPATH": os.pathsep.join(_paths()), "TMPDIR": str(self._scratch)}
+        # By default TensorFlow takes all of a GPU's memory, which leaves none for the other runs of a sweep.
+        return {"TF_FORCE_GPU_ALLOW_GROWTH": "true", **os.environ, **_ENVIRONMENT, **own}
 
     def _kill(self) -> None:
         with suppress(ProcessLookupError):

@@ -32,8 +32,17 @@ class Supervisor:
 
     def run(self) -> int:
         """The program's exit status."""
-        for title in self._commands:
-            self._start(title)
+        try:
+            for title in self._commands:
+                self._start(title)
+            return self._watch()
+        finally:
+            for process in self._processes.values():
+                process.kill()
+            for process in self._processes.values():
+                process.join()  # so that `time` counts the nodes' work as the command's
+
+    def _watch(self) -> int:
         while self._processes:
             connection.wait([process.sentinel for process in self._processes.values()], 0.05)
             for title, process in list(self._processes.items()):

@@ -10,6 +10,7 @@ from hytq.errors import RunError
 from hytq.replay import blocks, tables
 from hytq.replay.client import Replay
 from hytq.replay.messages import Cipher, Message, Ticket
+from hytq.replay.waiting import in_background
 from hytq.transitions import Transitions
 
 
@@ -59,6 +60,14 @@ def test_any_changed_byte_is_dropped_and_counted():
     assert cipher.dropped == 2 * len(sealed) + 1
     assert Cipher("other").open("tickets", sealed) is None
     assert cipher.seal("tickets", b"payload") != sealed
+
+
+def test_a_client_may_start_before_its_server():
+    early, log = Replay(f"localhost:{(port := free_port())}", "key"), episodes(3)
+    filling = in_background(lambda: early.fill("offline", log, 1))
+    server = tables.serve(1, port)
+    assert contents(early.read_offline(filling.result(60))) == contents(log)
+    server.stop()
 
 
 def test_a_ticket_comes_back_exactly(address):
