@@ -11,7 +11,7 @@ from hytq.config.request import LEVELS, parse
 from hytq.errors import InputError
 
 BASELINE = "baseline"
-NOMINAL = "nominal"  # in a sweep on a family, the baseline trained on the simulator as given
+NOMINAL = "nominal"  # with a family or a real log, the baseline trained on the simulator as given
 LEVEL_NAMES = ("lam", "alpha", "rho")
 TRIED = ("divergence", *LEVEL_NAMES, "slip", "tail")  # the settings of which a sweep takes several values
 DEFAULT_LEVELS = {"cvar": [0.1, 0.3, 0.6], "tv-ball": [0.01, 0.03, 0.1]}
@@ -70,7 +70,7 @@ class SweepPlan:
             changes = level | slip | tail
             words = [*([divergence] if level else []), *(f"{name}={x:.12g}" for name, x in changes.items())]
             found[" ".join(words) or BASELINE] = self.training(divergence) | changes
-        if self.settings.get("uncertain"):
+        if self.settings.get("uncertain") or self.settings.get("real"):
             found[NOMINAL] = {k: v for k, v in found[BASELINE].items() if k not in ("uncertain", "tail", "real")}
         return found
 

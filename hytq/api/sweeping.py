@@ -1,9 +1,12 @@
 """`hytq.sweep`: every run of a plan, several at a time, and then its report."""
 
 import os
+import shlex
+import sys
 import tempfile
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
@@ -21,6 +24,7 @@ from hytq.evaluation import suites
 from hytq.evaluation.contenders import listed, open_contender, stress_test
 from hytq.evaluation.stress import Progress
 from hytq.evaluation.verdict import Budget
+from hytq.launch.signals import orderly_end
 from hytq.reports import hparams
 from hytq.runs.folder import RunFolder
 from hytq.simulators.make import Simulator
@@ -69,13 +73,24 @@ def sweep(
     _check(plan, folder, objects, rivals)
     cores = len(os.sched_getaffinity(0))
     jobs = 1 if "port" in plan.settings else jobs or max(1, cores // max(1, plan.settings.get("actors", 1)))
-    with RunFolder(folder).locked(), showing_progress(progress) as show:
+    with orderly_end(), _resumable(folder, progress), RunFolder(folder).locked(), showing_progress(progress) as show:
         _train_all(plan, folder, objects, jobs, show)
-        report = reporting.build([folder], {"env": objects.get("env")}, show, against=rivals)
+        simulator = {"env": objects.get("env"), "corrected": bool(plan.settings.get("real"))}
+        report = reporting.build([folder], simulator, show, against=rivals)
         report.write(folder / "report.html")
         for entry in (entry for entry in report.entries if not entry.rival):
             hparams.write(folder / "hparams" / entry.runs[0].folder.path.parent.name, entry)
     return report.to_json() | {"report": str(folder / "report.html")}
+
+
+@contextmanager
+def _resumable(out: Path, shown: bool) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        if shown:
+            print(f"interrupted; continue with: hytq sweep --resume --out {shlex.quote(str(out))}", file=sys.stderr)
+        raise
 
 
 def _values(name: str, given: Any) -> list[Any]:

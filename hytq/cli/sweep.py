@@ -1,7 +1,6 @@
 """`hytq sweep`."""
 
 import contextlib
-import shlex
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from hytq.cli.evaluate import Against, Episodes, Grid, Vary
-from hytq.cli.options import ConfigFile, Json, config_flags, stderr
+from hytq.cli.options import ConfigFile, Json, config_flags
 from hytq.cli.report import MaxLoss, print_report
 from hytq.config.request import Config
 
@@ -54,12 +53,6 @@ def sweep(
 
     settings |= {"divergence": divergence, "lam": lam, "alpha": alpha, "rho": rho, "slip": slip, "tail": tail}
     settings |= {"vary": vary or None, "grid": grid, "eval_episodes": eval_episodes, "max_loss": max_loss}
-    try:
-        with contextlib.redirect_stdout(sys.stderr):  # a simulator may print
-            result = sweeping.sweep(
-                out, config=config, resume=resume, seeds=seeds, jobs=jobs, against=against, **settings
-            )
-    except KeyboardInterrupt:
-        stderr.print(f"interrupted; continue with: hytq sweep --resume --out {shlex.quote(str(out))}")
-        raise
+    with contextlib.redirect_stdout(sys.stderr):  # a simulator may print
+        result = sweeping.sweep(out, config=config, resume=resume, seeds=seeds, jobs=jobs, against=against, **settings)
     print_report(result, as_json)

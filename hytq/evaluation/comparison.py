@@ -63,12 +63,14 @@ class Entry:
         sampled = (row[at].returns for row in self.scores for at in points if not row[at].exact)
         return sum(sampled, np.zeros(1)) / (len(self.scores) * len(points))
 
+    def over(self, points: Sequence[int]) -> dict[str, Any]:
+        """The mean over runs and points, with an interval that counts the noise of training seeds and of episodes."""
+        seeds = self._by_seed(points)
+        return _interval(float(seeds.mean()), _reach([seeds, self._by_episode(points)], _TWO_SIDED))
+
     def at(self, point: int) -> dict[str, Any]:
-        """The mean over runs, with an interval that counts the noise of both training seeds and episodes."""
-        seeds = self._by_seed([point])
-        found = _interval(float(seeds.mean()), _reach([seeds, self._by_episode([point])], _TWO_SIDED))
         tenth = float(np.mean([worst_tenth(row[point].returns) for row in self.scores]))
-        return found | {"worst_tenth": tenth, "exact": self.scores[0][point].exact}
+        return self.over([point]) | {"worst_tenth": tenth, "exact": self.scores[0][point].exact}
 
     def lead(self, other: "Entry", ours: Sequence[int], theirs: Sequence[int], quantile: float) -> tuple[float, float]:
         """Our mean over some points less theirs, and how far it could be off. Episodes pair up, by their seeds."""

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from hytq import user_code
@@ -11,7 +12,10 @@ from hytq.errors import InputError
 from hytq.evaluation.runs import TrainedRun
 from hytq.evaluation.scoring import Player, made_for, wants_mask
 from hytq.evaluation.stress import StressTest
+from hytq.evaluation.suites import label
+from hytq.runs.calibration import Calibration
 from hytq.simulators.controllers import Controller, is_controller
+from hytq.simulators.correction import corrected
 from hytq.simulators.make import Simulator
 
 TEST_SETTINGS = ("env", "env_args", "noise", "horizon", "episodes", "seed", "fail_reward", "copies")
@@ -55,41 +59,46 @@ def stress_test(
 ) -> tuple[StressTest, float]:
     """The test, checked against each contender, and what a breakdown pays them all: by default, their lowest.
 
-    It is on the simulator of the first run with a family, or else with a simulator, less the noise of training.
-    `planned` and `action_names` are those of runs that are still to be trained.
+    It is on the simulator of the first run with a calibration, else a family, else a simulator, less the noise of
+    training. `planned` and `action_names` are those of runs that are still to be trained.
     """
+    runs, players = [one for one in contenders if isinstance(one, TrainedRun)], [*map(player, contenders)]
+    host = max(
+        runs, key=lambda run: [*map(bool, (run.calibration, run.config.uncertain, run.config.env))], default=None
+    )
+    trained = planned or (host.config if host else Config())
     factory = settings.get("env") if callable(settings.get("env")) else None
-    named = gather(None, {**settings, "env": None} if factory else settings)
+    named = gather(None, {**settings, "corrected": None} | ({"env": FACTORY} if factory else {}))
     if unknown := named.keys() - set(TEST_SETTINGS):
         raise InputError(f"{min(unknown)!r} is not a setting of a stress test")
-    given, players = parse(named), [*map(player, contenders)]
-    runs = [one for one in contenders if isinstance(one, TrainedRun)]
-    host = max(runs, key=lambda run: (bool(run.config.uncertain), bool(run.config.env)), default=None)
-    trained = planned or (host.config if host else Config())
-    if (env := factory or given.env or trained.env) is None:
-        if not runs:
-            raise InputError("a controller is scored on a simulator: name one with --env, or a run with --against")
-        raise InputError("this run has no simulator: name one with --env, or estimate from a log with eval --data")
-    if not (factory or given.env or planned) and user_code.is_reference(env) and not user_code.split(env)[0].exists():
-        raise InputError(f"this run's simulator, {env}, is no longer there: say where it is with --env")
-    own = factory is not None or trained.env == FACTORY or _short(env) == _short(trained.env)
-    config = given.updated(
-        env=FACTORY if factory else env,
-        env_args=(trained.env_args if own else {}) | given.env_args,
-        copies=given.copies or (trained.copies if own else None),
-        action_mask=trained.action_mask or any(map(wants_mask, players)),
-    )
+    given = parse(named)
+    if not (given.env or trained.env or runs):
+        raise InputError("a controller is scored on a simulator: name one with --env, or a run with --against")
+    simulator, own = _simulator(trained, given, factory)
+    simulator = replace(simulator, action_mask=trained.action_mask or any(map(wants_mask, players)))
+    family, centre, notes = trained.uncertain if own else {}, {}, []
+    if host and host.calibration:
+        if settings.get("corrected") or (settings.get("corrected") is None and not (given.env or given.env_args)):
+            simulator, centre = corrected(simulator, host.calibration), host.calibration.values
+            notes.append(_on_the_corrected(host.calibration))
+        else:
+            family, notes = {}, ["the simulator is as given, without the run's calibration; --corrected applies that"]
+    elif settings.get("corrected"):
+        raise InputError("--corrected is for a run trained with --real")
+    centre = {name: low for name, (low, high) in family.items() if low == high} | centre
     made = [*map(made_for, players)]
     test = StressTest(
-        Simulator.of(config, factory),
+        simulator,
         given.horizon or trained.horizon or min((horizon for _, horizon in made if horizon), default=None),
         vary=vary,
         grid=grid,
         episodes=named.get("episodes") and given.episodes,
         seed=given.seed,
-        family=trained.uncertain if own else None,
+        family={name: (low, high) for name, (low, high) in family.items() if low < high},
+        centre={name: x for name, x in centre.items() if name not in {*given.env_args, *named.keys() & {"noise"}}},
         action_names=next((spaces.action_names for spaces, _ in made if spaces and spaces.action_names), action_names),
     )
+    test.notes += notes
     for contender in contenders:
         try:
             test.check(player(contender))
@@ -101,6 +110,29 @@ def stress_test(
     if "breakdown" in test.axes and not runs:
         test.notes.append("a breakdown pays 0 for each step left; --fail-reward changes that")
     return test, min((run.fail_reward for run in runs), default=0.0)
+
+
+def _simulator(trained: Config, given: Config, factory: Any) -> tuple[Simulator, bool]:
+    """The simulator to score on, and whether it is that of training, whose arguments it then keeps."""
+    if (env := given.env or trained.env) is None:
+        raise InputError("this run has no simulator: name one with --env, or estimate from a log with eval --data")
+    if not given.env and user_code.is_reference(env) and not user_code.split(env)[0].exists():
+        raise InputError(f"this run's simulator, {env}, is no longer there: say where it is with --env")
+    own = FACTORY in (env, trained.env) or _short(env) == _short(trained.env)
+    kept = {"env_args": trained.env_args | given.env_args, "copies": given.copies or trained.copies} if own else {}
+    return Simulator.of(given.updated(env=env, **kept), factory), own
+
+
+def _on_the_corrected(calibration: Calibration) -> str:
+    fitted, model = [label(calibration.values)] if calibration.values else [], calibration.correction
+    if model and not model.acts:
+        fitted.append("not the learned correction, since its state cannot be set")
+    elif model:
+        fitted.append("the learned correction")
+    return (
+        f"the simulator is as the real log corrected it ({'; '.join(fitted) or 'in nothing'}), so these returns are "
+        "estimates of the real system's; --no-corrected scores it as given"
+    )
 
 
 def _short(env: object) -> str:

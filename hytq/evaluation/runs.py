@@ -28,7 +28,7 @@ class TrainedRun:
     def __init__(self, path: str | os.PathLike) -> None:
         self.folder = RunFolder(path)
         run = self.folder.read_run()
-        self.config, self._digests = run.config, run.digests
+        self.config, self.calibration, self._digests = run.config, run.calibration, run.digests
         self.policy = self.folder.read_policy()
         checkpoint = self.folder.read_checkpoint()
         self.iterations, self.history = checkpoint.iteration, checkpoint.history
@@ -119,6 +119,8 @@ class TrainedRun:
             doubts += " It is for episodes with no time limit."
         if self.config.slip:
             doubts += f" It supposes that each later action slips with chance {self.config.slip:g}."
+        if self.calibration:
+            return f"{doubts} P° pools the real log and the simulators that it allows, as training weighed them."
         if self.config.uncertain:
             return f"{doubts} P° pools the family's simulators, as training weighed them."
         if self.config.noise and self.config.data:

@@ -56,7 +56,7 @@ class StressTest:
                 len(family) <= MOST_GRIDDED,
             )
         self.simulator, self.horizon, self.centre = simulator, description.horizon(horizon), dict(centre or {})
-        self.spaces = replace(description.spaces, action_names=action_names)
+        self.spaces = replace(description.spaces, action_names=action_names or description.spaces.action_names)
         self.episodes, self.seed = suite.episodes if episodes is None else episodes, seed
         if self.episodes < 2:
             raise InputError("a confidence interval needs at least 2 episodes")

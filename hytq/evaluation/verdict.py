@@ -11,6 +11,7 @@ from hytq.evaluation.comparison import Entry
 from hytq.evaluation.scoring import CONFIDENCE
 from hytq.evaluation.stress import StressTest
 from hytq.evaluation.suites import figure, label
+from hytq.runs.correction import MEMBER
 
 # Settings that make no run another kind of run: they are luck, are read off the data, or go with the divergence.
 _INCIDENTAL = (OPERATIONAL - {"iterations"}) | {"seed", "fail_reward", "lam", "alpha", "rho", "dual"}
@@ -53,7 +54,8 @@ def baselines(entries: Sequence[Entry]) -> list[Entry]:
     plain = [
         (one, config.slip or 0)
         for one, config in configs
-        if config.chosen_divergence == "none" and config.algo != "prorl" and config.tail in (None, 1)
+        if config.chosen_divergence == "none" and config.algo != "prorl"
+        if config.tail == 1 or config.uncertain.keys() <= {MEMBER}  # with no range given, no tail was asked for
     ]
     return [one for one, slip in plain if slip == min(slip for _, slip in plain)]
 

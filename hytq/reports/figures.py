@@ -32,8 +32,8 @@ _STYLE: Any = {
     "font.size": 10,
 }
 _MARKERS = "osD^vPX"
-_FIRST_TAGS = ("return/training", "return/validation", "value/robust")
-_BOOKKEEPING = ("iteration", "time", "tables", "throughput", "actors")
+_FIRST_TAGS = ("return/training", "return/validation", "return/tail", "value/robust")
+_BOOKKEEPING = ("iteration", "time", "tables", "throughput", "actors", "lam")
 _WIDTH = 11.0
 _MOST_MAPS = 9
 
@@ -45,17 +45,19 @@ class Figures:
     def __init__(self, entries: Sequence[Entry], verdict: Verdict | None) -> None:
         self._entries, self._verdict = entries, verdict
         self._trained = [entry for entry in entries if entry.runs]
-        self._styles: list[dict[str, Any]] = []
+        self._styles: dict[Entry, dict[str, Any]] = {}
         baseline = verdict.baseline if verdict else None
         for index, entry in enumerate(entries):
             bold = verdict is not None and (entry is baseline or entry is verdict.choice)
             colour = "black" if entry is baseline else matplotlib.colormaps["tab10"](index % 10)
             marker = _MARKERS[index % len(_MARKERS)]
             line = {"linewidth": 2.4 if bold else 1.2, "linestyle": "--" if entry.rival else "-"}
-            self._styles.append({"color": colour, "marker": marker, "markersize": 4.5, **line})
+            self._styles[entry] = {"color": colour, "marker": marker, "markersize": 4.5, **line}
 
     def shift(self, test: StressTest) -> bytes:
-        return self._png(list(test.axes), lambda axes, name: self._shift(axes, test, name), one_scale=True)
+        return self._png(
+            list(test.axes), lambda axes, name: self._shift(axes, test, name), self._entries, one_scale=True
+        )
 
     def map(self, test: StressTest) -> bytes | None:
         """For a grid of two names. Of many policies, it shows the yardsticks and then the best."""
@@ -67,29 +69,35 @@ class Figures:
             return _saved(heat_map.draw([one for one in self._entries if one in ranked[:_MOST_MAPS]], test, _WIDTH))
 
     def trade_off(self) -> bytes:
-        return self._png(["worst point", "average under shift"], self._trade_off)
+        return self._png(["worst point", "average under shift"], self._trade_off, self._entries)
 
     def learning(self) -> bytes | None:
         tags = {tag for entry in self._entries for run in entry.runs for row in run.history for tag in row}
         others = sorted(tag for tag in tags - set(_FIRST_TAGS) if tag.split("/")[0] not in _BOOKKEEPING)
         shown = [*(tag for tag in _FIRST_TAGS if tag in tags), *others][:12]
-        return self._png(shown, self._learning) if shown else None
+        return self._png(shown, self._learning, self._trained) if shown else None
 
     def rows(self) -> bytes | None:
-        return self._png(["offline", "online"], self._rows) if self._trained else None
+        return self._png(["offline", "online"], self._rows, self._trained) if self._trained else None
 
-    def _png(self, panels: Sequence[str], draw: Callable[[Axes, str], None], one_scale: bool = False) -> bytes:
+    def _png(
+        self,
+        panels: Sequence[str],
+        draw: Callable[[Axes, str], None],
+        entries: Sequence[Entry],
+        one_scale: bool = False,
+    ) -> bytes:
         columns = 2 if len(panels) == 4 else min(len(panels), 3)
-        rows, legend_rows = math.ceil(len(panels) / columns), math.ceil(len(self._entries) / 4)
+        rows, legend_rows = math.ceil(len(panels) / columns), math.ceil(len(entries) / 4)
         with _styled():
             height = (3.8 if rows == 1 else 2.8 * rows) + 0.25 * legend_rows
             figure = Figure((_WIDTH, height), dpi=130, layout="constrained")
             for index, panel in enumerate(panels):
                 shared = figure.axes[0] if one_scale and index else None
                 draw(figure.add_subplot(rows, columns, index + 1, sharey=shared), panel)
-            handles = [Line2D([], [], **style) for style in self._styles]
+            handles = [Line2D([], [], **self._styles[entry]) for entry in entries]
             legend = figure.legend(handles, ["-"] * len(handles), loc="outside lower center", ncols=4, frameon=False)
-            for text, entry in zip(legend.get_texts(), self._entries, strict=True):
+            for text, entry in zip(legend.get_texts(), entries, strict=True):
                 text.set_text(shortened(entry.name))  # set late: a legend may drop labels that start with _
             return _saved(figure)
 
@@ -109,13 +117,13 @@ class Figures:
             values, places = [nominal, *values], [[0], *places]
         x = np.array(values, float) if numeric else np.arange(len(values))
         order = x.argsort()
-        for entry, style in zip(self._entries, self._styles, strict=True):
+        for entry, style in self._styles.items():
             if test.searches:
                 marks = [(x[place], entry.means[:, index].mean()) for place in order for index in places[place]]
                 axes.plot(*zip(*marks, strict=True), **style)[0].set(linestyle="none", alpha=0.7)
                 continue
-            rows = [[entry.at(index) for index in places[place]] for place in order]
-            mean, low, high = ([np.mean([one[key] for one in row]) for row in rows] for key in ("mean", "low", "high"))
+            rows = [entry.over(places[place]) for place in order]
+            mean, low, high = ([row[key] for row in rows] for key in ("mean", "low", "high"))
             axes.plot(x[order], mean, **style)
             if len(x) > 1:
                 axes.fill_between(x[order], low, high, color=style["color"], alpha=0.13, linewidth=0)
@@ -133,7 +141,7 @@ class Figures:
 
     def _trade_off(self, axes: Axes, measure: str) -> None:
         key = measure.split()[0]
-        for entry, style in zip(self._entries, self._styles, strict=True):
+        for entry, style in self._styles.items():
             look = {"color": style["color"], "marker": style["marker"]}
             x, y = ([result[name] for result in entry.results] for name in ("nominal", key))
             axes.scatter(x, y, 14, alpha=0.4, **look)
@@ -146,7 +154,7 @@ class Figures:
         axes.set(xlabel="nominal return", ylabel=measure)
 
     def _learning(self, axes: Axes, tag: str) -> None:
-        for entry, style in zip(self._entries, self._styles, strict=True):
+        for entry, style in self._styles.items():
             values: dict[int, list[float]] = {}
             for row in (row for run in entry.runs for row in run.history if tag in row):
                 values.setdefault(row["iteration"], []).append(row[tag])
@@ -159,9 +167,8 @@ class Figures:
 
     def _rows(self, axes: Axes, source: str) -> None:
         most = 0.0
-        for entry, style in zip(self._entries, self._styles, strict=True):
-            if not entry.runs:
-                continue
+        for entry in self._trained:
+            style = self._styles[entry]
             parts = (part for run in entry.runs for part in (run.online() if source == "online" else [run.offline()]))
             steps = np.concatenate([np.zeros(0, int), *(part.steps for part in parts)])
             counts = np.bincount(steps, minlength=entry.runs[0].policy.horizon or 1) / len(entry.runs)

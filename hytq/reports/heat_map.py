@@ -78,4 +78,6 @@ def _mark(axes: Axes, entry: Entry, test: StressTest, *sides: _Side) -> None:
         axis.set_ticks(*side.ticks())
         axis.set_label_text(side.name)
     axes.grid(False)
-    axes.set_title(f"{shortened(entry.name)}: worst {figure(entry.worst)}")
+    axes.yaxis.label.set_rotation(0 if len(sides[1].name) < 3 else 90)
+    role = ", randomised" if entry.family and entry.runs[0].config.tail == 1 else ""
+    axes.set_title(f"{shortened(entry.name, 20)}{role}: worst {figure(entry.worst)}", fontsize=10)

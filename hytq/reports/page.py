@@ -20,7 +20,9 @@ from hytq.evaluation.comparison import Entry, remarks
 from hytq.evaluation.runs import TrainedRun, setting
 from hytq.evaluation.stress import StressTest
 from hytq.evaluation.verdict import Verdict, standing
+from hytq.reports import trajectories
 from hytq.reports.figures import Figures
+from hytq.runs.calibration import Calibration
 
 _FIGURES = ("mean", "low", "high", "worst_tenth", "exact")
 
@@ -37,7 +39,7 @@ class Report:
         if self.test is None:
             return ["No run names a simulator, so there is no stress test: name one with --env.", *notes]
         tails = {one.runs[0].config.tail for one in self.entries if one.runs}
-        if any(one.family for one in self.entries) and not {None, 1} <= tails:
+        if any(one.family and not one.runs[0].calibration for one in self.entries) and not {None, 1} <= tails:
             notes.append(
                 "to see what the family and the tail earn, add runs trained with no --uncertain and with --tail 1; "
                 "hytq sweep trains both"
@@ -59,6 +61,15 @@ class Report:
         standings = [standing(name, rival) for name in favoured for rival in self.against[name]]
         return [*(self.verdict.lines if self.verdict else []), *standings]
 
+    @cached_property
+    def calibrations(self) -> list[tuple[list[str], Calibration]]:
+        """Each different one among the entries' first seeds, with the names of those that have it."""
+        found: dict[str, tuple[list[str], Calibration]] = {}
+        for entry in self.entries:
+            if entry.runs and (calibration := entry.runs[0].calibration):
+                found.setdefault(json.dumps(calibration.summary), ([], calibration))[0].append(entry.name)
+        return [*found.values()]
+
     def to_json(self) -> dict[str, Any]:
         choice = self.verdict and self.verdict.choice
         return {
@@ -70,6 +81,8 @@ class Report:
 
     def _summary(self, entry: Entry) -> dict[str, Any]:
         about = {"name": entry.name, "runs": [str(run.folder.path) for run in entry.runs], **_training(entry)}
+        if entry.runs and (calibration := entry.runs[0].calibration):
+            about["calibration"] = calibration.summary
         if self.test is None:
             return about
         shifts = enumerate(self.test.points[1:], 1)
@@ -87,6 +100,8 @@ class Report:
                 "shift": figures.shift(self.test),
                 "trade-off": figures.trade_off(),
             }
+        for number, (_, calibration) in enumerate(self.calibrations, 1):
+            drawn[f"calibration-{number}"] = trajectories.draw(calibration)
         plots = {name: png for name, png in drawn.items() if png is not None}
         contents = {page.with_name(f"{page.stem}-{name}.png"): png for name, png in plots.items()}
         contents[page.with_suffix(".csv")] = self._csv().encode(errors="replace")

@@ -2,6 +2,7 @@ import csv
 import json
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import threading
@@ -261,6 +262,12 @@ def test_runs_overlap_and_none_starts_after_a_failure(cli, tmp_path, monkeypatch
     result = cli("sweep", *CLIFF, "--lam", 30, "--jobs", 2, "--out", tmp_path)
     assert (result.status, len(started)) == (1, 2)
     assert "the simulator crashed" in result.err and "--resume" in result.err
+
+
+def test_an_interrupt_says_how_to_go_on(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("hytq.api.sweeping._train", lambda *_: signal.raise_signal(signal.SIGINT))
+    result = cli("sweep", *CLIFF, "--lam", 30, "--out", tmp_path)
+    assert result.status == 130 and f"hytq sweep --resume --out {tmp_path}" in result.err
 
 
 @pytest.mark.parametrize(

@@ -344,3 +344,21 @@ def test_exact_figures_that_overflow_are_refused(cli, tmp_path):
     assert result.json["guarantee"] is None and "no guarantee" in result.err
     assert cli("eval", run, "--vary", "breakdown=1e-9", "--fail-reward", "-1e308", "--json").status == 1
     assert cli("solve", "--env", "CliffWalking-v1", "--horizon", 9, "--fail-reward", "-1e308", "--json").status == 1
+
+
+def test_continuous_actions_are_scored_under_noise_and_delay():
+    class Valve(gymnasium.Env):
+        observation_space, action_space = gymnasium.spaces.Box(0, 9, (1,)), gymnasium.spaces.Box(2, 6, (2, 1))
+
+        def reset(self, *, seed=None, options=None):
+            return np.zeros(1), {}
+
+        def step(self, action):
+            assert self.action_space.contains(action)
+            return np.zeros(1), float(action.sum()), False, False, {}
+
+    vary = {"noise": [1], "action_delay": [2]}
+    result = hytq.evaluate(lambda observation, h: [2 + h, 2], env=Valve, horizon=4, vary=vary, episodes=200)
+    noisy, late = result["points"]
+    assert (result["nominal"], late["mean"]) == (4 + 5 + 6 + 7, 4 + 4 + 4 + 5)
+    assert noisy["low"] < 4 * 8 < noisy["high"]

@@ -122,7 +122,8 @@ def test_a_function_that_keeps_a_memory_scores_as_its_class_does(cli, tmp_path, 
     ]
 
 
-def test_a_report_sets_each_policy_against_the_incumbent(cli, tmp_path, put, rules):
+def test_a_report_sets_each_policy_against_the_incumbent(cli, tmp_path, put, rules, monkeypatch):
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
     flags = ["--vary", "p_up=0.9", "--episodes", 200, "--out", tmp_path / "out"]
     result = cli("report", put, "--against", f"{rules}:never", *flags, "--json").json
     run, rival = result["policies"]

@@ -37,16 +37,22 @@ class Page(HTMLParser):
 
 
 @pytest.fixture
-def drawn(monkeypatch):
-    """The axes of every saved plot, by title or else by labels."""
+def drawn(request, monkeypatch):
+    """The axes of every saved plot, by title or else by labels. Only a test that takes `rendered` pays for pixels."""
     found, save = {}, Figure.savefig
 
     def keep(figure, *arguments, **options):
         found.update({axes.get_title() or (axes.get_xlabel(), axes.get_ylabel()): axes for axes in figure.axes})
-        save(figure, *arguments, **options)
+        if "rendered" in request.fixturenames:
+            save(figure, *arguments, **options | {"dpi": 40})
 
     monkeypatch.setattr(Figure, "savefig", keep)
     return found
+
+
+@pytest.fixture
+def rendered():
+    pass
 
 
 def rows_at(steps):
@@ -56,7 +62,7 @@ def rows_at(steps):
     )
 
 
-def test_the_report_shows_the_cliffs_gap(cli, tmp_path, drawn):
+def test_the_report_shows_the_cliffs_gap(cli, tmp_path, drawn, rendered):
     plain = cliff_run(tmp_path / "plain")
     robust = cliff_run(tmp_path / "robust", "kl", 30, offline=rows_at([0, 0, 0, 1]))
     folder = RunFolder(robust)
@@ -88,7 +94,7 @@ def test_the_report_shows_the_cliffs_gap(cli, tmp_path, drawn):
     assert all(imread(io.BytesIO(png)).std() > 0 for png in embedded)
 
 
-def test_names_stay_text(cli, tmp_path, drawn):
+def test_names_stay_text(cli, tmp_path, drawn, rendered):
     names = ["<script>alert(1)", "=SUM(A1)", "_$\\oops{$ {{ 7 }}", '@a,"b"']
     runs = [cliff_run(tmp_path / name, "kl", 30) for name in names]
     assert cli("report", *runs, "--vary", "noise=0.1", "--out", tmp_path / "out").status == 0
@@ -111,7 +117,7 @@ def test_a_grid_and_settings_that_are_not_numbers(cli, tmp_path, drawn):
     assert result["report"] == str(run / "report.html")
 
 
-def test_a_run_with_no_simulator_gets_its_curves_and_its_actions_by_name(cli, tmp_path):
+def test_a_run_with_no_simulator_gets_its_curves_and_its_actions_by_name(cli, tmp_path, drawn):
     policy = hytq.load_policy(cliff_run(tmp_path / "cliff"))
     policy = replace(policy, spaces=replace(policy.spaces, action_names=("up", "<right>", "down", "left")))
     states = np.float32([[36], [24], [25], [26]])  # the shortest path goes up once, and then right
