@@ -1,10 +1,9 @@
 """Shifted simulators: other constructor arguments, other physical attributes, and faults that suit any simulator."""
 
-import importlib
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import gymnasium
 from gymnasium.vector import VectorEnv
@@ -13,10 +12,6 @@ from hytq.errors import InputError
 from hytq.simulators import mujoco_names
 from hytq.simulators.make import Simulator
 from hytq.simulators.pinning import pinned
-
-if TYPE_CHECKING:
-    from hytq.simulators.dials import Dials  # noqa: F401
-    from hytq.simulators.faults import Faulty  # noqa: F401
 
 
 @dataclass(frozen=True)
@@ -67,9 +62,3 @@ def _assigned(env: Any, attributes: Mapping[str, Any]) -> Any:
         except AttributeError as error:
             raise InputError(f"the simulator does not let {name} be set") from error
     return env
-
-
-def __getattr__(name: str) -> Any:
-    if name not in (moved := {"Dials": "dials", "Faulty": "faults"}):
-        raise AttributeError(name)
-    return getattr(importlib.import_module(f"hytq.simulators.{moved[name]}"), name)
