@@ -25,7 +25,8 @@ CARTPOLE = ["--env=CartPole-v1", "--divergence=kl", "--lam=20", "--noise=0.3", "
 
 def watched(run: Path, *flags: object) -> list[tuple[int, int, int]]:
     """Trains on threads. Each sample is: iterations collected, the program's resident bytes, and its peak so far."""
-    launcher = psutil.Popen([*HYTQ, "train", f"--out={run}", *map(str, flags)], stderr=subprocess.DEVNULL)
+    command = [*HYTQ, "train", f"--out={run}", "--launch=threads", *map(str, flags)]
+    launcher = psutil.Popen(command, stderr=subprocess.DEVNULL)
     samples = []
     while launcher.poll() is None:
         with suppress(psutil.Error, OSError, IndexError, KeyError):
@@ -120,6 +121,28 @@ def data() -> None:
             arrays = sum(array.nbytes for array in offline.arrays().values())
             rows.append([f"{len(offline):,}", f"{seconds:.1f}", f"{peak / 1e6:.0f}", f"{1000 + 4 * arrays / 1e6:.0f}"])
     show(["Rows", "Iteration (s)", "Peak (MB)", "1 GB + 4 × arrays (MB)"], rows)
+
+
+@app.command()
+def frames(rows: int = 100_000, launch: str = "processes") -> None:
+    """Peak memory of all of a run's processes together, with a log of 84 × 84 frames that do not compress."""
+    screen = f"--env={ROOT / 'benchmarks' / 'slow_walk.py'}:Screen"
+    with tempfile.TemporaryDirectory() as folder:
+        log, run, peak = Path(folder) / "log.npz", Path(folder) / "run", 0
+        hytq("data", "collect", screen, "--horizon=100", f"--episodes={rows // 100}", f"--out={log}")
+        flags = [screen, "--horizon=100", "--gamma=0.9", "--backups=2", "--episodes=4", "--iterations=2"]
+        launcher = psutil.Popen([*HYTQ, "train", f"--out={run}", f"--data={log}", f"--launch={launch}", *flags])
+        while launcher.poll() is None:
+            with suppress(psutil.Error):  # proportional sizes count the pages that forks share once
+                peak = max(peak, sum(one.memory_full_info().pss for one in [launcher, *launcher.children(True)]))
+            time.sleep(0.1)
+        if launcher.returncode:
+            raise SystemExit("training failed")
+    size = rows * 84 * 84 / 1e6
+    show(
+        ["Frames (MB)", "Peak (MB)", "1 GB + 2.5 × frames"],
+        [[f"{x:,.0f}" for x in (size, peak / 1e6, 1000 + 2.5 * size)]],
+    )
 
 
 @app.command()

@@ -1,8 +1,9 @@
-"""A small random simulator whose steps take a set time."""
+"""Small random simulators: one whose steps take a set time, and one that shows noise."""
 
 import time
 
 import gymnasium
+import numpy as np
 
 
 class SlowWalk(gymnasium.Env):
@@ -21,3 +22,16 @@ class SlowWalk(gymnasium.Env):
         time.sleep(self._sleep)
         self._cell = min(9, self._cell + 1) if action and self.np_random.random() < 0.8 else max(0, self._cell - 1)
         return self._cell, float(self._cell == 9), False, False, {}
+
+
+class Screen(gymnasium.Env):
+    """Frames of noise. Action 1 pays 1."""
+
+    observation_space, action_space = gymnasium.spaces.Box(0, 255, (84, 84), np.uint8), gymnasium.spaces.Discrete(2)
+
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict]:
+        super().reset(seed=seed)
+        return self.step(0)[0], {}
+
+    def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict]:
+        return self.np_random.integers(256, size=(84, 84), dtype=np.uint8), float(action), False, False, {}

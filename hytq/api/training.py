@@ -23,7 +23,7 @@ from hytq.errors import InputError
 from hytq.launch import ports, slurm_script
 from hytq.launch.display import Display
 from hytq.launch.job import Job
-from hytq.launch.launcher import Program, run_program
+from hytq.launch.launcher import head_start, run_program
 from hytq.launch.signals import orderly_end
 from hytq.policies.policy import Policy
 from hytq.runs.folder import HEAD_LOCK, RunFolder
@@ -44,8 +44,7 @@ def train(
     that makes a simulator, and `data` a dict of arrays. Raises InputError for bad input, and RunError if the run fails.
     """
     started, folder, request = time.time(), RunFolder(out), _request(config, settings)
-    with orderly_end(), ExitStack() as held, closing(Display(quiet=not progress)) as display:
-        program = held.enter_context(closing(Program()))  # it loads TensorFlow while the input is checked
+    with head_start(), ExitStack() as held, closing(Display(quiet=not progress)) as display:
         resolved, lock, port = _claim(folder, request, resume, held, display)
         checkpoint = folder.read_checkpoint()
         if resolved.finished(checkpoint.history):
@@ -64,13 +63,12 @@ def train(
             if resolved.launch == "slurm":
                 from hytq.launch.slurm import run_on_slurm
 
-                program.close()
                 run_on_slurm(folder, resolved, job, display)
             else:
                 if resolved.port:
                     display.say(_invitation(folder, resolved.port))
                 token = folder.token() if port else ""
-                run_program(job, token, folder.node_log, display, [lock, *port[1:]], program)
+                run_program(job, token, folder.node_log, display, [lock, *port[1:]])
         except KeyboardInterrupt:
             display.say(f"interrupted; continue with: hytq train --resume --out {shlex.quote(str(folder.path))}")
             raise

@@ -13,7 +13,8 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ import cloudpickle
 
 from hytq.errors import InputError, RunError
 from hytq.launch.job import Channel, Crash, Job, death
+from hytq.launch.signals import orderly_end
 
 Listener = Callable[[dict[str, Any]], None]
 
@@ -112,9 +114,27 @@ class Program:
                 pass
 
 
-def run_program(
-    job: Job, token: str, log: Path, listen: Listener, hold: Sequence[int] = (), started: Program | None = None
-) -> None:
+_early: ContextVar[Program | None] = ContextVar("early", default=None)
+
+
+@contextmanager
+def head_start() -> Iterator[None]:
+    """Starts the program's process now, for the next `run_program` in the block. An inner block shares the outer's."""
+    with orderly_end(), closing(_early.get() or Program()) as program:
+        _early.set(program)
+        try:
+            yield
+        finally:
+            _early.set(None)
+
+
+def take_program() -> Program:
+    program = _early.get() or Program()
+    _early.set(None)
+    return program
+
+
+def run_program(job: Job, token: str, log: Path, listen: Listener, hold: Sequence[int] = ()) -> None:
     """Returns when the program has finished, and leaves no process behind. It inherits the descriptors in `hold`.
 
     A program that crashes is started again, and goes on from the last finished iteration.
@@ -129,10 +149,10 @@ def run_program(
 
     while True:
         try:
-            with closing(started or Program()) as program:
+            with closing(take_program()) as program:
                 return program.run(job, token, log, noting_progress, hold)
         except Crash as crash:
-            started, crashes = None, crashes + 1
+            crashes += 1
             if crashes == CRASHES:
                 raise RunError(f"{crash}, {CRASHES} times in a row; {log} shows where") from crash
             listen({"kind": "note", "text": f"{crash}; starting again from the last finished iteration"})

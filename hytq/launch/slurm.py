@@ -23,7 +23,7 @@ from hytq.config.request import Config
 from hytq.errors import InputError, RunError
 from hytq.launch import slurm_jobs, slurm_script
 from hytq.launch.job import Job
-from hytq.launch.launcher import Listener
+from hytq.launch.launcher import Listener, take_program
 from hytq.launch.slurm_jobs import EVENTS, FOLLOWED
 from hytq.replay.waiting import in_background
 from hytq.runs.folder import RunFolder
@@ -37,6 +37,7 @@ _ENDED |= {"REVOKED", "TIMEOUT", "GONE"}
 
 
 def run_on_slurm(folder: RunFolder, config: Config, job: Job, listen: Listener) -> None:
+    take_program().close()  # the nodes run elsewhere
     workplace = folder.path.resolve() / "slurm"
     shutil.rmtree(workplace, ignore_errors=True)
     workplace.mkdir(mode=0o700)  # submitit passes its jobs as pickles, so nobody else may write here

@@ -13,7 +13,7 @@ from live_runs import SIMULATORS, Command, alive, fingerprint, finished, flags, 
 
 import hytq
 from hytq.replay.client import Replay
-from hytq.replay.messages import Message, Ticket
+from hytq.replay.messages import Message
 from hytq.runs.folder import RunFolder
 
 SLOW = {"sleep": 0.005}  # so that a run lasts long enough to be disturbed; it changes no result
@@ -22,7 +22,7 @@ SLOW = {"sleep": 0.005}  # so that a run lasts long enough to be disturbed; it c
 @pytest.fixture(scope="module")
 def undisturbed(tmp_path_factory):
     out = tmp_path_factory.mktemp("undisturbed")
-    hytq.train(out, **walk())
+    hytq.train(out, **walk(launch="threads"))
     return out
 
 
@@ -36,9 +36,13 @@ def progress(out, iterations=1):
     until(lambda: finished(out) >= goal, f"iteration {goal}")
 
 
+def reissued(out):
+    return RunFolder(out).read_checkpoint().history[-1]["actors/tickets_reissued"]
+
+
 def test_networks_repeat_bit_for_bit_across_actors_launches_and_resume(tmp_path):
     settings = {"env": "hytq/PutOption-v0", "horizon": 5, "episodes": 128, "fit_steps": 16, "exploration": 0.3}
-    hytq.train(tmp_path / "one", iterations=3, **settings)
+    hytq.train(tmp_path / "one", iterations=3, launch="threads", **settings)
     hytq.train(tmp_path / "four", iterations=2, actors=4, launch="processes", **settings)
     hytq.train(tmp_path / "four", resume=True, iterations=3)
     assert fingerprint(tmp_path / "four") == fingerprint(tmp_path / "one")
@@ -65,9 +69,12 @@ def test_a_run_survives_the_death_of_each_part(tmp_path, undisturbed):
     assert fingerprint(out) == fingerprint(undisturbed)
 
 
-def test_dead_and_frozen_actors_are_replaced(tmp_path, undisturbed):
-    with start(tmp_path, launch="processes", actors=2, actor_timeout=3) as command:
+def test_dead_and_frozen_actors_are_replaced_and_an_error_is_tried_again(tmp_path, undisturbed):
+    once = tmp_path / "happened"
+    failing = ["--env-arg=fault=raise", f"--env-arg=once={once}"]
+    with start(tmp_path, *failing, launch="processes", actors=2, actor_timeout=3) as command:
         progress(tmp_path / "run")
+        assert once.exists() and reissued(tmp_path / "run") >= 1
         first, second = command.nodes("actor")
         first.kill()
         second.suspend()
@@ -78,14 +85,11 @@ def test_dead_and_frozen_actors_are_replaced(tmp_path, undisturbed):
     assert fingerprint(tmp_path / "run") == fingerprint(undisturbed)
 
 
-@pytest.mark.parametrize("fault", ["raise", "hang"])
-def test_a_simulator_that_fails_once_changes_nothing(tmp_path, undisturbed, fault):
+def test_a_simulator_that_hangs_once_changes_nothing(tmp_path, undisturbed):
     once = tmp_path / "happened"
-    hytq.train(
-        tmp_path / "run", **walk(env_args={"fault": fault, "once": str(once)}, launch="processes", actor_timeout=3)
-    )
-    assert once.exists()
-    assert RunFolder(tmp_path / "run").read_checkpoint().history[-1]["actors/tickets_reissued"] >= 1
+    settings = walk(env_args={"fault": "hang", "once": str(once)}, launch="processes", actor_timeout=3)
+    hytq.train(tmp_path / "run", **settings)
+    assert once.exists() and reissued(tmp_path / "run") >= 1
     assert fingerprint(tmp_path / "run") == fingerprint(undisturbed)
 
 
@@ -114,13 +118,6 @@ def test_a_simulator_that_keeps_failing_ends_the_run(tmp_path, cli, fault, launc
     assert words in result.err.splitlines()[-1]
 
 
-def test_a_run_that_failed_at_once_can_be_mended_in_place(tmp_path, undisturbed):
-    with pytest.raises(hytq.RunError, match=r"OverflowError: the boiler burst \(toys.py, line \d+\)"):
-        hytq.train(tmp_path, **walk(env_args={"fault": "raise"}))
-    hytq.train(tmp_path, **walk())
-    assert fingerprint(tmp_path) == fingerprint(undisturbed)
-
-
 def test_remote_actors_come_and_go_and_strangers_are_ignored(tmp_path, undisturbed, cli):
     out, port, token = tmp_path / "run", free_port(), {"HYTQ_TOKEN": "sesame"}
     token |= {"http_proxy": f"http://127.0.0.1:{free_port()}", "no_proxy": ""}  # which the nodes must not use
@@ -130,7 +127,7 @@ def test_remote_actors_come_and_go_and_strangers_are_ignored(tmp_path, undisturb
         progress(out)
         early.process.kill()
         stranger = Replay(address, "guess")
-        forged = {"actor": "x", "dropped": 0, "ticket": Ticket(finished(out), False, 0, 0, 4), "error": "forged"}
+        forged = {"actor": "x", "dropped": 0, "ticket": 4 * finished(out), "error": "forged"}
         stranger.send("commits", *[Message("failure", "", forged)] * 3)
         stranger.send("tickets", Message("ticket", "", forged))
         cli("train", "--out", out, "--resume").assert_refused("in use")
@@ -196,8 +193,10 @@ def test_a_cut_link_between_hosts_only_delays_the_run(tmp_path, undisturbed):
     assert fingerprint(out) == fingerprint(undisturbed)
 
 
-def test_a_full_disk_leaves_the_last_good_state(tmp_path, undisturbed, cli):
+def test_a_run_that_failed_at_once_is_mended_in_place_and_a_full_disk_loses_nothing(tmp_path, undisturbed, cli):
     out = tmp_path / "run"
+    with pytest.raises(hytq.RunError, match=r"OverflowError: the boiler burst \(toys.py, line \d+\)"):
+        hytq.train(out, **walk(env_args={"fault": "raise"}))
     hytq.train(out, **walk(iterations=3))
     (out / ".checkpoint.npz.partial").symlink_to("/dev/full")  # writing to it fails as a full disk does
     result = cli("train", "--out", out, "--resume", "--iterations", 8)
