@@ -10,16 +10,23 @@ from hytq.errors import InputError, RunError
 if TYPE_CHECKING:
     from hytq.api.calibrating import calibrate
     from hytq.api.evaluating import evaluate
+    from hytq.api.exporting import export
+    from hytq.api.reporting import report
+    from hytq.api.sweeping import sweep
     from hytq.api.training import train
     from hytq.runs.folder import load_policy
 
-__all__ = ["InputError", "RunError", "calibrate", "evaluate", "load_policy", "train"]
+__version__ = "0.2.0"
+__all__ = ["InputError", "RunError", "calibrate", "evaluate", "export", "load_policy", "report", "sweep", "train"]
 
 _HOMES = {
     "calibrate": "hytq.api.calibrating",
-    "train": "hytq.api.training",
     "evaluate": "hytq.api.evaluating",
+    "export": "hytq.api.exporting",
     "load_policy": "hytq.runs.folder",
+    "report": "hytq.api.reporting",
+    "sweep": "hytq.api.sweeping",
+    "train": "hytq.api.training",
 }
 
 

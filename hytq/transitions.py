@@ -1,5 +1,6 @@
 """Transitions in the one form that logs, actors and learners share."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -122,24 +123,6 @@ class Transitions:
         return cls.from_arrays({name: np.concatenate([part[name] for part in moved]) for name in names})
 
     @property
-    def record_type(self) -> np.dtype:
-        return np.dtype(
-            [(name, array.dtype, array.shape[1:]) for name, array in self.arrays().items()] + [("row", "?")]
-        )
-
-    def to_records(self) -> np.ndarray:
-        """A record a frame, which is how rows cross the network. One that only closes a row takes that row's step."""
-        records = np.zeros(len(self.frames), self.record_type)
-        records["steps"][self.places + 1] = self.steps
-        for name, array in self.fields().items():
-            records[name][self.places] = array
-        records["frames"], records["places"], records["row"][self.places] = self.frames, np.arange(len(records)), True
-        return records
-
-    @classmethod
-    def from_records(cls, records: np.ndarray) -> "Transitions":
-        """The inverse of `to_records`, whatever order the records have come in."""
-        order = np.argsort(records["places"])
-        rows = order[records["row"][order]]
-        names = [name for name in records.dtype.names or () if name != "row"]
-        return cls.from_arrays({name: records[name][order if name == "frames" else rows] for name in names})
+    def row_bytes(self) -> int:
+        """Of one row and one frame."""
+        return sum(array.itemsize * math.prod(array.shape[1:]) for array in self.arrays().values())

@@ -76,7 +76,7 @@ class Worker:
         if own.exploration and not ticket.validation:
             # π_0 knows nothing, and what it collects sets the run's scales, so if it may explore it does nothing else.
             kind = "dither" if self._run.spaces.continuous else "exploration"
-            options |= {kind: own.exploration} if ticket.iteration else {"exploration": 1.0}
+            options |= {kind: own.exploration} if ticket.iteration or self._run.config.init else {"exploration": 1.0}
             choose = _trying_ties(policy) if traits(self._run.config.model).exact else choose
         if isinstance(batch, FamilyBatch):
             return batch.rollout(choose, np.reshape(ticket.parameters, (ticket.episodes, -1)), **options)

@@ -114,4 +114,4 @@ def _estimating(run: TrainedRun, given: dict[str, Any]) -> Config:
     config = parse(kept | given)
     if config.level is None and LEVELS[config.chosen_divergence]:
         raise InputError(f"--divergence {config.chosen_divergence} needs --lam for an estimate")
-    return filled(config, dual="closed-form" if config.chosen_divergence == "tv" else "fitted")
+    return filled(config, dual="closed-form" if config.has_closed_form else "fitted")

@@ -1,12 +1,13 @@
 """`hytq.train`, and joining a run with more actors."""
 
+import json
 import os
 import pickle
 import shlex
 import socket
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
@@ -15,19 +16,24 @@ from typing import Any
 import cloudpickle
 import gymnasium
 
-from hytq.api.prepare import Request, new_run, resumed_run
+from hytq import files
+from hytq.api.prepare import new_run
+from hytq.api.request import Request
+from hytq.api.resuming import resumed_run
 from hytq.config.models import traits
 from hytq.config.reading import gather
 from hytq.config.request import FACTORY, LEVELS, LOG_FLAGS, Config
+from hytq.config.settings import Launching, part
 from hytq.errors import InputError
 from hytq.launch import ports, slurm_script
 from hytq.launch.display import Display
 from hytq.launch.job import Job
-from hytq.launch.launcher import head_start, run_program
+from hytq.launch.launcher import Listener, head_start, run_program
 from hytq.launch.signals import orderly_end
 from hytq.policies.policy import Policy
 from hytq.runs.folder import HEAD_LOCK, RunFolder
 from hytq.runs.selection import hand_over, robust_value
+from hytq.spaces import Spaces
 
 
 def train(
@@ -36,39 +42,48 @@ def train(
     config: str | os.PathLike | None = None,
     resume: bool = False,
     progress: bool = True,
+    callback: Callable[[dict[str, float]], object] | None = None,
     **settings: Any,
 ) -> Policy:
     """Trains in the run folder `out`, and returns the policy.
 
     `settings` are the flags of `hytq train` by name, and override the TOML file `config`. `env` may also be a function
-    that makes a simulator, and `data` a dict of arrays. Raises InputError for bad input, and RunError if the run fails.
+    that makes a simulator, and `data` a DataFrame or a dict of columns or arrays. `callback` gets each report, by
+    TensorBoard tag, and stops the run by returning True.
+
+    Raises InputError for bad input, and RunError if the run fails.
     """
     started, folder, request = time.time(), RunFolder(out), _request(config, settings)
     with head_start(), ExitStack() as held, closing(Display(quiet=not progress)) as display:
         resolved, lock, port = _claim(folder, request, resume, held, display)
         checkpoint = folder.read_checkpoint()
-        if resolved.finished(checkpoint.history):
+        if resolved.finished(checkpoint.history) and ((whole := _has_policy(folder)) or resolved.algo == "hytq"):
             # A run that was stopped on its way to a later end has yet to hand over this end's policy.
-            if resolved.select == "mixture" or folder.holds_iterate(checkpoint.iteration + 1):
+            if not whole or resolved.select == "mixture" or folder.holds_iterate(checkpoint.iteration + 1):
                 hand_over(folder, resolved.select, checkpoint.history, last=True)
+            if not whole:
+                display.say("policy.npz was missing or damaged, and is rebuilt from the iterates")
             display.say(f"{folder.path} has finished; more --iterations would extend it")
             return folder.read_policy()
-        display.say(_heading(resolved))
+        display.say(_heading(resolved, folder.read_run().spaces))
         display.begin(checkpoint.iteration, resolved.iterations or 0)
+        own = part(Launching, resolved)
         registered = gymnasium.registry.get(resolved.env or "")
         horizon = resolved.horizon if resolved.algo == "hytq" else None
-        job = Job(resolved.launch, resolved.actors, folder.path.resolve(), horizon, port[0] if port else 0)
+        job = Job(own.launch, own.actors, folder.path.resolve(), horizon, port[0] if port else 0)
         job = replace(job, started=started, factory=request.factory, registered=registered)
+        job = replace(job, threads=own.threads, asks=callback is not None)
+        listen = _answering(folder, display, callback) if callback else display
         try:
             if resolved.launch == "slurm":
                 from hytq.launch.slurm import run_on_slurm
 
-                run_on_slurm(folder, resolved, job, display)
+                run_on_slurm(folder, resolved, job, listen)
             else:
                 if resolved.port:
                     display.say(_invitation(folder, resolved.port))
                 token = folder.token() if port else ""
-                run_program(job, token, folder.node_log, display, [lock, *port[1:]])
+                run_program(job, token, folder.node_log, listen, [lock, *port[1:]])
         except KeyboardInterrupt:
             display.say(f"interrupted; continue with: hytq train --resume --out {shlex.quote(str(folder.path))}")
             raise
@@ -76,6 +91,27 @@ def train(
         for line in _ending(folder):
             display.say(line)
     return folder.read_policy()
+
+
+def _has_policy(folder: RunFolder) -> bool:
+    try:
+        folder.read_policy()
+    except InputError:
+        return False
+    return True
+
+
+def _answering(folder: RunFolder, display: Display, callback: Callable[[dict[str, float]], object]) -> Listener:
+    folder.verdict.unlink(missing_ok=True)
+
+    def listen(event: dict[str, Any]) -> None:
+        display(event)
+        if event["kind"] == "progress":
+            answer = callback({tag: value for tag, value in event.items() if tag != "kind"})
+            with files.atomic(folder.verdict) as file:
+                file.write(json.dumps([event["iteration"], bool(answer)]).encode())
+
+    return listen
 
 
 def _request(file: str | os.PathLike | None, settings: dict[str, Any]) -> Request:
@@ -117,6 +153,8 @@ def _claim(
         folder.write_run(run)
     else:
         _check_unused(folder)  # another run may have come first
+        if plan.inheritance:
+            plan.inheritance.write(folder)
         folder.create(run, plan.offline)
         for note in plan.notes:
             display.say(note)
@@ -127,11 +165,15 @@ def _check_unused(folder: RunFolder) -> None:
     """A run that failed before its first iteration finished has nothing to lose, so the mended command replaces it."""
     if folder.holds_run() and folder.holds_progress():
         raise InputError(f"{folder.path} holds another run: choose a new --out, or continue it with --resume")
+    if folder.holds_progress() and not folder.holds_run() and (folder.path / "offline.npz").exists():
+        raise InputError(
+            f"{folder.path} has a run's checkpoint, but its config.json is missing: restore it, or choose a new --out"
+        )
     if clash := folder.foreign_files():
         raise InputError(f"{folder.path} already has {clash[0]}, which a run would overwrite: choose a new --out")
 
 
-def _heading(config: Config) -> str:
+def _heading(config: Config, spaces: Spaces) -> str:
     name = LEVELS[config.chosen_divergence]
     level = f" --{name} {config.level:g}" if config.level is not None else ""
     horizon = f", horizon {config.horizon}" if config.algo == "hytq" else ""
@@ -139,6 +181,11 @@ def _heading(config: Config) -> str:
     choices = {
         f"slip {config.slip or 0:g}": config.slip,
         f"one Q for all steps, with --backups {config.backups} an iteration": config.backups,
+        f"lookahead {config.lookahead}": config.lookahead > 1,
+        f"history {config.history}": config.history > 1,
+        "collecting while it fits (--no-overlap turns that off)": config.overlap,
+        f"starting from {config.init}": config.init,
+        f"actions {', '.join(spaces.action_names or ())}": spaces.action_names,
         "rare pairs shrunk (--no-shrink turns that off)": config.shrink and traits(config.model).exact,
     }
     stated = "".join(f", {text}" for text, on in choices.items() if on)

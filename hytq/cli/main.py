@@ -2,9 +2,11 @@
 
 import os
 import sys
+from typing import Annotated
 
 import typer
 
+import hytq
 from hytq.cli import calibrate, data, evaluate, export, report, solve, sweep, train
 from hytq.cli.options import stderr
 from hytq.errors import InputError, RunError
@@ -13,7 +15,25 @@ app = typer.Typer(
     help="Train policies that hold up when the world differs from the simulator.",
     add_completion=False,
     pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"hytq {hytq.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True)
+    ] = False,
+) -> None:
+    pass
+
+
 app.add_typer(train.app)
 app.add_typer(calibrate.app)
 app.add_typer(solve.app)

@@ -7,16 +7,18 @@ from dataclasses import dataclass
 class Traits:
     exact: bool = False  # a table: it is fitted exactly on every row, and takes no gradient steps
     averages: bool = True  # whether the mean of neighbouring fits' weights is a good fit too
-    takes_actions: bool = True  # whether a continuous action can be one of its inputs
+    descends: bool = True  # fitted by gradient steps alone, so it takes any loss, and an action as an input
     width: int = 64
+    batch_size: int = 128
     learning_rate: float = 3e-3
 
 
 BUILT_IN = {
-    "tabular": Traits(exact=True, averages=False, takes_actions=False),
+    "tabular": Traits(exact=True, averages=False, descends=False),
     "mlp": Traits(),
-    "linear": Traits(takes_actions=False, width=128),
-    "latent": Traits(averages=False, takes_actions=False, width=3, learning_rate=2e-2),
+    "cnn": Traits(width=128, learning_rate=1e-3, batch_size=32),
+    "linear": Traits(descends=False, width=128),
+    "latent": Traits(averages=False, descends=False, width=3, learning_rate=2e-2),
 }
 
 

@@ -17,7 +17,7 @@ from pydantic import (
 )
 
 from hytq import user_code
-from hytq.config.models import BUILT_IN
+from hytq.config.models import BUILT_IN, traits
 from hytq.errors import InputError
 
 MAX_HORIZON = 2000  # with a Q for each step: Reverb runs four threads for each step's two tables
@@ -29,18 +29,19 @@ PAIR_FLAGS = {"env_args": "env_arg", "columns": "column", "slurm": "slurm", "unc
 LOG_FLAGS = ("data", "real")  # fields that list logs
 # Fields that do not change what an iteration computes, and so may change on --resume.
 OPERATIONAL = {"iterations", "time_budget", "actors", "launch", "port", "actor_timeout", "slurm", "copies"}
+OPERATIONAL |= {"threads", "memory"}  # these may, but must be free to follow a run to another machine
 # Fields that only some algorithms read.
 _ONLINE = ("noise", "episodes", "exploration", "ticket_episodes", "offline_share", "select", "validation_episodes")
-_ONLY_FOR = {
+ONLY_FOR = {
     **dict.fromkeys((*_ONLINE, "persistence", "target_return", "port", "slurm"), ("hytq",)),
-    **dict.fromkeys(("uncertain", "tail", "real", "backups", "tie_break"), ("hytq",)),
+    **dict.fromkeys(("uncertain", "tail", "real", "backups", "tie_break", "overlap", "memory", "lookahead"), ("hytq",)),
     **dict.fromkeys(("guard", "guard_threshold"), ("rpq",)),
     **dict.fromkeys(("density_alpha", "density_bound"), ("prorl",)),
     **dict.fromkeys(("fail_reward", "dual", "slip", "shrink"), ("hytq", "rpq")),
 }
 # Values that any algorithm accepts, since they ask for nothing or were once the defaults.
 _INERT = {"episodes": 32, "exploration": 0.1, "dual": "fitted"} | dict.fromkeys(
-    ("slip", "backups", "tie_break", "shrink"), 0
+    ("slip", "backups", "tie_break", "shrink", "overlap"), 0
 )
 
 Divergence = Literal["tv", "chi2", "kl", "cvar", "tv-ball", "none"]
@@ -71,6 +72,7 @@ class Config(BaseModel):
     noise: Share = _option("Problem", "Chance that the simulator replaces the action by a uniform one.", 0.0)
     share_steps: bool | None = _option("Problem", "Use each transition at every step. Default: unless time-varying.")
     action_mask: bool = _option("Problem", "Keep to the actions that the simulator's and the log's masks allow.", False)
+    history: Count = _option("Problem", "How many of its last steps the policy sees.", 1, le=64)
     uncertain: dict[str, Range] = _option("Problem", "A parameter's range, as length=0.2:1.5. Repeatable.", {})
 
     data: tuple[str, ...] = _option("Log", "A log. Repeatable.", ())
@@ -91,7 +93,7 @@ class Config(BaseModel):
     )
     tail: PositiveShare | None = _option("Robustness", "The worst share of the family to train for. 1 is its mean.")
     dual: Literal["fitted", "closed-form"] | None = _option(
-        "Robustness", "Default: closed-form for tv, which needs no fit."
+        "Robustness", "closed-form needs no second fit. Default: for tv, and for kl with one Q."
     )
     slip: Share | None = _option(
         "Robustness", "Plan as if each later action were uniform with this chance. Default: derived."
@@ -101,7 +103,7 @@ class Config(BaseModel):
     )
 
     model: str | None = _option(
-        "Fitting", "tabular, linear, mlp, latent or file.py:Name. Default: by the observations."
+        "Fitting", "tabular, linear, mlp, cnn, latent or file.py:Name. Default: by the observations."
     )
     width: Count | None = _option("Fitting", "Hidden units, random features or latent states.", le=4096)
     fit_steps: Count | None = _option("Fitting", "Gradient steps of one fit.", le=100_000)
@@ -114,11 +116,14 @@ class Config(BaseModel):
     backups: int | None = _option(
         "Fitting", "Of one Q for all steps, an iteration; 0 is the backward pass. Default: derived.", ge=0, le=10**6
     )
+    lookahead: Count = _option("Fitting", "Steps of an episode that one backup spans, with --backups.", 1, le=32)
     density_alpha: float | None = _option("Fitting", "prorl: weight of the pull towards the log's behaviour.", ge=0)
     density_bound: float | None = _option("Fitting", "prorl: B, the largest density ratio w.", ge=1)
 
     iterations: Count | None = _option("Schedule", "K. Default: by the algorithm and the model.")
-    episodes: Count | None = _option("Schedule", "Episodes collected an iteration. Default: 32, or 4.", le=1_000_000)
+    episodes: Count | None = _option(
+        "Schedule", "Episodes collected an iteration. Default: 32, or 800 steps.", le=1_000_000
+    )
     exploration: Share | None = _option("Schedule", "Chance of a uniform action (0.1), or a Box's deviation (0.2).")
     persistence: Share = _option("Schedule", "Chance that an exploring action is repeated.", 0.0)
     ticket_episodes: Count | None = _option("Schedule", "Episodes an actor takes at once. Default: for 16 tickets.")
@@ -126,10 +131,20 @@ class Config(BaseModel):
     validation_episodes: Count = _option("Schedule", "Episodes that score an iterate, for best and targets.", 32)
     target_return: float | None = _option("Schedule", "Stop once the validation return reaches this.")
     time_budget: Positive | None = _option("Schedule", "Start no iteration after this many seconds.")
+    overlap: bool | None = _option("Schedule", "Collect while fitting, one iterate behind. Default: unless tabular.")
+    init: str | None = _option(
+        "Schedule", "An earlier run, whose settings, weights and online rows this one starts from."
+    )
     seed: int = _option("Schedule", "The same seed and config give the same policy.", 0, ge=0, lt=2**63)
 
-    actors: int = _option("Launch", "Actors started with the run.", 1, ge=0, le=1024)
-    launch: Literal["threads", "processes", "slurm"] = _option("Launch", "Where the nodes run.", "threads")
+    actors: int | None = _option(
+        "Launch", "Actors started with the run. Default: by the cores and the simulator.", ge=0, le=1024
+    )
+    launch: Literal["threads", "processes", "slurm"] | None = _option(
+        "Launch", "Where the nodes run. Default: processes, if they would work side by side."
+    )
+    threads: Count | None = _option("Launch", "The learner's threads. Default: all cores for a large network.", le=1024)
+    memory: Positive | None = _option("Launch", "GB for the online data. Default: half the machine's.")
     copies: Count | None = _option("Launch", "Simulators that one actor runs at once. Default: by their cost.", le=4096)
     port: int | None = _option("Launch", "Reverb's port, for actors on other hosts.", ge=1, le=65535)
     actor_timeout: Positive = _option("Launch", "Seconds that one simulator call may take before it is stuck.", 60.0)
@@ -144,7 +159,7 @@ class Config(BaseModel):
 
     @model_validator(mode="after")
     def _consistent(self) -> "Config":
-        for name, algos in _ONLY_FOR.items():
+        for name, algos in ONLY_FOR.items():
             if self.algo not in algos and getattr(self, name) not in (
                 default := Config.model_fields[name].default,
                 _INERT.get(name, default),
@@ -161,8 +176,10 @@ class Config(BaseModel):
                     raise ValueError(f"--algo prorl takes no --{level}; its α is --density-alpha")
                 own = f"--{LEVELS[self.chosen_divergence]}" if LEVELS[self.chosen_divergence] else "no level"
                 raise ValueError(f"--divergence {self.chosen_divergence} takes {own}, not --{level}")
-        if self.dual == "closed-form" and self.chosen_divergence != "tv":
-            raise ValueError("--dual closed-form is for --divergence tv")
+        if self.dual == "closed-form" and not self.has_closed_form:
+            raise ValueError(
+                "--dual closed-form is for --divergence tv, and for kl with mlp, cnn or a network of your own"
+            )
         if self.algo != "hytq" and (self.gamma == 1 or self.share_steps is False or self.launch == "slurm"):
             raise ValueError(f"--algo {self.algo} needs --gamma below 1, shares all steps, and runs on this machine")
         if self.algo == "hytq" and self.actors == 0 and self.port is None:
@@ -172,6 +189,11 @@ class Config(BaseModel):
     @property
     def chosen_divergence(self) -> str:
         return self.divergence or ("none" if self.algo == "prorl" else "tv")
+
+    @property
+    def has_closed_form(self) -> bool:
+        """TV's dual is λ. KL's is Q itself, which a class that is fitted by gradient steps alone can use."""
+        return self.chosen_divergence == "tv" or (self.chosen_divergence == "kl" and traits(self.model).descends)
 
     @property
     def level(self) -> float | None:

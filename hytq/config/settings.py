@@ -61,6 +61,16 @@ class Collecting:
     noise: float
     exploration: float
     persistence: float
+    overlap: bool
+    memory: float  # GB, for the online rows
+    seed: int
+
+
+@dataclass(frozen=True)
+class Launching:
+    launch: str
+    actors: int
+    threads: int
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from hytq.datasets import lock_sets
 from hytq.datasets.logs import Log
 from hytq.datasets.rows import brief
 from hytq.errors import InputError, RunError, describe
+from hytq.policies.memory import Remembering
 from hytq.policies.policy import MixturePolicy, Policy
 from hytq.runs.folder import load_policy
 from hytq.simulators.batches import open_batch
@@ -75,7 +76,9 @@ def collect(
         except Exception as error:
             raise RunError(f"{simulator.name} failed: {describe(error)}") from error
     rows = result.recorded
-    if not spaces.continuous and (policy == "random" or not (trained is None or isinstance(trained, MixturePolicy))):
+    if not spaces.continuous and (
+        policy == "random" or not (trained is None or isinstance(trained, MixturePolicy | Remembering))
+    ):
         rows = rows.with_extras(action_probabilities=_probabilities(rows, spaces, trained, exploration))
     return Log(rows, spaces, [*sorted(notes), *copies_of(simulator, spaces, horizon).notes])
 

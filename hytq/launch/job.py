@@ -27,6 +27,7 @@ class Job:
     address: str = ""
     patience: float = float("inf")
     started: float = 0.0
+    asks: bool = False  # whether the learner waits for an answer to each report
     factory: Callable[..., Any] | None = None
     threads: int = 1  # of the learner; an actor has one
     registered: EnvSpec | None = None  # the launcher's registration of the simulator's id

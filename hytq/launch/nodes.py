@@ -52,7 +52,7 @@ def step_tables(job: Job) -> int:
 def learner(job: Job, channel: Channel, address: str) -> None:
     with reporting(channel, "learner"):
         os.environ["TF_NUM_INTRAOP_THREADS"] = str(job.threads)  # read when TensorFlow first computes
-        session = Session(RunFolder(job.folder or ""), channel.notify, job.started)
+        session = Session(RunFolder(job.folder or ""), channel.notify, job.started, job.asks)
         channel.notify("started")
         if job.horizon is None:
             from hytq.learner.loops.offline import run_offline  # with SciPy and a solver, which HyTQ can do without

@@ -54,9 +54,9 @@ def run_on_slurm(folder: RunFolder, config: Config, job: Job, listen: Listener) 
             if event["kind"] == "listening":  # again after each requeue, on another host or port
                 actors.close()
                 serving = replace(job, folder=None, actors=1, address=event["address"], patience=PATIENCE)
-                for number in range(config.actors):
+                for number in range(job.actors):
                     actors.submit(f"actor-{number}", slurm_jobs.actor, serving, number)
-                listen(_note(f"the head is at {event['address']}; submitted {config.actors} actors"))
+                listen(_note(f"the head is at {event['address']}; submitted {job.actors} actors"))
             elif event["kind"] == "error":
                 raise (InputError if event["bad_input"] else RunError)(event["text"])
             elif event["kind"] == "done":

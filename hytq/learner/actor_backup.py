@@ -1,5 +1,6 @@
 """The backup for continuous actions. Only the maximum changes: an actor takes its place, and climbs each new Q."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -19,11 +20,12 @@ from hytq.spaces import Spaces
 from hytq.values import ValueRange
 
 BLUR = 0.1  # the actor climbs Q averaged over noise of this deviation, so that it passes over narrow false peaks
+DOUBT = 0.25  # of the critics' difference, taken off their mean; 0.5 is the minimum, which is too low under noise
 SATURATION = 2.5  # beyond this the tanh has almost no slope, and the actor's outputs are pulled back
 
 
 class ActorBackup(Backup):
-    """Two critics are fitted to the same targets. The next value is the lower of theirs, as in TD3."""
+    """Two critics are fitted to the same targets. The next value lies between their mean and TD3's minimum."""
 
     def __init__(self, critic: Critic, robustness: Robustness, guard: Guard | None) -> None:
         super().__init__(critic, robustness, NextValue(self._choices, self._value))
@@ -42,17 +44,16 @@ class ActorBackup(Backup):
 
     def _value(self, fit: Fit, sample: Sample) -> tf.Tensor:
         def lower(actions: tf.Tensor) -> tf.Tensor:
-            return tf.minimum(
-                *(self._critic.q(under(role, fit), sample.next_inputs, actions) for role in ("q", "twin"))
-            )
+            one, other = (self._critic.q(under(role, fit), sample.next_inputs, actions) for role in ("q", "twin"))
+            return (one + other) / 2 - DOUBT * tf.abs(one - other)
 
         outputs = self._actor.output(under("actor/weights", fit), sample.next_inputs)
         own = squashed(outputs, sample.choices.get("next_reach"), tf.experimental.numpy)
         best, slip = lower(own), self.robustness.slip
         return best + slip * (lower(sample.choices["slip"]) - best) if slip else best
 
-    def _completed(self, fit: Fit, sample: Sample, targets: tf.Tensor) -> Fit:
-        twin, _ = self._critic.regress(under("twin", fit), sample.part(slice(None, None, -1)), targets[::-1])
+    def _completed(self, fit: Fit, sample: Sample, regress: Callable[..., Any]) -> Fit:
+        twin, _ = regress(under("twin", fit), slice(None, None, -1))  # in another order
         critic = under("q/weights", fit)
 
         def loss(weights: State, inputs: tf.Tensor, blur: tf.Tensor, *reach: Any) -> tf.Tensor:

@@ -4,7 +4,7 @@ HyTQ, RPQ and fitted Q-evaluation all repeat it. They differ in the next value t
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import tensorflow as tf
@@ -17,6 +17,7 @@ from hytq.learner.fitting.adam import State
 from hytq.learner.fitting.cache import Drawn, Pool
 from hytq.learner.fitting.compiling import compiled
 from hytq.learner.fitting.function_class import FunctionClass, Sample
+from hytq.learner.fitting.neural import Neural
 from hytq.policies.functions import Function
 from hytq.policies.policy import GreedyPolicy, Policy
 from hytq.spaces import Spaces
@@ -78,6 +79,7 @@ class Backup:
     def __init__(self, functions: FunctionClass, robustness: Robustness, next_value: NextValue) -> None:
         self.functions, self.robustness, self._next_value = functions, robustness, next_value
         self._has_dual = robustness.divergence != "none" and robustness.dual == "fitted"
+        self._is_own_dual = (robustness.divergence, robustness.dual) == ("kl", "closed-form")  # g = Q at the optimum
         self.roles: dict[str, Any] = dict.fromkeys(["q", "dual"] if self._has_dual else ["q"], functions)
         self.fit = compiled(self._backup, functions.xla)
 
@@ -95,7 +97,7 @@ class Backup:
         )
         if not np.isfinite(scalars["loss/q"]):
             raise RunError(f"the fit diverged at step {h}: lower --learning-rate, or scale the rewards down")
-        margins, outcomes = next_values - limits[2], sample.rewards + values.gamma * next_values
+        margins, outcomes = next_values - limits[2], sample.rewards + self._discounts(sample) * next_values
         if self.robustness.divergence == "tv":
             scalars["tv/capped_share"] = float(sample.weights @ (margins > limits[3]))
         vectors = {role: vector.numpy() for role, vector in vectors.items()}
@@ -106,8 +108,15 @@ class Backup:
         next_values = tf.clip_by_value(self._next_value.value(after, sample), low, high) * sample.continues
         sample = sample._replace(next_values=next_values)
         dual, targets = self._targets(under("dual", after), sample, fail, high, level)
-        q, fitted = self.functions.regress(under("q", after), sample, targets)
-        fit = self._completed(after | nested("dual", dual) | nested("q", q), sample, targets)
+
+        def regress(state: State, rows: slice) -> tuple[State, tf.Tensor]:
+            if self._is_own_dual:
+                own = cast(Neural, self.functions)
+                return own.soft_regress(state, sample.part(rows), targets[rows], self.robustness.gamma * level)
+            return self.functions.regress(state, sample.part(rows), targets[rows])
+
+        q, fitted = regress(under("q", after), slice(None))
+        fit = self._completed(after | nested("dual", dual) | nested("q", q), sample, regress)
         losses = [tf.reduce_sum(sample.weights * loss) for loss in (-targets, tf.square(fitted - targets))]
         return fit, self.vectors(fit), tf.stack(losses), next_values
 
@@ -115,9 +124,9 @@ class Backup:
         """Dual ERM, and each row's target at its g. TV's g is always best at the top of its range."""
 
         def outcomes(rows: Sample) -> Outcomes:
-            return Outcomes(rows.rewards, rows.next_values, self.robustness.gamma, fail, top)
+            return Outcomes(rows.rewards, rows.next_values, self._discounts(rows), fail, top)
 
-        if self.robustness.divergence == "none":
+        if self.robustness.divergence == "none" or self._is_own_dual:
             return dual, outcomes(sample).y
         divergence = BY_NAME[self.robustness.divergence](level)
         low, g = divergence.dual_range(outcomes(sample))
@@ -127,17 +136,20 @@ class Backup:
             )
         return dual, divergence.target(g, outcomes(sample))
 
-    def _completed(self, fit: Fit, sample: Sample, targets: tf.Tensor) -> Fit:
+    def _discounts(self, sample: Sample) -> Any:
+        return self.robustness.gamma if sample.spans is None else self.robustness.gamma**sample.spans
+
+    def _completed(self, fit: Fit, sample: Sample, regress: Callable[..., Any]) -> Fit:
         """With all else that follows from the new Q: nothing, where the policy is its maximum."""
         return fit
 
     def zero(self, rng: np.random.Generator, like: Fit | None = None) -> Fit:
         """Q = 0, keeping the features of `like`."""
-        kept = self.restored(like) if like else {}
-        return self._joined(lambda role, functions: functions.zero(rng, under(role, kept)))
+        return self._joined(lambda role, own: own.zero(rng, own.restored(under(role, like or {}))))
 
-    def restored(self, stored: Arrays) -> Fit:
-        return self._joined(lambda role, functions: functions.restored(under(role, stored)))
+    def restored(self, stored: Arrays, rng: np.random.Generator) -> Fit:
+        """The fit in a checkpoint of any version, with 0 for each function that it lacks."""
+        return self._joined(lambda role, own: own.restored(under(role, stored)) or own.zero(rng))
 
     def _joined(self, state: Callable[[str, Any], State]) -> Fit:
         return {f"{role}/{name}": x for role, own in self.roles.items() for name, x in state(role, own).items()}

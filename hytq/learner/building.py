@@ -7,6 +7,7 @@ from hytq.learner.fitting.critic import Critic
 from hytq.learner.fitting.function_class import FunctionClass
 from hytq.learner.fitting.latent import Latent
 from hytq.learner.fitting.linear import Linear
+from hytq.learner.fitting.many_actions import ManyActions
 from hytq.learner.fitting.neural import Neural
 from hytq.learner.fitting.tabular import Tabular
 from hytq.learner.guard import Guard
@@ -17,7 +18,8 @@ from hytq.spaces import Spaces
 def function_class(fitting: Fitting | Table, spaces: Spaces, standardiser: Standardiser) -> FunctionClass:
     if isinstance(fitting, Table):
         return Tabular(spaces, fitting.shrink)
-    kind = Critic if spaces.continuous else {"linear": Linear, "latent": Latent}.get(fitting.model, Neural)
+    usual = ManyActions if spaces.num_actions > fitting.batch_size else Neural
+    kind = Critic if spaces.continuous else {"linear": Linear, "latent": Latent}.get(fitting.model, usual)
     return kind(spaces, standardiser, fitting)
 
 

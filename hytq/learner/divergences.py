@@ -12,7 +12,7 @@ import tensorflow as tf
 class Outcomes(NamedTuple):
     reward: tf.Tensor  # r, [B]
     next_value: tf.Tensor  # V', [B]; 0 after termination
-    gamma: float
+    gamma: Any  # one number, or one a row
     fail: tf.Tensor  # f, the fail state's value at the next step
     top: tf.Tensor  # V_max at the next step
 

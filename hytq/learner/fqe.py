@@ -15,6 +15,7 @@ from hytq.learner.hytq import backward
 from hytq.learner.stationary import ONE_SLOT, averaged
 from hytq.policies.continuous import ActorPolicy
 from hytq.policies.functions import Standardiser
+from hytq.policies.memory import Remembering
 from hytq.policies.policy import MixturePolicy, Policy
 from hytq.transitions import Transitions
 from hytq.values import ValueRange, backups_to_converge
@@ -26,6 +27,8 @@ def judge(
     policy: Policy, log: Transitions, share_steps: bool, fitting: Fitting | Table, robustness: Robustness, seed: int
 ) -> tuple[float, float, list[str]]:
     """The nominal and the robust value, and a warning if the log cannot support them."""
+    if isinstance(policy, Remembering):
+        policy, log = policy.members[0], policy.window.rows(log)
     cache = Cache(log, policy.horizon, share_steps)
     nominal, robust = estimate(policy, cache, fitting, robustness, seed).tolist()
     doubt = []

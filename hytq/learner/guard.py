@@ -1,6 +1,6 @@
 """RPQ's guard, which is BCQ's filter: the actions that the logging policy was likely enough to take."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import tensorflow as tf
@@ -41,6 +41,10 @@ class Guard:
         return ((unit >= low - 0.05) & (unit <= high + 0.05)).all(axis=1)
 
 
+def cloning_model(spaces: Spaces) -> str:
+    return "cnn" if spaces.images else "mlp"
+
+
 def seen_pairs(spaces: Spaces, pool: Pool) -> Function:
     data, *_ = pool.distinct
     table = np.full((spaces.num_states or 0, spaces.num_actions), _UNSEEN, np.float32)
@@ -50,7 +54,12 @@ def seen_pairs(spaces: Spaces, pool: Pool) -> Function:
 
 def cloned(spaces: Spaces, standardiser: Standardiser, pool: Pool, rng: np.random.Generator) -> Function:
     """A network fitted to the logged actions by maximum likelihood: a softmax, or a normal distribution."""
-    network = Neural(spaces, standardiser, CLONING, 2 * spaces.action_size if spaces.continuous else 0)
+    network = Neural(
+        spaces,
+        standardiser,
+        replace(CLONING, model=cloning_model(spaces)),
+        2 * spaces.action_size if spaces.continuous else 0,
+    )
 
     def loss(weights: State, inputs: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
         outputs = network.output(weights, inputs)

@@ -15,6 +15,7 @@ from hytq.learner.building import improving
 from hytq.learner.fitting.cache import Cache
 from hytq.learner.fitting.function_class import FunctionClass
 from hytq.learner.stationary import ONE_SLOT, averaged
+from hytq.policies.functions import Standardiser
 from hytq.policies.policy import Policy
 from hytq.spaces import Spaces
 from hytq.values import CAPPED_SHARE, LamEstimator, ValueRange
@@ -88,20 +89,24 @@ class Hytq:
         zero = self._backup.functions_of(self._backup.vectors(self._backup.zero(np.random.default_rng(0))), ONE_SLOT)
         return self._backup.policy(self._spaces, self._values(0, 0), zero)
 
-    def improve(self, cache: Cache, state: Arrays, iteration: int) -> Improvement:
-        """π_{iteration+1}. `state` carries the networks, and a derived λ, from one iteration to the next."""
+    def improve(self, cache: Cache, last: Arrays, iteration: int) -> Improvement:
+        """π_{iteration+1}. `last` carries the networks, and a derived λ, from one iteration to the next."""
         values, rng = self._values(*cache.reward_range()), np.random.default_rng([self._passes.seed, iteration, 1])
+        # One Q is refitted a little at a time, so its inputs' scales can follow the data as the policy goes further.
+        fixed = {} if self._passes.backups else under("inputs", last)
+        inputs = fixed or vars(Standardiser.fit(self._spaces, cache.observations()))
+        self._backup.functions.standardise(Standardiser(**inputs))
         solve = self._onward if self._passes.backups else self._backward
-        solved = solve(self._backup, cache, values, self._level(cache, values, state), under("robust", state), rng)
+        solved = solve(self._backup, cache, values, self._level(cache, values, last), under("robust", last), rng)
         state, policy = (
-            state | nested("robust", solved.fit),
+            nested("robust", solved.fit) | nested("inputs", inputs),
             self._backup.policy(self._spaces, values, solved.functions),
         )
         scalars = {tag: float(np.mean([*series.values()])) for tag, series in solved.series.items()}
         scalars |= solved.estimator.scalars()
         if self._passes.tie_break and max(solved.series.get("tv/capped_share", {}).values(), default=0) > 0.5:
             discounted = replace(values, gamma=self._forgiving.robustness.gamma)
-            second = solve(self._forgiving, cache, discounted, DERIVE, under("tiebreak", state), rng)
+            second = solve(self._forgiving, cache, discounted, DERIVE, under("tiebreak", last), rng)
             state, scalars["tv/tie_margin"] = state | nested("tiebreak", second.fit), TIE_SHARE * solved.level
             policy = replace(policy, tiebreak=second.functions["q"], tie_margin=scalars["tv/tie_margin"])
         if self._derives:
@@ -144,7 +149,7 @@ class Hytq:
         self, backup: Backup, cache: Cache, values: ValueRange, level: float, last: Fit, rng: np.random.Generator
     ) -> Solved:
         """More backups of the last iteration's Q. A derived λ follows the values from each backup to the next."""
-        solved = Solved(LamEstimator(values), level, backup.restored(last) if last else backup.zero(rng))
+        solved = Solved(LamEstimator(values), level, backup.restored(last, rng))
         mean: Arrays = {}
         for number in range(self._passes.backups):
             step = backup(solved.fit, cache.whole(), values, 0, solved.level, rng)

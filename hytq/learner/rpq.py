@@ -9,7 +9,7 @@ from hytq.config.settings import DERIVE, Fitting, Guarding, Robustness, Table
 from hytq.files import Arrays, nested, under
 from hytq.learner.building import function_class, improving
 from hytq.learner.fitting.cache import Cache
-from hytq.learner.guard import CLONING, Guard, cloned, seen_pairs
+from hytq.learner.guard import Guard, cloned, cloning_model, seen_pairs
 from hytq.learner.stationary import ONE_SLOT, averaged
 from hytq.policies.functions import Function, Standardiser
 from hytq.spaces import Spaces
@@ -29,34 +29,31 @@ class Rpq:
     ) -> None:
         self._spaces, self._robustness, self._guarding, self._seed = spaces, robustness, guarding, seed
         self._cache, self._exact = Cache(data, None), isinstance(fitting, Table)
-        self._pool, self._standardiser = self._cache.whole(), Standardiser.fit(spaces, self._cache.observations())
-        self._functions = function_class(fitting, spaces, self._standardiser)
+        self._pool, self._fitting = self._cache.whole(), fitting
         self._values = ValueRange(robustness.gamma, None, *self._cache.reward_range(), robustness.fail_reward)
         self._guard: Guard | None = None
-        self._backup = improving(self._functions, robustness)
         self.iterations_per_report = 100 if self._exact else 25
 
     def start(self, stored: Arrays) -> Arrays:
-        rng, divergence = np.random.default_rng([self._seed, 0, 0]), self._robustness.divergence
-        state = dict(stored) or self._backup.zero(rng)
+        """Fills in what `stored` lacks: all of it at first, and the guard and λ after --init."""
+        spaces, rng, state = self._spaces, np.random.default_rng([self._seed, 0, 0]), dict(stored)
+        inputs = under("inputs", state) or vars(Standardiser.fit(spaces, self._cache.observations()))
+        self._functions = function_class(self._fitting, spaces, standardiser := Standardiser(**inputs))
+        if self._guarding.guard:
+            if not under("guard", state):
+                own = seen_pairs(spaces, self._pool) if self._exact else cloned(spaces, standardiser, self._pool, rng)
+                state |= nested("guard", own.arrays())
+            function = Function.from_arrays("tabular" if self._exact else cloning_model(spaces), under("guard", state))
+            self._guard = Guard(spaces, function, self._guarding.margin)
+        self._backup = improving(self._functions, self._robustness, self._guard)
         if "mean" in state:  # as version 1 named it
             state["mean/q"] = state.pop("mean")
-        if self._guarding.guard:
-            if not stored:
-                own = (
-                    seen_pairs(self._spaces, self._pool)
-                    if self._exact
-                    else cloned(self._spaces, self._standardiser, self._pool, rng)
-                )
-                state |= nested("guard", own.arrays())
-            function = Function.from_arrays("tabular" if self._exact else CLONING.model, under("guard", state))
-            self._guard = Guard(self._spaces, function, self._guarding.margin)
-            self._backup = improving(self._functions, self._robustness, self._guard)
-        if self._robustness.level == DERIVE and divergence != "none" and not stored:
-            state["lam"] = np.array(self._nominal_lams()[f"lam/{'tv' if divergence == 'tv' else 'kl'}"])
-        return state
+        if self._robustness.level == DERIVE and self._robustness.divergence != "none" and "lam" not in state:
+            state["lam"] = np.array(self._derived_lam())
+        kept = {name: array for name, array in state.items() if name.startswith(("guard/", "mean/", "lam"))}
+        return kept | self._backup.restored(state, rng) | nested("inputs", inputs)
 
-    def _nominal_lams(self) -> dict[str, float]:
+    def _derived_lam(self) -> float:
         """From non-robust fitted Q-iteration on the log."""
         backup = improving(self._functions, replace(self._robustness, divergence="none"), self._guard)
         rng = np.random.default_rng([self._seed, 0, 2])
@@ -64,18 +61,17 @@ class Rpq:
         for _ in range(backups_to_converge(self._values.gamma, 0.02)):
             step = backup(fit, self._pool, self._values, 0, DERIVE, rng)
             fit = step.fit
-        return LamEstimator(self._values).add(step.margins, step.outcomes).scalars()
+        return LamEstimator(self._values).add(step.margins, step.outcomes).lam(self._robustness.divergence)
 
     def iterate(self, state: Arrays, iterations: range) -> tuple[Arrays, dict[str, float]]:
         level, mean = float(state.get("lam", self._robustness.level)), under("mean", state)
-        fit = self._backup.restored(state)
+        fit = {name: array for name, array in state.items() if name.partition("/")[0] in self._backup.roles}
         for iteration in iterations:
             step = self._backup(
                 fit, self._pool, self._values, 0, level, np.random.default_rng([self._seed, iteration, 1])
             )
             fit, mean = step.fit, step.vectors if self._exact else averaged(mean, step.vectors, iteration)
-        kept = {name: array for name, array in state.items() if name.startswith(("guard/", "lam"))}
-        state = kept | {name: np.asarray(value) for name, value in fit.items()} | nested("mean", mean)
+        state = state | {name: np.asarray(value) for name, value in fit.items()} | nested("mean", mean)
         scalars = step.scalars | LamEstimator(self._values).add(step.margins, step.outcomes).scalars()
         columns, mask = self._cache.starts()
         if len(columns):

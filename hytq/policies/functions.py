@@ -32,12 +32,16 @@ class Standardiser:
         mean, deviation = sample.mean(axis=0), sample.std(axis=0)
         places = np.repeat(continuous, np.maximum(spaces.sizes, 1))
         result.mean[places] = mean
+        spreads = np.zeros(spaces.num_inputs)
+        spreads[places] = deviation
         rounding = 8 * np.finfo(result.mean.dtype).eps * np.abs(mean) + 1e-12
         result.scale[places] = np.where(deviation > rounding, deviation, 1)
+        for image in spaces.images:  # one scale for all pixels, or one that seldom lights would count the most
+            result.scale[image] = 4 * np.sqrt(np.mean(np.square(spreads[image]))) or 1
         return result
 
     def __call__(self, spaces: Spaces, columns: Any, xp: Any = np) -> Any:
-        return ((spaces.inputs(columns, xp) - self.mean) / self.scale).astype(np.float32)
+        return xp.asarray((spaces.inputs(columns, xp) - self.mean) / self.scale, np.float32)
 
 
 @dataclass(frozen=True)
@@ -51,9 +55,15 @@ class Function:
     def stationary(cls, model: str, weights: Arrays, standardiser: Standardiser | None = None) -> "Function":
         return cls(model, {name: array[None] for name, array in weights.items()}, np.zeros(1, np.int64), standardiser)
 
+    def _network(self, spaces: Spaces) -> networks.Network:
+        """Made once, since a function serves one kind of observation."""
+        if "network" not in self._made:
+            self._made["network"] = networks.network(self.model, spaces)
+        return self._made["network"]
+
     @cached_property
-    def _network(self) -> networks.Network:
-        return networks.network(self.model)
+    def _made(self) -> dict[str, networks.Network]:
+        return {}
 
     def __call__(self, spaces: Spaces, columns: Any, h: Any = 0, xp: Any = np) -> Any:
         """[B, outputs]"""
@@ -62,7 +72,7 @@ class Function:
             _, states, actions = (table := self.weights["table"]).shape
             return xp.take(table.reshape(-1, actions), spaces.states(columns, xp) + slot * states, axis=0)
         weights = {name: xp.asarray(array, np.float32)[slot] for name, array in self.weights.items()}
-        return networks.forward(xp, self._network, weights, self.standardiser(spaces, columns, xp))
+        return networks.forward(xp, self._network(spaces), weights, self.standardiser(spaces, columns, xp))
 
     def arrays(self) -> Arrays:
         inputs = vars(self.standardiser) if self.standardiser else {}

@@ -11,6 +11,8 @@ import numpy as np
 from hytq import user_code
 from hytq.errors import InputError, describe
 from hytq.files import Arrays
+from hytq.policies.convolution import Convolutional
+from hytq.spaces import Spaces
 
 
 class Network(Protocol):
@@ -64,17 +66,17 @@ class SoftmaxEncoder:
         return odds / xp.sum(odds, axis=1, keepdims=True)
 
 
-BUILT_IN: dict[str, type[Network]] = {"mlp": Mlp, "linear": FourierFeatures, "latent": SoftmaxEncoder}
+def network(model: str, spaces: Spaces) -> Network:
+    if model == "cnn":
+        return Convolutional(spaces)
+    own: Any = {"mlp": Mlp, "linear": FourierFeatures, "latent": SoftmaxEncoder}.get(model)
+    return (own or user_code.load(model))()
 
 
-def network(model: str) -> Network:
-    return BUILT_IN[model]() if model in BUILT_IN else user_code.load(model)()
-
-
-def first_weights(model: str, rng: np.random.Generator, inputs: int, width: int, outputs: int) -> Arrays:
+def first_weights(model: str, rng: np.random.Generator, spaces: Spaces, width: int, outputs: int) -> Arrays:
     """A network's first weights in float32, with a zero `head` [features, outputs] and `bias` [outputs]."""
     try:
-        net = network(model)
+        net, inputs = network(model, spaces), spaces.num_inputs
         weights = {name: np.asarray(array, np.float32) for name, array in net.init(rng, inputs, width).items()}
         rows, features = net.features(np, weights, np.zeros((2, inputs), np.float32)).shape
         if rows != 2 or {"head", "bias"} & set(weights):

@@ -12,6 +12,7 @@ from onnx import helper
 from hytq import files
 from hytq.errors import InputError, describe
 from hytq.policies.functions import Function
+from hytq.policies.memory import Remembering
 from hytq.policies.policy import Policy, StochasticPolicy
 from hytq.policies.tracing import Graph, Tensor
 
@@ -61,19 +62,26 @@ def _graph(policy: Policy) -> onnx.GraphProto:
         mask = xp.input("mask", bool, [BATCH, spaces.num_actions])
         masks = [xp.checked(mask * 1, xp.max(mask, axis=1), "a mask allows no action") > 0]
 
-    def choose(step: Any, columns: Tensor, mask: Tensor | None = None) -> Tensor:
-        return spaces.simulator_actions(policy.choose(columns, step, mask, xp), xp)
+    own, seen = policy, columns
+    if isinstance(policy, Remembering):
+        memory = xp.input("memory", columns.dtype, [BATCH, policy.memory_size])
+        own, seen = policy.members[0], policy.recalled(columns, memory, xp)
 
-    action_shape = spaces.action.shape or ()
+    def choose(step: Any, columns: Tensor, mask: Tensor | None = None) -> Tensor:
+        return own.choose(columns, step, mask, xp)
+
     if policy.horizon is None:
-        action = choose(0, columns, *masks)
+        stored = choose(0, seen, *masks)
     else:
         h = xp.checked(h, (h >= 0) * (h < policy.horizon), f"h must be from 0 to {policy.horizon - 1}")
-        action = xp.by_key(h, [columns, *masks], choose, action_shape, spaces.action.dtype)
-    xp.output("action", action, [BATCH, *action_shape])
-    if isinstance(policy, StochasticPolicy):
-        chances = policy.distribution(columns, 0, masks[0] if masks else None, xp)
+        form: Any = ([spaces.action_size], spaces.action.dtype) if spaces.continuous else ([], np.int64)
+        stored = xp.by_key(h, [seen, *masks], choose, *form)
+    xp.output("action", spaces.simulator_actions(stored, xp), [BATCH, *(spaces.action.shape or ())])
+    if isinstance(own, StochasticPolicy):
+        chances = own.distribution(seen, 0, masks[0] if masks else None, xp)
         xp.output("probabilities", chances.astype(np.float32), [BATCH, spaces.num_actions])
+    if isinstance(policy, Remembering):
+        xp.output("next_memory", policy.remembered(columns, memory, stored, xp), [BATCH, policy.memory_size])
     return helper.make_graph(xp.nodes, "policy", xp.inputs, xp.outputs, xp.constants)
 
 

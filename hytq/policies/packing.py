@@ -8,6 +8,7 @@ import numpy as np
 from hytq.files import Arrays, nested, under
 from hytq.policies.continuous import ActorPolicy
 from hytq.policies.functions import Function
+from hytq.policies.memory import Remembering
 from hytq.policies.policy import GreedyPolicy, MixturePolicy, Policy, StochasticPolicy
 from hytq.spaces import Spaces
 
@@ -16,6 +17,7 @@ _KINDS: dict[str, Any] = {
     "stochastic": StochasticPolicy,
     "mixture": MixturePolicy,
     "actor": ActorPolicy,
+    "remembering": Remembering,
 }
 
 

@@ -82,6 +82,8 @@ class Graph:
         self.outputs.append(self.node("Identity", value, name=name).info(shape))
 
     def asarray(self, value: Any, dtype: Any = None) -> Tensor:
+        if isinstance(value, Tensor):
+            return value.astype(dtype)
         array = np.asarray(value, dtype)
         tensor = self.tensor(array.dtype)
         self.constants.append(numpy_helper.from_array(array, tensor.name))

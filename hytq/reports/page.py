@@ -21,6 +21,7 @@ from hytq.evaluation.runs import TrainedRun, setting
 from hytq.evaluation.stress import StressTest
 from hytq.evaluation.verdict import Verdict, standing
 from hytq.reports import trajectories
+from hytq.policies.memory import Remembering
 from hytq.reports.figures import Figures
 from hytq.runs.calibration import Calibration
 
@@ -157,6 +158,8 @@ def _shares(entry: Entry) -> list[tuple[str, float, float]]:
     run = entry.runs[0]
     rows, policy, names = run.offline(), run.policy, run.policy.spaces.action_names or ()
     logged, chosen = np.bincount(rows.actions, minlength=len(names)) / max(1, len(rows)), np.zeros(len(names))
+    if isinstance(policy, Remembering):
+        rows, policy = policy.window.rows(rows), policy.members[0]
     rows = rows[:: 1 + len(rows) // 10_000]
     steps = np.minimum(rows.steps, (policy.horizon or 1) - 1)
     for h in np.unique(steps):

@@ -1,8 +1,10 @@
 """The run folder: the durable record of a run. `docs/run-folder.md` specifies it."""
 
 import fcntl
+import itertools
 import os
 import secrets
+import shlex
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -46,9 +48,10 @@ class Run:
 
 
 def _from_version_1(config: dict[str, Any]) -> dict[str, Any]:
-    """It always made the backward pass, never shrank a table, and broke ties in any network under TV."""
+    """It made the backward pass with no overlap, never shrank a table, and broke ties in any network under TV."""
     ties = (config["algo"], config["divergence"]) == ("hytq", "tv") and not traits(config["model"]).exact
-    return config | {"backups": 0, "shrink": False, "tie_break": ties}
+    unbounded = {"memory": 1e6} if config["algo"] == "hytq" else {}
+    return config | {"backups": 0, "shrink": False, "tie_break": ties, "overlap": False, "threads": 1} | unbounded
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,7 @@ class RunFolder:
             raise InputError(f"expected the path of a run folder, not a {type(path).__name__}")
         self.path = Path(path)
         self.tensorboard = self.path / "tensorboard"
+        self.verdict = self.path / ".verdict"  # a callback's answer to the latest report
         self.node_log = self.path / "nodes.log"
 
     def holds_run(self) -> bool:
@@ -158,6 +162,15 @@ class RunFolder:
         """What π_iteration collected."""
         return self._read_transitions(self._numbered("online", iteration))
 
+    def read_batches(self, iterations: int) -> Iterator[Transitions]:
+        """The online rows so far, after any that came with --init."""
+        inherited = [self._read_transitions(self.path / "inherited.npz")] if self.read_run().config.init else []
+        return filter(len, itertools.chain(inherited, map(self.read_online, range(iterations))))
+
+    def write_inheritance(self, state: files.Arrays, rows: Transitions) -> None:
+        files.write_arrays(self.path / "inherited.npz", "transitions", {}, rows.arrays())
+        files.write_arrays(self.path / "start.npz", "checkpoint", {"iteration": 0, "history": []}, state)
+
     def _read_transitions(self, path: Path) -> Transitions:
         arrays: dict[str, Any] = files.read_arrays(path, "transitions")[1]
         if "frames" in arrays:
@@ -170,9 +183,10 @@ class RunFolder:
         files.write_arrays(self.path / "checkpoint.npz", "checkpoint", metadata, checkpoint.state)
 
     def read_checkpoint(self) -> Checkpoint:
-        if not self.holds_progress():
+        if not self.holds_progress() and not (self.holds_run() and self.read_run().config.init):
             return Checkpoint()
-        metadata, state = files.read_arrays(self.path / "checkpoint.npz", "checkpoint")
+        name = "checkpoint.npz" if self.holds_progress() else "start.npz"
+        metadata, state = files.read_arrays(self.path / name, "checkpoint")
         return Checkpoint(metadata["iteration"], state, metadata["history"])
 
     def write_policy(self, policy: Policy, iterate: int | None = None) -> None:
@@ -183,7 +197,10 @@ class RunFolder:
         if iterate is None and not self._policy_path(None).exists():
             if not self.holds_run():
                 raise self._not_a_run()
-            raise InputError(f"{self.path} holds no policy: no iteration has finished")
+            lost = f"policy.npz is missing; hytq train --resume --out {shlex.quote(str(self.path))} rebuilds it"
+            raise InputError(
+                f"{self.path} holds no policy: {lost if self.holds_progress() else 'no iteration has finished'}"
+            )
         return unpack(*files.read_arrays(self._policy_path(iterate), "policy"), self.locate_model)
 
     def keep_iterates(self, iterates: set[int]) -> None:

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from hytq.policies.policy import MixturePolicy
+from hytq.policies.memory import Remembering
+from hytq.policies.policy import MixturePolicy, Policy
 from hytq.runs.folder import RunFolder
 
 
@@ -15,12 +16,20 @@ def robust_value(select: str, history: list[dict[str, Any]]) -> float | None:
     return _chosen(select, history).get("value/robust") if history and select != "mixture" else None
 
 
+def _mixed(members: tuple[Any, ...]) -> Policy:
+    if isinstance(first := members[0], Remembering):
+        return first.window.policy(_mixed(tuple(member.members[0] for member in members)))
+    return MixturePolicy(first.spaces, first.horizon, members)
+
+
 def hand_over(folder: RunFolder, select: str, history: list[dict[str, Any]], last: bool) -> set[int]:
     """Writes the policy that users get from the stored iterates. Returns those that are still needed."""
     newest, chosen = history[-1]["iteration"], _chosen(select, history)["iteration"]
     policy = folder.read_policy(chosen)
     if select == "mixture" and last:  # not sooner, since it grows with every iteration
         members: Any = tuple(folder.read_policy(iterate) for iterate in range(newest))
-        policy = MixturePolicy(policy.spaces, policy.horizon, members)
+        policy = _mixed(members)
     folder.write_policy(policy)
-    return set(range(newest + 1)) if select == "mixture" else {chosen, newest}
+    return (
+        set(range(newest + 1)) if select == "mixture" else {chosen, newest - 1, newest}
+    )  # with --overlap, two iterates collect

@@ -30,6 +30,8 @@ class Chance:
         self._shape = (self.count, self.spaces.action_size) if self.spaces.continuous else (self.count,)
         self._ahead, self._noisy = min(32, max(1, 1024 // self.count)), self.noise.any()
         self._held, self._exploring = np.zeros((1, *self._shape)), np.zeros((1, self.count), bool)
+        # Bold episodes leave a local optimum, and calm ones last long enough to show what comes late.
+        self._sizes = 2 * self.dither * self.rng.random((self.count, 1)) if self.dither else 0.0
         self._drift: Any = self.rng.standard_normal((1, *self._shape)) if self.dither else None
 
     def per_step(self, h: int, seats: np.ndarray) -> np.ndarray:
@@ -42,7 +44,7 @@ class Chance:
         """The actions that are recorded, and those that are taken."""
         spaces, t = self.spaces, h % self._ahead
         if self.dither:
-            chosen = spaces.from_unit(spaces.to_unit(chosen) + self.dither * self._drift[t].take(seats, axis=0))
+            chosen = spaces.from_unit(spaces.to_unit(chosen) + (self._sizes * self._drift[t]).take(seats, axis=0))
         if self.exploration:
             chosen = self._replaced(chosen, self._exploring[t][seats], self._held[t], seats, mask)
         if not self._noisy:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hytq.errors import InputError, RunError
+from hytq.policies.memory import Remembering
 from hytq.policies.policy import Mask, MixturePolicy, Policy, StochasticPolicy
 from hytq.simulators.batches import Batch
 from hytq.simulators.chance import Chance
@@ -47,6 +48,8 @@ class Episodes:
 
 def following(policy: Policy) -> Chooser:
     """Follows a policy as `for_episode` does: PRO-RL samples at each step, and a mixture once an episode."""
+    if isinstance(policy, Remembering):
+        return _remembering(policy)
 
     def choose(now: Moment) -> np.ndarray:
         h = 0 if policy.horizon is None else now.h
@@ -59,6 +62,22 @@ def following(policy: Policy) -> Chooser:
         for member in np.unique(members):
             actions[members == member] = _seated(policy.members[member].choose, now, h)[members == member]
         return actions
+
+    return choose
+
+
+def _remembering(policy: Remembering) -> Chooser:
+    """It remembers the recorded actions, which include those that explore."""
+    inner, kept = following(policy.members[0]), dict[str, np.ndarray]()
+
+    def choose(now: Moment) -> np.ndarray:
+        if now.previous is None:
+            memory = np.zeros((len(now.columns), policy.memory_size), np.result_type(now.columns, np.float32))
+        else:
+            rows = kept["episodes"].searchsorted(now.episodes)
+            memory = policy.remembered(kept["columns"][rows], kept["memory"][rows], now.previous)
+        kept.update(episodes=now.episodes, columns=now.columns, memory=memory)
+        return inner(now._replace(columns=policy.recalled(now.columns, memory)))
 
     return choose
 
@@ -94,7 +113,7 @@ def rollout(
 
     `exploration` is part of the policy, so its random action is recorded. `noise` is part of the simulator, so the
     chosen action is recorded and the random one is taken. With chance `persistence`, an exploring action is repeated.
-    `dither` is the deviation, in half ranges, of normal noise on continuous actions; `persistence` is its correlation.
+    `dither` is the mean deviation, in half ranges, of normal noise on continuous actions; `persistence` is its correlation.
     `noise` may have an entry an episode. `prepare` is told which episodes the batch is about to start.
     """
     size, noises = max(batch.capacity, cohort(batch.spaces)), np.broadcast_to(noise, episodes)

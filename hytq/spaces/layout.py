@@ -53,6 +53,15 @@ def column_type(leaf: gym.Space) -> np.dtype:
     return np.dtype(np.float32 if np.abs(np.array(ends, float)).max() < 2**23 else np.float64)
 
 
+def image_shape(leaf: gym.Space) -> tuple[int, ...] | None:
+    """The shape of a Box that looks like an image, with an axis for its channels, or None."""
+    if not isinstance(leaf, gym.Box) or len(leaf.shape) not in (2, 3):
+        return None
+    shape, pixels = (*leaf.shape, 1)[:3], column_type(leaf) == np.uint8
+    side = min(shape[1:] if shape[0] < shape[2] else shape[:2])
+    return shape if side >= (5 if pixels else 8) and (pixels or len(leaf.shape) == 3) else None
+
+
 def to_columns(space: gym.Space, batch: Any) -> np.ndarray:
     if parts := _parts(space):
         by_part = isinstance(batch, Mapping | tuple)

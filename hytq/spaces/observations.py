@@ -11,7 +11,7 @@ from gymnasium import spaces as gym
 from numpy.lib.recfunctions import unstructured_to_structured
 
 from hytq.errors import InputError
-from hytq.spaces.layout import column_type, from_columns, layout, leaves, to_columns
+from hytq.spaces.layout import column_type, from_columns, image_shape, layout, leaves, to_columns
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,18 @@ class Observations:
     def dtype(self) -> np.dtype:
         """Of the columns."""
         return np.result_type(*{*map(column_type, leaves(self.observation))})
+
+    @cached_property
+    def images(self) -> list[np.ndarray]:
+        """For each part that is an image, where its pixels are among the inputs: [height, width, channels]."""
+        found, first = [], 0
+        for leaf in leaves(self.observation):
+            count = int(np.maximum(layout(leaf)[0], 1).sum())
+            if shape := image_shape(leaf):
+                places = np.arange(first, first + count).reshape(shape)
+                found.append(np.moveaxis(places, 0, 2) if shape[0] < shape[2] else places)
+            first += count
+        return found
 
     def columns(self, observations: Any) -> np.ndarray:
         """A batch of the simulator's observations as new columns, [B, num_columns].

@@ -11,12 +11,12 @@ import numpy as np
 from gymnasium import spaces as gym
 
 from hytq.errors import InputError
-from hytq.spaces.layout import layout, leaves
+from hytq.spaces.layout import image_shape, layout, leaves
 from hytq.spaces.observations import Observations
 from hytq.spaces.storing import space_from_json, space_to_json
 
 MAX_ACTIONS = 4096
-MAX_INPUTS = 100_000
+MAX_INPUTS, MAX_PIXELS = 100_000, 1_000_000
 
 
 @dataclass(frozen=True)
@@ -28,8 +28,9 @@ class Spaces(Observations):
 
     def __post_init__(self) -> None:
         values = sum(math.prod(leaf.shape or ()) for leaf in leaves(self.observation))
-        if (inputs := values if values > MAX_INPUTS else self.num_inputs) > MAX_INPUTS:
-            raise InputError(f"observations have {inputs:,} inputs once one-hot; the limit is {MAX_INPUTS:,}")
+        limit = MAX_PIXELS if any(map(image_shape, leaves(self.observation))) else MAX_INPUTS
+        if (inputs := values if values > limit else self.num_inputs) > limit:
+            raise InputError(f"observations have {inputs:,} inputs once one-hot; the limit is {limit:,}")
         if not isinstance(self.action, gym.Box | gym.Discrete | gym.MultiDiscrete | gym.MultiBinary):
             raise InputError(f"actions must be Discrete, MultiDiscrete, MultiBinary or Box, not {self.action}")
         if isinstance(self.action, gym.Box) and not self.action.is_bounded():
@@ -112,10 +113,10 @@ class Spaces(Observations):
         low, high = (end.astype(np.float64) / 2 for end in self._bounds)
         return low + high, high - low
 
-    def to_unit(self, stored: np.ndarray) -> np.ndarray:
+    def to_unit(self, stored: Any) -> Any:
         """Continuous actions with their bounds at −1 and 1, as networks take them."""
         middle, half = self._unit
-        return ((stored - middle) / np.where(half > 0, half, 1)).astype(np.float32)
+        return ((stored.astype(np.float64) - middle) / np.where(half > 0, half, 1)).astype(np.float32)
 
     def from_unit(self, unit: Any, xp: Any = np) -> Any:
         """The inverse of `to_unit`, never outside the bounds."""

@@ -129,10 +129,11 @@ def test_fitted_duals_come_near_the_exact_solution(model, settings):
     ("settings", "exact"),
     [
         ({"divergence": "kl", "lam": 0.5}, lambda x, spread: x - spread**2 / (2 * 0.5)),
+        ({"divergence": "kl", "lam": 0.5, "dual": "closed-form"}, lambda x, spread: x - spread**2 / (2 * 0.5)),
         ({"divergence": "cvar", "alpha": 0.25}, lambda x, spread: x - spread * norm.pdf(norm.ppf(0.25)) / 0.25),
         ({"divergence": "chi2", "lam": 1.0}, lambda x, spread: x - spread**2 / (4 * 1.0)),
     ],
-    ids=["kl", "cvar", "chi2"],
+    ids=["kl", "kl as its own dual", "cvar", "chi2"],
 )
 def test_a_fitted_dual_follows_a_continuous_state(settings, exact):
     # The reward is normal, with a mean and a deviation that both change with x. So no constant g would do.
@@ -192,7 +193,11 @@ def test_fitted_q_evaluation_is_within_five_percent(horizon, gamma, model):
     exact = [solve(lake, horizon, gamma, *robust, policy=chances).value for robust in [("none",), ("kl", 0.5)]]
     fitting = Table(False) if model == "tabular" else Fitting(model, **fitting_defaults(model, horizon))
     assert fqe.estimate(
-        policy, Cache(sampled(lake, 2000), horizon), fitting, Robustness("kl", 0.5, gamma), 0
+        policy,
+        Cache(sampled(lake, 2000), horizon),
+        fitting,
+        Robustness("kl", 0.5, gamma, dual="fitted" if model == "tabular" else "closed-form"),
+        0,
     ) == pytest.approx(exact, rel=0.05)
 
 

@@ -51,7 +51,7 @@ def function(rng, spaces, model, slots=(0,)):
     if model == "tabular":
         values = rng.integers(4, size=(max(slots) + 1, spaces.num_states, spaces.num_actions))  # with many ties
         return Function(model, {"table": values.astype(float)}, np.array(slots))
-    first = networks.first_weights(model, rng, spaces.num_inputs, 8, spaces.num_actions)
+    first = networks.first_weights(model, rng, spaces, 8, spaces.num_actions)
     weights = {
         name: rng.normal(size=(max(slots) + 1, *np.shape(one))).astype(np.float32) for name, one in first.items()
     }

@@ -93,7 +93,9 @@ class Telling(GreedyPolicy):
 )
 def test_any_number_of_copies_gives_the_same_bits(options):
     spaces, rng = Simulator("Pendulum-v1").describe().spaces, np.random.default_rng(0)
-    weights = networks.first_weights("mlp", rng, 3, 64, 1) | {"head": rng.normal(0, 0.1, (64, 1)).astype(np.float32)}
+    weights = networks.first_weights("mlp", rng, spaces, 64, 1) | {
+        "head": rng.normal(0, 0.1, (64, 1)).astype(np.float32)
+    }
     policy, found = Telling(spaces, None, Function.stationary("mlp", weights, Standardiser.identity(spaces))), set()
     for copies in (1, 5, 64):
         faults = {"observation_noise": 0.1, "action_delay": 1, "breakdown": 0.2}

@@ -1,5 +1,7 @@
 """The learner's copy of the data, and the pool of rows that each step h fits on."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -7,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hytq.errors import InputError
+from hytq.learner.fitting.store import Store
 from hytq.transitions import Transitions
 
 
@@ -19,6 +22,7 @@ class Drawn(NamedTuple):
     next_columns: Any
     terminated: Any
     next_mask: Any  # None where every action is allowed
+    spans: Any = None  # with --lookahead, how many steps each row covers; its reward is their discounted sum
 
     def take(self, rows: np.ndarray) -> "Drawn":
         return Drawn._make(None if field is None else field.take(rows, axis=0) for field in self)
@@ -68,7 +72,7 @@ class Pool:
         rows = self._drawn([source.rows for source in self._sources])
         weights = np.concatenate([one.weights() for one in self._sources])
         masks = [] if rows.next_mask is None else [np.packbits(rows.next_mask, axis=1)]
-        keys = np.column_stack([*rows[:-1], *masks])
+        keys = np.column_stack([*rows[:5], *masks])
         order = np.lexsort(keys.T)
         firsts = np.flatnonzero(np.r_[True, (keys[order[1:]] != keys[order[:-1]]).any(axis=1)])
         return rows.take(order[firsts]), np.add.reduceat(weights[order], firsts), np.diff(firsts, append=len(order))
@@ -79,31 +83,34 @@ class Pool:
 
 
 class Cache:
-    """`horizon` is None where one Q serves every step. `offline_share` is None to weigh every row alike."""
+    """`horizon` is None where one Q serves every step. `offline_share` is None to weigh every row alike.
+
+    `view` turns stored rows into those that are fitted, as --history does. `lookahead` is how many steps an online
+    row covers, and their discount.
+    """
 
     def __init__(
-        self, offline: Transitions, horizon: int | None, share_steps: bool = True, offline_share: float | None = None
+        self,
+        offline: Transitions,
+        horizon: int | None,
+        share_steps: bool = True,
+        offline_share: float | None = None,
+        view: Callable[[Transitions], Transitions] = lambda rows: rows,
+        lookahead: tuple[int, float] = (1, 1.0),
     ) -> None:
-        self.offline, self.online = offline, offline[:0]
+        self.offline, self.online, self._view = view(offline), offline[:0], view
         self._horizon, self._share_steps, self._offline_share = horizon, share_steps, offline_share
-        self._store: dict[str, np.ndarray] = {}
+        self._store, self._lookahead = Store(), lookahead
         self._offline_rows, self._online_rows = self._index(offline), self._index(self.online)
         self._pools: dict[int, Pool | None] = {}
         self._odds: np.ndarray | None = None
 
-    def append(self, batch: Transitions) -> None:
-        if not len(batch):
-            return
-        grown = {}
-        for name, added in (batch.arrays() | {"places": batch.places + len(self.online.frames)}).items():
-            size = len(self.online.frames if name == "frames" else self.online)
-            if size + len(added) > len(old := self._store.get(name, added[:0])):
-                self._store[name] = np.empty((2 * (size + len(added)), *added.shape[1:]), added.dtype)
-                self._store[name][:size] = old[:size]
-            self._store[name][size : size + len(added)] = added
-            grown[name] = self._store[name][: size + len(added)]
-        self.online = Transitions.from_arrays(grown)
+    def append(self, batch: Transitions, limit: float = math.inf) -> bool:
+        """Returns whether older batches had to go, to keep the online rows within `limit` bytes."""
+        dropped = self._store.make_room(batch, limit)
+        self.online = self._view(self._store.append(batch))
         self._online_rows, self._pools, self._odds = self._index(self.online), {}, None
+        return dropped
 
     def weigh(self, odds: np.ndarray) -> None:
         """Makes each online row count by its positive entry, until more rows come."""
@@ -139,10 +146,16 @@ class Cache:
         return {h: ordered[edges[h] : edges[h + 1]] for h in range(self._horizon)}
 
     def drawn(self, data: Transitions, rows: np.ndarray) -> Drawn:
-        places, masks = data.places[rows], data.extras.get("next_mask")
-        before, after = data.columns(places), data.columns(places + 1)
-        mask = None if masks is None else masks.take(rows, axis=0)
-        return Drawn(before, data.actions.take(rows, axis=0), data.rewards[rows], after, data.terminated[rows], mask)
+        (steps, gamma), masks, last = self._lookahead, data.extras.get("next_mask"), rows
+        rewards, spans = data.rewards[rows], np.ones(len(rows), np.float32) if steps > 1 else None
+        for ahead in range(1, steps if data is self.online else 1):  # a log's later actions are not the policy's
+            following = np.minimum(last + 1, len(data) - 1)
+            going = data.places[following] == data.places[last] + 1
+            last, spans = last + going, spans + going
+            rewards = rewards + np.float32(gamma**ahead) * going * data.rewards[last]
+        before, after = data.columns(data.places[rows]), data.columns(data.places[last] + 1)
+        mask = None if masks is None else masks.take(last, axis=0)
+        return Drawn(before, data.actions.take(rows, axis=0), rewards, after, data.terminated[last], mask, spans)
 
     def reward_range(self) -> tuple[float, float]:
         rewards = [data.rewards for data in (self.offline, self.online) if len(data)]
@@ -151,7 +164,7 @@ class Cache:
     def observations(self) -> np.ndarray:
         """A spread of the observations, to standardise by."""
         parts = [data for data in (self.offline, self.online) if len(data)]
-        stride = 1 + sum(map(len, parts)) // min(50_000, 2**27 // parts[0].frames[0].nbytes // 8)
+        stride = 1 + sum(map(len, parts)) // min(50_000, 2**23 // parts[0].columns(parts[0].places[:1]).size)
         return np.concatenate([self.drawn(data, np.arange(0, len(data), stride)).columns for data in parts])
 
     def starts(self) -> tuple[np.ndarray, np.ndarray | None]:

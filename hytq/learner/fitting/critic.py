@@ -6,10 +6,9 @@ import numpy as np
 import tensorflow as tf
 
 from hytq.config.settings import Fitting
-from hytq.files import Arrays
 from hytq.learner.fitting.adam import State
 from hytq.learner.fitting.neural import Neural
-from hytq.policies import networks
+from hytq.policies.continuous import with_actions
 from hytq.policies.functions import Function, Standardiser
 from hytq.spaces import Spaces
 
@@ -23,9 +22,13 @@ class Critic(Neural):
         slower = replace(fitting, learning_rate=ACTOR_RATE * fitting.learning_rate)
         self.actor = Neural(spaces, standardiser, slower, outputs=spaces.action_size)
 
-    def _first(self, rng: np.random.Generator) -> Arrays:
-        inputs = self.spaces.num_inputs + self.spaces.action_size
-        return networks.first_weights(self.fitting.model, rng, inputs, self.fitting.width, 1)
+    @property
+    def _reads(self) -> Spaces:
+        return with_actions(self.spaces)
+
+    def standardise(self, standardiser: Standardiser) -> None:
+        super().standardise(standardiser)
+        self.actor.standardise(standardiser)
 
     def output_at(self, weights: State, inputs: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
         return self.output(weights, tf.concat([inputs, actions / ACTION_SCALE], axis=1))[:, 0]

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from hytq.learner.fitting.adam import State
 from hytq.learner.fitting.cache import Drawn, Pool
-from hytq.policies.functions import Function
+from hytq.policies.functions import Function, Standardiser
 
 
 class Sample(NamedTuple):
@@ -20,6 +20,7 @@ class Sample(NamedTuple):
     next_inputs: Any
     continues: Any  # 0 after termination, else 1
     weights: Any  # sum to 1
+    spans: Any = None  # how many steps lead to the next inputs, where that can be more than one
     choices: Any = None  # what the next value needs from outside, such as the allowed actions
     next_values: Any = None  # V', once it is known
 
@@ -39,6 +40,9 @@ class FunctionClass(Protocol):
 
     def zero(self, rng: np.random.Generator, like: State | None = None) -> State:
         """The function 0, keeping the features of `like` if it has any."""
+
+    def standardise(self, standardiser: Standardiser) -> None:
+        """Changes how the columns become inputs."""
 
     def restored(self, stored: State) -> State:
         """A state from a checkpoint of any version."""

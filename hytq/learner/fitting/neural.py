@@ -21,13 +21,14 @@ from hytq.policies import networks
 from hytq.policies.functions import Function, Standardiser
 from hytq.spaces import Spaces
 
-MAX_ROWS = 16_384  # drawn for one backup; a longer fit passes over them again
+MAX_ROWS, MAX_VALUES = 16_384, 2**23  # drawn for one backup; a longer fit passes over them again
 TINY = 1e-30
 # A duelling head is a value shared by all actions, plus this multiple of each action's advantage. Adam moves all
 # weights at one pace, so a plain head would bury small differences in noise, and the maximum would feed on it.
 ADVANTAGE = 0.2
+STRAIGHT = 4.0  # `soft_regress` continues its exponential as a line from here, so that no one row swamps a batch
 _GLANCE = slice(0, 256)  # rows enough to place the shift before a fit
-_HEAD = ("head", "bias")
+HEAD = ("head", "bias")
 
 
 class Neural:
@@ -38,25 +39,36 @@ class Neural:
     def __init__(self, spaces: Spaces, standardiser: Standardiser, fitting: Fitting, outputs: int = 0) -> None:
         """By default it has an output an action."""
         self.spaces, self._standardiser, self.fitting = spaces, standardiser, fitting
-        self._network, self._outputs = networks.network(fitting.model), outputs or spaces.num_actions
+        self._network, self._outputs = networks.network(fitting.model, self._reads), outputs or spaces.num_actions
         self.duelling = self.duelling and not spaces.continuous
-        self._batches = max(1, min(fitting.fit_steps, MAX_ROWS // fitting.batch_size))
         self._shapes = {name: array.shape for name, array in self._first(np.random.default_rng(0)).items()}
 
+    @property
+    def _reads(self) -> Spaces:
+        return self.spaces
+
     def _first(self, rng: np.random.Generator) -> Arrays:
-        inputs, outputs = len(self._standardiser.mean), self._outputs + self.duelling
-        return networks.first_weights(self.fitting.model, rng, inputs, self.fitting.width, outputs)
+        outputs = self._outputs + self.duelling
+        return networks.first_weights(self.fitting.model, rng, self._reads, self.fitting.width, outputs)
+
+    def _count(self, pool: Pool) -> int:
+        """How many rows to draw: whole batches."""
+        size, most = self.fitting.batch_size, min(MAX_ROWS, MAX_VALUES // self.spaces.num_inputs)
+        return size * max(1, min(self.fitting.fit_steps, most // size))
 
     def draw(self, pool: Pool, rng: np.random.Generator) -> tuple[Drawn, Sample]:
-        spaces, data = self.spaces, pool.sample(self._batches * self.fitting.batch_size, rng)
+        spaces, data = self.spaces, pool.sample(self._count(pool), rng)
         inputs, successors = (self._standardiser(spaces, columns) for columns in (data.columns, data.next_columns))
         actions = spaces.to_unit(data.actions) if spaces.continuous else data.actions
         weights = np.full(len(inputs), 1 / len(inputs), np.float32)
-        return data, Sample(inputs, actions, data.rewards, successors, (~data.terminated).astype(np.float32), weights)
+        return data, Sample(inputs, actions, data.rewards, successors, (~data.terminated).astype(np.float32), weights, data.spans)
 
     def zero(self, rng: np.random.Generator, like: State | None = None) -> State:
-        kept = {name: array for name, array in under("weights", like or {}).items() if name not in _HEAD}
+        kept = {name: array for name, array in under("weights", like or {}).items() if name not in HEAD}
         return adam.start(self._first(rng) | kept, self._shapes) | {"shift": np.float32(0), "scale": np.float32(1)}
+
+    def standardise(self, standardiser: Standardiser) -> None:
+        self._standardiser = standardiser
 
     def restored(self, stored: State) -> State:
         """Version 1 held the weights, and each of Adam's moments, as one flat array."""
@@ -75,7 +87,7 @@ class Neural:
 
     def _plain(self, xp: Any, weights: State) -> State:
         """The weights with a head of an output an action."""
-        heads = {name: (weights[name][..., :1], weights[name][..., 1:]) for name in _HEAD if self.duelling}
+        heads = {name: (weights[name][..., :1], weights[name][..., 1:]) for name in HEAD if self.duelling}
         return weights | {
             name: value + ADVANTAGE * (own - xp.mean(own, axis=-1, keepdims=True))
             for name, (value, own) in heads.items()
@@ -131,6 +143,28 @@ class Neural:
         scaled = (targets - state["shift"]) / state["scale"]
         return self.descend(state, (sample.inputs, sample.actions, scaled), loss, self.fitting.fit_steps)
 
+    def soft_regress(self, state: State, sample: Sample, y: tf.Tensor, kappa: tf.Tensor) -> tuple[State, tf.Tensor]:
+        """Fits −κ·log E[exp(−y/κ)], KL's robust value, by minimising exp(z) − z for z = (Q − y)/κ."""
+
+        def levelled(state: State) -> tuple[State, tf.Tensor]:
+            fitted = self.q(state, sample.inputs, sample.actions)
+            z = (fitted - y) / kappa
+            z = tf.minimum(z, tf.reduce_mean(z) + STRAIGHT)
+            centre = tf.reduce_mean(z)
+            move = -kappa * (centre + tf.math.log1p(tf.reduce_mean(tf.math.expm1(z - centre))))
+            return state | {"shift": state["shift"] + move}, fitted + move
+
+        state, _ = levelled(self._rescaled(state, tf.math.reduce_std(y), tf.reduce_mean(y)))
+        unit = kappa / state["scale"]
+
+        def loss(weights: State, inputs: tf.Tensor, actions: tf.Tensor, wanted: tf.Tensor) -> tf.Tensor:
+            """Its slope is that of the loss, scaled to match least squares where z is small."""
+            output = self.output_at(weights, inputs, actions)
+            return output * tf.stop_gradient(2 * unit * tf.math.expm1(tf.minimum((output - wanted) / unit, STRAIGHT)))
+
+        rows = sample.inputs, sample.actions, (y - state["shift"]) / state["scale"]
+        return levelled(self.descend(state, rows, loss, self.fitting.fit_steps))
+
     def _rescaled(self, state: State, spread: tf.Tensor, level: tf.Tensor) -> State:
         """The same function with a new scale. The scale falls slowly, so that flat targets cannot blow the head up."""
         head = {name: state[name] for name in ("weights/head", "weights/bias")}
@@ -138,18 +172,23 @@ class Neural:
         scale = tf.maximum(spread, tf.maximum(floor, 1e-4 * tf.abs(level) + TINY))
         return state | {name: one * (state["scale"] / scale) for name, one in head.items()} | {"scale": scale}
 
+    def _batched(self, rows: tuple) -> Callable[[tf.Tensor], list[Any]]:
+        """From a gradient step's number to its part of each field."""
+        size = rows[0].shape[0] // self.fitting.batch_size, self.fitting.batch_size
+        batches = [None if field is None else tf.reshape(field, (*size, *field.shape[1:])) for field in rows]
+        return lambda step: [None if one is None else one[step % size[0]] for one in batches]
+
     def descend(self, state: State, rows: tuple, loss: Callable[..., tf.Tensor], steps: int) -> State:
         """Adam on `loss(weights, *a batch of rows)`, which gives a value a row."""
-        size = self._batches, self.fitting.batch_size
-        batches = [None if field is None else tf.reshape(field, (*size, *field.shape[1:])) for field in rows]
+        batch = self._batched(rows)
 
         def mean(weights: State, step: tf.Tensor) -> tf.Tensor:
-            return tf.reduce_mean(loss(weights, *(None if one is None else one[step % size[0]] for one in batches)))
+            return tf.reduce_mean(loss(weights, *batch(step)))
 
         return adam.descend(mean, state, dict.fromkeys(self._shapes, self.fitting.learning_rate), max(1, steps))[0]
 
     def vector(self, state: State) -> tf.Tensor:
-        parts = [state[f"weights/{name}"] * (state["scale"] if name in _HEAD else 1) for name in self._shapes]
+        parts = [state[f"weights/{name}"] * (state["scale"] if name in HEAD else 1) for name in self._shapes]
         return tf.concat([tf.reshape(part, [-1]) for part in (*parts, state["shift"])], 0)
 
     def function(self, vectors: np.ndarray, slots: np.ndarray) -> Function:

@@ -6,7 +6,7 @@ import tensorflow as tf
 from hytq.learner.fitting.adam import State
 from hytq.learner.fitting.cache import Drawn, Pool
 from hytq.learner.fitting.function_class import Objective, Sample, chosen, peak
-from hytq.policies.functions import Function
+from hytq.policies.functions import Function, Standardiser
 from hytq.spaces import Spaces
 
 # In rows: how much the whole table counts in a state's estimates of its noise, and of how far its actions differ.
@@ -36,11 +36,14 @@ class Tabular:
             pairs = np.unique(states * self._shape[1] + data.actions, return_inverse=True)[1]
             inputs, rewards = np.column_stack([states, pairs, np.pad(counts, padding)]), data.rewards.astype(np.float64)
             fields = inputs, data.actions, rewards, successors[:, None], 1.0 - data.terminated, np.pad(weights, padding)
-            self._last = pool, (data, Sample._make([*fields, None, None]))
+            self._last = pool, (data, Sample(*fields))
         return self._last[1]
 
     def zero(self, rng: np.random.Generator, like: State | None = None) -> State:
         return {"table": np.zeros(self._shape)}
+
+    def standardise(self, standardiser: Standardiser) -> None:
+        pass
 
     def restored(self, stored: State) -> State:
         return stored

@@ -32,21 +32,23 @@ def run_offline(session: Session) -> None:
         algorithm, rows = _make(session)
         state = algorithm.start(session.checkpoint.state)
     iteration, total = session.checkpoint.iteration, session.run.config.iterations or 0
+    if iteration == total:  # resumed, since its policy was lost
+        session.folder.write_policy(session.window.policy(algorithm.policy(state)))
     while iteration < total:
         iterations = range(iteration, min(total, iteration + algorithm.iterations_per_report))
         with session.phase("fit"):
             (state, scalars), iteration = algorithm.iterate(state, iterations), iterations.stop
         with session.phase("save"):
-            session.folder.write_policy(algorithm.policy(state))
+            session.folder.write_policy(session.window.policy(algorithm.policy(state)))
         session.finish(iteration, state, {**scalars, "tables/offline_rows": rows}, {})
-        if session.out_of_time():
+        if session.told_to_stop() or session.out_of_time():
             break
     for line in algorithm.findings(state):
         session.say(line)
 
 
 def _make(session: Session) -> tuple[OfflineAlgorithm, int]:
-    data, config, spaces = session.folder.read_offline(), session.run.config, session.run.spaces
+    data, config, spaces = session.window.rows(session.folder.read_offline()), session.run.config, session.window.wide
     if config.algo == "prorl":
         return make_prorl(config.updated(model=session.folder.locate_model(str(config.model))), spaces, data), len(data)
     return Rpq(spaces, data, session.fitting(), session.robustness(data), part(Guarding, config), config.seed), len(

@@ -1,8 +1,9 @@
 """What the online and the offline loop share: the run's record, its reports, and its time."""
 
+import json
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +14,7 @@ from hytq.config.defaults import SURVIVAL_SLIP
 from hytq.files import Arrays
 from hytq.learner.hytq import TIE_SLIP
 from hytq.learner.loops.board import Board
+from hytq.policies.memory import Window
 from hytq.runs.folder import Checkpoint, RunFolder
 from hytq.transitions import Transitions
 from hytq.values import default_fail_reward, pays_for_survival
@@ -21,9 +23,11 @@ Notify = Callable[..., None]  # (kind, **content), to whoever launched the run
 
 
 class Session:
-    def __init__(self, folder: RunFolder, notify: Notify, started: float) -> None:
+    def __init__(self, folder: RunFolder, notify: Notify, started: float, asks: bool = False) -> None:
+        """With `asks`, the launcher answers each report."""
         self.folder, self._notify, self._started = folder, notify, started
         self.run, self.checkpoint = folder.read_run(), folder.read_checkpoint()
+        self.window, self._asks = Window(self.run.spaces, self.run.config.history), asks
         self._board = Board(folder.tensorboard)
         self._earlier = self.checkpoint.history[-1]["time/elapsed"] if self.checkpoint.history else 0.0
         self._phases: dict[str, float] = {}
@@ -47,6 +51,16 @@ class Session:
     def out_of_time(self) -> bool:
         budget = self.run.config.time_budget
         return budget is not None and time.time() - self._started >= budget
+
+    def told_to_stop(self) -> bool:
+        """Waits for the answer to the last report, so that a run stops after exactly that iteration."""
+        while self._asks:
+            with suppress(FileNotFoundError):
+                iteration, stop = json.loads(self.folder.verdict.read_bytes())
+                if iteration == self.checkpoint.iteration:
+                    return stop
+            time.sleep(0.005)
+        return False
 
     def fitting(self) -> settings.Fitting | settings.Table:
         return settings.fitting(self.run.config, self.folder.locate_model(str(self.run.config.model)))

@@ -17,7 +17,7 @@ from hytq.learner.prorl import losses
 from hytq.learner.prorl.coverage import Coverage
 from hytq.learner.prorl.problem import Problem, logging_policy, reward_scale
 from hytq.policies import networks
-from hytq.policies.continuous import ActorPolicy
+from hytq.policies.continuous import ActorPolicy, with_actions
 from hytq.policies.functions import Function, Standardiser
 from hytq.policies.policy import Policy, StochasticPolicy
 from hytq.spaces import Spaces
@@ -43,7 +43,8 @@ class GradientProRl:
 
     def __init__(self, problem: Problem, spaces: Spaces, fitting: Fitting, seed: int) -> None:
         self.problem, self.spaces, self.fitting, self.seed = problem, spaces, fitting, seed
-        self.network = networks.network(fitting.model)
+        self.reads = {"value": spaces, "ratio": with_actions(spaces) if spaces.continuous else spaces, "policy": spaces}
+        self.networks = {role: networks.network(fitting.model, own) for role, own in self.reads.items()}
         rows, self.reward_unit = problem.rows, reward_scale(problem.rows)
         self.value_unit = VALUE_UNIT * self.reward_unit
         self.pull = max(0.0, LEAST_CURVATURE * self.reward_unit - problem.alpha)  # τ
@@ -66,11 +67,10 @@ class GradientProRl:
         if stored:
             return stored
         rng, problem, fitting = np.random.default_rng([self.seed, 0]), self.problem, self.fitting
-        inputs, actions, size = len(self.standardiser.mean), self.spaces.num_actions, self.spaces.action_size
-        ratio = (inputs + size, 1) if self.spaces.continuous else (inputs, actions)
+        actions, size = self.spaces.num_actions, self.spaces.action_size
         weights: Arrays = {}
-        for role, (into, out) in {"value": (inputs, 1), "ratio": ratio, "policy": (inputs, actions or size)}.items():
-            weights |= nested(role, networks.first_weights(fitting.model, rng, into, fitting.width, out))
+        for role, out in {"value": 1, "ratio": actions or 1, "policy": actions or size}.items():
+            weights |= nested(role, networks.first_weights(fitting.model, rng, self.reads[role], fitting.width, out))
         weights["ratio/bias"] += self.first_logit
         weights["value/bias"] += problem.rows.rewards.mean() / np.mean(1 - problem.discounts) / self.value_unit
         fitted = [name for name in weights if fitting.model != "linear" or name.endswith(("/head", "/bias"))]
@@ -138,7 +138,7 @@ class GradientProRl:
         return losses.cloning_loss(outputs, self._ratio(self._forward("ratio", weights, batch["inputs"])) * logging)
 
     def _forward(self, role: str, weights: State, inputs: tf.Tensor) -> tf.Tensor:
-        return networks.forward(tf.experimental.numpy, self.network, under(role, weights), inputs)
+        return networks.forward(tf.experimental.numpy, self.networks[role], under(role, weights), inputs)
 
     def _logits(self, weights: State, batch: State) -> tf.Tensor:
         """logit(w/B) of each row's action, [B]."""

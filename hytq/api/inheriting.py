@@ -1,0 +1,75 @@
+"""`train --init RUN`: a new run that starts from an earlier one's settings, weights and online rows."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hytq.config.request import LEVELS, OPERATIONAL, PAIR_FLAGS, flag
+from hytq.errors import InputError
+from hytq.files import Arrays, nested
+from hytq.policies.functions import Function
+from hytq.policies.policy import Policy
+from hytq.runs.folder import Run, RunFolder
+from hytq.transitions import Transitions
+
+_OF_ITS_LOG = {"data", "real", "columns", "time_limit", "reward", "skip_bad_rows", "offline_share", "fail_reward"}
+_SHAPES = ("algo", "width", "history", "action_bins", "action_mask")
+
+
+def settings(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The given settings, over those of the earlier run that concern neither its log nor its machine."""
+    folder = RunFolder(given["init"])
+    run = folder.read_run()
+    if run.config.algo == "prorl":
+        raise InputError("--init starts HyTQ or RPQ from a run of the same; PRO-RL starts afresh from all its logs")
+    if not folder.holds_progress():
+        raise InputError(f"--init {folder.path} has finished no iteration, so there is nothing to start from")
+    own = run.config.model_dump(exclude_defaults=True) | {"model": folder.locate_model(str(run.config.model))}
+    dropped = _OF_ITS_LOG | OPERATIONAL - {"iterations"} | ({"lam"} if run.derives_lam else set())
+    if run.calibration:  # a new log is judged against the ranges as they were given
+        own |= {"uncertain": run.calibration.given, "tail": None}
+    if given.get("divergence", run.config.divergence) != run.config.divergence:
+        dropped |= {*filter(None, LEVELS.values()), "dual", "tie_break"}
+    kept = {name: value for name, value in own.items() if name not in dropped and value is not None}
+    return kept | dict(given) | {name: kept[name] | given[name] for name in PAIR_FLAGS.keys() & kept & given.keys()}
+
+
+@dataclass(frozen=True)
+class Inheritance:
+    state: Arrays
+    rows: Transitions
+    policy: Policy
+
+    @classmethod
+    def of(cls, new: Run) -> "Inheritance":
+        folder = RunFolder(str(new.config.init))
+        old, checkpoint = folder.read_run(), folder.read_checkpoint()
+        changed = [name for name in _SHAPES if getattr(old.config, name) != getattr(new.config, name)]
+        if old.digests.get("model", old.config.model) != new.digests.get("model", new.config.model):
+            changed.append("model")
+        if changed:
+            was = getattr(old.config, changed[0])
+            raise InputError(f"--init cannot change {flag(changed[0])}: the weights in {folder.path} are for {was}")
+        if not old.spaces.fits(new.spaces):
+            raise InputError(f"--init {folder.path} is for {old.spaces.observation} and {old.spaces.action}")
+        online = old.config.algo == "hytq"
+        policy = folder.read_policy(checkpoint.iteration if online else None)
+        if online and (policy.horizon or new.config.horizon) != new.config.horizon:
+            raise InputError(f"--init cannot change --horizon: the policy in {folder.path} has {policy.horizon} steps")
+        state = {name: x for name, x in checkpoint.state.items() if not name.startswith(("lam", "nature/", "guard/"))}
+        inner = getattr(policy, "members", [policy])[0]
+        function: Function = getattr(inner, "actor", None) or inner.q
+        state |= nested("inputs", vars(function.standardiser)) if function.standardiser else {}
+        rows = Transitions.concatenate(
+            [Transitions.empty(new.spaces), *folder.read_batches(checkpoint.iteration * online)]
+        )
+        if [*old.config.uncertain] != [*new.config.uncertain]:  # they count as rows of the middle of the new family
+            middle = np.array([np.mean(ends) for ends in new.config.uncertain.values()])
+            rows = rows.with_extras(parameters=np.tile(middle, (len(rows), 1)) if len(middle) else None)
+        return cls(state, rows, policy)
+
+    def write(self, folder: RunFolder) -> None:
+        folder.write_inheritance(self.state, self.rows)
+        folder.write_policy(self.policy, 0)

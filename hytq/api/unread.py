@@ -1,0 +1,51 @@
+"""Settings that were given, and that nothing in this run reads. Releases have accepted them, so they get a warning."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from hytq.config.models import traits
+from hytq.config.request import ONLY_FOR, Config, flag
+from hytq.spaces import Spaces
+
+
+def warnings(given: Mapping[str, Any], config: Config, spaces: Spaces) -> list[str]:
+    """`config` is resolved."""
+    reasons = {name: reason for names, reason in _unread(config, spaces) for name in names}
+    asked = [name for name, value in given.items() if value not in ({}, (), False)]
+    return [f"warning: {flag(name)} is ignored: {reasons[name]}" for name in asked if name in reasons]
+
+
+def _unread(config: Config, spaces: Spaces) -> Iterator[tuple[tuple[str, ...], str]]:
+    online, exact = config.algo == "hytq", traits(config.model).exact
+    yield tuple(name for name, algos in ONLY_FOR.items() if config.algo not in algos), f"{config.algo} does not read it"
+    if not online:
+        running = "actors", "launch", "actor_timeout", "copies"
+        yield running, f"{config.algo} learns from the log alone, in one process"
+        yield ("share_steps",), f"{config.algo} has one function for all steps"
+    if not config.env:
+        yield ("env_args",), "there is no --env"
+    if not (config.data or config.real):
+        yield ("columns", "time_limit", "offline_share", "reward", "skip_bad_rows"), "there is no log"
+    if config.env and config.num_states != spaces.num_states:
+        yield ("num_states",), f"the simulator's observations are {spaces.observation}"
+    if config.env and config.num_actions != spaces.num_actions:
+        yield ("num_actions",), f"the simulator's actions are {spaces.action}"
+    if online and config.launch != "slurm":
+        yield ("slurm",), "the run is local; --launch slurm would submit it"
+    if exact:
+        yield ("width", "fit_steps", "batch_size", "learning_rate", "tie_break"), "a table is fitted exactly"
+        yield ("guard_threshold",), "a table's guard allows the pairs that the log shows"
+    else:
+        yield ("shrink",), "it is for tables"
+    if config.model == "linear" and config.algo != "prorl":
+        yield ("learning_rate",), "--model linear is fitted in closed form"
+    if config.algo == "rpq" and not config.guard:
+        yield ("guard_threshold",), "the guard is off"
+    if config.algo != "prorl" and config.divergence == "none":
+        yield ("dual",), "--divergence none has no dual"
+    if online and (config.divergence != "tv" or spaces.continuous):
+        yield ("tie_break",), "it is for --divergence tv with discrete actions"
+    if online and config.select != "best" and config.target_return is None:
+        yield ("validation_episodes",), "only --select best and --target-return validate"
+    if online and not config.exploration:
+        yield ("persistence",), "with --exploration 0 there is no exploring action to repeat"

@@ -1,0 +1,66 @@
+"""The settings that follow the machine: its cores and its memory."""
+
+import math
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from hytq.config.defaults import filled
+from hytq.config.request import Config
+from hytq.errors import InputError
+from hytq.spaces import Spaces
+from hytq.transitions import Transitions
+
+COPIES_OF_A_ROW = 3  # Reverb's, the learner's, and one more while the learner's store grows
+MOST_ACTORS = 16  # by default
+WIDE = 256  # hidden units from which a product of matrices gains from more threads
+
+
+class StepCost(NamedTuple):
+    """Seconds of one step of a simulator."""
+
+    wall: float
+    cpu: float
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0))
+
+
+def gigabytes() -> float:
+    """Of the machine, or of the container or job if that has less."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    group = Path("/sys/fs/cgroup", Path("/proc/self/cgroup").read_text().strip().rpartition(":")[2].lstrip("/"))
+    for path in (folder / "memory.max" for folder in (group, *group.parents)):
+        limits += [int(text)] if path.exists() and (text := path.read_text().strip()).isdecimal() else []
+    return min(limits) / 1e9
+
+
+def threads(config: Config) -> int:
+    """It never follows the number of actors, since the order of a sum may follow it."""
+    return cores() if config.model == "cnn" or (config.width or 0) >= WIDE else 1
+
+
+def actors(cost: StepCost, steps: int, tickets: int) -> int:
+    """One, unless an iteration keeps it busy for a second. Then enough to fill the cores that the learner leaves."""
+    if cost.wall * steps < 1:
+        return 1
+    return min(tickets, MOST_ACTORS, math.floor(max(1, cores() - 1) * max(1, cost.wall / max(cost.cpu, 1e-9))))
+
+
+def with_memory(
+    config: Config, spaces: Spaces, log: Transitions, episode: int, episodes: int
+) -> tuple[Config, list[str]]:
+    """The config with its bound on the online data, checked against the most that its episodes could hold."""
+    room = gigabytes() - 2 * sum(array.nbytes for array in log.arrays().values()) / 1e9
+    if config.launch != "slurm" and room < (config.memory or 0):
+        raise InputError(f"beside the log, this machine has {max(room, 0):.3g} GB: lower --memory, or shorten the log")
+    each = COPIES_OF_A_ROW * Transitions.empty(spaces).row_bytes * episode * episodes / 1e9
+    if config.memory and each > config.memory:
+        raise InputError(f"one iteration's rows may take {each:.3g} GB: raise --memory, or lower --episodes")
+    memory = config.memory or float(f"{max(room, 0.2) / 2:.2g}")
+    note = (
+        f"if every episode runs to the horizon, the online data fills --memory {memory:g} (GB) after "
+        f"{int(memory / each)} iterations; fits then leave out the oldest rows"
+    )
+    return filled(config, memory=memory), [note] if each * (config.iterations or 1) > memory else []
