@@ -1,30 +1,27 @@
 """From what the user gave to a run that can start. All bad input is refused here, before any node exists."""
 
-import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from hytq import user_code
 from hytq.api import inheriting, unread
+from hytq.api.request import Request, digest, read, trimmed
 from hytq.config import machine
 from hytq.config.defaults import choose_model, filled, for_hytq, for_rpq
 from hytq.config.models import traits
 from hytq.config.ranges import TAIL
-from hytq.config.request import LOG_FLAGS, OPERATIONAL, Config, flag, parse
-from hytq.datasets.logs import Log, read_logs
-from hytq.api.request import Request, digest, read, trimmed
+from hytq.config.request import Config, parse
 from hytq.config.settings import Collecting, part
 from hytq.errors import InputError
 from hytq.learner.prorl.defaults import defaults as prorl_defaults
 from hytq.policies import networks
 from hytq.policies.memory import Window
-from hytq.runs.folder import Run, RunFolder
+from hytq.runs.folder import Run
 from hytq.simulators.cost import step_cost
 from hytq.simulators.family import Family
-from hytq.simulators.make import Description, Simulator
+from hytq.simulators.make import Simulator
 from hytq.transitions import Transitions
 
 
@@ -65,7 +62,9 @@ def _offline(request: Request, config: Config, gamma: float) -> tuple[Run, Trans
     return Run(config, log.spaces, {"data": digest(log.transitions)}), log.transitions, log.notes
 
 
-def _online(request: Request, config: Config, gamma: float, say: Callable[[str], None]) -> tuple[Run, Transitions, list[str]]:
+def _online(
+    request: Request, config: Config, gamma: float, say: Callable[[str], None]
+) -> tuple[Run, Transitions, list[str]]:
     described = (simulator := Simulator.of(config, request.factory)).describe()
     horizon = described.horizon(config.horizon)
     config = filled(config, horizon=horizon, share_steps=not described.time_varying)
@@ -87,7 +86,10 @@ def _online(request: Request, config: Config, gamma: float, say: Callable[[str],
         learned = learn_from(request.real, real, config, simulator, request.settings.get("tail"))
         digests = run.digests | {"real": digest(real.transitions)}
         run = Run(learned.config, real.spaces, digests, calibration=learned.calibration)
-        offline, notes = Transitions.concatenate([offline, trimmed(learned.rows, config)]), real.notes + notes + learned.notes
+        offline, notes = (
+            Transitions.concatenate([offline, trimmed(learned.rows, config)]),
+            real.notes + notes + learned.notes,
+        )
     elif request.logs:
         from hytq.calibration.check import disagreement
 

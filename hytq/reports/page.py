@@ -20,8 +20,8 @@ from hytq.evaluation.comparison import Entry, remarks
 from hytq.evaluation.runs import TrainedRun, setting
 from hytq.evaluation.stress import StressTest
 from hytq.evaluation.verdict import Verdict, standing
-from hytq.reports import trajectories
 from hytq.policies.memory import Remembering
+from hytq.reports import trajectories
 from hytq.reports.figures import Figures
 from hytq.runs.calibration import Calibration
 

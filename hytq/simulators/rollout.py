@@ -113,7 +113,7 @@ def rollout(
 
     `exploration` is part of the policy, so its random action is recorded. `noise` is part of the simulator, so the
     chosen action is recorded and the random one is taken. With chance `persistence`, an exploring action is repeated.
-    `dither` is the mean deviation, in half ranges, of normal noise on continuous actions; `persistence` is its correlation.
+    `dither` is the mean deviation, in half ranges, of normal noise on a Box, and `persistence` its correlation.
     `noise` may have an entry an episode. `prepare` is told which episodes the batch is about to start.
     """
     size, noises = max(batch.capacity, cohort(batch.spaces)), np.broadcast_to(noise, episodes)

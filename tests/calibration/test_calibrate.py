@@ -7,7 +7,8 @@ import pytest
 from plants import OpenTank, Tank, logged
 
 import hytq
-from hytq.api.prepare import Request, new_run
+from hytq.api.prepare import new_run
+from hytq.api.request import Request
 from hytq.calibration import check
 from hytq.config.reading import gather
 from hytq.config.request import Config, parse

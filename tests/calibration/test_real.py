@@ -8,7 +8,8 @@ import pytest
 from plants import OpenTank, Tank, logged
 
 import hytq
-from hytq.api.prepare import Request, new_run
+from hytq.api.prepare import new_run
+from hytq.api.request import Request
 from hytq.calibration import check
 from hytq.runs.correction import situations
 from hytq.runs.folder import Run, RunFolder

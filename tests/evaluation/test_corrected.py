@@ -9,7 +9,8 @@ from plants import Tank, logged
 from written_runs import cliff_run, linear_policy
 
 import hytq
-from hytq.api.prepare import Request, new_run
+from hytq.api.prepare import new_run
+from hytq.api.request import Request
 from hytq.api.reporting import report
 from hytq.runs.folder import RunFolder
 

@@ -61,7 +61,9 @@ class Neural:
         inputs, successors = (self._standardiser(spaces, columns) for columns in (data.columns, data.next_columns))
         actions = spaces.to_unit(data.actions) if spaces.continuous else data.actions
         weights = np.full(len(inputs), 1 / len(inputs), np.float32)
-        return data, Sample(inputs, actions, data.rewards, successors, (~data.terminated).astype(np.float32), weights, data.spans)
+        return data, Sample(
+            inputs, actions, data.rewards, successors, (~data.terminated).astype(np.float32), weights, data.spans
+        )
 
     def zero(self, rng: np.random.Generator, like: State | None = None) -> State:
         kept = {name: array for name, array in under("weights", like or {}).items() if name not in HEAD}

@@ -49,7 +49,9 @@ class OnlineLoop:
             self._folder.write_policy(window.policy(zero), 0)
         self._dispatcher.fill_offline(self._folder.read_offline())
         sharing = passes.fitted_horizon, passes.share_steps, self._config.offline_share
-        self._cache = Cache(self._dispatcher.start(), *sharing, window.rows, (self._config.lookahead, self._config.gamma or 1))
+        self._cache = Cache(
+            self._dispatcher.start(), *sharing, window.rows, (self._config.lookahead, self._config.gamma or 1)
+        )
         for batch in self._folder.read_batches(done):
             self._dispatcher.fill_online(batch)
             self._keep(batch)
@@ -85,9 +87,7 @@ class OnlineLoop:
         with session.phase("save"):
             kept = hand_over(self._folder, config.select, history, last)
         detail |= banded(result.by_step, self._passes.horizon) | {"time/iteration": time.monotonic() - begun}
-        session.finish(
-            k + 1, result.state | nested("nature", self._drawing.state), scalars, detail
-        )
+        session.finish(k + 1, result.state | nested("nature", self._drawing.state), scalars, detail)
         self._folder.keep_iterates(kept)
         self._warn(collected)
         if stopped := session.told_to_stop():
