@@ -10,8 +10,8 @@ from written_runs import cliff_run, linear_policy
 
 import hytq
 from hytq.api.prepare import new_run
-from hytq.api.request import Request
 from hytq.api.reporting import report
+from hytq.api.request import Request
 from hytq.runs.folder import RunFolder
 
 REAL = {"gain": 1.4, "bend": 0.3}

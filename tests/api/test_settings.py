@@ -1,0 +1,146 @@
+"""What a run derives, says and refuses before it starts."""
+
+import numpy as np
+import pytest
+from live_runs import SIMULATORS
+
+import hytq
+from hytq.api.prepare import new_run
+from hytq.api.request import Request
+from hytq.config import machine
+from hytq.config.reading import gather
+from hytq.config.request import Config, flag
+from hytq.errors import InputError
+
+LOG = {"observations": [0, 1, 2], "actions": [0, 1, 1], "rewards": [0, 0, 1], "terminations": [False, False, True]}
+TABLE = {"env": f"{SIMULATORS}:Walk", "horizon": 8, "actors": 1}
+NETWORK, RPQ = TABLE | {"model": "mlp"}, {"algo": "rpq", "data": LOG}
+
+
+def prepared(**settings):
+    given = gather(None, settings)
+    logs = given.pop("data", ())
+    return new_run(Request(given | ({"data": ("<arrays>",)} if logs else {}), logs, None))
+
+
+# For each setting that some run does not read: a value, and such a run.
+UNREAD = {
+    "env_args": ({"size": 2}, RPQ),
+    "share_steps": (True, RPQ),
+    "columns": ({"reward": "profit"}, TABLE),
+    "time_limit": (5, TABLE),
+    "num_states": (9, TABLE),
+    "num_actions": (9, TABLE),
+    "reward": ("rewards.py:reward", TABLE),
+    "skip_bad_rows": (True, TABLE),
+    "offline_share": (0.5, TABLE),
+    "dual": ("fitted", TABLE | {"divergence": "none"}),
+    "tie_break": (True, NETWORK | {"divergence": "kl"}),
+    "width": (8, TABLE),
+    "fit_steps": (8, TABLE),
+    "batch_size": (8, TABLE),
+    "learning_rate": (0.1, TABLE | {"model": "linear"}),
+    "guard_threshold": (0.5, RPQ | {"model": "mlp", "guard": False}),
+    "shrink": (True, NETWORK),
+    "episodes": (32, RPQ),
+    "exploration": (0.1, RPQ),
+    "persistence": (0.5, TABLE | {"exploration": 0}),
+    "validation_episodes": (8, TABLE),
+    "actors": (2, RPQ),
+    "launch": ("processes", RPQ),
+    "copies": (2, RPQ),
+    "actor_timeout": (5, RPQ),
+    "slurm": ({"partition": "cpu"}, TABLE),
+}
+# The same, for those that such a run refuses.
+REFUSED = {
+    **dict.fromkeys(("noise", "tail", "target_return", "memory"), (0.5, RPQ)),
+    **dict.fromkeys(("backups", "lookahead", "ticket_episodes", "port"), (2, RPQ)),
+    **dict.fromkeys(("density_alpha", "density_bound", "alpha", "rho"), (1, TABLE)),
+    **{name: (0.5, RPQ | {"algo": "prorl"}) for name in ("lam", "slip", "fail_reward")},
+    "uncertain": ({"noise": (0, 0.5)}, RPQ),
+    "real": ("log.csv", RPQ),
+    "overlap": (True, RPQ),
+    "select": ("best", RPQ),
+    "guard": (True, TABLE),
+    "divergence": ("kl", RPQ | {"algo": "prorl"}),
+    "action_bins": (3, TABLE),
+    "action_mask": (True, TABLE),
+    "history": (2, TABLE | {"model": "tabular"}),
+}
+# With only a log, `env` gives its spaces and `horizon` is what `eval` runs for.
+ALWAYS_READ = {
+    "algo",
+    "env",
+    "horizon",
+    "gamma",
+    "data",
+    "model",
+    "iterations",
+    "time_budget",
+    "seed",
+    "init",
+    "threads",
+}
+
+
+@pytest.mark.parametrize("name", sorted(Config.model_fields.keys() - ALWAYS_READ))
+def test_a_setting_that_nothing_reads_is_named(name):
+    value, run = (UNREAD | REFUSED)[name]
+    if name in REFUSED:
+        with pytest.raises(InputError, match=flag(name)):
+            prepared(**run | {name: value})
+    else:
+        (warning,) = [note for note in prepared(**run | {name: value}).notes if "is ignored" in note]
+        assert warning.startswith(f"warning: {flag(name)} is ignored: ")
+
+
+@pytest.mark.parametrize(
+    ("settings", "derived"),
+    [
+        ({"env": "CartPole-v1"}, {"backups": 0, "slip": None, "tie_break": False, "overlap": True}),
+        ({"env": "CartPole-v1", "lam": 20}, {"slip": 0, "tie_break": True}),
+        ({"env": "CartPole-v1", "lam": 20, "slip": 0}, {"slip": 0, "tie_break": False}),
+        ({"env": "CartPole-v1", "gamma": 0.99, "divergence": "kl"}, {"backups": 200, "slip": 0, "dual": "closed-form"}),
+        ({"env": "CartPole-v1", "gamma": 0.99, "horizon": 50}, {"backups": 0}),
+        ({"env": "CartPole-v1", "gamma": 0.99, "share_steps": False}, {"backups": 0}),
+        ({"env": "Pendulum-v1", "gamma": 0.99}, {"model": "mlp", "backups": 50, "episodes": 4, "iterations": 25}),
+        ({"env": "FrozenLake-v1", "gamma": 0.9}, {"backups": 0, "shrink": False, "overlap": False}),
+        ({"env": "FrozenLake-v1", "gamma": 0.9, "horizon": 50_000}, {"backups": 50, "model": "tabular"}),
+    ],
+)
+def test_what_is_derived(settings, derived):
+    assert prepared(**settings).run.config.model_dump(include=set(derived)) == derived
+
+
+def test_a_simulators_mask_is_noted_and_left_alone_without_the_flag():
+    plain, masked = (prepared(env="Taxi-v4", action_mask=on) for on in (False, True))
+    assert any("--action-mask" in note for note in plain.notes)
+    assert (plain.run.spaces.masked, masked.run.spaces.masked, masked.notes) == (False, True, [])
+
+
+def test_more_actors_are_started_only_for_a_costly_simulator(monkeypatch):
+    monkeypatch.setattr(machine, "cores", lambda: 8)
+    costs = (1e-5, 1e-5), (0.01, 0.01), (0.01, 0.001)  # cheap; busy; and waiting, as on a licence server
+    assert [machine.actors(machine.StepCost(*cost), 3200, 32) for cost in costs] == [1, 7, 16]
+    assert prepared(**TABLE | {"actors": None, "env_args": {"sleep": 0.02}}).run.config.actors == 16
+
+
+def test_the_memory_bound_is_checked_before_the_run():
+    with pytest.raises(InputError, match="this machine has"):
+        prepared(**TABLE, memory=1e6)
+    with pytest.raises(InputError, match="one iteration's rows"):
+        prepared(**TABLE, memory=1e-6)
+    assert any("after 4 iterations" in note for note in prepared(**TABLE, memory=1e-4).notes)
+
+
+def test_refusals_lead_somewhere(cli, tmp_path):
+    np.savez(tmp_path / "log.npz", **LOG)
+    cli("train", "--data", tmp_path / "log.npz", "--out", tmp_path / "a").assert_refused("--algo rpq")
+    cli("train", "--env", "CartPole-v1", "--backups", 5, "--out", tmp_path / "a").assert_refused("--gamma below 1")
+    cli("train", "--env", "Pendulum-v1", "--model", "linear", "--out", tmp_path / "a").assert_refused("--action-bins")
+
+
+def test_the_version_and_short_help(cli):
+    assert cli("--version").out == f"hytq {hytq.__version__}\n"
+    assert "--init" in cli("train", "-h").out
