@@ -23,9 +23,12 @@ def train(
     resume: Annotated[bool, typer.Option("--resume", help="Go on from the folder's last finished iteration.")] = False,
 ) -> None:
     """Train a robust policy from a simulator, a log, or both."""
-    from hytq.api import training
+    from hytq.launch.launcher import head_start
 
-    training.train(out, config=config, resume=resume, **settings)
+    with head_start():  # TensorFlow loads in the program's process during this import too
+        from hytq.api import training
+
+        training.train(out, config=config, resume=resume, **settings)
 
 
 @app.command()

@@ -164,7 +164,7 @@ class Cache:
     def observations(self) -> np.ndarray:
         """A spread of the observations, to standardise by."""
         parts = [data for data in (self.offline, self.online) if len(data)]
-        stride = 1 + sum(map(len, parts)) // min(50_000, 2**23 // parts[0].columns(parts[0].places[:1]).size)
+        stride = 1 + sum(map(len, parts)) // min(50_000, 2**22 // parts[0].columns(parts[0].places[:1]).size)
         return np.concatenate([self.drawn(data, np.arange(0, len(data), stride)).columns for data in parts])
 
     def starts(self) -> tuple[np.ndarray, np.ndarray | None]:

@@ -21,7 +21,7 @@ from hytq.policies import networks
 from hytq.policies.functions import Function, Standardiser
 from hytq.spaces import Spaces
 
-MAX_ROWS, MAX_VALUES = 16_384, 2**23  # drawn for one backup; a longer fit passes over them again
+MAX_ROWS, MAX_VALUES = 16_384, 2**22  # drawn for one backup; a longer fit passes over them again
 TINY = 1e-30
 # A duelling head is a value shared by all actions, plus this multiple of each action's advantage. Adam moves all
 # weights at one pace, so a plain head would bury small differences in noise, and the maximum would feed on it.
