@@ -43,4 +43,4 @@ bench: install $(if $(PEERS),.peers/installed)
 	$(BIN)/python benchmarks/tasks.py $(if $(LOG),--log "$(LOG)") $(FLAGS) $(TASKS)
 
 pins: | $(UV)
-	$(UV) pip compile --quiet --no-header --no-annotate --all-extras pyproject.toml -o requirements.txt
+	$(UV) pip compile --quiet --no-header --no-annotate --extra box2d --extra dev --extra mujoco pyproject.toml -o requirements.txt
