@@ -6,6 +6,7 @@ The log holds the arguments of d3rlpy's MDPDataset.
 """
 
 import json
+import runpy
 import sys
 import time
 from collections.abc import Callable
@@ -15,7 +16,21 @@ import gymnasium
 import numpy as np
 import torch
 
-ZOO = {  # RL Zoo's settings
+
+class OneConvolution(torch.nn.Sequential):
+    """hytq's cnn for a 10 × 10 image, less its normalisation."""
+
+    features_dim = 128
+
+    def __init__(self, space: gymnasium.spaces.Box) -> None:
+        nn = torch.nn
+        super().__init__(nn.Conv2d(space.shape[2], 16, 3), nn.ReLU(), nn.Flatten(), nn.Linear(16 * 64, 128), nn.ReLU())
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return super().forward(x.permute(0, 3, 1, 2))
+
+
+ZOO = {  # RL Zoo's settings, where it has any
     ("dqn", "CartPole-v1"): {
         "learning_rate": 2.3e-3,
         "batch_size": 64,
@@ -27,6 +42,14 @@ ZOO = {  # RL Zoo's settings
         "exploration_fraction": 0.16,
         "exploration_final_eps": 0.04,
         "policy_kwargs": {"net_arch": [256, 256]},
+    },
+    ("dqn", "make"): {  # MinAtar's own baseline, with Adam
+        "learning_rate": 2.5e-4,
+        "buffer_size": 100_000,
+        "learning_starts": 5000,
+        "target_update_interval": 1000,
+        "exploration_final_eps": 0.05,
+        "policy_kwargs": {"net_arch": [], "features_extractor_class": OneConvolution},
     },
     ("sac", "Pendulum-v1"): {"learning_rate": 1e-3},
     ("sac", "Hopper-v5"): {"learning_starts": 10_000},
@@ -41,11 +64,11 @@ class Acting(torch.nn.Module):
         self.network, self.forward = network, act
 
 
-def online(name: str, env: gymnasium.Env, steps: int, seed: int, out: Path) -> Acting:
+def online(name: str, env: gymnasium.Env, key: str, steps: int, seed: int, out: Path) -> Acting:
     """Stable-Baselines3's DQN or SAC. Beside `out` it writes what a step costs once learning has begun."""
     from stable_baselines3 import DQN, SAC
 
-    model = {"dqn": DQN, "sac": SAC}[name]("MlpPolicy", env, seed=seed, **ZOO[name, env.spec.id])
+    model = {"dqn": DQN, "sac": SAC}[name]("MlpPolicy", env, seed=seed, **ZOO[name, key])
     marks = []
 
     def mark(*_: object) -> bool:
@@ -93,11 +116,12 @@ def offline(name: str, env: gymnasium.Env, steps: int, seed: int, log: str) -> A
 
 def main(name: str, env_id: str, steps: str, seed: str, out: str, log: str = "") -> None:
     torch.set_num_threads(1)
-    env = gymnasium.make(env_id)
+    file, _, key = env_id.rpartition(":")
+    env = runpy.run_path(file)[key]() if file else gymnasium.make(env_id)
     if log:
         acting = offline(name, env, int(steps), int(seed), log)
     else:
-        acting = online(name, env, int(steps), int(seed), Path(out))
+        acting = online(name, env, key, int(steps), int(seed), Path(out))
     names = {"input_names": ["observation"], "output_names": ["action"]}
     batched = {"observation": {0: "batch"}, "action": {0: "batch"}}
     example = torch.zeros(2, *env.observation_space.shape)

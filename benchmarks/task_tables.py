@@ -17,6 +17,7 @@ AGAINST = {  # whose time is set against whose
     "cartpole": ["cartpole-dqn", "cartpole-cql"],
     "pendulum-defaults": ["pendulum-sac"],
     "pendulum": ["pendulum-sac"],
+    "breakout": ["breakout-dqn"],
     "hopper": ["hopper-sac"],
     "pendulum-rpq": ["pendulum-td3bc", "pendulum-iql"],
 }

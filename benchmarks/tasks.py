@@ -9,6 +9,7 @@ import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
@@ -38,6 +39,7 @@ class Peer:
 
 
 CARTPOLE, PENDULUM, HOPPER, LOCK = "CartPole-v1", "Pendulum-v1", "Hopper-v5", "hytq/CombinationLock-v0"
+BREAKOUT = f"{ROOT}/examples/minatar_breakout.py:make"
 TASKS = {
     "cartpole": Train("public", CARTPOLE, "cartpole"),
     "cartpole-none": Train("public", CARTPOLE, "cartpole --divergence=none"),
@@ -69,6 +71,8 @@ TASKS = {
     "lunarlander-continuous": Train(None, "LunarLanderContinuous-v3", "lunarlander-continuous"),
     "hopper": Train(None, HOPPER, "hopper"),
     "hopper-sac": Peer(None, HOPPER, 30_000, scaled_to=300_000),
+    "breakout": Train(None, BREAKOUT, "minatar-breakout"),
+    "breakout-dqn": Peer(None, BREAKOUT, 1_000_000),
 }
 SMOKE_FLAGS, SMOKE_STEPS = ["--iterations=2", "--fit-steps=4"], 120
 
@@ -83,6 +87,8 @@ class Bench:
     def lacks(self, task: Train | Peer) -> str | None:
         if task.log == "public" and self.public is None:
             return "it needs the public CartPole log: give LOG=FILE (--log); docs/benchmarks.md says where to get it"
+        if task.env == BREAKOUT and not find_spec("minatar"):
+            return "it needs MinAtar, which make bench installs"
         if isinstance(task, Peer) and not self.peers.exists():
             return f"it needs the peers' environment at {self.peers}: run make .peers/installed"
         return None

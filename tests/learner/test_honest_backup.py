@@ -2,14 +2,13 @@
 
 from dataclasses import replace
 
+import luck
 import numpy as np
 import pytest
 import tensorflow as tf
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from learning import improved, rpq, transitions
 
-from hytq.exact.model import Model
-from hytq.exact.solver import solve
 from hytq.learner.fitting.cache import Cache
 from hytq.learner.fitting.tabular import shrunk
 from hytq.spaces import Spaces, sample
@@ -76,19 +75,8 @@ def test_shrinking_by_hand():
     assert shrunk(means, counts, 0 * squares).numpy().tolist() == [[3, 1, 0]]
 
 
-def ward(states=700, actions=25):
-    """Patients move among states, rarely the same, and leave alive (1) or not (0). Most treatments barely differ."""
-    rng, shape = np.random.default_rng(0), (states, actions)
-    common = rng.dirichlet(np.full(states, 0.7))
-    alive = np.clip(rng.beta(6, 1.7, (states, 1)) + rng.normal(0, 0.05, shape), 0, 1)
-    chances = np.concatenate([0.3 * np.stack([alive, 1 - alive], -1), np.full((*shape, 10), 0.07)], -1)
-    successors = np.broadcast_to(rng.choice(states, (states, 1, 12), p=common), chances.shape)
-    outcome = np.broadcast_to(np.arange(12), chances.shape)
-    return Model(chances, successors, (outcome == 0) * 1.0, outcome < 2, common)
-
-
 def test_shrinking_cures_a_tables_estimate_and_its_policy():
-    model, rng, horizon, rows = ward(), np.random.default_rng(1), 15, []
+    model, rng, horizon, rows = luck.MODEL, np.random.default_rng(1), luck.HORIZON, []
     states = rng.choice(700, 30_000, p=model.start)
     habits = rng.dirichlet(np.full(25, 0.5), 700)  # as after a greedy policy, some pairs are far rarer than others
     for h in range(horizon):
@@ -103,8 +91,7 @@ def test_shrinking_cures_a_tables_estimate_and_its_policy():
     )
     for shrink in (False, None):  # a table this large shrinks by default
         result = improved(data, spaces, horizon=horizon, divergence="none", shrink=shrink)
-        table = np.stack([result.policy.distribution(np.arange(700)[:, None], h) for h in range(horizon)])
-        found.append((result.scalars["value/robust"], solve(model, horizon, 1.0, policy=table).value))
+        found.append((result.scalars["value/robust"], luck.earned(result.policy)))
     (claimed, earned), (honest, better) = found
     assert claimed > earned + 0.15
     assert honest == pytest.approx(better, abs=0.02)

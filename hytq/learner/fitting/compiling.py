@@ -9,8 +9,8 @@ import tensorflow as tf
 def compiled(function: Callable[..., Any], xla: bool) -> Callable[..., Any]:
     """`tf.function` for a state and nests of arrays, traced once for each set of the arrays' shapes.
 
-    TensorFlow's own dispatch takes as long as a whole fit (`benchmarks/dispatch.py`), so this goes straight to the
-    traced function. The entry that it uses is private, and TensorFlow's version is pinned.
+    TensorFlow's own dispatch adds over a millisecond to a fit of three or four (`benchmarks/learner.py dispatch`), so
+    this goes straight to the traced function. The entry that it uses is private, and TensorFlow's version is pinned.
     """
     traces: dict[tuple, tuple[Any, Any]] = {}
 
