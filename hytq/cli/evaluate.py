@@ -22,9 +22,9 @@ Vary = Annotated[
     list[str] | None,
     _option(
         "--vary",
-        metavar="NAME=V1,V2,...|NAME=LOW:HIGH:N",
-        help="An argument or attribute of the simulator, or a fault: noise, observation_noise, action_delay, "
-        "breakdown. Repeatable. Default: the run's family, or the simulator's suite.",
+        metavar="NAME=VALUES",
+        help="V1,V2,... or LOW:HIGH:N of an argument or attribute of the simulator, or of a fault: noise, "
+        "observation_noise, action_delay, breakdown. Repeatable. Default: the run's family, or the simulator's suite.",
     ),
 ]
 Grid = Annotated[bool, _option("--grid", help="Try every combination, rather than one change at a time.")]
@@ -35,8 +35,8 @@ Seed = Annotated[int | None, _option(help="Chooses the episodes, which are the s
 Against = Annotated[
     list[str] | None,
     _option(
-        metavar="DIR|file.py:callable|FILE.onnx",
-        help="A run or a controller to score on the same episodes, and to give the difference from. Repeatable.",
+        metavar="POLICY",
+        help="A run folder, file.py:callable or FILE.onnx to compare with, on the same episodes. Repeatable.",
     ),
 ]
 Corrected = Annotated[
@@ -56,9 +56,7 @@ SIMULATOR_FLAGS = ["env", "env_args", "noise", "horizon", "fail_reward", "copies
 )
 def evaluate(
     settings: dict[str, Any],
-    run_dir: Annotated[
-        str, typer.Argument(metavar="DIR|file.py:callable|FILE.onnx", help="A run folder, or your own controller.")
-    ],
+    run_dir: Annotated[str, typer.Argument(metavar="POLICY", help="A run folder, file.py:callable or FILE.onnx.")],
     against: Against = None,
     vary: Vary = None,
     grid: Grid = False,

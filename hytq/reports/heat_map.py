@@ -14,7 +14,7 @@ from hytq.evaluation.comparison import Entry
 from hytq.evaluation.stress import StressTest
 from hytq.evaluation.suites import figure, shortened
 
-_MOST_TICKS = 5
+_MOST_TICKS = 6
 
 
 class _Side:
@@ -42,9 +42,8 @@ class _Side:
         ]
 
     def ticks(self) -> tuple[np.ndarray, list[str]]:
-        last = len(self.values) - 1
-        step = next(step for step in range(math.ceil(last / _MOST_TICKS) or 1, last + 2) if last % step == 0)
-        cells = np.arange(0, last + 1, step)
+        count = len(self.values)
+        cells = np.linspace(0, count - 1, count if count <= _MOST_TICKS else 4).round().astype(int)
         return cells, [
             shortened(f"{self.values[at]:.3g}" if self._numeric else str(self.values[at]), 12) for at in cells
         ]
