@@ -75,7 +75,9 @@ class SweepPlan:
         return found
 
     def training(self, divergence: str) -> dict[str, Any]:
-        common = {name: value for name, value in self.settings.items() if name != "dual" or divergence == "tv"}
+        """The baseline's settings with this divergence. Only tv has a closed-form dual with every model."""
+        suits = divergence == "tv" or (divergence != "none" and self.settings.get("dual") == "fitted")
+        common = {name: value for name, value in self.settings.items() if name != "dual" or suits}
         return common | {"divergence": divergence}
 
     def begun(self, tried: Mapping[str, Sequence[Any]]) -> "SweepPlan":

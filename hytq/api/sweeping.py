@@ -5,7 +5,7 @@ import shlex
 import sys
 import tempfile
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from multiprocessing.pool import ThreadPool
@@ -13,14 +13,16 @@ from pathlib import Path
 from typing import Any
 
 from hytq import user_code
-from hytq.api import reporting, training
+from hytq.api import reporting, training, unread
 from hytq.api.progress import showing_progress
 from hytq.api.sweep_plan import BASELINE, LAM_MULTIPLES, LEVEL_NAMES, TRIED, SweepPlan
+from hytq.config.defaults import TICKETS
 from hytq.config.reading import gather
 from hytq.config.request import FACTORY, LOG_FLAGS, OPERATIONAL, PAIR_FLAGS, flag, parse
 from hytq.datasets.logs import read_logs
 from hytq.errors import InputError, RunError, describe
 from hytq.evaluation import suites
+from hytq.evaluation.comparison import Entry
 from hytq.evaluation.contenders import listed, open_contender, stress_test
 from hytq.evaluation.stress import Progress
 from hytq.evaluation.verdict import Budget
@@ -80,7 +82,15 @@ def sweep(
         report.write(folder / "report.html")
         for entry in (entry for entry in report.entries if not entry.rival):
             hparams.write(folder / "hparams" / entry.runs[0].folder.path.parent.name, entry)
-    return report.to_json() | {"report": str(folder / "report.html")}
+    result = report.to_json() | {"report": str(folder / "report.html")}
+    return result | {"notes": [*_ignored(plan, report.entries), *result["notes"]]}
+
+
+def _ignored(plan: SweepPlan, entries: Sequence[Entry]) -> list[str]:
+    """Training's warnings of the settings that no run read."""
+    runs = [entry.runs[0] for entry in entries if not entry.rival]
+    first, *others = (unread.warnings(plan.settings, run.config, run.policy.spaces) for run in runs)
+    return [warning for warning in first if all(warning in found for found in others)]
 
 
 @contextmanager
@@ -196,20 +206,22 @@ def _lams(divergences: list[str], baseline: Path, settings: Mapping[str, Any]) -
 def _train(runs: Runs, jobs: int, stage: str, progress: Progress) -> None:
     """After a failure no run starts, and those under way finish. An interrupt does not wait for them."""
     failures: list[Exception] = []
-    stop = threading.Event()
+    stop, jobs = threading.Event(), min(jobs, len(runs))
+    share = min(max(1, len(os.sched_getaffinity(0)) // jobs), TICKETS)  # or each run would count on every core
 
     def train(path: Path) -> None:
         if stop.is_set():
             return
+        shares = jobs > 1 and runs[path].get("algo", "hytq") == "hytq" and runs[path].get("launch") != "slurm"
         try:
-            training.train(out=path, resume=True, progress=False, **runs[path])
+            training.train(out=path, resume=True, progress=False, **({"actors": share} if shares else {}) | runs[path])
         except Exception as error:
             stop.set()
             failed = RunError(f"the run in {path} failed, and --resume goes on from there: {describe(error)}")
             failures.append(error if isinstance(error, InputError) else failed)
 
     progress(stage, 0, len(runs))
-    with ThreadPool(min(jobs, len(runs))) as pool:  # its threads are daemons, and a run's processes end with its thread
+    with ThreadPool(jobs) as pool:  # its threads are daemons, and a run's processes end with its thread
         for done, _ in enumerate(pool.imap_unordered(train, runs), 1):
             if not failures:
                 progress(stage, done, len(runs))

@@ -17,8 +17,6 @@ from written_runs import table, write_run
 
 import hytq
 from hytq.api import training
-from hytq.api.reporting import report
-from hytq.api.sweeping import sweep
 from hytq.cli.main import run as run_command
 from hytq.config.request import parse
 from hytq.exact.model import Model
@@ -228,8 +226,8 @@ def test_python_returns_what_the_command_prints(cli, tmp_path, trained, undrawn)
     (tmp_path / "edge.py").write_text("def walk(cell):\n    return {36: 0, 35: 2}.get(cell, 1)")
     settings = {"horizon": 30, "noise": 0.005, "divergence": "kl", "lam": [30], "seeds": 1, "eval_episodes": 30}
     rival, out = f"{tmp_path}/edge.py:walk", tmp_path / "out"
-    result = sweep(out, env="CliffWalking-v1", vary={"noise": [0.2]}, against=rival, progress=False, **settings)
-    assert cli("sweep", "--resume", "--out", out, "--json").json == result == report(out)
+    result = hytq.sweep(out, env="CliffWalking-v1", vary={"noise": [0.2]}, against=rival, progress=False, **settings)
+    assert cli("sweep", "--resume", "--out", out, "--json").json == result == hytq.report(out)
     (against,) = result["policies"][1]["against"]
     assert against["nominal_point"]["difference"]["mean"] == -2 and against["difference"]["low"] > 0
     assert "kl lam=30 less edge.py:walk" in result["verdict"][-1]
@@ -237,11 +235,18 @@ def test_python_returns_what_the_command_prints(cli, tmp_path, trained, undrawn)
 
 def test_python_objects_are_asked_for_again_on_resuming(tmp_path, trained, undrawn):
     objects = {"env": lambda: gymnasium.make("CliffWalking-v1"), "data": {"rewards": np.zeros(1)}}
-    result = sweep(tmp_path, horizon=20, alpha=0.5, seeds=1, vary="noise=0.1", **objects)
-    assert sweep(tmp_path, resume=True, **objects) == result
+    result = hytq.sweep(tmp_path, horizon=20, alpha=0.5, seeds=1, vary="noise=0.1", **objects)
+    assert hytq.sweep(tmp_path, resume=True, **objects) == result
     for name in objects:
         with pytest.raises(hytq.InputError, match="Python object"):
-            sweep(tmp_path, resume=True, **{name: objects[name]})
+            hytq.sweep(tmp_path, resume=True, **{name: objects[name]})
+
+
+def test_a_setting_that_no_run_reads_gets_a_warning(cli, tmp_path, trained, undrawn):
+    flags = ["--model", "tabular", "--width", 9, "--dual", "fitted", "--divergence", "kl", "--lam", 30, "--seeds", 1]
+    result = cli("sweep", *CLIFF, *flags, "--out", tmp_path, "--json").json
+    assert result["notes"] == ["warning: --width is ignored: a table is fitted exactly"]
+    assert RunFolder(tmp_path / "kl-lam-30" / "seed-0").read_run().config.dual == "fitted"
 
 
 def test_a_config_file_gives_the_setting(cli, tmp_path, trained, undrawn):

@@ -10,7 +10,6 @@ from written_runs import cliff_run, linear_policy
 
 import hytq
 from hytq.api.prepare import new_run
-from hytq.api.reporting import report
 from hytq.api.request import Request
 from hytq.runs.folder import RunFolder
 
@@ -42,7 +41,7 @@ def test_the_corrected_simulator_gives_the_real_systems_return(cli, run):
 
 def test_the_report_shows_the_calibration_and_covers_what_it_leaves_open(run, tmp_path, monkeypatch):
     monkeypatch.setattr("hytq.reports.figures._saved", lambda figure: b"")
-    (policy,) = report(run, episodes=2, horizon=3, out=tmp_path, progress=False)["policies"]
+    (policy,) = hytq.report(run, episodes=2, horizon=3, out=tmp_path, progress=False)["policies"]
     summary = json.loads((run / "calibration.json").read_text())["summary"]
     gains = [point["settings"]["gain"] for point in policy["points"]]
     assert [min(gains), max(gains)] == [summary["parameters"]["gain"][end] for end in ("low", "high")]

@@ -8,7 +8,7 @@ from scipy import stats
 from written_runs import cartpole_run, cliff_run, linear_policy, write_run
 
 import hytq
-from hytq.api.reporting import report
+from hytq.policies.memory import Remembering, Window
 from hytq.simulators.make import Simulator
 
 PUT = "hytq/PutOption-v0"
@@ -135,7 +135,7 @@ def test_a_report_sets_each_policy_against_the_incumbent(cli, tmp_path, put, rul
     assert "Difference from rules.py:never" in (tmp_path / "out" / "report.html").read_text()
     with (tmp_path / "out" / "report.csv").open() as file:
         assert [row["policy"] for row in csv.DictReader(file)] == ["put"] * 2 + ["rules.py:never"] * 2
-    same = report(put, f"{rules}:never", vary={"p_up": [0.9]}, episodes=200, out=tmp_path / "out", progress=False)
+    same = hytq.report(put, f"{rules}:never", vary={"p_up": [0.9]}, episodes=200, out=tmp_path / "out", progress=False)
     assert same == result
     assert "rules.py:at_once" in cli("report", f"{rules}:at_once", "--env", PUT, *flags).out
 
@@ -149,3 +149,15 @@ def test_bad_controllers_are_refused(cli, put, rules):
     cli("eval", f"{rules}:never", "--data", "log.npz").assert_refused("--data", "--env")
     failed = cli("eval", put, "--against", f"{rules}:broken")
     assert failed.status == 1 and "ZeroDivisionError: division by zero (rules.py, line 12)" in failed.err
+
+
+def test_a_policy_with_history_is_sampled_and_its_onnx_file_remembers_too(cli, tmp_path):
+    spaces = Simulator("FrozenLake-v1").describe().spaces
+    wide = Window(spaces, 2).wide
+    inner = linear_policy(wide, np.random.default_rng(1).normal(size=(wide.num_inputs, 4)))
+    run = write_run(tmp_path / "run", Remembering(spaces, None, (inner,), 2), env="FrozenLake-v1", horizon=20)
+    flags = {"vary": {"noise": [0.3]}, "episodes": 70, "env_args": {"reward_schedule": [1, -1, 0.1]}}
+    alone = hytq.evaluate(run, **flags)
+    assert not alone["points"][0]["exact"] and alone["points"][0]["low"] < alone["points"][0]["high"]
+    assert cli("export", run, "--out", tmp_path / "run.onnx").status == 0
+    assert hytq.evaluate(tmp_path / "run.onnx", env="FrozenLake-v1", horizon=20, **flags) == alone

@@ -13,7 +13,6 @@ from matplotlib.image import imread
 from written_runs import cartpole_run, cliff_run, write_run
 
 import hytq
-from hytq.api.reporting import report
 from hytq.config.request import parse
 from hytq.evaluation.comparison import Entry
 from hytq.evaluation.scoring import Score
@@ -141,7 +140,7 @@ def test_bad_input_is_refused(cli, tmp_path):
 def test_a_family_of_two_gets_a_heat_map_with_the_trained_range(tmp_path, drawn):
     ranges = {"a": (0.25, 0.5), "b": (0.0, 1.0)}
     runs = [bowl_run(tmp_path / "nominal", 1), bowl_run(tmp_path / "family", uncertain=ranges, tail=0.1)]
-    result = report(runs, vary={"a": "0:1:5", "b": [1, 0, 0.5]}, grid=True, episodes=2, out=tmp_path)
+    result = hytq.report(runs, vary={"a": "0:1:5", "b": [1, 0, 0.5]}, grid=True, episodes=2, out=tmp_path)
     axes = drawn["family: worst -0.6975"]
     expected = (np.linspace(0, 1, 5) - 0.3) ** 2 + (np.array([[0], [0.5], [1]]) - 0.7) ** 2 + 0.26 - 1
     assert axes.images[0].get_array().data == pytest.approx(expected)
@@ -154,7 +153,7 @@ def test_a_family_of_two_gets_a_heat_map_with_the_trained_range(tmp_path, drawn)
 
 def test_a_searched_family_shows_each_point(tmp_path, drawn):
     run = bowl_run(tmp_path, uncertain={"gears": (1, 2), **dict.fromkeys("abc", (0.0, 1.0))}, tail=0.5)
-    (policy,) = report(run, vary={"gears": "1:2:2", **dict.fromkeys("abc", "0:1:2")}, episodes=2)["policies"]
+    (policy,) = hytq.report(run, vary={"gears": "1:2:2", **dict.fromkeys("abc", "0:1:2")}, episodes=2)["policies"]
     marks = drawn["gears", "mean return"].lines[0].get_xydata().tolist()
     assert sorted(marks) == sorted([point["settings"]["gears"], point["mean"]] for point in policy["points"])
 
