@@ -11,7 +11,8 @@ import gymnasium
 import numpy as np
 
 from hytq import files
-from hytq.calibration.study import Study, check_size
+from hytq.calibration.intake import check_size
+from hytq.calibration.study import Study
 from hytq.config.calibrating import SETTINGS
 from hytq.config.reading import gather
 from hytq.config.request import FACTORY, Config, flag, parse

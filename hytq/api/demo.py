@@ -1,4 +1,4 @@
-"""`hytq demo`: a robust and an ordinary policy on the put option, as the market shifts."""
+"""The demo's second part: a robust and an ordinary policy on the put option, as the market shifts."""
 
 from collections.abc import Callable
 from contextlib import closing

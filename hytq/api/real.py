@@ -41,7 +41,10 @@ def learn_from(sources: Sequence[Any], log: Log, config: Config, simulator: Simu
         notes.append(
             f"the family is narrowed to {', '.join(f'{name}={low}:{high}' for name, (low, high) in ends.items())}"
         )
-    if correction := calibration.correction:
+    if (correction := calibration.correction) and not correction.acts and config.history > 1:
+        calibration = replace(calibration, summary=summary | {"corrected": False}, correction=None)
+        notes.append("warning: the correction is left out, since --history needs rows that follow on from one another")
+    elif correction:
         place = "each step of the simulator" if correction.acts else "the simulated rows, but not the printed returns"
         notes.append(f"a correction learned from the log changes {place}")
 

@@ -10,9 +10,8 @@ from multiprocessing.connection import Connection
 import numpy as np
 
 from hytq.calibration.gaps import Gaps
-from hytq.calibration.predictors import open_predictor
-from hytq.calibration.study import LEAST_ROWS, check_size, grouped, names_of, simulating, usable
-from hytq.calibration.verdict import distance
+from hytq.calibration.intake import LEAST_ROWS, check_size, names_of, usable
+from hytq.calibration.predictors import open_predictor, simulating
 from hytq.datasets.logs import Log
 from hytq.simulators.dials import Dials
 from hytq.simulators.make import Simulator
@@ -58,7 +57,7 @@ def compare(simulator: Simulator, log: Log) -> str | None:
     every, shown = usable(replace(log, transitions=log.transitions[: 100 * ROWS]))
     if shown.sum() < LEAST_ROWS or simulator.action_bins:  # bins have moved the logged actions
         return None
-    evidence = grouped(every[shown].thinned(ROWS), STRETCHES)
+    evidence = every[shown].grouped(STRETCHES).thinned(ROWS)
     dials, horizon = Dials(replace(simulator, noise=0.0, copies=None)), int(log.transitions.steps.max()) + 1
     for settings in [{}, *([{"noise": simulator.noise}] if simulator.noise else [])]:
         with simulating(), closing(open_predictor(dials, horizon, evidence, settings, SIMULATED_ROWS)) as predictor:
@@ -67,6 +66,6 @@ def compare(simulator: Simulator, log: Log) -> str | None:
             return None
     worst = int(np.where(clear, gaps.size, -1).argmax())
     return (
-        f"warning: the log disagrees with {simulator.name}: {distance(gaps, worst, names_of(log)[worst])}. "
+        f"warning: the log disagrees with {simulator.name}: {gaps.in_words(worst, names_of(log)[worst])}. "
         "If the log is of the real system, give it as --real, which corrects the simulator; `hytq calibrate` shows how"
     )

@@ -51,21 +51,27 @@ class Evidence:
     def lengths(self) -> np.ndarray:
         return np.diff(self.firsts, append=len(self))
 
-    def cut(self, longest: int) -> "Evidence":
-        """With long stretches cut into equal pieces of at most `longest` rows."""
-        lengths = np.repeat(self.lengths, self.lengths)
-        places = np.arange(len(self)) - np.repeat(self.firsts, self.lengths)
-        pieces = places * -(-lengths // longest) // lengths
-        return replace(self, stretches=np.cumsum((places == 0) | (np.diff(pieces, prepend=0) != 0)) - 1)
+    @property
+    def _places(self) -> np.ndarray:
+        return np.arange(len(self)) - np.repeat(self.firsts, self.lengths)
+
+    def grouped(self, least: int) -> "Evidence":
+        """In `least` stretches or more. Where there are fewer, they are cut into equal pieces, twice as many."""
+        if len(self.firsts) >= least:
+            return self
+        lengths, longest = np.repeat(self.lengths, self.lengths), max(len(self) // (2 * least), 1)
+        pieces = self._places * -(-lengths // longest) // lengths
+        return replace(self, stretches=np.cumsum((self._places == 0) | (np.diff(pieces, prepend=0) != 0)) - 1)
 
     def thinned(self, most: int) -> "Evidence":
-        """About `most` rows, in stretches from all over the log."""
+        """At most `most` rows: a window of each of many stretches, from all over the log."""
         if len(self) <= most:
             return self
-        pieces = self.cut(most // 24)
-        order = np.random.default_rng(0).permutation(len(pieces.firsts))
-        kept = order[np.cumsum(pieces.lengths[order]) <= most]
-        return pieces[np.isin(pieces.stretches, kept)]
+        rng, count = np.random.default_rng(0), len(self.firsts)
+        kept, order = np.minimum(self.lengths, most // min(count, 24)), rng.permutation(count)
+        kept[order[np.cumsum(kept[order]) > most]] = 0
+        offsets = self._places - np.repeat(rng.integers(self.lengths - kept + 1), self.lengths)
+        return self[(offsets >= 0) & (offsets < np.repeat(kept, self.lengths))]
 
     def points(self, lags: slice = slice(0, 1)) -> np.ndarray:
         """What a model of the outcomes reads: the observation, and the actions of these lags."""

@@ -84,6 +84,12 @@ class Gaps:
         firsts = self.evidence.firsts
         return firsts[:: -(-len(firsts) // MAX_GROUPS)]
 
+    def in_words(self, column: int, name: str) -> str:
+        size, noise = self.size[column], self.noise[column]
+        if 0.8 * noise < size < 1.2 * noise:
+            return f"the errors in {name} are about as large as noise would leave, but they lean one way"
+        return f"a step of {name} is off by {size:.0%} of its spread, where noise would leave {noise:.0%}"
+
     def differs_from(self, other: Prediction) -> np.ndarray:
         """Where another prediction is not the same, and is closer to the log."""
         theirs = replace(self, prediction=other)

@@ -1,12 +1,16 @@
 """What a simulator does in the log's own situations, for any settings."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Protocol
 
+import numpy as np
+
 from hytq.calibration.evidence import Evidence, Prediction
-from hytq.calibration.imitation import Imitation
 from hytq.calibration.replaying import Replaying
+from hytq.errors import InputError, RunError, describe
 from hytq.simulators.dials import Dials
+from hytq.simulators.make import no_exit
 
 _UNREPLAYABLE = {"observation_noise", "breakdown"}  # faults after which an observation is not the state
 
@@ -27,4 +31,18 @@ def open_predictor(
     """`typical` are settings inside the ranges. If the state cannot be set, a prediction simulates `rows`."""
     if not _UNREPLAYABLE & typical.keys() and (replaying := Replaying.opened(dials, horizon, evidence, typical)):
         return replaying
+    from hytq.calibration.imitation import Imitation  # SciPy's trees take a moment to load
+
     return Imitation(dials, horizon, evidence, typical, rows)
+
+
+@contextmanager
+def simulating() -> Iterator[None]:
+    """Settings far from the simulator's own may overflow in it, or make it fail."""
+    try:
+        with no_exit(), np.errstate(all="ignore"):
+            yield
+    except InputError:
+        raise
+    except Exception as error:
+        raise RunError(f"the simulator failed while it was compared with the log: {describe(error)}") from error

@@ -1,7 +1,7 @@
 """A whole calibration: the gap, the parameters, the correction, and the trajectories that show them."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
@@ -9,59 +9,24 @@ import numpy as np
 from hytq.calibration import residual
 from hytq.calibration.evidence import Evidence, Prediction
 from hytq.calibration.gaps import Gaps
+from hytq.calibration.intake import LEAST_ROWS, names_of, usable
 from hytq.calibration.parameters import estimate
-from hytq.calibration.predictors import Predictor, open_predictor
+from hytq.calibration.predictors import Predictor, open_predictor, simulating
 from hytq.calibration.verdict import Findings
 from hytq.datasets.logs import Log
-from hytq.errors import InputError, RunError, describe
+from hytq.errors import InputError
 from hytq.runs.calibration import Calibration
 from hytq.runs.correction import Correction
 from hytq.simulators.dials import Dials
 from hytq.simulators.family import Family
-from hytq.simulators.make import Simulator, no_exit
-from hytq.spaces import Spaces, column_names
+from hytq.simulators.make import Simulator
 
-LEAST_ROWS = 24
 LEAST_EPISODES = 8  # with fewer, they are cut into stretches
-MAX_INPUTS = 1000
 FIT_ROWS, STUDIED_ROWS, SIMULATED_ROWS = 2000, 10_000, 8000
 LEVEL = 0.01  # for each of the two tests that can call a right simulator wrong
 SHOWN_EPISODES, SHOWN_STEPS, SHOWN_COLUMNS = 2, 60, 4
 
 Predict = Callable[[Evidence], Prediction]
-
-
-def check_size(spaces: Spaces) -> None:
-    if (inputs := spaces.num_inputs + max(spaces.num_actions, spaces.action_size)) > MAX_INPUTS:
-        raise InputError(
-            f"calibration takes at most {MAX_INPUTS:,} inputs, observations and actions together once one-hot, and "
-            f"this simulator has {inputs:,}: train on the log with --data"
-        )
-
-
-def usable(log: Log, lags: int = 1) -> tuple[Evidence, np.ndarray]:
-    """Every row, and which of them show what happened next."""
-    rows = log.transitions
-    evidence = Evidence.of(rows, log.spaces, lags, log.has_rewards)
-    repeated = (evidence.columns == evidence.successors).all(axis=1)
-    return evidence, rows.bootstraps & ~(rows.terminated & repeated)
-
-
-def grouped(evidence: Evidence, least: int) -> Evidence:
-    """In `least` stretches or more."""
-    return evidence if len(evidence.firsts) >= least else evidence.cut(max(len(evidence) // (2 * least), 1))
-
-
-@contextmanager
-def simulating() -> Iterator[None]:
-    """Settings far from the simulator's own may overflow in it, or make it fail."""
-    try:
-        with no_exit(), np.errstate(all="ignore"):
-            yield
-    except InputError:
-        raise
-    except Exception as error:
-        raise RunError(f"the simulator failed while it was compared with the log: {describe(error)}") from error
 
 
 class Study:
@@ -76,7 +41,7 @@ class Study:
             raise InputError(
                 f"the log has {count} rows that show the next observation, and calibration needs {LEAST_ROWS}"
             )
-        self._count, self._evidence = count, grouped(self._every[shown].thinned(STUDIED_ROWS), LEAST_EPISODES)
+        self._count, self._evidence = count, self._every[shown].grouped(LEAST_EPISODES).thinned(STUDIED_ROWS)
         self._held = np.repeat(np.arange(len(self._evidence.firsts)) % 4 == 3, self._evidence.lengths)
         self._names = names_of(log)
 
@@ -97,7 +62,7 @@ class Study:
         evidence, held = self._evidence, self._held
         nominal = {name: None if np.isnan(x) else x for name, x in zip(self._ranges, self._nominal, strict=True)}
         starts = {name: sum(self._ranges[name]) / 2 if x is None else x for name, x in nominal.items()}
-        fitting = grouped(evidence[~held].thinned(FIT_ROWS), LEAST_EPISODES * 3 // 4)
+        fitting = evidence[~held].thinned(FIT_ROWS)
         found = estimate(predictor, fitting, self._ranges, starts)
         values = {name: one.value for name, one in found.items()}
         lag = int(values.get("action_delay", 0)) if predictor.sets_state else 0
@@ -162,8 +127,3 @@ def _open_loop(rows: Evidence, predict: Predict, correction: Correction | None, 
             break
         path.append(values)
     return np.array(path)
-
-
-def names_of(log: Log) -> list[str]:
-    names = log.names or column_names(log.spaces.observation)
-    return [*(f"observation{name}" if name[:1] in ("", "[") else name for name in names), "reward"]

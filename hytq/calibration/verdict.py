@@ -69,7 +69,7 @@ class Findings:
             return
         before, names = self.stages[0], self._names(self.wrong_before)
         worst = self.names.index(names[0])
-        yield f"The simulator disagrees with the log on {listed(names)}: {distance(before, worst, names[0])}."
+        yield f"The simulator disagrees with the log on {listed(names)}: {before.in_words(worst, names[0])}."
 
     def _on_parameters(self) -> Iterator[str]:
         for name, one in self.found.items():
@@ -125,13 +125,6 @@ class Findings:
         if after.persistence[column] > 0.25:
             return "lasts from step to step, as a state that the log does not show does: train with --history"
         return "shows no pattern: the real system is noisier than the simulator"
-
-
-def distance(gaps: Gaps, column: int, name: str) -> str:
-    size, noise = gaps.size[column], gaps.noise[column]
-    if 0.8 * noise < size < 1.2 * noise:
-        return f"the errors in {name} are about as large as noise would leave, but they lean one way"
-    return f"a step of {name} is off by {size:.0%} of its spread, where noise would leave {noise:.0%}"
 
 
 def listed(names: Iterable[str]) -> str:

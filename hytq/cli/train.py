@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 from rich.table import Table
 
+from hytq.cli.calibrate import print_summary
 from hytq.cli.options import ConfigFile, config_flags, stderr, stdout
 from hytq.config.request import Config
 from hytq.errors import InputError
@@ -50,11 +51,21 @@ def actor(
 
 @app.command()
 def demo(
-    out: Annotated[Path, typer.Option(help="Where the log, the runs and the plot go.")] = Path("runs/demo"),
+    out: Annotated[Path, typer.Option(help="Where the logs, the runs and the plots go.")] = Path("runs/demo"),
 ) -> None:
-    """Train a robust and an ordinary policy on a put option, and compare them as the market shifts."""
+    """Correct a heater's simulator from a small log, and compare policies on the true plant. Then do without a log."""
     from hytq.api.demo import CHANCES, run_demo
+    from hytq.api.heater_demo import run_heater_demo
 
+    calibration, returns_on_plant = run_heater_demo(out / "heater", stderr.print)
+    print_summary(calibration.summary)
+    costs = Table("controller", "a day's cost in the true room")
+    for label, value in returns_on_plant.items():
+        costs.add_row(label, f"{-value:.1f}")
+    stdout.print(costs)
+    stdout.print(f"The picture is {out / 'heater' / 'story.png'}.\n")
+
+    stderr.print("With no log of the shifted system, a robust backup is the defence: a put option, as the market moves")
     returns = run_demo(out, stderr.print)
     table = Table("p_up", *map(str, CHANCES), title="Mean return as the market shifts")
     for label, values in returns.items():

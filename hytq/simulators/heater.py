@@ -8,7 +8,7 @@ import numpy as np
 
 HOURS_A_STEP = 0.5
 OPEN, COMFORT = (8, 18), 20.0  # the hours when people are in, and the temperature that they want
-PRICE = 1.0  # of a step at full power, in degrees too cold for a step
+PRICE = 0.5  # of a step at full power. A degree too cold for a step costs 1
 
 
 class Heater(gymnasium.Env):
@@ -17,7 +17,7 @@ class Heater(gymnasium.Env):
     In an hour the room gains `power` degrees at full power, and loses the share `loss` of its lead on the outside.
     """
 
-    def __init__(self, loss: float = 0.1, power: float = 4.0) -> None:
+    def __init__(self, loss: float = 0.1, power: float = 6.0) -> None:
         self.loss, self.power = loss, power
         self.observation_space = gymnasium.spaces.Box(*np.array([[-30, -30, 0], [60, 40, 24]], np.float32))
         self.action_space = gymnasium.spaces.Discrete(3)

@@ -122,6 +122,28 @@ def test_gymnasiums_own_states_can_be_set(env):
     assert summary["sets_state"] and summary["matches"] and summary["gap"]["before"] < 0.002
 
 
+def test_observations_in_parts_are_named_and_corrected():
+    def parted(**settings):
+        space = gymnasium.spaces.Dict({"level": Tank.observation_space, "high": gymnasium.spaces.Discrete(2)})
+        return gymnasium.wrappers.TransformObservation(
+            Tank(**settings), lambda x: {"level": x, "high": int(x[0] > 0)}, space
+        )
+
+    log = logged(parted(bend=0.3), rewards=False)
+    for name in ("observation", "next_observation"):
+        log[name] = {key: np.array([one[key] for one in log[name]]) for key in ("level", "high")}
+    summary = hytq.calibrate(env=parted, real=log)
+    gap = summary["gap"]["columns"]["level"]
+    assert "level" in summary["unexplained"] and gap["after"] < gap["before"] / 10
+
+
+def test_one_long_episode_is_cut_into_stretches():
+    summary = hytq.calibrate(
+        env=OpenTank, real=logged(Tank(leak=0.3), episodes=1, steps=3000), horizon=3000, uncertain=RANGES
+    )
+    assert holds(summary["parameters"]["leak"], 0.3) and summary["held_out_rows"] == pytest.approx(750, abs=100)
+
+
 def test_cartpole_from_500_rows_of_the_public_log(public_data):
     rows = read_logs([public_data / "cartpole_dqn_log.h5"], Config()).transitions[:500]
     log = {"observation": rows.observations, "action": rows.actions, "episode": np.cumsum(rows.steps == 0)}
@@ -131,7 +153,10 @@ def test_cartpole_from_500_rows_of_the_public_log(public_data):
 
 
 def test_the_command_writes_a_picture_and_a_config_that_train_reads(tmp_path, cli):
-    log, path = logged(gymnasium.make("hytq/Heater-v0", loss=0.135), episodes=1, steps=48), tmp_path / 'a "$b".csv'
+    log, path = (
+        logged(gymnasium.make("hytq/Heater-v0", loss=0.135, power=4), episodes=1, steps=48),
+        tmp_path / 'a "$b".csv',
+    )
     with path.open("w", newline="") as file:
         rows = ([*seen, action] for seen, action in zip(log["observation"], log["action"], strict=True))
         csv.writer(file).writerows([["room $", "outside", "hour", "heater"], *rows])

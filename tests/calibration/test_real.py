@@ -52,6 +52,11 @@ def test_the_members_agree_near_the_log_and_not_far_from_it():
     assert near < 0.01 and far > 0.2 and run.config.tail == 0.1
 
 
+def test_rows_that_a_history_reads_are_not_corrected():
+    plan = planned(Tank, logged(Tank(**PLANT)), history=2)
+    assert plan.run.calibration.correction is None and any("left out" in note for note in plan.notes)
+
+
 def test_a_right_simulator_is_left_alone_and_gives_the_rewards():
     plan = planned(OpenTank, logged(Tank(), rewards=False), uncertain={"gain": (0.3, 3.0)})
     assert plan.run.calibration.correction is None and plan.run.config.tail == 1
