@@ -110,7 +110,7 @@ class Actor:
             failure = self._message("failure", error=describe(error))
             self._call(lambda: self._replay.send(tables.COMMITS, failure))
             return
-        commit = self._message("commit", seconds=time.monotonic() - start, **findings)
+        commit = self._message("commit", seconds=time.monotonic() - start, steps=episodes.steps, **findings)
         commit.arrays["returns"] = episodes.returns
         self._call(lambda: self._replay.commit(commit, episodes.transitions, self._tables))
         self.served += 1

@@ -214,7 +214,8 @@ def _train(runs: Runs, jobs: int, stage: str, progress: Progress) -> None:
             return
         shares = jobs > 1 and runs[path].get("algo", "hytq") == "hytq" and runs[path].get("launch") != "slurm"
         try:
-            training.train(out=path, resume=True, progress=False, **({"actors": share} if shares else {}) | runs[path])
+            settings: dict[str, Any] = {"actors": share} if shares else {}
+            training.train(out=path, resume=True, progress=False, **settings | runs[path])
         except Exception as error:
             stop.set()
             failed = RunError(f"the run in {path} failed, and --resume goes on from there: {describe(error)}")

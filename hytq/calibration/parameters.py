@@ -10,7 +10,7 @@ from scipy.special import stdtrit
 from hytq.calibration.box import Box
 from hytq.calibration.evidence import Evidence, paired
 from hytq.calibration.predictors import Predictor
-from hytq.calibration.search import Misfit, Solution, solve
+from hytq.calibration.search import Misfit, Optimum, solve
 
 CONFIDENCE = 0.95
 LEAST_MARGIN = 5e-4  # of the range: no interval is narrower to either side
@@ -68,7 +68,7 @@ def estimate(
     return {name: found[name] for name in ranges}
 
 
-def _estimates(solution: Solution, box: Box, evidence: Evidence) -> dict[str, Estimate]:
+def _estimates(solution: Optimum, box: Box, evidence: Evidence) -> dict[str, Estimate]:
     point, covariance = solution.point, solution.covariance
     quantile = stdtrit(len(evidence.firsts) - 1, (1 + CONFIDENCE) / 2)
     variances, axes = np.linalg.eigh(covariance)

@@ -25,7 +25,7 @@ class Misfit:
 
 
 @dataclass(frozen=True)
-class Solution:
+class Optimum:
     """In the box's units."""
 
     point: np.ndarray
@@ -119,7 +119,7 @@ def _real(slopes: np.ndarray, evidence: Evidence, regressed: bool) -> np.ndarray
 
 def solve(
     misfit_at: Callable[[np.ndarray], Misfit], box: Box, start: np.ndarray, evidence: Evidence, reach: float
-) -> Solution:
+) -> Optimum:
     """`reach` is the distance over which slopes are measured: the noisier the predictions, the longer."""
     rng, count = np.random.default_rng(0), 2 * len(box) + 2
     others = (rng.permuted(np.tile(np.arange(count), (len(box), 1)), axis=1).T + 0.5) / count
@@ -169,7 +169,7 @@ def solve(
         point[one] = start[one] if fits(one, start[one]) else point[one]
         if len(misfit.errors) == 1:  # a limit that the log never reaches is bounded on one side
             limits[:, one] = [_furthest(partial(fits, one), point[one], end) for end in (0, 1)]
-    return Solution(point, linear.covariance(step), free - free.clip(0, 1), linear.felt, limits)
+    return Optimum(point, linear.covariance(step), free - free.clip(0, 1), linear.felt, limits)
 
 
 def _moved(box: Box, point: np.ndarray, one: int, value: float) -> np.ndarray:

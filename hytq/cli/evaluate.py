@@ -28,7 +28,7 @@ Vary = Annotated[
     ),
 ]
 Grid = Annotated[bool, _option("--grid", help="Try every combination, rather than one change at a time.")]
-Episodes = Annotated[
+EpisodeCount = Annotated[
     int | None, _option(help="Episodes a point. Default: 100, or the suite's; 10 over a family of several parameters.")
 ]
 Seed = Annotated[int | None, _option(help="Chooses the episodes, which are the same for every policy. Default: 0.")]
@@ -60,7 +60,7 @@ def evaluate(
     against: Against = None,
     vary: Vary = None,
     grid: Grid = False,
-    episodes: Episodes = None,
+    episodes: EpisodeCount = None,
     seed: Seed = None,
     corrected: Corrected = None,
     data: Annotated[

@@ -36,7 +36,7 @@ def report(
     against: Against = None,
     vary: Vary = None,
     grid: Grid = False,
-    episodes: Episodes = None,
+    episodes: EpisodeCount = None,
     seed: Seed = None,
     corrected: Corrected = None,
     max_loss: MaxLoss = None,

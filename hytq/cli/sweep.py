@@ -44,7 +44,7 @@ def sweep(
     against: Against = None,
     vary: Vary = None,
     grid: Grid = False,
-    eval_episodes: Episodes = None,
+    eval_episodes: EpisodeCount = None,
     max_loss: MaxLoss = None,
     as_json: Json = False,
 ) -> None:

@@ -44,7 +44,7 @@ _INERT = {"episodes": 32, "exploration": 0.1, "dual": "fitted"} | dict.fromkeys(
     ("slip", "backups", "tie_break", "shrink", "overlap"), 0
 )
 
-Divergence = Literal["tv", "chi2", "kl", "cvar", "tv-ball", "none"]
+DivergenceName = Literal["tv", "chi2", "kl", "cvar", "tv-ball", "none"]
 Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -84,7 +84,7 @@ class Config(BaseModel):
     num_states: Count | None = _option("Log", "With no simulator: observations are whole numbers below this.")
     num_actions: Count | None = _option("Log", "With no simulator: actions are whole numbers below this.")
 
-    divergence: Divergence | None = _option("Robustness", "How shifts are priced. Default: tv.")
+    divergence: DivergenceName | None = _option("Robustness", "How shifts are priced. Default: tv.")
     lam: Positive | None = _option("Robustness", "λ of tv, chi2 and kl; smaller is more cautious. Default: derived.")
     alpha: PositiveShare | None = _option("Robustness", "The share of worst outcomes that cvar keeps. Default: 0.5.")
     rho: Share | None = _option("Robustness", "The radius of tv-ball. Default: 0.1.")

@@ -11,7 +11,7 @@ from hytq.policies.packing import pack
 from hytq.policies.policy import Policy
 from hytq.replay import tables
 from hytq.replay.client import Replay
-from hytq.replay.ledger import GRACE, Entry, Ledger, Order, Result, result
+from hytq.replay.ledger import GRACE, Issued, Ledger, Order, Result, result
 from hytq.replay.messages import Message, Ticket
 from hytq.replay.waiting import TICK, in_background, wait_for
 from hytq.runs.folder import Run
@@ -131,7 +131,7 @@ class Dispatcher:
                 self._policies[slot] = Message("policy", self._id, {"iteration": iterate, "policy": metadata}, arrays)
                 self._replay.send(slot, self._policies[slot])
 
-    def _hand_out(self, entries: list[Entry]) -> None:
+    def _hand_out(self, entries: list[Issued]) -> None:
         messages = [Message("ticket", self._id, {"ticket": one.ticket, "serial": one.serial}) for one in entries]
         self._replay.send(tables.TICKETS, *messages)
 

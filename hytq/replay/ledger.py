@@ -23,6 +23,7 @@ class Result:
 
     returns: np.ndarray
     transitions: Transitions | None
+    steps: int
     seconds: float  # from the issue to the last commit
     simulator_seconds: float  # of the busiest actor
     deterministic: bool | None  # known only to the first ticket of a run
@@ -30,7 +31,7 @@ class Result:
 
 
 @dataclass
-class Entry:
+class Issued:
     ticket: Ticket
     serial: int  # by which actors speak of it
     issued: float
@@ -42,22 +43,22 @@ class Entry:
     finished: float = math.inf
 
 
-Order = list[Entry]
+Order = list[Issued]
 
 
 class Ledger:
     """Keeps one commit a ticket, whichever actors serve it and however many die. Times are in seconds."""
 
     def __init__(self) -> None:
-        self.due: dict[int, Entry] = {}
+        self.due: dict[int, Issued] = {}
         self._serials = itertools.count()
 
     def open(self, tickets: list[Ticket], now: float) -> Order:
-        order = [Entry(ticket, next(self._serials), now, now + GRACE) for ticket in tickets]
+        order = [Issued(ticket, next(self._serials), now, now + GRACE) for ticket in tickets]
         self.due.update((entry.serial, entry) for entry in order)
         return order
 
-    def hear(self, message: Message, data: Transitions | None, now: float) -> list[Entry]:
+    def hear(self, message: Message, data: Transitions | None, now: float) -> list[Issued]:
         """Takes an actor's message into account, and returns the tickets to issue again."""
         again = []
         if message.content.get("idle"):
@@ -95,6 +96,7 @@ def result(order: Order) -> Result:
     return Result(
         np.concatenate([message.arrays["returns"] for message, _ in commits]),
         Transitions.concatenate(parts) if parts else None,
+        sum(content["steps"] for content in contents),
         max(entry.finished - entry.issued for entry in order),
         max(busy.values()),
         contents[0].get("deterministic"),

@@ -7,7 +7,7 @@ import numpy as np
 
 from hytq.simulators.make import Simulator, no_exit
 from hytq.simulators.probes import copies_of
-from hytq.simulators.separate import Outcome, Pulse, SeparateBatch, flag
+from hytq.simulators.separate import Outcome, SignOfLife, SeparateBatch, flag
 from hytq.spaces import Spaces
 
 
@@ -32,7 +32,7 @@ class VectorBatch:
 
     capacity = 4096
 
-    def __init__(self, simulator: Simulator, spaces: Spaces, horizon: int, pulse: Pulse) -> None:
+    def __init__(self, simulator: Simulator, spaces: Spaces, horizon: int, pulse: SignOfLife) -> None:
         self.spaces, self._simulator, self._horizon, self._pulse = spaces, simulator, horizon, pulse
         self._open: list[gymnasium.vector.VectorEnv] = []
 
@@ -63,7 +63,7 @@ def _flags(name: str, values: np.ndarray) -> np.ndarray:
     return values if values.dtype == bool else np.array([flag(name, value) for value in values.tolist()])
 
 
-def open_batch(simulator: Simulator, spaces: Spaces, horizon: int, pulse: Pulse = lambda: None) -> Batch:
+def open_batch(simulator: Simulator, spaces: Spaces, horizon: int, pulse: SignOfLife = lambda: None) -> Batch:
     """Its vector form, or as many copies as fit and are safe. `probes.copies_of` has what the user should be told."""
     if simulator.vectorised:
         return VectorBatch(simulator, spaces, horizon, pulse)

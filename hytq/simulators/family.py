@@ -17,7 +17,7 @@ from hytq.simulators.mujoco_names import GRAVITY
 from hytq.simulators.perturb import Shifted
 from hytq.simulators.probes import copies_of
 from hytq.simulators.rollout import Chooser, Episodes, rollout, uniformly
-from hytq.simulators.separate import Pulse, SeparateBatch
+from hytq.simulators.separate import SignOfLife, SeparateBatch
 from hytq.spaces import Spaces
 
 _TRIALS = ((1, 4), (8, 200))  # episodes and steps: most parameters show in the first
@@ -95,7 +95,7 @@ class FamilyBatch:
     """Episodes side by side, each at a point of its own. `fail_reward` is what a breakdown pays for each step left."""
 
     def __init__(
-        self, family: Family, spaces: Spaces, horizon: int, fail_reward: float = 0.0, pulse: Pulse = lambda: None
+        self, family: Family, spaces: Spaces, horizon: int, fail_reward: float = 0.0, pulse: SignOfLife = lambda: None
     ) -> None:
         low, high = family.at(family.ranges.low), family.at(family.ranges.high)
         self.copies = copies_of(low, spaces, horizon, pulse, other=high)

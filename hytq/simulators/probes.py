@@ -16,7 +16,7 @@ import numpy as np
 from hytq import user_code
 from hytq.errors import describe
 from hytq.simulators.make import Simulator, no_exit
-from hytq.simulators.separate import Pulse, SeparateBatch
+from hytq.simulators.separate import SignOfLife, SeparateBatch
 from hytq.spaces import Spaces
 
 MEMORY = 512 << 20  # bytes for the copies of one actor
@@ -40,7 +40,7 @@ def cohort(spaces: Spaces) -> int:
 
 
 def copies_of(
-    simulator: Simulator, spaces: Spaces, horizon: int, pulse: Pulse = lambda: None, other: Simulator | None = None
+    simulator: Simulator, spaces: Spaces, horizon: int, pulse: SignOfLife = lambda: None, other: Simulator | None = None
 ) -> Copies:
     """Measured once in a process. `other` is a variant that will run beside it."""
     maker: Any = simulator.env
@@ -59,7 +59,7 @@ def copies_of(
     return _MEASURED[key][1]
 
 
-def _measure(simulator: Simulator, first: SeparateBatch, second: SeparateBatch, pulse: Pulse) -> Copies:
+def _measure(simulator: Simulator, first: SeparateBatch, second: SeparateBatch, pulse: SignOfLife) -> Copies:
     """Copies are independent if one repeats itself exactly while another plays between its steps."""
     name, given, most = simulator.name, simulator.copies, cohort(first.spaces)
     if given == 1:
@@ -91,7 +91,7 @@ def _measure(simulator: Simulator, first: SeparateBatch, second: SeparateBatch, 
     return Copies(count, False, [note] if size > MEMORY // 16 else [])
 
 
-def deterministic(simulator: Simulator, spaces: Spaces, horizon: int, pulse: Pulse) -> bool:
+def deterministic(simulator: Simulator, spaces: Spaces, horizon: int, pulse: SignOfLife) -> bool:
     """Whether the same starts and actions give the same steps, under other random numbers."""
     with closing(SeparateBatch(simulator, spaces, horizon, pulse)) as batch:
 

@@ -38,6 +38,7 @@ Chooser = Callable[[Moment], np.ndarray]  # gives stored actions
 class Episodes:
     returns: np.ndarray  # undiscounted, an entry an episode
     transitions: Transitions | None  # episode after episode, if recorded
+    steps: int  # of them all
 
     @property
     def recorded(self) -> Transitions:
@@ -117,7 +118,7 @@ def rollout(
     `noise` may have an entry an episode. `prepare` is told which episodes the batch is about to start.
     """
     size, noises = max(batch.capacity, cohort(batch.spaces)), np.broadcast_to(noise, episodes)
-    returns, parts = [], []
+    returns, parts, steps = [], [], 0
     for start in range(0, episodes, size):
         count = min(size, episodes - start)
         for first in range(0, count, batch.capacity):
@@ -125,18 +126,19 @@ def rollout(
             chance = Chance(batch.spaces, count, rng, noises[start : start + count], exploration, dither, persistence)
             prepare(slice(start + first, start + last))
             with no_exit():
-                totals, rows = _lockstep(batch, choose, chance, np.arange(first, last), horizon, record)
+                totals, rows, taken = _lockstep(batch, choose, chance, np.arange(first, last), horizon, record)
             returns.append(totals)
+            steps += taken
             parts += [_ordered(batch.spaces, rows)] if record else []
-    return Episodes(np.concatenate(returns), Transitions.concatenate(parts) if record else None)
+    return Episodes(np.concatenate(returns), Transitions.concatenate(parts) if record else None, steps)
 
 
 def _lockstep(
     batch: Batch, choose: Chooser, chance: Chance, seats: np.ndarray, horizon: int, record: bool
-) -> tuple[np.ndarray, list]:
-    """The returns of the cohort's episodes at `seats`, and their rows by step."""
+) -> tuple[np.ndarray, list, int]:
+    """The returns of the cohort's episodes at `seats`, their rows by step, and how many steps they took."""
     cohorts = int(seats[0]), chance.count if batch.capacity <= cohort(batch.spaces) else 0
-    live, returns, rows = np.arange(len(seats)), np.zeros(len(seats)), []
+    live, returns, rows, steps = np.arange(len(seats)), np.zeros(len(seats)), [], 0
     columns, previous, per_episode = batch.reset(chance.seeds[seats]), None, chance.per_episode[seats]
     _check(batch, columns, np.zeros(0), 0)
     mask = _masks(batch, live, np.zeros(len(live), bool), 0)
@@ -146,6 +148,7 @@ def _lockstep(
         successors, rewards, terminated, truncated = batch.step(live, taken)
         _check(batch, successors, rewards, h)
         returns[live] += rewards
+        steps += len(live)
         ended = np.ones(len(live), bool) if h == horizon - 1 else terminated | truncated
         next_mask = _masks(batch, live, ended, h + 1)
         if record:
@@ -159,7 +162,7 @@ def _lockstep(
             mask = _part(mask, going)
             if not len(live):
                 break
-    return returns, rows
+    return returns, rows, steps
 
 
 def _ordered(spaces: Spaces, rows: list) -> Transitions:

@@ -12,13 +12,13 @@ from hytq.simulators.make import Simulator, no_exit, offered_mask
 from hytq.spaces import Spaces
 
 Outcome = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]  # next columns, rewards, terminated, truncated
-Pulse = Callable[[], None]  # called after each call to the simulator, as a sign of life
+SignOfLife = Callable[[], None]  # called after each call to the simulator, as a sign of life
 
 
 class SeparateBatch:
     """Unlike Gymnasium's SyncVectorEnv, it spends nothing on episodes that have ended, and resets none by itself."""
 
-    def __init__(self, simulator: Simulator, spaces: Spaces, horizon: int, pulse: Pulse, capacity: int = 1) -> None:
+    def __init__(self, simulator: Simulator, spaces: Spaces, horizon: int, pulse: SignOfLife, capacity: int = 1) -> None:
         self.spaces, self.capacity, self.horizon, self._pulse = spaces, capacity, horizon, pulse
         self.simulators: Sequence[Simulator] = [simulator] * capacity  # for the episodes of the next reset
         self.envs: list[gymnasium.Env] = []

@@ -23,7 +23,7 @@ def tickets(iterate, count):
 
 
 def says(kind, serial=None, run="", value=0.0, **content):
-    about = {"actor": "a", "dropped": 0, "seconds": 1.0, "ticket": serial}
+    about = {"actor": "a", "dropped": 0, "seconds": 1.0, "steps": 1, "ticket": serial}
     return Message(kind, run, about | content, {"returns": np.array([value])})
 
 

@@ -74,12 +74,15 @@ class OnlineLoop:
         with session.phase("save"):
             self._folder.write_policy(session.window.policy(result.policy), k + 1)
         scalars |= result.scalars | self._counts() | {"return/training": float(collected.returns.mean())}
+        earlier = session.checkpoint.history[-1] if session.checkpoint.history else {}
+        scalars["steps/simulator"] = earlier.get("steps/simulator", earlier.get("tables/online_rows", 0)) + len(batch)
         detail = {"throughput/steps_per_second": len(batch) / collected.seconds}
         detail["time/simulator"] = collected.simulator_seconds
         if config.select == "best" or config.target_return is not None:
             with session.phase("validate"):
                 validated = self._collector.validation(k + 1, config.validation_episodes)
             scalars["return/validation"] = self._drawing.score(validated.returns)
+            scalars["steps/simulator"] += validated.steps
             detail["time/simulator"] += validated.simulator_seconds
 
         history = [*session.checkpoint.history, {"iteration": k + 1, **scalars}]
