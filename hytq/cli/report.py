@@ -7,7 +7,17 @@ from typing import Annotated, Any
 
 import typer
 
-from hytq.cli.evaluate import SIMULATOR_FLAGS, Against, Corrected, Episodes, Grid, Seed, Vary, print_notes, print_table
+from hytq.cli.evaluate import (
+    SIMULATOR_FLAGS,
+    Against,
+    Corrected,
+    EpisodeCount,
+    Grid,
+    Seed,
+    Vary,
+    print_notes,
+    print_table,
+)
 from hytq.cli.options import Json, config_flags, print_json, stdout
 
 app = typer.Typer()

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from hytq.cli.evaluate import Against, Episodes, Grid, Vary
+from hytq.cli.evaluate import Against, EpisodeCount, Grid, Vary
 from hytq.cli.options import ConfigFile, Json, config_flags
 from hytq.cli.report import MaxLoss, print_report
 from hytq.config.request import Config

@@ -47,16 +47,16 @@ def run_on_slurm(folder: RunFolder, config: Config, job: Job, listen: Listener) 
         held.enter_context(_signs_of_life(workplace / FOLLOWED))
         pickles = held.enter_context(_plain_folder(workplace))
         head, actors = (held.enter_context(closing(_Jobs(workplace, pickles, config.slurm))) for _ in range(2))
-        job = replace(job, launch="processes", actors=0)
+        count, job = job.actors, replace(job, launch="processes", actors=0)
         head.submit("head", slurm_jobs.head, job, config.port)
         listen(_note(f"submitted the head as Slurm job {head.ids[0]}"))
         for event in _follow(workplace, head.ids[0], actors):
             if event["kind"] == "listening":  # again after each requeue, on another host or port
                 actors.close()
                 serving = replace(job, folder=None, actors=1, address=event["address"], patience=PATIENCE)
-                for number in range(job.actors):
+                for number in range(count):
                     actors.submit(f"actor-{number}", slurm_jobs.actor, serving, number)
-                listen(_note(f"the head is at {event['address']}; submitted {job.actors} actors"))
+                listen(_note(f"the head is at {event['address']}; submitted {count} actors"))
             elif event["kind"] == "error":
                 raise (InputError if event["bad_input"] else RunError)(event["text"])
             elif event["kind"] == "done":

@@ -17,7 +17,7 @@ from hytq.simulators.mujoco_names import GRAVITY
 from hytq.simulators.perturb import Shifted
 from hytq.simulators.probes import copies_of
 from hytq.simulators.rollout import Chooser, Episodes, rollout, uniformly
-from hytq.simulators.separate import SignOfLife, SeparateBatch
+from hytq.simulators.separate import SeparateBatch, SignOfLife
 from hytq.spaces import Spaces
 
 _TRIALS = ((1, 4), (8, 200))  # episodes and steps: most parameters show in the first

@@ -18,7 +18,9 @@ SignOfLife = Callable[[], None]  # called after each call to the simulator, as a
 class SeparateBatch:
     """Unlike Gymnasium's SyncVectorEnv, it spends nothing on episodes that have ended, and resets none by itself."""
 
-    def __init__(self, simulator: Simulator, spaces: Spaces, horizon: int, pulse: SignOfLife, capacity: int = 1) -> None:
+    def __init__(
+        self, simulator: Simulator, spaces: Spaces, horizon: int, pulse: SignOfLife, capacity: int = 1
+    ) -> None:
         self.spaces, self.capacity, self.horizon, self._pulse = spaces, capacity, horizon, pulse
         self.simulators: Sequence[Simulator] = [simulator] * capacity  # for the episodes of the next reset
         self.envs: list[gymnasium.Env] = []

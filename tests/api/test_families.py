@@ -28,6 +28,7 @@ def test_the_tail_is_within_2_percent_of_the_best_and_the_same_for_any_actors_an
     scores = [entry["return/validation"] for entry in folder.read_checkpoint().history]
     assert max(scores) == pytest.approx(tails[actions], rel=0.06)  # and not its average
     last = folder.read_checkpoint().history[-1]
+    assert last["return/tail"] < last["return/training"]
     assert 2 <= (last["steps/simulator"] - last["tables/online_rows"]) / (8 * 600) <= 3  # steps a validation episode
     loads = folder.read_online(7).extras["parameters"]
     assert (loads > 0.75).mean() > 0.5 and len(np.unique(loads)) > 150

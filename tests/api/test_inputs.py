@@ -27,7 +27,7 @@ LAKE = ["--env", "FrozenLake-v1"]
         ([*LAKE, "--divergence", "cvar", "--lam", 3], "takes --alpha"),
         ([*LAKE, "--divergence", "hellinger"], "hellinger"),
         ([*LAKE, "--gamma", 1.5], "--gamma"),
-        ([*LAKE, "--horizon", 10**6], "2000"),
+        ([*LAKE, "--horizon", 10**6], "at most 2,000"),
         ([*LAKE, "--actors", 0], "--port"),
         ([*LAKE, "--env-arg", "slippery"], "NAME=VALUE"),
         ([*LAKE, "--env-arg", "ice=thin"], "ice"),
@@ -44,7 +44,7 @@ LAKE = ["--env", "FrozenLake-v1"]
         (["--env", f"{SIMULATORS}:Old"], "old `gym`"),
         (["--env", f"{SIMULATORS}:HalfPorted"], "old `gym`"),
         (["--env", "CliffWalking-v1"], "--horizon"),
-        (["--env", "Pendulum-v1"], "--action-bins"),
+        (["--env", "Pendulum-v1", "--model", "linear"], "--action-bins"),
         (["--env", "CartPole-v1", "--model", "tabular"], "discrete observations"),
     ],
 )

@@ -176,7 +176,7 @@ def documented_tags(page):
 
 def test_a_running_tensorboard_shows_exactly_the_documented_tags(tmp_path):
     log, port = random_log(tmp_path / "log.npz", f"{SIMULATORS}:Walk", 50, 8), free_port()
-    hytq.train(tmp_path / "hytq", **walk(divergence="tv", select="best", iterations=2, data=log))
+    hytq.train(tmp_path / "hytq", **walk(divergence="tv", lam=None, select="best", iterations=2, data=log))
     hytq.train(tmp_path / "rpq", algo="rpq", data=log, gamma=0.5)
     command = [
         Path(sys.executable).with_name("tensorboard"),
@@ -185,6 +185,7 @@ def test_a_running_tensorboard_shows_exactly_the_documented_tags(tmp_path):
         f"--port={port}",
         "--load_fast=false",
     ]
+    elsewhere = {"return/tail", "tv/tie_margin"}  # of a family and of a tie-break, whose own tests read them
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
     def tags(plugin):
@@ -204,6 +205,6 @@ def test_a_running_tensorboard_shows_exactly_the_documented_tags(tmp_path):
                     return {tag for plugin in ("scalars", "text") for tag in until(lambda: tags(plugin), plugin)[run]}  # noqa: B023
 
                 until(lambda: "time/elapsed" in shown(), "the events to load")
-                assert shown() == expected
+                assert shown() == expected - elsewhere
         finally:
             server.kill()

@@ -25,7 +25,7 @@ SPACES = {
     "tuple": Spaces(gym.Tuple([gym.Discrete(5), gym.Discrete(3, start=2)]), gym.Discrete(3)),
     "dict": Spaces(gym.Dict(level=gym.Box(-2, 2, (2,)), mode=gym.Discrete(3)), gym.Discrete(3)),
 }
-MODELS = ["tabular", *networks.BUILT_IN]
+MODELS = ["tabular", "linear", "mlp", "latent"]
 OWN_NETWORK = """
 import numpy as np
 

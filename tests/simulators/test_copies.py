@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from hytq.actors.worker import Worker
+from hytq.config.defaults import for_hytq
 from hytq.config.request import parse
 from hytq.policies import networks
 from hytq.policies.functions import Function, Standardiser
@@ -68,7 +69,8 @@ def test_copies_keep_within_their_memory():
 @pytest.mark.parametrize("args", [{"keeps": "module"}, {"licensed": True}], ids=str)
 def test_actors_on_threads_take_turns_with_such_a_simulator(tmp_path, args):
     spaces = Simulator(GUESS).describe().spaces
-    run = Run(parse({"env": GUESS, "env_args": args, "horizon": 50, "actors": 3, "launch": "threads"}), spaces, {})
+    config = parse({"env": GUESS, "env_args": args, "horizon": 50, "actors": 3, "launch": "threads", "memory": 1})
+    run = Run(for_hytq(config.updated(model="tabular"), spaces, 50, 1, False), spaces, {})
     policy = GreedyPolicy(spaces, None, Function.stationary("tabular", {"table": np.eye(2)}))
 
     def serve(seed):
