@@ -56,7 +56,7 @@ TASKS = {
     "cartpole-dqn": Peer(None, CARTPOLE, 50_000),
     "cartpole-cql": Peer("public", CARTPOLE, 30_000),
     "cliff": Train("cliff", "CliffWalking-v1", "--horizon=50"),
-    "taxi": Train(None, "Taxi-v4", "--action-mask"),
+    "taxi": Train(None, "Taxi-v4", "taxi"),
     "lock-occupancy": Train("occupancy", LOCK, "lock"),
     "lock-trajectory": Train("trajectory", LOCK, "lock"),
     "acrobot": Train("acrobot", "Acrobot-v1", "acrobot"),
