@@ -1,11 +1,13 @@
 """What the benchmark scripts share: running the `hytq` command, reading its events, and printing tables."""
 
+import json
 import os
 import shlex
 import subprocess
 import sys
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
 
@@ -37,6 +39,15 @@ def timed(command: list[object], **environment: str) -> dict[str, float]:
     if status:
         raise Failed(f"{shlex.join(words)} failed:\n{said}")
     return {"seconds": time.monotonic() - start, "cpu_seconds": usage.ru_utime + usage.ru_stime}
+
+
+def remembered(record: Path, measure: Callable[..., dict], *arguments: object) -> dict:
+    """What `measure` gives, kept as JSON in `record`, so that a second command goes on where the first stopped."""
+    if not record.exists():
+        record.parent.mkdir(parents=True, exist_ok=True)
+        record.with_suffix(".partial").write_text(json.dumps(measure(*arguments)))
+        record.with_suffix(".partial").replace(record)
+    return json.loads(record.read_text())
 
 
 def scalars(run: Path) -> dict[str, list[float]]:

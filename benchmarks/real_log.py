@@ -1,20 +1,19 @@
 """Calibration and `train --real` against their targets. docs/calibration.md gives the figures.
 
-    python benchmarks/real_log.py [CASE...] [--seeds 0 1 2 3 4] [--log cartpole_v1.1.0.h5] [--out runs/real-log]
-
-Each result is kept in OUT/results.json, so a second command goes on where the first stopped.
+Each result is kept in the output folder, so a second command goes on where the first stopped.
 """
 
-import argparse
-import json
 import os
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
+from typing import Annotated
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import gymnasium
 import numpy as np
+import typer
 
 import hytq
 from hytq.config.request import Config
@@ -95,7 +94,11 @@ def hopper():
     return env
 
 
-PENDULUM = {"env": "Pendulum-v1", "gamma": 0.99}, {"m": (0.5, 2.5), "l": (0.5, 2.0)}
+LEARNING = {"gamma": 0.99, "divergence": "none", "lookahead": 3}
+PENDULUM = (
+    {"env": "Pendulum-v1", "iterations": 14, "episodes": 8, "ticket_episodes": 8, **LEARNING},
+    {"m": (0.5, 2.5), "l": (0.5, 2.0)},
+)
 THIGH = 4.057890510886818
 HOPPER = {"env": "Hopper-v5", "gamma": 0.99}, {"gravity": (-19.62, -2.943), "body.thigh.mass": (0.3 * THIGH, 3 * THIGH)}
 # The simulator's settings and ranges, the real system, and the rows of its log.
@@ -180,7 +183,8 @@ def transfer(options, seed, case, arm):
     if arm in ("real", "data", "rpq"):
         log = real_log(options, seed, case)
         own = {"real": log, "uncertain": ranges} if arm == "real" else {"data": log}
-        own |= {"algo": "rpq"} if arm == "rpq" else {}
+    if arm == "rpq":
+        settings = {"algo": "rpq", "env": settings["env"], "gamma": settings["gamma"], "divergence": "none"}
     folder = options.out / (settings["env"] if arm in ("simulator", "wide") else case) / f"{arm}-{seed}"
     trained(folder, seed=seed, **settings | own)
     return {"return": hytq.evaluate(folder, env=system, vary={}, episodes=100, seed=1000 + seed)["nominal"]}
@@ -221,34 +225,30 @@ def show(case, results):
         print(f"{case:<20}closed {(ours - alone) / (oracle - alone):.2f} over {len(seeds)} seeds")
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"of {', '.join(CASES)}; all by default")
-    parser.add_argument("--seeds", type=int, nargs="+")
-    parser.add_argument("--arms", nargs="+", help=f"only these measurements, such as {', '.join(ARMS)}")
-    parser.add_argument("--log", help="the public CartPole log; without it that case is skipped")
-    parser.add_argument("--out", type=Path, default=Path("runs/real-log"))
-    options = parser.parse_args()
-    if unknown := set(options.cases) - CASES.keys():
-        parser.error(f"no case is named {min(unknown)}")
-    options.out.mkdir(parents=True, exist_ok=True)
-    path = options.out / "results.json"
-    results = json.loads(path.read_text()) if path.exists() else {}
-    for case in options.cases or CASES:
-        if case == "cartpole" and not options.log:
-            print("cartpole is skipped: it needs --log")
-            continue
-        arms, seeds = CASES[case]
-        for seed in options.seeds or range(seeds):
-            for arm in (arm for arm in arms if arm in (options.arms or arms)):
-                if str(seed) not in results.get(case, {}).get(arm, {}):
-                    began = sum(os.times()[:4])
-                    result = arms[arm](options, seed) | {"CPU seconds": sum(os.times()[:4]) - began}
-                    results.setdefault(case, {}).setdefault(arm, {})[str(seed)] = result
-                    path.with_suffix(".partial").write_text(json.dumps(results))
-                    path.with_suffix(".partial").replace(path)
-        show(case, results.get(case, {}))
+def timed(measure, options, seed):
+    began = sum(os.times()[:4])
+    return measure(options, seed) | {"CPU seconds": sum(os.times()[:4]) - began}
+
+
+def main(
+    cases: Annotated[list[str] | None, typer.Argument(help=f"Default: {', '.join(CASES)}.")] = None,
+    arm: Annotated[list[str] | None, typer.Option(help=f"Only these, such as {', '.join(ARMS)}. Repeatable.")] = None,
+    seeds: Annotated[int | None, typer.Option(help="How many. Default: the case's own.")] = None,
+    first: int = 0,
+    log: Annotated[Path | None, typer.Option(help="The public CartPole log; without it that case is skipped.")] = None,
+    out: Path = Path("runs/real-log"),
+):
+    from harness import remembered  # only here, since actors import this file for its simulators
+
+    options = SimpleNamespace(log=log, out=out)
+    for case in cases or [case for case in CASES if log or case != "cartpole"]:
+        (arms, count), results = CASES[case], {}
+        for seed in range(first, first + (seeds or count)):
+            for one in (one for one in arms if one in (arm or arms)):
+                found = remembered(out / case / f"{one}-{seed}.json", timed, arms[one], options, seed)
+                results.setdefault(one, {})[seed] = found
+        show(case, results)
 
 
 if __name__ == "__main__":
-    main()
+    typer.run(main)

@@ -46,10 +46,10 @@ def report(results: dict[str, list[dict]], out: Path) -> None:
     for task, runs in results.items():
         nominal = listed([run["scores"]["nominal"] for run in runs])
         shift = listed([run["scores"]["average"] for run in runs]) if task.startswith("cartpole") else ""
-        steps = [run["series"].get("tables/online_rows", [0]) for run in runs]
+        steps = [run["series"].get("steps/simulator", [0]) for run in runs]
         online = f"{max(x[-1] for x in steps):,.0f} in {max(map(len, steps))} iterations" if steps[0][-1] else ""
         rows.append([task, nominal, shift, *(listed([run[time] for run in runs]) for time in TIMES), online])
-    show(["Task", "Nominal return", "Shift score", "Seconds", "CPU seconds", "Most online steps"], rows)
+    show(["Task", "Nominal return", "Shift score", "Seconds", "CPU seconds", "Most simulator steps"], rows)
     if pairs := [(task, peer) for task in AGAINST for peer in AGAINST[task] if {task, peer} <= results.keys()]:
         rows = [[task, peer, *(ratio(results[task], results[peer], time) for time in TIMES)] for task, peer in pairs]
         show(["Task", "Peer", "Seconds", "CPU seconds"], rows)

@@ -15,7 +15,7 @@ from typing import Annotated
 
 import task_logs
 import typer
-from harness import HYTQ, ROOT, Failed, scalars, timed
+from harness import HYTQ, ROOT, Failed, remembered, scalars, timed
 from task_tables import TIMES, report
 
 from hytq import InputError, RunError, evaluate
@@ -94,9 +94,10 @@ class Bench:
         return None
 
     def measure(self, name: str, seed: int) -> dict:
-        task, run, record = TASKS[name], self.out / name / str(seed), self.out / name / f"{seed}.json"
-        if record.exists():
-            return json.loads(record.read_text())
+        return remembered(self.out / name / f"{seed}.json", self._measure, name, seed)
+
+    def _measure(self, name: str, seed: int) -> dict:
+        task, run = TASKS[name], self.out / name / str(seed)
         shutil.rmtree(run, ignore_errors=True)
         run.mkdir(parents=True)
         log = self.public if task.log == "public" else task.log and task_logs.made(task.log, self.out, self.smoke)
@@ -108,8 +109,6 @@ class Bench:
         vary = None if task.env == CARTPOLE else {}
         result["scores"] = evaluate(policy, env=task.env, vary=vary, episodes=2 if self.smoke else 100)
         (run / "offline.npz").unlink(missing_ok=True)  # a copy of the log, a gigabyte for the lock
-        (run / "record.json").write_text(json.dumps(result))
-        (run / "record.json").replace(record)
         print(f"{name}, seed {seed}: return {result['scores']['nominal']:.4g} in {result['seconds']:.0f} s", flush=True)
         return result
 

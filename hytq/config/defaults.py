@@ -70,7 +70,7 @@ def for_hytq(config: Config, spaces: Spaces, horizon: int, gamma: float, vectori
     if config.backups and not can_continue:
         raise InputError("--backups fits one Q for all steps, so it needs --gamma below 1 and steps that share data")
     if can_continue and (horizon > MAX_HORIZON or (own.averages and gamma**horizon < FAR_END)):
-        config = filled(config, backups=50 if spaces.continuous else min(horizon, max(50, round(2 / (1 - gamma)))))
+        config = filled(config, backups=75 if spaces.continuous else min(horizon, max(50, round(2 / (1 - gamma)))))
     if not config.backups and horizon > MAX_HORIZON:
         raise InputError(
             f"--horizon is at most {MAX_HORIZON:,} with a Q for each step, not {horizon:,}; "

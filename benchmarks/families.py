@@ -1,0 +1,72 @@
+"""The examples' families, each beside domain randomisation and the nominal simulator. docs/families.md has the figures.
+
+Every arm has the example's settings and its budget of steps, validation included. A finished run is not repeated.
+"""
+
+import shutil
+from pathlib import Path
+from statistics import mean
+from typing import Annotated
+
+import numpy as np
+import typer
+from harness import ROOT, remembered, show
+
+import hytq
+from hytq.config.reading import gather
+
+FAMILIES = {
+    "cartpole": (500, 280_000),
+    "inverted-pendulum": (1000, 100_000),
+    "hopper": (1000, 300_000),
+}  # horizon, steps
+ARMS = {
+    "example": {},
+    "tail-1": {"tail": 1},
+    "nominal": {"uncertain": {}, "tail": None},
+    "no-history": {"history": 1},
+    "no-slip": {"slip": 0},
+    "kl": {"divergence": "kl"},
+}
+FOOT = 2.0  # the friction of Hopper's foot, below which the floor's changes nothing
+
+
+def measure(family: str, arm: str, seed: int, run: Path) -> dict[str, float]:
+    settings, (horizon, budget) = gather(ROOT / "examples" / f"{family}-family.toml", {}), FAMILIES[family]
+    steps = [0.0]
+
+    def spent(report: dict[str, float]) -> bool:
+        steps.append(report["steps/simulator"])
+        return steps[-1] >= budget
+
+    shutil.rmtree(run, ignore_errors=True)
+    hytq.train(run, seed=seed, progress=False, callback=spent, **settings | ARMS[arm] | {"iterations": 200})
+    grid, repeats = {name: np.linspace(*ends, 10).tolist() for name, ends in settings["uncertain"].items()}, None
+    if family == "hopper":  # equal points are scored once
+        frictions = grid["geom.floor.friction"]
+        equal = sum(one < FOOT for one in frictions)
+        grid["geom.floor.friction"], repeats = frictions[equal - 1 :], np.repeat([equal] + [1] * (10 - equal), 10)
+    points = hytq.evaluate(run, vary=grid, grid=True, episodes=10, horizon=horizon)["points"]
+    means = [point["mean"] for point in points]
+    return {"worst": min(means), "average": float(np.average(means, weights=repeats)), "steps": steps[-1]}
+
+
+def main(
+    families: Annotated[list[str] | None, typer.Argument(help=f"Default: {', '.join(FAMILIES)}.")] = None,
+    arm: Annotated[list[str] | None, typer.Option(help=f"Repeatable. Default: {', '.join(ARMS)}.")] = None,
+    seeds: int = 3,
+    out: Path = ROOT / "runs" / "families",
+) -> None:
+    rows = []
+    for family in families or FAMILIES:
+        for one in arm or ARMS:
+            runs = enumerate(out / family / f"{one}-{seed}" for seed in range(seeds))
+            found = [remembered(run.with_suffix(".json"), measure, family, one, seed, run) for seed, run in runs]
+            cells = ([result[key] for result in found] for key in ("worst", "average"))
+            listed = [f"{mean(values):.0f} ({', '.join(f'{x:.0f}' for x in values)})" for values in cells]
+            rows.append([family, one, *listed, f"{max(result['steps'] for result in found):,.0f}"])
+    show(["Family", "Arm", "Worst point", "Average", "Most steps"], rows)
+
+
+if __name__ == "__main__":
+    typer.run(main)
