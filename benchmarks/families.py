@@ -15,11 +15,7 @@ from harness import ROOT, remembered, show
 import hytq
 from hytq.config.reading import gather
 
-FAMILIES = {
-    "cartpole": (500, 280_000),
-    "inverted-pendulum": (1000, 100_000),
-    "hopper": (1000, 300_000),
-}  # horizon, steps
+FAMILIES = {"cartpole": 500, "inverted-pendulum": 1000, "hopper": 1000}  # the horizon that each is scored on
 ARMS = {
     "example": {},
     "tail-1": {"tail": 1},
@@ -32,23 +28,21 @@ FOOT = 2.0  # the friction of Hopper's foot, below which the floor's changes not
 
 
 def measure(family: str, arm: str, seed: int, run: Path) -> dict[str, float]:
-    settings, (horizon, budget) = gather(ROOT / "examples" / f"{family}-family.toml", {}), FAMILIES[family]
-    steps = [0.0]
-
-    def spent(report: dict[str, float]) -> bool:
-        steps.append(report["steps/simulator"])
-        return steps[-1] >= budget
-
+    settings, reports = gather(ROOT / "examples" / f"{family}-family.toml", {}), []
     shutil.rmtree(run, ignore_errors=True)
-    hytq.train(run, seed=seed, progress=False, callback=spent, **settings | ARMS[arm] | {"iterations": 200})
+    hytq.train(run, seed=seed, progress=False, callback=reports.append, **settings | ARMS[arm])
     grid, repeats = {name: np.linspace(*ends, 10).tolist() for name, ends in settings["uncertain"].items()}, None
     if family == "hopper":  # equal points are scored once
         frictions = grid["geom.floor.friction"]
         equal = sum(one < FOOT for one in frictions)
         grid["geom.floor.friction"], repeats = frictions[equal - 1 :], np.repeat([equal] + [1] * (10 - equal), 10)
-    points = hytq.evaluate(run, vary=grid, grid=True, episodes=10, horizon=horizon)["points"]
+    points = hytq.evaluate(run, vary=grid, grid=True, episodes=10, horizon=FAMILIES[family])["points"]
     means = [point["mean"] for point in points]
-    return {"worst": min(means), "average": float(np.average(means, weights=repeats)), "steps": steps[-1]}
+    return {
+        "worst": min(means),
+        "average": float(np.average(means, weights=repeats)),
+        "steps": reports[-1]["steps/simulator"],
+    }
 
 
 def main(

@@ -28,12 +28,22 @@ FACTORY = "<factory>"  # stands for a simulator that was given as a Python objec
 PAIR_FLAGS = {"env_args": "env_arg", "columns": "column", "slurm": "slurm", "uncertain": "uncertain"}
 LOG_FLAGS = ("data", "real")  # fields that list logs
 # Fields that do not change what an iteration computes, and so may change on --resume.
-OPERATIONAL = {"iterations", "time_budget", "actors", "launch", "port", "actor_timeout", "slurm", "copies"}
+OPERATIONAL = {
+    "iterations",
+    "time_budget",
+    "step_budget",
+    "actors",
+    "launch",
+    "port",
+    "actor_timeout",
+    "slurm",
+    "copies",
+}
 OPERATIONAL |= {"threads", "memory"}  # these may, but must be free to follow a run to another machine
 # Fields that only some algorithms read.
 _ONLINE = ("noise", "episodes", "exploration", "ticket_episodes", "offline_share", "select", "validation_episodes")
 ONLY_FOR = {
-    **dict.fromkeys((*_ONLINE, "persistence", "target_return", "port", "slurm"), ("hytq",)),
+    **dict.fromkeys((*_ONLINE, "persistence", "target_return", "step_budget", "port", "slurm"), ("hytq",)),
     **dict.fromkeys(("uncertain", "tail", "real", "backups", "tie_break", "overlap", "memory", "lookahead"), ("hytq",)),
     **dict.fromkeys(("guard", "guard_threshold"), ("rpq",)),
     **dict.fromkeys(("density_alpha", "density_bound"), ("prorl",)),
@@ -131,6 +141,7 @@ class Config(BaseModel):
     validation_episodes: Count = _option("Schedule", "Episodes that score an iterate, for best and targets.", 32)
     target_return: float | None = _option("Schedule", "Stop once the validation return reaches this.")
     time_budget: Positive | None = _option("Schedule", "Start no iteration after this many seconds.")
+    step_budget: Count | None = _option("Schedule", "Start no iteration after this many steps of the simulator.")
     overlap: bool | None = _option("Schedule", "Collect while fitting, one iterate behind. Default: unless tabular.")
     init: str | None = _option(
         "Schedule", "An earlier run, whose settings, weights and online rows this one starts from."
@@ -203,11 +214,12 @@ class Config(BaseModel):
         return {"alpha": 0.5, "rho": 0.1}.get(name or "") if given is None else given
 
     def finished(self, history: list[dict[str, Any]]) -> bool:
-        """Whether a run with these reports has done its iterations or reached its target."""
+        """Whether a run with these reports has done its iterations, reached its target or spent its steps."""
         if not history:
             return False
         reached = self.target_return is not None and history[-1]["return/validation"] >= self.target_return
-        return reached or history[-1]["iteration"] >= (self.iterations or 0)
+        spent = self.step_budget is not None and history[-1].get("steps/simulator", 0) >= self.step_budget
+        return reached or spent or history[-1]["iteration"] >= (self.iterations or 0)
 
     def updated(self, **changes: Any) -> "Config":
         return parse(self.model_dump() | changes)

@@ -104,7 +104,7 @@ def test_a_setting_that_nothing_reads_is_named(name):
         ({"env": "CartPole-v1", "gamma": 0.99, "divergence": "kl"}, {"backups": 200, "slip": 0, "dual": "closed-form"}),
         ({"env": "CartPole-v1", "gamma": 0.99, "horizon": 50}, {"backups": 0}),
         ({"env": "CartPole-v1", "gamma": 0.99, "share_steps": False}, {"backups": 0}),
-        ({"env": "Pendulum-v1", "gamma": 0.99}, {"model": "mlp", "backups": 50, "episodes": 4, "iterations": 25}),
+        ({"env": "Pendulum-v1", "gamma": 0.99}, {"model": "mlp", "backups": 75, "episodes": 4, "iterations": 25}),
         ({"env": "FrozenLake-v1", "gamma": 0.9}, {"backups": 0, "shrink": False, "overlap": False}),
         ({"env": "FrozenLake-v1", "gamma": 0.9, "horizon": 50_000}, {"backups": 50, "model": "tabular"}),
     ],
