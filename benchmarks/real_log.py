@@ -103,7 +103,7 @@ THIGH = 4.057890510886818
 HOPPER = {"env": "Hopper-v5", "gamma": 0.99}, {"gravity": (-19.62, -2.943), "body.thigh.mass": (0.3 * THIGH, 3 * THIGH)}
 # The simulator's settings and ranges, the real system, and the rows of its log.
 TRANSFERS = {
-    "wrong-parameters": (*PENDULUM, partial(pendulum, 1.6, 1.2), 2000),
+    "wrong-parameters": (*PENDULUM, partial(pendulum, 2.0, 1.2), 2000),  # m = 1.6 costs too little to show
     "missing-force": (*PENDULUM, lambda: WeakMotor(pendulum()), 5000),
     "right": (*PENDULUM, pendulum, 2000),
     "hopper": (*HOPPER, hopper, 5000),

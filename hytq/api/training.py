@@ -204,6 +204,8 @@ def _ending(folder: RunFolder) -> Iterator[str]:
     if last.get("tv/capped_share") == 0:
         yield f"warning: λ = {config.lam:g} caps no target, so it adds no caution; lower --lam for a robust policy"
     parts = [f"finished {last['iteration']} iterations"]
+    if config.step_budget:
+        parts.append(f"{last['steps/simulator']:,.0f} steps of the simulator")
     if (value := robust_value(config.select, history)) is not None:
         exact = "exact for the data's own model, where an untried action is worth 0"
         basis = "an estimate" if config.shrink else exact if traits(config.model).exact else "a fitted estimate"

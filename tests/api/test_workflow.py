@@ -30,7 +30,8 @@ def test_a_box_run_has_the_same_bits_with_other_actors_and_after_a_callback_stop
     assert [report["steps/simulator"] for report in seen] == [120, 240, 360]
     said = capsys.readouterr().err
     assert all(text in said for text in ("--no-overlap", "--backups 3", "has filled --memory", "derived λ"))
-    hytq.train(out, resume=True, actors=1, launch="threads")
+    hytq.train(out, resume=True, actors=1, launch="threads", iterations=50, step_budget=500)
+    assert "finished 5 iterations, 600 steps" in capsys.readouterr().err
     assert fingerprint(out) == fingerprint(swung)
 
 
