@@ -150,15 +150,17 @@ class Hytq:
     ) -> Solved:
         """More backups of the last iteration's Q. A derived λ follows the values from each backup to the next."""
         solved = Solved(LamEstimator(values), level, backup.restored(last, rng))
-        mean: Arrays = {}
-        for number in range(self._passes.backups):
+        mean, earlier, count = under("running", last), int(last.get("backups", 0)), self._passes.backups
+        for number in range(count):
             step = backup(solved.fit, cache.whole(), values, 0, solved.level, rng)
             solved.add(number, step)
             solved.estimator = LamEstimator(values).add(step.margins, step.outcomes)
             if self._derives:
                 solved.level = solved.estimator.lam(self._robustness.divergence, figures=7)
-            mean = averaged(mean, step.vectors, number) if self._averages else step.vectors
+            mean = averaged(mean, step.vectors, earlier + number, count) if self._averages else step.vectors
         solved.functions = backup.functions_of(mean, ONE_SLOT)
+        if self._averages:
+            solved.fit = solved.fit | nested("running", mean) | {"backups": earlier + count}
         return solved
 
     def _values(self, lowest: float, highest: float) -> ValueRange:

@@ -55,7 +55,7 @@ UNREAD = {
 # The same, for those that such a run refuses.
 REFUSED = {
     **dict.fromkeys(("noise", "tail", "target_return", "memory"), (0.5, RPQ)),
-    **dict.fromkeys(("backups", "lookahead", "ticket_episodes", "port"), (2, RPQ)),
+    **dict.fromkeys(("backups", "lookahead", "ticket_episodes", "port", "step_budget"), (2, RPQ)),
     **dict.fromkeys(("density_alpha", "density_bound", "alpha", "rho"), (1, TABLE)),
     **{name: (0.5, RPQ | {"algo": "prorl"}) for name in ("lam", "slip", "fail_reward")},
     "uncertain": ({"noise": (0, 0.5)}, RPQ),
