@@ -1,4 +1,4 @@
-"""Run folders of format version 1 must open, act and resume in every later release."""
+"""Run folders of each format version must open, act and resume in every later release."""
 
 import json
 import shutil
@@ -9,8 +9,12 @@ from conftest import ROOT
 from live_runs import finished
 
 import hytq
+from hytq.config.request import Config
+from hytq.datasets.logs import read_logs
+from hytq.runs.folder import RunFolder
 
 STORED = ROOT / "tests" / "fixtures" / "runs"
+SECOND = STORED / "version-2"
 
 
 @pytest.mark.parametrize(("name", "stored"), json.loads((STORED / "outputs.json").read_text()).items())
@@ -43,3 +47,26 @@ def test_resuming_a_finished_run_rebuilds_its_policy(tmp_path):
     out = shutil.copytree(STORED / "mixture", tmp_path / "run")
     shutil.copy(out / "iterates" / "000002.npz", out / "policy.npz")  # as if stopped on the way to more iterations
     assert len(hytq.train(out, resume=True).members) == 2
+
+
+@pytest.mark.parametrize(("name", "steps"), json.loads((SECOND / "outputs.json").read_text()).items())
+def test_policies_of_version_2_act_as_they_did(name, steps):
+    acting = hytq.load_policy(SECOND / name).for_episode(0)
+    for h, step in enumerate(steps):
+        np.testing.assert_allclose(
+            acting.act([step["observation"]], h, mask=step["mask"])[0], step["action"], atol=1e-5
+        )
+
+
+def test_a_calibrated_run_of_version_2_resumes_and_its_log_holds_the_runs_rows(tmp_path):
+    out = shutil.copytree(SECOND / "real", tmp_path / "run")
+    hytq.train(out, resume=True, iterations=3)
+    assert finished(out) == 3 and RunFolder(out).read_run().calibration.correction
+    logged, kept = read_logs([SECOND / "log.npz"], Config()).transitions, RunFolder(out).read_offline()
+    assert len(logged) == 200
+    np.testing.assert_array_equal(logged.next_observations, kept.next_observations)
+
+
+def test_a_sweep_of_version_2_opens(tmp_path):
+    found = hytq.report(shutil.copytree(SECOND / "sweep", tmp_path / "sweep"))
+    assert [policy["name"] for policy in found["policies"]] == ["baseline", "slip-0.2"]
