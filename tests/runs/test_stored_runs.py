@@ -69,4 +69,4 @@ def test_a_calibrated_run_of_version_2_resumes_and_its_log_holds_the_runs_rows(t
 
 def test_a_sweep_of_version_2_opens(tmp_path):
     found = hytq.report(shutil.copytree(SECOND / "sweep", tmp_path / "sweep"))
-    assert [policy["name"] for policy in found["policies"]] == ["baseline", "slip-0.2"]
+    assert [policy["name"] for policy in found["policies"]] == ["baseline", "slip=0.2"]
