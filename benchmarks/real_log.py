@@ -16,6 +16,7 @@ import numpy as np
 import typer
 
 import hytq
+from hytq.config.reading import gather
 from hytq.config.request import Config
 from hytq.datasets.logs import read_logs
 
@@ -100,7 +101,10 @@ PENDULUM = (
     {"m": (0.5, 2.5), "l": (0.5, 2.0)},
 )
 THIGH = 4.057890510886818
-HOPPER = {"env": "Hopper-v5", "gamma": 0.99}, {"gravity": (-19.62, -2.943), "body.thigh.mass": (0.3 * THIGH, 3 * THIGH)}
+HOPPER = (
+    gather(Path(__file__).parent.parent / "examples" / "hopper.toml", {}),
+    {"gravity": (-19.62, -2.943), "body.thigh.mass": (0.3 * THIGH, 3 * THIGH)},
+)
 # The simulator's settings and ranges, the real system, and the rows of its log.
 TRANSFERS = {
     "wrong-parameters": (*PENDULUM, partial(pendulum, 2.0, 1.2), 2000),  # m = 1.6 costs too little to show
