@@ -28,6 +28,7 @@ class Train:
     log: str | None  # "public", or one of task_logs
     env: str
     flags: str  # of `hytq train`; a bare first word names a file of examples/
+    scored_horizon: int | None = None  # where training cuts its episodes short
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ TASKS = {
     "pendulum-prorl": Train("quarters", PENDULUM, "--algo=prorl"),
     "pendulum-td3bc": Peer("quarters", PENDULUM, 30_000),
     "pendulum-iql": Peer("quarters", PENDULUM, 30_000),
-    "lunarlander-continuous": Train(None, "LunarLanderContinuous-v3", "lunarlander-continuous"),
+    "lunarlander-continuous": Train(None, "LunarLanderContinuous-v3", "lunarlander-continuous", 1000),
     "hopper": Train(None, HOPPER, "hopper"),
     "hopper-sac": Peer(None, HOPPER, 30_000, scaled_to=300_000),
     "breakout": Train(None, BREAKOUT, "minatar-breakout"),
@@ -102,12 +103,12 @@ class Bench:
         run.mkdir(parents=True)
         log = self.public if task.log == "public" else task.log and task_logs.made(task.log, self.out, self.smoke)
         if isinstance(task, Peer):
-            policy = run / "policy.onnx"
+            policy, horizon = run / "policy.onnx", None
             result = self._train_peer(task, name.rpartition("-")[2], seed, log, policy)
         else:
-            policy, result = run, self._train(task, seed, log, run)
+            policy, horizon, result = run, task.scored_horizon, self._train(task, seed, log, run)
         vary = None if task.env == CARTPOLE else {}
-        result["scores"] = evaluate(policy, env=task.env, vary=vary, episodes=2 if self.smoke else 100)
+        result["scores"] = evaluate(policy, env=task.env, vary=vary, horizon=horizon, episodes=2 if self.smoke else 100)
         (run / "offline.npz").unlink(missing_ok=True)  # a copy of the log, a gigabyte for the lock
         print(f"{name}, seed {seed}: return {result['scores']['nominal']:.4g} in {result['seconds']:.0f} s", flush=True)
         return result
