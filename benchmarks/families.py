@@ -3,14 +3,13 @@
 Every arm has the example's settings and its budget of steps, validation included. A finished run is not repeated.
 """
 
-import shutil
 from pathlib import Path
 from statistics import mean
 from typing import Annotated
 
 import numpy as np
 import typer
-from harness import ROOT, remembered, show
+from harness import ROOT, remembered, scalars, show
 
 import hytq
 from hytq.config.reading import gather
@@ -28,9 +27,8 @@ FOOT = 2.0  # the friction of Hopper's foot, below which the floor's changes not
 
 
 def measure(family: str, arm: str, seed: int, run: Path) -> dict[str, float]:
-    settings, reports = gather(ROOT / "examples" / f"{family}-family.toml", {}), []
-    shutil.rmtree(run, ignore_errors=True)
-    hytq.train(run, seed=seed, progress=False, callback=reports.append, **settings | ARMS[arm])
+    settings = gather(ROOT / "examples" / f"{family}-family.toml", {})
+    hytq.train(run, seed=seed, resume=True, progress=False, **settings | ARMS[arm])
     grid, repeats = {name: np.linspace(*ends, 10).tolist() for name, ends in settings["uncertain"].items()}, None
     if family == "hopper":  # equal points are scored once
         frictions = grid["geom.floor.friction"]
@@ -41,7 +39,7 @@ def measure(family: str, arm: str, seed: int, run: Path) -> dict[str, float]:
     return {
         "worst": min(means),
         "average": float(np.average(means, weights=repeats)),
-        "steps": reports[-1]["steps/simulator"],
+        "steps": scalars(run)["steps/simulator"][-1],
     }
 
 

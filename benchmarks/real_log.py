@@ -95,7 +95,7 @@ def hopper():
     return env
 
 
-LEARNING = {"gamma": 0.99, "divergence": "none", "lookahead": 3}
+LEARNING = {"gamma": 0.99, "divergence": "none", "lookahead": 3, "exploration": 0.3, "persistence": 0.8}
 PENDULUM = (
     {"env": "Pendulum-v1", "iterations": 14, "episodes": 8, "ticket_episodes": 8, **LEARNING},
     {"m": (0.5, 2.5), "l": (0.5, 2.0)},
@@ -107,7 +107,7 @@ HOPPER = (
 )
 # The simulator's settings and ranges, the real system, and the rows of its log.
 TRANSFERS = {
-    "wrong-parameters": (*PENDULUM, partial(pendulum, 2.0, 1.2), 2000),  # m = 1.6 costs too little to show
+    "wrong-parameters": (*PENDULUM, partial(pendulum, 2.4, 1.2), 2000),  # m = 2 may cost too little to show
     "missing-force": (*PENDULUM, lambda: WeakMotor(pendulum()), 5000),
     "right": (*PENDULUM, pendulum, 2000),
     "hopper": (*HOPPER, hopper, 5000),

@@ -84,11 +84,11 @@ def for_hytq(config: Config, spaces: Spaces, horizon: int, gamma: float, vectori
     if not flattens or config.lam is not None or config.noise:
         config = filled(config, slip=0.0)
     if spaces.continuous:
-        config = filled(config, exploration=0.3, persistence=0.8)
+        config = filled(config, exploration=0.2)
         config = (
             filled(config, iterations=25, episodes=max(4, 800 // horizon), fit_steps=16) if config.backups else config
         )
     config = filled(config, iterations=30 if own.exact else 10, episodes=32, exploration=0.1, overlap=not own.exact)
-    config = filled(config, persistence=0.0, **fitting_defaults(str(config.model), 250 if config.backups else horizon))
+    config = filled(config, **fitting_defaults(str(config.model), 250 if config.backups else horizon))
     ticket = math.ceil(int(config.episodes or 1) / TICKETS)
     return filled(config, ticket_episodes=max(ticket, VECTOR_TICKET if vectorised else 4 if spaces.continuous else 1))

@@ -51,7 +51,7 @@ ONLY_FOR = {
 }
 # Values that any algorithm accepts, since they ask for nothing or were once the defaults.
 _INERT = {"episodes": 32, "exploration": 0.1, "dual": "fitted"} | dict.fromkeys(
-    ("slip", "backups", "tie_break", "shrink", "overlap", "persistence"), 0
+    ("slip", "backups", "tie_break", "shrink", "overlap"), 0
 )
 
 DivergenceName = Literal["tv", "chi2", "kl", "cvar", "tv-ball", "none"]
@@ -134,10 +134,8 @@ class Config(BaseModel):
     episodes: Count | None = _option(
         "Schedule", "Episodes collected an iteration. Default: 32, or 800 steps.", le=1_000_000
     )
-    exploration: Share | None = _option("Schedule", "Chance of a uniform action (0.1), or a Box's deviation (0.3).")
-    persistence: Share | None = _option(
-        "Schedule", "Chance of repeating that action (0), or a Box's correlation (0.8)."
-    )
+    exploration: Share | None = _option("Schedule", "Chance of a uniform action (0.1), or a Box's deviation (0.2).")
+    persistence: Share = _option("Schedule", "Chance that an exploring action is repeated.", 0.0)
     ticket_episodes: Count | None = _option("Schedule", "Episodes an actor takes at once. Default: for 16 tickets.")
     select: Literal["last", "best", "mixture"] = _option("Schedule", "Which iterate is handed over.", "last")
     validation_episodes: Count = _option("Schedule", "Episodes that score an iterate, for best and targets.", 32)
