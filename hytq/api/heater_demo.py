@@ -95,4 +95,4 @@ def _draw_days(axes: Axes, days: dict[str, Episodes]) -> None:
     axes.plot(OPEN, [COMFORT] * 2, color="black", linestyle=":", label="wanted while people are in")
     axes.set(title="Each policy in the true room", xlabel="hour", ylim=(3, None), xticks=range(0, 25, 4))
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, title="a day's cost, in energy and cold", loc="lower center", fontsize=9)
+    axes.legend(frameon=False, title="a day's cost, in energy and cold", loc=(0.38, 0.01), fontsize=9)

@@ -17,6 +17,7 @@ from conftest import ROOT
 from live_runs import SIMULATORS, Command, fingerprint, finished, flags, free_port, until, walk
 
 import hytq
+from hytq.api.heater_demo import TRUTH
 from hytq.datasets.collect import collect
 from hytq.datasets.native import write_log
 from hytq.replay.client import Replay
@@ -65,10 +66,17 @@ def test_processes_learn_the_value_and_keep_the_tables(tmp_path):
     assert "tensorflow" not in command.output.lower()
 
 
-def test_the_demo_reaches_the_exact_returns(tmp_path, cli):
+def test_the_demo_finds_the_heaters_faults_and_reaches_the_options_exact_returns(tmp_path, cli):
     result = cli("demo", "--out", tmp_path)
     assert result.status == 0, result.err
     assert (tmp_path / "returns.png").read_bytes().startswith(b"\x89PNG")
+    found = RunFolder(tmp_path / "heater" / "real").read_run().calibration.summary["parameters"]
+    assert [found[name]["value"] for name in TRUTH] == pytest.approx(list(TRUTH.values()), rel=0.03)
+    alone, corrected = (
+        hytq.evaluate(tmp_path / "heater" / name, env="hytq/Heater-v0", env_args=TRUTH, vary={})["nominal"]
+        for name in ("simulator", "real")
+    )
+    assert alone / 2 < corrected < 0  # costs
     for name, lam in [("hytq", 3), ("hyq", None)]:
         exact = next(case for case in reference.PUT_OPTION if case.get("lam") == lam)["return_by_p_up"]
         for point in hytq.evaluate(tmp_path / name, vary={"p_up": [0.5, 0.7]}, episodes=20_000)["points"]:
