@@ -39,7 +39,7 @@ def exact(lam: float) -> tuple[float, float]:
     return gain, -float(np.mean(p * GRID**2 - GAMMA * lam * math.log(d) / (2 * (1 - GAMMA))))
 
 
-def main(seeds: int = 5, first: int = 0) -> None:
+def main(seeds: int = 5, first: int = 0, doubt: float = 0.0) -> None:
     from harness import show
 
     import hytq
@@ -49,7 +49,7 @@ def main(seeds: int = 5, first: int = 0) -> None:
         found = []
         for seed in range(first, first + seeds):
             with tempfile.TemporaryDirectory() as out:
-                task = {"env": f"{__file__}:LinearQuadratic", "horizon": 50, "gamma": GAMMA}
+                task = {"env": f"{__file__}:LinearQuadratic", "horizon": 50, "gamma": GAMMA, "doubt": doubt}
                 policy = hytq.train(out, seed=seed, progress=False, **task, **settings)
             found.append((-np.polyfit(GRID[:, 0], policy.act(GRID)[:, 0], 1)[0], policy.q_values(GRID).mean()))
         for name, truth, values in zip(

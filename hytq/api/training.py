@@ -182,6 +182,7 @@ def _heading(config: Config, spaces: Spaces) -> str:
         f"slip {config.slip or 0:g}": config.slip,
         f"one Q for all steps, with --backups {config.backups} an iteration": config.backups,
         f"lookahead {config.lookahead}": config.lookahead > 1,
+        f"doubt {config.doubt:g}": spaces.continuous and config.algo != "prorl",
         f"history {config.history}": config.history > 1,
         "collecting while it fits (--no-overlap turns that off)": config.overlap,
         f"starting from {config.init}": config.init,

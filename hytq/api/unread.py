@@ -43,6 +43,8 @@ def _unread(config: Config, spaces: Spaces) -> Iterator[tuple[tuple[str, ...], s
         yield ("guard_threshold",), "the guard is off"
     if config.algo != "prorl" and config.divergence == "none":
         yield ("dual",), "--divergence none has no dual"
+    if not spaces.continuous:
+        yield ("doubt",), "it is for continuous actions"
     if online and (config.divergence != "tv" or spaces.continuous):
         yield ("tie_break",), "it is for --divergence tv with discrete actions"
     if online and config.select != "best" and config.target_return is None:

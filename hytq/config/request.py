@@ -21,6 +21,7 @@ from hytq.config.models import BUILT_IN, traits
 from hytq.errors import InputError
 
 MAX_HORIZON = 2000  # with a Q for each step: Reverb runs four threads for each step's two tables
+DOUBT = 0.25  # 0.5 is the minimum of the two critics, which is too low under noise
 LEVELS = {"tv": "lam", "chi2": "lam", "kl": "lam", "cvar": "alpha", "tv-ball": "rho", "none": None}
 FACTORY = "<factory>"  # stands for a simulator that was given as a Python object
 
@@ -47,7 +48,7 @@ ONLY_FOR = {
     **dict.fromkeys(("uncertain", "tail", "real", "backups", "tie_break", "overlap", "memory", "lookahead"), ("hytq",)),
     **dict.fromkeys(("guard", "guard_threshold"), ("rpq",)),
     **dict.fromkeys(("density_alpha", "density_bound"), ("prorl",)),
-    **dict.fromkeys(("fail_reward", "dual", "slip", "shrink"), ("hytq", "rpq")),
+    **dict.fromkeys(("fail_reward", "dual", "slip", "shrink", "doubt"), ("hytq", "rpq")),
 }
 # Values that any algorithm accepts, since they ask for nothing or were once the defaults.
 _INERT = {"episodes": 32, "exploration": 0.1, "dual": "fitted"} | dict.fromkeys(
@@ -127,6 +128,7 @@ class Config(BaseModel):
         "Fitting", "Of one Q for all steps, an iteration; 0 is the backward pass. Default: derived.", ge=0, le=10**6
     )
     lookahead: Count = _option("Fitting", "Steps of an episode that one backup spans, with --backups.", 1, le=32)
+    doubt: float = _option("Fitting", "Box: the share of two critics' gap taken off their mean.", DOUBT, ge=0, le=0.5)
     density_alpha: float | None = _option("Fitting", "prorl: weight of the pull towards the log's behaviour.", ge=0)
     density_bound: float | None = _option("Fitting", "prorl: B, the largest density ratio w.", ge=1)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from typing import Any, TypeVar
 
 from hytq.config.models import traits
-from hytq.config.request import LEVELS, Config
+from hytq.config.request import DOUBT, LEVELS, Config
 
 T = TypeVar("T")
 DERIVE = math.inf  # as a level: λ is to come from the data
@@ -21,6 +21,7 @@ class Robustness:
     fail_reward: float = 0.0
     slip: float = 0.0
     dual: str = "fitted"
+    doubt: float = DOUBT
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,6 @@ from hytq.spaces import Spaces
 from hytq.values import ValueRange
 
 BLUR = 0.1  # the actor climbs Q averaged over noise of this deviation, so that it passes over narrow false peaks
-DOUBT = 0.25  # of the critics' difference, taken off their mean; 0.5 is the minimum, which is too low under noise
 SATURATION = 2.5  # beyond this the tanh has almost no slope, and the actor's outputs are pulled back
 
 
@@ -45,7 +44,7 @@ class ActorBackup(Backup):
     def _value(self, fit: Fit, sample: Sample) -> tf.Tensor:
         def lower(actions: tf.Tensor) -> tf.Tensor:
             one, other = (self._critic.q(under(role, fit), sample.next_inputs, actions) for role in ("q", "twin"))
-            return (one + other) / 2 - DOUBT * tf.abs(one - other)
+            return (one + other) / 2 - self.robustness.doubt * tf.abs(one - other)
 
         outputs = self._actor.output(under("actor/weights", fit), sample.next_inputs)
         own = squashed(outputs, sample.choices.get("next_reach"), tf.experimental.numpy)

@@ -42,6 +42,7 @@ UNREAD = {
     "learning_rate": (0.1, TABLE | {"model": "linear"}),
     "guard_threshold": (0.5, RPQ | {"model": "mlp", "guard": False}),
     "shrink": (True, NETWORK),
+    "doubt": (0.1, NETWORK),
     "episodes": (32, RPQ),
     "exploration": (0.1, RPQ),
     "persistence": (0.5, TABLE | {"exploration": 0}),

@@ -53,6 +53,19 @@ def test_the_backward_pass_has_an_actor_for_each_step_and_a_slip_is_uniform():
     np.testing.assert_allclose(policy.q_values([[0.0]] * 3, [0, 1, 1], [[1], [1], [-1]]), [-2, 0, -4], atol=0.25)
 
 
+def test_doubt_lowers_the_value_of_later_steps_only():
+    # The last step's fit is the same in both, and its two critics differ, since the rewards are noise.
+    rng = np.random.default_rng(0)
+    x, u = rng.uniform(-1, 1, 300), rng.uniform(-3, 3, 300)
+    data = rows(x, u, rng.normal(0, 1, 300), x, False)
+    mean, least = (
+        improved(data, LINE, horizon=2, divergence="none", fit_steps=200, doubt=doubt, **SMALL).policy
+        for doubt in (0, 0.5)
+    )
+    np.testing.assert_array_equal(least.q_values(GRID, 1), mean.q_values(GRID, 1))
+    assert least.q_values(GRID, 0, 0 * GRID).mean() < mean.q_values(GRID, 0, 0 * GRID).mean()
+
+
 def test_rpq_keeps_near_the_logged_actions_and_an_estimate_warns_of_a_policy_that_does_not():
     # More is always better, but the log has only actions near x, with a deviation of 0.3.
     rng = np.random.default_rng(0)
