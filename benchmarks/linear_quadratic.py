@@ -10,6 +10,8 @@ import gymnasium
 import numpy as np
 import typer
 
+from hytq.config.request import DOUBT
+
 A, B, SIGMA, GAMMA = 0.9, 0.5, 0.3, 0.9
 GRID = np.linspace(-1, 1, 41)[:, None]
 
@@ -39,7 +41,7 @@ def exact(lam: float) -> tuple[float, float]:
     return gain, -float(np.mean(p * GRID**2 - GAMMA * lam * math.log(d) / (2 * (1 - GAMMA))))
 
 
-def main(seeds: int = 5, first: int = 0, doubt: float = 0.0) -> None:
+def main(seeds: int = 5, first: int = 0, doubt: float = DOUBT) -> None:
     from harness import show
 
     import hytq

@@ -36,9 +36,8 @@ def test_the_linear_quadratic_task(settings, gain, p, c):
     x = rng.normal(0, 0.7, 60_000)
     u = -0.65 * x + rng.normal(0, 0.5, len(x))
     data = rows(x, u, -(x**2 + u**2), 0.9 * x + 0.5 * u + rng.normal(0, 0.3, len(x)), False)
-    policy = improved(
-        data, LINE, 2, horizon=50, gamma=0.9, backups=60, fit_steps=32, fail_reward=-30, **SMALL, **settings
-    ).policy
+    task = {"horizon": 50, "gamma": 0.9, "fail_reward": -30, "doubt": 0}  # the exact values are those with no doubt
+    policy = improved(data, LINE, 2, backups=60, fit_steps=32, **task, **SMALL, **settings).policy
     assert -np.polyfit(GRID[:, 0], policy.act(GRID, 0)[:, 0], 1)[0] == pytest.approx(gain, rel=0.1)
     assert policy.q_values(GRID, 0).mean() == pytest.approx(-(p * GRID**2 + c).mean(), rel=0.05)
 
