@@ -67,7 +67,7 @@ def disturb(run: Path, kills: int, rng: random.Random, tally: Counter) -> None:
             tally[f"kills of the {role}"] += 1
         if role == "actor":
             time.sleep(1)
-            launcher.send_signal(2)
+            launcher.terminate()  # a background job ignores SIGINT
         launcher.wait(30)
         time.sleep(0.5)
         tally["processes left behind"] += sum(map(running, everyone))
