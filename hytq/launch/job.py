@@ -50,13 +50,17 @@ class Channel:
         self.notify("note", text=text)
 
 
-class Crash(RunError):
+class Death(RunError):
+    """A node's process ended without a word. That explains the errors of the nodes which were talking to it."""
+
+
+class Crash(Death):
     """Native code brought down a node. Reverb's gRPC does so now and then, so it is worth starting again."""
 
 
-def death(name: str, status: int, advice: str) -> RunError:
+def death(name: str, status: int, advice: str) -> Death:
     crashed = -status in (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS)
-    return Crash(f"{name} {ending(status)}") if crashed else RunError(f"{name} {ending(status)}; {advice}")
+    return Crash(f"{name} {ending(status)}") if crashed else Death(f"{name} {ending(status)}; {advice}")
 
 
 def ending(status: int) -> str:

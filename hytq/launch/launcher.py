@@ -89,8 +89,8 @@ class Program:
                 self._early.seek(0)
                 shutil.copyfileobj(self._early, output)
         if errors:
-            kind = InputError if errors[0]["bad_input"] else Crash if errors[0]["crash"] else RunError
-            raise kind(errors[0]["text"])
+            cause = next((error for error in errors if error["death"]), errors[0])
+            raise (InputError if cause["bad_input"] else Crash if cause["crash"] else RunError)(cause["text"])
         if self._process.returncode:
             raise death("the program", self._process.returncode, f"its output is in {log}")
 

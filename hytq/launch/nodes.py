@@ -14,7 +14,7 @@ from typing import Any
 from hytq.actors.actor import Actor
 from hytq.actors.worker import Worker
 from hytq.errors import InputError, RunError, describe
-from hytq.launch.job import REPORTED, Channel, Crash, Job
+from hytq.launch.job import REPORTED, Channel, Crash, Death, Job
 from hytq.launch.pulse import Pulse
 from hytq.learner.loops.online import OnlineLoop
 from hytq.learner.loops.session import Session
@@ -39,7 +39,8 @@ def reporting(channel: Channel, node: str) -> Iterator[None]:
         yield
     except BaseException as error:
         text = describe(error) if isinstance(error, InputError | RunError) else f"the {node} failed: {describe(error)}"
-        channel.notify("error", text=text, bad_input=isinstance(error, InputError), crash=isinstance(error, Crash))
+        kinds = {"bad_input": InputError, "death": Death, "crash": Crash}
+        channel.notify("error", text=text, **{name: isinstance(error, kind) for name, kind in kinds.items()})
         with suppress(OSError):  # the disk may be full
             traceback.print_exc()
         os._exit(REPORTED)

@@ -20,6 +20,7 @@ from hytq.launch.job import REPORTED, Channel, death, ending
 from hytq.launch.pulse import Pulse
 
 DEATHS = 5  # in a row, of one actor, each while starting or on its first ticket
+DYING = 1.0  # seconds that may lie between a node's connections closing and its exit status showing
 
 
 class Supervisor:
@@ -47,13 +48,23 @@ class Supervisor:
             connection.wait([process.sentinel for process in self._processes.values()], 0.05)
             for title, process in list(self._processes.items()):
                 status = process.exitcode
-                if status == REPORTED or (status == 0 and title == "learner/0"):
+                if status == REPORTED:
+                    self._check_replay()
+                    return status
+                if status == 0 and title == "learner/0":
                     return status
                 if title in self._pulses:
                     self._tend(title, process)
                 elif status is not None:
-                    raise death(f"the {title.partition('/')[0]} node", status, "continue with --resume")
+                    raise _death(title, status)
         return 0
+
+    def _check_replay(self) -> None:
+        """Raises the replay node's death, if that is what another node's error came from."""
+        if replay := self._processes.get("replay/0"):
+            replay.join(DYING)
+            if replay.exitcode not in (None, REPORTED):
+                raise _death("replay/0", replay.exitcode)
 
     def _tend(self, title: str, process: Any) -> None:
         pulse = self._pulses[title]
@@ -80,6 +91,10 @@ class Supervisor:
         )
         process.start()
         self._processes[title] = process
+
+
+def _death(title: str, status: int) -> RunError:
+    return death(f"the {title.partition('/')[0]} node", status, "continue with --resume")
 
 
 def _enter(title: str, command: list[str], parent: int) -> None:

@@ -103,6 +103,23 @@ def test_a_program_that_crashes_starts_again_by_itself(tmp_path, undisturbed, la
     assert fingerprint(tmp_path / "run") == fingerprint(undisturbed)
 
 
+def test_a_crash_is_the_cause_even_if_another_node_reports_an_error_first(tmp_path, undisturbed):
+    out = tmp_path / "run"
+    with start(tmp_path, launch="processes") as command:
+        progress(out)
+        (replay,), (learner,) = command.nodes("replay"), command.nodes("learner")
+        (supervisor := replay.parent()).suspend()
+        (obstacle := out / "online" / "000007.npz").mkdir()  # so that the learner fails
+        until(lambda: not alive(learner), "the learner's error")
+        obstacle.rmdir()
+        replay.send_signal(signal.SIGSEGV)
+        until(lambda: not alive(replay), "the crash")
+        supervisor.resume()
+        assert command.wait() == 0, command.output
+    assert "the replay node was killed by SIGSEGV; starting again" in command.output
+    assert fingerprint(out) == fingerprint(undisturbed)
+
+
 @pytest.mark.parametrize(
     ("fault", "launch", "words"),
     [
