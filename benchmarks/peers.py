@@ -43,7 +43,7 @@ ZOO = {  # RL Zoo's settings, where it has any
         "exploration_final_eps": 0.04,
         "policy_kwargs": {"net_arch": [256, 256]},
     },
-    ("dqn", "make"): {  # MinAtar's own baseline, with Adam
+    ("dqn", "make"): {  # MinAtar's own baseline, but with Adam, and a gradient step every fourth step
         "learning_rate": 2.5e-4,
         "buffer_size": 100_000,
         "learning_starts": 5000,

@@ -73,7 +73,7 @@ TASKS = {
     "hopper": Train(None, HOPPER, "hopper"),
     "hopper-sac": Peer(None, HOPPER, 30_000, scaled_to=300_000),
     "breakout": Train(None, BREAKOUT, "minatar-breakout"),
-    "breakout-dqn": Peer(None, BREAKOUT, 1_000_000),
+    "breakout-dqn": Peer(None, BREAKOUT, 420_000),
 }
 SMOKE_FLAGS, SMOKE_STEPS = ["--iterations=2", "--fit-steps=4"], 120
 
