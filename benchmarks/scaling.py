@@ -66,7 +66,7 @@ def transport() -> None:
 
     def measured(name: str, data: Transitions, count: int) -> list[object]:
         blocks = [block for _, block in Shipment.of(data).blocks(data, count)]
-        whole = milliseconds(lambda: (replay.commit(Message("commit", ""), data, count), replay.receive_commit()))
+        whole = milliseconds(lambda: (replay.commit(Message("commit", ""), data, count), *replay.commits(1)))
         sealing = milliseconds(lambda: [cipher.open("", cipher.seal("", block)) for block in blocks])
         return [name, len(blocks), f"{sum(map(len, blocks)) / 1e3:,.0f}", f"{whole:.1f}", f"{sealing:.2f}"]
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import reverb
@@ -20,6 +20,12 @@ from hytq.replay.messages import Cipher, Message
 from hytq.transitions import Transitions
 
 _LENGTH = 4  # bytes that give the length of what is sealed, since padding may follow it
+
+
+class Received(NamedTuple):
+    message: Message
+    data: Transitions | None
+    waiting: int  # items behind it in the queue
 
 
 class Replay:
@@ -71,15 +77,19 @@ class Replay:
             _append(writer, last, size)
             writer.create_item(tables.COMMITS, total, 0)
 
-    def receive_commit(self) -> tuple[Message, Transitions | None] | None:
-        """The next message for the learner, with its transitions. None if any part fails its check."""
-        *blocks, last = _unpadded(self._sample(tables.COMMITS).data[0])
-        if (message := self._open(tables.COMMITS, last)) is None:
-            return None
-        if "rows" not in message.content:
-            return message, None
-        data = self._assembled(Shipment.from_arrays(message.arrays), iter(blocks))
-        return None if data is None else (message, data)
+    def commits(self, count: int = 2**62) -> Iterator[Received]:
+        """Of the next `count` items for the learner, those whose every part passes its check.
+
+        They come on one stream, since opening one for each would fall behind many actors' heartbeats.
+        """
+        for sample in self._client.sample(tables.COMMITS, count, emit_timesteps=False):
+            *blocks, last = _unpadded(sample.data[0])
+            if (message := self._open(tables.COMMITS, last)) is None:
+                continue
+            if "rows" not in message.content:
+                yield Received(message, None, sample.info.table_size - 1)
+            elif (data := self._assembled(Shipment.from_arrays(message.arrays), iter(blocks))) is not None:
+                yield Received(message, data, sample.info.table_size - 1)
 
     def fill(self, source: str, data: Transitions, count: int) -> Shipment:
         """Adds the rows to the `count` tables of `source`. What it returns is needed to read them back."""

@@ -103,13 +103,14 @@ class Dispatcher:
         return gathered
 
     def _listen(self) -> None:
-        while True:
-            received = self._replay.receive_commit()
-            if received is None or received[0].run != self._id:
+        for message, data, waiting in self._replay.commits():
+            if message.run != self._id:
                 continue
-            (message, data), now = received, time.monotonic()
+            now = time.monotonic()
             self._seen = self._seen | {message.content["actor"]: now}
             self._dropped_by = self._dropped_by | {message.content["actor"]: message.content["dropped"]}
+            if waiting and message.content.get("idle"):
+                continue  # claims may be among those, and duplicates would put the learner still further behind
             with self._changed:
                 again = self._ledger.hear(message, data, now)
                 self.reissued += len(again)

@@ -60,7 +60,9 @@ def test_a_ticket_that_keeps_failing_or_killing_its_actor_ends_the_run():
     assert turn == LOSSES - 1
 
 
-def test_orders_of_two_iterates_are_served_and_mended_while_the_learner_is_away(monkeypatch):
+@pytest.fixture
+def served(monkeypatch):
+    """An actor's client and a dispatcher, for which every ticket is overdue at once."""
     monkeypatch.setattr(ledger, "GRACE", 0)
     monkeypatch.setattr(dispatcher, "pack", lambda policy: ({"name": policy.name}, {}))
     spaces = Spaces(gymnasium.spaces.Discrete(2), gymnasium.spaces.Discrete(2))
@@ -68,6 +70,22 @@ def test_orders_of_two_iterates_are_served_and_mended_while_the_learner_is_away(
     actor, learner = (Replay(f"localhost:{port}", "key") for _ in range(2))
     head = dispatcher.Dispatcher(learner, Run(Config(horizon=1), spaces, {}), print)
     head.fill_offline(Transitions.empty(spaces))
+    yield actor, head
+    server.stop()
+
+
+def test_a_learner_that_is_behind_takes_no_ticket_for_lost(served):
+    actor, head = served
+    order = head.issue(tickets(0, 1), SimpleNamespace(name="π0"))
+    taken = actor.receive(tables.TICKETS)
+    actor.send(tables.COMMITS, *[says("heartbeat", run=taken.run, idle=True)] * 3)
+    actor.send(tables.COMMITS, says("commit", taken.content["serial"], taken.run, 5.0))
+    head.start()
+    assert (head.gather(order).returns.tolist(), head.reissued) == ([5], 0)
+
+
+def test_orders_of_two_iterates_are_served_and_mended_while_the_learner_is_away(served):
+    actor, head = served
     head.start()
     old, new = (head.issue(tickets(iterate, 1), SimpleNamespace(name=f"π{iterate}")) for iterate in (3, 4))
     with pytest.raises(ValueError, match="slot"):
@@ -81,4 +99,3 @@ def test_orders_of_two_iterates_are_served_and_mended_while_the_learner_is_away(
     actor.send(tables.COMMITS, says("commit", lost.content["serial"], lost.run, 3.0))
     assert [head.gather(order).returns.tolist() for order in (new, old)] == [[4], [3]]
     assert head.reissued == 1
-    server.stop()

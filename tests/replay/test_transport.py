@@ -98,7 +98,7 @@ def test_rows_come_back_exactly_as_they_went_in(address, monkeypatch, count):
         assert contents(ours.read_offline(ours.fill("offline", data, count))) == contents(data)
         ours.empty("offline", count)
         ours.commit(Message("commit", "run"), data, count)
-        assert contents(ours.receive_commit()[1]) == contents(data)
+        assert [contents(one.data) for one in ours.commits(1)] == [contents(data)]
     assert contents(ours.read_offline(ours.fill("offline", whole[:0], count))) == contents(whole[:0])
     assert ours.dropped == 0
 
@@ -119,11 +119,11 @@ def test_a_commit_fills_each_steps_table_and_a_forged_one_is_dropped(address):
     assert [ours.sizes()[f"online/{h}"] for h in range(3)] == [1, 1, 0]
     ours.empty("online", 3)
     assert held(ours, "online") == b""
-    assert ours.receive_commit()[1].rewards.tolist() == [0, 1, 2]
+    assert [one.data.rewards.tolist() for one in ours.commits(1)] == [[0, 1, 2]]
     Replay(address, "guess").commit(message, episodes(1), 3)
     for odd in (np.float32(1), np.zeros(0, np.uint8), np.zeros(9, np.uint8), b"text"):
         reverb.Client(address).insert(odd, {tables.COMMITS: 0})
-    assert ([ours.receive_commit() for _ in range(5)], ours.dropped) == ([None] * 5, 5)
+    assert ([*ours.commits(5)], ours.dropped) == ([], 5)
 
 
 def test_frames_are_held_once_in_items_of_a_bounded_size(address):
