@@ -38,9 +38,9 @@ def __getattr__(name: str) -> Any:
 
 gymnasium.register(
     "hytq/PutOption-v0",
-    entry_point="hytq.simulators.put_option:PutOption",
-    vector_entry_point="hytq.simulators.put_option:PutOptions",
+    entry_point="hytq.simulators.tasks.put_option:PutOption",
+    vector_entry_point="hytq.simulators.tasks.put_option:PutOptions",
     max_episode_steps=20,
 )
-gymnasium.register("hytq/Heater-v0", entry_point="hytq.simulators.heater:Heater", max_episode_steps=48)
-gymnasium.register("hytq/CombinationLock-v0", entry_point="hytq.simulators.lock:make_lock")
+gymnasium.register("hytq/Heater-v0", entry_point="hytq.simulators.tasks.heater:Heater", max_episode_steps=48)
+gymnasium.register("hytq/CombinationLock-v0", entry_point="hytq.simulators.tasks.lock:make_lock")

@@ -17,12 +17,12 @@ from hytq.errors import InputError
 from hytq.policies.policy import GreedyPolicy, Policy, near_best, within
 from hytq.replay.messages import Ticket
 from hytq.runs.folder import Run
-from hytq.simulators.batches import Batch, open_batch
 from hytq.simulators.correction import corrected, corrected_rows
-from hytq.simulators.family import Family, FamilyBatch
 from hytq.simulators.make import Simulator
 from hytq.simulators.probes import Copies, copies_of, deterministic
-from hytq.simulators.rollout import Chooser, Episodes, following, rollout
+from hytq.simulators.shifts.family import Family, FamilyBatch
+from hytq.simulators.stepping.batches import Batch, open_batch
+from hytq.simulators.stepping.rollout import Chooser, Episodes, following, rollout
 from hytq.spaces import sample
 
 

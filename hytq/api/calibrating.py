@@ -20,8 +20,8 @@ from hytq.datasets.logs import read_logs
 from hytq.errors import InputError
 from hytq.runs.calibration import Calibration
 from hytq.runs.correction import MEMBER
-from hytq.simulators.family import Family
 from hytq.simulators.make import Simulator
+from hytq.simulators.shifts.family import Family
 
 CONFIG, PICTURE = "calibrated.toml", "trajectories.png"
 MAX_PARAMETERS, MAX_DELAY = 20, 20

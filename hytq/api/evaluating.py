@@ -11,8 +11,8 @@ from hytq.config.defaults import filled, fitting_defaults
 from hytq.config.reading import gather
 from hytq.config.request import LEVELS, Config, flag, parse
 from hytq.errors import InputError, RunError
+from hytq.evaluation.candidates import by_name, listed, open_candidate, stress_test
 from hytq.evaluation.comparison import compare, remarks
-from hytq.evaluation.contenders import by_name, listed, open_contender, stress_test
 from hytq.evaluation.guarantee import Guarantee
 from hytq.evaluation.runs import TrainedRun, setting
 from hytq.values import default_fail_reward
@@ -40,7 +40,7 @@ def evaluate(
     Q-evaluation. The settings are then `columns`, `time_limit`, `reward`, `skip_bad_rows`, `divergence`, `lam`,
     `alpha`, `rho` and `fail_reward`.
     """
-    subject = open_contender(run_dir)
+    subject = open_candidate(run_dir)
     if data is not None:
         if vary or grid:
             raise InputError("--vary needs a simulator, and --data estimates without one: give one of them")
@@ -49,7 +49,7 @@ def evaluate(
         return _estimate(subject, data, settings)
     if for_logs := [name for name in LOG_SETTINGS[:-1] if settings.get(name) is not None]:
         raise InputError(f"{flag(for_logs[0])} is for an estimate from a log, with --data")
-    rivals = {name: open_contender(source) for name, source in by_name(listed(against)).items()}
+    rivals = {name: open_candidate(source) for name, source in by_name(listed(against)).items()}
     test, fail_reward = stress_test([subject, *rivals.values()], vary, grid, settings)
     (name,) = by_name([run_dir])
     entries = compare({name: [subject]}, rivals, test, fail_reward, lambda *_: None)

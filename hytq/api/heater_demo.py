@@ -17,10 +17,10 @@ from hytq.api.training import train
 from hytq.reports.trajectories import draw_paths
 from hytq.runs.calibration import Calibration
 from hytq.runs.folder import RunFolder
-from hytq.simulators.batches import open_batch
-from hytq.simulators.heater import COMFORT, HOURS_A_STEP, OPEN
 from hytq.simulators.make import Simulator
-from hytq.simulators.rollout import Chooser, Episodes, Moment, following, rollout
+from hytq.simulators.stepping.batches import open_batch
+from hytq.simulators.stepping.rollout import Chooser, Episodes, Moment, following, rollout
+from hytq.simulators.tasks.heater import COMFORT, HOURS_A_STEP, OPEN
 
 ENV, STEPS = "hytq/Heater-v0", 48
 TRUTH = {"loss": 0.135, "power": 3.0}  # the simulator has 0.1 and 6

@@ -20,8 +20,8 @@ from hytq.policies import networks
 from hytq.policies.memory import Window
 from hytq.runs.folder import Run
 from hytq.simulators.cost import step_cost
-from hytq.simulators.family import Family
 from hytq.simulators.make import Simulator
+from hytq.simulators.shifts.family import Family
 from hytq.transitions import Transitions
 
 

@@ -8,13 +8,13 @@ from typing import Any
 from hytq.api.progress import showing_progress
 from hytq.api.sweep_plan import SweepPlan
 from hytq.errors import InputError
+from hytq.evaluation.candidates import by_name, listed, open_candidate, stress_test
 from hytq.evaluation.comparison import Entry, compare
-from hytq.evaluation.contenders import by_name, listed, open_contender, stress_test
 from hytq.evaluation.runs import TrainedRun
 from hytq.evaluation.stress import Progress
 from hytq.evaluation.verdict import Budget, recommend
 from hytq.reports.page import Report
-from hytq.simulators.controllers import is_controller
+from hytq.simulators.controllers.controller import is_controller
 
 
 def report(
@@ -69,7 +69,7 @@ def build(
         )
     groups = {name: group for given in by_name(sources).items() for name, group in _groups(*given, len(sources) > 1)}
     rivals = {
-        f"{name} (against)" if name in groups else name: open_contender(one) for name, one in by_name(against).items()
+        f"{name} (against)" if name in groups else name: open_candidate(one) for name, one in by_name(against).items()
     }
     budget = Budget.parse(max_loss or own.max_loss)
     everyone = [*(one for group in groups.values() for one in group), *rivals.values()]
@@ -90,7 +90,7 @@ def _plan(source: Any) -> SweepPlan | None:
 def _groups(name: str, source: Any, prefixed: bool) -> list[tuple[str, list[Any]]]:
     """A sweep gives the runs of each setting, and anything else itself."""
     if is_controller(source) or (plan := _plan(source)) is None:
-        return [(name, [open_contender(source)])]
+        return [(name, [open_candidate(source)])]
     settings = plan.runs(Path(source))
     paths = (path for runs in settings.values() for path in runs)
     if not all(plan.levels.values()) or not all((path / "policy.npz").exists() for path in paths):

@@ -22,8 +22,8 @@ from hytq.config.request import FACTORY, LOG_FLAGS, OPERATIONAL, PAIR_FLAGS, fla
 from hytq.datasets.logs import read_logs
 from hytq.errors import InputError, RunError, describe
 from hytq.evaluation import suites
+from hytq.evaluation.candidates import listed, open_candidate, stress_test
 from hytq.evaluation.comparison import Entry
-from hytq.evaluation.contenders import listed, open_contender, stress_test
 from hytq.evaluation.stress import Progress
 from hytq.evaluation.verdict import Budget
 from hytq.launch.signals import orderly_end
@@ -169,7 +169,7 @@ def _check(plan: SweepPlan, out: Path, objects: Mapping[str, Any], rivals: list[
         described = Simulator.of(config, objects.get("env")).describe()
         names = read_logs(logs, config, described.spaces, described.time_limit).spaces.action_names
     settings = {"env": objects.get("env"), "episodes": plan.eval_episodes}
-    stress_test([*map(open_contender, rivals)], plan.vary, plan.grid, settings, config, names)
+    stress_test([*map(open_candidate, rivals)], plan.vary, plan.grid, settings, config, names)
 
 
 def _train_all(plan: SweepPlan, out: Path, objects: Mapping[str, Any], jobs: int, progress: Progress) -> None:

@@ -13,8 +13,8 @@ from hytq.calibration.gaps import Gaps
 from hytq.calibration.intake import LEAST_ROWS, check_size, names_of, usable
 from hytq.calibration.predictors import open_predictor, simulating
 from hytq.datasets.logs import Log
-from hytq.simulators.dials import Dials
 from hytq.simulators.make import Simulator
+from hytq.simulators.shifts.parameters import Parameters
 
 CPU_SECONDS, SECONDS = 0.7, 2.0  # after which the check gives up
 ROWS, SIMULATED_ROWS, STRETCHES = 480, 2400, 16
@@ -58,9 +58,12 @@ def compare(simulator: Simulator, log: Log) -> str | None:
     if shown.sum() < LEAST_ROWS or simulator.action_bins:  # bins have moved the logged actions
         return None
     evidence = every[shown].grouped(STRETCHES).thinned(ROWS)
-    dials, horizon = Dials(replace(simulator, noise=0.0, copies=None)), int(log.transitions.steps.max()) + 1
+    parameters, horizon = Parameters(replace(simulator, noise=0.0, copies=None)), int(log.transitions.steps.max()) + 1
     for settings in [{}, *([{"noise": simulator.noise}] if simulator.noise else [])]:
-        with simulating(), closing(open_predictor(dials, horizon, evidence, settings, SIMULATED_ROWS)) as predictor:
+        with (
+            simulating(),
+            closing(open_predictor(parameters, horizon, evidence, settings, SIMULATED_ROWS)) as predictor,
+        ):
             gaps = Gaps(evidence, predictor.at(settings)(evidence), evidence.spread, predictor.sets_state)
         if not (clear := gaps.biased(LEVEL, CLEAR)).any():
             return None

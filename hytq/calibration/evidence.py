@@ -1,4 +1,4 @@
-"""A log as calibration reads it: single steps in stretches, and what a simulator predicts for them."""
+"""A log as calibration reads it: single steps in segments, and what a simulator predicts for them."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,7 +12,7 @@ from hytq.transitions import Transitions
 
 @dataclass(frozen=True)
 class Evidence:
-    """Rows in order. A stretch is an episode or a piece of one: what is held out, and resampled, as a whole.
+    """Rows in order. A segment is an episode or a piece of one: what is held out, and resampled, as a whole.
 
     A row's *outcomes* are the changes of its observation, one-hot where that is discrete, and last its reward.
     """
@@ -22,12 +22,12 @@ class Evidence:
     actions: np.ndarray  # [N, lags, *action shape], the simulator's own: the row's, then those of the steps before
     successors: np.ndarray  # [N, columns]
     rewards: np.ndarray  # [N]
-    stretches: np.ndarray  # [N], ascending
+    segments: np.ndarray  # [N], ascending
     has_rewards: bool = True
 
     @classmethod
     def of(cls, rows: Transitions, spaces: Spaces, lags: int = 1, has_rewards: bool = True) -> "Evidence":
-        """Every row, with an episode a stretch. Before an episode's start, its first action counts as held."""
+        """Every row, with an episode a segment. Before an episode's start, its first action counts as held."""
         firsts = np.r_[True, (rows.terminated | rows.truncated)[:-1]]
         episodes = np.cumsum(firsts) - 1
         earlier = np.maximum(np.arange(len(rows))[:, None] - np.arange(lags), np.flatnonzero(firsts)[episodes, None])
@@ -39,13 +39,13 @@ class Evidence:
         return len(self.rewards)
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Evidence":
-        names = ("columns", "actions", "successors", "rewards", "stretches")
+        names = ("columns", "actions", "successors", "rewards", "segments")
         return replace(self, **{name: getattr(self, name)[rows] for name in names})
 
     @cached_property
     def firsts(self) -> np.ndarray:
-        """The row at which each stretch starts."""
-        return np.flatnonzero(np.diff(self.stretches, prepend=-1))
+        """The row at which each segment starts."""
+        return np.flatnonzero(np.diff(self.segments, prepend=-1))
 
     @cached_property
     def lengths(self) -> np.ndarray:
@@ -56,15 +56,15 @@ class Evidence:
         return np.arange(len(self)) - np.repeat(self.firsts, self.lengths)
 
     def grouped(self, least: int) -> "Evidence":
-        """In `least` stretches or more. Where there are fewer, they are cut into equal pieces, twice as many."""
+        """In `least` segments or more. Where there are fewer, they are cut into equal pieces, twice as many."""
         if len(self.firsts) >= least:
             return self
         lengths, longest = np.repeat(self.lengths, self.lengths), max(len(self) // (2 * least), 1)
         pieces = self._places * -(-lengths // longest) // lengths
-        return replace(self, stretches=np.cumsum((self._places == 0) | (np.diff(pieces, prepend=0) != 0)) - 1)
+        return replace(self, segments=np.cumsum((self._places == 0) | (np.diff(pieces, prepend=0) != 0)) - 1)
 
     def thinned(self, most: int) -> "Evidence":
-        """At most `most` rows: a window of each of many stretches, from all over the log."""
+        """At most `most` rows: a window of each of many segments, from all over the log."""
         if len(self) <= most:
             return self
         rng, count = np.random.default_rng(0), len(self.firsts)

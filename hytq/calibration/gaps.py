@@ -10,7 +10,7 @@ from hytq.calibration.evidence import Evidence, Prediction, paired
 TOLERANCE = 0.01  # of the log's spread: a smaller gap is no disagreement
 GLITCHES = 0.01  # the share of rows that may be plain wrong, as a stuck sensor's are
 FLIPS = 4000
-MAX_GROUPS = 32  # of stretches, whose signs are flipped together
+MAX_GROUPS = 32  # of segments, whose signs are flipped together
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Gaps:
     def persistence(self) -> np.ndarray:
         """The correlation of a row's error with the next one's."""
         errors = self._errors.mean(axis=0) * self.prediction.weights[:, None]
-        products = errors[1:] * errors[:-1] * (np.diff(self.evidence.stretches) == 0)[:, None]
+        products = errors[1:] * errors[:-1] * (np.diff(self.evidence.segments) == 0)[:, None]
         return self.evidence.by_column(products.sum(axis=0)) / (
             self.evidence.by_column((errors**2).sum(axis=0)) + 1e-12
         )
@@ -123,7 +123,7 @@ class Gaps:
         size, noise, factor = self.size**2, self.noise**2, 2 if self.exact else 4
         usual = self._mean(self._squares * (self._squares <= np.quantile(self._squares, 1 - GLITCHES, axis=0)))
         larger, smaller = usual > factor * noise + TOLERANCE**2, self.exact & (noise > 4 * size + TOLERANCE**2)
-        # With no noise at all there is no chance to allow for, so a fault may show in a few stretches only.
+        # With no noise at all there is no chance to allow for, so a fault may show in a few segments only.
         certain = self.exact & ~self.prediction.variances.any()
         return (rare & (larger | smaller)) | (certain & larger)
 
@@ -134,7 +134,7 @@ def _standardised(points: np.ndarray) -> np.ndarray:
 
 
 def _signs(count: int) -> np.ndarray:
-    """If the simulator is right, a stretch's errors were as likely with the other sign. The first row is the log's."""
+    """If the simulator is right, a segment's errors were as likely with the other sign. The first row is the log's."""
     if 2 ** (count - 1) <= FLIPS:
         return 1 - 2 * (np.arange(2 ** (count - 1))[:, None] >> np.arange(count) & 1)
     return np.vstack([np.ones(count), np.random.default_rng(0).choice([-1, 1], (FLIPS, count))])

@@ -9,10 +9,10 @@ from scipy.spatial import KDTree
 from hytq.calibration.evidence import Evidence, Prediction
 from hytq.calibration.ridge import Ridge
 from hytq.runs.correction import Features
-from hytq.simulators.batches import open_batch
-from hytq.simulators.dials import Dials
-from hytq.simulators.faults import Faulty
-from hytq.simulators.rollout import Moment, rollout
+from hytq.simulators.shifts.parameters import Parameters
+from hytq.simulators.stepping.batches import open_batch
+from hytq.simulators.stepping.faults import Faulty
+from hytq.simulators.stepping.rollout import Moment, rollout
 from hytq.transitions import Transitions
 
 FITS = 4  # on separate episodes, so that their errors are independent
@@ -24,8 +24,10 @@ NOISY = 0.05  # of the spread: a regression that leaves more than this is taken 
 class Imitation:
     sets_state, reach = False, 0.05
 
-    def __init__(self, dials: Dials, horizon: int, log: Evidence, typical: Mapping[str, float], rows: int) -> None:
-        self._dials, self._spaces, self._lags, self._rows = dials, log.spaces, log.actions.shape[1], rows
+    def __init__(
+        self, parameters: Parameters, horizon: int, log: Evidence, typical: Mapping[str, float], rows: int
+    ) -> None:
+        self._parameters, self._spaces, self._lags, self._rows = parameters, log.spaces, log.actions.shape[1], rows
         self._horizon = min(horizon, max(int(log.lengths.max()), rows // 16))
         points = log.points(slice(None))
         self._features = Features.around(points, np.random.default_rng(0))
@@ -42,7 +44,7 @@ class Imitation:
     def at(self, settings: Mapping[str, float]) -> Callable[[Evidence], Prediction]:
         if self._fitted is None or self._fitted[0] != settings:
             rows = Evidence.of(self._collect(settings), self._spaces, self._lags)
-            parts = (rows[rows.stretches % FITS == part].thinned(self._rows) for part in range(FITS))
+            parts = (rows[rows.segments % FITS == part].thinned(self._rows) for part in range(FITS))
             self._fitted = settings, [_Fit(part, self._features, self._logged) for part in parts]
         fits = self._fitted[1]
 
@@ -57,7 +59,7 @@ class Imitation:
         """Nothing stays open between predictions."""
 
     def _collect(self, settings: Mapping[str, float]) -> Transitions:
-        simulator, horizon = self._dials.shifted(settings), self._horizon
+        simulator, horizon = self._parameters.shifted(settings), self._horizon
         with closing(Faulty(open_batch(simulator, self._spaces, horizon), simulator, horizon, 0.0)) as batch:
             return rollout(
                 batch,

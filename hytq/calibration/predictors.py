@@ -9,8 +9,8 @@ import numpy as np
 from hytq.calibration.evidence import Evidence, Prediction
 from hytq.calibration.replaying import Replaying
 from hytq.errors import InputError, RunError, describe
-from hytq.simulators.dials import Dials
 from hytq.simulators.make import no_exit
+from hytq.simulators.shifts.parameters import Parameters
 
 _UNREPLAYABLE = {"observation_noise", "breakdown"}  # faults after which an observation is not the state
 
@@ -26,14 +26,14 @@ class Predictor(Protocol):
 
 
 def open_predictor(
-    dials: Dials, horizon: int, evidence: Evidence, typical: Mapping[str, float], rows: int
+    parameters: Parameters, horizon: int, evidence: Evidence, typical: Mapping[str, float], rows: int
 ) -> Predictor:
     """`typical` are settings inside the ranges. If the state cannot be set, a prediction simulates `rows`."""
-    if not _UNREPLAYABLE & typical.keys() and (replaying := Replaying.opened(dials, horizon, evidence, typical)):
+    if not _UNREPLAYABLE & typical.keys() and (replaying := Replaying.opened(parameters, horizon, evidence, typical)):
         return replaying
     from hytq.calibration.imitation import Imitation  # SciPy's trees take a moment to load
 
-    return Imitation(dials, horizon, evidence, typical, rows)
+    return Imitation(parameters, horizon, evidence, typical, rows)
 
 
 @contextmanager

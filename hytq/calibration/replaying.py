@@ -11,8 +11,8 @@ from gymnasium.vector.utils import batch_space, iterate
 
 from hytq.calibration.evidence import Evidence, Prediction
 from hytq.simulators import states
-from hytq.simulators.dials import Dials
 from hytq.simulators.make import offered_mask
+from hytq.simulators.shifts.parameters import Parameters
 from hytq.spaces import Spaces
 
 TRIAL_ROWS, TRIAL_EPISODE = 80, 20
@@ -23,17 +23,19 @@ STILL = 1e-3  # of the spread: a smaller difference is rounding
 class Replaying:
     sets_state = True
 
-    def __init__(self, dials: Dials, horizon: int, spaces: Spaces) -> None:
-        self._dials, self._horizon, self._spaces = dials, horizon, spaces
+    def __init__(self, parameters: Parameters, horizon: int, spaces: Spaces) -> None:
+        self._parameters, self._horizon, self._spaces = parameters, horizon, spaces
         self._settings: Mapping[str, float] = {}
-        self._simulator = dials.shifted({})
+        self._simulator = parameters.shifted({})
         self._env = self._simulator.make(horizon)
         self.noisy, self.reach, self._draws = False, 0.01, 1
 
     @classmethod
-    def opened(cls, dials: Dials, horizon: int, evidence: Evidence, typical: Mapping[str, float]) -> "Replaying | None":
+    def opened(
+        cls, parameters: Parameters, horizon: int, evidence: Evidence, typical: Mapping[str, float]
+    ) -> "Replaying | None":
         """None unless setting the state is seen to work."""
-        self = cls(dials, horizon, evidence.spaces)
+        self = cls(parameters, horizon, evidence.spaces)
         if states.setter(self._env) is None or not self._faithful():
             self.close()
             return None
@@ -58,7 +60,7 @@ class Replaying:
     def _turn(self, settings: Mapping[str, float]) -> None:
         if settings != self._settings:
             self._env.close()
-            self._simulator, self._settings = self._dials.shifted(settings), settings
+            self._simulator, self._settings = self._parameters.shifted(settings), settings
             self._env = self._simulator.make(self._horizon)
 
     def _outcomes(self, evidence: Evidence, draws: int) -> np.ndarray:
@@ -67,7 +69,7 @@ class Replaying:
         put: Any = states.setter(env)
         stacked = batch_space(spaces.observation, len(evidence))
         observations = list(iterate(stacked, spaces.observations(evidence.columns)))
-        seeds = dict(zip(evidence.firsts.tolist(), evidence.stretches[evidence.firsts].tolist(), strict=True))
+        seeds = dict(zip(evidence.firsts.tolist(), evidence.segments[evidence.firsts].tolist(), strict=True))
         outcomes = []
         for draw in range(draws):
             successors, rewards, ended = [], [], False
@@ -101,7 +103,7 @@ class Replaying:
             return bool((errors.mean(axis=0) <= 0.01**2 + 3 * rows.by_column((chance / spread) ** 2).mean(0)).all())
 
         (first, other), (again,) = self._outcomes(trial, 2), self._outcomes(trial, 1)
-        apart = replace(trial[::-1], stretches=np.arange(len(trial)) + len(trial))  # each row after a reset of its own
+        apart = replace(trial[::-1], segments=np.arange(len(trial)) + len(trial))  # each row after a reset of its own
         one, two = self._outcomes(apart, 2)
         chance = (first - other) / spread
         lingers = (chance[1:] * chance[:-1]).sum() > 0.5 * (chance**2).sum() + STILL

@@ -68,7 +68,7 @@ class _Linear:
         count = len(errors)
         self.felt = slopes.any(axis=(0, 1, 2))
         rows = [paired(slopes, slopes[..., [one]]).sum(axis=1) for one in range(slopes.shape[-1])]
-        self._curvatures = np.add.reduceat(np.stack(rows, axis=1), firsts)  # by stretch
+        self._curvatures = np.add.reduceat(np.stack(rows, axis=1), firsts)  # by segment
         self._pulls = np.add.reduceat(-paired(slopes, errors[..., None]).sum(axis=1), firsts)
         each = np.einsum("gno,nop->gp", errors, slopes.mean(axis=0)) + np.einsum("no,gnop->gp", errors.mean(0), slopes)
         self._sampling = (each - each.mean(axis=0)) / np.sqrt(count * max(count - 1, 1))
@@ -93,7 +93,7 @@ class _Linear:
         return float(np.linalg.norm(self._root @ step))
 
     def covariance(self, step: np.ndarray) -> np.ndarray:
-        """The jackknife's over stretches, plus what the simulator's finitely many draws add."""
+        """The jackknife's over segments, plus what the simulator's finitely many draws add."""
         whitener, count = self._whitener, len(self._pulls)
         pulls = (self._pulls - self._curvatures @ step) @ whitener
         rest = (1 + 1e-3) * np.eye(whitener.shape[1]) - whitener.T @ self._curvatures @ whitener

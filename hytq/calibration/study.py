@@ -17,11 +17,11 @@ from hytq.datasets.logs import Log
 from hytq.errors import InputError
 from hytq.runs.calibration import Calibration
 from hytq.runs.correction import Correction
-from hytq.simulators.dials import Dials
-from hytq.simulators.family import Family
 from hytq.simulators.make import Simulator
+from hytq.simulators.shifts.family import Family
+from hytq.simulators.shifts.parameters import Parameters
 
-LEAST_EPISODES = 8  # with fewer, they are cut into stretches
+LEAST_EPISODES = 8  # with fewer, they are cut into segments
 FIT_ROWS, STUDIED_ROWS, SIMULATED_ROWS = 2000, 10_000, 8000
 LEVEL = 0.01  # for each of the two tests that can call a right simulator wrong
 SHOWN_EPISODES, SHOWN_STEPS, SHOWN_COLUMNS = 2, 60, 4
@@ -35,7 +35,7 @@ class Study:
     def __init__(self, simulator: Simulator, horizon: int, log: Log, family: Family) -> None:
         ranges = family.ranges.ends
         self._nominal = family.nominal.tolist()
-        self._dials, self._horizon, self._ranges = Dials(simulator, "--uncertain"), horizon, ranges
+        self._parameters, self._horizon, self._ranges = Parameters(simulator, "--uncertain"), horizon, ranges
         self._every, shown = usable(log, 1 + int(ranges.get("action_delay", (0, 0))[1]))
         if (count := int(shown.sum())) < LEAST_ROWS:
             raise InputError(
@@ -50,7 +50,10 @@ class Study:
         evidence = self._evidence
         middles = {name: type(low)((low + high) / 2) for name, (low, high) in self._ranges.items()}
         sample = evidence.thinned(FIT_ROWS)
-        with simulating(), closing(open_predictor(self._dials, self._horizon, sample, middles, SIMULATED_ROWS)) as by:
+        with (
+            simulating(),
+            closing(open_predictor(self._parameters, self._horizon, sample, middles, SIMULATED_ROWS)) as by,
+        ):
             calibration = self._calibration(by)
             if not wants_rewards:
                 return calibration, None
@@ -99,11 +102,11 @@ class Study:
         return Calibration(findings.summary(), self._trajectories(findings.stages[0], models, lag), correction)
 
     def _trajectories(self, before: Gaps, models: Mapping[str, tuple[Predict, Correction | None]], lag: int) -> list:
-        """The longest held-out stretches, in the columns that were furthest off. Errors add up along them."""
+        """The longest held-out segments, in the columns that were furthest off. Errors add up along them."""
         held, shown = before.evidence, np.sort(np.argsort(-before.size[:-1], kind="stable")[:SHOWN_COLUMNS])
         episodes = []
-        for stretch in np.argsort(-held.lengths, kind="stable")[:SHOWN_EPISODES]:
-            rows = held[held.firsts[stretch] :][: min(held.lengths[stretch], SHOWN_STEPS)]
+        for segment in np.argsort(-held.lengths, kind="stable")[:SHOWN_EPISODES]:
+            rows = held[held.firsts[segment] :][: min(held.lengths[segment], SHOWN_STEPS)]
             paths = {"log": np.vstack([rows.columns[:1], rows.successors])}
             paths |= {name: _open_loop(rows, *model, lag) for name, model in models.items()}
             episodes.append(
@@ -117,7 +120,7 @@ def _open_loop(rows: Evidence, predict: Predict, correction: Correction | None, 
     spaces, path = rows.spaces, [rows.columns[0]]
     middle, reach = rows.columns.mean(axis=0), 10 * (np.ptp(rows.columns, axis=0) + rows.spread[:-1] + spaces.sizes)
     for row in range(len(rows)):
-        step = replace(rows[row : row + 1], columns=path[-1][None], stretches=np.array([row]))
+        step = replace(rows[row : row + 1], columns=path[-1][None], segments=np.array([row]))
         change = residual.applied(correction, step, predict(step), lag).means.mean(axis=0)[0, :-1]
         parts = np.split(spaces.inputs(step.columns)[0] + change, np.cumsum(rows.widths)[:-2])
         values = np.where(

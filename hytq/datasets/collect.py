@@ -12,12 +12,12 @@ from hytq.errors import InputError, RunError, describe
 from hytq.policies.memory import Remembering
 from hytq.policies.policy import MixturePolicy, Policy
 from hytq.runs.folder import load_policy
-from hytq.simulators.batches import open_batch
-from hytq.simulators.controllers import Controller, is_controller
-from hytq.simulators.lock import CombinationLock
+from hytq.simulators.controllers.controller import Controller, is_controller
 from hytq.simulators.make import Simulator
 from hytq.simulators.probes import copies_of
-from hytq.simulators.rollout import following, rollout, uniformly
+from hytq.simulators.stepping.batches import open_batch
+from hytq.simulators.stepping.rollout import following, rollout, uniformly
+from hytq.simulators.tasks.lock import CombinationLock
 from hytq.spaces import Spaces
 from hytq.transitions import Transitions
 

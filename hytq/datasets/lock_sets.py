@@ -4,7 +4,7 @@ import numpy as np
 
 from hytq.datasets.rows import check_size
 from hytq.files import Arrays
-from hytq.simulators.lock import ACTIONS, CombinationLock
+from hytq.simulators.tasks.lock import ACTIONS, CombinationLock
 from hytq.transitions import Transitions
 
 

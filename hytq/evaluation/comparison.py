@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from hytq.evaluation import suites
-from hytq.evaluation.contenders import Contender, player
+from hytq.evaluation.candidates import Candidate, player
 from hytq.evaluation.runs import TrainedRun
 from hytq.evaluation.scoring import CONFIDENCE, Score, worst_tenth
 from hytq.evaluation.stress import Progress, StressTest
@@ -112,8 +112,8 @@ def _reach(samples: Sequence[np.ndarray], quantile: float) -> float:
 
 
 def compare(
-    groups: Mapping[str, Sequence[Contender]],
-    rivals: Mapping[str, Contender],
+    groups: Mapping[str, Sequence[Candidate]],
+    rivals: Mapping[str, Candidate],
     test: StressTest,
     fail_reward: float,
     progress: Progress,
@@ -129,9 +129,9 @@ def compare(
     return entries
 
 
-def _result(contender: Contender, test: StressTest, scores: list[Score], fail_reward: float) -> dict[str, Any]:
-    if isinstance(contender, TrainedRun):
-        return contender.result(test, scores, fail_reward)
+def _result(candidate: Candidate, test: StressTest, scores: list[Score], fail_reward: float) -> dict[str, Any]:
+    if isinstance(candidate, TrainedRun):
+        return candidate.result(test, scores, fail_reward)
     return test.summary(scores) | {"guarantee": None}
 
 

@@ -17,13 +17,13 @@ from hytq.evaluation.suites import label
 from hytq.exact.model import Model
 from hytq.exact.solver import solve
 from hytq.policies.policy import Policy
-from hytq.simulators.batches import Batch, open_batch
-from hytq.simulators.controllers import Controller
-from hytq.simulators.faults import Faulty
-from hytq.simulators.perturb import Shifted
+from hytq.simulators.controllers.controller import Controller
 from hytq.simulators.probes import copies_of
-from hytq.simulators.rollout import Chooser, Moment, following, rollout
-from hytq.simulators.separate import SeparateBatch
+from hytq.simulators.shifts.perturb import Shifted
+from hytq.simulators.stepping.batches import Batch, open_batch
+from hytq.simulators.stepping.faults import Faulty
+from hytq.simulators.stepping.rollout import Chooser, Moment, following, rollout
+from hytq.simulators.stepping.separate import SeparateBatch
 from hytq.spaces import Spaces
 
 CONFIDENCE = 0.95

@@ -14,10 +14,10 @@ from hytq.errors import InputError
 from hytq.evaluation import known, search, suites
 from hytq.evaluation.cores import Cores
 from hytq.evaluation.scoring import Player, Point, Score, Scorer, Trial, made_for
-from hytq.simulators.controllers import Controller
-from hytq.simulators.dials import Dials
+from hytq.simulators.controllers.controller import Controller
 from hytq.simulators.make import Simulator
 from hytq.simulators.probes import copies_of
+from hytq.simulators.shifts.parameters import Parameters
 
 Progress = Callable[[str, int, int], None]  # told what is going on, how many parts are done, and how many there are
 
@@ -60,11 +60,11 @@ class StressTest:
         self.episodes, self.seed = suite.episodes if episodes is None else episodes, seed
         if self.episodes < 2:
             raise InputError("a confidence interval needs at least 2 episodes")
-        self._dials, given = Dials(simulator), suite.axes if vary is None else suites.parse_axes(vary)
-        self.nominal_values = {name: self.centre.get(name, self._dials.nominal(name)) for name in given}
+        self._parameters, given = Parameters(simulator), suite.axes if vary is None else suites.parse_axes(vary)
+        self.nominal_values = {name: self.centre.get(name, self._parameters.nominal(name)) for name in given}
         texts = {name for name, value in self.nominal_values.items() if isinstance(value, str)}
         self.axes = {
-            name: values if name in texts else suites.spanned(name, values, self._dials.whole(name))
+            name: values if name in texts else suites.spanned(name, values, self._parameters.whole(name))
             for name, values in given.items()
         }
         ranges = len(given) > MOST_GRIDDED and all(given[name] != self.axes[name] for name in given)
@@ -86,7 +86,7 @@ class StressTest:
         return {name: values[index] for (name, values), index in zip(self.axes.items(), place, strict=True)}
 
     def _point(self, settings: dict[str, Any]) -> Point:
-        simulator = self._dials.turned(self.centre | settings)
+        simulator = self._parameters.checked(self.centre | settings)
         return Point(settings, simulator, known.known_model(simulator, self.horizon))
 
     def check(self, player: Player) -> None:
@@ -138,7 +138,7 @@ class StressTest:
         """The search has episodes of its own, so the bad luck that it selects is not in the point's score."""
 
         def means(places: list[search.Place]) -> list[float]:
-            shifts = [(one, self._dials.shifted(self.centre | one)) for one in map(self._at, places)]
+            shifts = [(one, self._parameters.shifted(self.centre | one)) for one in map(self._at, places)]
             points = [
                 Point(*shift, self.points[0].model and known.known_model(shift[1], self.horizon)) for shift in shifts
             ]

@@ -137,7 +137,7 @@ def test_observations_in_parts_are_named_and_corrected():
     assert "level" in summary["unexplained"] and gap["after"] < gap["before"] / 10
 
 
-def test_one_long_episode_is_cut_into_stretches():
+def test_one_long_episode_is_cut_into_segments():
     summary = hytq.calibrate(
         env=OpenTank, real=logged(Tank(leak=0.3), episodes=1, steps=3000), horizon=3000, uncertain=RANGES
     )

@@ -14,9 +14,9 @@ from hytq.calibration import check
 from hytq.runs.correction import situations
 from hytq.runs.folder import Run, RunFolder
 from hytq.simulators.correction import corrected, corrected_rows
-from hytq.simulators.family import Family, FamilyBatch
 from hytq.simulators.make import Simulator
-from hytq.simulators.rollout import uniformly
+from hytq.simulators.shifts.family import Family, FamilyBatch
+from hytq.simulators.stepping.rollout import uniformly
 
 PLANT = {"gain": 1.4, "bend": 0.3}
 

@@ -13,8 +13,8 @@ from hytq.datasets.logs import read_logs
 from hytq.policies.functions import Function
 from hytq.policies.policy import GreedyPolicy
 from hytq.runs.folder import RunFolder
-from hytq.simulators.lock import BAD, CombinationLock
 from hytq.simulators.make import Simulator
+from hytq.simulators.tasks.lock import BAD, CombinationLock
 
 PUT = ("--env", "hytq/PutOption-v0")
 TABLE = "episode,observation,action,reward,terminated\na,0,1,1,0\na,1,1,2,1\nb,0,0,6,0\n"

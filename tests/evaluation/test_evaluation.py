@@ -11,8 +11,8 @@ import hytq
 from hytq.evaluation.scoring import Score
 from hytq.policies.policy import GreedyPolicy, MixturePolicy, StochasticPolicy
 from hytq.runs.folder import Checkpoint, RunFolder
-from hytq.simulators.dials import Dials
 from hytq.simulators.make import Simulator
+from hytq.simulators.shifts.parameters import Parameters
 from hytq.spaces import Spaces
 
 # Pays `power` (derived from `mass`), plus `bonus`, for action 1. It observes the step, and lasts 10.
@@ -121,7 +121,7 @@ def test_intervals_and_the_worst_tenth():
 
 
 def test_cartpoles_cached_values_follow_its_attributes():
-    shifted = Dials(Simulator("CartPole-v1")).turned({"length": 2, "masspole": 0.5})
+    shifted = Parameters(Simulator("CartPole-v1")).checked({"length": 2, "masspole": 0.5})
     assert shifted.vectorised
     for env in (shifted.make().unwrapped, shifted.make_vector(2, 500)):
         assert (env.length, env.polemass_length, env.total_mass) == (2, 1.0, 1.5)
@@ -137,7 +137,7 @@ def test_another_thread_builds_its_simulator_unchanged():
         thread.join()
         return gymnasium.make("CartPole-v1")
 
-    assert Dials(Simulator(make)).turned({"length": 2}).make().unwrapped.polemass_length == 0.2
+    assert Parameters(Simulator(make)).checked({"length": 2}).make().unwrapped.polemass_length == 0.2
     assert {(env.length, env.polemass_length) for env in others} == {(0.5, 0.05)}
 
 

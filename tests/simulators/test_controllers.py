@@ -9,10 +9,10 @@ import pytest
 from onnx import helper, numpy_helper
 
 import hytq
-from hytq.simulators.batches import open_batch
-from hytq.simulators.controllers import Controller
+from hytq.simulators.controllers.controller import Controller
 from hytq.simulators.make import Simulator
-from hytq.simulators.rollout import rollout
+from hytq.simulators.stepping.batches import open_batch
+from hytq.simulators.stepping.rollout import rollout
 
 
 def played(source, env="CartPole-v1", episodes=3, horizon=6, names=None, clipped=lambda: None, **options):

@@ -16,11 +16,11 @@ from hytq.policies.policy import GreedyPolicy
 from hytq.replay.messages import Ticket
 from hytq.runs.folder import Run
 from hytq.simulators import probes
-from hytq.simulators.batches import open_batch
-from hytq.simulators.dials import Dials
-from hytq.simulators.faults import Faulty
 from hytq.simulators.make import Simulator
-from hytq.simulators.rollout import following, rollout
+from hytq.simulators.shifts.parameters import Parameters
+from hytq.simulators.stepping.batches import open_batch
+from hytq.simulators.stepping.faults import Faulty
+from hytq.simulators.stepping.rollout import following, rollout
 
 GUESS = f"{Path(__file__).with_name('plants.py')}:Guess"
 
@@ -101,7 +101,7 @@ def test_any_number_of_copies_gives_the_same_bits(options):
     policy, found = Telling(spaces, None, Function.stationary("mlp", weights, Standardiser.identity(spaces))), set()
     for copies in (1, 5, 64):
         faults = {"observation_noise": 0.1, "action_delay": 1, "breakdown": 0.2}
-        simulator = Dials(Simulator("Pendulum-v1", copies=copies)).turned(faults)
+        simulator = Parameters(Simulator("Pendulum-v1", copies=copies)).checked(faults)
         with closing(Faulty(open_batch(simulator, spaces, 20), simulator, 20, -1)) as batch:
             assert batch.capacity == copies
             rows = rollout(batch, following(policy), episodes=70, horizon=20, seed=0, **options).recorded

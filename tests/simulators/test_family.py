@@ -1,4 +1,4 @@
-"""Dials, MuJoCo's names, and episodes at the points of a family."""
+"""Parameters, MuJoCo's names, and episodes at the points of a family."""
 
 from contextlib import closing
 from pathlib import Path
@@ -9,10 +9,10 @@ import pytest
 
 from hytq.config.ranges import Ranges
 from hytq.errors import InputError
-from hytq.simulators.dials import Dials
-from hytq.simulators.family import Family, FamilyBatch
 from hytq.simulators.make import Simulator
-from hytq.simulators.rollout import uniformly
+from hytq.simulators.shifts.family import Family, FamilyBatch
+from hytq.simulators.shifts.parameters import Parameters
+from hytq.simulators.stepping.rollout import uniformly
 
 LEVER = Simulator(f"{Path(__file__).with_name('plants.py')}:Lever")
 
@@ -75,7 +75,7 @@ def test_a_parameter_that_changes_nothing_is_reported():
 @pytest.mark.parametrize("settings", [{"noise": True}, {"mass": False}, {"greased": "False"}, {"gears": 10**400}])
 def test_a_value_of_the_wrong_kind_is_refused(settings):
     with pytest.raises(InputError, match=f"--vary {next(iter(settings))} takes"):
-        Dials(LEVER).turned(settings)
+        Parameters(LEVER).checked(settings)
 
 
 def test_cached_values_follow_in_a_class_that_its_factory_defines():
@@ -92,23 +92,23 @@ def test_cached_values_follow_in_a_class_that_its_factory_defines():
 
         return Local(2.0)
 
-    assert Dials(Simulator(make)).turned({"mass": 3, "size": 5}).make().power == 15
+    assert Parameters(Simulator(make)).checked({"mass": 3, "size": 5}).make().power == 15
     assert make().power == 2
 
 
 def test_mujocos_parameters_are_set_by_name():
     pytest.importorskip("mujoco")
-    dials = Dials(Simulator("Hopper-v5"))
+    parameters = Parameters(Simulator("Hopper-v5"))
     settings = {"body.torso.mass": 2, "geom.floor.friction": 3, "joint.leg_joint.damping": 4, "gravity": 5}
-    model = dials.turned(settings | {"actuator.foot_joint.gear": 6}).make().unwrapped.model
+    model = parameters.checked(settings | {"actuator.foot_joint.gear": 6}).make().unwrapped.model
     found = model.body("torso").mass[0], model.geom("floor").friction[0], model.joint("leg_joint").damping[0]
     assert (*found, model.opt.gravity[2], model.actuator_gear[2, 0]) == (2, 3, 4, -5, 6)
     assert model.body_subtreemass[0] == pytest.approx(model.body_mass.sum())
-    assert [Family(dials.base, {"gravity": ends}).nominal[0] for ends in ((5, 15), (-15, -5))] == [9.81, -9.81]
+    assert [Family(parameters.base, {"gravity": ends}).nominal[0] for ends in ((5, 15), (-15, -5))] == [9.81, -9.81]
     with pytest.raises(InputError, match=r"did you mean 'body\.torso\.mass'"):
-        dials.nominal("body.torsoo.mass")
+        parameters.nominal("body.torsoo.mass")
     with pytest.raises(InputError, match="masses above 0"):
-        dials.turned({"body.torso.mass": 0})
+        parameters.checked({"body.torso.mass": 0})
 
 
 def test_a_model_changed_in_place_runs_as_a_new_one_does():

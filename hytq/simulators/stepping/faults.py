@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hytq.simulators.batches import Batch, Outcome
-from hytq.simulators.perturb import Shifted
+from hytq.simulators.shifts.perturb import Shifted
+from hytq.simulators.stepping.batches import Batch, Outcome
 from hytq.spaces.layout import column_type, leaves
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from hytq.simulators.make import Simulator, no_exit
 from hytq.simulators.probes import copies_of
-from hytq.simulators.separate import Outcome, SeparateBatch, SignOfLife, flag
+from hytq.simulators.stepping.separate import Outcome, SeparateBatch, SignOfLife, flag
 from hytq.spaces import Spaces
 
 

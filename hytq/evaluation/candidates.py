@@ -14,12 +14,12 @@ from hytq.evaluation.scoring import Player, made_for, wants_mask
 from hytq.evaluation.stress import StressTest
 from hytq.evaluation.suites import label
 from hytq.runs.calibration import Calibration
-from hytq.simulators.controllers import Controller, is_controller
+from hytq.simulators.controllers.controller import Controller, is_controller
 from hytq.simulators.correction import corrected
 from hytq.simulators.make import Simulator
 
 TEST_SETTINGS = ("env", "env_args", "noise", "horizon", "episodes", "seed", "fail_reward", "copies")
-Contender = TrainedRun | Controller
+Candidate = TrainedRun | Controller
 
 
 def listed(sources: Any) -> list[Any]:
@@ -27,7 +27,7 @@ def listed(sources: Any) -> list[Any]:
     return [] if sources is None else [*sources] if isinstance(sources, list | tuple) else [sources]
 
 
-def open_contender(source: Any) -> Contender:
+def open_candidate(source: Any) -> Candidate:
     return Controller(source) if is_controller(source) else TrainedRun(source)
 
 
@@ -45,24 +45,24 @@ def by_name(sources: Sequence[Any]) -> dict[str, Any]:
     return named
 
 
-def player(contender: Contender) -> Player:
-    return contender.policy if isinstance(contender, TrainedRun) else contender
+def player(candidate: Candidate) -> Player:
+    return candidate.policy if isinstance(candidate, TrainedRun) else candidate
 
 
 def stress_test(
-    contenders: Sequence[Contender],
+    candidates: Sequence[Candidate],
     vary: Any,
     grid: bool,
     settings: Mapping[str, Any],
     planned: Config | None = None,
     action_names: tuple[str, ...] | None = None,
 ) -> tuple[StressTest, float]:
-    """The test, checked against each contender, and what a breakdown pays them all: by default, their lowest.
+    """The test, checked against each candidate, and what a breakdown pays them all: by default, their lowest.
 
     It is on the simulator of the first run with a calibration, else a family, else a simulator, less the noise of
     training. `planned` and `action_names` are those of runs that are still to be trained.
     """
-    runs, players = [one for one in contenders if isinstance(one, TrainedRun)], [*map(player, contenders)]
+    runs, players = [one for one in candidates if isinstance(one, TrainedRun)], [*map(player, candidates)]
     host = max(
         runs, key=lambda run: [*map(bool, (run.calibration, run.config.uncertain, run.config.env))], default=None
     )
@@ -99,11 +99,11 @@ def stress_test(
         action_names=next((spaces.action_names for spaces, _ in made if spaces and spaces.action_names), action_names),
     )
     test.notes += notes
-    for contender in contenders:
+    for candidate in candidates:
         try:
-            test.check(player(contender))
+            test.check(player(candidate))
         except InputError as error:
-            name = contender.folder.path if isinstance(contender, TrainedRun) else contender.name
+            name = candidate.folder.path if isinstance(candidate, TrainedRun) else candidate.name
             raise InputError(str(error) if str(name) in str(error) else f"{name}: {error}") from error
     if given.fail_reward is not None:
         return test, given.fail_reward

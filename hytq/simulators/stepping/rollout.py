@@ -9,10 +9,10 @@ import numpy as np
 from hytq.errors import InputError, RunError
 from hytq.policies.memory import Remembering
 from hytq.policies.policy import Mask, MixturePolicy, Policy, StochasticPolicy
-from hytq.simulators.batches import Batch
-from hytq.simulators.chance import Chance
 from hytq.simulators.make import LARGEST, no_exit
 from hytq.simulators.probes import cohort
+from hytq.simulators.stepping.action_noise import ActionNoise
+from hytq.simulators.stepping.batches import Batch
 from hytq.spaces import Spaces, sample
 from hytq.transitions import Transitions
 
@@ -123,10 +123,12 @@ def rollout(
         count = min(size, episodes - start)
         for first in range(0, count, batch.capacity):
             rng, last = np.random.default_rng([seed, start]), min(first + batch.capacity, count)
-            chance = Chance(batch.spaces, count, rng, noises[start : start + count], exploration, dither, persistence)
+            action_noise = ActionNoise(
+                batch.spaces, count, rng, noises[start : start + count], exploration, dither, persistence
+            )
             prepare(slice(start + first, start + last))
             with no_exit():
-                totals, rows, taken = _lockstep(batch, choose, chance, np.arange(first, last), horizon, record)
+                totals, rows, taken = _lockstep(batch, choose, action_noise, np.arange(first, last), horizon, record)
             returns.append(totals)
             steps += taken
             parts += [_ordered(batch.spaces, rows)] if record else []
@@ -134,17 +136,17 @@ def rollout(
 
 
 def _lockstep(
-    batch: Batch, choose: Chooser, chance: Chance, seats: np.ndarray, horizon: int, record: bool
+    batch: Batch, choose: Chooser, action_noise: ActionNoise, seats: np.ndarray, horizon: int, record: bool
 ) -> tuple[np.ndarray, list, int]:
     """The returns of the cohort's episodes at `seats`, their rows by step, and how many steps they took."""
-    cohorts = int(seats[0]), chance.count if batch.capacity <= cohort(batch.spaces) else 0
+    cohorts = int(seats[0]), action_noise.count if batch.capacity <= cohort(batch.spaces) else 0
     live, returns, rows, steps = np.arange(len(seats)), np.zeros(len(seats)), [], 0
-    columns, previous, per_episode = batch.reset(chance.seeds[seats]), None, chance.per_episode[seats]
+    columns, previous, per_episode = batch.reset(action_noise.seeds[seats]), None, action_noise.per_episode[seats]
     _check(batch, columns, np.zeros(0), 0)
     mask = _masks(batch, live, np.zeros(len(live), bool), 0)
     for h in range(horizon):
-        now = Moment(columns, h, mask, live, previous, per_episode, chance.per_step(h, seats), *cohorts)
-        chosen, taken = chance.act(choose(now), h, seats, mask)
+        now = Moment(columns, h, mask, live, previous, per_episode, action_noise.per_step(h, seats), *cohorts)
+        chosen, taken = action_noise.act(choose(now), h, seats, mask)
         successors, rewards, terminated, truncated = batch.step(live, taken)
         _check(batch, successors, rewards, h)
         returns[live] += rewards

@@ -9,9 +9,9 @@ import gymnasium
 from gymnasium.vector import VectorEnv
 
 from hytq.errors import InputError
-from hytq.simulators import mujoco_names
 from hytq.simulators.make import Simulator
-from hytq.simulators.pinning import pinned
+from hytq.simulators.shifts import mujoco_names
+from hytq.simulators.shifts.pinning import pinned
 
 
 @dataclass(frozen=True)

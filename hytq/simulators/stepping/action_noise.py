@@ -1,4 +1,4 @@
-"""All that is random about acting."""
+"""Action noise: exploring actions, and the slips of `--noise`."""
 
 import math
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from hytq.spaces import Spaces
 
 
 @dataclass
-class Chance:
+class ActionNoise:
     """The random numbers of a cohort of `count` episodes. An episode's do not depend on which others run, or end.
 
     They are drawn, and turned into decisions, many steps ahead: with few episodes NumPy's calls are the whole cost.

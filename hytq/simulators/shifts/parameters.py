@@ -13,9 +13,9 @@ import numpy as np
 
 from hytq import user_code
 from hytq.errors import InputError
-from hytq.simulators import mujoco_names
 from hytq.simulators.make import LARGEST, Simulator, no_exit
-from hytq.simulators.perturb import Shifted
+from hytq.simulators.shifts import mujoco_names
+from hytq.simulators.shifts.perturb import Shifted
 
 FAULTS = ("noise", "observation_noise", "action_delay", "breakdown")
 OWN = "env."  # before a name, asks for the simulator's own setting where a fault has the same name
@@ -23,7 +23,7 @@ _REAL_FAULTS = ("noise", "observation_noise", "breakdown")
 _PLAIN = (numbers.Number, np.bool_, str, list, tuple, np.ndarray)
 
 
-class Dials:
+class Parameters:
     """The settings of a simulator and where each stands. `flag` is what the user named them with."""
 
     def __init__(self, simulator: Simulator, flag: str = "--vary") -> None:
@@ -75,7 +75,7 @@ class Dials:
         changes = {"args": {**self.base.args, **args}, "attributes": attributes, "physics": physics, **faults}
         return replace(self.base, rebuilds=bool(args or attributes), **changes)
 
-    def turned(self, settings: Mapping[str, Any]) -> Shifted:
+    def checked(self, settings: Mapping[str, Any]) -> Shifted:
         """The simulator with these settings, tried once so that a wrong value shows before any episode."""
         shifted = self.shifted(settings)
         if shifted.rebuilds and not shifted.describe().spaces.fits(self.spaces):

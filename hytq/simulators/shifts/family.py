@@ -10,14 +10,14 @@ import numpy as np
 
 from hytq.config.ranges import Ranges
 from hytq.errors import InputError, describe
-from hytq.simulators.dials import Dials
-from hytq.simulators.faults import Faulty
 from hytq.simulators.make import Simulator
-from hytq.simulators.mujoco_names import GRAVITY
-from hytq.simulators.perturb import Shifted
 from hytq.simulators.probes import copies_of
-from hytq.simulators.rollout import Chooser, Episodes, rollout, uniformly
-from hytq.simulators.separate import SeparateBatch, SignOfLife
+from hytq.simulators.shifts.mujoco_names import GRAVITY
+from hytq.simulators.shifts.parameters import Parameters
+from hytq.simulators.shifts.perturb import Shifted
+from hytq.simulators.stepping.faults import Faulty
+from hytq.simulators.stepping.rollout import Chooser, Episodes, rollout, uniformly
+from hytq.simulators.stepping.separate import SeparateBatch, SignOfLife
 from hytq.spaces import Spaces
 
 _TRIALS = ((1, 4), (8, 200))  # episodes and steps: most parameters show in the first
@@ -27,29 +27,31 @@ class Family:
     """Making one refuses wrong names and ends. A point is an array with a value for each name, in order."""
 
     def __init__(self, simulator: Simulator, uncertain: Mapping[str, tuple[float, float]]) -> None:
-        self._dials = Dials(simulator, "--uncertain")
+        self._parameters = Parameters(simulator, "--uncertain")
         self.ranges = Ranges({name: self._ends(name, ends) for name, ends in uncertain.items()})
 
     def _ends(self, name: str, ends: tuple[float, float]) -> tuple[float, float]:
-        nominal = self._dials.nominal(name)
+        nominal = self._parameters.nominal(name)
         if isinstance(nominal, bool | np.bool_) or not isinstance(nominal, numbers.Real | None):
             raise InputError(f"--uncertain {name}: a range is for a number, and this is {type(nominal).__name__}")
         for end in ends:
-            self._dials.shifted({name: end})
-        whole = self._dials.whole(name) and (name in self._dials.outer or all(isinstance(end, int) for end in ends))
+            self._parameters.shifted({name: end})
+        whole = self._parameters.whole(name) and (
+            name in self._parameters.outer or all(isinstance(end, int) for end in ends)
+        )
         return (int(ends[0]), int(ends[1])) if whole else (float(ends[0]), float(ends[1]))
 
     @property
     def nominal(self) -> np.ndarray:
         """The simulator's own point, which may lie outside the box. NaN stands for an argument that is None."""
-        point = np.array([self._dials.nominal(name) for name in self.ranges.names], float)
+        point = np.array([self._parameters.nominal(name) for name in self.ranges.names], float)
         if GRAVITY in (settings := self.at(self.ranges.high).physics):  # in the sign that the user writes
             index = [name.rpartition(".")[2] for name in self.ranges.names].index(GRAVITY)
             point[index] = np.copysign(point[index], settings[GRAVITY] or -1)
         return point
 
     def at(self, point: np.ndarray) -> Shifted:
-        return self._dials.shifted(self.ranges.settings(point))
+        return self._parameters.shifted(self.ranges.settings(point))
 
     def check(self, horizon: int) -> list[str]:
         """Tries the ends and the middle of each range, and returns what the user should know before training."""
@@ -58,10 +60,10 @@ class Family:
             unit = np.full((3, len(ranges.names)), 0.5)
             unit[:, index] = 0, 0.5, 1
             points = np.unique(ranges.points(unit), axis=0)
-            if name in self._dials.outer or len(points) == 1:
+            if name in self._parameters.outer or len(points) == 1:
                 continue
             for point in points[[0, -1]]:
-                self._dials.turned(ranges.settings(point))
+                self._parameters.checked(ranges.settings(point))
             if ranges.whole[index]:
                 low, high = ranges.ends[name]
                 notes.append(f"{name} takes whole numbers only; for those between, write {name}={low}.0:{high}.0")
@@ -81,7 +83,7 @@ class Family:
         return flat
 
     def _trace(self, point: np.ndarray, episodes: int, horizon: int, steps: int) -> bytes:
-        spaces = self._dials.spaces
+        spaces = self._parameters.spaces
         try:
             with closing(SeparateBatch(self.at(point), spaces, horizon, lambda: None)) as batch:
                 rows = rollout(batch, uniformly(spaces), episodes=episodes, horizon=steps, seed=0).recorded

@@ -1,0 +1,1 @@
+"""Controllers that the user already has."""

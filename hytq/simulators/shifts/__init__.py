@@ -1,0 +1,1 @@
+"""A simulator's parameters by name, a simulator with other values of them, and a family of such simulators."""
