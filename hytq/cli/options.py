@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 from rich.console import Console
 
-from hytq.config.request import LOG_FLAGS, PAIR_FLAGS, Config, flag
+from hytq.config.request import LOG_FLAGS, PAIR_FLAGS, RANGE_FLAGS, Config, flag
 
 # Markup is off, so that users' names and paths are printed as they are.
 stdout = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -49,7 +49,7 @@ def _parameter(name: str) -> inspect.Parameter:
     option = typer.Option(
         f"{flag(name)}/--no-{flag(name)[2:]}" if kind is bool else flag(name),
         help=f"{field.description}{default}",
-        metavar={"uncertain": "NAME=LOW:HIGH"}.get(name, "NAME=VALUE") if name in PAIR_FLAGS else None,
+        metavar="NAME=LOW:HIGH" if name in RANGE_FLAGS else "NAME=VALUE" if name in PAIR_FLAGS else None,
         rich_help_panel=field.title,
         show_default=False,
     )

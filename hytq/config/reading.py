@@ -8,7 +8,7 @@ from typing import Any
 import tomli
 
 from hytq import user_code
-from hytq.config.request import LOG_FLAGS, PAIR_FLAGS, flag
+from hytq.config.request import LOG_FLAGS, PAIR_FLAGS, RANGE_FLAGS, flag
 from hytq.errors import InputError
 
 
@@ -37,9 +37,12 @@ def _normalised(settings: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     result = {fields.get(name, name): value for name, value in named.items()}
     for name in PAIR_FLAGS.keys() & result.keys():
         result[name] = parse_pairs(flag(name), result[name], typed=name == "env_args")
-    if "uncertain" in result:
-        result["uncertain"] = {name: _range(name, ends) for name, ends in result["uncertain"].items()}
-    for name in ("env", "model", "reward"):
+    for field in result.keys() & set(RANGE_FLAGS):
+        result[field] = {name: _range(field, name, ends) for name, ends in result[field].items()}
+    if "observed" in result:
+        parts = result["observed"] if isinstance(result["observed"], list | tuple) else [result["observed"]]
+        result["observed"] = tuple(name.strip() for part in parts for name in str(part).split(","))
+    for name in ("env", "model", "reward", "improve"):
         if user_code.is_reference(result.get(name)):
             result[name] = user_code.anchored(result[name], folder)
     if isinstance(result.get("init"), str | os.PathLike):
@@ -50,10 +53,13 @@ def _normalised(settings: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     return result
 
 
-def _range(name: str, given: Any) -> tuple[Any, ...]:
-    ends = [parse_value(text) for text in given.split(":")] if isinstance(given, str) else given
-    if not isinstance(ends, list) or len(ends) != 2 or any(type(end) not in (int, float) for end in ends):
-        raise InputError(f"--uncertain takes NAME=LOW:HIGH with two numbers, not {name}={given}")
+def _range(field: str, name: str, given: Any) -> tuple[Any, ...]:
+    """A limit may leave one end open."""
+    ends = [parse_value(text.strip() or "none") for text in given.split(":")] if isinstance(given, str) else given
+    kinds = (int, float, type(None)) if field == "limits" and ends != [None, None] else (int, float)
+    if not isinstance(ends, list) or len(ends) != 2 or any(type(end) not in kinds for end in ends):
+        numbers = "one or two numbers" if field == "limits" else "two numbers"
+        raise InputError(f"{flag(field)} takes NAME=LOW:HIGH with {numbers}, not {name}={given}")
     return tuple(ends)
 
 

@@ -26,7 +26,9 @@ LEVELS = {"tv": "lam", "chi2": "lam", "kl": "lam", "cvar": "alpha", "tv-ball": "
 FACTORY = "<factory>"  # stands for a simulator that was given as a Python object
 
 # Fields that hold NAME=VALUE pairs, and the flag that gives one pair.
-PAIR_FLAGS = {"env_args": "env_arg", "columns": "column", "slurm": "slurm", "uncertain": "uncertain"}
+PAIR_FLAGS = {"env_args": "env_arg", "columns": "column", "limits": "limit"}
+PAIR_FLAGS |= {name: name for name in ("slurm", "uncertain", "start", "disturbance")}
+RANGE_FLAGS = ("uncertain", "start", "limits")  # those of them whose values are LOW:HIGH
 LOG_FLAGS = ("data", "real")  # fields that list logs
 # Fields that do not change what an iteration computes, and so may change on --resume.
 OPERATIONAL = {
@@ -46,6 +48,7 @@ _ONLINE = ("noise", "episodes", "exploration", "ticket_episodes", "offline_share
 ONLY_FOR = {
     **dict.fromkeys((*_ONLINE, "persistence", "target_return", "step_budget", "port", "slurm"), ("hytq",)),
     **dict.fromkeys(("uncertain", "tail", "real", "backups", "tie_break", "overlap", "memory", "lookahead"), ("hytq",)),
+    **dict.fromkeys(("start", "observed", "disturbance", "improve", "authority", "limits", "risk"), ("hytq",)),
     **dict.fromkeys(("guard", "guard_threshold"), ("rpq",)),
     **dict.fromkeys(("density_alpha", "density_bound"), ("prorl",)),
     **dict.fromkeys(("fail_reward", "dual", "slip", "shrink", "doubt"), ("hytq", "rpq")),
@@ -77,6 +80,7 @@ class Config(BaseModel):
     )
     env: str | None = _option("Problem", "A Gymnasium id, module:Id, or file.py:callable.")
     env_args: dict[str, JsonValue] = _option("Problem", "An argument of the simulator. Repeatable.", {})
+    env_python: str | None = _option("Problem", "Run the simulator with this Python interpreter, which needs no hytq.")
     action_bins: int | None = _option("Problem", "Values for each component of a Box action.", ge=2)
     horizon: Count | None = _option("Problem", "Steps an episode. Default: the time limit.", le=10**7)
     gamma: PositiveShare | None = _option("Problem", "Discount. Default: 1 for hytq, 0.99 for the others.")
@@ -85,12 +89,32 @@ class Config(BaseModel):
     action_mask: bool = _option("Problem", "Keep to the actions that the simulator's and the log's masks allow.", False)
     history: Count = _option("Problem", "How many of its last steps the policy sees.", 1, le=64)
     uncertain: dict[str, Range] = _option("Problem", "A parameter's range, as length=0.2:1.5. Repeatable.", {})
+    start: dict[str, Range] = _option(
+        "Problem", "Give the range of a parameter that only sets where an episode starts. Repeat it for each.", {}
+    )
+    improve: str | None = _option("Problem", "Start from this controller and try to beat it: pid, none or your own.")
+    authority: PositiveShare | None = _option(
+        "Problem", "The policy may depart from the improved controller by this share of each action's range."
+    )
+    limits: dict[str, tuple[float | None, float | None]] = _option(
+        "Problem", "Keep a signal or a key of info within a range. Either end may be left out. Repeat it for each.", {}
+    )
+    risk: Annotated[float, Field(gt=0, lt=1)] = _option(
+        "Problem", "This share of episodes may break a limit, at the family's worst point.", 0.01
+    )
 
     data: tuple[str, ...] = _option("Log", "A log. Repeatable.", ())
     real: tuple[str, ...] = _option("Log", "A log of the real system, which corrects the simulator. Repeatable.", ())
     reward: str | None = _option("Log", "file.py:callable, which computes the rewards that a log lacks.")
     skip_bad_rows: bool = _option("Log", "Drop a table's rows that hold bad cells, and cut the episode there.", False)
     columns: dict[str, str] = _option("Log", "A table's own name for a column, as reward=profit. Repeatable.", {})
+    observed: tuple[str, ...] = _option(
+        "Log", "The log shows only these components of the observation, by index or name, as in 0,1.", ()
+    )
+    disturbance: dict[str, str] = _option(
+        "Log", "Set an attribute before each step from a column of the log, as NAME=COLUMN. Repeat it for each.", {}
+    )
+    step_seconds: Positive | None = _option("Log", "A step of the simulator lasts this long. Logs are brought to it.")
     time_limit: Count | None = _option("Log", "A logged episode of this many steps timed out rather than ended.")
     num_states: Count | None = _option("Log", "With no simulator: observations are whole numbers below this.")
     num_actions: Count | None = _option("Log", "With no simulator: actions are whole numbers below this.")
@@ -178,9 +202,10 @@ class Config(BaseModel):
                 _INERT.get(name, default),
             ):
                 raise ValueError(f"{flag(name)} is for --algo {' and '.join(algos)}, not {self.algo}")
-        for name, (low, high) in self.uncertain.items():
-            if low > high:
-                raise ValueError(f"--uncertain {name}={low}:{high} should have its low end first")
+        for field in RANGE_FLAGS:
+            for name, (low, high) in getattr(self, field).items():
+                if low is not None and high is not None and low > high:
+                    raise ValueError(f"{flag(field)} {name}={low}:{high} should have its low end first")
         if self.algo == "prorl" and self.divergence not in (None, "none"):
             raise ValueError("--algo prorl is not a robust algorithm and takes no --divergence")
         for level in ("lam", "alpha", "rho"):
