@@ -1,4 +1,4 @@
-"""Short trials of a simulator under random actions: how many copies to run, and whether it has any chance in it."""
+"""Short trials of a simulator under random actions: how many copies to run, and whether it is random."""
 
 import itertools
 import random
@@ -69,10 +69,10 @@ def _measure(simulator: Simulator, first: SeparateBatch, second: SeparateBatch, 
         if repeats := alone == list(itertools.islice(_playing(first, 0, prepare), len(alone))):
             break
     if not repeats:
-        doubt = f"{name} does not repeat an episode from its seed, which hides whether its copies share state"
+        note = f"{name} does not repeat an episode from its seed, which hides whether its copies share state"
         if given:
-            return Copies(min(given, most), False, [f"{doubt}: --copies {given} is taken on trust"])
-        return Copies(1, True, [f"{doubt}, {_ONE_COPY}; if they share none, give --copies N"])
+            return Copies(min(given, most), False, [f"{note}: --copies {given} is taken on trust"])
+        return Copies(1, True, [f"{note}, {_ONE_COPY}; if they share none, give --copies N"])
     before = _resident()
     try:
         pairs = zip(alone, _playing(first, 0, prepare), _playing(second, 1, lambda call: None), strict=False)
@@ -134,7 +134,7 @@ def _timed(calls: Iterator[bytes]) -> list[bytes]:
 
 
 def _seed_global_generators(call: int) -> None:
-    """Copies that take their chance from these share nothing that matters."""
+    """Copies that take their random numbers from these share nothing that matters."""
     np.random.seed(call)
     random.seed(call)
 

@@ -69,7 +69,7 @@ class Spaces(Observations):
         return box.low.ravel(), box.high.ravel()
 
     @cached_property
-    def _levels(self) -> list[np.ndarray]:
+    def _choices(self) -> list[np.ndarray]:
         if self.action_bins:
             return list(np.linspace(*self._bounds, self.action_bins, axis=1))
         return [start + np.arange(size) for size, start in layout(self.action).T]
@@ -77,7 +77,7 @@ class Spaces(Observations):
     @cached_property
     def actions(self) -> np.ndarray:
         """Every discrete action as the simulator takes it, [num_actions, *action shape]."""
-        table = np.array(list(itertools.product(*self._levels)), dtype=self.action.dtype)
+        table = np.array(list(itertools.product(*self._choices)), dtype=self.action.dtype)
         return table.reshape(len(table), *(self.action.shape or ()))
 
     def simulator_actions(self, stored: Any, xp: Any = np) -> Any:
@@ -95,7 +95,7 @@ class Spaces(Observations):
             stored = np.clip(values, *self._bounds).astype(self.action.dtype)
         else:
             nearest = [
-                np.searchsorted((x[1:] + x[:-1]) / 2, one) for x, one in zip(self._levels, values.T, strict=True)
+                np.searchsorted((x[1:] + x[:-1]) / 2, one) for x, one in zip(self._choices, values.T, strict=True)
             ]
             stored = np.ravel_multi_index(tuple(nearest), self._counts).astype(np.int32)
         if isinstance(self.action, gym.Box):
@@ -167,7 +167,7 @@ class Spaces(Observations):
         return cls(observation, action, content["action_bins"], content.get("masked", False), names)
 
 
-def sample(chances: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
-    """An index from each row of `chances`, given a uniform number in [0, 1) a row."""
-    totals = chances.cumsum(axis=1)
+def sample(weights: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
+    """An index from each row of `weights`, given a uniform number in [0, 1) a row."""
+    totals = weights.cumsum(axis=1)
     return (totals <= uniforms[:, None] * totals[:, -1:]).sum(axis=1).astype(np.int32)

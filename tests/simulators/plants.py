@@ -77,17 +77,17 @@ class Guess(gymnasium.Env):
     module: ClassVar[dict] = {}
     holders: ClassVar[set] = set()
 
-    def __init__(self, keeps="itself", chance="seeded", licensed=False, megabytes=0):
+    def __init__(self, keeps="itself", source="seeded", licensed=False, megabytes=0):
         if licensed and self.holders:
             raise RuntimeError("the licence is in use")
         if licensed:
             self.holders.add(id(self))
-        self.state, self.chance = self.module if keeps == "module" else {}, chance
+        self.state, self.source = self.module if keeps == "module" else {}, source
         self.tables = np.ones(megabytes << 17)
 
     def _name(self):
         draw = {"seeded": self.np_random.random, "global": np.random.random, "fresh": lambda: os.urandom(1)[0] / 256}
-        self.state["goal"] = int(draw[self.chance]() < 0.5)
+        self.state["goal"] = int(draw[self.source]() < 0.5)
         return self.state["goal"]
 
     def reset(self, *, seed=None, options=None):

@@ -34,12 +34,12 @@ def measured(copies=None, **args):
     ("args", "count", "words"),
     [
         ({}, 64, ""),
-        ({"chance": "global"}, 64, ""),
+        ({"source": "global"}, 64, ""),
         ({"keeps": "module"}, 1, "share state"),
         ({"keeps": "module", "copies": 8}, 1, "share state"),
-        ({"keeps": "module", "chance": "global"}, 1, "share state"),
-        ({"keeps": "module", "chance": "fresh"}, 1, "does not repeat"),
-        ({"chance": "fresh", "copies": 8}, 8, "on trust"),
+        ({"keeps": "module", "source": "global"}, 1, "share state"),
+        ({"keeps": "module", "source": "fresh"}, 1, "does not repeat"),
+        ({"source": "fresh", "copies": 8}, 8, "on trust"),
         ({"licensed": True}, 1, "the licence is in use"),
     ],
     ids=str,
@@ -56,7 +56,7 @@ def test_copies_that_share_state_run_one_at_a_time(args, count, words):
 def test_the_trial_leaves_the_global_generator_as_it_was():
     spaces = Simulator(GUESS).describe().spaces
     np.random.seed(7)
-    assert probes.copies_of(Simulator(GUESS, {"chance": "global"}, copies=5), spaces, 6).count == 5
+    assert probes.copies_of(Simulator(GUESS, {"source": "global"}, copies=5), spaces, 6).count == 5
     assert np.random.random() == np.random.RandomState(7).random()
 
 

@@ -126,6 +126,6 @@ def _checked_fault(name: str, value: float) -> float:
             raise InputError(f"takes whole numbers from 0, not {value}")
         return int(value)
     if value < 0 or (value > 1 and name != "observation_noise"):
-        limits = "deviations of 0 or more" if name == "observation_noise" else "chances from 0 to 1"
+        limits = "deviations of 0 or more" if name == "observation_noise" else "probabilities from 0 to 1"
         raise InputError(f"takes {limits}, not {value}")
     return float(value)

@@ -13,9 +13,9 @@ class Faulty:
     """A batch with a shifted simulator's faults. What befalls an episode depends on its own seed alone.
 
     - `observation_noise` σ: the policy sees each continuous value plus N(0, σ²), and each discrete one replaced by a
-      uniform one with chance σ.
+      uniform one with probability σ.
     - `action_delay` d: an action takes effect d steps late. Until then the first one is held.
-    - `breakdown` p: after each step, with chance p, the episode ends and is paid `fail_reward` for each step left.
+    - `breakdown` p: with probability p, a step ends the episode, which is paid `fail_reward` for each step left.
 
     Where the rows are to be `stored`, a blurred byte is rounded to a byte again.
     """
@@ -28,14 +28,14 @@ class Faulty:
         self._bytes = np.concatenate(parts, axis=None) if stored else None
 
     def reset(self, seeds: np.ndarray) -> np.ndarray:
-        levels = [(one.observation_noise, one.action_delay, one.breakdown) for one in self.simulators[: len(seeds)]]
-        self._sigmas, delays, chances = np.array(levels, float).T
+        sizes = [(one.observation_noise, one.action_delay, one.breakdown) for one in self.simulators[: len(seeds)]]
+        self._sigmas, delays, rates = np.array(sizes, float).T
         self._delays, self._h = np.minimum(delays, self._horizon).astype(int), 0
-        self._blurs, self._breaks, self._kept = self._sigmas.any(), chances.any(), self._delays.max() + 1
+        self._blurs, self._breaks, self._kept = self._sigmas.any(), rates.any(), self._delays.max() + 1
         if self._blurs or self._breaks:
             self._rngs = [np.random.default_rng([1, seed]) for seed in seeds.tolist()]
-            pairs = zip(self._rngs, chances, strict=True)
-            self._lives = np.array([rng.geometric(chance) if chance else 0 for rng, chance in pairs])  # 0 never comes
+            pairs = zip(self._rngs, rates, strict=True)
+            self._lives = np.array([rng.geometric(rate) if rate else 0 for rng, rate in pairs])  # 0 never comes
         return self._seen(self._batch.reset(seeds), np.arange(len(seeds)))
 
     def step(self, live: np.ndarray, actions: np.ndarray) -> Outcome:
@@ -60,8 +60,8 @@ class Faulty:
         spaces, sigmas, rngs = self.spaces, self._sigmas[live, None], [self._rngs[index] for index in live.tolist()]
         seen = columns + sigmas * np.array([rng.standard_normal(spaces.num_columns) for rng in rngs])
         if spaces.sizes.any():
-            chance, pick = np.stack([rng.random((2, spaces.num_columns)) for rng in rngs], axis=1)
-            misread = np.where(chance < sigmas, spaces.starts + np.floor(pick * spaces.sizes), columns)
+            draw, pick = np.stack([rng.random((2, spaces.num_columns)) for rng in rngs], axis=1)
+            misread = np.where(draw < sigmas, spaces.starts + np.floor(pick * spaces.sizes), columns)
             seen = np.where(spaces.sizes > 0, misread, seen)
         if self._bytes is not None:
             seen = np.where(self._bytes, np.clip(seen.round(), 0, 255), seen)

@@ -71,7 +71,7 @@ class SeparateBatch:
 
 
 def flag(name: str, value: Any) -> bool:
-    """Python would take NaN, a chance of 0.01 and the text "False" for true."""
+    """Python would take NaN, a probability of 0.01 and the text "False" for true."""
     if value is None or isinstance(value, np.bool_ | numbers.Integral) or (np.size(value) == 1 and value in (0, 1)):
         return bool(value)
     raise RunError(f"the simulator's {name} is {value!r}, and should be True or False")
