@@ -1,14 +1,12 @@
 """How long a step of a simulator takes."""
 
-import multiprocessing
-import os
 import time
-from contextlib import closing, suppress
-from multiprocessing.connection import Connection
+from contextlib import closing
 
 import numpy as np
 
 from hytq.config.machine import StepCost
+from hytq.simulators.forking import in_fork
 from hytq.simulators.make import Simulator
 from hytq.simulators.stepping.separate import SeparateBatch
 from hytq.spaces import Spaces
@@ -18,23 +16,10 @@ PATIENCE = 2.0  # seconds
 
 def step_cost(simulator: Simulator, spaces: Spaces, horizon: int) -> StepCost:
     """Timed in a child process, so that a simulator that crashes or hangs is left for the actors to report."""
-    ours, theirs = multiprocessing.Pipe(duplex=False)
-    if not (child := os.fork()):
-        try:
-            _report(simulator, spaces, horizon, theirs)
-        finally:
-            os._exit(0)
-    theirs.close()
-    cost = StepCost(PATIENCE, PATIENCE)
-    with ours, suppress(EOFError):
-        cost = ours.recv() if ours.poll(PATIENCE) else cost
-    os.kill(child, 9)
-    os.waitpid(child, 0)
-    return cost
+    return in_fork(lambda: _timed(simulator, spaces, horizon), PATIENCE) or StepCost(PATIENCE, PATIENCE)
 
 
-def _report(simulator: Simulator, spaces: Spaces, horizon: int, pipe: Connection) -> None:
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+def _timed(simulator: Simulator, spaces: Spaces, horizon: int) -> StepCost:
     only, costs = np.zeros(1, int), []
     with closing(SeparateBatch(simulator, spaces, horizon, lambda: None)) as batch:
         for _ in range(3):
@@ -44,4 +29,4 @@ def _report(simulator: Simulator, spaces: Spaces, horizon: int, pipe: Connection
             wall, cpu = time.perf_counter(), time.process_time()
             batch.step(only, actions)
             costs.append(StepCost(time.perf_counter() - wall, time.process_time() - cpu))
-        pipe.send(min(costs))
+    return min(costs)
