@@ -74,7 +74,7 @@ def _estimate(run: TrainedRun, data: Any, settings: dict[str, Any]) -> dict[str,
     with _without_native_logs():
         from hytq.learner import fqe  # loads TensorFlow, so it waits until the input has been checked
 
-        nominal, robust, doubt = fqe.judge(
+        nominal, robust, coverage_notes = fqe.judge(
             policy, log.transitions, config.share_steps is not False, fitting, robustness, config.seed
         )
     if not math.isfinite(nominal + robust):
@@ -85,7 +85,7 @@ def _estimate(run: TrainedRun, data: Any, settings: dict[str, Any]) -> dict[str,
         guarantee = Guarantee(robustness.divergence, robustness.level, robustness.gamma, robustness.fail_reward)
         basis = "The robust value is an estimate from the log, so the bound is one too. P° is the log's model."
         result |= {"robust_value": robust, "setting": setting(config), "guarantee": guarantee.to_json(robust, basis)}
-    return result | {"notes": [*run.notes(), *log.notes, *doubt]}
+    return result | {"notes": [*run.notes(), *log.notes, *coverage_notes]}
 
 
 @contextmanager

@@ -66,7 +66,7 @@ class Entry:
     def over(self, points: Sequence[int]) -> dict[str, Any]:
         """The mean over runs and points, with an interval that counts the noise of training seeds and of episodes."""
         seeds = self._by_seed(points)
-        return _interval(float(seeds.mean()), _reach([seeds, self._by_episode(points)], _TWO_SIDED))
+        return _interval(float(seeds.mean()), _half_width([seeds, self._by_episode(points)], _TWO_SIDED))
 
     def at(self, point: int) -> dict[str, Any]:
         tenth = float(np.mean([worst_tenth(row[point].returns) for row in self.scores]))
@@ -78,7 +78,7 @@ class Entry:
             (self._by_seed(ours), other._by_seed(theirs)),
             self._by_episode(ours) - other._by_episode(theirs),
         )
-        return float(seeds[0].mean() - seeds[1].mean()), _reach([*seeds, paired], quantile)
+        return float(seeds[0].mean() - seeds[1].mean()), _half_width([*seeds, paired], quantile)
 
     def against(self, rival: "Entry", test: StressTest) -> dict[str, Any]:
         """The rival's figures, with our return less its own at each point and on average."""
@@ -97,11 +97,11 @@ class Entry:
         }
 
 
-def _interval(mean: float, reach: float) -> dict[str, Any]:
-    return {"mean": mean, "low": mean - reach, "high": mean + reach}
+def _interval(mean: float, half_width: float) -> dict[str, Any]:
+    return {"mean": mean, "low": mean - half_width, "high": mean + half_width}
 
 
-def _reach(samples: Sequence[np.ndarray], quantile: float) -> float:
+def _half_width(samples: Sequence[np.ndarray], quantile: float) -> float:
     """Welch's half-width for a sum of the samples' means. A spread that is only rounding counts as none."""
     varying = [one for one in samples if np.ptp(one) > 1e-12 * np.abs(one).max()]
     parts = np.array([one.var(ddof=1) / len(one) for one in varying])

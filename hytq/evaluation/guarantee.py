@@ -79,13 +79,15 @@ class Guarantee:
 
 
 def _aligned(nominal: Model, shifted: Model, with_rewards: bool) -> tuple[tuple, np.ndarray, np.ndarray]:
-    """For each outcome that either model can produce: its state and action, and its chance in each model."""
-    keys, chances = [], []
+    """For each outcome that either model can produce: its state and action, and its probability in each model."""
+    keys, probabilities = [], []
     for model in (nominal, shifted):
         possible = model.chances > 0
         after = np.where(model.terminated, -1, model.successors)[possible]
         keys.append(np.column_stack([*possible.nonzero()[:2], after, model.rewards[possible] * with_rewards + 0.0]))
-        chances.append(model.chances[possible])
+        probabilities.append(model.chances[possible])
     outcomes, places = np.unique(np.concatenate(keys), axis=0, return_inverse=True)
-    p0, p = (np.bincount(*part, len(outcomes)) for part in zip(np.split(places, [len(keys[0])]), chances, strict=True))
+    p0, p = (
+        np.bincount(*part, len(outcomes)) for part in zip(np.split(places, [len(keys[0])]), probabilities, strict=True)
+    )
     return tuple(outcomes[:, :2].astype(int).T), p0, p

@@ -27,7 +27,7 @@ def known_model(simulator: Shifted, horizon: int) -> Model | None:
 
 
 def with_fail_state(model: Model, breakdown: float, fail_reward: float) -> Model:
-    """The model with one more state, which pays `fail_reward` for ever and follows any step with chance `breakdown`."""
+    """The model with a fail state that pays `fail_reward` for ever, and follows a step with probability `breakdown`."""
     fail = len(model.start)
     going = np.where(model.terminated, 0, breakdown)
     halves = [
@@ -43,13 +43,13 @@ def with_fail_state(model: Model, breakdown: float, fail_reward: float) -> Model
 
 
 def tabulates(policy: Policy) -> bool:
-    """Whether the policy's chances follow from the state and the step alone."""
+    """Whether the policy's probabilities follow from the state and the step alone."""
     members = policy.members if isinstance(policy, MixturePolicy) else [policy]
     return all(isinstance(member, GreedyPolicy | StochasticPolicy) for member in members)
 
 
 def tables(policy: Policy, model: Model, horizon: int) -> Iterator[np.ndarray]:
-    """The chances [steps, states + the fail state, actions] of the policy, or of each member of a mixture."""
+    """The probabilities [steps, states + the fail state, actions] of the policy, or of each member of a mixture."""
     spaces = policy.spaces
     columns = (spaces.starts + np.arange(spaces.sizes[0])[:, None]).astype(np.float32)
     mask = np.broadcast_to(model.allowed, model.chances.shape[:2]) if spaces.masked else None

@@ -90,7 +90,7 @@ class TrainedRun:
         else:
             estimate = robust_value(self.config.select, self.history)
             value = estimate if estimate is not None and self.policy.horizon in (None, test.horizon) else math.nan
-            exact, basis = False, self._doubts()
+            exact, basis = False, self._estimate_basis()
         if math.isfinite(value):
             return result | {"guarantee": guarantee.to_json(value, basis, exact)}
         why = "the robust value overflows" if exact else "the learner has no robust value for this policy and horizon"
@@ -109,24 +109,24 @@ class TrainedRun:
                 floors[at] = float(np.array(promised, float).mean())
         return float(np.mean([guarantee.robust_value(nominal, test.horizon, table) for table in tables])), floors
 
-    def _doubts(self) -> str:
+    def _estimate_basis(self) -> str:
         """Why the learner's robust value is not exact."""
         source = (
             "exact only for the model that its data shows" if traits(self.config.model).exact else "from a fitted Q"
         )
-        doubts = f"The robust value is the learner's estimate, {source}, so the bound is one too."
+        basis = f"The robust value is the learner's estimate, {source}, so the bound is one too."
         if self.policy.horizon is None:
-            doubts += " It is for episodes with no time limit."
+            basis += " It is for episodes with no time limit."
         if self.config.slip:
-            doubts += f" It supposes that each later action slips with chance {self.config.slip:g}."
+            basis += f" It supposes that each later action slips with probability {self.config.slip:g}."
         if self.calibration:
-            return f"{doubts} P° pools the real log and the simulators that it allows, as training weighed them."
+            return f"{basis} P° pools the real log and the simulators that it allows, as training weighed them."
         if self.config.uncertain:
-            return f"{doubts} P° pools the family's simulators, as training weighed them."
+            return f"{basis} P° pools the family's simulators, as training weighed them."
         if self.config.noise and self.config.data:
-            return f"{doubts} P° is a mixture of the log's model and the simulator with noise {self.config.noise:g}."
+            return f"{basis} P° is a mixture of the log's model and the simulator with noise {self.config.noise:g}."
         noise = f", with noise {self.config.noise:g}" if self.config.noise else ""
-        return f"{doubts} P° is the model that the training data came from{noise}."
+        return f"{basis} P° is the model that the training data came from{noise}."
 
 
 def setting(config: Config) -> str:

@@ -59,8 +59,8 @@ class Score:
         return 0.0 if self.exact else float(self.returns.std(ddof=1)) / math.sqrt(len(self.returns))
 
     def to_json(self) -> dict[str, Any]:
-        reach = float(stdtrit(len(self.returns) - 1, (1 + CONFIDENCE) / 2)) * self.error
-        interval = {"mean": self.mean, "low": self.mean - reach, "high": self.mean + reach}
+        half_width = float(stdtrit(len(self.returns) - 1, (1 + CONFIDENCE) / 2)) * self.error
+        interval = {"mean": self.mean, "low": self.mean - half_width, "high": self.mean + half_width}
         return interval | {"worst_tenth": worst_tenth(self.returns), "exact": self.exact}
 
 

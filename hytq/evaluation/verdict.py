@@ -72,7 +72,7 @@ def recommend(entries: Sequence[Entry], test: StressTest, budget: Budget) -> Ver
     baseline = max(plain, key=lambda one: one.worst)
     floor = budget.floor(baseline.nominal)
     allowed = [one for one in robust if one.nominal >= floor - 1e-9 * abs(baseline.nominal)]
-    # Each comparison gets an equal share of the chance of a false alarm, so that trying more settings raises none.
+    # Each comparison gets an equal share of the probability of a false alarm, so that trying more settings raises none.
     quantile = 1 - (1 - CONFIDENCE) / max(1, len(allowed))
     rounding = 1e-9 * max(1, abs(baseline.worst))
 
@@ -107,8 +107,8 @@ def recommend(entries: Sequence[Entry], test: StressTest, budget: Budget) -> Ver
     return Verdict(baseline, choice, floor, [line for line in lines if line])
 
 
-def _within(mean: float, reach: float) -> str:
-    return figure(mean, 3) + (f" ± {figure(reach, 2)}" if reach else "")
+def _within(mean: float, half_width: float) -> str:
+    return figure(mean, 3) + (f" ± {figure(half_width, 2)}" if half_width else "")
 
 
 def _differences(entry: Entry, other: Entry) -> list[str]:

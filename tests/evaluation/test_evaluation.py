@@ -115,8 +115,8 @@ def test_the_put_options_default_suite_gives_the_exact_returns(tmp_path):
 
 def test_intervals_and_the_worst_tenth():
     found = Score(10.5, False, np.arange(1.0, 21)).to_json()
-    reach = 2.093 * math.sqrt(35 / 20)
-    assert (found["low"], found["high"]) == pytest.approx((10.5 - reach, 10.5 + reach), abs=1e-3)
+    half_width = 2.093 * math.sqrt(35 / 20)
+    assert (found["low"], found["high"]) == pytest.approx((10.5 - half_width, 10.5 + half_width), abs=1e-3)
     assert found["worst_tenth"] == 1.5
 
 
