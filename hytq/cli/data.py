@@ -37,7 +37,7 @@ def collect(
         str,
         typer.Option(help="random, a run folder, file.py:callable, FILE.onnx, or the lock's occupancy or trajectory."),
     ] = "random",
-    exploration: Annotated[float, typer.Option(help="Chance of a uniform action in place of the policy's.")] = 0.0,
+    exploration: Annotated[float, typer.Option(help="Probability of a uniform action in place of the policy's.")] = 0.0,
     episodes: Annotated[int, typer.Option(help="How many episodes; for the lock's sets, rows a step.")] = 100,
     seed: Annotated[int, typer.Option(help="The same seed gives the same log.")] = 0,
 ) -> None:

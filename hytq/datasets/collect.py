@@ -35,8 +35,8 @@ def collect(
 ) -> Log:
     """Episodes of `policy`: "random", a run folder, a controller's file, or the lock's "occupancy" or "trajectory".
 
-    With chance `exploration` a uniform action replaces the policy's. The log holds the chance of every action, except
-    for continuous actions, and for a controller or a mixture, whose chances cannot be told from an observation.
+    With probability `exploration` a uniform action replaces the policy's. The log holds every action's probability,
+    except for continuous actions, and for a controller or a mixture, where an observation does not determine it.
     """
     if episodes < 1:
         raise InputError(f"--episodes should be at least 1, not {episodes}")
@@ -113,12 +113,12 @@ def _trained(folder: str, spaces: Spaces, horizon: int | None) -> Policy:
 def _probabilities(rows: Transitions, spaces: Spaces, policy: Policy | None, exploration: float) -> np.ndarray:
     mask = rows.extras.get("mask")
     allowed = np.ones((len(rows), spaces.num_actions), bool) if mask is None else mask
-    chances = allowed / allowed.sum(axis=1, keepdims=True, dtype=np.float32)
+    probabilities = allowed / allowed.sum(axis=1, keepdims=True, dtype=np.float32)
     if policy is not None:
         order = np.argsort(rows.steps, kind="stable")
         for h, at_h in enumerate(np.split(order, np.cumsum(np.bincount(rows.steps))[:-1])):
             own = policy.distribution(
                 rows.columns(rows.places[at_h]), h if policy.horizon else 0, None if mask is None else mask[at_h]
             )
-            chances[at_h] = (1 - exploration) * own + exploration * chances[at_h]
-    return chances
+            probabilities[at_h] = (1 - exploration) * own + exploration * probabilities[at_h]
+    return probabilities

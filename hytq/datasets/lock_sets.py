@@ -21,7 +21,7 @@ def occupancy(lock: CombinationLock, count: int, horizon: int, noise: float, rng
 
 
 def trajectory(lock: CombinationLock, count: int, horizon: int, noise: float, rng: np.random.Generator) -> Transitions:
-    """`count` episodes of the optimal policy, with a uniform action at step H/2 and with chance 1/H elsewhere."""
+    """`count` episodes of the optimal policy, with a uniform action at step H/2 and with probability 1/H elsewhere."""
     rows = _blank(lock, count * horizon)
     latents = rng.integers(2, size=count)
     observations = lock.observe(rng, latents, 0)
@@ -48,8 +48,8 @@ def _blank(lock: CombinationLock, count: int) -> Arrays:
     }
 
 
-def _mixed(actions: np.ndarray, chance: float, rng: np.random.Generator) -> np.ndarray:
-    return np.where(rng.random(len(actions)) < chance, rng.integers(ACTIONS, size=len(actions)), actions)
+def _mixed(actions: np.ndarray, probability: float, rng: np.random.Generator) -> np.ndarray:
+    return np.where(rng.random(len(actions)) < probability, rng.integers(ACTIONS, size=len(actions)), actions)
 
 
 def _step(

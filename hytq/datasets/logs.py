@@ -14,24 +14,12 @@ import pyarrow
 
 from hytq import user_code
 from hytq.config.request import Config
-from hytq.datasets import (
-    actions,
-    arrays,
-    checks,
-    columnar,
-    delimited,
-    episodes,
-    fit,
-    headers,
-    inference,
-    json_records,
-    minari,
-    naming,
-    native,
-    rewards,
-)
+from hytq.datasets.encoding import actions, inference, naming, observations, rewards
+from hytq.datasets.episodes import checks, settling
+from hytq.datasets.formats import arrays, columnar, delimited, json_records, minari, npz
+from hytq.datasets.formats.text_files import COMPRESSED
 from hytq.datasets.rows import OBSERVATIONS, RawLog, ReadOptions, brief, check_size, leaves, listed
-from hytq.datasets.text_files import COMPRESSED
+from hytq.datasets.tables import headers
 from hytq.errors import InputError, describe
 from hytq.spaces import Spaces
 from hytq.transitions import Transitions
@@ -80,7 +68,7 @@ def read_logs(
     names, alphabetical = naming.choose(logs, options.action_names, spaces is not None)
     for rows in logs:
         naming.renumber(rows, names, config.skip_bad_rows)
-        episodes.settle(rows, config, limit)
+        settling.settle(rows, config, limit)
     notes: list[str] = []
     inferred: list[str] = []
     if spaces is None:
@@ -128,18 +116,18 @@ def _read_all(sources: Sequence[LogSource], options: ReadOptions) -> list[RawLog
 def _transitions(rows: RawLog, spaces: Spaces, reward: str | None, has_rewards: bool) -> Transitions:
     """Of settled rows, which give up their observations so that those are not held for longer."""
     fields = rows.fields
-    fit.check_declared(rows, spaces)
-    fit.match_keys(rows, spaces.observation)
+    observations.check_declared(rows, spaces)
+    observations.match_keys(rows, spaces.observation)
     for name in OBSERVATIONS:
-        fields[name] = fit.frames(rows, name, spaces)
+        fields[name] = observations.frames(rows, name, spaces)
     taken = actions.stored(rows, spaces)
-    chances, masks = actions.probabilities(rows, taken, spaces), actions.masks(rows, taken, spaces)
+    probabilities, masks = actions.probabilities(rows, taken, spaces), actions.masks(rows, taken, spaces)
     if reward:
         rewards.fill(rows, taken, spaces, reward)
     paid = fields["reward"] if has_rewards else np.zeros(len(rows))
     ending = [fields[name] for name in ("terminated", "truncated", "step", "bootstraps")]
     result = Transitions.of(fields.pop("observation"), taken, paid, fields.pop("next_observation"), *ending)
-    return result.with_extras(action_probabilities=chances, **masks)
+    return result.with_extras(action_probabilities=probabilities, **masks)
 
 
 def _read(source: LogSource, options: ReadOptions) -> RawLog:
@@ -196,7 +184,7 @@ _TEXT_READERS = {
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), json_records.read),
 }
 _READERS = {
-    ".npz": native.read,
+    ".npz": npz.read,
     **dict.fromkeys((".h5", ".hdf5", ".hdf"), _read_hdf5),
     **_TEXT_READERS,
     **dict.fromkeys((".parquet", ".pq"), columnar.read_parquet),

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces as gym
 
-from hytq.datasets import json_records
+from hytq.datasets.formats import json_records
 from hytq.errors import InputError
 from hytq.spaces import Spaces
 
@@ -108,11 +108,11 @@ def test_other_names_are_mapped(read, names, columns):
     assert_clean(read(text, columns=columns | {"reward": "Net Profit"}))
 
 
-@pytest.mark.parametrize(("rewards", "doubted"), [("1.200 950", True), ("1,200 950", True), ("1,200 0,5", False)])
-def test_what_may_be_thousands_between_semicolons_gets_a_warning(read, rewards, doubted):
+@pytest.mark.parametrize(("rewards", "warned"), [("1.200 950", True), ("1,200 950", True), ("1,200 0,5", False)])
+def test_what_may_be_thousands_between_semicolons_gets_a_warning(read, rewards, warned):
     log = read("obs;action;reward;terminated;truncated\n" + "".join(f"1;0;{x};1;0\n" for x in rewards.split()))
     assert log.transitions.rewards[0] == pytest.approx(1.2)
-    assert any("line 2: 'reward'" in note and "thousands" in note for note in log.notes) == doubted
+    assert any("line 2: 'reward'" in note and "thousands" in note for note in log.notes) == warned
 
 
 def test_a_mistyped_mapping_is_refused(read):
@@ -150,7 +150,7 @@ def test_action_probabilities(read):
     log = read(text)
     assert log.transitions.action_probabilities.tolist() == [[0.25, 0.75, 0]]
     assert log.spaces.action == gym.Discrete(3)
-    with pytest.raises(InputError, match=r"line 2: .* is 0.25 0.25 0; expected chances that sum to 1"):
+    with pytest.raises(InputError, match=r"line 2: .* is 0.25 0.25 0; expected probabilities that sum to 1"):
         read(text.replace(".75", ".25"))
 
 

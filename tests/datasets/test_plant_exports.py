@@ -33,8 +33,8 @@ def pairs(log):
     ]
 
 
-def chain(*stretches):
-    return [(row, row + 1) for stretch in stretches for row in stretch[:-1]]
+def chain(*segments):
+    return [(row, row + 1) for segment in segments for row in segment[:-1]]
 
 
 def said(log, words):

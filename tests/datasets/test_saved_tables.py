@@ -14,7 +14,7 @@ import pytest
 from gymnasium import spaces as gym
 
 from hytq.config.request import Config
-from hytq.datasets import json_records, text_files
+from hytq.datasets.formats import json_records, text_files
 from hytq.datasets.logs import read_logs
 from hytq.errors import InputError
 from hytq.spaces import Spaces

@@ -1,9 +1,9 @@
-"""A log's actions as they are stored, with the logging policy's chances and the masks of allowed actions."""
+"""A log's actions as they are stored, with the logging policy's probabilities and the masks of allowed actions."""
 
 import numpy as np
 from gymnasium import spaces as gym
 
-from hytq.datasets.fit import converted
+from hytq.datasets.encoding.observations import converted
 from hytq.datasets.rows import MASKS, RawLog, brief, by_row, counted, shown_values
 from hytq.errors import InputError
 from hytq.files import Arrays
@@ -52,26 +52,26 @@ def _within_bounds(rows: RawLog, values: np.ndarray, space: gym.Box) -> np.ndarr
 
 
 def probabilities(rows: RawLog, actions: np.ndarray, spaces: Spaces) -> np.ndarray | None:
-    """The logging policy's chance of each action, if the log has them."""
+    """The logging policy's probability of each action, if the log has them."""
     name, count = "action_probability", spaces.num_actions
     if name not in rows.fields:
         return None
-    chances = rows.fields[name] = rows.fields[name].reshape(len(rows), -1)
+    distribution = rows.fields[name] = rows.fields[name].reshape(len(rows), -1)
     if rows.action_bins not in (None, spaces.action_bins):
         rows.note(f"its action probabilities are dropped: they are for --action-bins {rows.action_bins}")
         return None
-    if spaces.continuous or chances.shape[1] == 1 < count:
+    if spaces.continuous or distribution.shape[1] == 1 < count:
         reason = "the actions are continuous" if spaces.continuous else "it has one value a row, not one an action"
         rows.warn(f"{rows.label(name)} is ignored: {reason}")
         return None
-    if chances.shape[1] != count:
-        raise rows.error(name, f"has {chances.shape[1]} values a row; expected {count}, one for each action")
+    if distribution.shape[1] != count:
+        raise rows.error(name, f"has {distribution.shape[1]} values a row; expected {count}, one for each action")
     # Tables round: a third written as 0.33 is still a third.
-    sums_to_one = np.abs(chances.sum(axis=1) - 1) <= min(0.005 * count + 1e-6, 0.1)
-    rows.require(name, sums_to_one & (chances.min(axis=1) >= 0), chances, "chances that sum to 1")
-    if never := int((chances[np.arange(len(rows)), actions] == 0).sum()):
-        rows.warn(f"{rows.label(name)} gives the logged action no chance in {never:,} of the rows")
-    return chances.astype(np.float32, copy=False)
+    sums_to_one = np.abs(distribution.sum(axis=1) - 1) <= min(0.005 * count + 1e-6, 0.1)
+    rows.require(name, sums_to_one & (distribution.min(axis=1) >= 0), distribution, "probabilities that sum to 1")
+    if never := int((distribution[np.arange(len(rows)), actions] == 0).sum()):
+        rows.warn(f"{rows.label(name)} gives the logged action no probability in {never:,} of the rows")
+    return distribution.astype(np.float32, copy=False)
 
 
 def masks(rows: RawLog, actions: np.ndarray, spaces: Spaces) -> Arrays:

@@ -66,7 +66,7 @@ def renumber(rows: RawLog, names: tuple[str, ...], skip_bad: bool) -> None:
     if (unknown := np.isnan(table[codes]) & (codes >= 0)).any() and not skip_bad:
         name = brief(rows.action_names[codes[row := int(unknown.argmax())]], 40)
         raise rows.error("action", f"is {name!r}; expected one of {listed(names)}{SKIP_HINT}", row)
-    if rows.action_space is not None:  # its masks and chances are in the order of its own names
+    if rows.action_space is not None:  # its masks and probabilities are in the order of its own names
         for name in rows.fields.keys() & {"action_probability", *MASKS}:
             rows.fields[name] = rows.fields[name][:, np.argsort(table[:-1])]
     rows.fields["action"], rows.action_names = table[codes], names

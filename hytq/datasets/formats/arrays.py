@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from hytq.datasets import cells, headers, times
-from hytq.datasets.ordering import ranks
+from hytq.datasets.episodes.ordering import ranks
 from hytq.datasets.rows import (
     FIELDS,
     Nested,
@@ -24,6 +23,7 @@ from hytq.datasets.rows import (
     listed,
     with_successors,
 )
+from hytq.datasets.tables import cells, headers, times
 from hytq.errors import InputError
 
 _LAYOUT_KEYS = ("episode_terminals", "discrete_action", "version", "indices", "episode_starts", "episode_returns")

@@ -12,8 +12,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from hytq.datasets import cells, headers, tables, text_files
+from hytq.datasets.formats import text_files
 from hytq.datasets.rows import SKIP_HINT, RawLog, ReadOptions, counted
+from hytq.datasets.tables import cells, headers
+from hytq.datasets.tables.table import Chunk, TableSource, read_table
 from hytq.errors import InputError
 
 _HEADER_LINES = 30  # how far down a header may be, below titles and comments
@@ -45,8 +47,8 @@ def read(path: Path, options: ReadOptions) -> RawLog:
     rows, dialect = RawLog(str(path), {}, unit="line"), _Dialect(delimiter, header, lines[:number])
     below = [row for text in texts[number:] if len(row := _split(text, delimiter)) == len(header)]
     chunks = functools.partial(_chunks, path, dialect, rows, options.skip_bad_rows)
-    table = tables.TableSource(header, below[len(below) // 2] if below else [], chunks, delimiter == ";")
-    return tables.read(rows, table, options)
+    table = TableSource(header, below[len(below) // 2] if below else [], chunks, delimiter == ";")
+    return read_table(rows, table, options)
 
 
 def _is_data(line: list[str]) -> bool:
@@ -86,7 +88,7 @@ def _split(line: str, delimiter: str) -> list[str]:
         return []
 
 
-def _chunks(path: Path, dialect: _Dialect, rows: RawLog, skip_bad: bool, used: list[int]) -> Iterator[tables.Chunk]:
+def _chunks(path: Path, dialect: _Dialect, rows: RawLog, skip_bad: bool, used: list[int]) -> Iterator[Chunk]:
     passed: list[int] = []
     ragged: list[str] = []
     above, width = len(dialect.above), len(dialect.header)

@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from dateutil import parser
 
-from hytq.datasets import cells
 from hytq.datasets.rows import SKIP_HINT, RawLog, brief
+from hytq.datasets.tables import cells
 
 HOUR, DAY = 3600, 86_400
 _NUMBER = r"^[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?$"

@@ -7,7 +7,7 @@ from datetime import timedelta
 import numpy as np
 
 from hytq.datasets.rows import END_FLAGS, MAX_ROWS, SKIP_HINT, RawLog, counted, leaves
-from hytq.datasets.times import HOUR, usual_step
+from hytq.datasets.tables.times import HOUR, usual_step
 
 
 def ranks(names: Sequence[str]) -> np.ndarray:

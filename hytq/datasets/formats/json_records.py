@@ -11,8 +11,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.json
 
-from hytq.datasets import columnar, headers, tables, text_files
+from hytq.datasets.formats import columnar, text_files
 from hytq.datasets.rows import SKIP_HINT, RawLog, ReadOptions
+from hytq.datasets.tables import headers
+from hytq.datasets.tables.table import Chunk, TableSource, read_table
 from hytq.errors import InputError
 
 _BLOCK_BYTES = 1 << 22
@@ -64,14 +66,14 @@ def _table(rows: RawLog, blocks: Iterator[_Block], options: ReadOptions) -> RawL
         raise InputError(f"{rows.name} holds no steps")
     header = list(first[0])
 
-    def chunks(used: list[int]) -> Iterator[tables.Chunk]:
+    def chunks(used: list[int]) -> Iterator[Chunk]:
         for columns, places in itertools.chain([first], filled):
             late = [key for key in columns.keys() - header if columns[key].null_count < len(places)]
             if late := [key for key in late if headers.recognised([key], options)]:
                 raise InputError(f"{rows.name}: {late[0]!r} is missing from the first lines; expected it on every line")
             yield {index: columns.get(header[index], pa.nulls(len(places))) for index in used}, places
 
-    return tables.read(rows, tables.TableSource(header, columnar.first_row(first[0].values()), chunks), options)
+    return read_table(rows, TableSource(header, columnar.first_row(first[0].values()), chunks), options)
 
 
 def _lines(rows: RawLog, blocks: Iterator[bytes], skip_bad: bool) -> Iterator[_Block]:

@@ -42,7 +42,7 @@ def by_horizon(rows: RawLog, advances: np.ndarray, bad: np.ndarray, horizon: int
         )
         return Boundaries(breaks, breaks, steps)
     if horizon is None:
-        rows.note("it has no episodes, so each unbroken stretch is one; --time-limit N cuts it after every N steps")
+        rows.note("it has no episodes, so each unbroken segment is one; --time-limit N cuts it after every N steps")
         return Boundaries(breaks, breaks, _count_steps(breaks))
     rows.note(f"it has no episodes, so it is cut into episodes of the horizon, {horizon:,} steps")
     steps = _count_steps(breaks) % horizon

@@ -9,8 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
-from hytq.datasets import arrays, headers, tables
+from hytq.datasets.formats import arrays
 from hytq.datasets.rows import FIELDS, RawLog, ReadOptions, check_size
+from hytq.datasets.tables import headers
+from hytq.datasets.tables.table import Chunk, TableSource, read_table
 from hytq.errors import InputError
 
 
@@ -19,15 +21,15 @@ def read_parquet(path: Path, options: ReadOptions) -> RawLog:
         check_size(str(path), (file.metadata.num_rows,))
         empty = unnested(file.schema_arrow.empty_table())
 
-        def chunks(used: list[int]) -> Iterator[tables.Chunk]:
+        def chunks(used: list[int]) -> Iterator[Chunk]:
             done = 0
             for batch in file.iter_batches(use_threads=False):
                 table = unnested(pa.Table.from_batches([batch]))
                 places = np.arange(done, done := done + len(batch))
                 yield {index: table.column(index).combine_chunks() for index in used}, places
 
-        table = tables.TableSource(empty.column_names, first_row(empty.columns), chunks)
-        return tables.read(RawLog(str(path), {}), table, options)
+        table = TableSource(empty.column_names, first_row(empty.columns), chunks)
+        return read_table(RawLog(str(path), {}), table, options)
 
 
 def is_frame(source: object) -> bool:
@@ -68,7 +70,7 @@ def _holds_text(values: Any) -> bool:
 def _read_columns(name: str, items: Iterable[tuple[Any, Any]], options: ReadOptions) -> RawLog:
     columns = [column for key, values in items for column in _parts(str(key), values)]
 
-    def chunks(used: list[int]) -> Iterator[tables.Chunk]:
+    def chunks(used: list[int]) -> Iterator[Chunk]:
         (first, count), *others = [(columns[index][0], len(columns[index][1])) for index in used]
         check_size(name, (count,))
         for key, length in others:
@@ -77,7 +79,7 @@ def _read_columns(name: str, items: Iterable[tuple[Any, Any]], options: ReadOpti
         yield {index: typed(columns[index][1]) for index in used}, np.arange(count)
 
     sample = [str(next(iter(values), ""))[:40] for _, values in columns]
-    return tables.read(RawLog(name, {}), tables.TableSource([key for key, _ in columns], sample, chunks), options)
+    return read_table(RawLog(name, {}), TableSource([key for key, _ in columns], sample, chunks), options)
 
 
 def _parts(key: str, values: Any) -> Iterator[tuple[str, Any]]:

@@ -3,8 +3,8 @@
 import numpy as np
 
 from hytq.config.request import Config
-from hytq.datasets import boundaries, checks
-from hytq.datasets.ordering import order
+from hytq.datasets.episodes import boundaries, checks
+from hytq.datasets.episodes.ordering import order
 from hytq.datasets.rows import END_FLAGS, RawLog, by_row, counted, each, leaves
 from hytq.errors import InputError
 
@@ -23,7 +23,7 @@ def settle(rows: RawLog, config: Config, simulator_limit: int | None) -> None:
     if marked := config.time_limit is not None or boundaries.has_episodes(rows, horizon):
         found = boundaries.as_marked(rows, advances, final, config.time_limit)
         if config.time_limit is None and simulator_limit:
-            _doubt_time_outs(rows, found.steps, simulator_limit)
+            _warn_of_time_outs(rows, found.steps, simulator_limit)
     else:
         found = boundaries.by_horizon(rows, advances, bad, horizon)
     fields.pop("time", None)
@@ -54,7 +54,7 @@ def _final_observations(rows: RawLog, advances: np.ndarray) -> np.ndarray:
     return final
 
 
-def _doubt_time_outs(rows: RawLog, steps: np.ndarray, limit: int) -> None:
+def _warn_of_time_outs(rows: RawLog, steps: np.ndarray, limit: int) -> None:
     if rows.ends is None and "step" not in rows.fields and steps.max() >= limit:
         rows.warn(
             f"it has an episode of {steps.max() + 1:,} steps, and the simulator's last {limit:,}: "

@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 import numpy as np
 from gymnasium import spaces as gym
 
-from hytq.datasets.headers import plain
 from hytq.datasets.rows import OBSERVATIONS, Nested, RawLog, brief, each, listed, shown_values
+from hytq.datasets.tables.headers import plain
 from hytq.errors import InputError
 from hytq.spaces import Spaces, column_names, space_to_json
 from hytq.spaces.layout import column_type, leaves

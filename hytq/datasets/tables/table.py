@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hytq.datasets import cells, headers, times
-from hytq.datasets.ordering import ranks
+from hytq.datasets.episodes.ordering import ranks
 from hytq.datasets.rows import END_FLAGS, MASKS, RawLog, ReadOptions, brief, check_size, nest
+from hytq.datasets.tables import cells, headers, times
 from hytq.errors import InputError
 
 Chunk = tuple[dict[int, pa.Array], np.ndarray]  # the columns in use, by position; and each row's place in the file
@@ -27,7 +27,7 @@ class TableSource:
     commas_are_decimal: bool = False
 
 
-def read(rows: RawLog, table: TableSource, options: ReadOptions) -> RawLog:
+def read_table(rows: RawLog, table: TableSource, options: ReadOptions) -> RawLog:
     """Fills in the fields of `rows`."""
     header = [name.strip() for name in table.header]
     located = headers.locate(rows.name, header, options)
@@ -61,8 +61,8 @@ def read(rows: RawLog, table: TableSource, options: ReadOptions) -> RawLog:
         check_size(rows.name, (count, sum(blocks[one][-1][0].size for one in blocks if one.startswith("observation"))))
     if not places:
         raise InputError(f"{rows.name} holds no steps")
-    if doubt := reader.finish():
-        rows.notes.append(f"warning: {doubt}")
+    if warning := reader.finish():
+        rows.notes.append(f"warning: {warning}")
     rows.places = np.concatenate(places)
     rows.components = {path: [header[index] for index in source] for path, source in sources.items()}
     for path, (first, *others) in sources.items():

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces as gym
 
 from hytq.config.request import Config
-from hytq.datasets.fit import beyond_float32, same
+from hytq.datasets.encoding.observations import beyond_float32, same
 from hytq.datasets.rows import OBSERVATIONS, Nested, RawLog, brief, by_row
 from hytq.errors import InputError
 from hytq.spaces import Spaces

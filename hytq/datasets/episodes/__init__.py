@@ -1,0 +1,1 @@
+"""From rows to episodes: the order of the rows, their checks, and where each episode ends."""

@@ -1,0 +1,1 @@
+"""What all tables share: their headers, their cells and their times."""
