@@ -1,20 +1,42 @@
-"""Versioned JSON and `.npz` files, written by atomic rename and never pickled."""
+"""Files, written by atomic rename and never pickled: versioned JSON and `.npz`, and the outputs that users name."""
 
 import json
 import os
+import re
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Literal
 
 import numpy as np
 
 from hytq.errors import InputError, RunError
 
-VERSIONS = {"config": 2, "policy": 2, "checkpoint": 2, "transitions": 2, "log": 2, "sweep": 2}  # any other is at 1
+VERSIONS = {"config": 3, "policy": 3, "checkpoint": 3, "transitions": 2, "log": 2, "sweep": 3, "calibration": 2}
 Arrays = dict[str, np.ndarray]
+Output = Literal["export", "report", "calibration", "log"]
+
+# How an output of each kind starts, where it does not hold its `mark`. A log cannot be made again, so none is known.
+_SIGNATURES = {
+    "export": rb"\x08.\x12\x04hytq",  # ONNX: the IR version, then the producer's name
+    "report": rb"<!doctype html>.*<title>hytq report|policy,run,algo,divergence,level,seed,",
+    "calibration": rb"# For `hytq train --config`\.",
+}
+_HEAD = 1024  # bytes in which a mark or a signature is looked for
+
+
+@dataclass
+class Stored:
+    """A versioned file's content. `runs.migrations` brings it to today's version."""
+
+    path: Path
+    kind: str
+    version: int
+    content: dict[str, Any]
+    arrays: Arrays
 
 
 @contextmanager
@@ -35,14 +57,50 @@ def atomic(path: Path, mode: int = 0o666) -> Iterator[IO[bytes]]:
             partial.unlink()
 
 
+@contextmanager
+def output(path: Path, kind: Output, overwrite: bool = False) -> Iterator[IO[bytes]]:
+    """An `atomic` file at a place that the user named, subject to `check_outputs`."""
+    check_outputs([path], kind, overwrite)
+    with atomic(path) as file:
+        yield file
+
+
+def check_outputs(paths: Iterable[Path], kind: Output, overwrite: bool = False) -> None:
+    """Refuses to replace any file but hytq's own output of the same kind. Call it before long work, too."""
+    for path in filter(os.path.lexists, paths):
+        if path.exists() and not path.is_file():
+            raise InputError(f"{path} is {'a folder' if path.is_dir() else 'not a plain file'}: choose another --out")
+        if not (overwrite or _is_own(path, kind)):
+            raise InputError(f"{path} already exists: choose another --out, or add --overwrite to replace it")
+
+
+def mark(kind: Output) -> str:
+    """The text by which hytq knows its own output. It goes near the start: in a comment, or a PNG's `Software`."""
+    return f"Written by hytq, which replaces it with its next {kind}"
+
+
+def _is_own(path: Path, kind: Output) -> bool:
+    if kind not in _SIGNATURES or not path.exists():
+        return False
+    with reading(path), path.open("rb") as file:
+        head = file.read(_HEAD)
+    return mark(kind).encode() in head or bool(re.match(_SIGNATURES[kind], head, re.DOTALL))
+
+
 def write_json(path: Path, kind: str, content: Mapping[str, Any]) -> None:
     with atomic(path) as file:
         file.write(json.dumps(_stamped(kind, content), indent=1).encode())
 
 
+def read(path: Path, kind: str) -> Stored:
+    """A `.json` or `.npz` file as it was stored, at any version up to today's."""
+    with reading(path), path.open("rb") as file:
+        content, arrays = (json.load(file), {}) if path.suffix == ".json" else _unzipped(file)
+        return unstamped(path, kind, content, arrays)
+
+
 def read_json(path: Path, kind: str) -> dict[str, Any]:
-    with _reading(path):
-        return _checked(path, kind, json.loads(path.read_bytes()))
+    return read(path, kind).content
 
 
 def save_arrays(file: IO[bytes], kind: str, metadata: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
@@ -50,19 +108,20 @@ def save_arrays(file: IO[bytes], kind: str, metadata: Mapping[str, Any], arrays:
 
 
 def load_arrays(file: IO[bytes], kind: str, name: object) -> tuple[dict[str, Any], Arrays]:
-    with _reading(name), np.load(file, allow_pickle=False) as archive:
-        metadata = _checked(name, kind, json.loads(str(archive["metadata"])))
-        return metadata, {key: archive[key] for key in archive.files if key != "metadata"}
+    """What `save_arrays` of this release wrote, such as a message."""
+    with reading(name):
+        stored = unstamped(Path(str(name)), kind, *_unzipped(file))
+    return stored.content, stored.arrays
+
+
+def _unzipped(file: IO[bytes]) -> tuple[Any, Arrays]:
+    with np.load(file, allow_pickle=False) as archive:
+        return json.loads(str(archive["metadata"])), {key: archive[key] for key in archive.files if key != "metadata"}
 
 
 def write_arrays(path: Path, kind: str, metadata: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
     with atomic(path) as file:
         save_arrays(file, kind, metadata, arrays)
-
-
-def read_arrays(path: Path, kind: str) -> tuple[dict[str, Any], Arrays]:
-    with _reading(path), path.open("rb") as file:
-        return load_arrays(file, kind, path)
 
 
 def nested(prefix: str, arrays: Mapping[str, Any]) -> dict[str, Any]:
@@ -79,16 +138,18 @@ def _stamped(kind: str, content: Mapping[str, Any]) -> dict[str, Any]:
     return {"format": f"hytq-{kind}", "version": VERSIONS.get(kind, 1), **content}
 
 
-def _checked(name: object, kind: str, content: dict[str, Any]) -> dict[str, Any]:
+def unstamped(path: Path, kind: str, content: Any, arrays: Arrays) -> Stored:
+    """Checks the format and the version that a file's JSON names."""
     if not isinstance(content, dict) or content.pop("format", None) != f"hytq-{kind}":
-        raise InputError(f"{name} is not a hytq {kind} file")
+        raise InputError(f"{path} is not a hytq {kind} file")
     if (version := content.pop("version")) > (latest := VERSIONS.get(kind, 1)):
-        raise InputError(f"{name} has format version {version}, and this hytq reads up to {latest}: upgrade hytq")
-    return content
+        raise InputError(f"{path} has format version {version}, and this hytq reads up to {latest}: upgrade hytq")
+    return Stored(path, kind, version, content, arrays)
 
 
 @contextmanager
-def _reading(name: object) -> Iterator[None]:
+def reading(name: object) -> Iterator[None]:
+    """Turns what a missing or damaged file raises into one line."""
     try:
         yield
     except InputError:

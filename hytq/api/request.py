@@ -42,7 +42,7 @@ def trimmed(data: Transitions, config: Config) -> Transitions:
 
 
 def digest(data: Transitions) -> str:
-    """Of the rows as version 1 held them, so that its runs know their logs again."""
+    """Of each row's own values, whatever the layout of the frames. Runs store it, so it is part of their format."""
     fields, digest = data.fields(), hashlib.sha256()
     places = {"observations": fields.pop("places"), "next_observations": data.places + 1}
     for name in sorted(fields | places):

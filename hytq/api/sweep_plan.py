@@ -9,6 +9,7 @@ from typing import Any
 from hytq import files
 from hytq.config.request import LEVELS, parse
 from hytq.errors import InputError
+from hytq.runs import migrations
 
 BASELINE = "baseline"
 NOMINAL = "nominal"  # with a family or a real log, the baseline trained on the simulator as given
@@ -23,8 +24,6 @@ MAX_RUNS = 10_000
 
 @dataclass(frozen=True)
 class SweepPlan:
-    """Version 1 of the file has no `slips`, `tails` or `against`, and its `settings` pin no slip or tie-break."""
-
     settings: dict[str, Any] = field(default_factory=dict)  # the baseline's, from which every other run departs
     levels: dict[str, list[float]] = field(default_factory=dict)  # by divergence; empty until its λ are derived
     slips: list[float] = field(default_factory=list)  # tried beside the baseline's
@@ -41,7 +40,7 @@ class SweepPlan:
         if not (path := folder / "sweep.json").exists():
             return None
         try:
-            return cls(**files.read_json(path, "sweep"))
+            return cls(**migrations.read(path, "sweep").content)
         except TypeError as error:
             raise InputError(f"{path} is damaged: {error}") from error
 

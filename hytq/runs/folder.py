@@ -13,11 +13,11 @@ from pathlib import Path
 from typing import Any
 
 from hytq import files, user_code
-from hytq.config.models import traits
 from hytq.config.request import Config, parse
 from hytq.errors import InputError
 from hytq.policies.packing import pack, unpack
 from hytq.policies.policy import Policy
+from hytq.runs import migrations
 from hytq.runs.calibration import Calibration
 from hytq.spaces import Spaces
 from hytq.transitions import Transitions
@@ -41,17 +41,9 @@ class Run:
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "Run":
-        config = content["config"] if "derives_lam" in content else _from_version_1(content["config"])
-        derives = content.get("derives_lam", config["lam"] is None)
         calibration = Calibration.from_json(content["calibration"]) if content.get("calibration") else None
-        return cls(parse(config), Spaces.from_json(content["spaces"]), content["digests"], derives, calibration)
-
-
-def _from_version_1(config: dict[str, Any]) -> dict[str, Any]:
-    """It made the backward pass with no overlap, never shrank a table, and broke ties in any network under TV."""
-    ties = (config["algo"], config["divergence"]) == ("hytq", "tv") and not traits(config["model"]).exact
-    unbounded = {"memory": 1e6} if config["algo"] == "hytq" else {}
-    return config | {"backups": 0, "shrink": False, "tie_break": ties, "overlap": False, "threads": 1} | unbounded
+        config, spaces = parse(content["config"]), Spaces.from_json(content["spaces"])
+        return cls(config, spaces, content["digests"], content["derives_lam"], calibration)
 
 
 @dataclass(frozen=True)
@@ -135,7 +127,7 @@ class RunFolder:
     def read_run(self) -> Run:
         if not self.holds_run():
             raise self._not_a_run()
-        content = files.read_json(self.path / "config.json", "config")
+        content = migrations.read(self.path / "config.json", "config").content
         try:
             run = Run.from_json(content)
         except (KeyError, TypeError, ValueError) as error:
@@ -172,11 +164,7 @@ class RunFolder:
         files.write_arrays(self.path / "start.npz", "checkpoint", {"iteration": 0, "history": []}, state)
 
     def _read_transitions(self, path: Path) -> Transitions:
-        arrays: dict[str, Any] = files.read_arrays(path, "transitions")[1]
-        if "frames" in arrays:
-            return Transitions.from_arrays(arrays)
-        rows = Transitions.of(**arrays)  # version 1 held both observations of each row, as float32
-        return replace(rows, frames=self.read_run().spaces.frames(rows.frames))
+        return Transitions.from_arrays(migrations.read(path, "transitions").arrays)
 
     def write_checkpoint(self, checkpoint: Checkpoint) -> None:
         metadata = {"iteration": checkpoint.iteration, "history": checkpoint.history}
@@ -186,8 +174,8 @@ class RunFolder:
         if not self.holds_progress() and not (self.holds_run() and self.read_run().config.init):
             return Checkpoint()
         name = "checkpoint.npz" if self.holds_progress() else "start.npz"
-        metadata, state = files.read_arrays(self.path / name, "checkpoint")
-        return Checkpoint(metadata["iteration"], state, metadata["history"])
+        stored = migrations.read(self.path / name, "checkpoint")
+        return Checkpoint(stored.content["iteration"], stored.arrays, stored.content["history"])
 
     def write_policy(self, policy: Policy, iterate: int | None = None) -> None:
         """Writes the policy that is handed over, or π_iterate."""
@@ -201,7 +189,8 @@ class RunFolder:
             raise InputError(
                 f"{self.path} holds no policy: {lost if self.holds_progress() else 'no iteration has finished'}"
             )
-        return unpack(*files.read_arrays(self._policy_path(iterate), "policy"), self.locate_model)
+        stored = migrations.read(self._policy_path(iterate), "policy")
+        return unpack(stored.content, stored.arrays, self.locate_model)
 
     def keep_iterates(self, iterates: set[int]) -> None:
         for path in set((self.path / "iterates").glob("*.npz")) - {self._policy_path(one) for one in iterates}:

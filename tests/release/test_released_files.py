@@ -80,7 +80,7 @@ def test_a_half_finished_run_resumes_to_its_end_with_its_log_given_again(name, e
     policy = hytq.train(name, resume=True, data="cartpole.npz")
     after = progress(stored / name)
     assert 0 < before["iteration"] < after["iteration"] == end
-    assert after["history"][0] == before["history"][0]
+    assert after["history"][0].items() >= before["history"][0].items()
     assert set(policy.act(then["observations"], then["h"])) <= {0, 1}
 
 

@@ -1,0 +1,115 @@
+"""Every stored file is read through here, and brought from its stored format version to today's.
+
+A step changes one kind of file in place, from one version to the next. It works on plain JSON and arrays, and spells
+out what that version held, so that it stays right whatever becomes of today's classes. To change a format, raise its
+number in `files.VERSIONS`, add the step to `_STEPS`, and keep a file of the old version in `tests/fixtures`.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from hytq import files
+from hytq.files import Stored
+from hytq.spaces import Spaces
+from hytq.transitions import Transitions
+
+# Settings that went with their code in version 3. They are dropped from the configs of runs and from sweeps.
+DROPPED_SETTINGS: tuple[str, ...] = ()
+
+
+def read(path: Path, kind: str) -> Stored:
+    """The file in today's format."""
+    return upgraded(files.read(path, kind))
+
+
+def upgraded(stored: Stored) -> Stored:
+    with files.reading(stored.path):
+        while stored.version < files.VERSIONS[stored.kind]:
+            _STEPS[stored.kind][stored.version](stored)
+            stored.version += 1
+    return stored
+
+
+def _unchanged(stored: Stored) -> None:
+    """The next version only added things that a file may lack."""
+
+
+def _run_of(stored: Stored) -> dict[str, Any]:
+    """The `config.json` of the run that holds this file."""
+    folder = stored.path.parent
+    return read((folder if stored.path.stem.isalpha() else folder.parent) / "config.json", "config").content
+
+
+def _without_dropped(settings: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if name not in DROPPED_SETTINGS}
+
+
+# From version 1 (commit 16ea556) to version 2 (commit 2c8ab63).
+
+
+def _config_1_to_2(stored: Stored) -> None:
+    """Version 1 made the backward pass with no overlap, never shrank a table, and broke a network's ties under TV."""
+    config = stored.content["config"]
+    ties = (config["algo"], config["divergence"]) == ("hytq", "tv") and config["model"] != "tabular"
+    config |= {"backups": 0, "shrink": False, "tie_break": ties, "overlap": False, "threads": 1}
+    config |= {"memory": 1e6} if config["algo"] == "hytq" else {}
+    stored.content["derives_lam"] = config["lam"] is None
+
+
+def _checkpoint_1_to_2(stored: Stored) -> None:
+    algo = _run_of(stored)["config"]["algo"]
+    if algo == "rpq":
+        stored.arrays["mean/q"] = stored.arrays.pop("mean")
+    if algo == "hytq":
+        for report in stored.content["history"]:
+            report["steps/simulator"] = report["tables/online_rows"]
+
+
+def _transitions_1_to_2(stored: Stored) -> None:
+    """Version 1 held both observations of each row, as float32."""
+    pairs: dict[str, Any] = stored.arrays
+    rows, spaces = Transitions.of(**pairs), Spaces.from_json(_run_of(stored)["spaces"])
+    stored.arrays = replace(rows, frames=spaces.frames(rows.frames)).arrays()
+
+
+def _sweep_1_to_2(stored: Stored) -> None:
+    stored.content |= {"slips": [], "tails": [], "against": []}
+
+
+# From version 2 (commit 2c8ab63) to version 3, and for a calibration from 1 to 2.
+
+
+def _config_2_to_3(stored: Stored) -> None:
+    stored.content["config"] = _without_dropped(stored.content["config"])
+
+
+def _checkpoint_2_to_3(stored: Stored) -> None:
+    """A table is exact, and stays. A network and its optimiser's state go, and today's learner fits the rows anew."""
+    config = _run_of(stored)["config"]
+    if config["algo"] == "hytq" and config["model"] != "tabular":
+        stored.arrays = {name: x for name, x in stored.arrays.items() if name.startswith(("lam", "nature/"))}
+
+
+def _policy_2_to_3(stored: Stored) -> None:
+    pass
+
+
+def _sweep_2_to_3(stored: Stored) -> None:
+    stored.content["settings"] = _without_dropped(stored.content["settings"])
+
+
+def _calibration_1_to_2(stored: Stored) -> None:
+    pass
+
+
+_STEPS: dict[str, dict[int, Callable[[Stored], None]]] = {  # by kind, and by the version that a step starts from
+    "config": {1: _config_1_to_2, 2: _config_2_to_3},
+    "checkpoint": {1: _checkpoint_1_to_2, 2: _checkpoint_2_to_3},
+    "policy": {1: _unchanged, 2: _policy_2_to_3},
+    "transitions": {1: _transitions_1_to_2},
+    "log": {1: _unchanged},
+    "sweep": {1: _sweep_1_to_2, 2: _sweep_2_to_3},
+    "calibration": {1: _calibration_1_to_2},
+}
