@@ -15,7 +15,8 @@ import numpy as np
 
 from hytq.errors import InputError, RunError
 
-VERSIONS = {"config": 3, "policy": 3, "checkpoint": 3, "transitions": 2, "log": 2, "sweep": 3, "calibration": 2}
+VERSIONS = {"config": 3, "policy": 3, "checkpoint": 3, "transitions": 2, "log": 2, "sweep": 3, "calibration": 1}
+PRIVATE = 0o600  # the mode of a file that holds a simulator's arguments, among which may be a password
 Arrays = dict[str, np.ndarray]
 Output = Literal["export", "report", "calibration", "log"]
 
@@ -58,10 +59,10 @@ def atomic(path: Path, mode: int = 0o666) -> Iterator[IO[bytes]]:
 
 
 @contextmanager
-def output(path: Path, kind: Output, overwrite: bool = False) -> Iterator[IO[bytes]]:
+def output(path: Path, kind: Output, overwrite: bool = False, mode: int = 0o666) -> Iterator[IO[bytes]]:
     """An `atomic` file at a place that the user named, subject to `check_outputs`."""
     check_outputs([path], kind, overwrite)
-    with atomic(path) as file:
+    with atomic(path, mode) as file:
         yield file
 
 
@@ -70,7 +71,7 @@ def check_outputs(paths: Iterable[Path], kind: Output, overwrite: bool = False) 
     for path in filter(os.path.lexists, paths):
         if path.exists() and not path.is_file():
             raise InputError(f"{path} is {'a folder' if path.is_dir() else 'not a plain file'}: choose another --out")
-        if not (overwrite or _is_own(path, kind)):
+        if not (overwrite or is_free(path, kind)):
             raise InputError(f"{path} already exists: choose another --out, or add --overwrite to replace it")
 
 
@@ -79,17 +80,27 @@ def mark(kind: Output) -> str:
     return f"Written by hytq, which replaces it with its next {kind}"
 
 
-def _is_own(path: Path, kind: Output) -> bool:
-    if kind not in _SIGNATURES or not path.exists():
-        return False
+def is_free(path: Path, kind: Output) -> bool:
+    """Whether nothing is there, or only hytq's own output of this kind."""
+    if kind not in _SIGNATURES or not path.is_file():
+        return not os.path.lexists(path)
     with reading(path), path.open("rb") as file:
         head = file.read(_HEAD)
     return mark(kind).encode() in head or bool(re.match(_SIGNATURES[kind], head, re.DOTALL))
 
 
 def write_json(path: Path, kind: str, content: Mapping[str, Any]) -> None:
-    with atomic(path) as file:
+    with atomic(path, PRIVATE) as file:
         file.write(json.dumps(_stamped(kind, content), indent=1).encode())
+
+
+def append_line(path: Path, line: str) -> None:
+    try:
+        with path.open("a") as file:
+            print(line, file=file, flush=True)
+            os.fsync(file.fileno())
+    except OSError as error:
+        raise RunError(f"cannot write {path}: {error.strerror or error}") from error
 
 
 def read(path: Path, kind: str) -> Stored:

@@ -1,7 +1,8 @@
 """Transitions in the one form that logs, actors and learners share."""
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -110,6 +111,13 @@ class Transitions:
         fields = {name: array[rows] for name, array in self.fields().items()}
         used = np.union1d(fields["places"], fields["places"] + 1)
         return self.from_arrays(fields | {"frames": self.frames[used], "places": used.searchsorted(fields["places"])})
+
+    def split(self, size: int) -> Iterator["Transitions"]:
+        """Parts of whole episodes, each of about `size` rows or of one episode."""
+        starts = np.flatnonzero(np.diff(self.places, prepend=-2) != 1)
+        firsts = starts[np.unique(starts // max(1, size), return_index=True)[1]]
+        for first, end in itertools.pairwise([*firsts, len(self)]):
+            yield self if len(firsts) == 1 else self[first:end]
 
     @classmethod
     def concatenate(cls, parts: Sequence["Transitions"]) -> "Transitions":

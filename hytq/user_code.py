@@ -1,9 +1,15 @@
 """References of the form `file.py:name`, by which users supply simulators, networks and policies."""
 
+import ast
 import hashlib
 import importlib.util
+import os
+import site
 import sys
 import threading
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +42,54 @@ def digest(reference: str) -> str:
         return hashlib.sha256(path.read_bytes()).hexdigest()
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
+
+
+def digests(role: str, reference: str) -> dict[str, str]:
+    """By `role`, the digest of a file.py:name; by `role/module`, that of each of the user's modules that it imports.
+
+    Installed packages are not the user's. A module:Id counts as an import of its module.
+    """
+    if not is_reference(reference):
+        return _imported(role, [reference.rpartition(":")[0]], [], {})
+    found, (path, _) = {role: digest(reference)}, split(reference)
+    return _imported(role, [*_imports(path, "")], [str(path.parent)], found)
+
+
+def changed(stored: Mapping[str, str], role: str, reference: str) -> str | None:
+    """What differs from the `digests` that a run stored, in words."""
+    if names := [name for name in stored if name.partition("/")[0] == role]:
+        found = digests(role, reference)
+        for name in (name for name in names if found.get(name) != stored[name]):
+            return reference if name == role else f"the module {name.partition('/')[2]}, which {reference} imports,"
+    return None
+
+
+def _imported(role: str, modules: list[str], beside: list[str], found: dict[str, str]) -> dict[str, str]:
+    installed = [sys.prefix, sys.base_prefix, site.getusersitepackages(), str(Path(__file__).parent)]
+    while modules:
+        places, parts = [*sys.path, *beside], modules.pop().split(".")
+        for depth, part in enumerate(parts, 1):
+            spec, name = PathFinder.find_spec(part, places) if part else None, ".".join(parts[:depth])
+            if spec is None or (spec.origin and any(map(Path(spec.origin).is_relative_to, installed))):
+                break
+            if spec.origin and f"{role}/{name}" not in found:
+                found[f"{role}/{name}"] = digest(f"{spec.origin}:_")
+                modules += _imports(
+                    Path(spec.origin), name if spec.submodule_search_locations else name.rpartition(".")[0]
+                )
+            places = [os.path.join(place, part) for place in places]
+    return found
+
+
+def _imports(path: Path, package: str) -> Iterator[str]:
+    """Every module that a file may import, at its top or inside a function."""
+    with suppress(SyntaxError, ValueError, ImportError):  # a compiled module, or a mistake that importing will name
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                module = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+                yield from (f"{module}.{alias.name}" for alias in node.names)
 
 
 def load(reference: str) -> Any:

@@ -39,6 +39,8 @@ class Worker:
         self._run, self._pulse, self._folder = run, pulse, folder
         if "env" in run.digests:
             factory = user_code.load(self._locate("env"))  # once, so that a later edit of the file changes nothing
+        elif changed := user_code.changed(run.digests, "env", str(run.config.env)):
+            raise InputError(f"{changed} differs from the learner's: copy that here")
         self._collecting = part(Collecting, run.config)
         self._simulator = corrected(Simulator.of(run.config, factory), run.calibration)
         self._horizon = self._collecting.horizon
@@ -113,13 +115,12 @@ class Worker:
         """The user's file on this machine. Only one with the learner's hash is ever imported."""
         path, name = user_code.split(getattr(self._run.config, role))
         places = [place for place in (path, self._folder / path.name, self._folder / f"{role}.py") if place.is_file()]
-        for place in places:
-            if user_code.digest(f"{place}:{name}") == self._run.digests[role]:
-                return f"{place}:{name}"
+        own = {key: value for key, value in self._run.digests.items() if role == "env" or key == role}
+        problems = [user_code.changed(own, role, f"{place}:{name}") for place in places]
+        if None in problems:
+            return f"{places[problems.index(None)]}:{name}"
         if places:
-            raise InputError(
-                f"{places[0]} differs from the learner's file: its SHA-256 must be {self._run.digests[role]}"
-            )
+            raise InputError(f"{problems[0]} differs from the learner's: copy that here")
         raise InputError(f"the run needs {path.name}: copy it to {path} or into {self._folder}")
 
     def close(self) -> None:

@@ -2,13 +2,14 @@
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import gymnasium
 import numpy as np
+import tomli_w
 
 from hytq import files
 from hytq.calibration.intake import check_size
@@ -28,7 +29,11 @@ MAX_PARAMETERS, MAX_DELAY = 20, 20
 
 
 def calibrate(
-    *, out: str | os.PathLike | None = None, config: str | os.PathLike | None = None, **settings: Any
+    *,
+    out: str | os.PathLike | None = None,
+    config: str | os.PathLike | None = None,
+    overwrite: bool = False,
+    **settings: Any,
 ) -> dict[str, Any]:
     """How far the simulator `env` is from the log `real`, and which `uncertain` values fit: what `--json` prints.
 
@@ -51,6 +56,8 @@ def calibrate(
         raise InputError(f"--out should name a folder, and {out} is a file")
     if out is not None and config is not None and (Path(out).expanduser() / CONFIG).resolve() == Path(config).resolve():
         raise InputError(f"--out would overwrite {config}: choose another folder")
+    if out is not None:
+        files.check_outputs([Path(out).expanduser() / name for name in (CONFIG, PICTURE)], "calibration", overwrite)
     parsed = parse(given | {name: tuple(map(_label, given[name])) for name in ("data", "real") if name in given})
     calibration, _ = calibrated(parsed, Simulator.of(parsed, factory), logs)
     if out is not None:
@@ -88,21 +95,14 @@ def _write(out: Path, settings: dict[str, Any], calibration: Calibration) -> Non
     from hytq.reports.trajectories import draw
 
     with files.atomic(out / PICTURE) as file:
-        file.write(draw(calibration))
+        file.write(draw(calibration, "calibration"))
     settings |= {"uncertain": calibration.narrowed}
-    if "env_args" in settings:  # as the flag takes them, since TOML has no None
-        settings["env_args"] = [f"{name}={_toml(value)}" for name, value in settings["env_args"].items()]
-    lines = ["# For `hytq train --config`. The ranges are those that the log allows."]
-    for name, value in settings.items():
-        unnamed = value == FACTORY or (name in ("data", "real") and "<arrays>" in value)
-        lines.append(f"# {name} was a Python object: give it again" if unnamed else f"{name} = {_toml(value)}")
-    with files.atomic(out / CONFIG) as file:
-        file.write("\n".join([*lines, ""]).encode(errors="replace"))
-
-
-def _toml(value: Any) -> str:
-    if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{_toml(name)} = {_toml(one)}" for name, one in value.items()) + "}"
-    if isinstance(value, list | tuple):
-        return f"[{', '.join(map(_toml, value))}]"
-    return json.dumps(value, ensure_ascii=False)
+    notes = ["# For `hytq train --config`. The ranges are those that the log allows."]
+    for name, value in [*settings.items()]:
+        if value == FACTORY or (name in ("data", "real") and "<arrays>" in value):
+            notes.append(f"# {name} was a Python object: give it again")
+            del settings[name]
+    if None in settings.get("env_args", {}).values():  # TOML has no None, and the flag's own form has
+        settings["env_args"] = [f"{name}={json.dumps(value)}" for name, value in settings["env_args"].items()]
+    with files.atomic(out / CONFIG, files.PRIVATE) as file:
+        file.write("\n".join([*notes, tomli_w.dumps(settings)]).encode(errors="replace"))

@@ -35,8 +35,8 @@ def run_demo(out: Path, say: Callable[[str], None]) -> dict[str, list[float]]:
         train(out / name, resume=True, env=ENV, data=out / "log.npz", **SETTINGS, **robustness)
         points = evaluate(out / name, vary={"p_up": CHANCES}, episodes=20_000)["points"]
         returns[label] = [point["mean"] for point in points]
-    with files.atomic(out / "returns.png") as file:
-        _plot(returns).savefig(file, format="png", dpi=110)
+    with files.output(out / "returns.png", "report") as file:
+        _plot(returns).savefig(file, format="png", dpi=110, metadata={"Software": files.mark("report")})
     return returns
 
 

@@ -14,12 +14,12 @@ from hytq.runs.folder import load_policy
 from hytq.spaces import column_names
 
 
-def export(run_dir: str | os.PathLike, out: str | os.PathLike) -> dict[str, Any]:
+def export(run_dir: str | os.PathLike, out: str | os.PathLike, *, overwrite: bool = False) -> dict[str, Any]:
     """Writes the run's policy as one ONNX file. Returns its `inputs` and `outputs`, and `notes` on their use."""
     if (path := Path(out)).suffix != ".onnx" or path.is_dir():
         raise InputError(f"--out must name an .onnx file, not {out}")
     policy = load_policy(run_dir)
-    graph, spaces = onnx_file.write(policy, path).graph, policy.spaces
+    graph, spaces = onnx_file.write(policy, path, overwrite).graph, policy.spaces
     notes = ["h is ignored." if policy.horizon is None else f"h is the step, from 0 to {policy.horizon - 1}."]
     if isinstance(spaces.observation, Dict) and not spaces.images:
         notes.insert(0, f"The columns of observation are {', '.join(column_names(spaces.observation))}.")

@@ -38,7 +38,7 @@ def run_heater_demo(out: Path, say: Callable[[str], None]) -> tuple[Calibration,
     _write_csv(log := out / "plant.csv", _on_plant(_thermostat, DAYS, seed=0, exploration=0.1))
     runs: dict[str, tuple[str, dict[str, Any]]] = {
         "simulator alone": ("simulator", {}),
-        "simulator + log as --data": ("data", {"data": log, "columns": COLUMNS}),
+        "simulator + log as --data": ("data", {"data": log, "columns": COLUMNS, "offline_share": 0.05}),
         OURS: ("real", {"real": log, "columns": COLUMNS, "uncertain": RANGES}),
     }
     controllers: dict[str, Chooser] = {THERMOSTAT: _thermostat}
@@ -47,8 +47,8 @@ def run_heater_demo(out: Path, say: Callable[[str], None]) -> tuple[Calibration,
         controllers[label] = following(train(out / name, resume=True, progress=False, **SETTINGS, **own))
     days = {label: _on_plant(choose, SCORED_DAYS, seed=1) for label, choose in controllers.items()}
     calibration: Any = RunFolder(out / "real").read_run().calibration
-    with files.atomic(out / "story.png") as file:
-        _plot(calibration, days).savefig(file, format="png", dpi=110)
+    with files.output(out / "story.png", "report") as file:
+        _plot(calibration, days).savefig(file, format="png", dpi=110, metadata={"Software": files.mark("report")})
     return calibration, {label: float(episodes.returns.mean()) for label, episodes in days.items()}
 
 
@@ -71,8 +71,9 @@ def _write_csv(path: Path, days: Episodes) -> None:
     for row, (room, outside, hour) in enumerate(rows.observations.tolist()):
         time = datetime(2024, 1, 8) + timedelta(weeks=row // STEPS, hours=hour)
         table.writerow([time, f"{room:.2f}", f"{outside:.2f}", hour, rows.actions[row], f"{rows.rewards[row]:.2f}"])
-    with files.atomic(path) as file:
-        file.write(text.getvalue().encode())
+    content = text.getvalue().encode()
+    with files.output(path, "log", overwrite=path.is_file() and path.read_bytes() == content) as file:
+        file.write(content)
 
 
 def _plot(calibration: Calibration, days: dict[str, Episodes]) -> Figure:

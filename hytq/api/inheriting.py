@@ -1,11 +1,12 @@
 """`train --init RUN`: a new run that starts from an earlier one's settings, weights and online rows."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from hytq.config.machine import COPIES_OF_A_ROW, PARTS
 from hytq.config.request import LEVELS, OPERATIONAL, PAIR_FLAGS, flag
 from hytq.errors import InputError
 from hytq.files import Arrays, nested
@@ -15,7 +16,7 @@ from hytq.runs.folder import Run, RunFolder
 from hytq.transitions import Transitions
 
 _OF_ITS_LOG = {"data", "real", "columns", "time_limit", "reward", "skip_bad_rows", "offline_share", "fail_reward"}
-_SHAPES = ("algo", "width", "history", "action_bins", "action_mask")
+_SHAPES = ("algo", "width", "history", "action_bins", "action_mask", "unwrap")
 
 
 def settings(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -27,7 +28,8 @@ def settings(given: Mapping[str, Any]) -> dict[str, Any]:
     if not folder.holds_progress():
         raise InputError(f"--init {folder.path} has finished no iteration, so there is nothing to start from")
     own = run.config.model_dump(exclude_defaults=True) | {"model": folder.locate_model(str(run.config.model))}
-    dropped = _OF_ITS_LOG | OPERATIONAL - {"iterations"} | ({"lam"} if run.derives_lam else set())
+    dropped = _OF_ITS_LOG | OPERATIONAL - {"iterations"} | {*run.derived}
+    own |= {"action_mask": run.config.action_mask}
     if run.calibration:  # a new log is judged against the ranges as they were given
         own |= {"uncertain": run.calibration.given, "tail": None}
     if given.get("divergence", run.config.divergence) != run.config.divergence:
@@ -39,13 +41,14 @@ def settings(given: Mapping[str, Any]) -> dict[str, Any]:
 @dataclass(frozen=True)
 class Inheritance:
     state: Arrays
-    rows: Transitions
+    batches: Iterable[Transitions]
     policy: Policy
+    notes: list[str]
 
     @classmethod
     def of(cls, new: Run) -> "Inheritance":
         folder = RunFolder(str(new.config.init))
-        old, checkpoint = folder.read_run(), folder.read_checkpoint()
+        old, checkpoint = folder.read_run(), folder.read_progress()
         changed = [name for name in _SHAPES if getattr(old.config, name) != getattr(new.config, name)]
         if old.digests.get("model", old.config.model) != new.digests.get("model", new.config.model):
             changed.append("model")
@@ -55,21 +58,39 @@ class Inheritance:
         if not old.spaces.fits(new.spaces):
             raise InputError(f"--init {folder.path} is for {old.spaces.observation} and {old.spaces.action}")
         online = old.config.algo == "hytq"
-        policy = folder.read_policy(checkpoint.iteration if online else None)
+        policy = folder.read_policy(checkpoint.iteration if folder.holds_iterate(checkpoint.iteration) else None)
         if online and (policy.horizon or new.config.horizon) != new.config.horizon:
             raise InputError(f"--init cannot change --horizon: the policy in {folder.path} has {policy.horizon} steps")
         state = {name: x for name, x in checkpoint.state.items() if not name.startswith(("lam", "nature/", "guard/"))}
         inner = getattr(policy, "members", [policy])[0]
         function: Function = getattr(inner, "actor", None) or inner.q
         state |= nested("inputs", vars(function.standardiser)) if function.standardiser else {}
-        rows = Transitions.concatenate(
-            [Transitions.empty(new.spaces), *folder.read_batches(checkpoint.iteration * online)]
+        if not online:
+            return cls(state, [], policy, [])
+        if difference := _difference(old, new):
+            return cls(state, [], policy, [f"the online rows of {folder.path} are left out, since {difference}"])
+        paths, room = folder.batch_paths(checkpoint.iteration), 1e9 * (new.config.memory or 0) / COPIES_OF_A_ROW
+        newer = np.cumsum([0, *(path.stat().st_size for path in reversed(paths))])[-2::-1]
+        batches = folder.read_batches(
+            [path for path, size in zip(paths, newer, strict=True) if size < room], room / PARTS
         )
-        if [*old.config.uncertain] != [*new.config.uncertain]:  # they count as rows of the middle of the new family
-            middle = np.array([np.mean(ends) for ends in new.config.uncertain.values()])
-            rows = rows.with_extras(parameters=np.tile(middle, (len(rows), 1)) if len(middle) else None)
-        return cls(state, rows, policy)
+        return cls(state, batches, policy, [])
 
     def write(self, folder: RunFolder) -> None:
-        folder.write_inheritance(self.state, self.rows)
+        folder.write_inheritance(self.state, self.batches)
         folder.write_policy(self.policy, 0)
+
+
+def _difference(old: Run, new: Run) -> str | None:
+    """Why the old run's simulator may not be the new one's."""
+    code = [{name: x for name, x in run.digests.items() if name.startswith("env")} for run in (old, new)]
+    if code[0].items() - code[1].items() or len({str(run.config.env).rpartition(":")[2] for run in (old, new)}) > 1:
+        return "the simulator's code has changed"
+    corrections = [run.calibration and run.calibration.to_json() for run in (old, new)]
+    if corrections[0] != corrections[1]:
+        return "the calibration has changed"
+    ranges = zip(old.config.uncertain.values(), new.config.uncertain.values(), strict=False)
+    if [*old.config.uncertain] != [*new.config.uncertain] or any(a[0] < b[0] or a[1] > b[1] for a, b in ranges):
+        return "they are not all from the new family"
+    changed = [name for name in ("env_args", "noise") if getattr(old.config, name) != getattr(new.config, name)]
+    return f"{flag(changed[0])} has changed" if changed else None

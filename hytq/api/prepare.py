@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hytq import user_code
-from hytq.api import inheriting, unread
+from hytq.api import inheriting
 from hytq.api.request import Request, digest, read, trimmed
-from hytq.config import machine
+from hytq.config import machine, unread
 from hytq.config.defaults import choose_model, filled, for_hytq, for_rpq
 from hytq.config.models import traits
 from hytq.config.ranges import TAIL
@@ -21,6 +21,7 @@ from hytq.policies.memory import Window
 from hytq.runs.folder import Run
 from hytq.simulators.cost import step_cost
 from hytq.simulators.make import Simulator
+from hytq.simulators.normalisers import refuse_learning
 from hytq.simulators.shifts.family import Family
 from hytq.transitions import Transitions
 
@@ -35,7 +36,8 @@ class NewRun:
 
 def new_run(request: Request, say: Callable[[str], None] = lambda line: None) -> NewRun:
     config = parse(inheriting.settings(request.settings) if "init" in request.settings else request.settings)
-    online = config.algo == "hytq"
+    unread.refuse_foreign(request.settings, config.algo)
+    online, derived = config.algo == "hytq", [name for name in ("lam", "share_steps") if getattr(config, name) is None]
     if not (request.logs or request.real) and (not online or config.offline_share == 1):
         raise InputError(f"{'--offline-share 1' if online else f'--algo {config.algo}'} needs a log: give --data")
     if online and request.logs and not (config.env or request.factory):
@@ -47,14 +49,15 @@ def new_run(request: Request, say: Callable[[str], None] = lambda line: None) ->
     if not traits(config.model).exact:
         reads = Window(run.spaces, config.history).wide
         networks.first_weights(str(config.model), np.random.default_rng(0), reads, config.width or 1, 1)
-    run = replace(run, config=config, digests=run.digests | _code_digests(config), derives_lam=config.lam is None)
+    run = replace(run, config=config, digests=run.digests | _code_digests(config), derived=derived)
     notes += unread.warnings(request.settings, config, run.spaces)
-    return NewRun(run, offline, notes, inheriting.Inheritance.of(run) if config.init else None)
+    inheritance = inheriting.Inheritance.of(run) if config.init else None
+    return NewRun(run, offline, notes + (inheritance.notes if inheritance else []), inheritance)
 
 
 def _offline(request: Request, config: Config, gamma: float) -> tuple[Run, Transitions, list[str]]:
     log = read(request.logs, config, Simulator.of(config, request.factory).describe() if config.env else None)
-    config = config.updated(model=choose_model(config, log.spaces, None))
+    config = config.updated(model=choose_model(config, log.spaces, None), action_mask=log.spaces.masked)
     if config.algo == "rpq":
         config = for_rpq(config, log.spaces, gamma)
     else:
@@ -65,15 +68,19 @@ def _offline(request: Request, config: Config, gamma: float) -> tuple[Run, Trans
 def _online(
     request: Request, config: Config, gamma: float, say: Callable[[str], None]
 ) -> tuple[Run, Transitions, list[str]]:
-    described = (simulator := Simulator.of(config, request.factory)).describe()
+    described = Simulator.of(config, request.factory).describe()
     horizon = described.horizon(config.horizon)
-    config = filled(config, horizon=horizon, share_steps=not described.time_varying)
+    config = filled(
+        config, horizon=horizon, share_steps=not described.time_varying, action_mask=described.spaces.masked
+    )
+    simulator = Simulator.of(config, request.factory)
     config = config.updated(model=choose_model(config, described.spaces, horizon))
     config = for_hytq(config, described.spaces, horizon, gamma, simulator.vectorised)
     simulator.check_horizon(horizon)
+    if config.unwrap:
+        refuse_learning(simulator.name, simulator.make)
     config, notes = _with_family(config, simulator, horizon)
-    if described.offers_mask and not config.action_mask:
-        notes.append("the simulator offers a mask of the allowed actions; --action-mask would keep to it")
+    notes += described.notes
 
     log = read(request.logs, config, described)
     offline, notes = trimmed(log.transitions, config), log.notes + notes
@@ -93,7 +100,9 @@ def _online(
     elif request.logs:
         from hytq.calibration.check import disagreement
 
-        notes += filter(None, [disagreement(simulator, log)])
+        if (problem := disagreement(simulator, log)) and config.offline_share is None:
+            raise InputError(f"{problem}. To pool it with the simulator's rows all the same, set --offline-share")
+        notes += [f"warning: {problem}"] if problem else []
     if config.noise and len(offline):
         notes.append(
             "unless the log was made with the same --noise, the learner sees a mixture of two simulators, "
@@ -133,7 +142,4 @@ def _with_family(config: Config, simulator: Simulator, horizon: int) -> tuple[Co
 
 
 def _code_digests(config: Config) -> dict[str, str]:
-    references = {role: getattr(config, role) for role in ("env", "model")}
-    return {
-        role: user_code.digest(reference) for role, reference in references.items() if user_code.is_reference(reference)
-    }
+    return user_code.digests("env", config.env or "") | user_code.digests("model", str(config.model))

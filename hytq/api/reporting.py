@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from hytq import files
 from hytq.api.progress import showing_progress
 from hytq.api.sweep_plan import SweepPlan
 from hytq.errors import InputError
@@ -24,6 +25,7 @@ def report(
     vary: Any = None,
     grid: bool = False,
     max_loss: str | float | None = None,
+    overwrite: bool = False,
     progress: bool = True,
     **settings: Any,
 ) -> dict[str, Any]:
@@ -33,11 +35,10 @@ def report(
     """
     if not (sources := [source for given in folders for source in listed(given)]):
         raise InputError("a report needs a run folder, a sweep's folder or a controller")
-    page = _page(sources, out)
+    files.check_outputs([page := _page(sources, out)], "report", overwrite)
     with showing_progress(progress) as show:
         built = build(sources, settings, show, listed(against), vary, grid, None if max_loss is None else str(max_loss))
-    built.write(page)
-    return built.to_json() | {"report": str(page)}
+    return built.to_json() | built.write(page, overwrite)
 
 
 def _page(sources: Sequence[Any], out: str | os.PathLike | None) -> Path:

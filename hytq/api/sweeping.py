@@ -11,10 +11,11 @@ from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import Any
 
-from hytq import user_code
-from hytq.api import reporting, training, unread
+from hytq import files, user_code
+from hytq.api import reporting, training
 from hytq.api.progress import showing_progress
 from hytq.api.sweep_plan import BASELINE, LAM_MULTIPLES, LEVEL_NAMES, TRIED, SweepPlan
+from hytq.config import unread
 from hytq.config.defaults import TICKETS
 from hytq.config.reading import gather
 from hytq.config.request import FACTORY, LOG_FLAGS, OPERATIONAL, PAIR_FLAGS, flag, parse
@@ -72,16 +73,17 @@ def sweep(
     plan = _plan(folder, resume, common, tried, choices)
     rivals = [*plan.against, *filter(callable, rivals)]
     _check(plan, folder, objects, rivals)
+    files.check_outputs([folder / "report.html"], "report")
     cores = len(os.sched_getaffinity(0))
     jobs = 1 if "port" in plan.settings else jobs or max(1, cores // max(1, plan.settings.get("actors", 1)))
     with orderly_end(), _resumable(folder, progress), RunFolder(folder).locked(), showing_progress(progress) as show:
         _train_all(plan, folder, objects, jobs, show)
         simulator = {"env": objects.get("env"), "corrected": bool(plan.settings.get("real"))}
         report = reporting.build([folder], simulator, show, against=rivals)
-        report.write(folder / "report.html")
+        written = report.write(folder / "report.html")
         for entry in (entry for entry in report.entries if not entry.rival):
             hparams.write(folder / "hparams" / entry.runs[0].folder.path.parent.name, entry)
-    result = report.to_json() | {"report": str(folder / "report.html")}
+    result = report.to_json() | written
     return result | {"notes": [*_ignored(plan, report.entries), *result["notes"]]}
 
 
@@ -159,6 +161,7 @@ def _plan(
 def _check(plan: SweepPlan, out: Path, objects: Mapping[str, Any], rivals: list[Any]) -> None:
     """Tries the stress test and the rivals on it, so that no mistake waits until after the training."""
     configs = [parse(settings) for runs in plan.runs(out).values() for settings in runs.values()]
+    unread.refuse_foreign(plan.settings | ({"tail": plan.tails} if plan.tails else {}), configs[0].algo)
     Budget.parse(plan.max_loss)
     for name in LOG_FLAGS:
         if _IN_MEMORY in getattr(configs[0], name) and name not in objects:

@@ -1,11 +1,7 @@
-"""A quick look at whether a log comes from the simulator. It warns only of what is clear."""
+"""A quick look at whether a log comes from the simulator. It speaks only of what is clear."""
 
-import multiprocessing
-import os
-import signal
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import replace
-from multiprocessing.connection import Connection
 
 import numpy as np
 
@@ -13,6 +9,7 @@ from hytq.calibration.gaps import Gaps
 from hytq.calibration.intake import LEAST_ROWS, check_size, names_of, usable
 from hytq.calibration.predictors import open_predictor, simulating
 from hytq.datasets.logs import Log
+from hytq.simulators.forking import in_fork
 from hytq.simulators.make import Simulator
 from hytq.simulators.shifts.parameters import Parameters
 
@@ -23,32 +20,11 @@ CLEAR = 0.05  # of the log's spread
 
 
 def disagreement(simulator: Simulator, log: Log) -> str | None:
-    """A warning, or None if there is no clear disagreement or no quick way to tell.
+    """The disagreement in words, or None if there is no clear disagreement or no quick way to tell.
 
     It runs in a fork, so that a simulator which is slow, hangs, crashes or keeps state costs the caller nothing.
     """
-    ours, theirs = multiprocessing.Pipe(duplex=False)
-    with ours, theirs, suppress(OSError, EOFError):
-        if not (child := os.fork()):
-            _answer(simulator, log, theirs)
-        try:
-            theirs.close()
-            return ours.recv_bytes().decode() if ours.poll(SECONDS) else None
-        finally:
-            os.kill(child, signal.SIGKILL)
-            os.waitpid(child, 0)
-    return None
-
-
-def _answer(simulator: Simulator, log: Log, caller: Connection) -> None:
-    try:
-        signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
-        for stream in (1, 2):
-            os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
-        if warning := compare(simulator, log):
-            caller.send_bytes(warning.encode())
-    finally:
-        os._exit(0)
+    return in_fork(lambda: compare(simulator, log), SECONDS, CPU_SECONDS)
 
 
 def compare(simulator: Simulator, log: Log) -> str | None:
@@ -69,6 +45,6 @@ def compare(simulator: Simulator, log: Log) -> str | None:
             return None
     worst = int(np.where(clear, gaps.size, -1).argmax())
     return (
-        f"warning: the log disagrees with {simulator.name}: {gaps.in_words(worst, names_of(log)[worst])}. "
+        f"the log disagrees with {simulator.name}: {gaps.in_words(worst, names_of(log)[worst])}. "
         "If the log is of the real system, give it as --real, which corrects the simulator; `hytq calibrate` shows how"
     )

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 from rich.table import Table
 
-from hytq.cli.options import ConfigFile, Json, config_flags, print_json, stderr, stdout
+from hytq.cli.options import ConfigFile, Json, Overwrite, config_flags, print_json, stderr, stdout
 from hytq.config.calibrating import SETTINGS
 
 app = typer.Typer()
@@ -25,13 +25,14 @@ def calibrate(
         Path | None, typer.Option(help="A folder for the picture and for a config that train reads.")
     ] = None,
     config: ConfigFile = None,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Compare a simulator with a log of the real system, and fit its uncertain parameters."""
     from hytq.api import calibrating
 
     with contextlib.redirect_stdout(sys.stderr):  # a simulator may print
-        summary = calibrating.calibrate(out=out, config=config, **settings)
+        summary = calibrating.calibrate(out=out, config=config, overwrite=overwrite, **settings)
     for note in summary["notes"]:
         stderr.print(note)
     if as_json:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from hytq.cli.options import Json, config_flags, print_json, stderr, stdout
+from hytq.cli.options import Json, Overwrite, config_flags, print_json, stderr, stdout
 from hytq.config.reading import gather
 from hytq.config.request import Config, parse
 from hytq.errors import InputError
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer(help="Collect, inspect and convert logs.")
 
-_SIMULATOR = ["env", "env_args", "horizon", "action_bins", "action_mask"]
+_SIMULATOR = ["env", "env_args", "horizon", "action_bins", "action_mask", "unwrap"]
 _READING = [*_SIMULATOR, "columns", "time_limit", "reward", "skip_bad_rows", "num_states", "num_actions"]
 _SHOWN = 12  # the most actions, and the most steps, that `inspect` lists
 _UNPROVEN = "not established: a quick look showed no clear disagreement, or could not tell; see `hytq calibrate`"
@@ -40,15 +40,14 @@ def collect(
     exploration: Annotated[float, typer.Option(help="Probability of a uniform action in place of the policy's.")] = 0.0,
     episodes: Annotated[int, typer.Option(help="How many episodes; for the lock's sets, rows a step.")] = 100,
     seed: Annotated[int, typer.Option(help="The same seed gives the same log.")] = 0,
+    overwrite: Overwrite = False,
 ) -> None:
     """Make a log by rolling out a policy on a simulator."""
     from hytq.datasets.collect import collect as collect_log
     from hytq.simulators.make import Simulator
 
     config = parse(gather(None, settings | {"exploration": exploration, "episodes": episodes, "seed": seed}))
-    _check_out(out, [])
-    if Path(policy).is_dir() and out.resolve().parent == Path(policy).resolve() and out.exists():
-        raise InputError(f"--out {out} would overwrite a file of the run in {policy}: choose another name")
+    _check_out(out, [*Path(policy).glob("*.npz")] if Path(policy).is_dir() else [], overwrite)
     with contextlib.redirect_stdout(sys.stderr):  # a simulator may print
         log = collect_log(
             Simulator.of(config), policy, episodes=episodes, horizon=config.horizon, exploration=exploration, seed=seed
@@ -69,7 +68,7 @@ def inspect(paths: Logs, settings: dict[str, Any], as_json: Json = False) -> Non
     log = _read(paths, config)
     summary, warning = Summary.of(log), _disagreement(config, log) if config.env else None
     if warning:
-        stderr.print(warning)
+        stderr.print(f"warning: {warning}")
     if as_json:
         print_json(summary.to_json())
         return
@@ -96,9 +95,9 @@ def inspect(paths: Logs, settings: dict[str, Any], as_json: Json = False) -> Non
 
 @app.command()
 @config_flags(_READING)
-def convert(paths: Logs, settings: dict[str, Any], out: Out) -> None:
+def convert(paths: Logs, settings: dict[str, Any], out: Out, overwrite: Overwrite = False) -> None:
     """Write one or more logs as one native .npz."""
-    _check_out(out, paths)
+    _check_out(out, paths, overwrite)
     _write(out, _read(paths, parse(gather(None, settings))))
 
 
@@ -152,13 +151,16 @@ def _disagreement(config: Config, log: "Log") -> str | None:
     return disagreement(Simulator.of(config), log)
 
 
-def _check_out(out: Path, inputs: Sequence[str]) -> None:
+def _check_out(out: Path, inputs: Sequence[str | Path], overwrite: bool) -> None:
+    from hytq.files import check_outputs
+
     out = out.expanduser()
     if out.suffix.lower() != ".npz" or out.is_dir():
         raise InputError(f"--out should name an .npz file, not {out}")
     for path in (Path(one).expanduser() for one in inputs):
         if out.exists() and path.exists() and out.samefile(path):
             raise InputError(f"--out {out} would overwrite the input {path}: choose another name")
+    check_outputs([out], "log", overwrite)
 
 
 def _write(out: Path, log: "Log") -> None:

@@ -18,6 +18,7 @@ stdout = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 stderr = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else, on standard output.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the file that --out names, whatever it holds.")]
 ConfigFile = Annotated[Path | None, typer.Option("--config", help="A TOML file of these settings. Flags override it.")]
 
 Command = Callable[..., None]

@@ -18,7 +18,7 @@ from hytq.cli.evaluate import (
     print_notes,
     print_table,
 )
-from hytq.cli.options import Json, config_flags, print_json, stdout
+from hytq.cli.options import Json, Overwrite, config_flags, print_json, stdout
 
 app = typer.Typer()
 
@@ -50,12 +50,19 @@ def report(
     seed: Seed = None,
     corrected: Corrected = None,
     max_loss: MaxLoss = None,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Compare policies under shift in one HTML page, with its plots and a CSV beside it."""
     from hytq.api import reporting
 
-    settings |= {"episodes": episodes, "seed": seed, "corrected": corrected, "max_loss": max_loss}
+    settings |= {
+        "episodes": episodes,
+        "seed": seed,
+        "corrected": corrected,
+        "max_loss": max_loss,
+        "overwrite": overwrite,
+    }
     with contextlib.redirect_stdout(sys.stderr):  # a simulator may print
         result = reporting.report(folders, out=out, against=against, vary=vary or None, grid=grid, **settings)
     print_report(result, as_json)
@@ -74,4 +81,4 @@ def print_report(result: dict[str, Any], as_json: bool) -> None:
         stdout.print(line)
     for first, *others in (one["runs"] for one in scored if one["name"] == result["recommended"]):
         stdout.print(f"Its runs are in {Path(first).parent}" if others else f"Its run is {first}")
-    stdout.print(f"The report is {result['report']}")
+    stdout.print(f"The report is {result['report']}, and its figures are in {result['table']}")

@@ -59,7 +59,7 @@ def _common(config: Config, spaces: Spaces) -> Config:
 def for_rpq(config: Config, spaces: Spaces, gamma: float) -> Config:
     exact, config = traits(config.model).exact, _common(config, spaces)
     config = filled(config, fit_steps=32) if spaces.continuous else config
-    config = filled(config, iterations=backups_to_converge(gamma, 1e-9 if exact else 1e-2), guard=not exact, slip=0.0)
+    config = filled(config, iterations=backups_to_converge(gamma, 1e-9 if exact else 1e-2), guard=True, slip=0.0)
     return filled(config, **fitting_defaults(str(config.model), None))
 
 

@@ -12,6 +12,7 @@ from hytq.spaces import Spaces
 from hytq.transitions import Transitions
 
 COPIES_OF_A_ROW = 3  # Reverb's, the learner's, and one more while the learner's store grows
+PARTS = 16  # of --memory: the oldest rows go in parts of at most this share
 MOST_ACTORS = 16  # by default
 WIDE = 256  # hidden units from which a product of matrices gains from more threads
 
@@ -56,9 +57,11 @@ def with_memory(
     if config.launch != "slurm" and room < (config.memory or 0):
         raise InputError(f"beside the log, this machine has {max(room, 0):.3g} GB: lower --memory, or shorten the log")
     each = COPIES_OF_A_ROW * Transitions.empty(spaces).row_bytes * episode * episodes / 1e9
-    if config.memory and each > config.memory:
-        raise InputError(f"one iteration's rows may take {each:.3g} GB: raise --memory, or lower --episodes")
     memory = config.memory or float(f"{max(room, 0.2) / 2:.2g}")
+    if each > memory:
+        raise InputError(
+            f"one iteration's rows may take {each:.3g} GB, and --memory is {memory:g}: raise it, or lower --episodes"
+        )
     note = (
         f"if every episode runs to the horizon, the online data fills --memory {memory:g} (GB) after "
         f"{int(memory / each)} iterations; fits then leave out the oldest rows"

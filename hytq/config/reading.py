@@ -21,7 +21,7 @@ def gather(file: str | os.PathLike | None, overrides: Mapping[str, Any]) -> dict
         written = _normalised(tomli.loads(Path(file).read_text("utf-8-sig")), Path(file).parent)
     except OSError as error:
         raise InputError(f"cannot read {file}: {error.strerror}") from error
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{file} is not a valid UTF-8 TOML config: {error}") from error
     if given.get("divergence") not in (None, written.get("divergence", "tv")):
         # The file's level belongs to the file's divergence.
@@ -39,10 +39,7 @@ def _normalised(settings: Mapping[str, Any], folder: Path) -> dict[str, Any]:
         result[name] = parse_pairs(flag(name), result[name], typed=name == "env_args")
     for field in result.keys() & set(RANGE_FLAGS):
         result[field] = {name: _range(field, name, ends) for name, ends in result[field].items()}
-    if "observed" in result:
-        parts = result["observed"] if isinstance(result["observed"], list | tuple) else [result["observed"]]
-        result["observed"] = tuple(name.strip() for part in parts for name in str(part).split(","))
-    for name in ("env", "model", "reward", "improve"):
+    for name in ("env", "model", "reward"):
         if user_code.is_reference(result.get(name)):
             result[name] = user_code.anchored(result[name], folder)
     if isinstance(result.get("init"), str | os.PathLike):
@@ -54,12 +51,9 @@ def _normalised(settings: Mapping[str, Any], folder: Path) -> dict[str, Any]:
 
 
 def _range(field: str, name: str, given: Any) -> tuple[Any, ...]:
-    """A limit may leave one end open."""
-    ends = [parse_value(text.strip() or "none") for text in given.split(":")] if isinstance(given, str) else given
-    kinds = (int, float, type(None)) if field == "limits" and ends != [None, None] else (int, float)
-    if not isinstance(ends, list) or len(ends) != 2 or any(type(end) not in kinds for end in ends):
-        numbers = "one or two numbers" if field == "limits" else "two numbers"
-        raise InputError(f"{flag(field)} takes NAME=LOW:HIGH with {numbers}, not {name}={given}")
+    ends = [*map(parse_value, given.split(":"))] if isinstance(given, str) else given
+    if not isinstance(ends, list) or len(ends) != 2 or any(type(end) not in (int, float) for end in ends):
+        raise InputError(f"{flag(field)} takes NAME=LOW:HIGH with two numbers, not {name}={given}")
     return tuple(ends)
 
 
@@ -100,5 +94,7 @@ def parse_value(text: str) -> Any:
             value = read(text)
         except ValueError:
             continue
+        except RecursionError:
+            raise InputError(f"a value is nested too deeply: {text[:20]}…") from None
         return value if isinstance(value, int | float | str | list | dict) else text
     return text

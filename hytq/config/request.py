@@ -1,8 +1,8 @@
 """The one typed configuration of a run. Its fields are the flags, the keys of a TOML file and `train`'s arguments."""
 
 import difflib
-from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, Literal, cast
 
 from pydantic import (
     BaseModel,
@@ -26,9 +26,8 @@ LEVELS = {"tv": "lam", "chi2": "lam", "kl": "lam", "cvar": "alpha", "tv-ball": "
 FACTORY = "<factory>"  # stands for a simulator that was given as a Python object
 
 # Fields that hold NAME=VALUE pairs, and the flag that gives one pair.
-PAIR_FLAGS = {"env_args": "env_arg", "columns": "column", "limits": "limit"}
-PAIR_FLAGS |= {name: name for name in ("slurm", "uncertain", "start", "disturbance")}
-RANGE_FLAGS = ("uncertain", "start", "limits")  # those of them whose values are LOW:HIGH
+PAIR_FLAGS = {"env_args": "env_arg", "columns": "column", "slurm": "slurm", "uncertain": "uncertain"}
+RANGE_FLAGS = ("uncertain",)  # those of them whose values are LOW:HIGH
 LOG_FLAGS = ("data", "real")  # fields that list logs
 # Fields that do not change what an iteration computes, and so may change on --resume.
 OPERATIONAL = {
@@ -43,20 +42,6 @@ OPERATIONAL = {
     "copies",
 }
 OPERATIONAL |= {"threads", "memory"}  # these may, but must be free to follow a run to another machine
-# Fields that only some algorithms read.
-_ONLINE = ("noise", "episodes", "exploration", "ticket_episodes", "offline_share", "select", "validation_episodes")
-ONLY_FOR = {
-    **dict.fromkeys((*_ONLINE, "persistence", "target_return", "step_budget", "port", "slurm"), ("hytq",)),
-    **dict.fromkeys(("uncertain", "tail", "real", "backups", "tie_break", "overlap", "memory", "lookahead"), ("hytq",)),
-    **dict.fromkeys(("start", "observed", "disturbance", "improve", "authority", "limits", "risk"), ("hytq",)),
-    **dict.fromkeys(("guard", "guard_threshold"), ("rpq",)),
-    **dict.fromkeys(("density_alpha", "density_bound"), ("prorl",)),
-    **dict.fromkeys(("fail_reward", "dual", "slip", "shrink", "doubt"), ("hytq", "rpq")),
-}
-# Values that any algorithm accepts, since they ask for nothing or were once the defaults.
-_INERT = {"episodes": 32, "exploration": 0.1, "dual": "fitted"} | dict.fromkeys(
-    ("slip", "backups", "tie_break", "shrink", "overlap"), 0
-)
 
 DivergenceName = Literal["tv", "chi2", "kl", "cvar", "tv-ball", "none"]
 Count = Annotated[int, Field(ge=1)]
@@ -66,8 +51,15 @@ PositiveShare = Annotated[float, Field(gt=0, le=1)]
 Range = tuple[StrictInt | StrictFloat, StrictInt | StrictFloat]  # whole ends stay whole
 
 
-def _option(group: str, description: str, default: Any = None, **limits: Any) -> Any:
-    return Field(default, description=description, title=group, **limits)
+def _read_by(*algos: str) -> Callable[..., Any]:
+    def option(group: str, description: str, default: Any = None, **limits: Any) -> Any:
+        return Field(default, description=description, title=group, json_schema_extra={"algos": [*algos]}, **limits)
+
+    return option
+
+
+_option, _robust = _read_by("hytq", "rpq", "prorl"), _read_by("hytq", "rpq")
+_online, _rpq, _prorl = _read_by("hytq"), _read_by("rpq"), _read_by("prorl")
 
 
 class Config(BaseModel):
@@ -80,41 +72,23 @@ class Config(BaseModel):
     )
     env: str | None = _option("Problem", "A Gymnasium id, module:Id, or file.py:callable.")
     env_args: dict[str, JsonValue] = _option("Problem", "An argument of the simulator. Repeatable.", {})
-    env_python: str | None = _option("Problem", "Run the simulator with this Python interpreter, which needs no hytq.")
     action_bins: int | None = _option("Problem", "Values for each component of a Box action.", ge=2)
     horizon: Count | None = _option("Problem", "Steps an episode. Default: the time limit.", le=10**7)
     gamma: PositiveShare | None = _option("Problem", "Discount. Default: 1 for hytq, 0.99 for the others.")
-    noise: Share = _option("Problem", "Chance that the simulator replaces the action by a uniform one.", 0.0)
-    share_steps: bool | None = _option("Problem", "Use each transition at every step. Default: unless time-varying.")
-    action_mask: bool = _option("Problem", "Keep to the actions that the simulator's and the log's masks allow.", False)
+    noise: Share = _online("Problem", "Chance that the simulator replaces the action by a uniform one.", 0.0)
+    share_steps: bool | None = _option(
+        "Problem", "Use each transition at every step. Default: unless the simulator depends on the step."
+    )
+    action_mask: bool | None = _option("Problem", "Keep to the actions that masks allow. Default: if there are any.")
+    unwrap: bool = _option("Problem", "Leave out the simulator's running normalisers, and learn on raw values.", True)
     history: Count = _option("Problem", "How many of its last steps the policy sees.", 1, le=64)
-    uncertain: dict[str, Range] = _option("Problem", "A parameter's range, as length=0.2:1.5. Repeatable.", {})
-    start: dict[str, Range] = _option(
-        "Problem", "Give the range of a parameter that only sets where an episode starts. Repeat it for each.", {}
-    )
-    improve: str | None = _option("Problem", "Start from this controller and try to beat it: pid, none or your own.")
-    authority: PositiveShare | None = _option(
-        "Problem", "The policy may depart from the improved controller by this share of each action's range."
-    )
-    limits: dict[str, tuple[float | None, float | None]] = _option(
-        "Problem", "Keep a signal or a key of info within a range. Either end may be left out. Repeat it for each.", {}
-    )
-    risk: Annotated[float, Field(gt=0, lt=1)] = _option(
-        "Problem", "This share of episodes may break a limit, at the family's worst point.", 0.01
-    )
+    uncertain: dict[str, Range] = _online("Problem", "A parameter's range, as length=0.2:1.5. Repeatable.", {})
 
     data: tuple[str, ...] = _option("Log", "A log. Repeatable.", ())
-    real: tuple[str, ...] = _option("Log", "A log of the real system, which corrects the simulator. Repeatable.", ())
+    real: tuple[str, ...] = _online("Log", "A log of the real system, which corrects the simulator. Repeatable.", ())
     reward: str | None = _option("Log", "file.py:callable, which computes the rewards that a log lacks.")
     skip_bad_rows: bool = _option("Log", "Drop a table's rows that hold bad cells, and cut the episode there.", False)
     columns: dict[str, str] = _option("Log", "A table's own name for a column, as reward=profit. Repeatable.", {})
-    observed: tuple[str, ...] = _option(
-        "Log", "The log shows only these components of the observation, by index or name, as in 0,1.", ()
-    )
-    disturbance: dict[str, str] = _option(
-        "Log", "Set an attribute before each step from a column of the log, as NAME=COLUMN. Repeat it for each.", {}
-    )
-    step_seconds: Positive | None = _option("Log", "A step of the simulator lasts this long. Logs are brought to it.")
     time_limit: Count | None = _option("Log", "A logged episode of this many steps timed out rather than ended.")
     num_states: Count | None = _option("Log", "With no simulator: observations are whole numbers below this.")
     num_actions: Count | None = _option("Log", "With no simulator: actions are whole numbers below this.")
@@ -123,17 +97,17 @@ class Config(BaseModel):
     lam: Positive | None = _option("Robustness", "λ of tv, chi2 and kl; smaller is more cautious. Default: derived.")
     alpha: PositiveShare | None = _option("Robustness", "The share of worst outcomes that cvar keeps. Default: 0.5.")
     rho: Share | None = _option("Robustness", "The radius of tv-ball. Default: 0.1.")
-    fail_reward: float | None = _option(
+    fail_reward: float | None = _robust(
         "Robustness", "What the fail state pays a step. Default: min(0, lowest reward)."
     )
-    tail: PositiveShare | None = _option("Robustness", "The worst share of the family to train for. 1 is its mean.")
-    dual: Literal["fitted", "closed-form"] | None = _option(
+    tail: PositiveShare | None = _online("Robustness", "The worst share of the family to train for. 1 is its mean.")
+    dual: Literal["fitted", "closed-form"] | None = _robust(
         "Robustness", "closed-form needs no second fit. Default: for tv, and for kl with one Q."
     )
-    slip: Share | None = _option(
+    slip: Share | None = _robust(
         "Robustness", "Plan as if each later action were uniform with this chance. Default: derived."
     )
-    tie_break: bool | None = _option(
+    tie_break: bool | None = _online(
         "Robustness", "Break the ties of a low tv λ by a second value. Default: with --lam."
     )
 
@@ -144,31 +118,31 @@ class Config(BaseModel):
     fit_steps: Count | None = _option("Fitting", "Gradient steps of one fit.", le=100_000)
     batch_size: Count | None = _option("Fitting", "Rows of one gradient step.", le=65_536)
     learning_rate: Positive | None = _option("Fitting", "Adam's rate at the start of a fit.")
-    offline_share: Share | None = _option("Fitting", "The log's share of each batch. Default: its share of the rows.")
-    guard: bool | None = _option("Fitting", "rpq: keep to actions that the log supports. Default: unless tabular.")
-    guard_threshold: PositiveShare = _option("Fitting", "rpq: least chance allowed, relative to the likeliest.", 0.3)
-    shrink: bool | None = _option("Fitting", "Discount a table's luck in rare pairs. Default: from 1,000 pairs.")
-    backups: int | None = _option(
+    offline_share: Share | None = _online("Fitting", "The log's share of each batch. Default: its share of the rows.")
+    guard: bool | None = _rpq("Fitting", "rpq: keep to actions that the log supports. Default: on.")
+    guard_threshold: PositiveShare = _rpq("Fitting", "rpq: least chance allowed, relative to the likeliest.", 0.3)
+    shrink: bool | None = _robust("Fitting", "Discount a table's luck in rare pairs. Default: from 1,000 pairs.")
+    backups: int | None = _online(
         "Fitting", "Of one Q for all steps, an iteration; 0 is the backward pass. Default: derived.", ge=0, le=10**6
     )
-    lookahead: Count = _option("Fitting", "Steps of an episode that one backup spans, with --backups.", 1, le=32)
-    doubt: float = _option("Fitting", "Box: the share of two critics' gap taken off their mean.", DOUBT, ge=0, le=0.5)
-    density_alpha: float | None = _option("Fitting", "prorl: weight of the pull towards the log's behaviour.", ge=0)
-    density_bound: float | None = _option("Fitting", "prorl: B, the largest density ratio w.", ge=1)
+    lookahead: Count = _online("Fitting", "Steps of an episode that one backup spans, with --backups.", 1, le=32)
+    doubt: float = _robust("Fitting", "Box: the share of two critics' gap taken off their mean.", DOUBT, ge=0, le=0.5)
+    density_alpha: float | None = _prorl("Fitting", "prorl: weight of the pull towards the log's behaviour.", ge=0)
+    density_bound: float | None = _prorl("Fitting", "prorl: B, the largest density ratio w.", ge=1)
 
     iterations: Count | None = _option("Schedule", "K. Default: by the algorithm and the model.")
-    episodes: Count | None = _option(
+    episodes: Count | None = _online(
         "Schedule", "Episodes collected an iteration. Default: 32, or 800 steps.", le=1_000_000
     )
-    exploration: Share | None = _option("Schedule", "Chance of a uniform action (0.1), or a Box's deviation (0.2).")
-    persistence: Share = _option("Schedule", "Chance that an exploring action is repeated.", 0.0)
-    ticket_episodes: Count | None = _option("Schedule", "Episodes an actor takes at once. Default: for 16 tickets.")
-    select: Literal["last", "best", "mixture"] = _option("Schedule", "Which iterate is handed over.", "last")
-    validation_episodes: Count = _option("Schedule", "Episodes that score an iterate, for best and targets.", 32)
-    target_return: float | None = _option("Schedule", "Stop once the validation return reaches this.")
+    exploration: Share | None = _online("Schedule", "Chance of a uniform action (0.1), or a Box's deviation (0.2).")
+    persistence: Share = _online("Schedule", "Chance that an exploring action is repeated.", 0.0)
+    ticket_episodes: Count | None = _online("Schedule", "Episodes an actor takes at once. Default: for 16 tickets.")
+    select: Literal["last", "best", "mixture"] = _online("Schedule", "Which iterate is handed over.", "last")
+    validation_episodes: Count = _online("Schedule", "Episodes that score an iterate, for best and targets.", 32)
+    target_return: float | None = _online("Schedule", "Stop once the validation return reaches this.")
     time_budget: Positive | None = _option("Schedule", "Start no iteration after this many seconds.")
-    step_budget: Count | None = _option("Schedule", "Start no iteration after this many steps of the simulator.")
-    overlap: bool | None = _option("Schedule", "Collect while fitting, one iterate behind. Default: unless tabular.")
+    step_budget: Count | None = _online("Schedule", "Start no iteration after this many steps of the simulator.")
+    overlap: bool | None = _online("Schedule", "Collect while fitting, one iterate behind. Default: unless tabular.")
     init: str | None = _option(
         "Schedule", "An earlier run, whose settings, weights and online rows this one starts from."
     )
@@ -181,11 +155,11 @@ class Config(BaseModel):
         "Launch", "Where the nodes run. Default: processes, if they would work side by side."
     )
     threads: Count | None = _option("Launch", "The learner's threads. Default: all cores for a large network.", le=1024)
-    memory: Positive | None = _option("Launch", "GB for the online data. Default: half the machine's.")
+    memory: Positive | None = _online("Launch", "GB for the online data. Default: half the machine's.")
     copies: Count | None = _option("Launch", "Simulators that one actor runs at once. Default: by their cost.", le=4096)
-    port: int | None = _option("Launch", "Reverb's port, for actors on other hosts.", ge=1, le=65535)
+    port: int | None = _online("Launch", "Reverb's port, for actors on other hosts.", ge=1, le=65535)
     actor_timeout: Positive = _option("Launch", "Seconds that one simulator call may take before it is stuck.", 60.0)
-    slurm: dict[str, JsonValue] = _option("Launch", "An sbatch option of the jobs, as partition=cpu. Repeatable.", {})
+    slurm: dict[str, JsonValue] = _online("Launch", "An sbatch option of the jobs, as partition=cpu. Repeatable.", {})
 
     @field_validator("model")
     @classmethod
@@ -196,15 +170,9 @@ class Config(BaseModel):
 
     @model_validator(mode="after")
     def _consistent(self) -> "Config":
-        for name, algos in ONLY_FOR.items():
-            if self.algo not in algos and getattr(self, name) not in (
-                default := Config.model_fields[name].default,
-                _INERT.get(name, default),
-            ):
-                raise ValueError(f"{flag(name)} is for --algo {' and '.join(algos)}, not {self.algo}")
         for field in RANGE_FLAGS:
             for name, (low, high) in getattr(self, field).items():
-                if low is not None and high is not None and low > high:
+                if low > high:
                     raise ValueError(f"{flag(field)} {name}={low}:{high} should have its low end first")
         if self.algo == "prorl" and self.divergence not in (None, "none"):
             raise ValueError("--algo prorl is not a robust algorithm and takes no --divergence")
@@ -250,6 +218,11 @@ class Config(BaseModel):
 
     def updated(self, **changes: Any) -> "Config":
         return parse(self.model_dump() | changes)
+
+
+def readers(field: str) -> list[str]:
+    """The algorithms that read a setting."""
+    return cast(Any, Config.model_fields[field].json_schema_extra)["algos"]
 
 
 def flag(field: str) -> str:

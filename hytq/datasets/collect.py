@@ -41,9 +41,7 @@ def collect(
     if episodes < 1:
         raise InputError(f"--episodes should be at least 1, not {episodes}")
     description = simulator.describe()
-    spaces, trained, notes = description.spaces, None, set()
-    if description.offers_mask and not spaces.masked:
-        notes.add(f"{simulator.name} offers a mask of the allowed actions, which --action-mask keeps to and logs")
+    spaces, trained, notes = description.spaces, None, set(description.notes)
     if policy in _LOCK_SETS:
         if exploration:
             raise InputError(f"--policy {policy} sets its own random actions and takes no --exploration")
@@ -51,8 +49,8 @@ def collect(
     if policy == "random":
         choose = uniformly(spaces)
     elif is_controller(policy):
-        if (controller := Controller(policy)).masked and description.offers_mask and not spaces.masked:
-            raise InputError(f"{policy} asks for the allowed actions: give --action-mask")
+        if (controller := Controller(policy)).masked and simulator.action_mask is False:
+            raise InputError(f"{policy} asks for the allowed actions: leave out --no-action-mask")
         choose = controller.chooser(
             spaces, lambda: notes.add(f"warning: actions of {policy} were clipped to the bounds")
         )
@@ -104,7 +102,7 @@ def _trained(folder: str, spaces: Spaces, horizon: int | None) -> Policy:
             f"the simulator has {brief(spaces.observation)} and {brief(spaces.action)}"
         )
     if policy.spaces.masked and not spaces.masked:
-        raise InputError(f"the policy in {folder} was trained to keep to a mask: give --action-mask")
+        raise InputError(f"the policy in {folder} was trained to keep to masks, and this simulator gives none")
     if horizon and policy.horizon and horizon > policy.horizon:
         raise InputError(f"the policy in {folder} acts for {policy.horizon} steps, fewer than --horizon {horizon}")
     return policy

@@ -76,7 +76,9 @@ def read_logs(
     if alphabetical:
         inferred.append("action")
         notes.append(f"actions are numbered from 0 as {listed(names)}; --column {naming.KEY}=A,B,… sets the order")
-    spaces = naming.with_names(replace(spaces, masked=options.masked), names)
+    logged = not spaces.continuous and any("action_mask" in rows.fields for rows in logs)
+    masked = options.masked and (spaces.masked or bool(config.action_mask) or logged)
+    spaces = naming.with_names(replace(spaces, masked=masked), names)
     has_rewards = config.reward is not None or all("reward" in rows.fields for rows in logs)
     if not has_rewards and any("reward" in rows.fields for rows in logs):
         notes.append("rewards are dropped, since only some of the logs have them")
@@ -94,9 +96,9 @@ def _options(config: Config, spaces: Spaces | None, needs_rewards: bool) -> Read
     names = naming.known(columns.pop(naming.KEY, None), spaces)
     if config.reward:
         user_code.load(config.reward)  # so that a mistake in it shows before a long read
-    masked = config.action_mask or (spaces is not None and spaces.masked)
+    masked = config.action_mask if spaces is None else spaces.masked
     return ReadOptions(
-        headers.mapping(columns), names, needs_rewards and not config.reward, masked, config.skip_bad_rows
+        headers.mapping(columns), names, needs_rewards and not config.reward, masked is not False, config.skip_bad_rows
     )
 
 

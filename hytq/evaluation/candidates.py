@@ -75,10 +75,11 @@ def stress_test(
     if not (given.env or trained.env or runs):
         raise InputError("a controller is scored on a simulator: name one with --env, or a run with --against")
     simulator, own = _simulator(trained, given, factory)
-    simulator = replace(simulator, action_mask=trained.action_mask or any(map(wants_mask, players)))
+    masked = any(map(wants_mask, players)) or (trained.action_mask if trained.env else None)
+    simulator = replace(simulator, action_mask=masked, unwrap=trained.unwrap)
     family, centre, notes = trained.uncertain if own else {}, {}, []
     if host and host.calibration:
-        if settings.get("corrected") or (settings.get("corrected") is None and not (given.env or given.env_args)):
+        if settings.get("corrected") or (settings.get("corrected") is None and own):
             simulator, centre = corrected(simulator, host.calibration), host.calibration.values
             notes.append(_on_the_corrected(host.calibration))
         else:

@@ -20,6 +20,7 @@ class Guarantee:
     level: float
     gamma: float
     fail_reward: float
+    block: int = 1  # the steps of an n-step backup, over which nature is priced as a whole
 
     def to_json(self, value: float, basis: str, exact: bool = False) -> dict[str, Any]:
         """`basis` says where the robust value came from."""
@@ -27,13 +28,15 @@ class Guarantee:
 
     def _statement(self, value: float) -> str:
         start = f"Under a shifted model P, the expected {'discounted ' if self.gamma < 1 else ''}return is at least"
+        if self.block > 1:
+            start = f"Here a step stands for {self.block} in a row, and P for the distribution of all they do. {start}"
         if self.divergence == "cvar":
             ratio = figure(1 / self.level)
             return f"{start} {figure(value)}, if no outcome is more than {ratio} times as likely as under P°."
         if self.divergence == "tv-ball":
             claim = f"{start} {figure(value)}, if TV(P, P°) ≤ {self.level:g} at every state and action."
         else:
-            discount = f"{self.gamma:g}^(t+1)·" if self.gamma < 1 else ""
+            discount = f"{self.gamma**self.block:g}^(t+1)·" if self.gamma < 1 else ""
             claim = f"{start} {figure(value)} − {self.level:g}·E_P[Σ_t {discount}{_NAMES[self.divergence]}(P, P°)]."
         if self.divergence in ("kl", "chi2"):
             return f"{claim} It promises nothing once P has an outcome that P° cannot produce."

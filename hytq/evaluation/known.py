@@ -10,6 +10,7 @@ from hytq.policies.policy import GreedyPolicy, MixturePolicy, Policy, Stochastic
 from hytq.simulators.make import enforced_limit
 from hytq.simulators.shifts.perturb import Shifted
 from hytq.simulators.stepping.batches import Outcome
+from hytq.simulators.stepping.info import Info
 from hytq.spaces import Spaces, sample
 
 
@@ -17,11 +18,12 @@ def known_model(simulator: Shifted, horizon: int) -> Model | None:
     """The model with its action noise, or None unless it describes whole episodes of `horizon` steps."""
     if simulator.observation_noise or simulator.action_delay:
         return None
+    masked = simulator.describe().spaces.masked if simulator.action_mask is None else simulator.action_mask
     with closing(simulator.make(horizon)) as env:
         if (enforced_limit(env) or horizon) < horizon:
             return None
         try:
-            return Model.from_env(env, simulator.action_mask).with_noise(simulator.noise)
+            return Model.from_env(env, masked).with_noise(simulator.noise)
         except UnknownModel:
             return None
 
@@ -82,6 +84,9 @@ class ModelBatch:
 
     def masks(self, live: np.ndarray) -> np.ndarray:
         return np.broadcast_to(self._model.allowed, self._model.chances.shape[:2])[self._states[live]]
+
+    def info(self, live: np.ndarray) -> Info:
+        return {}
 
     def _columns(self, states: np.ndarray) -> np.ndarray:
         return (self.spaces.starts + states[:, None]).astype(np.float32)

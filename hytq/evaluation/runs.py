@@ -30,7 +30,7 @@ class TrainedRun:
         run = self.folder.read_run()
         self.config, self.calibration, self._digests = run.config, run.calibration, run.digests
         self.policy = self.folder.read_policy()
-        checkpoint = self.folder.read_checkpoint()
+        checkpoint = self.folder.read_progress()
         self.iterations, self.history = checkpoint.iteration, checkpoint.history
 
     def offline(self) -> Transitions:
@@ -49,18 +49,13 @@ class TrainedRun:
     def notes(self, simulator: Simulator | None = None) -> list[str]:
         """Why the figures may not be those that the user expects of this run, on `simulator`."""
         notes, env = [], str(self.config.env)
-        if self.config.iterations is not None and not self.config.finished(self.history):
+        if self.history and self.config.iterations is not None and not self.config.finished(self.history):
             notes.append(
                 f"{self.folder.path} has not run all its iterations ({self.iterations} of {self.config.iterations}): "
                 "this is its policy so far, and train --resume goes on"
             )
-        if (
-            simulator
-            and simulator.env == env
-            and "env" in self._digests
-            and user_code.digest(env) != self._digests["env"]
-        ):
-            notes.append(f"{env} has changed since this run was trained")
+        if simulator and simulator.env == env and (changed := user_code.changed(self._digests, "env", env)):
+            notes.append(f"{changed} has changed since this run was trained")
         return notes
 
     @property
@@ -91,6 +86,7 @@ class TrainedRun:
             estimate = robust_value(self.config.select, self.history)
             value = estimate if estimate is not None and self.policy.horizon in (None, test.horizon) else math.nan
             exact, basis = False, self._estimate_basis()
+            guarantee = replace(guarantee, block=self.config.lookahead)
         if math.isfinite(value):
             return result | {"guarantee": guarantee.to_json(value, basis, exact)}
         why = "the robust value overflows" if exact else "the learner has no robust value for this policy and horizon"

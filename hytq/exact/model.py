@@ -78,8 +78,9 @@ class Model:
 
     @classmethod
     def of(cls, simulator: Simulator) -> "Model":
+        masked = simulator.describe().spaces.masked
         with no_exit(), closing(simulator.make()) as env:
-            return cls.from_env(env, simulator.action_mask).with_noise(simulator.noise)
+            return cls.from_env(env, masked).with_noise(simulator.noise)
 
     def with_noise(self, noise: float) -> "Model":
         """The model in which, with chance `noise`, a uniform allowed action replaces the chosen one."""

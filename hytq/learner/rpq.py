@@ -46,8 +46,6 @@ class Rpq:
             function = Function.from_arrays("tabular" if self._exact else cloning_model(spaces), under("guard", state))
             self._guard = Guard(spaces, function, self._guarding.margin)
         self._backup = improving(self._functions, self._robustness, self._guard)
-        if "mean" in state:  # as version 1 named it
-            state["mean/q"] = state.pop("mean")
         if self._robustness.level == DERIVE and self._robustness.divergence != "none" and "lam" not in state:
             state["lam"] = np.array(self._derived_lam())
         kept = {name: array for name, array in state.items() if name.startswith(("guard/", "mean/", "lam"))}

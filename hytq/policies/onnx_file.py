@@ -21,7 +21,7 @@ BATCH = "batch"
 FLOAT32_REACH = 1e4  # an input this many deviations from 0 keeps only about a thousand values in float32
 
 
-def write(policy: Policy, path: Path) -> onnx.ModelProto:
+def write(policy: Policy, path: Path, overwrite: bool) -> onnx.ModelProto:
     try:
         graph = _graph(policy)
     except Exception as error:
@@ -34,7 +34,7 @@ def write(policy: Policy, path: Path) -> onnx.ModelProto:
     about = {"format": "hytq-onnx", "version": 1, "horizon": policy.horizon, **policy.spaces.to_json()}
     helper.set_model_props(model, {"hytq": json.dumps(about)})
     onnx.checker.check_model(model, full_check=True)
-    with files.atomic(path) as file:
+    with files.output(path, "export", overwrite) as file:
         file.write(model.SerializeToString())
     return model
 

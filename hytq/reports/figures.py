@@ -19,6 +19,7 @@ from hytq.evaluation.comparison import Entry
 from hytq.evaluation.stress import StressTest
 from hytq.evaluation.suites import shortened
 from hytq.evaluation.verdict import Verdict
+from hytq.files import mark
 from hytq.reports import heat_map
 
 _STYLE: Any = {
@@ -188,5 +189,5 @@ def _styled() -> Iterator[None]:
 
 
 def _saved(figure: Figure) -> bytes:
-    figure.savefig(buffer := io.BytesIO(), format="png")
+    figure.savefig(buffer := io.BytesIO(), format="png", metadata={"Software": mark("report")})
     return buffer.getvalue()

@@ -3,6 +3,7 @@
 import base64
 import csv
 import io
+import itertools
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ import jinja2
 import numpy as np
 
 from hytq import files
+from hytq.config.concealing import concealed
 from hytq.evaluation import suites
 from hytq.evaluation.comparison import Entry, remarks
 from hytq.evaluation.runs import TrainedRun, setting
@@ -91,8 +93,11 @@ class Report:
         figures = {"nominal": entry.nominal, "worst": entry.worst, "average": entry.average, "points": points}
         return about | figures | {"against": self.against.get(entry.name, [])}
 
-    def write(self, page: Path) -> None:
-        """Writes NAME.html, and beside it NAME.csv and NAME-PLOT.png."""
+    def write(self, page: Path, overwrite: bool = False) -> dict[str, str]:
+        """Writes NAME.html, and beside it NAME.csv and NAME-PLOT.png. Returns the paths of the `report` and `table`.
+
+        The user named only the page, so where one of the others would replace a file, they all take NAME-2 and so on.
+        """
         figures = Figures(self.entries, self.verdict)
         drawn = {"learning": figures.learning(), "rows": figures.rows()}
         if self.test is not None and self.test.axes:
@@ -104,12 +109,15 @@ class Report:
         for number, (_, calibration) in enumerate(self.calibrations, 1):
             drawn[f"calibration-{number}"] = trajectories.draw(calibration)
         plots = {name: png for name, png in drawn.items() if png is not None}
-        contents = {page.with_name(f"{page.stem}-{name}.png"): png for name, png in plots.items()}
-        contents[page.with_suffix(".csv")] = self._csv().encode(errors="replace")
-        contents[page] = self._html(plots).encode(errors="replace")
-        for path, content in contents.items():
-            with files.atomic(path) as file:
+        beside = {f"-{name}.png": png for name, png in plots.items()} | {".csv": self._csv().encode(errors="replace")}
+        stems = (page.stem + f"-{number}" * (number > 1) for number in itertools.count(1))
+        stem = next(one for one in stems if all(files.is_free(page.with_name(one + end), "report") for end in beside))
+        with files.output(page, "report", overwrite) as file:
+            file.write(self._html(plots).encode(errors="replace"))
+        for end, content in beside.items():
+            with files.output(page.with_name(stem + end), "report") as file:
                 file.write(content)
+        return {"report": str(page), "table": str(page.with_name(f"{stem}.csv"))}
 
     def _csv(self) -> str:
         """A row for each run and point."""
@@ -130,6 +138,7 @@ class Report:
             "label": suites.label,
             "trained_with": _trained_with,
             "shares": _shares,
+            "concealed": concealed,
         }
         template = environment.from_string(resources.files(__package__).joinpath("report.html").read_text("utf-8"))
         images = {name: base64.b64encode(png).decode() for name, png in plots.items()}

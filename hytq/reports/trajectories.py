@@ -7,6 +7,7 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from hytq.files import Output, mark
 from hytq.runs.calibration import Calibration
 
 _LINES: dict[str, dict] = {
@@ -22,7 +23,7 @@ def draw_paths(axes: Axes, paths: dict[str, list[float]]) -> None:
     axes.spines[["top", "right"]].set_visible(False)
 
 
-def draw(calibration: Calibration) -> bytes:
+def draw(calibration: Calibration, kind: Output = "report") -> bytes:
     """A PNG, with a row of panels a column of the observation and a column of panels a held-out episode."""
     episodes = calibration.trajectories
     with matplotlib.rc_context({"text.parse_math": False}), warnings.catch_warnings():  # a $ in a user's name is a $
@@ -35,5 +36,5 @@ def draw(calibration: Calibration) -> bytes:
                 axes.set_ylabel(name[:30])
             column[-1].set_xlabel("step of a held-out episode, under the logged actions")
         figure.legend(*panels[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)
-        figure.savefig(buffer := io.BytesIO(), format="png")
+        figure.savefig(buffer := io.BytesIO(), format="png", metadata={"Software": mark(kind)})
     return buffer.getvalue()

@@ -1,12 +1,13 @@
 """The run folder: the durable record of a run. `docs/run-folder.md` specifies it."""
 
 import fcntl
-import itertools
+import json
 import os
 import secrets
 import shlex
+import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -25,14 +26,18 @@ from hytq.transitions import Transitions
 HEAD_LOCK = ".head-lock"  # held for the learner, which under Slurm is on another host than the command
 
 
+class LostCheckpoint(InputError):
+    pass
+
+
 @dataclass(frozen=True)
 class Run:
     """What is fixed about a run."""
 
     config: Config
     spaces: Spaces
-    digests: dict[str, str]  # SHA-256 of "data", and of the "env" and "model" files where they are the user's
-    derives_lam: bool = False  # the config's λ is then only the latest that was derived
+    digests: dict[str, str]  # SHA-256 of the logs, of the user's "env" and "model" files, and of what those import
+    derived: Sequence[str] = ()  # settings that follow the data, so that the config holds only their latest values
     calibration: Calibration | None = None  # with --real. The config's ranges are then the narrowed ones
 
     def to_json(self) -> dict[str, Any]:
@@ -43,7 +48,7 @@ class Run:
     def from_json(cls, content: dict[str, Any]) -> "Run":
         calibration = Calibration.from_json(content["calibration"]) if content.get("calibration") else None
         config, spaces = parse(content["config"]), Spaces.from_json(content["spaces"])
-        return cls(config, spaces, content["digests"], content["derives_lam"], calibration)
+        return cls(config, spaces, content["digests"], content["derived"], calibration)
 
 
 @dataclass(frozen=True)
@@ -68,7 +73,7 @@ class RunFolder:
         return (self.path / "config.json").exists()
 
     def holds_progress(self) -> bool:
-        return (self.path / "checkpoint.npz").exists()
+        return any((self.path / name).exists() for name in ("checkpoint.npz", "policy.npz"))
 
     def holds_iterate(self, iterate: int) -> bool:
         return self._policy_path(iterate).exists()
@@ -81,6 +86,9 @@ class RunFolder:
             "offline.npz",
             "checkpoint.npz",
             "policy.npz",
+            "history.jsonl",
+            "start.npz",
+            "inherited",
             "model.py",
             "token",
             "online",
@@ -95,6 +103,8 @@ class RunFolder:
         """Makes the folder and keeps other runs out. Yields the lock's descriptor, for child processes to inherit."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
+            if not any(self.path.iterdir()):  # in a folder that holds other things, the private files guard themselves
+                self.path.chmod(0o700)
             descriptor = os.open(self.path / name, os.O_RDWR | os.O_CREAT, 0o666)
         except OSError as error:
             raise InputError(f"cannot use {self.path} as a run folder: {error.strerror}") from error
@@ -110,7 +120,7 @@ class RunFolder:
 
     def create(self, run: Run, offline: Transitions) -> None:
         """Writes a new run. The config comes last, because it is what makes the folder a run."""
-        for stale in ("config.json", "policy.npz"):
+        for stale in ("config.json", "history.jsonl"):
             (self.path / stale).unlink(missing_ok=True)
         files.write_arrays(self.path / "offline.npz", "transitions", {}, offline.arrays())
         if run.calibration:
@@ -140,7 +150,7 @@ class RunFolder:
             return given
         path = self.path / "token"
         if not path.exists():
-            with files.atomic(path, mode=0o600) as file:
+            with files.atomic(path, files.PRIVATE) as file:
                 file.write(secrets.token_hex(32).encode() + b"\n")
         return read_token(path)
 
@@ -154,31 +164,73 @@ class RunFolder:
         """What π_iteration collected."""
         return self._read_transitions(self._numbered("online", iteration))
 
-    def read_batches(self, iterations: int) -> Iterator[Transitions]:
-        """The online rows so far, after any that came with --init."""
-        inherited = [self._read_transitions(self.path / "inherited.npz")] if self.read_run().config.init else []
-        return filter(len, itertools.chain(inherited, map(self.read_online, range(iterations))))
+    def batch_paths(self, iterations: int) -> list[Path]:
+        """The files of the online rows so far, after any that came with --init."""
+        inherited = sorted([*self.path.glob("inherited.npz"), *self.path.glob("inherited/*.npz")])
+        return inherited + [self._numbered("online", iteration) for iteration in range(iterations)]
 
-    def write_inheritance(self, state: files.Arrays, rows: Transitions) -> None:
-        files.write_arrays(self.path / "inherited.npz", "transitions", {}, rows.arrays())
-        files.write_arrays(self.path / "start.npz", "checkpoint", {"iteration": 0, "history": []}, state)
+    def read_batches(self, paths: Sequence[Path], largest: float) -> Iterator[Transitions]:
+        """Oldest first, and cut between episodes into parts of about `largest` bytes, the unit in which rows go."""
+        for rows in filter(len, map(self._read_transitions, paths)):
+            yield from rows.split(int(largest / rows.row_bytes))
+
+    def write_inheritance(self, state: files.Arrays, batches: Iterable[Transitions]) -> None:
+        shutil.rmtree(self.path / "inherited", ignore_errors=True)  # of a run that never started
+        for number, rows in enumerate(batches):
+            files.write_arrays(self._numbered("inherited", number), "transitions", {}, rows.arrays())
+        files.write_arrays(self.path / "start.npz", "checkpoint", {"iteration": 0}, state)
 
     def _read_transitions(self, path: Path) -> Transitions:
         return Transitions.from_arrays(migrations.read(path, "transitions").arrays)
 
     def write_checkpoint(self, checkpoint: Checkpoint) -> None:
-        metadata = {"iteration": checkpoint.iteration, "history": checkpoint.history}
-        files.write_arrays(self.path / "checkpoint.npz", "checkpoint", metadata, checkpoint.state)
+        """Adds the newest report to the history, which `write_history` must have begun, and replaces the state."""
+        if checkpoint.history:
+            files.append_line(self.path / "history.jsonl", json.dumps(checkpoint.history[-1]))
+        files.write_arrays(
+            self.path / "checkpoint.npz", "checkpoint", {"iteration": checkpoint.iteration}, checkpoint.state
+        )
+
+    def write_history(self, history: list[dict[str, Any]]) -> None:
+        with files.atomic(self.path / "history.jsonl") as file:
+            file.writelines(json.dumps(report).encode() + b"\n" for report in history)
 
     def read_checkpoint(self) -> Checkpoint:
         if not self.holds_progress() and not (self.holds_run() and self.read_run().config.init):
             return Checkpoint()
-        name = "checkpoint.npz" if self.holds_progress() else "start.npz"
-        stored = migrations.read(self.path / name, "checkpoint")
-        return Checkpoint(stored.content["iteration"], stored.arrays, stored.content["history"])
+        try:
+            stored = migrations.read(
+                self.path / ("checkpoint.npz" if self.holds_progress() else "start.npz"), "checkpoint"
+            )
+        except InputError as error:
+            raise LostCheckpoint(
+                f"{error}, so the run cannot go on. Its policy is untouched, and --init starts a new run from it"
+            ) from error
+        iteration = stored.content["iteration"]
+        history = stored.content.get("history") or [
+            one for one in self._read_history() if one["iteration"] <= iteration
+        ]
+        return Checkpoint(iteration, stored.arrays, history)
+
+    def read_progress(self) -> Checkpoint:
+        """The checkpoint; or if that is lost, what the other files tell, with no state."""
+        try:
+            return self.read_checkpoint()
+        except LostCheckpoint:
+            history = self._read_history()
+            return Checkpoint(
+                history[-1]["iteration"] if history else len([*self.path.glob("online/*.npz")]), {}, history
+            )
+
+    def _read_history(self) -> list[dict[str, Any]]:
+        """A line that a crash cut short has no newline, and is left out."""
+        with files.reading(path := self.path / "history.jsonl"):
+            return [*map(json.loads, path.read_bytes().split(b"\n")[:-1])] if path.exists() else []
 
     def write_policy(self, policy: Policy, iterate: int | None = None) -> None:
         """Writes the policy that is handed over, or π_iterate."""
+        if iterate is None and not self.holds_progress():  # so that a policy with no checkpoint always means a loss
+            self.write_checkpoint(self.read_checkpoint())
         files.write_arrays(self._policy_path(iterate), "policy", *pack(policy))
 
     def read_policy(self, iterate: int | None = None) -> Policy:

@@ -78,11 +78,13 @@ def _sweep_1_to_2(stored: Stored) -> None:
     stored.content |= {"slips": [], "tails": [], "against": []}
 
 
-# From version 2 (commit 2c8ab63) to version 3, and for a calibration from 1 to 2.
+# From version 2 (commit 2c8ab63) to version 3.
 
 
 def _config_2_to_3(stored: Stored) -> None:
-    stored.content["config"] = _without_dropped(stored.content["config"])
+    """Version 2 kept a simulator's normalisers, so its policies expect what those give."""
+    stored.content["config"] = _without_dropped(stored.content["config"]) | {"unwrap": False}
+    stored.content["derived"] = ["lam"] * stored.content.pop("derives_lam")
 
 
 def _checkpoint_2_to_3(stored: Stored) -> None:
@@ -92,24 +94,16 @@ def _checkpoint_2_to_3(stored: Stored) -> None:
         stored.arrays = {name: x for name, x in stored.arrays.items() if name.startswith(("lam", "nature/"))}
 
 
-def _policy_2_to_3(stored: Stored) -> None:
-    pass
-
-
 def _sweep_2_to_3(stored: Stored) -> None:
-    stored.content["settings"] = _without_dropped(stored.content["settings"])
-
-
-def _calibration_1_to_2(stored: Stored) -> None:
-    pass
+    stored.content["settings"] = _without_dropped(stored.content["settings"]) | {"unwrap": False}
+    stored.content["settings"].setdefault("action_mask", False)
 
 
 _STEPS: dict[str, dict[int, Callable[[Stored], None]]] = {  # by kind, and by the version that a step starts from
     "config": {1: _config_1_to_2, 2: _config_2_to_3},
     "checkpoint": {1: _checkpoint_1_to_2, 2: _checkpoint_2_to_3},
-    "policy": {1: _unchanged, 2: _policy_2_to_3},
+    "policy": {1: _unchanged, 2: _unchanged},
     "transitions": {1: _transitions_1_to_2},
     "log": {1: _unchanged},
     "sweep": {1: _sweep_1_to_2, 2: _sweep_2_to_3},
-    "calibration": {1: _calibration_1_to_2},
 }

@@ -5,7 +5,7 @@ import inspect
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
 from typing import Any
 
@@ -16,6 +16,8 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from hytq import user_code
 from hytq.config.request import FACTORY, Config
 from hytq.errors import InputError, RunError, describe
+from hytq.simulators.mujoco_guard import guarded
+from hytq.simulators.normalisers import layers, without_normalisers
 from hytq.spaces import Spaces
 
 LARGEST = 3.4e38  # of float32, in which rewards are kept
@@ -38,13 +40,12 @@ def no_exit() -> Iterator[None]:
 def enforced_limit(env: gymnasium.Env) -> int | None:
     """The steps after which a TimeLimit wrapper ends an episode: the lowest, if there are several."""
     limits = []
-    while isinstance(env, gymnasium.Wrapper):
-        if isinstance(env, gymnasium.wrappers.TimeLimit):
+    for layer in layers(env):
+        if isinstance(layer, gymnasium.wrappers.TimeLimit):
             # It tells its limit only by writing it on the spec of what it wraps, and an unregistered one has none.
-            twin: Any = copy.copy(env)
+            twin: Any = copy.copy(layer)
             twin.env = SimpleNamespace(spec=EnvSpec("Unregistered"))
             limits.append(twin.spec.max_episode_steps)
-        env = env.env
     return min(limits, default=None)
 
 
@@ -60,7 +61,7 @@ class Description:
     spaces: Spaces
     time_limit: int | None = None
     time_varying: bool = False
-    offers_mask: bool = False
+    notes: tuple[str, ...] = ()  # for the user
 
     def horizon(self, given: int | None) -> int:
         horizon = given or self.time_limit
@@ -77,9 +78,10 @@ class Simulator:
     args: Mapping[str, Any] = field(default_factory=dict)
     noise: float = 0.0  # applied by the rollout loop and the exact model, not by `make`
     action_bins: int | None = None
-    action_mask: bool = False
+    action_mask: bool | None = None  # None to keep to masks if the simulator offers them
     copies: int | None = None  # instances to run side by side; None to choose by their cost
     wrap: Callable[[gymnasium.Env], gymnasium.Env] | None = None  # a correction, fitted to a log of the real system
+    unwrap: bool = True  # whether running normalisers are taken off
 
     @classmethod
     def of(cls, config: Config, factory: Callable[..., gymnasium.Env] | None = None) -> "Simulator":
@@ -87,7 +89,8 @@ class Simulator:
             raise InputError("this run's simulator was a Python object: give it again, as env= or --env")
         if (env := factory or config.env) is None:
             raise InputError("no simulator is named: give one with --env")
-        return cls(env, config.env_args, config.noise, config.action_bins, config.action_mask, config.copies)
+        actions = config.action_bins, config.action_mask
+        return cls(env, config.env_args, config.noise, *actions, config.copies, unwrap=config.unwrap)
 
     @property
     def name(self) -> str:
@@ -95,6 +98,11 @@ class Simulator:
 
     def make(self, horizon: int | None = None) -> gymnasium.Env:
         """One instance. `horizon` replaces the time limit of a registered simulator."""
+        env = self._as_given(horizon)
+        env = guarded(without_normalisers(env)[0] if self.unwrap else env)
+        return self.wrap(env) if self.wrap else env
+
+    def _as_given(self, horizon: int | None = None) -> gymnasium.Env:
         try:
             if isinstance(self.env, str) and not user_code.is_reference(self.env):
                 env = gymnasium.make(self.env, disable_env_checker=True, **self._registry_args(horizon))
@@ -106,7 +114,7 @@ class Simulator:
             steps = hasattr(env, "step") and not isinstance(env, VectorEnv)
             problem = _OLD_GYM if steps else f"gave {type(env).__name__}, not one gymnasium.Env"
             raise InputError(f"{self.name} {problem}")
-        return self.wrap(env) if self.wrap else env
+        return env
 
     def remade(self, env: gymnasium.Env, horizon: int | None = None) -> gymnasium.Env:
         """This simulator in place of `env`."""
@@ -147,8 +155,9 @@ class Simulator:
 
     def describe(self) -> Description:
         """Makes the simulator and tries its interface, so that a mistake shows before anything starts."""
-        with no_exit(), closing(self.make()) as env:
-            first = weakref.ref(env.unwrapped)
+        with no_exit(), closing(self._as_given()) as env:
+            first, removed = weakref.ref(env.unwrapped), without_normalisers(env)[1] if self.unwrap else []
+        notes = [f"{', '.join(removed)} taken off: the policy takes raw readings, and returns are raw"] * bool(removed)
         del env  # one at a time, since it may be large or hold the only licence
         with no_exit(), closing(self.make()) as env:
             if env.unwrapped is first():
@@ -156,14 +165,16 @@ class Simulator:
             for name in ("observation_space", "action_space"):
                 if not isinstance(getattr(env, name, None), gymnasium.Space):
                     raise InputError(f"{self.name} must set {name} to a space from gymnasium.spaces")
-            spaces = Spaces(
-                env.observation_space, env.action_space, self.action_bins, self.action_mask, self._action_names(env)
-            )
-            masked = offered_mask(env, self._try(env, spaces)) is not None
-            if self.action_mask and not masked:
+            actions = self.action_bins, bool(self.action_mask), self._action_names(env)
+            spaces = Spaces(env.observation_space, env.action_space, *actions)
+            offered = offered_mask(env, self._try(env, spaces)) is not None
+            if self.action_mask and not offered:
                 raise InputError(f'--action-mask: {self.name} has no info["action_mask"] and no action_masks()')
+            if offered and self.action_mask is None and not spaces.continuous:
+                spaces = replace(spaces, masked=True)
+                notes.append(f"keeping to the actions that {self.name} allows; --no-action-mask ignores its masks")
             limit = enforced_limit(env) or getattr(env.spec, "max_episode_steps", None)
-            return Description(spaces, limit, bool((env.metadata or {}).get("time_varying")), masked)
+            return Description(spaces, limit, bool((env.metadata or {}).get("time_varying")), tuple(notes))
 
     def check_horizon(self, horizon: int) -> None:
         """A limit that a user's own function sets cannot be replaced, and steps past it would be planned in vain."""

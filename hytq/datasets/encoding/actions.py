@@ -79,8 +79,10 @@ def masks(rows: RawLog, actions: np.ndarray, spaces: Spaces) -> Arrays:
     if not spaces.masked:
         return {}
     if "action_mask" not in rows.fields:
-        rows.warn("it has no 'action_mask_0', 'action_mask_1', …, so that every action counts as allowed in its rows")
-        return {name: np.ones((len(rows), spaces.num_actions), bool) for name in ("mask", "next_mask")}
+        raise InputError(
+            f"{rows.name} has no 'action_mask_0', 'action_mask_1', …, so its rows would be valued by actions that may "
+            "be forbidden: log the masks, or give --no-action-mask"
+        )
     own, following = (_mask(rows, name, spaces) for name in MASKS)
     if (forbidden := ~own[np.arange(len(rows)), actions]).any():
         row = int(forbidden.argmax())

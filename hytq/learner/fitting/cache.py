@@ -112,6 +112,11 @@ class Cache:
         self._online_rows, self._pools, self._odds = self._index(self.online), {}, None
         return dropped
 
+    def separate_steps(self) -> None:
+        """From now on each step has a pool of its own rows."""
+        self._share_steps, self._pools = False, {}
+        self._offline_rows, self._online_rows = self._index(self.offline), self._index(self.online)
+
     def weigh(self, odds: np.ndarray) -> None:
         """Makes each online row count by its positive entry, until more rows come."""
         self._pools, self._odds = {}, odds

@@ -13,6 +13,7 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.text.summary_v2 import text_pb
 from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
+from hytq.config.concealing import concealed
 from hytq.config.request import Config
 from hytq.errors import RunError
 
@@ -24,8 +25,11 @@ class Board:
         self._folder, self._writer = folder, cast(Any, None)
 
     def config(self, config: Config, iteration: int) -> None:
+        shown = config.model_dump(mode="json") | {
+            name: concealed(getattr(config, name)) for name in ("env_args", "slurm")
+        }
         # Indented, so that Markdown shows it as it is.
-        text = "\n".join(f"    {line}" for line in json.dumps(config.model_dump(mode="json"), indent=1).splitlines())
+        text = "\n".join(f"    {line}" for line in json.dumps(shown, indent=1).splitlines())
         self._write(iteration, text_pb("config", text))
 
     def scalars(self, iteration: int, scalars: Mapping[str, float]) -> None:

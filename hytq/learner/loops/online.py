@@ -3,9 +3,10 @@
 import time
 from typing import cast
 
-from hytq.config.machine import COPIES_OF_A_ROW
+from hytq.config.machine import COPIES_OF_A_ROW, PARTS
 from hytq.config.models import traits
 from hytq.config.settings import Collecting, Passes, Robustness, part
+from hytq.errors import RunError
 from hytq.files import nested, under
 from hytq.learner.building import function_class
 from hytq.learner.fitting.cache import Cache
@@ -14,6 +15,7 @@ from hytq.learner.loops.board import banded
 from hytq.learner.loops.collecting import Collector
 from hytq.learner.loops.drawing import drawing
 from hytq.learner.loops.session import Session
+from hytq.learner.step_dependence import step_dependent
 from hytq.policies.functions import Standardiser
 from hytq.replay.client import Replay
 from hytq.replay.dispatcher import Dispatcher, Result
@@ -29,7 +31,7 @@ class OnlineLoop:
         self._drawing = drawing(self._config, under("nature", session.checkpoint.state))
         self._collector = Collector(self._dispatcher, self._folder, self._collecting, self._drawing)
         self._algorithm: Hytq | None = None
-        self._dropped = 0
+        self._dropped, self._room = 0, self._collecting.memory * 1e9 / COPIES_OF_A_ROW
 
     def run(self) -> None:
         finished = self._config.finished(self._session.checkpoint.history)  # as after a crash at the very end
@@ -52,7 +54,7 @@ class OnlineLoop:
         self._cache = Cache(
             self._dispatcher.start(), *sharing, window.rows, (self._config.lookahead, self._config.gamma or 1)
         )
-        for batch in self._folder.read_batches(done):
+        for batch in self._folder.read_batches(self._folder.batch_paths(done), self._room / PARTS):
             self._dispatcher.fill_online(batch)
             self._keep(batch)
 
@@ -63,6 +65,7 @@ class OnlineLoop:
         with session.phase("collect"):
             collected = self._collector.batch(k)
             self._keep(batch := cast(Transitions, collected.transitions))
+            self._check_steps(k)
             scalars = self._drawing.answer(self._cache, collected.returns)
             if k + 1 != config.iterations:
                 self._collector.order_ahead(k + 1)
@@ -97,9 +100,29 @@ class OnlineLoop:
             hand_over(self._folder, config.select, history, last=True)
         return last or stopped
 
+    def _check_steps(self, k: int) -> None:
+        """Stops sharing rows between steps that prove to differ. It looks each time that the data has doubled."""
+        session, horizon = self._session, self._collecting.horizon
+        if not (self._passes.share_steps and "share_steps" in session.run.derived) or k & (k + 1):
+            return
+        found = step_dependent(self._cache.online, session.window.wide, horizon, bool(self._config.uncertain))
+        if not found:
+            return
+        cause = f"the simulator's {found} depend on the step, which is not in the observation"
+        if self._config.backups:
+            raise RunError(
+                f"{cause}, so one Q cannot serve every step: add the step to the observation, give --no-share-steps "
+                "for a Q at each step, or --share-steps to go on all the same"
+            )
+        session.say(f"{cause}, so from now on each step is fitted on its own rows; --share-steps overrides that")
+        session.update(share_steps=False)
+        self._passes, self._algorithm = part(Passes, session.run.config), None
+        self._cache.separate_steps()
+
     def _keep(self, batch: Transitions) -> None:
         memory = self._collecting.memory
-        if self._cache.append(batch, memory * 1e9 / COPIES_OF_A_ROW):
+        parts = batch.split(int(self._room / PARTS / batch.row_bytes))
+        if sum(self._cache.append(rows, self._room) for rows in parts):
             self._dispatcher.forget_online()
             self._session.say_once(
                 "memory",

@@ -28,6 +28,7 @@ class Session:
         self.folder, self._notify, self._started = folder, notify, started
         self.run, self.checkpoint = folder.read_run(), folder.read_checkpoint()
         self.window, self._asks = Window(self.run.spaces, self.run.config.history), asks
+        folder.write_history(self.checkpoint.history)  # without any report that a crash left past the checkpoint
         self._board = Board(folder.tensorboard)
         self._earlier = self.checkpoint.history[-1]["time/elapsed"] if self.checkpoint.history else 0.0
         self._phases: dict[str, float] = {}
@@ -68,18 +69,18 @@ class Session:
     def robustness(self, *data: Transitions) -> settings.Robustness:
         """Fixes f and the slip for the whole run from its first data, where the user has not, and saves them."""
         if self.run.config.fail_reward is None:
-            self._update(fail_reward=default_fail_reward(min(float(one.rewards.min(initial=0)) for one in data)))
+            self.update(fail_reward=default_fail_reward(min(float(one.rewards.min(initial=0)) for one in data)))
         if self.run.config.slip is None:
             columns = (np.concatenate([getattr(one, name) for one in data]) for name in ("rewards", "terminated"))
-            self._update(slip=SURVIVAL_SLIP * pays_for_survival(*columns))
+            self.update(slip=SURVIVAL_SLIP * pays_for_survival(*columns))
             if self.run.config.slip:
                 self.say(
                     f"every step pays alike until the episode ends, so all safe actions would tie: planning with "
                     f"--slip {SURVIVAL_SLIP}, as if later actions may be random. --slip 0 turns that off"
                 )
-        return settings.robustness(self.run.config, self.run.derives_lam)
+        return settings.robustness(self.run.config, "lam" in self.run.derived)
 
-    def _update(self, **changes: Any) -> None:
+    def update(self, **changes: Any) -> None:
         self.run = replace(self.run, config=self.run.config.updated(**changes))
         self.folder.write_run(self.run)
 
@@ -94,7 +95,7 @@ class Session:
     def finish(self, iteration: int, state: Arrays, scalars: dict[str, float], detail: dict[str, float]) -> None:
         """Makes the iteration durable and reports it. `detail` goes to TensorBoard alone."""
         if (lam := scalars.get("lam/used", self.run.config.lam)) != self.run.config.lam:
-            self._update(lam=lam)
+            self.update(lam=lam)
             self._tell_lam()
         entry = {"iteration": iteration, **scalars, "time/elapsed": self._earlier + time.time() - self._started}
         self.checkpoint = Checkpoint(iteration, state, [*self.checkpoint.history, entry])

@@ -21,6 +21,7 @@ from hytq.simulators.stepping.rollout import Chooser, Episodes, rollout, uniform
 from hytq.simulators.stepping.separate import SeparateBatch, SignOfLife
 from hytq.spaces import Spaces
 
+_FRICTION = "; of two geoms that touch, MuJoCo takes the one of higher priority, or else the larger friction"
 _TRIALS = ((1, 4), (8, 200))  # episodes and steps: most parameters show in the first
 
 
@@ -69,7 +70,7 @@ class Family:
                 low, high = ranges.ends[name]
                 notes.append(f"{name} takes whole numbers only; for those between, write {name}={low}.0:{high}.0")
             if flat := self._flat(points, horizon):
-                why = "; MuJoCo takes the larger friction of two geoms that touch" if name.endswith(".friction") else ""
+                why = _FRICTION if name.endswith(".friction") else ""
                 span = f"from {points[flat[0], index]:g} to {points[flat[-1] + 1, index]:g}"
                 notes.append(f"warning: {name} changes nothing {span}, in {_TRIALS[-1][0]} random episodes{why}")
         return notes

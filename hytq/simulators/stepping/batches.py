@@ -56,7 +56,7 @@ class VectorBatch:
         return self.spaces.columns(observations)[live], rewards[live], *ends
 
     def masks(self, live: np.ndarray) -> np.ndarray:
-        raise NotImplementedError("a masked simulator is never `vectorised`")
+        raise NotImplementedError("a masked simulator is stepped in separate copies")
 
     def info(self, live: np.ndarray) -> Info:
         return of_instances([of_vector(self._info, index, self._open[0].num_envs) for index in live.tolist()])
@@ -73,6 +73,6 @@ def _flags(name: str, values: np.ndarray) -> np.ndarray:
 
 def open_batch(simulator: Simulator, spaces: Spaces, horizon: int, pulse: SignOfLife = lambda: None) -> Batch:
     """Its vector form, or as many copies as fit and are safe. `probes.copies_of` has what the user should be told."""
-    if simulator.vectorised:
+    if not spaces.masked and simulator.vectorised:
         return VectorBatch(simulator, spaces, horizon, pulse)
     return SeparateBatch(simulator, spaces, horizon, pulse, copies_of(simulator, spaces, horizon, pulse).count)

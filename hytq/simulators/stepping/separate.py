@@ -62,7 +62,7 @@ class SeparateBatch:
     def masks(self, live: np.ndarray) -> np.ndarray:
         masks = [offered_mask(self.envs[index], self._infos[index]) for index in live.tolist()]
         if any(mask is None for mask in masks):
-            raise RunError('a step gave no info["action_mask"], which --action-mask needs at every step')
+            raise RunError('a step gave no info["action_mask"], as the reset did; --no-action-mask ignores masks')
         return self.spaces.mask(masks)
 
     def info(self, live: np.ndarray) -> Info:

@@ -1,23 +1,34 @@
-"""Settings that were given, and that nothing in this run reads. Releases have accepted them, so they get a warning."""
+"""Settings that were given, and that nothing in this run reads."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from hytq.config.models import traits
-from hytq.config.request import ONLY_FOR, Config, flag
+from hytq.config.request import Config, flag, readers
+from hytq.errors import InputError
 from hytq.spaces import Spaces
+
+
+def refuse_foreign(given: Mapping[str, Any], algo: str) -> None:
+    """A setting of another algorithm shows that the user means another run."""
+    for name in _asked(given):
+        if name in Config.model_fields and algo not in (algos := readers(name)):
+            raise InputError(f"{flag(name)} is for --algo {' and '.join(algos)}, not {algo}")
 
 
 def warnings(given: Mapping[str, Any], config: Config, spaces: Spaces) -> list[str]:
     """`config` is resolved."""
     reasons = {name: reason for names, reason in _unread(config, spaces) for name in names}
-    asked = [name for name, value in given.items() if value not in ({}, (), False)]
-    return [f"warning: {flag(name)} is ignored: {reasons[name]}" for name in asked if name in reasons]
+    return [f"warning: {flag(name)} is ignored: {reasons[name]}" for name in _asked(given) if name in reasons]
+
+
+def _asked(given: Mapping[str, Any]) -> list[str]:
+    """Zero, like a switch that is off, asks for nothing."""
+    return [name for name, value in given.items() if value]
 
 
 def _unread(config: Config, spaces: Spaces) -> Iterator[tuple[tuple[str, ...], str]]:
     online, exact = config.algo == "hytq", traits(config.model).exact
-    yield tuple(name for name, algos in ONLY_FOR.items() if config.algo not in algos), f"{config.algo} does not read it"
     if not online:
         running = "actors", "launch", "actor_timeout", "copies"
         yield running, f"{config.algo} learns from the log alone, in one process"

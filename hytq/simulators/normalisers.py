@@ -1,0 +1,83 @@
+"""Wrappers that learn as they run, such as Gymnasium's running normalisers.
+
+Each copy of such a wrapper has statistics of its own, which a saved policy would lack. So they are taken off: the
+policy keeps its own statistics, and it and its exports speak the plant's raw readings, rewards and actions.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing
+
+import gymnasium
+import numpy as np
+from gymnasium import wrappers
+
+from hytq.errors import InputError
+
+_KEEP = "--no-unwrap trains on it as it is, and the policy then works only behind that wrapper"
+_NORMALISERS = (wrappers.NormalizeObservation, wrappers.NormalizeReward)
+_ACTION_SCALES = (wrappers.RescaleAction, wrappers.ClipAction)
+
+
+def layers(env: gymnasium.Env) -> Iterator[gymnasium.Wrapper]:
+    """The wrappers, outermost first."""
+    while isinstance(env, gymnasium.Wrapper):
+        yield env
+        env = env.env
+
+
+def without_normalisers(env: gymnasium.Env) -> tuple[gymnasium.Env, list[str]]:
+    """The simulator less its normalisers and the clips and action scales that go with them; and their names."""
+    if not any(isinstance(layer, _NORMALISERS) for layer in layers(env)):
+        return env, []
+    inner, removed = env.unwrapped, list[gymnasium.Wrapper]()
+    for layer in reversed([*layers(env)]):
+        if isinstance(layer, _NORMALISERS + _ACTION_SCALES) or _clips_normalised(layer, removed):
+            removed.append(layer)
+        else:
+            layer.env, inner = inner, layer
+    return inner, [type(layer).__name__ for layer in removed]
+
+
+def _clips_normalised(layer: gymnasium.Wrapper, removed: list[gymnasium.Wrapper]) -> bool:
+    """Whether it clips what a normaliser gave. Any other change to such values makes no sense on raw ones."""
+    below = {type(one) for one in removed}
+    if isinstance(layer, wrappers.TransformReward) and wrappers.NormalizeReward in below:
+        clips = all(layer.reward(value) == value for value in (-0.5, 0.25))
+    elif isinstance(layer, wrappers.FlattenObservation):
+        return False
+    elif isinstance(layer, wrappers.TransformObservation) and wrappers.NormalizeObservation in below:
+        small = np.full(layer.env.observation_space.shape or (), 0.25, np.float32)
+        clips = all(np.array_equal(layer.observation(value), value) for value in (small, -2 * small))
+        if clips and isinstance(layer, wrappers.DtypeObservation):
+            return False
+    else:
+        return False
+    if not clips:
+        raise InputError(f"{type(layer).__name__} changes normalised values: take the normaliser off; {_KEEP}")
+    return True
+
+
+def refuse_learning(name: str, make: Callable[[], gymnasium.Env]) -> None:
+    """Refuses a wrapper of the user's own whose answers depend on earlier episodes."""
+    with closing(make()) as env:
+        own = [type(layer) for layer in layers(env) if not type(layer).__module__.startswith(("gymnasium.", "hytq."))]
+    if own and _learns(make, lambda env: env) and not _learns(make, lambda env: env.unwrapped):
+        raise InputError(
+            f"{name} has a wrapper that learns from earlier episodes ({', '.join(one.__name__ for one in own)}), and "
+            f"a saved policy would lack what it learnt. Take it off, since hytq normalises by itself; {_KEEP}"
+        )
+
+
+def _learns(make: Callable[[], gymnasium.Env], part: Callable[[gymnasium.Env], gymnasium.Env]) -> bool:
+    """Whether one episode repeats after the same earlier episode, and differs after another."""
+
+    def after(earlier: int) -> list:
+        with closing(make()) as whole:
+            env = part(whole)
+            for seed in (earlier, 0):
+                env.action_space.seed(seed)
+                seen = [gymnasium.spaces.flatten(env.observation_space, env.reset(seed=seed)[0]).tolist()]
+                seen.append(float(env.step(env.action_space.sample())[1]))
+            return seen
+
+    return after(1) == after(1) != after(2)
