@@ -7,7 +7,7 @@ import shlex
 import socket
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
@@ -17,6 +17,7 @@ import cloudpickle
 import gymnasium
 
 from hytq import files
+from hytq.api.ending import ending
 from hytq.api.prepare import new_run
 from hytq.api.request import Request
 from hytq.api.resuming import resumed_run
@@ -32,7 +33,7 @@ from hytq.launch.launcher import Listener, head_start, run_program
 from hytq.launch.signals import orderly_end
 from hytq.policies.policy import Policy
 from hytq.runs.folder import HEAD_LOCK, RunFolder
-from hytq.runs.selection import hand_over, robust_value
+from hytq.runs.selection import hand_over
 from hytq.spaces import Spaces
 
 
@@ -88,7 +89,7 @@ def train(
             display.say(f"interrupted; continue with: hytq train --resume --out {shlex.quote(str(folder.path))}")
             raise
         display.close()
-        for line in _ending(folder):
+        for line in ending(folder, request.factory) if progress else ():
             display.say(line)
     return folder.read_policy()
 
@@ -197,23 +198,6 @@ def _invitation(folder: RunFolder, port: int) -> str:
     from_file = f"--token-file {shlex.quote(str(folder.path / 'token'))}"
     token = "(and the same HYTQ_TOKEN)" if os.environ.get("HYTQ_TOKEN") else from_file
     return f"more actors can join with: hytq actor {socket.gethostname()}:{port} {token}"
-
-
-def _ending(folder: RunFolder) -> Iterator[str]:
-    config, history = folder.read_run().config, folder.read_checkpoint().history
-    last = history[-1]
-    if last.get("tv/capped_share") == 0:
-        yield f"warning: λ = {config.lam:g} caps no target, so it adds no caution; lower --lam for a robust policy"
-    parts = [f"finished {last['iteration']} iterations"]
-    if config.step_budget:
-        parts.append(f"{last['steps/simulator']:,.0f} steps of the simulator")
-    if (value := robust_value(config.select, history)) is not None:
-        exact = "exact for the data's own model, where an untried action is worth 0"
-        basis = "an estimate" if config.shrink else exact if traits(config.model).exact else "a fitted estimate"
-        parts.append(f"robust value {value:.4g} ({basis})")
-    if "tv/capped_share" in last:
-        parts.append(f"{last['tv/capped_share']:.0%} of targets capped")
-    yield f"{', '.join(parts)}; the policy is in {folder.path}"
 
 
 def join(address: str, token: str, actors: int, patience: float) -> None:

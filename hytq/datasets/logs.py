@@ -68,7 +68,8 @@ def read_logs(
     names, alphabetical = naming.choose(logs, options.action_names, spaces is not None)
     for rows in logs:
         naming.renumber(rows, names, config.skip_bad_rows)
-        settling.settle(rows, config, limit)
+        checks.missing_codes(rows, spaces, config.skip_bad_rows)
+        settling.settle(rows, config, limit, needs_rewards)
     notes: list[str] = []
     inferred: list[str] = []
     if spaces is None:
@@ -126,7 +127,7 @@ def _transitions(rows: RawLog, spaces: Spaces, reward: str | None, has_rewards: 
     probabilities, masks = actions.probabilities(rows, taken, spaces), actions.masks(rows, taken, spaces)
     if reward:
         rewards.fill(rows, taken, spaces, reward)
-    paid = fields["reward"] if has_rewards else np.zeros(len(rows))
+    paid = rewards.stored(rows) if has_rewards else np.zeros(len(rows))
     ending = [fields[name] for name in ("terminated", "truncated", "step", "bootstraps")]
     result = Transitions.of(fields.pop("observation"), taken, paid, fields.pop("next_observation"), *ending)
     return result.with_extras(action_probabilities=probabilities, **masks)

@@ -14,6 +14,7 @@ from hytq.errors import InputError
 
 MAX_ROWS = 50_000_000
 MAX_VALUES = 1_000_000_000  # in the observations of all rows: 4 GB as float32
+MAX_COLUMNS = 20_000  # of a table
 SKIP_HINT = "; --skip-bad-rows drops such rows"
 
 # Each field, and the other names it goes by, in order of preference.
@@ -203,6 +204,11 @@ def check_size(name: str, shape: Sequence[int]) -> None:
         raise InputError(f"{name} has {shape[0]:,} rows; the limit is {MAX_ROWS:,}")
     if (values := math.prod(shape)) > MAX_VALUES:
         raise InputError(f"{name} holds {values:,} values; the limit is {MAX_VALUES:,}")
+
+
+def check_width(name: str, columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise InputError(f"{name} has {columns:,} columns; the limit is {MAX_COLUMNS:,}, so save wider rows as arrays")
 
 
 def counted(count: int | np.integer, noun: str) -> str:

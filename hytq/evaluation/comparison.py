@@ -15,6 +15,7 @@ from hytq.evaluation.runs import TrainedRun
 from hytq.evaluation.scoring import CONFIDENCE, Score, worst_tenth
 from hytq.evaluation.stress import Progress, StressTest
 
+_ROUNDING = 1e-5  # of a return: as much as float32 may part a policy from its own export
 _TWO_SIDED = (1 + CONFIDENCE) / 2
 
 
@@ -84,7 +85,9 @@ class Entry:
         """The rival's figures, with our return less its own at each point and on average."""
 
         def difference(points: Sequence[int]) -> dict[str, Any]:
-            return {"difference": _interval(*self.lead(rival, points, points, _TWO_SIDED))}
+            mean, half_width = self.lead(rival, points, points, _TWO_SIDED)
+            rounding = _ROUNDING * max(abs(self.nominal), abs(self.worst))
+            return {"difference": _interval(mean, max(half_width, abs(mean)) if abs(mean) < rounding else half_width)}
 
         rows = [suites.named(one.settings) | rival.at(at) | difference([at]) for at, one in enumerate(test.points)]
         figures = {"nominal": rival.nominal, "worst": rival.worst, "average": rival.average}

@@ -91,6 +91,8 @@ class StressTest:
 
     def check(self, player: Player) -> None:
         spaces, horizon = made_for(player)
+        if spaces and spaces.acts_within(self.spaces):  # as when its bounds were read off a log
+            spaces = replace(spaces, action=self.spaces.action)
         if spaces and not replace(spaces, action_bins=None, masked=False).fits(self.spaces):
             raise InputError(
                 f"the policy is for {spaces.observation} and {spaces.action}, "

@@ -1,27 +1,19 @@
 """The first lines of the program's process: its slow imports, made while the launcher still checks the input."""
 
-import ctypes
 import gc
 import importlib
 import os
 import pickle
-import signal
 import socket
 import sys
 from pathlib import Path
 
 from setproctitle import setproctitle
 
-_PR_SET_PDEATHSIG = 1
+from hytq.launch.signals import die_with_parent
+
 # TensorFlow imports these if it can, for a Keras that the nodes do not use: 0.4 s. They still load when asked for.
 _DEFERRED = ("keras.src.optimizers", "scipy", "h5py")
-
-
-def die_with_parent(parent: int) -> None:
-    """Has the kernel kill this process when `parent` ends, however it ends."""
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    if os.getppid() != parent:
-        os._exit(1)
 
 
 def load() -> None:

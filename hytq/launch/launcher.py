@@ -31,17 +31,11 @@ CRASHES = 3  # in a row, with no iteration finished between them
 # Not `-m`, which would let a user's queue.py in the working folder hide the standard library's.
 _ENTRY = "import sys; del sys.path[0]; from hytq.launch.entry import main; main()"
 
-# XLA may put sums in the order that suits its vector instructions, which saves a seventh of a fit, and no more.
-_REORDERING = "--xla_cpu_enable_fast_math=true " + " ".join(
-    f"--xla_cpu_fast_math_honor_{rule}=true" for rule in ("nans", "infs", "functions", "division")
-)
-
 # One thread a library, so that sums come in one order on any number of cores. The learner then takes the job's.
 _ENVIRONMENT = {
     "TF_CPP_MIN_LOG_LEVEL": "3",
     "TF_NUM_INTRAOP_THREADS": "1",
     "TF_NUM_INTEROP_THREADS": "1",
-    "XLA_FLAGS": " ".join([_REORDERING, os.environ.get("XLA_FLAGS", "")]),
     "OPENBLAS_NUM_THREADS": "1",
     "MALLOC_ARENA_MAX": "4",  # else Reverb's many threads each keep freed memory
     "PYTHONUNBUFFERED": "1",

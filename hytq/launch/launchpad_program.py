@@ -11,7 +11,6 @@ from absl import flags
 from hytq.launch import nodes
 from hytq.launch.job import Channel, Job
 from hytq.launch.supervisor import Supervisor
-from hytq.replay.tables import make_tables
 
 # Launchpad imports Courier, whose library is linked to TensorFlow 2.8 and cannot load. No node here uses it.
 for _name in ("courier", "courier.handlers", "courier.handlers.python"):
@@ -33,15 +32,16 @@ class _FixedAddress(lp.AbstractAddressBuilder):
 
 class _ReplayNode(ReverbNode):
     def __init__(self, job: Job, channel: Channel) -> None:
-        super().__init__(partial(make_tables, nodes.step_tables(job)))
-        self._port, self._channel = job.port, channel
+        super().__init__(list)  # `run` makes the tables
+        self._job, self._channel = job, channel
 
     def bind_addresses(self, **kwargs: Any) -> None:
-        self.reverb_address.bind(_FixedAddress(self._port))
+        self.reverb_address.bind(_FixedAddress(self._job.port))
 
     def run(self) -> None:
         with nodes.reporting(self._channel, "replay node"):
-            super().run()
+            self._server = nodes.replay(self._job)
+            lp.wait_for_stop()
 
 
 def _connected(node: Callable[..., None], client: Any, *arguments: Any) -> None:

@@ -13,9 +13,12 @@ from typing import Any
 
 from hytq.actors.actor import Actor
 from hytq.actors.worker import Worker
+from hytq.config.models import traits
 from hytq.errors import InputError, RunError, describe
+from hytq.launch import loopback
 from hytq.launch.job import REPORTED, Channel, Crash, Death, Job
 from hytq.launch.pulse import Pulse
+from hytq.learner.fitting import xla
 from hytq.learner.loops.online import OnlineLoop
 from hytq.learner.loops.session import Session
 from hytq.replay import tables
@@ -46,14 +49,21 @@ def reporting(channel: Channel, node: str) -> Iterator[None]:
         os._exit(REPORTED)
 
 
-def step_tables(job: Job) -> int:
-    return tables.step_tables(RunFolder(job.folder or "").read_run().config)
+def replay(job: Job) -> object:
+    """The run's Reverb server, which serves for as long as it is held."""
+    config = RunFolder(job.folder or "").read_run().config
+    server = tables.serve(tables.step_tables(config), job.port)
+    if not config.port and config.launch != "slurm":
+        loopback.confine(job.port)
+    return server
 
 
 def learner(job: Job, channel: Channel, address: str) -> None:
     with reporting(channel, "learner"):
         os.environ["TF_NUM_INTRAOP_THREADS"] = str(job.threads)  # read when TensorFlow first computes
         session = Session(RunFolder(job.folder or ""), channel.notify, job.started, job.asks)
+        if not traits(session.run.config.model).exact:
+            xla.configure()  # before any actor has a run to make a simulator for
         channel.notify("started")
         if job.horizon is None:
             from hytq.learner.loops.offline import run_offline  # with SciPy and a solver, which HyTQ can do without

@@ -11,7 +11,6 @@ from hytq.errors import RunError
 from hytq.launch import nodes
 from hytq.launch.job import Channel, Job
 from hytq.launch.pulse import Pulse
-from hytq.replay.tables import serve
 from hytq.replay.waiting import in_background
 
 
@@ -37,7 +36,7 @@ def run(job: Job, channel: Channel) -> int:
 
 def _start_plain_threads(job: Job, channel: Channel) -> Callable[[], object]:
     address = job.address or f"localhost:{job.port}"
-    server = serve(nodes.step_tables(job), job.port) if job.folder is not None else None
+    server = nodes.replay(job) if job.folder is not None else None
     actors = [
         threading.Thread(target=nodes.actor, args=(job, channel, address, n), daemon=True) for n in range(job.actors)
     ]

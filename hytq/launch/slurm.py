@@ -86,7 +86,8 @@ class _Jobs:
         role, executor = name.partition("-")[0], submitit.SlurmExecutor(self._pickles, max_num_timeout=0)
         executor.update_parameters(**slurm_script.parameters(self._options, role, self._workplace / f"{name}.out"))
         try:
-            self.ids.append(executor.submit(*call, self._workplace).job_id)
+            with _without_sbatch_defaults():
+                self.ids.append(executor.submit(*call, self._workplace).job_id)
         except (submitit.core.utils.FailedJobError, submitit.core.utils.FailedSubmissionError) as error:
             raise RunError(f"Slurm refused the {role}'s job: {' '.join(str(error).split())}") from error
         print(self.ids[-1], file=self._canceller.stdin, flush=True)
@@ -138,6 +139,16 @@ def _states(ids: list[str]) -> list[tuple[str, str]]:
 def _unfiltered() -> dict[str, str]:
     """The environment, without the user's default filters, which would hide jobs from squeue and scancel."""
     return {name: value for name, value in os.environ.items() if not name.startswith(("SQUEUE_", "SCANCEL_"))}
+
+
+@contextmanager
+def _without_sbatch_defaults() -> Iterator[None]:
+    """sbatch lets SBATCH_* variables override the script, and so --slurm."""
+    hidden = {name: os.environ.pop(name) for name in list(os.environ) if name.startswith("SBATCH_")}
+    try:
+        yield
+    finally:
+        os.environ.update(hidden)
 
 
 @contextmanager

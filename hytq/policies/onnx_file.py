@@ -21,7 +21,7 @@ BATCH = "batch"
 FLOAT32_REACH = 1e4  # an input this many deviations from 0 keeps only about a thousand values in float32
 
 
-def write(policy: Policy, path: Path, overwrite: bool) -> onnx.ModelProto:
+def write(policy: Policy, path: Path, overwrite: bool = False) -> onnx.ModelProto:
     try:
         graph = _graph(policy)
     except Exception as error:

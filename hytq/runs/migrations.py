@@ -83,7 +83,7 @@ def _sweep_1_to_2(stored: Stored) -> None:
 
 def _config_2_to_3(stored: Stored) -> None:
     """Version 2 kept a simulator's normalisers, so its policies expect what those give."""
-    stored.content["config"] = _without_dropped(stored.content["config"]) | {"unwrap": False}
+    stored.content["config"] = {"action_mask": False, **_without_dropped(stored.content["config"]), "unwrap": False}
     stored.content["derived"] = ["lam"] * stored.content.pop("derives_lam")
 
 

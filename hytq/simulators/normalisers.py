@@ -71,13 +71,13 @@ def refuse_learning(name: str, make: Callable[[], gymnasium.Env]) -> None:
 def _learns(make: Callable[[], gymnasium.Env], part: Callable[[gymnasium.Env], gymnasium.Env]) -> bool:
     """Whether one episode repeats after the same earlier episode, and differs after another."""
 
-    def after(earlier: int) -> list:
+    def after(earlier: int) -> bytes:
         with closing(make()) as whole:
             env = part(whole)
             for seed in (earlier, 0):
                 env.action_space.seed(seed)
-                seen = [gymnasium.spaces.flatten(env.observation_space, env.reset(seed=seed)[0]).tolist()]
-                seen.append(float(env.step(env.action_space.sample())[1]))
-            return seen
+                first = gymnasium.spaces.flatten(env.observation_space, env.reset(seed=seed)[0])
+                seen = np.append(np.asarray(first), float(env.step(env.action_space.sample())[1]))
+            return seen.tobytes()
 
     return after(1) == after(1) != after(2)

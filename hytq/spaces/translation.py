@@ -155,6 +155,12 @@ class Spaces(Observations):
         alike = self.continuous == other.continuous and self.action.shape == other.action.shape
         return alike and np.array_equal(self._layout, other._layout) and np.array_equal(ours, theirs)
 
+    def acts_within(self, other: "Spaces") -> bool:
+        """Whether both have continuous actions of one shape, and these bounds lie within the other's."""
+        if not (self.continuous and other.continuous and self.action.shape == other.action.shape):
+            return False
+        return bool((self._bounds[0] >= other._bounds[0]).all() and (self._bounds[1] <= other._bounds[1]).all())
+
     def to_json(self) -> dict[str, Any]:
         spaces = {"observation": space_to_json(self.observation), "action": space_to_json(self.action)}
         optional = {"masked": self.masked, "action_names": self.action_names and [*self.action_names]}

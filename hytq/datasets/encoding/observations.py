@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces as gym
 
 from hytq.datasets.rows import OBSERVATIONS, Nested, RawLog, brief, each, listed, shown_values
-from hytq.datasets.tables.headers import plain
+from hytq.datasets.tables.headers import field_of, plain
 from hytq.errors import InputError
 from hytq.spaces import Spaces, column_names, space_to_json
 from hytq.spaces.layout import column_type, leaves
@@ -39,17 +39,19 @@ def check_declared(rows: RawLog, spaces: Spaces) -> None:
 
 
 def match_keys(rows: RawLog, space: gym.Space) -> None:
-    """Puts a table's listed columns in the order of a Dict's keys, which Gymnasium sorts, or says how they are read."""
+    """Puts a table's listed columns in the order of a Dict's keys, which Gymnasium sorts, by their names."""
     own = rows.components.get("observation", [])
     if not isinstance(space, gym.Dict) or len(own) != _width(space):
         return
     names, keys = [plain(name) for name in own], column_names(space)
-    if sorted(names) != sorted(map(plain, keys)):
-        rows.note(
-            f"{brief(', '.join(own))} are read as {brief(', '.join(keys))}; --column observation.KEY=NAME goes by name"
-        )
-        return
-    order = [names.index(plain(key)) for key in keys]
+    keys = [plain(key) for key in keys]
+    fitting = [[at for at, name in enumerate(names) if (name == key if key in names else key in name)] for key in keys]
+    if sorted(fitting) != [[at] for at in range(len(names))]:
+        reading = f"{brief(', '.join(own))} would be read as {brief(', '.join(column_names(space)))}"
+        if len(space.spaces) == 1 or all(field_of(name) == "observation" for name in own):
+            return rows.note(reading.replace(" would be ", " are "))
+        raise InputError(f"{rows.name}: {reading}, by position; name each with --column observation.KEY=NAME")
+    order = [at for (at,) in fitting]
     for name in OBSERVATIONS:
         if not isinstance(values := rows.fields[name], Mapping) and values.shape[1:] == (len(order),):
             rows.fields[name] = values[:, order]

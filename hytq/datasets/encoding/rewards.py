@@ -1,4 +1,4 @@
-"""Rewards that a log lacks, computed by the user's function."""
+"""A log's rewards: its own, or those that the user's function computes."""
 
 import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured
@@ -11,12 +11,24 @@ from hytq.spaces import Spaces
 _PROBES = 1000  # rows on which the function is tried with another next observation
 
 
+def stored(rows: RawLog) -> np.ndarray:
+    """The rewards as float32, unless that loses their differences."""
+    own = rows.fields["reward"].astype(np.float64)
+    kept = own.astype(np.float32)
+    if np.abs(kept - own).max() > np.ptp(own) / 100 > 1e-12 * np.abs(own).max():
+        raise rows.error(
+            "reward",
+            f"varies by {np.ptp(own):.3g} around {own.mean():.3g}, which float32 cannot hold: subtract a constant",
+        )
+    return kept
+
+
 def fill(rows: RawLog, actions: np.ndarray, spaces: Spaces, reference: str) -> None:
-    """Computes each reward that is absent or empty. The observations are frames already."""
-    rewards = rows.fields.get("reward", np.full(len(rows), np.nan)).astype(np.float32)
+    """Computes the rewards that are empty, or all if none is. The observations are frames already."""
+    rewards = rows.fields.get("reward", np.full(len(rows), np.nan)).astype(np.float64)
     if not len(lacking := np.flatnonzero(np.isnan(rewards))):
-        rows.warn(f"--reward is not applied, since it has its own {rows.label('reward')}: rename that to replace it")
-        return
+        rows.note(f"--reward replaces its own {rows.label('reward')}")
+        lacking = np.arange(len(rows))
     # With bins, the reward is still that of the action as it was logged.
     taken = rows.fields["action"] if spaces.action_bins and not rows.action_names else spaces.simulator_actions(actions)
     taken = taken.astype(spaces.action.dtype).reshape(len(rows), *(spaces.action.shape or ()))
@@ -27,7 +39,7 @@ def fill(rows: RawLog, actions: np.ndarray, spaces: Spaces, reference: str) -> N
         return _called(reference, len(at), now, taken[at], then)
 
     rewards[lacking] = compute(lacking)
-    if not (good := np.isfinite(rewards)).all():
+    if not (good := np.abs(rewards) <= np.finfo(np.float32).max).all():
         row = int(good.argmin())
         raise InputError(f"{rows.name}, {rows.place(row)}: --reward {reference} gave {rewards[row]}; expected a number")
     rows.fields["reward"] = rewards
@@ -46,7 +58,7 @@ def _called(reference: str, count: int, *batch: object) -> np.ndarray:
     usage = "it is called as (observations, actions, next_observations), each with a row a step"
     try:
         with np.errstate(over="ignore"):
-            result = np.asarray(function(*batch), np.float32)
+            result = np.asarray(function(*batch), np.float64)
     except (Exception, SystemExit) as error:
         raise InputError(f"--reward {reference} failed: {brief(describe(error), 300)}; {usage}") from error
     if result.shape not in ((count,), (count, 1)):

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 import numpy as np
+from gymnasium.spaces import Box
 
 from hytq.datasets.rows import (
     END_FLAGS,
@@ -17,8 +18,10 @@ from hytq.datasets.rows import (
     leaves,
 )
 from hytq.errors import InputError
+from hytq.spaces import Spaces, layout
 
 _LARGEST = np.finfo(np.float32).max
+_MISSING = (-999, -999.25, -999.9, -9999, -9999.9, -99999, -999999, -32767, -32768, 9999, 9999.9, 99999, 999999)
 _Fault = tuple[str, np.ndarray, np.ndarray, str]  # a field, which of its values are good, the values, what is expected
 
 
@@ -43,6 +46,31 @@ def shapes(rows: RawLog) -> None:
                 raise rows.error(name, f"has shape {values.shape}; expected one value a row")
             rows.fields[name] = values.reshape(count)
     check_size(rows.name, (count, sum(array.size for array in leaves(rows.fields["observation"])) // count))
+
+
+def missing_codes(rows: RawLog, spaces: Spaces | None, skip_bad: bool) -> None:
+    """Refuses, or empties, a table's readings such as −9999 that lie far from their column's others.
+
+    A code that a bounded space of the simulator allows is a value like any other.
+    """
+    allowed = [] if spaces is None else layout.leaves(spaces.observation)
+    boxes = [one for one in allowed if isinstance(one, Box) and np.abs([one.low, one.high]).max() < 1e30]
+    codes = [code for code in _MISSING if not any(box.low.min() <= code <= box.high.max() for box in boxes)]
+    for name in [name for name in OBSERVATIONS if name in rows.fields and rows.components]:
+        for array in leaves(rows.fields[name]):
+            columns = array.reshape(len(array), -1)
+            if array.dtype.kind != "f" or -999 < np.nanmin(array, initial=0) <= np.nanmax(array, initial=0) < 9999:
+                continue
+            coded = np.isin(columns, np.array(codes, array.dtype))
+            for at in np.flatnonzero(coded.any(axis=0) & ~(coded | np.isnan(columns)).all(axis=0)):
+                values, others = columns[coded[:, at], at], columns[~coded[:, at], at]
+                low, high = np.nanmin(others), np.nanmax(others)
+                coded[coded[:, at], at] = np.maximum(low - values, values - high) > 3 * (high - low)
+                if coded[:, at].any() and not skip_bad:
+                    row = int(coded[:, at].argmax())
+                    problem = f"is {columns[row, at]:g}, a usual code for a missing reading, far from all its others"
+                    raise rows.error(rows.component(name, at), problem + SKIP_HINT, row)
+                array.reshape(len(array), -1)[coded[:, at], at] = np.nan
 
 
 def keys(rows: RawLog, skip_bad: bool) -> None:

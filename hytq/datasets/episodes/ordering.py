@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import timedelta
 
 import numpy as np
+import pyarrow as pa
 
 from hytq.datasets.rows import END_FLAGS, MAX_ROWS, SKIP_HINT, RawLog, counted, leaves
-from hytq.datasets.tables.times import HOUR, usual_step
+from hytq.datasets.tables.times import HOUR, seconds, usual_step
+from hytq.errors import InputError
 
 
 def ranks(names: Sequence[str]) -> np.ndarray:
@@ -18,6 +21,32 @@ def ranks(names: Sequence[str]) -> np.ndarray:
         return [int(part) if place % 2 else part for place, part in enumerate(parts)], names[index]
 
     return np.argsort(np.array(sorted(range(len(names)), key=key), np.int64))
+
+
+def adopt_time(rows: RawLog, label: str, column: pa.Array) -> bool:
+    """Uses a column of times that nobody named, if it shows that the rows do not follow one another as they stand.
+
+    That is so if they run newest first, or if they keep a steady pace but for gaps or rows out of place.
+    """
+    if rows.fields.keys() & {"time", "step"}:
+        return False
+    trial = replace(rows, fields={**rows.fields}, labels=rows.labels | {"time": label}, notes=[])
+    try:
+        trial.fields["time"] = seconds(trial, column, skip_bad=False)
+    except InputError:
+        return False
+    if np.isnan(trial.fields["time"]).any() or not len(gaps := (gaps := _gaps(trial))[~np.isnan(gaps)]):
+        return False
+    within = _gaps_within_episodes(trial)
+    uneven = np.abs(within[~np.isnan(within)] / usual_step(within) - 1) >= 0.5
+    restarts = (gaps <= 0).any() and len(np.unique(trial.fields["time"])) < 0.9 * len(rows)  # with each episode
+    steady_but_broken = uneven.any() and uneven.mean() <= 0.1 and not restarts
+    if not (np.mean(gaps < 0) > 0.5 or (steady_but_broken and "next_observation" not in rows.fields)):
+        return False
+    rows.fields, rows.labels, rows.calendar = trial.fields, trial.labels, trial.calendar
+    rows.notes += trial.notes
+    rows.note(f"{label!r} is read as the time, since by it the rows do not follow one another as they stand")
+    return True
 
 
 def order(rows: RawLog, skip_bad: bool) -> np.ndarray:

@@ -9,7 +9,7 @@ from hytq.datasets.rows import END_FLAGS, RawLog, by_row, counted, each, leaves
 from hytq.errors import InputError
 
 
-def settle(rows: RawLog, config: Config, simulator_limit: int | None) -> None:
+def settle(rows: RawLog, config: Config, simulator_limit: int | None, needs_endings: bool) -> None:
     """Checks the rows and puts them in episode order.
 
     Afterwards they have `step`, `terminated`, `truncated`, `next_observation`, `bootstraps` and `followed`, which says
@@ -20,6 +20,7 @@ def settle(rows: RawLog, config: Config, simulator_limit: int | None) -> None:
     advances = order(rows, config.skip_bad_rows)
     final = _final_observations(rows, advances)
     bad = checks.values(rows, final, config.skip_bad_rows, config.reward is not None)
+    guessed = simulator_limit if rows.fields.keys() & END_FLAGS == {"done"} else None
     if marked := config.time_limit is not None or boundaries.has_episodes(rows, horizon):
         found = boundaries.as_marked(rows, advances, final, config.time_limit)
         if config.time_limit is None and simulator_limit:
@@ -34,7 +35,11 @@ def settle(rows: RawLog, config: Config, simulator_limit: int | None) -> None:
     _drop(rows, final, bad)
     ends = fields.pop("end")
     if marked:
-        _endings(rows, ends, config.time_limit)
+        if guessed and fields["step"].max() >= guessed:  # the real episodes have no such limit
+            guessed = None
+        if config.time_limit is None and needs_endings:
+            _refuse_unknown_endings(rows, ends, guessed or simulator_limit)
+        _endings(rows, ends, config.time_limit or guessed)
     else:
         fields |= {"terminated": np.zeros_like(ends), "truncated": ends}
     fields["bootstraps"] = fields["followed"] | fields["terminated"]
@@ -98,6 +103,31 @@ def _following(observations: np.ndarray, ends: np.ndarray) -> np.ndarray:
     return successors
 
 
+def _refuse_unknown_endings(rows: RawLog, ends: np.ndarray, limit: int | None) -> None:
+    """Refuses a log that does not tell terminations from time-outs, where it seems to hold those that it would lose."""
+    flags, lengths = rows.fields.keys() & END_FLAGS, rows.fields["step"][ends] + 1
+    longest = lengths == lengths.max()
+    count = int((longest & rows.fields["done"][ends]).sum()) if flags == {"done"} else 0
+    if count > max(1, len(lengths) / 10) and lengths.max() > max(1, limit or 0):
+        raise rows.error(
+            "done",
+            f"ends {count:,} episodes at the greatest length, {lengths.max():,} steps: give --time-limit "
+            f"{lengths.max()} if those timed out, or --column terminated={rows.labels.get('done', 'done')} if not",
+        )
+    if flags or rows.ends is None or rows.skipped or "time" in rows.labels or (lengths == limit).all():
+        return
+    seen = np.column_stack([array.reshape(len(rows), -1)[:, :8] for array in leaves(rows.fields["observation"])])
+    last = [row.tobytes() for row in seen[ends][:1000]]
+    inner = {row.tobytes() for row in seen[~ends][:100_000]}
+    only_last = inner and 2 * len(set(last)) <= len(last) and not inner & set(last)
+    if len(lengths) >= 5 and (only_last or np.bincount(lengths).max() < len(lengths) / 2):
+        sign = "end in states that no episode goes on from" if only_last else "differ in length"
+        raise InputError(
+            f"{rows.name} has no 'terminated' flag, yet its episodes {sign}: add one, or if all were only cut off, "
+            f"give --time-limit {lengths.max()}"
+        )
+
+
 def _endings(rows: RawLog, ends: np.ndarray, time_limit: int | None) -> None:
     """Decides for each episode whether it terminated or was truncated."""
     fields, never = rows.fields, np.zeros_like(ends)
@@ -115,7 +145,7 @@ def _endings(rows: RawLog, ends: np.ndarray, time_limit: int | None) -> None:
             raise InputError(f"{rows.name} has an episode of {lengths.max():,} steps, over --time-limit {time_limit}")
         timed_out = ends & (fields["step"] == time_limit - 1)
         terminated, unflagged = terminated & ~timed_out, unflagged & ~timed_out
-        rows.note(f"{counted(timed_out.sum(), 'episode')} of {time_limit:,} steps timed out, by --time-limit")
+        rows.note(f"{counted(timed_out.sum(), 'episode')} of {time_limit:,} steps timed out, at the time limit")
     elif present in (["done"], ["terminated"]) and terminated.any():
         longest = int((terminated[ends] & (lengths == lengths.max())).sum())
         if present == ["done"] or longest > 1:

@@ -26,6 +26,7 @@ from hytq.datasets.rows import (
 from hytq.datasets.tables import cells, headers, times
 from hytq.errors import InputError
 
+MAX_CELL_BYTES = 1024  # of an array of text, in which NumPy gives a character four
 _LAYOUT_KEYS = ("episode_terminals", "discrete_action", "version", "indices", "episode_starts", "episode_returns")
 
 
@@ -95,6 +96,9 @@ def load(name: str, key: str, values: Any, text: bool = False) -> Nested:
         parts = {str(part).removeprefix("_index_"): one for part, one in values.items()}
         return {part: load(name, f"{key}/{part}", one) for part, one in parts.items()}
     check_size(f"{name}: {key!r}", getattr(values, "shape", None) or ())
+    kind = getattr(values, "dtype", None)
+    if isinstance(kind, np.dtype) and kind.itemsize > MAX_CELL_BYTES:
+        raise InputError(f"{name}: {key!r} has cells of {kind.itemsize:,} bytes; the limit is {MAX_CELL_BYTES:,}")
     try:
         array = np.asarray(values)
         if array.dtype == object:
@@ -131,7 +135,17 @@ def _d3rlpy_1(rows: RawLog, arrays: Mapping[str, Any]) -> None:
         if (rows.ends & ~flags).any():
             rows.fields["truncated"] = rows.ends & ~flags
     if "discrete_action" in arrays and "version" not in arrays:
-        rows.warn("d3rlpy before 1.0 stored each reward one row late; these are read as the reward of their own row")
+        _rewards_one_row_late(rows, np.append(rows.ends[:-1], True))
+
+
+def _rewards_one_row_late(rows: RawLog, last: np.ndarray) -> None:
+    """Before 1.0 a row held the reward for arriving in it, so an episode's last row is only its final observation."""
+    rows.fields["reward"] = np.roll(rows.fields["reward"], -1, axis=0)
+    for name in ("action", "reward"):
+        rows.fields[name] = rows.fields[name].astype(np.result_type(rows.fields[name], np.float32))
+        rows.fields[name][last] = np.nan
+    rows.ends = last
+    rows.note("it has no version, so its rewards are read one row late, as d3rlpy before 1.0 stored them")
 
 
 def _d3rlpy_2(name: str, arrays: Mapping[str, Any]) -> RawLog:

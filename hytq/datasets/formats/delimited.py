@@ -1,9 +1,12 @@
 """CSV and its kin: finding the header and the delimiter, and reading the cells as text."""
 
 import collections
+import contextlib
 import csv
 import functools
+import io
 import re
+import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +16,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from hytq.datasets.formats import text_files
-from hytq.datasets.rows import SKIP_HINT, RawLog, ReadOptions, counted
+from hytq.datasets.rows import MAX_ROWS, SKIP_HINT, RawLog, ReadOptions, check_width, counted
 from hytq.datasets.tables import cells, headers
 from hytq.datasets.tables.table import Chunk, TableSource, read_table
 from hytq.errors import InputError
@@ -30,12 +33,13 @@ class _Dialect:
 
 
 def read(path: Path, options: ReadOptions) -> RawLog:
-    text_files.check_size(path)
+    text_files.check_size(path, {(b"\n", "lines"): MAX_ROWS})
     with text_files.lines(path) as file:
         lines = file.read(1 << 23).splitlines(keepends=True)[: _HEADER_LINES + 5]
     texts = [line.decode("utf-8-sig", "replace") for line in lines]
     if "\0" in texts[0]:
         raise InputError(f"{path} is not UTF-8 text: save it as CSV in UTF-8")
+    check_width(str(path), statistics.median_high(max(len(_split(text, mark)) for mark in ",;\t|") for text in texts))
     number, delimiter, header = _by_names(texts, options) or _by_shape(texts)
     if not headers.recognised(header, options) and _is_data(header):
         if not {"observation", "action"} <= {headers.field_of(key) for key in options.columns}:
@@ -90,15 +94,14 @@ def _split(line: str, delimiter: str) -> list[str]:
 
 def _chunks(path: Path, dialect: _Dialect, rows: RawLog, skip_bad: bool, used: list[int]) -> Iterator[Chunk]:
     passed: list[int] = []
-    ragged: list[str] = []
+    ragged: list[tuple[int, int]] = []  # a row's number and its cells
     above, width = len(dialect.above), len(dialect.header)
 
     def on_ragged(row: pyarrow.csv.InvalidRow) -> str:
         if row.text.strip(f' \t"{dialect.delimiter}\x1a') and not row.text.startswith("#"):
+            ragged.append((row.number, row.actual_columns))
             if not skip_bad:
-                ragged.append(f"line {above + row.number} has {counted(row.actual_columns, 'cell')}")
                 return "error"
-            rows.skipped[above + row.number] = "the number of cells"
         passed.append(row.number)
         return "skip"
 
@@ -119,16 +122,38 @@ def _chunks(path: Path, dialect: _Dialect, rows: RawLog, skip_bad: bool, used: l
                 return
             if "invalid UTF8" in str(error):
                 raise InputError(f"{path} is not UTF-8 text: save it as CSV in UTF-8") from error
-            if ragged:
+            if ragged and not skip_bad:
+                (number, count), inner = ragged[0], _inner_breaks(path, dialect)
+                where = f"line {above + number + np.searchsorted(inner, number)} has {counted(count, 'cell')}"
                 problem = f"expected {width}, as in the header: the file may be cut off{SKIP_HINT}"
-                raise InputError(f"{path}, {ragged[0]}; {problem}") from error
+                raise InputError(f"{path}, {where}; {problem}") from error
             raise
+    inner = _inner_breaks(path, dialect) if _more_lines(path, above + len(passed) + sum(map(len, batches))) else []
+    rows.skipped |= {above + at + int(np.searchsorted(inner, at)): "the number of cells" for at, _ in ragged}
     done, kept_before = 0, np.array(passed) - np.arange(len(passed))
     while batches:
         batch = batches.popleft()
         numbers = np.arange(done + 1, (done := done + len(batch)) + 1)
-        numbers += above + np.searchsorted(kept_before, numbers, side="right")
+        numbers += np.searchsorted(kept_before, numbers, side="right")
+        numbers += above + np.searchsorted(inner, numbers)
         yield dict(zip(used, batch.columns, strict=True)), numbers
+
+
+def _more_lines(path: Path, rows: int) -> bool:
+    with text_files.lines(path) as file:
+        counts = [(block.count(b"\n"), block[-1:] != b"\n") for block in iter(lambda: file.read(1 << 22), b"")]
+    return sum(count for count, _ in counts) + counts[-1][1] > rows
+
+
+def _inner_breaks(path: Path, dialect: _Dialect) -> list[int]:
+    """For each line break within a cell, the number of its row."""
+    found: list[int] = []
+    with text_files.lines(path) as file, contextlib.suppress(csv.Error):  # a cell longer than `csv` reads
+        file.read(sum(map(len, dialect.above)))
+        reader = csv.reader(io.TextIOWrapper(file, "latin-1", newline=""), delimiter=dialect.delimiter)
+        for number, _ in enumerate(reader, 1):
+            found += [number] * (reader.line_num - number - len(found))
+    return found
 
 
 def _single_spaced(text: bytes) -> bytes:

@@ -3,6 +3,7 @@
 import codecs
 import itertools
 import json
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,26 +13,37 @@ import pyarrow as pa
 import pyarrow.json
 
 from hytq.datasets.formats import columnar, text_files
-from hytq.datasets.rows import SKIP_HINT, RawLog, ReadOptions
+from hytq.datasets.rows import MAX_ROWS, SKIP_HINT, RawLog, ReadOptions
 from hytq.datasets.tables import headers
 from hytq.datasets.tables.table import Chunk, TableSource, read_table
 from hytq.errors import InputError
 
+MAX_DEPTH = 32
+MAX_DOCUMENT_VALUES = 100_000_000
 _BLOCK_BYTES = 1 << 22
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _Block = tuple[dict[str, pa.Array], np.ndarray]  # the columns by name, and each row's place in the file
 
 
 def read(path: Path, options: ReadOptions) -> RawLog:
-    text_files.check_size(path)
+    with text_files.lines(path) as file:
+        opening = file.read(_BLOCK_BYTES).removeprefix(codecs.BOM_UTF8).strip()
+    most = {(b"\n", "lines"): MAX_ROWS, (b"{", "objects"): MAX_ROWS}
+    if b"\n" not in opening or opening.startswith((b"[", b"{\n", b"{\r")):  # it is read whole
+        most[b",", "values in one JSON list or object"] = MAX_DOCUMENT_VALUES
+    text_files.check_size(path, most)
     rows = RawLog(str(path), {}, unit="line")
     with text_files.lines(path) as file:
         if file.peek().startswith(codecs.BOM_UTF8):
             file.read(len(codecs.BOM_UTF8))
-        if not _is_document(start := file.read(_BLOCK_BYTES) + file.readline()):
+        _check_depth(rows, start := file.read(_BLOCK_BYTES) + file.readline())
+        if not _is_document(start):
             blocks = itertools.chain([start], iter(lambda: file.read(_BLOCK_BYTES) + file.readline(), b""))
             return _table(rows, _lines(rows, blocks, options.skip_bad_rows), options)
         try:
             content = json.loads((start + file.read()).decode())
+        except RecursionError as error:
+            raise _too_deep(rows) from error
         except json.JSONDecodeError as error:
             problem = f"is not valid JSON ({error.msg}); expected a list of objects, or one whole object a line"
             raise InputError(f"{path}, line {error.lineno} {problem}; is the file cut off?") from error
@@ -41,6 +53,25 @@ def read(path: Path, options: ReadOptions) -> RawLog:
     if odd := [number for number, record in enumerate(content, 1) if not isinstance(record, dict)]:
         raise InputError(f"{path}, record {odd[0]} is not an object; expected a list of objects, one a step")
     return _table(rows, iter([(dict(_by_key(content)), np.arange(len(content)) + 1)]), options)
+
+
+def _check_depth(rows: RawLog, block: bytes) -> None:
+    """Before Arrow parses it, which overflows its stack on deep nesting."""
+
+    def depth(text: bytes) -> int:
+        marks = np.frombuffer(text.translate(bytes.maketrans(b"[{]}", b"\1\1\xff\xff"), _NOT_BRACKETS), np.int8)
+        return int(marks.cumsum(dtype=np.int32).max(initial=0))
+
+    def of_line(line: bytes) -> int:
+        return depth(re.sub(rb'"(?:[^"\\]|\\.)*"', b"", line)) if len(line) > MAX_DEPTH else 0
+
+    # A line that is cut off leaves brackets open, and those within text count for nothing.
+    if depth(block) > MAX_DEPTH and max(map(of_line, block.splitlines())) > MAX_DEPTH:
+        raise _too_deep(rows)
+
+
+def _too_deep(rows: RawLog) -> InputError:
+    return InputError(f"{rows.name} is nested over {MAX_DEPTH} deep, which is the limit")
 
 
 def _is_document(start: bytes) -> bool:
@@ -79,6 +110,7 @@ def _table(rows: RawLog, blocks: Iterator[_Block], options: ReadOptions) -> RawL
 def _lines(rows: RawLog, blocks: Iterator[bytes], skip_bad: bool) -> Iterator[_Block]:
     done = 0
     for block in blocks:
+        _check_depth(rows, block)
         lines = block.splitlines()
         initials = np.array([*map(bytes.lstrip, lines)], "S1")
         kept = np.flatnonzero(initials != b"")

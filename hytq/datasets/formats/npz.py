@@ -19,6 +19,8 @@ from hytq.errors import InputError
 from hytq.spaces import Spaces
 from hytq.spaces.layout import leaves
 
+_MAX_TEXT_BYTES = 400_000_000  # in one array
+
 
 def read(path: Path, options: ReadOptions) -> RawLog:
     with zipfile.ZipFile(path) as archive:
@@ -69,10 +71,16 @@ class _Member:
     def shape(self) -> tuple[int, ...]:
         return self.header()[0]
 
+    @property
+    def dtype(self) -> np.dtype:
+        return self.header()[2]
+
     def __array__(self) -> np.ndarray:
         where = f"{self._archive.filename}: {self._name.removesuffix('.npy')!r}"
-        if self.header()[2].hasobject:
+        if self.dtype.hasobject:
             raise InputError(f"{where} is pickled, which hytq never loads; expected a rectangular array of numbers")
+        if self.dtype.kind in "USV" and (size := math.prod(self.shape) * self.dtype.itemsize) > _MAX_TEXT_BYTES:
+            raise InputError(f"{where} holds {size:,} bytes of text; the limit is {_MAX_TEXT_BYTES:,}")
         try:
             with self._archive.open(self._name) as file:
                 return np.lib.format.read_array(file, allow_pickle=False)
@@ -82,7 +90,7 @@ class _Member:
 
 def _metadata(path: Path, member: _Member | None) -> dict[str, Any]:
     """What `write_log` recorded. Another tool's `metadata` is passed over."""
-    if member is None or member.header()[2].kind != "U" or '"hytq-' not in (text := str(np.asarray(member))):
+    if member is None or member.dtype.kind != "U" or '"hytq-' not in (text := str(np.asarray(member))):
         return {}
     content = json.loads(text)
     if content["format"] != "hytq-log":

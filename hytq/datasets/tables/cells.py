@@ -38,7 +38,7 @@ class Cells:
         self._first_comma: InputError | None = None
         self._points = False
         self._may_be_grouped = commas_are_decimal  # until a value such as 0,5 shows what the marks are
-        self._warning: str | None = None
+        self._first_grouped: InputError | None = None
 
     def numbers(self, column: pa.Array, refuse: Refuse) -> np.ndarray:
         """[rows], or [rows, k] where each cell is a list. An empty cell is NaN."""
@@ -54,21 +54,23 @@ class Cells:
         except pa.ArrowException:
             raise refuse(0, f"holds {brief(column.type)}; expected numbers") from None
 
-    def finish(self) -> str | None:
-        """Refuses the file if its commas could be decimal marks or thousands separators. May return a warning."""
+    def finish(self) -> None:
+        """Refuses the file if its marks could be decimal ones or thousands separators."""
         if self._first_comma is not None and (self._points or not self._commas_are_decimal):
             raise self._first_comma
-        return self._warning if self._may_be_grouped else None
+        if self._first_grouped is not None and self._may_be_grouped:
+            raise self._first_grouped
 
     def _watch_grouping(self, column: pa.Array, refuse: Refuse) -> None:
         """A spreadsheet that saves semicolons may write 950 and 1200 as 950 and 1.200."""
         marked = pc.match_substring_regex(column, "[.,]")
         if _any(marked):
             self._may_be_grouped = pc.all(pc.match_substring_regex(column.filter(marked), _GROUPED)).as_py()
-            if self._warning is None and not pc.all(marked).as_py():
+            if self._first_grouped is None and not pc.all(marked).as_py():
                 row = pc.index(marked, True).as_py()
-                advice = "if that mark separates thousands, save the file without it"
-                self._warning = str(refuse(row, f"is {column[row].as_py()!r}, which is read as a decimal; {advice}"))
+                problem = "where the mark may be a decimal one or separate thousands, since other cells have none"
+                advice = "save the file with no thousands separators, or with decimals in every cell"
+                self._first_grouped = refuse(row, f"is {column[row].as_py()!r}, {problem}; {advice}")
 
     def _lists(self, column: pa.Array, refuse: Refuse) -> np.ndarray:
         lengths = pc.list_value_length(column).fill_null(0).to_numpy()

@@ -4,7 +4,7 @@ import difflib
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from hytq.datasets.rows import FIELDS, MASKS, RawLog, ReadOptions, brief, listed
+from hytq.datasets.rows import END_FLAGS, FIELDS, MASKS, RawLog, ReadOptions, brief, listed
 from hytq.errors import InputError
 
 _TABLE_FIELDS = [field for field in FIELDS if field != "bootstraps"]
@@ -155,16 +155,19 @@ def report_unused(rows: RawLog, kind: str, unused: Mapping[str, str], options: R
     if unused:
         rows.note(f"{kind} not used: {listed(unused)}")
     if masks := [name for name in unused if field_of(name.rpartition("/")[2]) in MASKS and not options.masked]:
-        rows.note(f"it has masks of the allowed actions, as {masks[0]!r}; they are used only with --action-mask")
+        rows.note(f"it has masks of the allowed actions, as {masks[0]!r}; this run does not keep to masks")
     clocks = [name for name in unused if looks_like_time(name, unused[name])]
-    if clocks and "time" not in options.fields:
+    if clocks and "time" not in rows.fields:
         given = f"time={brief(clocks[0], 60)}"
         given = given if re.fullmatch(r"[\w=.]+", given) else repr(given)
         rows.note(f"{clocks[0]!r} looks like a time: --column {given} orders the rows by it, and cuts at gaps")
     near = {name: field for name in unused if name not in masks + clocks and (field := _nearly(rows, name))}
     for field in dict.fromkeys(near.values()):
         names = listed((name for name in near if near[name] == field), 3)
-        rows.warn(f"{names} is not used, but is nearly a name of {field!r}: rename it, or map it with --column")
+        problem = f"{names} is not used, but is nearly a name of {field!r}: rename it, or map it with --column"
+        if field in (*END_FLAGS, "episode") or field in rows.fields:  # without it, the rows would be wrong
+            raise InputError(f"{rows.name}: {problem}")
+        rows.warn(problem)
 
 
 def looks_like_time(name: str, value: str) -> bool:

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hytq.datasets.episodes.ordering import ranks
-from hytq.datasets.rows import END_FLAGS, MASKS, RawLog, ReadOptions, brief, check_size, nest
+from hytq.datasets.episodes.ordering import adopt_time, ranks
+from hytq.datasets.rows import END_FLAGS, MASKS, RawLog, ReadOptions, brief, check_size, check_width, nest
 from hytq.datasets.tables import cells, headers, times
 from hytq.errors import InputError
 
@@ -30,6 +30,7 @@ class TableSource:
 def read_table(rows: RawLog, table: TableSource, options: ReadOptions) -> RawLog:
     """Fills in the fields of `rows`."""
     header = [name.strip() for name in table.header]
+    check_width(rows.name, len(header))
     located = headers.locate(rows.name, header, options)
     sources = {path: one if isinstance(one, list) else [one] for path, one in located.items()}
     used, reader = headers.used(located), cells.Cells(table.commas_are_decimal, options.skip_bad_rows)
@@ -38,11 +39,13 @@ def read_table(rows: RawLog, table: TableSource, options: ReadOptions) -> RawLog
     clocks = [at for at, value in unused.items() if value[:1].isdigit() and headers.looks_like_time(header[at], value)]
     blocks: dict[str, list] = {path: [] for path in sources}
     places: list[np.ndarray] = []
+    stamps: list[pa.Array] = []
     count, named = 0, False
     for columns, numbers in _data(rows, table.chunks(used + clocks[:1]), clocks[:1]):
         if not places:
             named = len(sources["action"]) == 1 and cells.are_names(columns[sources["action"][0]], options.action_names)
         places.append(numbers)
+        stamps += [columns[at] for at in clocks[:1]]
         for path, source in sources.items():
             parts = [(columns[one], functools.partial(_refusal, rows, header[one], numbers)) for one in source]
             if path == "time":
@@ -61,13 +64,14 @@ def read_table(rows: RawLog, table: TableSource, options: ReadOptions) -> RawLog
         check_size(rows.name, (count, sum(blocks[one][-1][0].size for one in blocks if one.startswith("observation"))))
     if not places:
         raise InputError(f"{rows.name} holds no steps")
-    if warning := reader.finish():
-        rows.notes.append(f"warning: {warning}")
+    reader.finish()
     rows.places = np.concatenate(places)
     rows.components = {path: [header[index] for index in source] for path, source in sources.items()}
     for path, (first, *others) in sources.items():
         rows.labels[path] = f"{header[first]} … {header[others[-1]]}" if others else header[first]
     rows.fields = nest({path: _whole_column(rows, path, blocks.pop(path), options) for path in sources}, ".")
+    if stamps and adopt_time(rows, header[clocks[0]], times.end_to_end(stamps)):
+        del unused[clocks[0]]
     headers.report_unused(rows, "columns", {header[index]: value for index, value in unused.items()}, options)
     return rows
 
@@ -79,14 +83,14 @@ def _data(rows: RawLog, chunks: Iterable[Chunk], clocks: list[int]) -> Iterator[
     """
     allowed = _UNIT_ROWS
     for columns, places in chunks:
-        stamps = [columns.pop(index) for index in clocks]
         columns = {index: cells.unwrapped(one) for index, one in columns.items()}
-        if (blank := _blanks(columns.values(), len(places))).any():
-            for stamp in stamps:
-                timed = [str(one)[:1].isdigit() for one in stamp.filter(blank)]
+        values = [index for index in columns if index not in clocks]
+        if (blank := _blanks(map(columns.__getitem__, values), len(places))).any():
+            for index in clocks:
+                timed = [str(one)[:1].isdigit() for one in columns[index].filter(blank)]
                 rows.skipped |= dict.fromkeys(places[blank][timed].tolist(), "a time with no values")
             columns, places = {index: one.filter(~blank) for index, one in columns.items()}, places[~blank]
-        while allowed and len(places) > 1 and _starts_with_units(columns.values()):
+        while allowed and len(places) > 1 and _starts_with_units(columns[index] for index in values):
             rows.note(f"{rows.unit} {places[0]} holds no numbers, and is passed over as a row of units")
             columns, places, allowed = {index: one[1:] for index, one in columns.items()}, places[1:], allowed - 1
         if len(places):

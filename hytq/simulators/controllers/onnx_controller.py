@@ -20,7 +20,8 @@ _TYPES = {"float": "float32", "double": "float64"}  # ONNX's other names are Num
 class OnnxFile:
     """Its inputs are the observation, and by name `h`, `mask`, and any memory X that comes back as `next_X`.
 
-    The action is the output named `action`, or else the first.
+    The action is the output named `action`, or else the first. As in Stable-Baselines3's files, an action that comes
+    straight from a tanh is stretched to the bounds, and an image may be taken with its channels first.
     """
 
     def __init__(self, path: str) -> None:
@@ -44,6 +45,7 @@ class OnnxFile:
                 f"{path} should take one observation, and perhaps h and mask, not {', '.join(self._inputs)}"
             )
         self._path, self._observation = path, others[0]
+        self._squashed = not about and _ends_in_tanh(path, self._outputs[0])
 
     @staticmethod
     def open(path: str | os.PathLike) -> "OnnxFile":
@@ -63,18 +65,24 @@ class OnnxFile:
                 f"and those of {spaces.observation} have {spaces.num_columns}"
             )
 
+        own = spaces.observation.shape or ()
+        channels_first = len(own) == 3 and tuple(row[-3:]) == (own[2], *own[:2]) != own
+
         def ask(now: Moment) -> np.ndarray:
             count = len(now.columns)
             if now.h == 0:
                 memories.update({one: np.zeros((now.episodes.max() + 1, *self._row(one))) for one in self.memories})
             mask = np.ones((count, spaces.num_actions)) if now.mask is None else now.mask
-            rows = {self._observation: now.columns, "h": np.full(count, now.h), "mask": mask}
+            seen = np.moveaxis(now.columns.reshape(count, *own), -1, 1) if channels_first else now.columns
+            rows = {self._observation: seen, "h": np.full(count, now.h), "mask": mask}
             rows |= {name: memory[now.episodes] for name, memory in memories.items()}
             actions, *following = self._run(rows, count)
             for name, memory in zip(self.memories, following, strict=True):
                 memories[name][now.episodes] = memory.reshape(count, *self._row(name))
             if isinstance(spaces.action, gym.Discrete) and actions.shape[1] == spaces.num_actions > 1:
                 return spaces.simulator_actions(actions.argmax(axis=1))  # a score for each action
+            if self._squashed and isinstance(box := spaces.action, gym.Box) and actions.shape[1] == box.low.size:
+                return box.low.ravel() + (actions + 1) / 2 * (box.high - box.low).ravel()
             return actions
 
         return ask
@@ -96,6 +104,15 @@ class OnnxFile:
                 feed[name] = rows[name][part].reshape(shape).astype(_TYPES.get(kind, kind))
             results.append([np.reshape(one, (len(part), -1)) for one in self._session.run(self._outputs, feed)])
         return [np.concatenate(parts) for parts in zip(*results, strict=True)]
+
+
+def _ends_in_tanh(path: str, output: str) -> bool:
+    import onnx
+
+    makers = {name: node for node in onnx.load(path, load_external_data=False).graph.node for name in node.output}
+    while output in makers and makers[output].op_type in ("Identity", "Reshape", "Cast", "Squeeze", "Flatten"):
+        output = makers[output].input[0]
+    return output in makers and makers[output].op_type == "Tanh"
 
 
 @lru_cache(maxsize=8)
