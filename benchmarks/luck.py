@@ -17,10 +17,10 @@ def ward() -> Model:
     rng, shape = np.random.default_rng(0), (STATES, ACTIONS)
     common = rng.dirichlet(np.full(STATES, 0.7))
     alive = np.clip(rng.beta(6, 1.7, (STATES, 1)) + rng.normal(0, 0.05, shape), 0, 1)
-    chances = np.concatenate([0.3 * np.stack([alive, 1 - alive], -1), np.full((*shape, 10), 0.07)], -1)
-    successors = np.broadcast_to(rng.choice(STATES, (STATES, 1, 12), p=common), chances.shape)
-    outcome = np.broadcast_to(np.arange(12), chances.shape)
-    return Model(chances, successors, (outcome == 0) * 1.0, outcome < 2, common)
+    probabilities = np.concatenate([0.3 * np.stack([alive, 1 - alive], -1), np.full((*shape, 10), 0.07)], -1)
+    successors = np.broadcast_to(rng.choice(STATES, (STATES, 1, 12), p=common), probabilities.shape)
+    outcome = np.broadcast_to(np.arange(12), probabilities.shape)
+    return Model(probabilities, successors, (outcome == 0) * 1.0, outcome < 2, common)
 
 
 MODEL = ward()
@@ -35,12 +35,12 @@ class Ward(gymnasium.Env):
         return self.state, {}
 
     def step(self, action):
-        at = self.state, action, self._drawn(MODEL.chances[self.state, action])
+        at = self.state, action, self._drawn(MODEL.probabilities[self.state, action])
         self.state = int(MODEL.successors[at])
         return self.state, MODEL.rewards[at], MODEL.terminated[at], False, {}
 
-    def _drawn(self, chances):
-        return int(chances[:-1].cumsum().searchsorted(self.np_random.random()))
+    def _drawn(self, probabilities):
+        return int(probabilities[:-1].cumsum().searchsorted(self.np_random.random()))
 
 
 def earned(policy) -> float:

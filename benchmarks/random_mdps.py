@@ -36,12 +36,12 @@ UNIFORM = np.full((STATES, ACTIONS), 1 / ACTIONS)
 class Mdp:
     """Episodes start in state 0. Any action in the goal pays 1 and ends the episode."""
 
-    chances: np.ndarray  # [states, actions, states]
+    probabilities: np.ndarray  # [states, actions, states]
     goal: int
 
     def q(self, policy: np.ndarray) -> np.ndarray:
         rewards = (np.arange(STATES) == self.goal).astype(float)
-        onward = GAMMA * self.chances * (1 - rewards)[:, None, None]
+        onward = GAMMA * self.probabilities * (1 - rewards)[:, None, None]
         values = np.linalg.solve(np.eye(STATES) - np.einsum("sa,sat->st", policy, onward), rewards)
         return rewards[:, None] + onward @ values
 
@@ -57,15 +57,15 @@ class Mdp:
 
 def random_mdp(rng: np.random.Generator) -> Mdp:
     """The goal is the reachable state with the lowest optimal value."""
-    chances = np.zeros((STATES, ACTIONS, STATES))
-    chances[..., :SUCCESSORS] = rng.dirichlet(np.ones(SUCCESSORS), (STATES, ACTIONS))
-    chances = rng.permuted(chances, axis=2)
-    values = np.array([Mdp(chances, goal).optimal_q()[0].max() for goal in range(STATES)])
-    return Mdp(chances, int(np.where(values > 1e-9, values, np.inf).argmin()))
+    probabilities = np.zeros((STATES, ACTIONS, STATES))
+    probabilities[..., :SUCCESSORS] = rng.dirichlet(np.ones(SUCCESSORS), (STATES, ACTIONS))
+    probabilities = rng.permuted(probabilities, axis=2)
+    values = np.array([Mdp(probabilities, goal).optimal_q()[0].max() for goal in range(STATES)])
+    return Mdp(probabilities, int(np.where(values > 1e-9, values, np.inf).argmin()))
 
 
 def logging_policy(mdp: Mdp, rng: np.random.Generator) -> np.ndarray:
-    """A softmax of Q* is heated for half of the drop in value; cuts to the best action's chance make the rest."""
+    """A softmax of Q* is heated for half of the drop in value; cuts to the best action's probability make the rest."""
     q = mdp.optimal_q()
     best = q[0].max()
     drop = (1 - OPTIMALITY) * (best - mdp.value(UNIFORM))
@@ -84,7 +84,7 @@ def collect(mdp: Mdp, policy: np.ndarray, episodes: int, rng: np.random.Generato
     for h in range(TIME_LIMIT):
         count, ended = len(states), states == mdp.goal
         actions = sample(policy[states], rng.random(count))
-        successors = sample(mdp.chances[states, actions], rng.random(count))
+        successors = sample(mdp.probabilities[states, actions], rng.random(count))
         parts.append(
             Transitions.of(
                 observations=SPACES.columns(states),

@@ -21,8 +21,8 @@ GAMMA, LAM, BACKUPS = 0.9, 0.5, 80
 
 def uniform_log(model: Model, size: int, rng: np.random.Generator) -> Transitions:
     """Independent rows, uniform over states and actions, as the theorem assumes."""
-    states, actions = (rng.integers(count, size=size) for count in model.chances.shape[:2])
-    at = states, actions, sample(model.chances[states, actions], rng.random(size))
+    states, actions = (rng.integers(count, size=size) for count in model.probabilities.shape[:2])
+    at = states, actions, sample(model.probabilities[states, actions], rng.random(size))
     columns = [x[:, None].astype(np.float32) for x in (states, model.successors[at])]
     rewards, never = model.rewards[at].astype(np.float32), np.zeros(size, bool)
     return Transitions.of(
@@ -46,8 +46,8 @@ def main(seeds: int = 10, plot: Path = ROOT / "docs" / "rpq-rate.png") -> None:
     for row, seed in np.ndindex(gaps.shape):
         algorithm = Rpq(spaces, uniform_log(model, SIZES[row], np.random.default_rng([seed, row])), *settings, seed)
         state, _ = algorithm.iterate(algorithm.start({}), range(BACKUPS))
-        chances = algorithm.policy(state).distribution(np.arange(16.0)[:, None], 0)
-        gaps[row, seed] = max(0, best - solve(model, None, GAMMA, "chi2", LAM, policy=chances[None]).value)
+        probabilities = algorithm.policy(state).distribution(np.arange(16.0)[:, None], 0)
+        gaps[row, seed] = max(0, best - solve(model, None, GAMMA, "chi2", LAM, policy=probabilities[None]).value)
     means = gaps.mean(axis=1)
     show(
         ["Rows", "Mean gap", "Worst gap"],

@@ -7,7 +7,7 @@ import numpy as np
 
 
 class SlowWalk(gymnasium.Env):
-    """Ten cells in a row. Action 1 moves right with chance 0.8, and each step in the last cell pays 1."""
+    """Ten cells in a row. Action 1 moves right with probability 0.8, and each step in the last cell pays 1."""
 
     def __init__(self, sleep: float = 0.005) -> None:
         self.observation_space, self.action_space = gymnasium.spaces.Discrete(10), gymnasium.spaces.Discrete(2)

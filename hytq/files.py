@@ -81,12 +81,12 @@ def mark(kind: Output) -> str:
 
 
 def is_free(path: Path, kind: Output) -> bool:
-    """Whether nothing is there, or only hytq's own output of this kind."""
+    """Whether nothing is there, or only an empty file or hytq's own output of this kind."""
     if kind not in _SIGNATURES or not path.is_file():
         return not os.path.lexists(path)
     with reading(path), path.open("rb") as file:
         head = file.read(_HEAD)
-    return mark(kind).encode() in head or bool(re.match(_SIGNATURES[kind], head, re.DOTALL))
+    return not head or mark(kind).encode() in head or bool(re.match(_SIGNATURES[kind], head, re.DOTALL))
 
 
 def write_json(path: Path, kind: str, content: Mapping[str, Any]) -> None:

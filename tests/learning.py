@@ -46,8 +46,8 @@ def transitions(states, actions, rewards, successors, terminated, steps=0, boots
 def sampled(model, rows_a_pair, seed=0):
     """Rows from every pair. Those from state 0 count as first steps."""
     rng = np.random.default_rng(seed)
-    states, actions = (np.repeat(x.ravel(), rows_a_pair) for x in np.indices(model.chances.shape[:2]))
-    outcome = (model.chances[states, actions].cumsum(axis=1) < rng.random((len(states), 1))).sum(axis=1)
+    states, actions = (np.repeat(x.ravel(), rows_a_pair) for x in np.indices(model.probabilities.shape[:2]))
+    outcome = (model.probabilities[states, actions].cumsum(axis=1) < rng.random((len(states), 1))).sum(axis=1)
     fields = (x[states, actions, outcome] for x in (model.rewards, model.successors, model.terminated))
     return transitions(states, actions, *fields, steps=states != 0)
 

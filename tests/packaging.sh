@@ -16,3 +16,12 @@ for version in 3.10 3.11; do
     "env-$version/bin/hytq" demo --out "$(mktemp -d -p .)"
   done
 done
+echo "== Python 3.10, the lowest versions that pyproject.toml allows"
+PYENV_VERSION=3.10 "$UV" venv --quiet --python 3.10 env-lowest
+"$UV" pip install --quiet --python env-lowest --resolution lowest-direct ./source
+hytq=$PWD/env-lowest/bin/hytq
+cd "$(mktemp -d -p .)"
+"$hytq" demo --out demo
+printf 'observation,action,reward,terminated\n0,0,1,0\n1,1,0,1\n0,1,0,0\n1,0,1,1\n' > log.csv
+"$hytq" train --algo prorl --data log.csv --out prorl
+"$hytq" export prorl --out prorl.onnx

@@ -11,7 +11,7 @@ from gymnasium import spaces
 
 
 class Walk(gymnasium.Env):
-    """Five cells in a row. Action 1 moves right with chance 0.8, and each step in the last cell pays 1.
+    """Five cells in a row. Action 1 moves right with probability 0.8, and each step in the last cell pays 1.
 
     `fault` happens in every episode's third step; or, given `once`, only until that file exists.
     """

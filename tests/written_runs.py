@@ -17,7 +17,8 @@ def write_run(path, policy, history=(), offline=None, **settings):
     config = parse({"horizon": policy.horizon, "gamma": 1.0, "divergence": "none", **settings})
     folder.create(Run(config, policy.spaces, {}), offline or Transitions.empty(policy.spaces))
     folder.write_policy(policy)
-    folder.write_checkpoint(Checkpoint(0, {}, list(history)))
+    folder.write_history(list(history)[:-1])
+    folder.write_checkpoint(Checkpoint(history[-1]["iteration"] if history else 0, {}, list(history)))
     return path
 
 

@@ -90,8 +90,8 @@ class Worker:
             findings["notes"].append(
                 "actors on threads take turns with one copy: --launch processes gives each its own"
             )
-        needs_chance = config.divergence in ("chi2", "kl", "cvar") and not config.noise and not config.uncertain
-        if needs_chance and (ticket.iteration, ticket.number) == (0, 0):
+        needs_noise = config.divergence in ("chi2", "kl", "cvar") and not config.noise and not config.uncertain
+        if needs_noise and (ticket.iteration, ticket.number) == (0, 0):
             self.close()  # the trial makes a copy of its own
             findings["deterministic"] = deterministic(self._simulator, self._run.spaces, self._horizon, self._pulse)
         return findings

@@ -15,6 +15,7 @@ from hytq import files
 from hytq.calibration.intake import check_size
 from hytq.calibration.study import Study
 from hytq.config.calibrating import SETTINGS
+from hytq.config.defaults import filled
 from hytq.config.reading import gather
 from hytq.config.request import FACTORY, Config, flag, parse
 from hytq.datasets.logs import read_logs
@@ -59,7 +60,8 @@ def calibrate(
     if out is not None:
         files.check_outputs([Path(out).expanduser() / name for name in (CONFIG, PICTURE)], "calibration", overwrite)
     parsed = parse(given | {name: tuple(map(_label, given[name])) for name in ("data", "real") if name in given})
-    calibration, _ = calibrated(parsed, Simulator.of(parsed, factory), logs)
+    replayed = filled(parsed, action_mask=False)  # it takes the logged actions, so it needs no masks
+    calibration, _ = calibrated(replayed, Simulator.of(replayed, factory), logs)
     if out is not None:
         _write(Path(out).expanduser(), parsed.model_dump(include=set(given)), calibration)
     return calibration.summary

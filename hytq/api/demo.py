@@ -17,7 +17,7 @@ from hytq.simulators.stepping.batches import open_batch
 from hytq.simulators.stepping.rollout import Moment, rollout
 
 ENV = "hytq/PutOption-v0"
-CHANCES = [0.5, 0.6, 0.7, 0.8]  # that the price rises; the policies train on the first
+RISE_PROBABILITIES = [0.5, 0.6, 0.7, 0.8]  # that the price rises; the policies train on the first
 POLICIES: dict[str, tuple[str, dict]] = {
     "HyTQ (TV, λ = 3)": ("hytq", {"divergence": "tv", "lam": 3}),
     "Hy-Q (not robust)": ("hyq", {"divergence": "none"}),
@@ -26,14 +26,14 @@ SETTINGS: dict = {"share_steps": False, "iterations": 4, "episodes": 512, "fit_s
 
 
 def run_demo(out: Path, say: Callable[[str], None]) -> dict[str, list[float]]:
-    """Each policy's mean return at each of `CHANCES`. Writes the log, both runs and `returns.png` under `out`."""
+    """Each policy's mean returns at the `RISE_PROBABILITIES`. Writes the log, runs and `returns.png` under `out`."""
     say("Collecting a log from a trader who mostly holds")
     write_log(out / "log.npz", _trader_log())
     returns = {}
     for label, (name, robustness) in POLICIES.items():
         say(f"Training {label}")
         train(out / name, resume=True, env=ENV, data=out / "log.npz", **SETTINGS, **robustness)
-        points = evaluate(out / name, vary={"p_up": CHANCES}, episodes=20_000)["points"]
+        points = evaluate(out / name, vary={"p_up": RISE_PROBABILITIES}, episodes=20_000)["points"]
         returns[label] = [point["mean"] for point in points]
     with files.output(out / "returns.png", "report") as file:
         _plot(returns).savefig(file, format="png", dpi=110, metadata={"Software": files.mark("report")})
@@ -58,8 +58,12 @@ def _plot(returns: dict[str, list[float]]) -> Figure:
     figure = Figure(figsize=(6, 3.4), layout="constrained")
     axes = figure.subplots()
     for (label, values), colour in zip(returns.items(), ("tab:blue", "black"), strict=True):
-        axes.plot(CHANCES, values, marker="o", color=colour, label=label)
-    axes.set(xlabel=f"chance that the price rises (trained at {CHANCES[0]})", ylabel="mean return", xticks=CHANCES)
+        axes.plot(RISE_PROBABILITIES, values, marker="o", color=colour, label=label)
+    axes.set(
+        xlabel=f"probability that the price rises (trained at {RISE_PROBABILITIES[0]})",
+        ylabel="mean return",
+        xticks=RISE_PROBABILITIES,
+    )
     axes.set(title="Put option: return as the market shifts", ylim=(0, None))
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False)

@@ -48,12 +48,12 @@ def learn_from(sources: Sequence[Any], log: Log, config: Config, simulator: Simu
         place = "each step of the simulator" if correction.acts else "the simulated rows, but not the printed returns"
         notes.append(f"a correction learned from the log changes {place}")
 
-    doubts = _doubts(calibration)
+    unresolved = _unresolved_parameters(calibration)
     if calibration.family:
-        tail = tail or (TAIL if doubts else 1.0)
-        if doubts and tail < 1:
+        tail = tail or (TAIL if unresolved else 1.0)
+        if unresolved and tail < 1:
             notes.append(
-                f"training for the worst {tail:.0%} of what the log leaves open, {listed(doubts)}; --tail sets that"
+                f"training for the worst {tail:.0%} of what the log leaves open, {listed(unresolved)}; --tail sets that"
             )
     if (share := config.offline_share) is None:
         simulated = (config.iterations or 1) * (config.episodes or 1) * (config.horizon or 1)
@@ -64,7 +64,7 @@ def learn_from(sources: Sequence[Any], log: Log, config: Config, simulator: Simu
     )
 
 
-def _doubts(calibration: Calibration) -> list[str]:
+def _unresolved_parameters(calibration: Calibration) -> list[str]:
     widths = {name: high - low for name, (low, high) in calibration.given.items()}
     names = [name for name, (low, high) in calibration.narrowed.items() if high - low > SETTLED * widths[name]]
     return names + ["the correction away from the log"] * (calibration.family != calibration.narrowed)

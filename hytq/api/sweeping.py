@@ -3,6 +3,7 @@
 import os
 import shlex
 import sys
+import tempfile
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -186,16 +187,19 @@ def _train_all(plan: SweepPlan, out: Path, objects: Mapping[str, Any], jobs: int
     plan.write(out)
     if missing := [divergence for divergence, levels in plan.levels.items() if not levels]:
         _train(baselines := runs([BASELINE]), jobs, "training the baseline", progress)
-        plan = replace(plan, levels=plan.levels | _lams(missing, next(iter(baselines))))
+        plan = replace(plan, levels=plan.levels | _lams(missing, *next(iter(baselines.items()))))
         plan.write(out)
     _train(runs(plan.runs(out)), jobs, "training", progress)
 
 
-def _lams(divergences: list[str], baseline: Path) -> dict[str, list[float]]:
+def _lams(divergences: list[str], baseline: Path, settings: Mapping[str, Any]) -> dict[str, list[float]]:
     """Multiples of the λ that the baseline's learner would have derived from all that it saw."""
     last = RunFolder(baseline).read_checkpoint().history[-1]
-    if "lam/tv" not in last:
-        raise InputError(f"the baseline in {baseline} reported no λ to start from: give the levels with --lam")
+    if "lam/tv" not in last:  # a stored sweep's baseline may not say, and then a short run derives them
+        with tempfile.TemporaryDirectory(prefix="hytq-") as scratch:
+            brief = {} if settings.get("algo") == "rpq" else {"iterations": 1}
+            training.train(out=Path(scratch), resume=True, progress=False, **{**settings, **brief})
+            last = RunFolder(scratch).read_checkpoint().history[-1]
     return {
         one: [float(f"{last['lam/tv' if one == 'tv' else 'lam/kl'] * multiple:.3g}") for multiple in LAM_MULTIPLES[one]]
         for one in divergences

@@ -14,7 +14,7 @@ from hytq.simulators.make import Simulator
 from hytq.simulators.shifts.parameters import Parameters
 
 CPU_SECONDS, SECONDS = 0.7, 2.0  # after which the check gives up
-ROWS, SIMULATED_ROWS, STRETCHES = 480, 2400, 16
+ROWS, SIMULATED_ROWS, SEGMENTS = 480, 2400, 16
 LEVEL = 0.001
 CLEAR = 0.05  # of the log's spread
 
@@ -33,7 +33,7 @@ def compare(simulator: Simulator, log: Log) -> str | None:
     every, shown = usable(replace(log, transitions=log.transitions[: 100 * ROWS]))
     if shown.sum() < LEAST_ROWS or simulator.action_bins:  # bins have moved the logged actions
         return None
-    evidence = every[shown].grouped(STRETCHES).thinned(ROWS)
+    evidence = every[shown].grouped(SEGMENTS).thinned(ROWS)
     parameters, horizon = Parameters(replace(simulator, noise=0.0, copies=None)), int(log.transitions.steps.max()) + 1
     for settings in [{}, *([{"noise": simulator.noise}] if simulator.noise else [])]:
         with (

@@ -110,7 +110,7 @@ class Evidence:
 
 @dataclass(frozen=True)
 class Prediction:
-    """Independent estimates of each row's outcomes. A simulator without chance needs one."""
+    """Independent estimates of each row's outcomes. A simulator without noise needs one."""
 
     means: np.ndarray  # [estimates, N, outcomes]
     variances: np.ndarray  # [estimates, N, outcomes], of the simulator's own outcome

@@ -96,11 +96,11 @@ class Gaps:
         apart = self._errors - theirs._errors.mean(axis=0)
         return (self._mean(self.evidence.by_column(paired(apart, apart))) > TOLERANCE**2) & (theirs.size < self.size)
 
-    def disagreeing(self, level: float) -> np.ndarray:
-        return self.biased(level) | self._scattered(level)
+    def disagreeing(self, significance: float) -> np.ndarray:
+        return self.biased(significance) | self._scattered(significance)
 
-    def biased(self, level: float, least: float = TOLERANCE) -> np.ndarray:
-        """Where the errors follow the observation or the action. Chance alone marks some column with chance `level`."""
+    def biased(self, significance: float, least: float = TOLERANCE) -> np.ndarray:
+        """Where the errors follow the observation or the action. `significance` covers all columns."""
         rows, roots = self.evidence, np.sqrt(self.prediction.weights)[:, None]
         axes, sizes, _ = np.linalg.svd(_standardised(rows.points()) * roots, full_matrices=False)
         axes = axes[:, sizes > 1e-3 * sizes[0]][:, : max(len(rows) // 10, 2)]
@@ -113,17 +113,17 @@ class Gaps:
         explained = (overlaps.sum(axis=(0, 1)) - own) / max(self.prediction.weights.sum(), 1e-9)
         signs = _signs(len(parts))
         crossed = (signs[:, :, None] * signs[:, None]).reshape(len(signs), -1) @ overlaps.reshape(-1, len(own)) - own
-        doubt = 0 if self.exact else 0.1 * self.noise**2  # the regression's errors follow the observation too
-        return _rare(crossed, level) & (explained > least**2 + doubt)
+        allowance = 0 if self.exact else 0.1 * self.noise**2  # the regression's errors follow the observation too
+        return _rare(crossed, significance) & (explained > least**2 + allowance)
 
-    def _scattered(self, level: float) -> np.ndarray:
+    def _scattered(self, significance: float) -> np.ndarray:
         """Where the errors are clearly larger, or smaller, than the simulator's own noise."""
         excess = (self._squares - self._variances) * self.prediction.weights[:, None]
-        rare = _rare(np.abs(_signs(len(self._groups)) @ np.add.reduceat(excess, self._groups)), level)
+        rare = _rare(np.abs(_signs(len(self._groups)) @ np.add.reduceat(excess, self._groups)), significance)
         size, noise, factor = self.size**2, self.noise**2, 2 if self.exact else 4
         usual = self._mean(self._squares * (self._squares <= np.quantile(self._squares, 1 - GLITCHES, axis=0)))
         larger, smaller = usual > factor * noise + TOLERANCE**2, self.exact & (noise > 4 * size + TOLERANCE**2)
-        # With no noise at all there is no chance to allow for, so a fault may show in a few segments only.
+        # With no noise at all there is no randomness to allow for, so a fault may show in a few segments only.
         certain = self.exact & ~self.prediction.variances.any()
         return (rare & (larger | smaller)) | (certain & larger)
 
@@ -140,7 +140,7 @@ def _signs(count: int) -> np.ndarray:
     return np.vstack([np.ones(count), np.random.default_rng(0).choice([-1, 1], (FLIPS, count))])
 
 
-def _rare(statistics: np.ndarray, level: float) -> np.ndarray:
+def _rare(statistics: np.ndarray, significance: float) -> np.ndarray:
     """For each column, whether its first statistic is beyond what the largest of any column reaches by chance."""
     scores = statistics / (np.sqrt((statistics**2).mean(axis=0)) + 1e-300)
-    return (scores.max(axis=1)[:, None] >= scores[0] - 1e-9).mean(axis=0) <= level
+    return (scores.max(axis=1)[:, None] >= scores[0] - 1e-9).mean(axis=0) <= significance

@@ -22,7 +22,7 @@ NOISY = 0.05  # of the spread: a regression that leaves more than this is taken 
 
 
 class Imitation:
-    sets_state, reach = False, 0.05
+    sets_state, spacing = False, 0.05
 
     def __init__(
         self, parameters: Parameters, horizon: int, log: Evidence, typical: Mapping[str, float], rows: int
@@ -39,7 +39,7 @@ class Imitation:
         self._fitted: tuple[Mapping[str, float], list[_Fit]] | None = None
         left = log.by_column(self.at(typical)(log).variances.mean(axis=(0, 1)))
         self.noisy = bool((np.sqrt(left) > NOISY * log.spread).any())
-        self.reach = 0.15 if self.noisy else self.reach
+        self.spacing = 0.15 if self.noisy else self.spacing
 
     def at(self, settings: Mapping[str, float]) -> Callable[[Evidence], Prediction]:
         if self._fitted is None or self._fitted[0] != settings:

@@ -7,10 +7,10 @@ import numpy as np
 from scipy.optimize import linprog
 from scipy.special import stdtrit
 
-from hytq.calibration.box import Box
 from hytq.calibration.evidence import Evidence, paired
 from hytq.calibration.predictors import Predictor
 from hytq.calibration.search import Misfit, Optimum, solve
+from hytq.config.ranges import Ranges
 
 CONFIDENCE = 0.95
 LEAST_MARGIN = 5e-4  # of the range: no interval is narrower to either side
@@ -27,7 +27,7 @@ class Estimate:
     at_end: bool = False  # the log asks for a value outside the range
 
     def rules_out(self, value: float) -> bool:
-        """Beyond doubt: at twice the interval's reach."""
+        """Clearly so: at twice the interval's width."""
         return self.identified and abs(value - self.value) > 2 * max(self.high - self.value, self.value - self.low)
 
 
@@ -36,18 +36,18 @@ def estimate(
 ) -> dict[str, Estimate]:
     """The mean outcomes settle what they can. A parameter that they leave alone may still set the noise's size."""
     found = {name: Estimate(low, low, high, True) for name, (low, high) in ranges.items() if low == high}
-    box = Box({name: ends for name, ends in ranges.items() if name not in found})
+    box = Ranges({name: ends for name, ends in ranges.items() if name not in found}, logarithmic=True)
     spread, start = np.repeat(evidence.spread, evidence.widths), np.array([nominal[name] for name in box.names], float)
 
     regressed = not predictor.sets_state
 
     def settings(unit: np.ndarray) -> dict[str, float]:
-        return {name: one.value for name, one in found.items()} | box.settings(unit)
+        return {name: one.value for name, one in found.items()} | box.settings(box.nearest(unit))
 
     def of_means(unit: np.ndarray) -> Misfit:
         prediction = predictor.at(settings(unit))(evidence)
-        chance = np.sqrt(2 * prediction.variances.max(axis=(0, 1))) / spread * predictor.noisy
-        return Misfit(evidence.errors(prediction.means) / spread, prediction.weights, chance, regressed)
+        noise = np.sqrt(2 * prediction.variances.max(axis=(0, 1))) / spread * predictor.noisy
+        return Misfit(evidence.errors(prediction.means) / spread, prediction.weights, noise, regressed)
 
     def of_variances(unit: np.ndarray) -> Misfit:
         prediction = predictor.at(settings(unit))(evidence)
@@ -56,19 +56,25 @@ def estimate(
         # A large square is no outlier, and each row has a simulated square of its own.
         return Misfit(errors, prediction.weights, np.full(len(spread), 1e6), regressed=False)
 
-    if len(box):
-        solution = solve(of_means, box, box.unit(start), evidence, predictor.reach)
+    if box.names:
+        solution = solve(of_means, box, _placed(box, start), evidence, predictor.spacing)
         found |= _estimates(solution, box, evidence)
         unsettled = np.array([not (found[name].identified or found[name].tangled) for name in box.names])
         if predictor.noisy and unsettled.any():
             errors = of_means(solution.point).errors * spread
             box, squares = box.only(unsettled), paired(errors, errors)
-            by_noise = _estimates(solve(of_variances, box, box.unit(start[unsettled]), evidence, 0.15), box, evidence)
+            by_noise = _estimates(
+                solve(of_variances, box, _placed(box, start[unsettled]), evidence, 0.15), box, evidence
+            )
             found |= {name: one for name, one in by_noise.items() if one.identified}
     return {name: found[name] for name in ranges}
 
 
-def _estimates(solution: Optimum, box: Box, evidence: Evidence) -> dict[str, Estimate]:
+def _placed(box: Ranges, point: np.ndarray) -> np.ndarray:
+    return box.unit(point.clip(box.low, box.high))
+
+
+def _estimates(solution: Optimum, box: Ranges, evidence: Evidence) -> dict[str, Estimate]:
     point, covariance = solution.point, solution.covariance
     quantile = stdtrit(len(evidence.firsts) - 1, (1 + CONFIDENCE) / 2)
     variances, axes = np.linalg.eigh(covariance)
@@ -79,17 +85,17 @@ def _estimates(solution: Optimum, box: Box, evidence: Evidence) -> dict[str, Est
     lows, highs = np.where(solution.felt, [lows, highs], solution.limits)
     felt = solution.felt | (highs - lows < 1)
 
-    # Tangled: nearly all its doubt lies along a direction as long as the box, and with the others known it would go.
+    # Tangled: it is uncertain mostly along a direction as long as the box, and would not be with the others known.
     loose = axes**2 @ (variances * (variances > 0.25)) > 0.9 * covariance.diagonal()
     alone = quantile / np.sqrt(axes**2 @ (1 / variances))
     tangled = solution.felt & loose & (alone < 0.3 * margins) & (margins > 0.03)
     tangled &= tangled.sum() > 1
     # A range that was narrow to begin with need not shrink.
-    tight = box.values(highs) - box.values(lows) <= 0.2 * np.abs(box.values(point))
+    tight = box.nearest(highs) - box.nearest(lows) <= 0.2 * np.abs(box.nearest(point))
     identified = ((margins < 0.25) | (tight & (margins < 1))) & ~tangled
     at_end = (np.abs(solution.beyond) > np.maximum(margins, 0.01)) & (np.minimum(point, 1 - point) < 0.02)
     flags = np.column_stack([identified, tangled, felt, at_end]).tolist()
-    values = zip(*(box.settings(unit).values() for unit in (point, lows, highs)), strict=True)
+    values = zip(*(box.settings(box.nearest(unit)).values() for unit in (point, lows, highs)), strict=True)
     return {name: Estimate(*ends, *own) for name, ends, own in zip(box.names, values, flags, strict=True)}
 
 

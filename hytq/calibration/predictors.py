@@ -18,7 +18,7 @@ _UNREPLAYABLE = {"observation_noise", "breakdown"}  # faults after which an obse
 class Predictor(Protocol):
     sets_state: bool  # if not, the predictions are those of a model of the simulator, with errors of its own
     noisy: bool
-    reach: float  # the share of a range over which a slope can be measured
+    spacing: float  # the share of a range over which a slope can be measured
 
     def at(self, settings: Mapping[str, float]) -> Callable[[Evidence], Prediction]: ...
 

@@ -28,7 +28,7 @@ class Replaying:
         self._settings: Mapping[str, float] = {}
         self._simulator = parameters.shifted({})
         self._env = self._simulator.make(horizon)
-        self.noisy, self.reach, self._draws = False, 0.01, 1
+        self.noisy, self.spacing, self._draws = False, 0.01, 1
 
     @classmethod
     def opened(
@@ -42,7 +42,7 @@ class Replaying:
         sample = evidence.thinned(240)
         self._turn(typical)
         if (np.ptp(self._outcomes(sample, 2), axis=0) > STILL * np.repeat(sample.spread, sample.widths)).any():
-            self.noisy, self.reach, self._draws = True, 0.15, 8 if len(evidence) <= 1000 else 4
+            self.noisy, self.spacing, self._draws = True, 0.15, 8 if len(evidence) <= 1000 else 4
         return self
 
     def at(self, settings: Mapping[str, float]) -> Callable[[Evidence], Prediction]:
@@ -98,15 +98,15 @@ class Replaying:
         trial = self._trial()
         spread = np.repeat(trial.spread, trial.widths)
 
-        def agree(rows: Evidence, one: np.ndarray, chance: np.ndarray) -> bool:
+        def agree(rows: Evidence, one: np.ndarray, noise: np.ndarray) -> bool:
             errors = np.sort(rows.by_column((rows.errors(one) / spread) ** 2), axis=0)[: -len(rows) // 10]
-            return bool((errors.mean(axis=0) <= 0.01**2 + 3 * rows.by_column((chance / spread) ** 2).mean(0)).all())
+            return bool((errors.mean(axis=0) <= 0.01**2 + 3 * rows.by_column((noise / spread) ** 2).mean(0)).all())
 
         (first, other), (again,) = self._outcomes(trial, 2), self._outcomes(trial, 1)
         apart = replace(trial[::-1], segments=np.arange(len(trial)) + len(trial))  # each row after a reset of its own
         one, two = self._outcomes(apart, 2)
-        chance = (first - other) / spread
-        lingers = (chance[1:] * chance[:-1]).sum() > 0.5 * (chance**2).sum() + STILL
+        noise = (first - other) / spread
+        lingers = (noise[1:] * noise[:-1]).sum() > 0.5 * (noise**2).sum() + STILL
         return agree(trial, first, first - again) and agree(apart, one, one - two) and not lingers
 
     def _trial(self) -> Evidence:

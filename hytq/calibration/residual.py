@@ -10,7 +10,7 @@ from hytq.calibration.ridge import Ridge
 from hytq.runs.correction import Correction, Features
 from hytq.spaces.layout import leaves
 
-DOUBTS = 2  # each gives two members, one to either side of the best fit
+DRAWS = 2  # each gives two members, one to either side of the best fit
 LEAST_GAIN = 0.1  # of the squared gap beyond the noise
 HEADROOM = 1.5  # how far a correction may exceed the largest that the log needs
 
@@ -32,8 +32,8 @@ def learned(evidence: Evidence, prediction: Prediction, wanted: np.ndarray, lag:
     ridge = Ridge(design, errors, prediction.weights)
     fitted = design @ ridge.coefficients
     left = np.sqrt(np.average((errors - fitted) ** 2, axis=0, weights=prediction.weights))
-    doubts = [sign * doubt for doubt in (left * ridge.doubt(rng) for _ in range(DOUBTS)) for sign in (-1, 1)]
-    weights = ridge.coefficients + np.array([0 * doubts[0], *doubts])
+    errors = [sign * error for error in (left * ridge.posterior_error(rng) for _ in range(DRAWS)) for sign in (-1, 1)]
+    weights = ridge.coefficients + np.array([0 * errors[0], *errors])
     return Correction(features, weights, HEADROOM * np.abs(fitted).max(axis=0), acts)
 
 

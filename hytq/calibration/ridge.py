@@ -24,6 +24,6 @@ class Ridge:
         """The fit's variance at each row, as a multiple of the targets' noise, [N, T]."""
         return (features @ self._axes) ** 2 @ self._shrunk
 
-    def doubt(self, rng: np.random.Generator) -> np.ndarray:
+    def posterior_error(self, rng: np.random.Generator) -> np.ndarray:
         """A draw of the coefficients' error, for targets with noise of deviation 1, [F, T]."""
         return self._axes @ (np.sqrt(self._shrunk) * rng.standard_normal(self._shrunk.shape))

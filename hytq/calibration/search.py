@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 from scipy.optimize import lsq_linear
 
-from hytq.calibration.box import Box
 from hytq.calibration.evidence import Evidence, paired
+from hytq.config.ranges import Ranges
 
 MAX_STEPS = 12
 OUTLIER = 5.0  # deviations, past which an error counts in proportion and no longer by its square
@@ -20,7 +20,7 @@ FLAT = 1e-6  # an eigenvalue of the slopes' correlations below this is a directi
 class Misfit:
     errors: np.ndarray  # [estimates, N, outcomes], in units of the log's spread
     weights: np.ndarray  # [N]
-    chance: np.ndarray  # [outcomes]: the largest error that the simulator's own noise makes
+    noise: np.ndarray  # [outcomes]: the largest error that the simulator's own noise makes
     regressed: bool  # each estimate is one regression's, so its errors do not average out over the rows
 
 
@@ -44,7 +44,7 @@ class _Loss:
 
         sizes = np.abs(misfit.errors.mean(axis=0))[misfit.weights >= misfit.weights.max() / 2]
         usual = np.quantile(sizes, 0.8, axis=0) / 1.28  # a normal error's deviation
-        self._cut = np.sqrt(pooled(np.maximum(OUTLIER * np.maximum(usual, PRECISION), misfit.chance) ** 2))
+        self._cut = np.sqrt(pooled(np.maximum(OUTLIER * np.maximum(usual, PRECISION), misfit.noise) ** 2))
         self._variance = pooled((np.minimum(sizes, self._cut) ** 2).mean(axis=0)) + PRECISION**2
         self._rows = misfit.weights[:, None]
         self.counted = np.ones(len(self._cut), bool)  # an outcome that no parameter moves would only add noise
@@ -111,18 +111,18 @@ def _real(slopes: np.ndarray, evidence: Evidence, regressed: bool) -> np.ndarray
         return evidence.by_column(values.sum(axis=0).T).T
 
     signal, scatter = total(paired(slopes, slopes)), slopes.var(axis=0)
-    doubt = 4 * np.sqrt(2 * total(scatter**2)) / max(len(slopes) - 1, 1)
+    noise_floor = 4 * np.sqrt(2 * total(scatter**2)) / max(len(slopes) - 1, 1)
     if regressed:  # some of a regression's error is in every estimate, so a faint slope yields to a clear one
-        doubt = total(scatter) * ((signal / (total(scatter) + 1e-9)).max(axis=0) / 10).clip(1, 20)
-    return np.repeat(signal > doubt + 1e-9, evidence.widths, axis=0)
+        noise_floor = total(scatter) * ((signal / (total(scatter) + 1e-9)).max(axis=0) / 10).clip(1, 20)
+    return np.repeat(signal > noise_floor + 1e-9, evidence.widths, axis=0)
 
 
 def solve(
-    misfit_at: Callable[[np.ndarray], Misfit], box: Box, start: np.ndarray, evidence: Evidence, reach: float
+    misfit_at: Callable[[np.ndarray], Misfit], box: Ranges, start: np.ndarray, evidence: Evidence, spacing: float
 ) -> Optimum:
-    """`reach` is the distance over which slopes are measured: the noisier the predictions, the longer."""
-    rng, count = np.random.default_rng(0), 2 * len(box) + 2
-    others = (rng.permuted(np.tile(np.arange(count), (len(box), 1)), axis=1).T + 0.5) / count
+    """`spacing` is the distance over which slopes are measured: the noisier the predictions, the longer."""
+    rng, count = np.random.default_rng(0), 2 * len(box.names) + 2
+    others = (rng.permuted(np.tile(np.arange(count), (len(box.names), 1)), axis=1).T + 0.5) / count
     point = box.snapped(start)
     misfit = misfit_at(point)
     loss = _Loss(misfit, evidence)
@@ -130,12 +130,12 @@ def solve(
         if loss((tried := misfit_at(other)).errors) < loss(misfit.errors):
             point, misfit = other, tried
 
-    reaches = np.maximum(reach, box.grain)
+    spacings = np.maximum(spacing, box.grain)
     for steps_left in reversed(range(MAX_STEPS)):
         loss = _Loss(misfit, evidence)
         slopes, nearby = [], []
-        for one, middle in enumerate(np.where(box.whole, point, point.clip(reach, 1 - reach))):
-            below, above = (_moved(box, point, one, middle + sign * reaches[one]) for sign in (-1, 1))
+        for one, middle in enumerate(np.where(box.whole, point, point.clip(spacing, 1 - spacing))):
+            below, above = (_moved(box, point, one, middle + sign * spacings[one]) for sign in (-1, 1))
             lower, upper = misfit_at(below), misfit_at(above)
             slopes.append((upper.errors - lower.errors) / (above - below)[one])
             nearby += [(below, lower), (above, upper)] if box.whole[one] else []
@@ -147,7 +147,7 @@ def solve(
             real.any(axis=1),
         )
         step = _step(linear, box, point)
-        if linear.size(step) > 1 and np.abs(step).max() > reach / 20 and steps_left:
+        if linear.size(step) > 1 and np.abs(step).max() > spacing / 20 and steps_left:
             for share in (1, 0.3, 0.1):
                 nearby.append((other := box.snapped(point + share * step), misfit_at(other)))
                 if loss(nearby[-1][1].errors) < loss(misfit.errors):
@@ -157,9 +157,9 @@ def solve(
             break
         point, misfit = other, tried
 
-    step = step if (np.abs(step) <= reaches).all() else 0 * step  # as far as the slopes were seen to hold
-    free = point + linear.step(*np.outer([-10, 10], np.ones(len(box))))
-    point, limits = box.snapped(point + step), np.outer([0.0, 1.0], np.ones(len(box)))
+    step = step if (np.abs(step) <= spacings).all() else 0 * step  # as far as the slopes were seen to hold
+    free = point + linear.step(*np.outer([-10, 10], np.ones(len(box.names))))
+    point, limits = box.snapped(point + step), np.outer([0.0, 1.0], np.ones(len(box.names)))
     loss.counted[:] = True
 
     def fits(one: int, value: float) -> bool:
@@ -172,8 +172,8 @@ def solve(
     return Optimum(point, linear.covariance(step), free - free.clip(0, 1), linear.felt, limits)
 
 
-def _moved(box: Box, point: np.ndarray, one: int, value: float) -> np.ndarray:
-    return box.snapped(np.where(np.arange(len(box)) == one, value, point))
+def _moved(box: Ranges, point: np.ndarray, one: int, value: float) -> np.ndarray:
+    return box.snapped(np.where(np.arange(len(box.names)) == one, value, point))
 
 
 def _furthest(fits: Callable[[float], bool], good: float, end: float) -> float:
@@ -183,7 +183,7 @@ def _furthest(fits: Callable[[float], bool], good: float, end: float) -> float:
     return end
 
 
-def _step(linear: _Linear, box: Box, point: np.ndarray) -> np.ndarray:
+def _step(linear: _Linear, box: Ranges, point: np.ndarray) -> np.ndarray:
     """Whole numbers are rounded first, and the others then make up for that."""
     rounded = box.snapped(point + linear.step(-point, 1 - point)) - point
     return linear.step(np.where(box.whole, rounded, -point), np.where(box.whole, rounded, 1 - point))

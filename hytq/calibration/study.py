@@ -118,7 +118,7 @@ class Study:
 def _open_loop(rows: Evidence, predict: Predict, correction: Correction | None, lag: int) -> np.ndarray:
     """The mean path under the logged actions, from the first logged observation. It stops if it runs away."""
     spaces, path = rows.spaces, [rows.columns[0]]
-    middle, reach = rows.columns.mean(axis=0), 10 * (np.ptp(rows.columns, axis=0) + rows.spread[:-1] + spaces.sizes)
+    middle, radius = rows.columns.mean(axis=0), 10 * (np.ptp(rows.columns, axis=0) + rows.spread[:-1] + spaces.sizes)
     for row in range(len(rows)):
         step = replace(rows[row : row + 1], columns=path[-1][None], segments=np.array([row]))
         change = residual.applied(correction, step, predict(step), lag).means.mean(axis=0)[0, :-1]
@@ -126,7 +126,7 @@ def _open_loop(rows: Evidence, predict: Predict, correction: Correction | None, 
         values = np.where(
             spaces.sizes > 0, spaces.starts + np.array([*map(np.argmax, parts)]), [part[0] for part in parts]
         )
-        if not (np.abs(values - middle) <= reach).all():
+        if not (np.abs(values - middle) <= radius).all():
             break
         path.append(values)
     return np.array(path)

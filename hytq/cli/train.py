@@ -54,7 +54,7 @@ def demo(
     out: Annotated[Path, typer.Option(help="Where the logs, the runs and the plots go.")] = Path("runs/demo"),
 ) -> None:
     """Correct a heater's simulator from a small log, and compare policies on the true plant. Then do without a log."""
-    from hytq.api.demo import CHANCES, run_demo
+    from hytq.api.demo import RISE_PROBABILITIES, run_demo
     from hytq.api.heater_demo import run_heater_demo
 
     calibration, returns_on_plant = run_heater_demo(out / "heater", stderr.print)
@@ -67,7 +67,7 @@ def demo(
 
     stderr.print("With no log of the shifted system, a robust backup is the defence: a put option, as the market moves")
     returns = run_demo(out, stderr.print)
-    table = Table("p_up", *map(str, CHANCES), title="Mean return as the market shifts")
+    table = Table("p_up", *map(str, RISE_PROBABILITIES), title="Mean return as the market shifts")
     for label, values in returns.items():
         table.add_row(label, *(f"{value:.2f}" for value in values))
     stdout.print(table)

@@ -1,7 +1,8 @@
-"""The box of a family's parameters, as arrays."""
+"""The ranges of some parameters, and the unit cube that stands for them."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import itertools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -11,9 +12,13 @@ TAIL = 0.1  # the default of --tail
 
 @dataclass(frozen=True)
 class Ranges:
-    """A parameter whose ends are both `int` takes whole numbers only."""
+    """A parameter whose ends are both `int` takes whole numbers only.
+
+    If `logarithmic`, a range that keeps its sign is scaled so, which makes a product a straight line.
+    """
 
     ends: Mapping[str, tuple[float, float]]
+    logarithmic: bool = False
 
     @property
     def names(self) -> list[str]:
@@ -31,14 +36,45 @@ class Ranges:
     def whole(self) -> np.ndarray:
         return np.array([all(isinstance(end, int) for end in ends) for ends in self.ends.values()], bool)
 
-    def points(self, unit: np.ndarray) -> np.ndarray:
-        """[N, P] places in the unit cube as points of the box. Uniform places give each whole number equally often."""
-        points = self.low + unit * (self.high - self.low + self.whole)
-        return np.where(unit >= 1, self.high, np.minimum(np.where(self.whole, np.floor(points), points), self.high))
+    @cached_property
+    def _logged(self) -> np.ndarray:
+        return self.logarithmic & (self.low * self.high > 0) & ~self.whole
+
+    @cached_property
+    def _width(self) -> np.ndarray:
+        return self._scaled(self.high) - self._scaled(self.low)
+
+    @property
+    def grain(self) -> np.ndarray:
+        """The distance in the unit cube between two whole numbers, or 0."""
+        return self.whole / np.abs(self._width)
+
+    def only(self, kept: np.ndarray) -> "Ranges":
+        return replace(self, ends={name: self.ends[name] for name in itertools.compress(self.ends, kept)})
 
     def unit(self, points: np.ndarray) -> np.ndarray:
-        """Points of the box scaled so that each range runs from 0 to 1. A range of one value is at 0."""
-        return (points - self.low) / np.where(self.high > self.low, self.high - self.low, 1)
+        """Points scaled so that each range runs from 0 to 1. A range of one value is at 0."""
+        return (self._scaled(points) - self._scaled(self.low)) / np.where(self._width == 0, 1, self._width)
+
+    def points(self, unit: np.ndarray) -> np.ndarray:
+        """[N, P] places in the unit cube as points. Uniform places give each whole number equally often."""
+        return self._within(unit, self._width + self.whole, np.floor)
+
+    def nearest(self, unit: np.ndarray) -> np.ndarray:
+        """The inverse of `unit`, to the nearest point that the ranges hold."""
+        return self._within(unit, self._width, np.round)
+
+    def snapped(self, unit: np.ndarray) -> np.ndarray:
+        return self.unit(self.nearest(unit))
+
+    def _scaled(self, points: np.ndarray) -> np.ndarray:
+        return np.log(np.abs(points), out=np.array(points, float), where=self._logged)
+
+    def _within(self, unit: np.ndarray, width: np.ndarray, rounded: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        scaled = self._scaled(self.low) + unit * width
+        points = np.where(self._logged, np.sign(self.low) * np.exp(scaled * self._logged), scaled)
+        points = np.where(self.whole, rounded(points), points).clip(self.low, self.high)
+        return np.select([unit <= 0, unit >= 1], [self.low, self.high], points)
 
     def settings(self, point: np.ndarray) -> dict[str, float]:
         values = zip(self.ends, np.asarray(point, float).tolist(), self.whole, strict=True)

@@ -75,7 +75,7 @@ class Config(BaseModel):
     action_bins: int | None = _option("Problem", "Values for each component of a Box action.", ge=2)
     horizon: Count | None = _option("Problem", "Steps an episode. Default: the time limit.", le=10**7)
     gamma: PositiveShare | None = _option("Problem", "Discount. Default: 1 for hytq, 0.99 for the others.")
-    noise: Share = _online("Problem", "Chance that the simulator replaces the action by a uniform one.", 0.0)
+    noise: Share = _online("Problem", "Probability that the simulator replaces the action by a uniform one.", 0.0)
     share_steps: bool | None = _option(
         "Problem", "Use each transition at every step. Default: unless the simulator depends on the step."
     )
@@ -105,7 +105,7 @@ class Config(BaseModel):
         "Robustness", "closed-form needs no second fit. Default: for tv, and for kl with one Q."
     )
     slip: Share | None = _robust(
-        "Robustness", "Plan as if each later action were uniform with this chance. Default: derived."
+        "Robustness", "Plan as if each later action were uniform with this probability. Default: derived."
     )
     tie_break: bool | None = _online(
         "Robustness", "Break the ties of a low tv λ by a second value. Default: with --lam."
@@ -120,7 +120,7 @@ class Config(BaseModel):
     learning_rate: Positive | None = _option("Fitting", "Adam's rate at the start of a fit.")
     offline_share: Share | None = _online("Fitting", "The log's share of each batch. Default: its share of the rows.")
     guard: bool | None = _rpq("Fitting", "rpq: keep to actions that the log supports. Default: on.")
-    guard_threshold: PositiveShare = _rpq("Fitting", "rpq: least chance allowed, relative to the likeliest.", 0.3)
+    guard_threshold: PositiveShare = _rpq("Fitting", "rpq: least probability allowed, relative to the likeliest.", 0.3)
     shrink: bool | None = _robust("Fitting", "Discount a table's luck in rare pairs. Default: from 1,000 pairs.")
     backups: int | None = _online(
         "Fitting", "Of one Q for all steps, an iteration; 0 is the backward pass. Default: derived.", ge=0, le=10**6
@@ -134,8 +134,10 @@ class Config(BaseModel):
     episodes: Count | None = _online(
         "Schedule", "Episodes collected an iteration. Default: 32, or 800 steps.", le=1_000_000
     )
-    exploration: Share | None = _online("Schedule", "Chance of a uniform action (0.1), or a Box's deviation (0.2).")
-    persistence: Share = _online("Schedule", "Chance that an exploring action is repeated.", 0.0)
+    exploration: Share | None = _online(
+        "Schedule", "Probability of a uniform action (0.1), or a Box's deviation (0.2)."
+    )
+    persistence: Share = _online("Schedule", "Probability that an exploring action is repeated.", 0.0)
     ticket_episodes: Count | None = _online("Schedule", "Episodes an actor takes at once. Default: for 16 tickets.")
     select: Literal["last", "best", "mixture"] = _online("Schedule", "Which iterate is handed over.", "last")
     validation_episodes: Count = _online("Schedule", "Episodes that score an iterate, for best and targets.", 32)

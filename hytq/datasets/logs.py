@@ -97,7 +97,7 @@ def _options(config: Config, spaces: Spaces | None, needs_rewards: bool) -> Read
     names = naming.known(columns.pop(naming.KEY, None), spaces)
     if config.reward:
         user_code.load(config.reward)  # so that a mistake in it shows before a long read
-    masked = config.action_mask if spaces is None else spaces.masked
+    masked = config.action_mask if spaces is None else bool(config.action_mask) or spaces.masked
     return ReadOptions(
         headers.mapping(columns), names, needs_rewards and not config.reward, masked is not False, config.skip_bad_rows
     )

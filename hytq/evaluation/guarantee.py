@@ -53,14 +53,14 @@ class Guarantee:
 
         def total(costs: np.ndarray) -> float:
             """E_P[Σ_t γ^t·cost(s, a)]"""
-            model = replace(shifted, rewards=np.broadcast_to(costs[..., None], shifted.chances.shape))
+            model = replace(shifted, rewards=np.broadcast_to(costs[..., None], shifted.probabilities.shape))
             return solve(model, horizon, self.gamma, policy=policy).value
 
         distance = self._distance(nominal, shifted)
         limit = {"cvar": 1 / self.level, "tv-ball": self.level}.get(self.divergence)
         broken = np.isinf(distance) if limit is None else distance > limit + _ROUNDING
         if self.divergence in ("tv", "tv-ball"):
-            before, after = ((model.chances * model.rewards).sum(axis=-1) for model in (nominal, shifted))
+            before, after = ((model.probabilities * model.rewards).sum(axis=-1) for model in (nominal, shifted))
             broken |= ~np.isclose(before, after, rtol=_ROUNDING, atol=_ROUNDING)
             broken |= self.fail_reward > min(0, before.min()) + _ROUNDING
         if total(broken.astype(float)) > 0 or not np.allclose(nominal.start, shifted.start):
@@ -71,7 +71,7 @@ class Guarantee:
     def _distance(self, nominal: Model, shifted: Model) -> np.ndarray:
         """D(P, P°) of each state and action; for `cvar`, the largest ratio P/P°."""
         pairs, p0, p = _aligned(nominal, shifted, with_rewards=self.divergence not in ("tv", "tv-ball"))
-        result = np.zeros(nominal.chances.shape[:2])
+        result = np.zeros(nominal.probabilities.shape[:2])
         with np.errstate(divide="ignore"):
             if self.divergence == "cvar":
                 np.maximum.at(result, pairs, p / p0)
@@ -85,10 +85,10 @@ def _aligned(nominal: Model, shifted: Model, with_rewards: bool) -> tuple[tuple,
     """For each outcome that either model can produce: its state and action, and its probability in each model."""
     keys, probabilities = [], []
     for model in (nominal, shifted):
-        possible = model.chances > 0
+        possible = model.probabilities > 0
         after = np.where(model.terminated, -1, model.successors)[possible]
         keys.append(np.column_stack([*possible.nonzero()[:2], after, model.rewards[possible] * with_rewards + 0.0]))
-        probabilities.append(model.chances[possible])
+        probabilities.append(model.probabilities[possible])
     outcomes, places = np.unique(np.concatenate(keys), axis=0, return_inverse=True)
     p0, p = (
         np.bincount(*part, len(outcomes)) for part in zip(np.split(places, [len(keys[0])]), probabilities, strict=True)

@@ -33,7 +33,7 @@ def with_fail_state(model: Model, breakdown: float, fail_reward: float) -> Model
     fail = len(model.start)
     going = np.where(model.terminated, 0, breakdown)
     halves = [
-        (model.chances * (1 - going), model.chances * going),
+        (model.probabilities * (1 - going), model.probabilities * going),
         (model.successors, np.full_like(model.successors, fail)),
         (model.rewards, model.rewards),
         (model.terminated, model.terminated),
@@ -54,7 +54,7 @@ def tables(policy: Policy, model: Model, horizon: int) -> Iterator[np.ndarray]:
     """The probabilities [steps, states + the fail state, actions] of the policy, or of each member of a mixture."""
     spaces = policy.spaces
     columns = (spaces.starts + np.arange(spaces.sizes[0])[:, None]).astype(np.float32)
-    mask = np.broadcast_to(model.allowed, model.chances.shape[:2]) if spaces.masked else None
+    mask = np.broadcast_to(model.allowed, model.probabilities.shape[:2]) if spaces.masked else None
     for member in policy.members if isinstance(policy, MixturePolicy) else [policy]:
         table = np.stack(
             [member.distribution(columns, h, mask) for h in range(1 if member.horizon is None else horizon)]
@@ -77,13 +77,13 @@ class ModelBatch:
 
     def step(self, live: np.ndarray, actions: np.ndarray) -> Outcome:
         model, pair = self._model, (self._states[live], actions)
-        outcome = (*pair, sample(model.chances[pair], self._rng.random(len(self._states))[live]))
+        outcome = (*pair, sample(model.probabilities[pair], self._rng.random(len(self._states))[live]))
         self._states[live] = model.successors[outcome]
         ended = model.terminated[outcome]
         return self._columns(self._states[live]), model.rewards[outcome], ended, np.zeros_like(ended)
 
     def masks(self, live: np.ndarray) -> np.ndarray:
-        return np.broadcast_to(self._model.allowed, self._model.chances.shape[:2])[self._states[live]]
+        return np.broadcast_to(self._model.allowed, self._model.probabilities.shape[:2])[self._states[live]]
 
     def info(self, live: np.ndarray) -> Info:
         return {}

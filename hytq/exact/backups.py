@@ -10,7 +10,7 @@ from scipy.special import logsumexp
 def backup(
     divergence: str,
     level: float | None,
-    chances: np.ndarray,
+    probabilities: np.ndarray,
     rewards: np.ndarray,
     next_values: np.ndarray,
     gamma: float,
@@ -19,40 +19,40 @@ def backup(
     """r + γ·inf_P (E_P[V'] + λ·D(P, P°)), or the constrained form of `cvar` and `tv-ball`."""
     outcomes = rewards + gamma * next_values
     if divergence == "none" or level is None:
-        return (chances * outcomes).sum(axis=-1)
+        return (probabilities * outcomes).sum(axis=-1)
     match divergence:
         case "tv":  # nature moves to the fail state every outcome that is worth more than the move costs
-            return (chances * (rewards + gamma * np.minimum(next_values, fail + level))).sum(axis=-1)
+            return (probabilities * (rewards + gamma * np.minimum(next_values, fail + level))).sum(axis=-1)
         case "tv-ball":  # it moves the best share ρ there, or as much of it as is better than failing
-            moved = _first_mass(chances * (next_values > fail), -next_values, level)
-            return (chances * outcomes - gamma * moved * (next_values - fail)).sum(axis=-1)
+            moved = _first_mass(probabilities * (next_values > fail), -next_values, level)
+            return (probabilities * outcomes - gamma * moved * (next_values - fail)).sum(axis=-1)
         case "cvar":
-            return (_first_mass(chances, outcomes, level) * outcomes).sum(axis=-1) / level
+            return (_first_mass(probabilities, outcomes, level) * outcomes).sum(axis=-1) / level
         case "kl":
-            exponents = np.where(chances > 0, -outcomes / (gamma * level), -np.inf)
-            return -gamma * level * logsumexp(exponents, b=chances, axis=-1)
+            exponents = np.where(probabilities > 0, -outcomes / (gamma * level), -np.inf)
+            return -gamma * level * logsumexp(exponents, b=probabilities, axis=-1)
         case "chi2":
-            ratios = _chi2_ratios(chances, outcomes, gamma * level)
-            return (chances * (ratios * outcomes + gamma * level * (ratios - 1) ** 2)).sum(axis=-1)
+            ratios = _chi2_ratios(probabilities, outcomes, gamma * level)
+            return (probabilities * (ratios * outcomes + gamma * level * (ratios - 1) ** 2)).sum(axis=-1)
     raise ValueError(f"unknown divergence {divergence!r}")
 
 
-def _first_mass(chances: np.ndarray, keys: np.ndarray, mass: float) -> np.ndarray:
+def _first_mass(probabilities: np.ndarray, keys: np.ndarray, mass: float) -> np.ndarray:
     """How much of each outcome lies in the first `mass` of probability, by rising key."""
     order = np.argsort(keys, axis=-1)
-    ordered = np.take_along_axis(chances, order, axis=-1)
+    ordered = np.take_along_axis(probabilities, order, axis=-1)
     taken = np.clip(mass - (ordered.cumsum(axis=-1) - ordered), 0, ordered)
     return np.take_along_axis(taken, np.argsort(order, axis=-1), axis=-1)
 
 
-def _chi2_ratios(chances: np.ndarray, outcomes: np.ndarray, kappa: float) -> np.ndarray:
+def _chi2_ratios(probabilities: np.ndarray, outcomes: np.ndarray, kappa: float) -> np.ndarray:
     """P/P° = (level − y)₊ / 2κ, at the water level where P sums to 1.
 
     Supposing that only the k worst outcomes keep mass gives a level that is too high unless k is right, so the
     true level is the lowest of them.
     """
     order = np.argsort(outcomes, axis=-1)
-    p, y = np.take_along_axis(chances, order, axis=-1), np.take_along_axis(outcomes, order, axis=-1)
+    p, y = np.take_along_axis(probabilities, order, axis=-1), np.take_along_axis(outcomes, order, axis=-1)
     with np.errstate(divide="ignore"):
         level = ((2 * kappa + (p * y).cumsum(axis=-1)) / p.cumsum(axis=-1)).min(axis=-1, keepdims=True)
     return np.maximum(level - outcomes, 0) / (2 * kappa)

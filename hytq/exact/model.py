@@ -12,7 +12,7 @@ from hytq.simulators.make import Simulator, no_exit, offered_mask
 MAX_OUTCOMES = 20_000_000
 _HARMLESS = (gymnasium.wrappers.TimeLimit, gymnasium.wrappers.OrderEnforcing, gymnasium.wrappers.PassiveEnvChecker)
 
-# For each state and action: (chance, next state, reward, terminated) of each outcome.
+# For each state and action: (probability, next state, reward, terminated) of each outcome.
 Table = dict[int, dict[int, list[tuple[float, int, float, bool]]]]
 
 
@@ -22,9 +22,9 @@ class UnknownModel(InputError):
 
 @dataclass(frozen=True)
 class Model:
-    """The first four arrays are [states, actions, outcomes], padded with outcomes of chance 0."""
+    """The first four arrays are [states, actions, outcomes], padded with outcomes of probability 0."""
 
-    chances: np.ndarray
+    probabilities: np.ndarray
     successors: np.ndarray
     rewards: np.ndarray
     terminated: np.ndarray
@@ -42,9 +42,14 @@ class Model:
             for action, outcomes in row.items():
                 packed[state, action, : len(outcomes)] = outcomes
                 known[state, action] = True
-        chances, successors, rewards, terminated = np.moveaxis(packed, -1, 0)
+        probabilities, successors, rewards, terminated = np.moveaxis(packed, -1, 0)
         return cls(
-            chances, successors.astype(np.int64), rewards, terminated.astype(bool), np.asarray(start, float), known
+            probabilities,
+            successors.astype(np.int64),
+            rewards,
+            terminated.astype(bool),
+            np.asarray(start, float),
+            known,
         )
 
     @classmethod
@@ -70,9 +75,11 @@ class Model:
         model = cls.from_table(shifted, start, int(actions.n))
         if not np.all(model.known):
             raise UnknownModel("the simulator's `P` lacks some states or actions")
-        proper = np.allclose(model.chances.sum(axis=-1), 1) and model.chances.min() > -1e-12
+        proper = np.allclose(model.probabilities.sum(axis=-1), 1) and model.probabilities.min() > -1e-12
         if not proper or not np.isfinite(model.rewards).all():
-            raise InputError("in the simulator's `P`, chances must be 0 or more and sum to 1, and rewards be finite")
+            raise InputError(
+                "in the simulator's `P`, probabilities must be 0 or more and sum to 1, and rewards be finite"
+            )
         _check_faithful(layer, table)
         return replace(model, allowed=_masks(env, states, actions)) if masked else model
 
@@ -83,25 +90,25 @@ class Model:
             return cls.from_env(env, masked).with_noise(simulator.noise)
 
     def with_noise(self, noise: float) -> "Model":
-        """The model in which, with chance `noise`, a uniform allowed action replaces the chosen one."""
+        """The model in which, with probability `noise`, a uniform allowed action replaces the chosen one."""
         if noise == 0:
             return self
-        states, actions, width = self.chances.shape
-        if self.chances.size * actions > MAX_OUTCOMES:
+        states, actions, width = self.probabilities.shape
+        if self.probabilities.size * actions > MAX_OUTCOMES:
             raise UnknownModel(f"with noise the model has over {MAX_OUTCOMES:,} outcomes, too many to solve exactly")
         allowed = np.broadcast_to(self.allowed, (states, actions))[:, None]
         taken = (1 - noise) * np.eye(actions) + noise * allowed / allowed.sum(axis=-1, keepdims=True)
-        chances = (taken[..., None] * self.chances[:, None]).reshape(states, actions, actions * width)
+        probabilities = (taken[..., None] * self.probabilities[:, None]).reshape(states, actions, actions * width)
         successors, rewards, terminated = (
-            np.broadcast_to(array.reshape(states, 1, -1), chances.shape)
+            np.broadcast_to(array.reshape(states, 1, -1), probabilities.shape)
             for array in (self.successors, self.rewards, self.terminated)
         )
-        return Model(chances, successors, rewards, terminated, self.start, self.known, self.allowed)
+        return Model(probabilities, successors, rewards, terminated, self.start, self.known, self.allowed)
 
     @property
     def possible(self) -> np.ndarray:
         """The outcomes that an allowed action can have."""
-        return (self.chances > 0) & np.expand_dims(self.allowed, -1)
+        return (self.probabilities > 0) & np.expand_dims(self.allowed, -1)
 
     def next_values(self, values: np.ndarray) -> np.ndarray:
         """V' of each outcome, given a value a state."""

@@ -20,7 +20,7 @@ class Solution:
     level: float | None
 
     def greedy(self) -> np.ndarray:
-        """The greedy policy as chances, shaped like `q`. Ties, up to rounding, go to the lowest action."""
+        """The greedy policy as probabilities, shaped like `q`. Ties, up to rounding, go to the lowest action."""
         best = self.q.max(axis=-1, keepdims=True)
         return np.eye(self.q.shape[-1])[(self.q >= best - 1e-12 * np.abs(best)).argmax(axis=-1)]
 
@@ -36,7 +36,7 @@ def solve(
 ) -> Solution:
     """The optimal robust values, or those of `policy`. With no horizon the problem is the infinite discounted one.
 
-    `policy` holds chances, [steps, states, actions], with one step if it is stationary. A λ left out is derived.
+    `policy` holds probabilities, [steps, states, actions], with one step if it is stationary. A λ left out is derived.
     """
     rewards = model.rewards[model.possible]
     fail_reward = default_fail_reward(rewards.min()) if fail_reward is None else fail_reward
@@ -46,7 +46,7 @@ def solve(
 
     def step(h: int, next_value: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         next_values = model.next_values(next_value)
-        q = backup(divergence, level, model.chances, model.rewards, next_values, gamma, values.fail(h + 1))
+        q = backup(divergence, level, model.probabilities, model.rewards, next_values, gamma, values.fail(h + 1))
         q = np.where(model.known, q, 0.0)
         choices = np.where(model.allowed, q, -np.inf)
         return choices, choices.max(axis=1) if policy is None else (policy[h if len(policy) > 1 else 0] * q).sum(axis=1)

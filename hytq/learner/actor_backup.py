@@ -38,7 +38,10 @@ class ActorBackup(Backup):
             "slip": 2 * rng.random(shape, np.float32) - 1,
         }
         if self._guard:
-            choices |= {"reach": self._guard.reach(rows.columns), "next_reach": self._guard.reach(rows.next_columns)}
+            choices |= {
+                "bounds": self._guard.bounds(rows.columns),
+                "next_bounds": self._guard.bounds(rows.next_columns),
+            }
         return choices
 
     def _value(self, fit: Fit, sample: Sample) -> tf.Tensor:
@@ -47,7 +50,7 @@ class ActorBackup(Backup):
             return (one + other) / 2 - self.robustness.doubt * tf.abs(one - other)
 
         outputs = self._actor.output(under("actor/weights", fit), sample.next_inputs)
-        own = squashed(outputs, sample.choices.get("next_reach"), tf.experimental.numpy)
+        own = squashed(outputs, sample.choices.get("next_bounds"), tf.experimental.numpy)
         best, slip = lower(own), self.robustness.slip
         return best + slip * (lower(sample.choices["slip"]) - best) if slip else best
 
@@ -55,14 +58,14 @@ class ActorBackup(Backup):
         twin, _ = regress(under("twin", fit), slice(None, None, -1))  # in another order
         critic = under("q/weights", fit)
 
-        def loss(weights: State, inputs: tf.Tensor, blur: tf.Tensor, *reach: Any) -> tf.Tensor:
+        def loss(weights: State, inputs: tf.Tensor, blur: tf.Tensor, *bounds: Any) -> tf.Tensor:
             outputs = self._actor.output(weights, inputs)
-            actions = squashed(outputs, reach or None, tf.experimental.numpy) + BLUR * blur
+            actions = squashed(outputs, bounds or None, tf.experimental.numpy) + BLUR * blur
             actions += tf.stop_gradient(tf.clip_by_value(actions, -1, 1) - actions)
             excess = tf.reduce_sum(tf.square(tf.nn.relu(tf.abs(outputs) - SATURATION)), axis=1)
             return 0.01 * excess - self._critic.output_at(critic, inputs, actions)
 
-        rows = sample.inputs, sample.choices["blur"], *sample.choices.get("reach", ())
+        rows = sample.inputs, sample.choices["blur"], *sample.choices.get("bounds", ())
         actor = self._actor.descend(under("actor", fit), rows, loss, self._critic.fitting.fit_steps // 2)
         return fit | nested("twin", twin) | nested("actor", actor)
 

@@ -34,7 +34,7 @@ class NextValue(NamedTuple):
 
 
 def greedy(functions: FunctionClass, slip: float, allowed: Callable[..., Any] = lambda _, mask: mask) -> NextValue:
-    """The best allowed action's Q; or with chance `slip`, that of a uniform allowed one."""
+    """The best allowed action's Q; or with probability `slip`, that of a uniform allowed one."""
 
     def value(fit: Fit, sample: Sample) -> tf.Tensor:
         q = functions.every(under("q", fit), sample.next_inputs)
@@ -42,8 +42,8 @@ def greedy(functions: FunctionClass, slip: float, allowed: Callable[..., Any] = 
         best = tf.reduce_max(tf.where(mask, q, q.dtype.min), axis=1)
         if not slip:
             return best
-        chances = tf.cast(mask, q.dtype)
-        return best + slip * (tf.reduce_sum(chances * q, axis=1) / tf.reduce_sum(chances, axis=1) - best)
+        probabilities = tf.cast(mask, q.dtype)
+        return best + slip * (tf.reduce_sum(probabilities * q, axis=1) / tf.reduce_sum(probabilities, axis=1) - best)
 
     return NextValue(lambda rows, h, rng: allowed(rows.next_columns, rows.next_mask), value)
 
@@ -145,11 +145,11 @@ class Backup:
 
     def zero(self, rng: np.random.Generator, like: Fit | None = None) -> Fit:
         """Q = 0, keeping the features of `like`."""
-        return self._joined(lambda role, own: own.zero(rng, own.restored(under(role, like or {}))))
+        return self._joined(lambda role, own: own.zero(rng, under(role, like or {})))
 
     def restored(self, stored: Arrays, rng: np.random.Generator) -> Fit:
         """The fit in a checkpoint of any version, with 0 for each function that it lacks."""
-        return self._joined(lambda role, own: own.restored(under(role, stored)) or own.zero(rng))
+        return self._joined(lambda role, own: under(role, stored) or own.zero(rng))
 
     def _joined(self, state: Callable[[str, Any], State]) -> Fit:
         return {f"{role}/{name}": x for role, own in self.roles.items() for name, x in state(role, own).items()}

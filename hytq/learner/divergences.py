@@ -69,7 +69,7 @@ class KullbackLeibler(Divergence):
     """g − κ·(exp((g−y)/κ) − 1), with κ = γλ.
 
     The exponential is nature's likelihood ratio. Past a limit it continues along its tangent, so that it stays finite.
-    At the optimum a ratio is at most 1 over its outcome's chance, so in float64 the limit is never reached. Networks
+    At the optimum a ratio is at most 1 over its outcome's probability, so float64 never reaches the limit. Networks
     work in float32, where a ratio past e⁷ would let one row swamp a batch.
     """
 

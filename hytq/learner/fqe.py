@@ -31,19 +31,19 @@ def judge(
         policy, log = policy.members[0], policy.window.rows(log)
     cache = Cache(log, policy.horizon, share_steps)
     nominal, robust = estimate(policy, cache, fitting, robustness, seed).tolist()
-    doubt = []
+    warnings = []
     if isinstance(fitting, Table):
         if (lost := uncovered(policy, cache, robustness.gamma)) > 0.01:
-            doubt.append(
-                f"warning: with chance {lost:.0%} the policy takes an action that the log never shows in that state; "
+            warnings.append(
+                f"warning: with probability {lost:.0%} the policy takes an action never logged in that state; "
                 "the estimates count all that follows as 0, and may be far off"
             )
     elif log.bootstraps.any() and (share := unsupported(policy, Cache(log, None), seed)) > 0.05:
-        doubt.append(
+        warnings.append(
             f"warning: in {share:.0%} of the log's states the policy takes an action that the log hardly ever shows "
             "there; the estimates then rest on a network's guess, and may be far off"
         )
-    return nominal, robust, doubt
+    return nominal, robust, warnings
 
 
 def estimate(policy: Policy, cache: Cache, fitting: Fitting | Table, robustness: Robustness, seed: int) -> np.ndarray:
@@ -95,7 +95,7 @@ def unsupported(policy: Policy, cache: Cache, seed: int) -> float:
 
 
 def uncovered(policy: Policy, cache: Cache, gamma: float) -> float:
-    """For a table: the discounted chance that the policy, in the log's model, takes an action never logged there."""
+    """The discounted probability, in the log's model, that a table's policy takes an action never logged there."""
     if isinstance(policy, MixturePolicy):
         return float(np.mean([uncovered(member, cache, gamma) for member in policy.members]))
     spaces, log, lost = policy.spaces, cache.offline, 0.0

@@ -11,10 +11,11 @@ from hytq.learner.fitting.cache import Pool
 from hytq.learner.fitting.compiling import compiled
 from hytq.learner.fitting.function_class import Sample
 from hytq.learner.fitting.neural import Neural
-from hytq.policies.continuous import LOG_DEVIATIONS, reach
+from hytq.policies.continuous import LOG_DEVIATIONS, guard_bounds
 from hytq.policies.functions import Function, Standardiser
 from hytq.policies.policy import Mask, guarded
 from hytq.spaces import Spaces
+from hytq.transitions import Transitions
 
 CLONING = Fitting("mlp", width=64, fit_steps=128, batch_size=128, learning_rate=3e-3)
 _ROUNDS = 24  # fits on new rows, the later half of which are averaged
@@ -30,14 +31,14 @@ class Guard:
     def allowed(self, columns: np.ndarray, mask: Mask = None) -> Mask:
         return guarded(self.function(self.spaces, columns), self.margin, mask)
 
-    def reach(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return reach(self.function(self.spaces, columns), self.margin, self.spaces.action_size)
+    def bounds(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return guard_bounds(self.function(self.spaces, columns), self.margin, self.spaces.action_size)
 
     def admits(self, columns: np.ndarray, actions: np.ndarray) -> np.ndarray:
         """Whether each stored action is allowed."""
         if not self.spaces.continuous:
             return self.allowed(columns)[np.arange(len(actions)), actions]
-        (low, high), unit = self.reach(columns), self.spaces.to_unit(actions)
+        (low, high), unit = self.bounds(columns), self.spaces.to_unit(actions)
         return ((unit >= low - 0.05) & (unit <= high + 0.05)).all(axis=1)
 
 
@@ -78,3 +79,15 @@ def cloned(spaces: Spaces, standardiser: Standardiser, pool: Pool, rng: np.rando
         state, vector = fit(state, network.draw(pool, rng)[1])
         vectors.append(vector.numpy())
     return network.function(np.mean(vectors[_ROUNDS // 2 :], axis=0, keepdims=True), np.zeros(1, np.int64))
+
+
+def ever_allowed(spaces: Spaces, *data: Transitions) -> Function:
+    """A table of 0 for each action that a mask has allowed in a state, and −1 for the rest.
+
+    As a guard, it keeps a table's policy from the untried, forbidden actions when `act` is given no mask.
+    """
+    table = np.full((spaces.num_states or 0, spaces.num_actions), -1.0)
+    for rows in filter(len, data):
+        at, actions = np.nonzero(rows.extras["mask"])
+        table[spaces.states(rows.observations)[at], actions] = 0
+    return Function.stationary("tabular", {"table": table})

@@ -86,7 +86,7 @@ class Rpq:
         log = self._cache.offline[:: max(1, len(self._cache.offline) // 20_000)]
         columns, mask = log.observations, log.extras.get("mask")
         if self._guard and self._spaces.continuous:
-            width = np.ptp(self._guard.reach(columns), axis=0).mean() / 2
+            width = np.ptp(self._guard.bounds(columns), axis=0).mean() / 2
             return [f"the guard allows {width:.0%} of each action's range in the log's states"]
         if self._guard:
             return [

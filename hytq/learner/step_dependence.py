@@ -5,6 +5,7 @@ If so, steps must not share their rows. The test errs towards sharing, which nee
 
 import numpy as np
 
+from hytq.policies.networks import FourierFeatures
 from hytq.spaces import Spaces
 from hytq.transitions import Transitions
 
@@ -36,7 +37,9 @@ def step_dependent(rows: Transitions, spaces: Spaces, horizon: int, hidden: bool
         outcomes["transitions"] = after - before
         actions = actions if spaces.continuous else np.eye(spaces.num_actions)[actions[:, 0]][:, :_MOST_COLUMNS]
         odd = np.cumsum(rows.steps == 0)[chosen] % 2 == 1
-        tested = (name for name, values in outcomes.items() if _halves_error(values, before, actions, bins, odd, rng))
+        tested = (
+            name for name, values in outcomes.items() if _halves_error(values, before, actions, steps, bins, odd, rng)
+        )
     return next(tested, None)
 
 
@@ -70,6 +73,7 @@ def _halves_error(
     values: np.ndarray,
     columns: np.ndarray,
     actions: np.ndarray,
+    steps: np.ndarray,
     bins: np.ndarray,
     odd: np.ndarray,
     rng: np.random.Generator,
@@ -79,8 +83,11 @@ def _halves_error(
         return False
     inputs = np.column_stack([columns, actions])
     inputs = (inputs - inputs.mean(axis=0)) / (inputs.std(axis=0) + 1e-9)
-    angles = inputs @ rng.normal(size=(inputs.shape[1], _FEATURES)) / np.sqrt(inputs.shape[1])
-    plain = np.column_stack([np.ones(len(inputs)), inputs, np.cos(angles + rng.uniform(0, 2 * np.pi, _FEATURES))])
+    fourier = FourierFeatures()
+    features = fourier.features(np, fourier.init(rng, inputs.shape[1], _FEATURES), inputs)
+    plain = np.column_stack([np.ones(len(inputs)), features])
+    if _held_out_errors(plain, steps[:, None] * 1.0, odd)[0] < 0.02 * steps.var():  # the observation tells the step
+        return False
     by_step = np.eye(_BINS + 1)[bins][:, :, None] * np.column_stack([np.ones(len(bins)), actions])[:, None]
     timed = np.column_stack([plain, by_step.reshape(len(bins), -1)])
     without, with_step = (_held_out_errors(features, values, odd) for features in (plain, timed))

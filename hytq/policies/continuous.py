@@ -26,7 +26,7 @@ class ActorPolicy(Policy):
     def unit(self, columns: Any, h: Any, xp: Any = np) -> Any:
         """The action between −1 and 1, [B, action_size]."""
         logged = self.guard and self.guard(self.spaces, columns, 0, xp)
-        ends = None if logged is None else reach(logged, self.guard_margin, self.spaces.action_size, xp)
+        ends = None if logged is None else guard_bounds(logged, self.guard_margin, self.spaces.action_size, xp)
         return squashed(self.actor(self.spaces, columns, h, xp), ends, xp)
 
     def choose(self, columns: Any, h: Any, mask: Mask = None, xp: Any = np) -> Any:
@@ -50,7 +50,7 @@ class ActorPolicy(Policy):
         return self._apply(self.value_of, observations, h, *given)
 
 
-def reach(logged: Any, margin: float, size: int, xp: Any = np) -> tuple[Any, Any]:
+def guard_bounds(logged: Any, margin: float, size: int, xp: Any = np) -> tuple[Any, Any]:
     """The lowest and highest action that a guard allows: where a normal density is `margin` below its peak, in logs."""
     mean, log_deviation = (xp.take(logged, first + np.arange(size), axis=1) for first in (0, size))
     half = (2 * margin) ** 0.5 * xp.exp(xp.clip(log_deviation, *LOG_DEVIATIONS))

@@ -18,7 +18,7 @@ from hytq.policies.tracing import Graph, Tensor
 
 OPSET, IR_VERSION = 18, 8
 BATCH = "batch"
-FLOAT32_REACH = 1e4  # an input this many deviations from 0 keeps only about a thousand values in float32
+FLOAT32_DEVIATIONS = 1e4  # an input this many deviations from 0 keeps only about a thousand values in float32
 
 
 def write(policy: Policy, path: Path, overwrite: bool = False) -> onnx.ModelProto:
@@ -51,7 +51,9 @@ def _graph(policy: Policy) -> onnx.GraphProto:
     whole = isinstance(space, gym.Discrete | gym.MultiDiscrete | gym.MultiBinary)
     shape = (spaces.num_columns,) if isinstance(space, gym.Tuple | gym.Dict) else space.shape or ()
     scales = [one.standardiser for one in _functions(policy) if one.standardiser]
-    far = spaces.dtype == np.float64 and any((np.abs(one.mean) > FLOAT32_REACH * one.scale).any() for one in scales)
+    far = spaces.dtype == np.float64 and any(
+        (np.abs(one.mean) > FLOAT32_DEVIATIONS * one.scale).any() for one in scales
+    )
     observation = xp.input("observation", np.int64 if whole else np.float64 if far else np.float32, [BATCH, *shape])
     h = xp.input("h", np.int64, ["one_or_batch"])
     columns = _checked_columns(
@@ -78,8 +80,8 @@ def _graph(policy: Policy) -> onnx.GraphProto:
         stored = xp.by_key(h, [seen, *masks], choose, *form)
     xp.output("action", spaces.simulator_actions(stored, xp), [BATCH, *(spaces.action.shape or ())])
     if isinstance(own, StochasticPolicy):
-        chances = own.distribution(seen, 0, masks[0] if masks else None, xp)
-        xp.output("probabilities", chances.astype(np.float32), [BATCH, spaces.num_actions])
+        probabilities = own.distribution(seen, 0, masks[0] if masks else None, xp)
+        xp.output("probabilities", probabilities.astype(np.float32), [BATCH, spaces.num_actions])
     if isinstance(policy, Remembering):
         xp.output("next_memory", policy.remembered(columns, memory, stored, xp), [BATCH, policy.memory_size])
     return helper.make_graph(xp.nodes, "policy", xp.inputs, xp.outputs, xp.constants)

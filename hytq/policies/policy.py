@@ -28,7 +28,7 @@ class Policy(ABC):
         """The most likely action of each row. Ties go to the lowest."""
 
     def distribution(self, columns: np.ndarray, h: int, mask: Mask = None) -> np.ndarray:
-        """The chance of each discrete action, [B, actions]."""
+        """The probability of each discrete action, [B, actions]."""
         return (self.choose(columns, h, mask)[:, None] == np.arange(self.spaces.num_actions)).astype(np.float64)
 
     def act(self, observations: Any, h: Any = None, mask: Any = None) -> np.ndarray:
@@ -125,17 +125,21 @@ class StochasticPolicy(Policy):
     rng: np.random.Generator | None = None  # set by `for_episode`
 
     def distribution(self, columns: Any, h: Any, mask: Mask = None, xp: Any = np) -> Any:
-        # The floor makes the allowed actions equally likely where the table gives none of them a chance.
+        # The floor makes the allowed actions equally likely where the table gives none of them a probability.
         logits = within(mask, xp.maximum(self.logits(self.spaces, columns, 0, xp).astype(np.float64), -1e300), xp)
         odds = xp.exp(logits - xp.max(logits, axis=1, keepdims=True))
         return odds / xp.sum(odds, axis=1, keepdims=True)
 
     def choose(self, columns: Any, h: Any, mask: Mask = None, xp: Any = np) -> Any:
-        chances = self.distribution(columns, h, mask, xp)
-        return xp.argmax(chances, axis=1) if self.rng is None else sample(chances, self.rng.random(len(columns)))
+        probabilities = self.distribution(columns, h, mask, xp)
+        return (
+            xp.argmax(probabilities, axis=1)
+            if self.rng is None
+            else sample(probabilities, self.rng.random(len(columns)))
+        )
 
     def probabilities(self, observations: Any, mask: Any = None) -> np.ndarray:
-        """The chance of each action, [B, actions]."""
+        """The probability of each action, [B, actions]."""
         return self._apply(self.distribution, observations, 0, *self._mask(mask))
 
     def for_episode(self, seed: int) -> "StochasticPolicy":

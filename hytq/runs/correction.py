@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces as gym
 
+from hytq.policies.networks import FourierFeatures
 from hytq.spaces import Spaces
 
 MEMBER = "correction"  # the family's parameter that says which model acts in an episode
@@ -23,7 +24,7 @@ def situations(spaces: Spaces, columns: np.ndarray, actions: np.ndarray) -> np.n
 
 @dataclass(frozen=True)
 class Features:
-    """A constant, the standardised inputs, and cosines of them from gentle to quick."""
+    """A constant and random Fourier features, weighted so that gentle waves count for more than quick ones."""
 
     middle: np.ndarray  # [inputs]
     scale: np.ndarray  # [inputs]
@@ -46,9 +47,9 @@ class Features:
         return (points - self.middle) / self.scale
 
     def __call__(self, points: np.ndarray) -> np.ndarray:
-        x = self.standardised(points)
-        waves = self.heights * np.cos(x @ self.frequencies + self.phases)
-        return np.concatenate([np.full((len(x), 1), LINEAR_WEIGHT), LINEAR_WEIGHT * x, waves], axis=1)
+        features = FourierFeatures().features(np, vars(self), self.standardised(points))
+        weights = np.append(np.full(1 + len(self.scale), LINEAR_WEIGHT), self.heights)
+        return weights * np.column_stack([np.ones(len(points)), features])
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from hytq import files
 from hytq.files import Stored
+from hytq.policies.networks import first_weights
 from hytq.spaces import Spaces
 from hytq.transitions import Transitions
 
@@ -62,9 +65,26 @@ def _checkpoint_1_to_2(stored: Stored) -> None:
     algo = _run_of(stored)["config"]["algo"]
     if algo == "rpq":
         stored.arrays["mean/q"] = stored.arrays.pop("mean")
+        for role in ("q", "dual"):
+            if f"{role}/weights" in stored.arrays:
+                _name_weights(stored, role)
     if algo == "hytq":
         for report in stored.content["history"]:
             report["steps/simulator"] = report["tables/online_rows"]
+
+
+def _name_weights(stored: Stored, role: str) -> None:
+    """Version 1 held a network's weights as one flat array. Its optimiser starts afresh."""
+    run, flat = _run_of(stored), stored.arrays.pop(f"{role}/weights")
+    spaces, model = Spaces.from_json(run["spaces"]), run["config"]["model"]
+    model = f"{stored.path.parent / 'model.py'}:{model.rpartition(':')[2]}" if ":" in model else model
+    first = first_weights(model, np.random.default_rng(0), spaces, run["config"]["width"], spaces.num_actions + 1)
+    for name, like in first.items():
+        own, flat = flat[: like.size].reshape(like.shape), flat[like.size :]
+        zero = np.zeros_like(own)
+        stored.arrays |= {f"{role}/weights/{name}": own, f"{role}/mean/{name}": zero, f"{role}/square/{name}": zero}
+    stored.arrays[f"{role}/updates"] = np.zeros((), np.float32)
+    del stored.arrays[f"{role}/momentum"], stored.arrays[f"{role}/variance"]
 
 
 def _transitions_1_to_2(stored: Stored) -> None:

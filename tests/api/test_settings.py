@@ -43,8 +43,6 @@ UNREAD = {
     "guard_threshold": (0.5, RPQ | {"model": "mlp", "guard": False}),
     "shrink": (True, NETWORK),
     "doubt": (0.1, NETWORK),
-    "episodes": (32, RPQ),
-    "exploration": (0.1, RPQ),
     "persistence": (0.5, TABLE | {"exploration": 0}),
     "validation_episodes": (8, TABLE),
     "actors": (2, RPQ),
@@ -55,8 +53,8 @@ UNREAD = {
 }
 # The same, for those that such a run refuses.
 REFUSED = {
-    **dict.fromkeys(("noise", "tail", "target_return", "memory"), (0.5, RPQ)),
-    **dict.fromkeys(("backups", "lookahead", "ticket_episodes", "port", "step_budget"), (2, RPQ)),
+    **dict.fromkeys(("noise", "tail", "target_return", "memory", "exploration"), (0.5, RPQ)),
+    **dict.fromkeys(("backups", "lookahead", "ticket_episodes", "port", "step_budget", "episodes"), (2, RPQ)),
     **dict.fromkeys(("density_alpha", "density_bound", "alpha", "rho"), (1, TABLE)),
     **{name: (0.5, RPQ | {"algo": "prorl"}) for name in ("lam", "slip", "fail_reward")},
     "uncertain": ({"noise": (0, 0.5)}, RPQ),
@@ -82,6 +80,7 @@ ALWAYS_READ = {
     "seed",
     "init",
     "threads",
+    "unwrap",
 }
 
 
@@ -114,10 +113,10 @@ def test_what_is_derived(settings, derived):
     assert prepared(**settings).run.config.model_dump(include=set(derived)) == derived
 
 
-def test_a_simulators_mask_is_noted_and_left_alone_without_the_flag():
-    plain, masked = (prepared(env="Taxi-v4", action_mask=on) for on in (False, True))
-    assert any("--action-mask" in note for note in plain.notes)
-    assert (plain.run.spaces.masked, masked.run.spaces.masked, masked.notes) == (False, True, [])
+def test_a_simulators_mask_is_kept_to_unless_the_user_says_otherwise():
+    default, plain = (prepared(env="Taxi-v4", action_mask=on) for on in (None, False))
+    assert any("--no-action-mask" in note for note in default.notes)
+    assert (default.run.spaces.masked, plain.run.spaces.masked, plain.notes) == (True, False, [])
 
 
 def test_more_actors_are_started_only_for_a_costly_simulator(monkeypatch):

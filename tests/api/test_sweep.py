@@ -25,7 +25,7 @@ from hytq.policies.policy import GreedyPolicy
 from hytq.runs.folder import Checkpoint, RunFolder
 from hytq.simulators.make import Simulator
 
-# Action 0 pays 1. Action 1 pays 2 with chance `luck`, and otherwise nothing. Either ends the episode.
+# Action 0 pays 1. Action 1 pays 2 with probability `luck`, and otherwise nothing. Either ends the episode.
 GAMBLE = """
 import gymnasium
 
@@ -79,7 +79,9 @@ def trained(monkeypatch):
         model = Model.of(simulator)
         q = solve(model, config.horizon, 1.0, config.divergence, config.level).q
         policy = GreedyPolicy(simulator.describe().spaces, config.horizon, table(q))
-        history = [{"iteration": 1, "lam/tv": 40.0, "lam/kl": 9.0}]
+        history = [
+            {"iteration": 1} | {f"lam/{one}": solve(model, config.horizon, 1.0, one).level for one in ("tv", "kl")}
+        ]
         write_run(out, policy, history, **settings | {"fail_reward": -100})
         calls.append(f"{out.parent.name}/{out.name}")
 
@@ -168,9 +170,17 @@ def test_resuming_trains_only_what_is_missing(cli, tmp_path, trained, undrawn):
     assert (len(result["policies"]), result["recommended"]) == (3, "kl lam=30")
 
 
+def around(divergence, multiples):
+    """Multiples of the λ that the solver derives for the noisy cliff."""
+    lam = solve(Model.of(Simulator("CliffWalking-v1", noise=0.005)), 50, 1.0, divergence).level
+    return [pytest.approx(lam * multiple, rel=0.005) for multiple in multiples]
+
+
 def test_with_no_lam_the_levels_surround_the_one_that_the_baseline_derived(cli, tmp_path, trained, undrawn):
     result = cli("sweep", *CLIFF, "--seeds", 1, "--out", tmp_path, "--json").json
-    assert [one["level"] for one in result["policies"][1:]] == [10, 20, 40, 3, 9, 27]
+    assert [one["level"] for one in result["policies"][1:]] == around("tv", [1 / 4, 1 / 2, 1]) + around(
+        "kl", [1 / 3, 1, 3]
+    )
 
 
 def test_a_real_baseline_reports_its_lam_and_every_run_has_its_slip_and_tie_break(gamble):
@@ -184,9 +194,10 @@ def test_a_version_1_sweep_gains_levels_though_its_baseline_reported_no_lam(cli,
     plan = {"settings": settings, "levels": {"kl": []}, "seeds": 1, "vary": {"noise": [0.3]}, "grid": False}
     (tmp_path / "sweep.json").write_text(json.dumps({"format": "hytq-sweep", "version": 1, **plan}))
     training.train(tmp_path / "baseline" / "seed-3", True, False, **settings, divergence="none")
+    RunFolder(tmp_path / "baseline" / "seed-3").write_history([])
     RunFolder(tmp_path / "baseline" / "seed-3").write_checkpoint(Checkpoint(1, {}, [{"iteration": 1}]))
     result = cli("sweep", "--resume", "--out", tmp_path, "--json").json
-    assert [one["level"] for one in result["policies"]] == [None, 3, 9, 27]
+    assert [one["level"] for one in result["policies"]] == [None, *around("kl", [1 / 3, 1, 3])]
     stored = json.loads((tmp_path / "sweep.json").read_text())
     assert (stored["version"], stored["settings"]) == (3, settings)  # a slip pinned now would not be its runs'
 

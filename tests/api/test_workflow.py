@@ -26,7 +26,7 @@ def test_a_box_run_has_the_same_bits_with_other_actors_and_after_a_callback_stop
     out, seen = tmp_path / "run", []
     hytq.train(out, **SWING, actors=2, callback=lambda report: seen.append(report) or report["iteration"] == 3)
     assert [report["iteration"] for report in seen] == [1, 2, 3] and finished(out) == 3
-    assert [report["tables/online_rows"] for report in seen] == [120, 240, 240]
+    assert [report["tables/online_rows"] for report in seen] == [120, 240, 270]
     assert [report["steps/simulator"] for report in seen] == [120, 240, 360]
     said = capsys.readouterr().err
     assert all(text in said for text in ("--no-overlap", "--backups 3", "has filled --memory", "derived λ"))

@@ -66,11 +66,16 @@ def test_a_right_simulator_is_left_alone_and_gives_the_rewards():
     assert planned(OpenTank, logged(Tank()), offline_share=0.7).run.config.offline_share == 0.7
 
 
-def test_plain_data_that_disagrees_gets_a_warning(monkeypatch):
+def test_plain_data_that_disagrees_is_refused_unless_its_share_is_set(monkeypatch):
+    def notes(gain, **settings):
+        request = Request({"env": "<factory>", "horizon": 25, **settings}, [logged(Tank(gain=gain))], OpenTank)
+        return " ".join(new_run(request).notes)
+
     monkeypatch.setattr(check, "SECONDS", 60)
-    for gain, warned in [(1, False), (1.4, True)]:
-        notes = new_run(Request({"env": "<factory>", "horizon": 25}, [logged(Tank(gain=gain))], OpenTank)).notes
-        assert any("--real" in note for note in notes) == warned
+    assert "--real" not in notes(1)
+    assert "--real" in notes(1.4, offline_share=0.5)
+    with pytest.raises(hytq.InputError, match=r"--real.*--offline-share"):
+        notes(1.4)
 
 
 def test_a_run_trains_on_the_corrected_simulator_and_resumes(tmp_path, capsys):

@@ -322,7 +322,7 @@ def test_the_public_dqn_log(cli, public_data):
 
 def test_the_public_expert_log(cli, public_data):
     path = public_data / "cartpole_expert_rollouts.npz"
-    assert "may include time-outs" in cli("data", "inspect", path).err
+    cli("data", "inspect", path).assert_refused("15 episodes at the greatest length", "--time-limit 500")
     result = cli("data", "inspect", path, "--time-limit", 500, "--json")
     counts = {"episodes": 57, "transitions": 26_964, "terminated": 42, "truncated": 15}
     assert result.json == counts | {"mean_return": pytest.approx(473.05, abs=0.005)}

@@ -108,11 +108,15 @@ def test_other_names_are_mapped(read, names, columns):
     assert_clean(read(text, columns=columns | {"reward": "Net Profit"}))
 
 
-@pytest.mark.parametrize(("rewards", "warned"), [("1.200 950", True), ("1,200 950", True), ("1,200 0,5", False)])
-def test_what_may_be_thousands_between_semicolons_gets_a_warning(read, rewards, warned):
-    log = read("obs;action;reward;terminated;truncated\n" + "".join(f"1;0;{x};1;0\n" for x in rewards.split()))
-    assert log.transitions.rewards[0] == pytest.approx(1.2)
-    assert any("line 2: 'reward'" in note and "thousands" in note for note in log.notes) == warned
+def test_what_may_be_thousands_between_semicolons_is_refused(read):
+    def rewards(*cells):
+        text = "obs;action;reward;terminated;truncated\n" + "".join(f"1;0;{cell};1;0\n" for cell in cells)
+        return read(text).transitions.rewards.tolist()
+
+    assert rewards("1,200", "0,5") == pytest.approx([1.2, 0.5])
+    for cell in ("1.200", "1,200"):
+        with pytest.raises(InputError, match=r"line 2: 'reward' .* thousands"):
+            rewards(cell, "950")
 
 
 def test_a_mistyped_mapping_is_refused(read):
@@ -206,9 +210,10 @@ def test_listed_columns_meet_a_dicts_sorted_keys_by_name(read):
     text = "Wear,Load,W2,L2,action,reward,terminated\n1,2,3,4,0,0,true\n"
     data = read(text, spaces=spaces, columns={"observation": "Wear,Load", "next_observation": "W2,L2"}).transitions
     assert (data.observations.tolist(), data.next_observations.tolist()) == ([[2, 1]], [[4, 3]])
-    log = read(text, spaces=spaces, columns={"observation": "W2,L2"})
-    assert log.transitions.observations.tolist() == [[3, 4]]
-    assert any("W2, L2 are read as load, wear" in note for note in log.notes)
+    with pytest.raises(InputError, match="W2, L2 would be read as load, wear"):
+        read(text, spaces=spaces, columns={"observation": "W2,L2"})
+    log = read(text.replace("W2,L2", "BeltWear,BeltLoad"), spaces=spaces, columns={"observation": "BeltWear,BeltLoad"})
+    assert log.transitions.observations.tolist() == [[4, 3]]
 
 
 def test_line_numbers_hold_across_batches(read):

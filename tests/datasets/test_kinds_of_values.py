@@ -43,17 +43,16 @@ def test_masks_come_from_the_row_and_the_following_row(read):
     assert log.transitions.extras["next_mask"].tolist() == [[1, 1, 0], [1, 1, 1], [1, 0, 1], [1, 1, 1]]
 
 
-def test_without_the_flag_masks_change_nothing_but_a_note(read):
-    log = read(MASKED.replace("1,0,1\n", "x,,\n"))
+def test_with_no_action_mask_masks_change_nothing_but_a_note(read):
+    log = read(MASKED.replace("1,0,1\n", "x,,\n"), action_mask=False)
     assert (log.transitions.extras, log.spaces) == ({}, Spaces(gym.Discrete(4), gym.Discrete(2)))
-    assert said(log, "only with --action-mask")
+    assert said(log, "does not keep to masks")
     assert not said(log, "warning")
 
 
-def test_with_the_flag_a_log_with_no_masks_gets_a_warning(read):
-    log = read(MASKED.replace("action_mask", "other"), action_mask=True)
-    assert log.transitions.extras["next_mask"].all()
-    assert said(log, "every action counts as allowed")
+def test_a_log_with_no_masks_is_refused_where_they_are_kept_to(read):
+    with pytest.raises(InputError, match="log the masks, or give --no-action-mask"):
+        read(MASKED.replace("action_mask", "other"), spaces=Spaces(gym.Discrete(4), gym.Discrete(3), masked=True))
 
 
 @pytest.mark.parametrize(
@@ -86,8 +85,7 @@ def test_each_component_of_an_action_may_have_its_own_mask():
 def test_collect_keeps_to_taxis_masks_and_logs_them(cli, tmp_path):
     taxi = max(name for name in gymnasium.registry if name.startswith("Taxi"))
     command = ("data", "collect", "--env", taxi, "--episodes", 3, "--horizon", 30, "--out", tmp_path / "log.npz")
-    assert "offers a mask" in cli(*command).err
-    assert cli(*command, "--action-mask").err == ""
+    assert "keeping to the actions" in cli(*command).err
     rows, env = read_logs([tmp_path / "log.npz"], Config(action_mask=True)).transitions, gymnasium.make(taxi).unwrapped
     for name, states in (("mask", rows.observations), ("next_mask", rows.next_observations)):
         np.testing.assert_array_equal(rows.extras[name], [env.action_mask(int(state)) for state in states[:, 0]])
@@ -199,8 +197,7 @@ def test_a_minari_log_with_28_actions_that_pass_their_bounds(cli, tmp_path, boun
 
 def test_minaris_infos_give_masks(tmp_path):
     minari(tmp_path, {"type": "Discrete", "n": 2, "start": 0}, [0, 1], action_mask=np.int8([[1, 0], [1, 1], [0, 1]]))
-    assert said(read_logs([tmp_path], Config()), "only with --action-mask")
-    extras = read_logs([tmp_path], Config(action_mask=True)).transitions.extras
+    extras = read_logs([tmp_path], Config()).transitions.extras
     assert (extras["mask"].tolist(), extras["next_mask"].tolist()) == ([[1, 0], [1, 1]], [[1, 1], [0, 1]])
 
 
@@ -211,7 +208,7 @@ def test_collect_logs_continuous_actions_in_the_simulators_units(cli, tmp_path):
     actions = np.load(out)["actions"]
     assert actions.shape == (800, 1)
     assert -2 <= actions.min() < -1.9 < 1.9 < actions.max() <= 2
-    assert cli(*command, "--policy", f"{tmp_path}/rule.py:push", "--exploration", 0.25).status == 0
+    assert cli(*command, "--policy", f"{tmp_path}/rule.py:push", "--exploration", 0.25, "--overwrite").status == 0
     log = np.load(out)
     assert (log["actions"][:, 0] == log["observations"][:, 0]).mean() == pytest.approx(0.75, abs=0.05)
     assert "action_probabilities" not in log

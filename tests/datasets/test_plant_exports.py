@@ -237,10 +237,10 @@ def test_rewards_are_computed_from_the_simulators_own_values(read, reward):
     assert said(log, "--reward reads the next observation, which 1 last row")
 
 
-def test_a_logs_own_rewards_are_kept(read, reward):
+def test_reward_fills_the_empty_cells_or_else_replaces_all(read, reward):
     text = "observation,action,reward,terminated\n1,0,5,0\n2,0,,1\n"
     assert read(text, reward=reward("seen")).transitions.rewards.tolist() == [5, 2]
-    assert said(read(text.replace(",,", ",6,"), reward=reward("seen")), "--reward is not applied")
+    assert read(text.replace(",,", ",6,"), reward=reward("seen")).transitions.rewards.tolist() == [1, 2]
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from hytq.config.request import Config
+from hytq.datasets.episodes.checks import MISSING_CODES
 from hytq.datasets.logs import Log, read_logs
 from hytq.datasets.native import write_log
 from hytq.spaces import Spaces
@@ -32,7 +33,8 @@ def values(space, count):
     if space.dtype == np.uint8:
         return arrays(np.uint8, (count, space.low.size))
     low, high = (-2, 30) if space.is_bounded() else (-(2.0**100), 2.0**100)
-    return arrays(space.dtype, (count, space.low.size), elements=st.floats(low, high, width=8 * space.dtype.itemsize))
+    numbers = st.floats(low, high, width=8 * space.dtype.itemsize).filter(lambda number: number not in MISSING_CODES)
+    return arrays(space.dtype, (count, space.low.size), elements=numbers)
 
 
 @st.composite

@@ -153,9 +153,10 @@ def test_no_reader_imports_pandas():
         ("terminated", "terminate", "terminated"),
     ],
 )
-def test_an_unused_column_that_is_nearly_a_field_gets_a_warning(read, old, new, field):
-    log = read(TEXT.replace(old, new), time_limit=50)
-    assert any(f"{new!r} is not used, but is nearly a name of {field!r}" in note for note in warnings(log))
+def test_an_unused_column_that_is_nearly_a_field_is_refused(read, old, new, field):
+    with pytest.raises(InputError) as refusal:
+        read(TEXT.replace(old, new), time_limit=50)
+    assert f"{new!r} is not used, but is nearly a name of {field!r}" in str(refusal.value)
 
 
 def test_other_unused_columns_get_none(read):

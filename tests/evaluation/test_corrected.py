@@ -31,12 +31,19 @@ def run(tmp_path_factory):
 def test_the_corrected_simulator_gives_the_real_systems_return(cli, run):
     flags = {"vary": {}, "episodes": 30}
     estimate, given = hytq.evaluate(run, **flags), hytq.evaluate(run, corrected=False, **flags)
-    real = hytq.evaluate(run, env_args=REAL, **flags)
+    real = hytq.evaluate(run, env_args=REAL, corrected=False, **flags)
     assert estimate["nominal"] == pytest.approx(real["nominal"], rel=0.02)
     assert given["nominal"] != pytest.approx(real["nominal"], rel=0.1)
     assert "learned correction" in estimate["notes"][0] and "without the run's calibration" in real["notes"][0]
     assert hytq.evaluate(run, env=plants.OpenTank, corrected=True, **flags)["nominal"] == estimate["nominal"]
     assert cli("eval", run, "--no-corrected", "--episodes", 30, "--json").json["nominal"] == given["nominal"]
+
+
+def test_an_env_arg_changes_only_the_value_that_it_names(run):
+    flags = {"vary": {}, "episodes": 4}
+    assert hytq.evaluate(run, env_args={"lag": 0}, **flags)["nominal"] == hytq.evaluate(run, **flags)["nominal"]
+    varied = hytq.evaluate(run, vary={"gain": [0.7]}, episodes=4)["points"][0]["mean"]
+    assert hytq.evaluate(run, env_args={"gain": 0.7}, **flags)["nominal"] == varied
 
 
 def test_the_report_shows_the_calibration_and_covers_what_it_leaves_open(run, tmp_path, monkeypatch):
@@ -57,6 +64,6 @@ def test_a_correction_that_cannot_act_is_said_to_be_left_out(cli, run, tmp_path)
     file.write_text(file.read_text().replace('"acts": true', '"acts": false'))
     result = hytq.evaluate(file.parent, vary={}, episodes=2)
     fitted = {"gain": json.loads(file.read_text())["summary"]["parameters"]["gain"]["value"]}
-    assert result["nominal"] == hytq.evaluate(run, env_args=fitted, vary={}, episodes=2)["nominal"]
+    assert result["nominal"] == hytq.evaluate(run, env_args=fitted, corrected=False, vary={}, episodes=2)["nominal"]
     assert "its state cannot be set" in result["notes"][0]
     cli("eval", cliff_run(tmp_path / "cliff"), "--corrected").assert_refused("--real")

@@ -207,7 +207,7 @@ def test_an_estimate_warns_where_the_log_does_not_cover_the_policy(tmp_path):
     log = {"observations": [0, 1, 0, 2], "next_observations": [1, 0, 2, 0], "rewards": [1] * 4}
     log |= {"terminations": [0, 1, 0, 1], "truncations": [0] * 4}
     (warning,) = hytq.evaluate(run, data=log | {"actions": [0, 0, 0, 1]})["notes"]
-    assert "with chance 50%" in warning
+    assert "with probability 50%" in warning
     assert hytq.evaluate(run, data=log | {"actions": [0] * 4})["notes"] == []
 
 
@@ -223,9 +223,9 @@ def test_random_faults_cost_what_they_should(plant):
     breakdown = sum(2 * 0.9**h for h in range(5, 10)) - sum(1 - 0.9**h for h in range(10))
     for point, expected in zip(result["points"], [10, breakdown, 10], strict=True):
         assert point["low"] < expected < point["high"]
-    # Each step errs on its own: under noise with chance 1/4, and under blur if it crosses the threshold of 4.5.
-    chances = [np.full(10, 0.25), np.array([math.erfc((4.5 - h) / 5 / 2**0.5) / 2 for h in range(10)])]
-    for point, chance in zip(result["points"][::2], chances, strict=True):
+    # Each step errs on its own: under noise with probability 1/4, and under blur if it crosses the threshold of 4.5.
+    probabilities = [np.full(10, 0.25), np.array([math.erfc((4.5 - h) / 5 / 2**0.5) / 2 for h in range(10)])]
+    for point, chance in zip(result["points"][::2], probabilities, strict=True):
         deviation = 2 * math.sqrt((chance * (1 - chance)).sum())
         assert point["high"] - point["mean"] == pytest.approx(1.964 * deviation / math.sqrt(600), rel=0.1)
 

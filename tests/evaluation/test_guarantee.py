@@ -20,8 +20,8 @@ SETTINGS = [("tv", 0.5), ("tv", 6), ("chi2", 0.5), ("kl", 0.3), ("kl", 4), ("cva
 def random_model(rng, rewards_vary):
     shape = (STATES, ACTIONS, OUTCOMES)
     rewards = np.broadcast_to(rng.uniform(-1, 1, shape if rewards_vary else (STATES, ACTIONS, 1)), shape)
-    chances, start = rng.dirichlet(np.ones(OUTCOMES), shape[:2]), rng.dirichlet(np.ones(STATES))
-    return Model(chances, rng.integers(STATES, size=shape), rewards, rng.random(shape) < 0.1, start)
+    probabilities, start = rng.dirichlet(np.ones(OUTCOMES), shape[:2]), rng.dirichlet(np.ones(STATES))
+    return Model(probabilities, rng.integers(STATES, size=shape), rewards, rng.random(shape) < 0.1, start)
 
 
 def random_shift(rng, model, divergence, level):
@@ -29,10 +29,12 @@ def random_shift(rng, model, divergence, level):
     other = rng.dirichlet(np.full(OUTCOMES, 0.3), (STATES, ACTIONS))
     size = rng.random() ** 2
     if divergence == "cvar":
-        size *= np.minimum(1, (model.chances * (1 / level - 1) / np.maximum(other, 1e-9)).min(axis=-1, keepdims=True))
+        size *= np.minimum(
+            1, (model.probabilities * (1 / level - 1) / np.maximum(other, 1e-9)).min(axis=-1, keepdims=True)
+        )
     if divergence == "tv-ball":
         size *= level / 2
-    shifted = replace(model, chances=(1 - size) * model.chances + size * other)
+    shifted = replace(model, probabilities=(1 - size) * model.probabilities + size * other)
     return with_fail_state(shifted, level / 13 * rng.random() if divergence.startswith("tv") else 0, -1)
 
 

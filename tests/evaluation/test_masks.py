@@ -63,8 +63,8 @@ def test_only_those_that_ask_for_the_mask_get_it(cli, tmp_path, run):
 
 def test_solve_keeps_to_the_mask(cli):
     flags = ["solve", "--env", MENU, "--horizon", 1, "--noise", 0.5, "--divergence", "none", "--json"]
-    assert cli(*flags, "--action-mask").json["robust_value"] == 2.5
-    assert cli(*flags).json["robust_value"] == pytest.approx(1.5 - 16)
+    assert cli(*flags).json["robust_value"] == 2.5
+    assert cli(*flags, "--no-action-mask").json["robust_value"] == pytest.approx(1.5 - 16)
     cli(*flags, "--action-mask", "--env-arg", "told=[0,1,1]").assert_refused("action_mask(state)")
     taxi = cli("solve", "--env", "Taxi-v4", "--horizon", 20, "--action-mask", "--divergence", "none", "--json").json
     assert taxi["robust_value"] == pytest.approx(7.93)  # the optimum needs no forbidden action

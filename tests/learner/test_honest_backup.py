@@ -81,7 +81,7 @@ def test_shrinking_cures_a_tables_estimate_and_its_policy():
     habits = rng.dirichlet(np.full(25, 0.5), 700)  # as after a greedy policy, some pairs are far rarer than others
     for h in range(horizon):
         actions = sample(habits[states], rng.random(len(states)))
-        at = states, actions, sample(model.chances[states, actions], rng.random(len(states)))
+        at = states, actions, sample(model.probabilities[states, actions], rng.random(len(states)))
         rows.append((states, actions, model.rewards[at], model.successors[at], model.terminated[at], states * 0 + h))
         states = model.successors[at][~model.terminated[at]]
     data, spaces, found = (

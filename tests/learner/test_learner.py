@@ -37,10 +37,12 @@ def backup_on_one_pair(divergence, gamma, dual):
     return Backup(table, Robustness(divergence, 0, gamma, dual=dual), greedy(table, 0))
 
 
-def tabular_backup(divergence, level, chances, rewards, next_values, gamma, fail, dual="fitted"):
+def tabular_backup(divergence, level, probabilities, rewards, next_values, gamma, fail, dual="fitted"):
     """Dual ERM and least squares on one pair, whose outcome i leads to a state worth next_values[i]."""
-    chances, rewards = np.pad(chances, (0, 6 - len(chances))), np.resize(rewards, 6).astype(float)
-    sample = Sample(np.zeros((6, 3), int), np.zeros(6, np.int32), rewards, np.arange(6)[:, None], np.ones(6), chances)
+    probabilities, rewards = np.pad(probabilities, (0, 6 - len(probabilities))), np.resize(rewards, 6).astype(float)
+    sample = Sample(
+        np.zeros((6, 3), int), np.zeros(6, np.int32), rewards, np.arange(6)[:, None], np.ones(6), probabilities
+    )
     after = {"q/table": np.resize(next_values, (6, 1)).astype(float)}
     fit, *_ = backup_on_one_pair(divergence, gamma, dual).fit(after, sample, np.array([-1e3, 1e3, fail, level]))
     return float(fit["q/table"][0, 0])
@@ -185,12 +187,14 @@ def test_fitted_q_evaluation_is_within_five_percent(horizon, gamma, model):
     lake = Model.of(LAKE)
     best = solve(lake, horizon, gamma)
     if horizon:
-        chances = best.greedy()
-        policy = GreedyPolicy(LAKE_SPACES, horizon, Function("tabular", {"table": chances}, np.arange(horizon)))
+        probabilities = best.greedy()
+        policy = GreedyPolicy(LAKE_SPACES, horizon, Function("tabular", {"table": probabilities}, np.arange(horizon)))
     else:
-        chances = 0.8 * best.greedy() + 0.05
-        policy = StochasticPolicy(LAKE_SPACES, None, Function.stationary("tabular", {"table": np.log(chances[0])}))
-    exact = [solve(lake, horizon, gamma, *robust, policy=chances).value for robust in [("none",), ("kl", 0.5)]]
+        probabilities = 0.8 * best.greedy() + 0.05
+        policy = StochasticPolicy(
+            LAKE_SPACES, None, Function.stationary("tabular", {"table": np.log(probabilities[0])})
+        )
+    exact = [solve(lake, horizon, gamma, *robust, policy=probabilities).value for robust in [("none",), ("kl", 0.5)]]
     fitting = Table(False) if model == "tabular" else Fitting(model, **fitting_defaults(model, horizon))
     assert fqe.estimate(
         policy,

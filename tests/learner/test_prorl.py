@@ -40,7 +40,7 @@ def log_of(rows, probabilities=None):
 
 
 def random_log(seed, dead_end=0.0, size=600):
-    """Random transitions and rewards on states 0 to 4. With chance `dead_end` a row leads to 5, which has no row."""
+    """Random rows on states 0 to 4. With probability `dead_end` a row leads to 5, which has no row."""
     rng = np.random.default_rng(seed)
     states, actions = rng.integers(5, size=size), rng.integers(ACTIONS, size=size)
     successors = sample(rng.dirichlet(np.full(5, 0.5), (5, ACTIONS))[states, actions], rng.random(size))
@@ -150,8 +150,8 @@ def test_a_bandit_worked_by_hand():
 
 @pytest.mark.parametrize(("settings", "error"), [({}, 1e-6), ({"model": "linear", **SMALL}, 0.02)])
 def test_the_policy_weights_the_logging_policys_probabilities_of_the_allowed_actions(settings, error):
-    chances, mask = np.tile(np.float32([0.45, 0.05, 0.5]), (200, 1)), np.tile([True, True, False], (200, 1))
-    data = log_of(BANDIT).with_extras(action_probabilities=chances, mask=mask, next_mask=mask)
+    probabilities, mask = np.tile(np.float32([0.45, 0.05, 0.5]), (200, 1)), np.tile([True, True, False], (200, 1))
+    data = log_of(BANDIT).with_extras(action_probabilities=probabilities, mask=mask, next_mask=mask)
     spaces = Spaces(Discrete(STATES), Discrete(3), masked=True)
     algorithm, state, _ = train(data, spaces, gamma=0.5, density_alpha=2, **settings)
     policy = algorithm.policy(state)
@@ -275,11 +275,11 @@ def test_gradient_steps_match_the_exact_solution_on_one_hot_inputs(model, alpha,
     fitted, state, scalars = train(data, model=model, width=16, iterations=16, fit_steps=400, batch_size=512, **problem)
     np.testing.assert_allclose(fitted.ratios(state), exact.ratios(solution), atol=0.08)
     assert scalars["prorl/objective"] == pytest.approx(exact_scalars["prorl/objective"], abs=0.01)
-    chances, exact_chances = (
+    probabilities, exact_chances = (
         fitted.policy(state).probabilities(np.arange(5)),
         exact.policy(solution).probabilities(np.arange(5)),
     )
-    np.testing.assert_allclose(chances, exact_chances, atol=0.05)
+    np.testing.assert_allclose(probabilities, exact_chances, atol=0.05)
     changed = {name for name, first in fitted.start({}).items() if not np.array_equal(first, state[name])}
     assert all(name.endswith(("head", "bias", "updates")) for name in changed) == (model == "linear")
 

@@ -1,4 +1,4 @@
-"""What users stored with the release opens, acts as it did, and resumes. Only the public interface is used."""
+"""What users stored with the release opens, acts as it did, and resumes."""
 
 import json
 import shutil
@@ -9,6 +9,7 @@ import pytest
 from conftest import ROOT
 
 import hytq
+from hytq.runs.folder import RunFolder
 
 RELEASE = ROOT / "tests" / "fixtures" / "runs" / "release"
 INTERFACE = json.loads((RELEASE / "interface.json").read_text())
@@ -32,8 +33,8 @@ def outputs(name):
 
 
 def progress(run):
-    with np.load(run / "checkpoint.npz") as arrays:
-        return json.loads(arrays["metadata"].item())
+    checkpoint = RunFolder(run).read_checkpoint()
+    return {"iteration": checkpoint.iteration, "history": checkpoint.history}
 
 
 def keys(value, path=""):
@@ -68,10 +69,10 @@ def test_a_stored_policy_exports_with_the_same_inputs_and_actions(name, tmp_path
     for end, values in {"inputs": session.get_inputs(), "outputs": session.get_outputs()}.items():
         assert [[one.name, one.type, one.shape[1:]] for one in values] == INTERFACE["onnx"][name][end]
     dtype = np.float32 if session.get_inputs()[0].type == "tensor(float)" else np.int64
-    actions, *chances = session.run(None, {"observation": then["observations"].astype(dtype), "h": then["h"]})
+    actions, *probabilities = session.run(None, {"observation": then["observations"].astype(dtype), "h": then["h"]})
     np.testing.assert_array_equal(actions, then["actions"])
-    if chances:
-        np.testing.assert_allclose(chances[0], then["probabilities"], atol=1e-5)
+    if probabilities:
+        np.testing.assert_allclose(probabilities[0], then["probabilities"], atol=1e-5)
 
 
 @pytest.mark.parametrize(("name", "end"), [("tiebreak", 2), ("rpq", 30), ("prorl", 2)])

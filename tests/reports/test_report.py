@@ -67,7 +67,8 @@ def test_the_report_shows_the_cliffs_gap(cli, tmp_path, drawn, rendered):
     folder = RunFolder(robust)
     for iteration in range(2):
         folder.write_online(iteration, rows_at([0, 2, 2]))
-    folder.write_checkpoint(Checkpoint(2, {}, [{"iteration": k, "return/training": -50.0 / k} for k in (1, 2)]))
+    folder.write_history([{"iteration": k, "return/training": -50.0 / k} for k in (1, 2)])
+    folder.write_checkpoint(Checkpoint(2, {}, []))
     out = tmp_path / "out"
     result = cli("report", plain, robust, "--vary", "noise=0.005,0.1,0.3", "--out", out / "cliff.html", "--json").json
     assert result["recommended"] == "robust"
@@ -122,7 +123,7 @@ def test_a_run_with_no_simulator_gets_its_curves_and_its_actions_by_name(cli, tm
     states = np.float32([[36], [24], [25], [26]])  # the shortest path goes up once, and then right
     log = Transitions.of(states, np.int32([0, 0, 0, 3]), [0] * 4, states, *[[False] * 4] * 2, range(4), [True] * 4)
     history = [{"iteration": 1, "coverage/largest_ratio": 3.0}]
-    result = cli("report", write_run(tmp_path / "logged", policy, history, log))
+    result = cli("report", write_run(tmp_path / "logged", policy, history, log, algo="rpq", gamma=0.9))
     assert "no stress test" in result.err
     page = Page(tmp_path / "logged" / "report.html")
     assert len(page.links) == 2

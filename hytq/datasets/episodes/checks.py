@@ -21,7 +21,7 @@ from hytq.errors import InputError
 from hytq.spaces import Spaces, layout
 
 _LARGEST = np.finfo(np.float32).max
-_MISSING = (-999, -999.25, -999.9, -9999, -9999.9, -99999, -999999, -32767, -32768, 9999, 9999.9, 99999, 999999)
+MISSING_CODES = (-999, -999.25, -999.9, -9999, -9999.9, -99999, -999999, -32767, -32768, 9999, 9999.9, 99999, 999999)
 _Fault = tuple[str, np.ndarray, np.ndarray, str]  # a field, which of its values are good, the values, what is expected
 
 
@@ -55,7 +55,7 @@ def missing_codes(rows: RawLog, spaces: Spaces | None, skip_bad: bool) -> None:
     """
     allowed = [] if spaces is None else layout.leaves(spaces.observation)
     boxes = [one for one in allowed if isinstance(one, Box) and np.abs([one.low, one.high]).max() < 1e30]
-    codes = [code for code in _MISSING if not any(box.low.min() <= code <= box.high.max() for box in boxes)]
+    codes = [code for code in MISSING_CODES if not any(box.low.min() <= code <= box.high.max() for box in boxes)]
     for name in [name for name in OBSERVATIONS if name in rows.fields and rows.components]:
         for array in leaves(rows.fields[name]):
             columns = array.reshape(len(array), -1)

@@ -44,9 +44,6 @@ class FunctionClass(Protocol):
     def standardise(self, standardiser: Standardiser) -> None:
         """Changes how the columns become inputs."""
 
-    def restored(self, stored: State) -> State:
-        """A state from a checkpoint of any version."""
-
     def q(self, state: State, inputs: Any, actions: tf.Tensor) -> tf.Tensor:
         """[B]"""
 

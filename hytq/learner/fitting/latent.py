@@ -12,7 +12,7 @@ from hytq.learner.fitting.adam import State
 from hytq.learner.fitting.function_class import Sample, chosen
 from hytq.learner.fitting.neural import TINY, Neural
 
-DOUBT = 0.05  # the weight of that variance
+VARIANCE_WEIGHT = 0.05
 PRIOR = 0.1  # in rows: the pull of each value towards 0, which is thus the value of an action never tried
 DECAY = 0.9  # of the encoder between fits: one that is too sure has no gradient with which to correct itself
 
@@ -27,9 +27,9 @@ class Latent(Neural):
         scaled = targets / scale
 
         def loss(weights: State, inputs: tf.Tensor, actions: tf.Tensor, wanted: tf.Tensor) -> tf.Tensor:
-            chances, head = self._features(weights, inputs), tf.stop_gradient(weights["head"])
-            mean, square = chosen(chances @ head, actions), chosen(chances @ tf.square(head), actions)
-            return tf.square(mean - wanted) + DOUBT * (square - tf.square(mean))
+            probabilities, head = self._features(weights, inputs), tf.stop_gradient(weights["head"])
+            mean, square = chosen(probabilities @ head, actions), chosen(probabilities @ tf.square(head), actions)
+            return tf.square(mean - wanted) + VARIANCE_WEIGHT * (square - tf.square(mean))
 
         state = state | {"weights/encoder": DECAY * state["weights/encoder"], "shift": tf.zeros(()), "scale": scale}
         for _ in range(4):
@@ -40,10 +40,10 @@ class Latent(Neural):
 
     def _solved(self, state: State, sample: Sample, targets: tf.Tensor) -> State:
         """The head that minimises the loss for this encoder."""
-        chances = self._features(under("weights", state), sample.inputs)
+        probabilities = self._features(under("weights", state), sample.inputs)
         taken = tf.one_hot(sample.actions, self._outputs)
-        grams = tf.einsum("ba,bij->aij", taken, chances[:, :, None] * chances[:, None, :])
-        grams = (1 - DOUBT) * grams + tf.linalg.diag(DOUBT * tf.reduce_sum(grams, axis=2) + PRIOR)
-        moments = tf.matmul(taken * targets[:, None], chances, transpose_a=True)
+        grams = tf.einsum("ba,bij->aij", taken, probabilities[:, :, None] * probabilities[:, None, :])
+        grams = (1 - VARIANCE_WEIGHT) * grams + tf.linalg.diag(VARIANCE_WEIGHT * tf.reduce_sum(grams, axis=2) + PRIOR)
+        moments = tf.matmul(taken * targets[:, None], probabilities, transpose_a=True)
         head = tf.transpose(tf.linalg.cholesky_solve(tf.linalg.cholesky(grams), moments[:, :, None])[:, :, 0])
         return state | {"weights/head": head, "weights/bias": tf.zeros(self._outputs)}

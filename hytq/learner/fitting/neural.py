@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from hytq.config.settings import Fitting
-from hytq.files import Arrays, nested, under
+from hytq.files import Arrays, under
 from hytq.learner.fitting import adam
 from hytq.learner.fitting.adam import State
 from hytq.learner.fitting.cache import Drawn, Pool
@@ -72,13 +72,6 @@ class Neural:
     def standardise(self, standardiser: Standardiser) -> None:
         self._standardiser = standardiser
 
-    def restored(self, stored: State) -> State:
-        """Version 1 held the weights, and each of Adam's moments, as one flat array."""
-        state = dict(stored)
-        for old, part in (("weights", "weights"), ("momentum", "mean"), ("variance", "square")):
-            state |= nested(part, self._named(state.pop(old))) if old in state else {}
-        return state
-
     def _named(self, flat: np.ndarray) -> Arrays:
         parts = np.split(flat, np.cumsum([math.prod(shape) for shape in self._shapes.values()])[:-1], axis=-1)
         shapes = zip(self._shapes.items(), parts, strict=True)
@@ -114,8 +107,8 @@ class Neural:
     ) -> tuple[State, tf.Tensor]:
         def best_shift(state: State, rows: Sample) -> tuple[State, tf.Tensor]:
             g = self.q(state, rows.inputs, rows.actions)
-            reach = low - tf.reduce_max(g), high - tf.reduce_min(g) + (high - low) / 1000
-            move = peak(lambda move: objective(g + move, rows), *reach, 16)
+            bracket = low - tf.reduce_max(g), high - tf.reduce_min(g) + (high - low) / 1000
+            move = peak(lambda move: objective(g + move, rows), *bracket, 16)
             return state | {"shift": state["shift"] + move}, tf.clip_by_value(g + move, low, high)
 
         start, _ = best_shift(self._rescaled(state, (high - low) / 4, high), sample.part(_GLANCE))

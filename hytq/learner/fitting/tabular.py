@@ -45,9 +45,6 @@ class Tabular:
     def standardise(self, standardiser: Standardiser) -> None:
         pass
 
-    def restored(self, stored: State) -> State:
-        return stored
-
     def q(self, state: State, inputs: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
         return chosen(self.every(state, inputs), actions)
 

@@ -1,6 +1,7 @@
 """HyTQ's loop: collect, fit, save, report."""
 
 import time
+from dataclasses import replace
 from typing import cast
 
 from hytq.config.machine import COPIES_OF_A_ROW, PARTS
@@ -10,6 +11,7 @@ from hytq.errors import RunError
 from hytq.files import nested, under
 from hytq.learner.building import function_class
 from hytq.learner.fitting.cache import Cache
+from hytq.learner.guard import ever_allowed
 from hytq.learner.hytq import Hytq
 from hytq.learner.loops.board import banded
 from hytq.learner.loops.collecting import Collector
@@ -17,6 +19,7 @@ from hytq.learner.loops.drawing import drawing
 from hytq.learner.loops.session import Session
 from hytq.learner.step_dependence import step_dependent
 from hytq.policies.functions import Standardiser
+from hytq.policies.policy import GreedyPolicy, Policy
 from hytq.replay.client import Replay
 from hytq.replay.dispatcher import Dispatcher, Result
 from hytq.runs.selection import hand_over
@@ -75,7 +78,7 @@ class OnlineLoop:
             self._algorithm = self._algorithm or self._hytq(session.robustness(self._cache.offline, self._cache.online))
             result = self._algorithm.improve(self._cache, state, k)
         with session.phase("save"):
-            self._folder.write_policy(session.window.policy(result.policy), k + 1)
+            self._folder.write_policy(session.window.policy(self._guarded(result.policy)), k + 1)
         scalars |= result.scalars | self._counts() | {"return/training": float(collected.returns.mean())}
         earlier = session.checkpoint.history[-1] if session.checkpoint.history else {}
         scalars["steps/simulator"] = earlier.get("steps/simulator", earlier.get("tables/online_rows", 0)) + len(batch)
@@ -118,6 +121,12 @@ class OnlineLoop:
         session.update(share_steps=False)
         self._passes, self._algorithm = part(Passes, session.run.config), None
         self._cache.separate_steps()
+
+    def _guarded(self, policy: Policy) -> Policy:
+        if not (policy.spaces.masked and traits(self._config.model).exact and isinstance(policy, GreedyPolicy)):
+            return policy
+        guard = ever_allowed(policy.spaces, self._cache.offline, self._cache.online)
+        return replace(policy, guard=guard, guard_margin=0.5)
 
     def _keep(self, batch: Transitions) -> None:
         memory = self._collecting.memory

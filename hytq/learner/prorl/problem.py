@@ -48,11 +48,11 @@ def rows_and_starts(data: Transitions) -> tuple[Transitions, np.ndarray]:
 
 
 def logging_policy(rows: Transitions) -> np.ndarray | None:
-    """π_D of each row, [N, actions], if the log has it. A forbidden action has no chance."""
-    if (chances := rows.action_probabilities) is None:
+    """π_D of each row, [N, actions], if the log has it. A forbidden action has no probability."""
+    if (probabilities := rows.action_probabilities) is None:
         return None
-    chances = chances * rows.extras.get("mask", True)
-    return chances / np.maximum(chances.sum(axis=1, keepdims=True), 1e-30)
+    probabilities = probabilities * rows.extras.get("mask", True)
+    return probabilities / np.maximum(probabilities.sum(axis=1, keepdims=True), 1e-30)
 
 
 def reward_scale(rows: Transitions) -> float:

@@ -96,10 +96,10 @@ class TabularProRl:
         w[self.pairs // self.spaces.num_actions] = 0
         w.flat[self.pairs] = state["ratios"]
         states = self.spaces.states(self.data.observations)
-        if (chances := logging_policy(self.data)) is None:
+        if (probabilities := logging_policy(self.data)) is None:
             logging.flat[self.pairs] = self.counts
         else:
-            np.add.at(logging, states, chances)
+            np.add.at(logging, states, probabilities)
         odds, allowed = w * logging, np.ones(self.shape, bool)
         allowed[states] = self.data.extras.get("mask", True)
         odds = np.where(odds.any(axis=1, keepdims=True), odds, allowed)

@@ -113,7 +113,7 @@ def rollout(
     """Runs episodes of at most `horizon` steps. One seed gives every policy the same starts and the same noise.
 
     `exploration` is part of the policy, so its random action is recorded. `noise` is part of the simulator, so the
-    chosen action is recorded and the random one is taken. With chance `persistence`, an exploring action is repeated.
+    chosen action is recorded and the random one is taken. Exploration repeats with probability `persistence`.
     `dither` is the mean deviation, in half ranges, of normal noise on a Box, and `persistence` its correlation.
     `noise` may have an entry an episode. `prepare` is told which episodes the batch is about to start.
     """
