@@ -17,6 +17,8 @@ def write_run(path, policy, history=(), offline=None, **settings):
     config = parse({"horizon": policy.horizon, "gamma": 1.0, "divergence": "none", **settings})
     folder.create(Run(config, policy.spaces, {}), offline or Transitions.empty(policy.spaces))
     folder.write_policy(policy)
+    for iteration in range(len(history)):
+        folder.write_online(iteration, Transitions.empty(policy.spaces))
     folder.write_history(list(history)[:-1])
     folder.write_checkpoint(Checkpoint(history[-1]["iteration"] if history else 0, {}, list(history)))
     return path

@@ -86,7 +86,7 @@ class Config(BaseModel):
 
     data: tuple[str, ...] = _option("Log", "A log. Repeatable.", ())
     real: tuple[str, ...] = _online("Log", "A log of the real system, which corrects the simulator. Repeatable.", ())
-    reward: str | None = _option("Log", "file.py:callable, which computes the rewards that a log lacks.")
+    reward: str | None = _option("Log", "file.py:callable, which computes a log's rewards, or only its empty ones.")
     skip_bad_rows: bool = _option("Log", "Drop a table's rows that hold bad cells, and cut the episode there.", False)
     columns: dict[str, str] = _option("Log", "A table's own name for a column, as reward=profit. Repeatable.", {})
     time_limit: Count | None = _option("Log", "A logged episode of this many steps timed out rather than ended.")
@@ -102,7 +102,7 @@ class Config(BaseModel):
     )
     tail: PositiveShare | None = _online("Robustness", "The worst share of the family to train for. 1 is its mean.")
     dual: Literal["fitted", "closed-form"] | None = _robust(
-        "Robustness", "closed-form needs no second fit. Default: for tv, and for kl with one Q."
+        "Robustness", "Whether the dual is fitted. Default: closed-form for tv, and for kl with one Q."
     )
     slip: Share | None = _robust(
         "Robustness", "Plan as if each later action were uniform with this probability. Default: derived."
@@ -123,14 +123,21 @@ class Config(BaseModel):
     guard_threshold: PositiveShare = _rpq("Fitting", "rpq: least probability allowed, relative to the likeliest.", 0.3)
     shrink: bool | None = _robust("Fitting", "Discount a table's luck in rare pairs. Default: from 1,000 pairs.")
     backups: int | None = _online(
-        "Fitting", "Of one Q for all steps, an iteration; 0 is the backward pass. Default: derived.", ge=0, le=10**6
+        "Fitting",
+        "How many Bellman backups each iteration makes. 0 fits a separate Q for each step, as in the paper.",
+        ge=0,
+        le=10**6,
     )
-    lookahead: Count = _online("Fitting", "Steps of an episode that one backup spans, with --backups.", 1, le=32)
-    doubt: float = _robust("Fitting", "Box: the share of two critics' gap taken off their mean.", DOUBT, ge=0, le=0.5)
+    lookahead: Count = _online("Fitting", "The n of n-step backups. It needs --backups.", 1, le=32)
+    doubt: float = _robust(
+        "Fitting", "The share of two critics' gap that is taken off their mean.", DOUBT, ge=0, le=0.5
+    )
     density_alpha: float | None = _prorl("Fitting", "prorl: weight of the pull towards the log's behaviour.", ge=0)
     density_bound: float | None = _prorl("Fitting", "prorl: B, the largest density ratio w.", ge=1)
 
-    iterations: Count | None = _option("Schedule", "K. Default: by the algorithm and the model.")
+    iterations: Count | None = _option(
+        "Schedule", "How many iterations to run. Default: by the algorithm and the model."
+    )
     episodes: Count | None = _online(
         "Schedule", "Episodes collected an iteration. Default: 32, or 800 steps.", le=1_000_000
     )

@@ -30,6 +30,7 @@ from hytq.runs.folder import RunFolder
 
 POLL = 0.5  # seconds between reads of the head's events
 ASK_SLURM = 5.0  # seconds between questions to the scheduler
+_SITE_DEFAULTS = ("account", "partition", "qos", "reservation", "constraint", "wckey")
 PATIENCE = 120.0  # seconds for which an actor waits for a head that it cannot reach
 # Slurm has some twenty states, and gains more. A job in any but these may still run.
 _ENDED = {"BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED"}
@@ -86,7 +87,7 @@ class _Jobs:
         role, executor = name.partition("-")[0], submitit.SlurmExecutor(self._pickles, max_num_timeout=0)
         executor.update_parameters(**slurm_script.parameters(self._options, role, self._workplace / f"{name}.out"))
         try:
-            with _without_sbatch_defaults():
+            with _without_sbatch_defaults(self._options):
                 self.ids.append(executor.submit(*call, self._workplace).job_id)
         except (submitit.core.utils.FailedJobError, submitit.core.utils.FailedSubmissionError) as error:
             raise RunError(f"Slurm refused the {role}'s job: {' '.join(str(error).split())}") from error
@@ -142,9 +143,10 @@ def _unfiltered() -> dict[str, str]:
 
 
 @contextmanager
-def _without_sbatch_defaults() -> Iterator[None]:
-    """sbatch lets SBATCH_* variables override the script, and so --slurm."""
-    hidden = {name: os.environ.pop(name) for name in list(os.environ) if name.startswith("SBATCH_")}
+def _without_sbatch_defaults(options: Mapping[str, Any]) -> Iterator[None]:
+    """sbatch lets SBATCH_* variables override the script. Only a site's defaults that --slurm leaves open stay."""
+    kept = {f"SBATCH_{name.upper()}" for name in _SITE_DEFAULTS if name not in options}
+    hidden = {name: os.environ.pop(name) for name in os.environ.keys() - kept if name.startswith("SBATCH_")}
     try:
         yield
     finally:

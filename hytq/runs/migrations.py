@@ -122,7 +122,7 @@ def _sweep_2_to_3(stored: Stored) -> None:
 _STEPS: dict[str, dict[int, Callable[[Stored], None]]] = {  # by kind, and by the version that a step starts from
     "config": {1: _config_1_to_2, 2: _config_2_to_3},
     "checkpoint": {1: _checkpoint_1_to_2, 2: _checkpoint_2_to_3},
-    "policy": {1: _unchanged, 2: _unchanged},
+    "policy": {1: _unchanged},
     "transitions": {1: _transitions_1_to_2},
     "log": {1: _unchanged},
     "sweep": {1: _sweep_1_to_2, 2: _sweep_2_to_3},

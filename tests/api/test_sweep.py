@@ -199,7 +199,7 @@ def test_a_version_1_sweep_gains_levels_though_its_baseline_reported_no_lam(cli,
     result = cli("sweep", "--resume", "--out", tmp_path, "--json").json
     assert [one["level"] for one in result["policies"]] == [None, *around("kl", [1 / 3, 1, 3])]
     stored = json.loads((tmp_path / "sweep.json").read_text())
-    assert (stored["version"], stored["settings"]) == (3, settings)  # a slip pinned now would not be its runs'
+    assert (stored["version"], stored["settings"]) == (3, settings | {"unwrap": False, "action_mask": False})
 
 
 def test_slips_are_crossed_with_levels_and_each_is_credited_by_its_twin(cli, tmp_path, trained, undrawn):

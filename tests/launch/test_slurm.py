@@ -17,7 +17,7 @@ from hytq.launch.job import Job
 from hytq.runs.folder import RunFolder
 
 COMMANDS = {
-    "sbatch": '[ -z "$SBATCH_PARTITION" ] || exit 1; '
+    "sbatch": '[ -z "$SBATCH_TIMELIMIT" ] || exit 1; '
     'n=$(($(ls "$here" | grep -c script) + 1)); cp "$1" "$here/script-$n"; echo "Submitted batch job $n"',
     "squeue": '[ -z "$SQUEUE_PARTITION" ] || exit 0; cat "$here/queue"',
     "scancel": 'echo "$@" >> "$here/cancelled"',
@@ -34,7 +34,7 @@ def cluster(tmp_path, monkeypatch):
         (here / name).write_text(f"#!/bin/sh\nhere='{here}'\n{body}\n")
         (here / name).chmod(0o755)
     monkeypatch.setenv("PATH", f"{here}{os.pathsep}{os.environ['PATH']}")
-    for variable in ("SQUEUE_PARTITION", "SBATCH_PARTITION"):  # the stand-ins fail if either reaches them
+    for variable in ("SQUEUE_PARTITION", "SBATCH_TIMELIMIT"):  # the stand-ins fail if either reaches them
         monkeypatch.setenv(variable, "another")
     monkeypatch.setattr(slurm, "POLL", 0.001)
     monkeypatch.setattr(slurm, "ASK_SLURM", 0)

@@ -1,6 +1,6 @@
 """Networks fitted by Adam, each fit starting from the last and compiled with XLA.
 
-A function is shift + scale · network. Before each fit the scale follows the targets and the head is rescaled to match,
+A function is shift + scale · network. As in PopArt, the scale follows the targets and the head is rescaled to match,
 so the network always sees targets of about unit size, whatever the rewards.
 """
 
