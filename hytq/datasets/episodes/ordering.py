@@ -32,10 +32,10 @@ def adopt_time(rows: RawLog, label: str, column: pa.Array) -> bool:
         return False
     trial = replace(rows, fields={**rows.fields}, labels=rows.labels | {"time": label}, notes=[])
     try:
-        trial.fields["time"] = seconds(trial, column, skip_bad=False)
+        trial.fields["time"] = seconds(trial, column, skip_bad=True)
     except InputError:
         return False
-    if np.isnan(trial.fields["time"]).any() or not len(gaps := (gaps := _gaps(trial))[~np.isnan(gaps)]):
+    if np.isnan(trial.fields["time"]).mean() > 0.1 or not len(gaps := (gaps := _gaps(trial))[~np.isnan(gaps)]):
         return False
     within = _gaps_within_episodes(trial)
     uneven = np.abs(within[~np.isnan(within)] / usual_step(within) - 1) >= 0.5
