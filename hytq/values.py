@@ -48,12 +48,6 @@ def default_fail_reward(lowest_reward: float) -> float:
     return min(0.0, lowest_reward)
 
 
-def pays_for_survival(rewards: np.ndarray, terminated: np.ndarray) -> bool:
-    """Whether every step pays alike and only an early end costs, so that all safe actions have one value."""
-    going = rewards[~terminated]
-    return bool(terminated.any() and len(going) and 0 < going.min() == rewards.max())
-
-
 @dataclass
 class LamEstimator:
     """λ from the backups of a non-robust solution.

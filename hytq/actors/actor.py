@@ -4,6 +4,8 @@ import secrets
 import time
 import traceback
 from collections.abc import Callable
+from concurrent import futures
+from functools import partial
 from typing import Any, TypeVar
 
 from hytq.actors.worker import Worker
@@ -15,7 +17,7 @@ from hytq.replay.client import Replay
 from hytq.replay.dispatcher import NOTICE
 from hytq.replay.ledger import HEARTBEAT
 from hytq.replay.messages import Message, Ticket
-from hytq.replay.waiting import in_background, wait_for
+from hytq.replay.waiting import TICK, in_background, wait_for
 from hytq.runs.folder import Run
 
 T = TypeVar("T")
@@ -44,6 +46,9 @@ class Actor:
         self._worker: Worker | None = None
         self._policies: dict[str, tuple[str, int, Policy]] = {}  # by slot: the run, the iterate and the policy
         self._ticket: int | None = None  # the serial number of the one in hand
+        self._seat: int | None = None
+        self._lanes = 0
+        self._receiving: dict[str, futures.Future[Message | None]] = {}  # by table
         self._idle_since: float | None = None
         self._progressed = self._heard = self._noticed = time.monotonic()
         self._ended = self._failed = False
@@ -82,13 +87,14 @@ class Actor:
             if self._worker:
                 self._worker.close()
             self._timeout, self._tables = run.config.actor_timeout, tables.step_tables(run.config)
+            self._seat, self._lanes = None, run.config.lanes or 0
             self._pulse()
             self._worker, self._run_id = self._make_worker(run, self._pulse), message.run
 
     def step(self) -> None:
         """Serves one ticket, unless it proves to be forged or out of date."""
         self._ticket, self._idle_since = None, time.monotonic()
-        message = self._call(lambda: self._replay.receive(tables.TICKETS))
+        message = self._next()
         self._idle_since = None
         self._pulse()
         if message is None or message.kind != "ticket":
@@ -115,6 +121,26 @@ class Actor:
         self._call(lambda: self._replay.commit(commit, episodes.transitions, self._tables))
         self.served += 1
 
+    def _next(self) -> Message | None:
+        """From the queue of all, or from this actor's seat. A call that does not answer first stays open."""
+        while True:
+            own = [tables.SEATS] * bool(self._lanes) if self._seat is None else [tables.seat_table(self._seat)]
+            for table in {tables.TICKETS, *own} - self._receiving.keys():
+                self._receiving[table] = in_background(partial(self._replay.receive, table))
+            futures.wait(self._receiving.values(), TICK, futures.FIRST_COMPLETED)
+            self._pulse()
+            for table in [table for table, call in self._receiving.items() if call.done()]:
+                try:
+                    message = self._receiving.pop(table).result()
+                except RuntimeError:  # Reverb's, for a connection that broke during the call
+                    time.sleep(HEARTBEAT)
+                    continue
+                if message is None or message.kind != "seat":
+                    return message
+                if message.run != self._run_id:
+                    self.join()
+                self._seat = message.content["seat"]
+
     def _fetch(self, iteration: int, worker: Worker) -> Policy | None:
         slot, wanted = tables.policy_table(iteration), (self._run_id, iteration)
         if self._policies.get(slot, ())[:2] != wanted:
@@ -125,7 +151,7 @@ class Actor:
         return self._policies[slot][2]
 
     def _message(self, kind: str, **content: Any) -> Message:
-        about = {"actor": self._name, "ticket": self._ticket, "dropped": self._replay.dropped}
+        about = {"actor": self._name, "ticket": self._ticket, "seat": self._seat, "dropped": self._replay.dropped}
         return Message(kind, self._run_id, about | content)
 
     def _beat(self) -> None:

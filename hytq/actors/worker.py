@@ -11,18 +11,21 @@ import gymnasium
 import numpy as np
 
 from hytq import user_code
+from hytq.actors.lanes import Lanes
 from hytq.config.models import traits
 from hytq.config.settings import Collecting, part
 from hytq.errors import InputError
+from hytq.policies.memory import Window
 from hytq.policies.policy import GreedyPolicy, Policy, near_best, within
 from hytq.replay.messages import Ticket
 from hytq.runs.folder import Run
 from hytq.simulators.correction import corrected, corrected_rows
 from hytq.simulators.make import Simulator
 from hytq.simulators.probes import Copies, copies_of, deterministic
-from hytq.simulators.shifts.family import Family, FamilyBatch
+from hytq.simulators.shifts.family import Family, FamilyBatch, OnePlant
 from hytq.simulators.stepping.batches import Batch, open_batch
 from hytq.simulators.stepping.rollout import Chooser, Episodes, following, rollout
+from hytq.simulators.stepping.separate import SeparateBatch
 from hytq.spaces import sample
 
 
@@ -45,6 +48,7 @@ class Worker:
         self._simulator = corrected(Simulator.of(run.config, factory), run.calibration)
         self._horizon = self._collecting.horizon
         self._batch: Batch | FamilyBatch | None = None
+        self._lanes: Lanes | None = None
         self._copies = Copies(1, True, [])
         with self._alone():
             if not self._simulator.describe().spaces.fits(run.spaces):
@@ -56,33 +60,57 @@ class Worker:
             with self._alone():
                 self._open()
         with self._alone() if self._copies.alone else nullcontext():
-            episodes, findings = self._episodes(ticket, policy), self._findings(ticket)
+            if self._copies.alone and self._lanes:  # its one instance serves either lanes or whole episodes
+                (self._batch if ticket.places else self._lanes).close()  # type: ignore[union-attr]
+            findings = self._findings(ticket)
+            if self._lanes and ticket.places:
+                episodes, found = self._lanes.serve(ticket, policy)
+            else:
+                episodes, found = self._episodes(ticket, policy)
         rows = episodes.transitions and corrected_rows(episodes.transitions, self._run.calibration, self._run.spaces)
-        return replace(episodes, transitions=rows), findings
+        return replace(episodes, transitions=rows), findings | found
 
     def _open(self) -> None:
         """Left until the first ticket, so that a simulator that fails in its trial is reported as in any episode."""
         config, setting = self._run.config, (self._run.spaces, self._horizon)
         if config.uncertain:
-            family = Family(self._simulator, config.uncertain)
-            self._batch = FamilyBatch(family, *setting, config.fail_reward or 0.0, self._pulse)
+            self._family = Family(self._simulator, config.uncertain)
+            self._batch = FamilyBatch(self._family, *setting, config.fail_reward or 0.0, self._pulse)
             self._copies = self._batch.copies
         else:
             self._batch = open_batch(self._simulator, *setting, self._pulse)
             self._copies = copies_of(self._simulator, *setting)
+        if config.lanes:
+            window = Window(self._run.spaces, config.history)
+            self._lanes = Lanes(window, self._collecting, self._one, self._copies.count, len(config.uncertain))
 
-    def _episodes(self, ticket: Ticket, policy: Policy) -> Episodes:
-        own, batch = self._collecting, cast(Batch | FamilyBatch, self._batch)
-        options: dict[str, Any] = {"seed": ticket.seed, "persistence": own.persistence, "record": not ticket.validation}
+    def _one(self, point: tuple[float, ...], last: Batch | None) -> tuple[Batch, float]:
+        setting = self._run.spaces, self._horizon
+        if not point:
+            return last or SeparateBatch(self._simulator, *setting, self._pulse), self._collecting.noise
+        plant = cast(OnePlant, last) or OnePlant(
+            self._family, *setting, self._run.config.fail_reward or 0.0, self._pulse
+        )
+        return plant, plant.set(np.array(point)).noise
+
+    def _episodes(self, ticket: Ticket, policy: Policy) -> tuple[Episodes, dict[str, Any]]:
+        """A validation's rows stay here, and only give each episode's discounted return."""
+        own, batch, config = self._collecting, cast(Batch | FamilyBatch, self._batch), self._run.config
+        options: dict[str, Any] = {"seed": ticket.seed, "persistence": own.persistence}
         choose = following(policy)
         if own.exploration and not ticket.validation:
-            # π_0 knows nothing, and what it collects sets the run's scales, so if it may explore it does nothing else.
             kind = "dither" if self._run.spaces.continuous else "exploration"
-            options |= {kind: own.exploration} if ticket.iteration or self._run.config.init else {"exploration": 1.0}
-            choose = _trying_ties(policy) if traits(self._run.config.model).exact else choose
+            options |= {"exploration": 1.0} if ticket.uniform else {kind: own.exploration}
+            choose = _trying_ties(policy) if traits(config.model).exact else choose
         if isinstance(batch, FamilyBatch):
-            return batch.rollout(choose, np.reshape(ticket.parameters, (ticket.episodes, -1)), **options)
-        return rollout(batch, choose, episodes=ticket.episodes, horizon=self._horizon, noise=own.noise, **options)
+            done = batch.rollout(choose, np.reshape(ticket.parameters, (ticket.episodes, -1)), **options)
+        else:
+            done = rollout(batch, choose, episodes=ticket.episodes, horizon=self._horizon, noise=own.noise, **options)
+        if not ticket.validation:
+            return done, {}
+        rows = done.recorded
+        discounted = np.bincount(np.cumsum(rows.steps == 0) - 1, rows.rewards * (config.gamma or 1.0) ** rows.steps)
+        return replace(done, transitions=None), {"discounted": discounted.tolist()}
 
     def _findings(self, ticket: Ticket) -> dict[str, Any]:
         config, findings = self._run.config, dict[str, Any](notes=[*self._copies.notes])
@@ -91,7 +119,7 @@ class Worker:
                 "actors on threads take turns with one copy: --launch processes gives each its own"
             )
         needs_noise = config.divergence in ("chi2", "kl", "cvar") and not config.noise and not config.uncertain
-        if needs_noise and (ticket.iteration, ticket.number) == (0, 0):
+        if (needs_noise or ("divergence" in self._run.derived and not config.noise)) and ticket.first:
             self.close()  # the trial makes a copy of its own
             findings["deterministic"] = deterministic(self._simulator, self._run.spaces, self._horizon, self._pulse)
         return findings
@@ -124,8 +152,8 @@ class Worker:
         raise InputError(f"the run needs {path.name}: copy it to {path} or into {self._folder}")
 
     def close(self) -> None:
-        if self._batch:
-            self._batch.close()
+        for held in filter(None, (self._batch, self._lanes)):
+            held.close()
 
 
 def _trying_ties(policy: Policy) -> Chooser:

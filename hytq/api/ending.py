@@ -9,8 +9,10 @@ from hytq.config.models import traits
 from hytq.config.request import Config
 from hytq.errors import describe
 from hytq.evaluation.suites import figure
+from hytq.runs import stopping
 from hytq.runs.folder import RunFolder
-from hytq.runs.selection import robust_value
+from hytq.runs.selection import CAUTION, chosen, robust_value
+from hytq.runs.stopping import VALIDATION, Reports
 from hytq.simulators.forking import in_fork
 
 EPISODES = 20
@@ -25,16 +27,42 @@ def ending(folder: RunFolder, factory: Callable[..., gymnasium.Env] | None) -> I
         yield played or "warning: the policy's return is not measured, since the simulator crashed or took too long"
     if last.get("tv/capped_share") == 0:
         yield f"warning: λ = {config.lam:g} caps no target, so it adds no caution; lower --lam for a robust policy"
+    report = chosen(config.select, history)
+    if CAUTION in report:
+        yield _caution(report, history)
     parts = [f"finished {last['iteration']} iterations"]
-    if config.step_budget:
+    if config.lanes:
+        yield f"stopped since {stopping.reason(config, history) or 'time ran out or a callback said so'}"
+    if report is not last:
+        parts.append(f"handing over iterate {report['iteration']}")
+    if config.step_budget or config.lanes:
         parts.append(f"{last['steps/simulator']:,.0f} steps of the simulator")
     if (value := robust_value(config.select, history)) is not None:
         exact = "exact for the data's own model, where an untried action is worth 0"
         basis = "an estimate" if config.shrink else exact if traits(config.model).exact else "a fitted estimate"
+        basis = "measured, since the learner's own estimate was higher" if "value/estimate" in report else basis
         parts.append(f"robust value {value:.4g} ({basis})")
     if "tv/capped_share" in last:
         parts.append(f"{last['tv/capped_share']:.0%} of targets capped")
     yield f"{', '.join(parts)}; the policy is in {folder.path}"
+
+
+def _caution(report: dict[str, Any], history: Reports) -> str:
+    if not report[CAUTION]:
+        tried = any(one[CAUTION] and VALIDATION in one for one in history)
+        return (
+            f"it has no added caution: {'each level tried cost over 5% in validation' if tried else 'none was tried'}"
+        )
+    if "caution/lam" in report:
+        kind = f"the simulator is random, so its caution is --divergence kl --lam {report['caution/lam']:g}"
+    else:
+        kind = f"the simulator is deterministic, so its caution is --slip {report['caution/slip']:g}"
+    plain = max(one[VALIDATION] for one in history if VALIDATION in one and not one[CAUTION])
+    price = (plain - report[VALIDATION]) / (abs(plain) or 1)
+    return (
+        f"{kind}; it earns {figure(report[VALIDATION])} in validation, against {figure(plain)} for the best earlier iterate "
+        f"with none: a price of {max(0, price):.1%}"
+    )
 
 
 def _played(folder: RunFolder, config: Config, factory: Callable[..., gymnasium.Env] | None) -> str:

@@ -28,12 +28,14 @@ def settings(given: Mapping[str, Any]) -> dict[str, Any]:
     if not folder.holds_progress():
         raise InputError(f"--init {folder.path} has finished no iteration, so there is nothing to start from")
     own = run.config.model_dump(exclude_defaults=True) | {"model": folder.locate_model(str(run.config.model))}
-    dropped = _OF_ITS_LOG | OPERATIONAL - {"iterations"} | {*run.derived}
+    dropped = _OF_ITS_LOG | {"anneal_steps"} | OPERATIONAL - {"iterations"} | {*run.derived} - {"gamma", "backups"}
+    if given.get("episodes"):
+        dropped |= {"lanes", "iteration_steps"}
     own |= {"action_mask": run.config.action_mask}
     if run.calibration:  # a new log is judged against the ranges as they were given
         own |= {"uncertain": run.calibration.given, "tail": None}
     if given.get("divergence", run.config.divergence) != run.config.divergence:
-        dropped |= {*filter(None, LEVELS.values()), "dual", "tie_break"}
+        dropped |= {*filter(None, LEVELS.values()), "dual"}
     kept = {name: value for name, value in own.items() if name not in dropped and value is not None}
     return kept | dict(given) | {name: kept[name] | given[name] for name in PAIR_FLAGS.keys() & kept & given.keys()}
 

@@ -9,7 +9,7 @@ from hytq import user_code
 from hytq.api import inheriting
 from hytq.api.request import Request, digest, read, trimmed
 from hytq.config import machine, unread
-from hytq.config.defaults import choose_model, filled, for_hytq, for_rpq
+from hytq.config.defaults import choose_model, filled, for_hytq, for_rpq, round_steps
 from hytq.config.models import traits
 from hytq.config.ranges import TAIL
 from hytq.config.request import Config, parse
@@ -20,10 +20,15 @@ from hytq.policies import networks
 from hytq.policies.memory import Window
 from hytq.runs.folder import Run
 from hytq.simulators.cost import step_cost
+from hytq.simulators.forking import in_fork
 from hytq.simulators.make import Simulator
 from hytq.simulators.normalisers import refuse_learning
+from hytq.simulators.probes import copies_of
 from hytq.simulators.shifts.family import Family
 from hytq.transitions import Transitions
+
+_REVISABLE = ("lam", "share_steps", "gamma", "backups")  # the learner may revise those that the user left out
+_OF_TV = ("divergence", "lam", "dual", "fail_reward")  # with none of these, the run chooses its own caution
 
 
 @dataclass(frozen=True)
@@ -37,14 +42,16 @@ class NewRun:
 def new_run(request: Request, say: Callable[[str], None] = lambda line: None) -> NewRun:
     config = parse(inheriting.settings(request.settings) if "init" in request.settings else request.settings)
     unread.refuse_foreign(request.settings, config.algo)
-    online, derived = config.algo == "hytq", [name for name in ("lam", "share_steps") if getattr(config, name) is None]
+    online, derived = config.algo == "hytq", [name for name in _REVISABLE if getattr(config, name) is None]
     if not (request.logs or request.real) and (not online or config.offline_share == 1):
         raise InputError(f"{'--offline-share 1' if online else f'--algo {config.algo}'} needs a log: give --data")
     if online and request.logs and not (config.env or request.factory):
         raise InputError("no simulator is named: give one with --env, or learn from the log alone with --algo rpq")
-    gamma = config.gamma or (1.0 if online else 0.99)
-    config = config.updated(gamma=gamma, divergence=config.chosen_divergence)
-    run, offline, notes = _online(request, config, gamma, say) if online else _offline(request, config, gamma)
+    if online and all(getattr(config, name) is None for name in _OF_TV):
+        derived += ["divergence", *["slip"] * (config.slip is None)]
+        config = filled(config, divergence="none", select="cautious")
+    config = config.updated(divergence=config.chosen_divergence)
+    run, offline, notes = _online(request, config, say) if online else _offline(request, filled(config, gamma=0.99))
     config = filled(run.config, threads=machine.threads(run.config), actors=1, launch="threads")
     if not traits(config.model).exact:
         reads = Window(run.spaces, config.history).wide
@@ -55,19 +62,17 @@ def new_run(request: Request, say: Callable[[str], None] = lambda line: None) ->
     return NewRun(run, offline, notes + (inheritance.notes if inheritance else []), inheritance)
 
 
-def _offline(request: Request, config: Config, gamma: float) -> tuple[Run, Transitions, list[str]]:
+def _offline(request: Request, config: Config) -> tuple[Run, Transitions, list[str]]:
     log = read(request.logs, config, Simulator.of(config, request.factory).describe() if config.env else None)
     config = config.updated(model=choose_model(config, log.spaces, None), action_mask=log.spaces.masked)
     if config.algo == "rpq":
-        config = for_rpq(config, log.spaces, gamma)
+        config = for_rpq(config, log.spaces, config.gamma or 0)
     else:
         config = filled(config, **prorl_defaults(config, log.transitions))
     return Run(config, log.spaces, {"data": digest(log.transitions)}), log.transitions, log.notes
 
 
-def _online(
-    request: Request, config: Config, gamma: float, say: Callable[[str], None]
-) -> tuple[Run, Transitions, list[str]]:
+def _online(request: Request, config: Config, say: Callable[[str], None]) -> tuple[Run, Transitions, list[str]]:
     described = Simulator.of(config, request.factory).describe()
     horizon = described.horizon(config.horizon)
     config = filled(
@@ -75,8 +80,12 @@ def _online(
     )
     simulator = Simulator.of(config, request.factory)
     config = config.updated(model=choose_model(config, described.spaces, horizon))
-    config = for_hytq(config, described.spaces, horizon, gamma, simulator.vectorised)
     simulator.check_horizon(horizon)
+
+    def copies() -> int:
+        return in_fork(lambda: copies_of(simulator, described.spaces, horizon).count, config.actor_timeout) or 1
+
+    config = for_hytq(config, described.spaces, horizon, simulator.vectorised, copies)
     if config.unwrap:
         refuse_learning(simulator.name, simulator.make)
     config, notes = _with_family(config, simulator, horizon)
@@ -113,15 +122,19 @@ def _online(
 
 
 def _on_this_machine(run: Run, simulator: Simulator, log: Transitions) -> tuple[Config, list[str]]:
-    own, actors = part(Collecting, run.config, memory=0), run.config.actors
-    tickets = -(-own.episodes // own.ticket_episodes)
+    config, own = run.config, part(Collecting, run.config, memory=0)
+    actors, episodes = config.actors, config.episodes or 0
+    tickets = own.lanes or -(-episodes // (config.ticket_episodes or 1))
+    steps = config.iteration_steps or 0 if own.lanes else episodes * own.horizon
     if actors is None:
-        cost = machine.StepCost(0, 0) if simulator.vectorised else step_cost(simulator, run.spaces, own.horizon)
-        actors = machine.actors(cost, own.episodes * own.horizon, tickets)
-    config = filled(run.config, actors=actors, launch="processes" if own.overlap or actors != 1 else "threads")
-    config, notes = machine.with_memory(config, run.spaces, log, own.horizon, own.episodes)
+        cheap = simulator.vectorised
+        cost = machine.StepCost(0, 0) if cheap else step_cost(simulator, run.spaces, own.horizon)
+        actors = machine.actors(cost, round_steps(own.lanes) * 5 if own.lanes else steps, tickets)
+    config = filled(config, actors=actors, launch="processes" if own.overlap or actors != 1 else "threads")
+    config, notes = machine.with_memory(config, run.spaces, log, steps)
     if actors > tickets:
-        notes.append(f"only {tickets} of {actors} actors can work at once: raise --episodes or lower --ticket-episodes")
+        advice = "raise --lanes" if own.lanes else "raise --episodes or lower --ticket-episodes"
+        notes.append(f"only {tickets} of {actors} actors can work at once: {advice}")
     return config, notes
 
 

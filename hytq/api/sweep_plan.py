@@ -82,7 +82,6 @@ class SweepPlan:
     def begun(self, tried: Mapping[str, Sequence[Any]]) -> "SweepPlan":
         """A new plan. It leaves no slip, tie-break or tail to be derived, since those would follow the divergence."""
         pinned: dict[str, Any] = {"slip": min(tried["slip"], default=0.0)}
-        pinned |= {"tie_break": False} if self.settings.get("algo", "hytq") == "hytq" else {}
         if self.settings.get("uncertain"):
             pinned["tail"] = 1.0
         plan = replace(self, settings=pinned | self.settings).extended(tried)

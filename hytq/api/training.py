@@ -32,9 +32,9 @@ from hytq.launch.job import Job
 from hytq.launch.launcher import Listener, head_start, run_program
 from hytq.launch.signals import orderly_end
 from hytq.policies.policy import Policy
-from hytq.runs.folder import HEAD_LOCK, RunFolder
+from hytq.runs import stopping
+from hytq.runs.folder import HEAD_LOCK, Run, RunFolder
 from hytq.runs.selection import hand_over
-from hytq.spaces import Spaces
 
 
 def train(
@@ -58,7 +58,9 @@ def train(
     with head_start(), ExitStack() as held, closing(Display(quiet=not progress)) as display:
         resolved, lock, port = _claim(folder, request, resume, held, display)
         checkpoint = folder.read_checkpoint()
-        if resolved.finished(checkpoint.history) and ((whole := _has_policy(folder)) or resolved.algo == "hytq"):
+        if stopping.reason(resolved, checkpoint.history) and (
+            (whole := _has_policy(folder)) or resolved.algo == "hytq"
+        ):
             # A run that was stopped on its way to a later end has yet to hand over this end's policy.
             if not whole or resolved.select == "mixture" or folder.holds_iterate(checkpoint.iteration + 1):
                 hand_over(folder, resolved.select, checkpoint.history, last=True)
@@ -66,7 +68,7 @@ def train(
                 display.say("policy.npz was missing or damaged, and is rebuilt from the iterates")
             display.say(f"{folder.path} has finished; more --iterations would extend it")
             return folder.read_policy()
-        display.say(_heading(resolved, folder.read_run().spaces))
+        display.say(_heading(folder.read_run()))
         display.begin(checkpoint.iteration, resolved.iterations or 0)
         own = part(Launching, resolved)
         registered = gymnasium.registry.get(resolved.env or "")
@@ -174,16 +176,20 @@ def _check_unused(folder: RunFolder) -> None:
         raise InputError(f"{folder.path} already has {clash[0]}, which a run would overwrite: choose a new --out")
 
 
-def _heading(config: Config, spaces: Spaces) -> str:
+def _heading(run: Run) -> str:
+    config, spaces = run.config, run.spaces
     name = LEVELS[config.chosen_divergence]
     level = f" --{name} {config.level:g}" if config.level is not None else ""
     horizon = f", horizon {config.horizon}" if config.algo == "hytq" else ""
     robustness = "" if config.algo == "prorl" else f"divergence {config.divergence}{level}, "
+    if "divergence" in run.derived:
+        robustness = "caution chosen by its price, "
     choices = {
+        f"{config.lanes} lanes, {config.iteration_steps or 0:,} steps an iteration": config.lanes,
         f"slip {config.slip or 0:g}": config.slip,
         f"one Q for all steps, with --backups {config.backups} an iteration": config.backups,
-        f"lookahead {config.lookahead}": config.lookahead > 1,
-        f"doubt {config.doubt:g}": spaces.continuous and config.algo != "prorl",
+        f"lookahead {config.lookahead}": (config.lookahead or 1) > 1,
+        f"doubt {config.doubt or 0:g}": spaces.continuous and config.algo != "prorl",
         f"history {config.history}": config.history > 1,
         "collecting while it fits (--no-overlap turns that off)": config.overlap,
         f"starting from {config.init}": config.init,

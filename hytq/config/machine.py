@@ -49,21 +49,22 @@ def actors(cost: StepCost, steps: int, tickets: int) -> int:
     return min(tickets, MOST_ACTORS, math.floor(max(1, cores() - 1) * max(1, cost.wall / max(cost.cpu, 1e-9))))
 
 
-def with_memory(
-    config: Config, spaces: Spaces, log: Transitions, episode: int, episodes: int
-) -> tuple[Config, list[str]]:
-    """The config with its bound on the online data, checked against the most that its episodes could hold."""
+def with_memory(config: Config, spaces: Spaces, log: Transitions, steps: int) -> tuple[Config, list[str]]:
+    """The config with its bound on the online data, checked against the most that an iteration's `steps` could hold."""
     room = gigabytes() - 2 * sum(array.nbytes for array in log.arrays().values()) / 1e9
     if config.launch != "slurm" and room < (config.memory or 0):
         raise InputError(f"beside the log, this machine has {max(room, 0):.3g} GB: lower --memory, or shorten the log")
-    each = COPIES_OF_A_ROW * Transitions.empty(spaces).row_bytes * episode * episodes / 1e9
+    each = COPIES_OF_A_ROW * Transitions.empty(spaces).row_bytes * steps / 1e9
     memory = config.memory or float(f"{max(room, 0.2) / 2:.2g}")
     if each > memory:
         raise InputError(
-            f"one iteration's rows may take {each:.3g} GB, and --memory is {memory:g}: raise it, or lower --episodes"
+            f"one iteration's rows may take {each:.3g} GB, and --memory is {memory:g}: raise it, or lower "
+            + ("--iteration-steps" if config.lanes else "--episodes")
         )
     note = (
         f"if every episode runs to the horizon, the online data fills --memory {memory:g} (GB) after "
         f"{int(memory / each)} iterations; fits then leave out the oldest rows"
     )
-    return filled(config, memory=memory), [note] if each * (config.iterations or 1) > memory else []
+    return filled(config, memory=memory), [note] if each * min(
+        config.iterations or 1, (config.step_budget or math.inf) / steps
+    ) > memory else []

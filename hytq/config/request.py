@@ -21,7 +21,6 @@ from hytq.config.models import BUILT_IN, traits
 from hytq.errors import InputError
 
 MAX_HORIZON = 2000  # with a Q for each step: Reverb runs four threads for each step's two tables
-DOUBT = 0.25  # 0.5 is the minimum of the two critics, which is too low under noise
 LEVELS = {"tv": "lam", "chi2": "lam", "kl": "lam", "cvar": "alpha", "tv-ball": "rho", "none": None}
 FACTORY = "<factory>"  # stands for a simulator that was given as a Python object
 
@@ -74,7 +73,9 @@ class Config(BaseModel):
     env_args: dict[str, JsonValue] = _option("Problem", "An argument of the simulator. Repeatable.", {})
     action_bins: int | None = _option("Problem", "Values for each component of a Box action.", ge=2)
     horizon: Count | None = _option("Problem", "Steps an episode. Default: the time limit.", le=10**7)
-    gamma: PositiveShare | None = _option("Problem", "Discount. Default: 1 for hytq, 0.99 for the others.")
+    gamma: PositiveShare | None = _option(
+        "Problem", "The discount. Default: by the horizon for hytq, and 0.99 for the others."
+    )
     noise: Share = _online("Problem", "Probability that the simulator replaces the action by a uniform one.", 0.0)
     share_steps: bool | None = _option(
         "Problem", "Use each transition at every step. Default: unless the simulator depends on the step."
@@ -93,7 +94,9 @@ class Config(BaseModel):
     num_states: Count | None = _option("Log", "With no simulator: observations are whole numbers below this.")
     num_actions: Count | None = _option("Log", "With no simulator: actions are whole numbers below this.")
 
-    divergence: DivergenceName | None = _option("Robustness", "How shifts are priced. Default: tv.")
+    divergence: DivergenceName | None = _option(
+        "Robustness", "How shifts are priced. By default the run chooses, and gives up at most 5% for caution."
+    )
     lam: Positive | None = _option("Robustness", "λ of tv, chi2 and kl; smaller is more cautious. Default: derived.")
     alpha: PositiveShare | None = _option("Robustness", "The share of worst outcomes that cvar keeps. Default: 0.5.")
     rho: Share | None = _option("Robustness", "The radius of tv-ball. Default: 0.1.")
@@ -106,9 +109,6 @@ class Config(BaseModel):
     )
     slip: Share | None = _robust(
         "Robustness", "Plan as if each later action were uniform with this probability. Default: derived."
-    )
-    tie_break: bool | None = _online(
-        "Robustness", "Break the ties of a low tv λ by a second value. Default: with --lam."
     )
 
     model: str | None = _option(
@@ -128,9 +128,9 @@ class Config(BaseModel):
         ge=0,
         le=10**6,
     )
-    lookahead: Count = _online("Fitting", "The n of n-step backups. It needs --backups.", 1, le=32)
-    doubt: float = _robust(
-        "Fitting", "The share of two critics' gap that is taken off their mean.", DOUBT, ge=0, le=0.5
+    lookahead: Count | None = _online("Fitting", "The n of n-step backups, with one Q. Default: by the horizon.", le=32)
+    doubt: float | None = _robust(
+        "Fitting", "The share of two critics' gap that is taken off their mean.", ge=0, le=0.5
     )
     density_alpha: float | None = _prorl("Fitting", "prorl: weight of the pull towards the log's behaviour.", ge=0)
     density_bound: float | None = _prorl("Fitting", "prorl: B, the largest density ratio w.", ge=1)
@@ -139,18 +139,24 @@ class Config(BaseModel):
         "Schedule", "How many iterations to run. Default: by the algorithm and the model."
     )
     episodes: Count | None = _online(
-        "Schedule", "Episodes collected an iteration. Default: 32, or 800 steps.", le=1_000_000
+        "Schedule", "Collect this many whole episodes an iteration, in place of lanes.", le=1_000_000
     )
+    lanes: int | None = _online(
+        "Schedule", "How many episodes are under way, and so how many actors can work.", ge=0, le=1024
+    )
+    iteration_steps: Count | None = _online("Schedule", "How many steps the lanes collect in an iteration.")
+    anneal_steps: Count | None = _online("Schedule", "Over how many steps one Q's learning rate falls to a tenth.")
+    patience: Count | None = _online("Schedule", "Stop when validation has not improved for this many iterations.")
     exploration: Share | None = _online(
-        "Schedule", "Probability of a uniform action (0.1), or a Box's deviation (0.2)."
+        "Schedule", "The probability of an exploring action; with a Box and a Q for each step, the noise's deviation."
     )
-    persistence: Share = _online("Schedule", "Probability that an exploring action is repeated.", 0.0)
+    persistence: Share | None = _online("Schedule", "The probability that an exploring action is repeated.")
     ticket_episodes: Count | None = _online("Schedule", "Episodes an actor takes at once. Default: for 16 tickets.")
-    select: Literal["last", "best", "mixture"] = _online("Schedule", "Which iterate is handed over.", "last")
-    validation_episodes: Count = _online("Schedule", "Episodes that score an iterate, for best and targets.", 32)
+    select: Literal["last", "best", "cautious", "mixture"] | None = _online("Schedule", "Which iterate is handed over.")
+    validation_episodes: Count | None = _online("Schedule", "How many greedy episodes score an iterate.")
     target_return: float | None = _online("Schedule", "Stop once the validation return reaches this.")
-    time_budget: Positive | None = _option("Schedule", "Start no iteration after this many seconds.")
-    step_budget: Count | None = _online("Schedule", "Start no iteration after this many steps of the simulator.")
+    time_budget: Positive | None = _option("Schedule", "No iteration starts after this many seconds.")
+    step_budget: Count | None = _online("Schedule", "How many steps of the simulator the run may take.")
     overlap: bool | None = _online("Schedule", "Collect while fitting, one iterate behind. Default: unless tabular.")
     init: str | None = _option(
         "Schedule", "An earlier run, whose settings, weights and online rows this one starts from."
@@ -195,6 +201,8 @@ class Config(BaseModel):
             raise ValueError(
                 "--dual closed-form is for --divergence tv, and for kl with mlp, cnn or a network of your own"
             )
+        if self.lanes and self.episodes:
+            raise ValueError("--episodes collects whole episodes, so it cannot go with --lanes")
         if self.algo != "hytq" and (self.gamma == 1 or self.share_steps is False or self.launch == "slurm"):
             raise ValueError(f"--algo {self.algo} needs --gamma below 1, shares all steps, and runs on this machine")
         if self.algo == "hytq" and self.actors == 0 and self.port is None:
@@ -216,14 +224,6 @@ class Config(BaseModel):
         name = LEVELS[self.chosen_divergence]
         given = getattr(self, name) if name else None
         return {"alpha": 0.5, "rho": 0.1}.get(name or "") if given is None else given
-
-    def finished(self, history: list[dict[str, Any]]) -> bool:
-        """Whether a run with these reports has done its iterations, reached its target or spent its steps."""
-        if not history:
-            return False
-        reached = self.target_return is not None and history[-1]["return/validation"] >= self.target_return
-        spent = self.step_budget is not None and history[-1].get("steps/simulator", 0) >= self.step_budget
-        return reached or spent or history[-1]["iteration"] >= (self.iterations or 0)
 
     def updated(self, **changes: Any) -> "Config":
         return parse(self.model_dump() | changes)

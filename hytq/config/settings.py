@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from typing import Any, TypeVar
 
 from hytq.config.models import traits
-from hytq.config.request import DOUBT, LEVELS, Config
+from hytq.config.request import LEVELS, Config
 
 T = TypeVar("T")
 DERIVE = math.inf  # as a level: λ is to come from the data
@@ -21,7 +21,11 @@ class Robustness:
     fail_reward: float = 0.0
     slip: float = 0.0
     dual: str = "fitted"
-    doubt: float = DOUBT
+    doubt: float = 0.25
+
+    @property
+    def derives(self) -> bool:
+        return self.level == DERIVE and self.divergence != "none"
 
 
 @dataclass(frozen=True)
@@ -40,25 +44,17 @@ class Fitting:
 
 @dataclass(frozen=True)
 class Passes:
-    """How HyTQ strings backups together in an iteration."""
+    """Of HyTQ's backward pass."""
 
     horizon: int
     share_steps: bool
-    backups: int  # of one Q for all steps; 0 for the backward pass as printed
-    tie_break: bool
     seed: int
-
-    @property
-    def fitted_horizon(self) -> int | None:
-        """None where one Q serves every step."""
-        return None if self.backups else self.horizon
 
 
 @dataclass(frozen=True)
 class Collecting:
     horizon: int
-    episodes: int
-    ticket_episodes: int
+    lanes: int  # 0 where whole episodes are collected
     noise: float
     exploration: float
     persistence: float

@@ -44,7 +44,7 @@ def _unread(config: Config, spaces: Spaces) -> Iterator[tuple[tuple[str, ...], s
     if online and config.launch != "slurm":
         yield ("slurm",), "the run is local; --launch slurm would submit it"
     if exact:
-        yield ("width", "fit_steps", "batch_size", "learning_rate", "tie_break"), "a table is fitted exactly"
+        yield ("width", "fit_steps", "batch_size", "learning_rate"), "a table is fitted exactly"
         yield ("guard_threshold",), "a table's guard allows the pairs that the log shows"
     else:
         yield ("shrink",), "it is for tables"
@@ -56,9 +56,11 @@ def _unread(config: Config, spaces: Spaces) -> Iterator[tuple[tuple[str, ...], s
         yield ("dual",), "--divergence none has no dual"
     if not spaces.continuous:
         yield ("doubt",), "it is for continuous actions"
-    if online and (config.divergence != "tv" or spaces.continuous):
-        yield ("tie_break",), "it is for --divergence tv with discrete actions"
-    if online and config.select != "best" and config.target_return is None:
-        yield ("validation_episodes",), "only --select best and --target-return validate"
+    if online and config.lanes:
+        yield ("ticket_episodes",), "lanes take part of an episode at a time; --episodes collects whole ones"
+    if online and not config.lanes:
+        yield ("iteration_steps",), "an iteration collects --episodes whole episodes"
+    if online and not config.backups:
+        yield ("anneal_steps",), "it is for one Q for all steps"
     if online and not config.exploration:
         yield ("persistence",), "with --exploration 0 there is no exploring action to repeat"

@@ -17,6 +17,7 @@ from hytq.evaluation.guarantee import Guarantee
 from hytq.evaluation.scoring import Score
 from hytq.evaluation.stress import StressTest
 from hytq.exact.model import Model
+from hytq.runs import stopping
 from hytq.runs.folder import RunFolder
 from hytq.runs.selection import robust_value
 from hytq.simulators.make import Simulator
@@ -49,7 +50,7 @@ class TrainedRun:
     def notes(self, simulator: Simulator | None = None) -> list[str]:
         """Why the figures may not be those that the user expects of this run, on `simulator`."""
         notes, env = [], str(self.config.env)
-        if self.history and self.config.iterations is not None and not self.config.finished(self.history):
+        if self.history and self.config.iterations is not None and not stopping.reason(self.config, self.history):
             notes.append(
                 f"{self.folder.path} has not run all its iterations ({self.iterations} of {self.config.iterations}): "
                 "this is its policy so far, and train --resume goes on"
@@ -86,7 +87,7 @@ class TrainedRun:
             estimate = robust_value(self.config.select, self.history)
             value = estimate if estimate is not None and self.policy.horizon in (None, test.horizon) else math.nan
             exact, basis = False, self._estimate_basis()
-            guarantee = replace(guarantee, block=self.config.lookahead)
+            guarantee = replace(guarantee, block=self.config.lookahead or 1)
         if math.isfinite(value):
             return result | {"guarantee": guarantee.to_json(value, basis, exact)}
         why = "the robust value overflows" if exact else "the learner has no robust value for this policy and horizon"

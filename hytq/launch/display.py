@@ -56,7 +56,9 @@ class Display:
             self.say(f"waiting for {self._doing}")
 
     def _progress(self, event: dict[str, Any]) -> None:
-        summary = ", ".join(f"{name} {event[tag]:.4g}" for tag, name in _SHOWN.items() if tag in event)
+        # HyTQ's estimate of its value is printed at the end, once it has been checked against the simulator.
+        shown = event.keys() - ({"value/robust"} if "steps/simulator" in event else set())
+        summary = ", ".join(f"{name} {event[tag]:.4g}" for tag, name in _SHOWN.items() if tag in shown)
         self._bar.update(self._task, completed=event["iteration"], description=summary or "training")
         self._doing = f"iteration {event['iteration'] + 1} to finish"
         if not self._live and (time.monotonic() - self._printed > 2 or event["iteration"] == self._total):

@@ -52,7 +52,7 @@ def reporting(channel: Channel, node: str) -> Iterator[None]:
 def replay(job: Job) -> object:
     """The run's Reverb server, which serves for as long as it is held."""
     config = RunFolder(job.folder or "").read_run().config
-    server = tables.serve(tables.step_tables(config), job.port)
+    server = tables.serve(tables.step_tables(config), job.port, config.lanes or 0)
     if not config.port and config.launch != "slurm":
         loopback.confine(job.port)
     return server

@@ -16,14 +16,15 @@ from hytq.learner.divergences import BY_NAME, Outcomes
 from hytq.learner.fitting.adam import State
 from hytq.learner.fitting.cache import Drawn, Pool
 from hytq.learner.fitting.compiling import compiled
-from hytq.learner.fitting.function_class import FunctionClass, Sample
-from hytq.learner.fitting.neural import Neural
+from hytq.learner.fitting.function_class import FunctionClass, Sample, chosen
+from hytq.learner.fitting.neural import HEAD, Neural
 from hytq.policies.functions import Function
 from hytq.policies.policy import GreedyPolicy, Policy
 from hytq.spaces import Spaces
 from hytq.values import ValueRange
 
 Fit = State  # the states of Q under `q/`, of the dual under `dual/`, and of whatever else a backup fits
+TARGET_RATE = 0.15  # how far a target network, under `target/`, moves towards its Q after each backup
 
 
 class NextValue(NamedTuple):
@@ -39,7 +40,12 @@ def greedy(functions: FunctionClass, slip: float, allowed: Callable[..., Any] = 
     def value(fit: Fit, sample: Sample) -> tf.Tensor:
         q = functions.every(under("q", fit), sample.next_inputs)
         mask = tf.ones_like(q, bool) if sample.choices is None else sample.choices
-        best = tf.reduce_max(tf.where(mask, q, q.dtype.min), axis=1)
+        allowed = tf.where(mask, q, q.dtype.min)
+        if target := under("target/q", fit):  # double Q-learning: Q chooses, and its target network values
+            q = functions.every(target, sample.next_inputs)
+            best = chosen(q, tf.argmax(allowed, axis=1))
+        else:
+            best = tf.reduce_max(allowed, axis=1)
         if not slip:
             return best
         probabilities = tf.cast(mask, q.dtype)
@@ -117,6 +123,9 @@ class Backup:
 
         q, fitted = regress(under("q", after), slice(None))
         fit = self._completed(after | nested("dual", dual) | nested("q", q), sample, regress)
+        for role in [role for role in self.roles if under(f"target/{role}", fit)]:
+            new, old = _unscaled(under(role, fit)), under(f"target/{role}", fit)
+            fit |= nested(f"target/{role}", {name: x + TARGET_RATE * (new[name] - x) for name, x in old.items()})
         losses = [tf.reduce_sum(sample.weights * loss) for loss in (-targets, tf.square(fitted - targets))]
         return fit, self.vectors(fit), tf.stack(losses), next_values
 
@@ -148,8 +157,15 @@ class Backup:
         return self._joined(lambda role, own: own.zero(rng, under(role, like or {})))
 
     def restored(self, stored: Arrays, rng: np.random.Generator) -> Fit:
-        """The fit in a checkpoint of any version, with 0 for each function that it lacks."""
+        """The fit in a checkpoint, with 0 for each function that it lacks."""
         return self._joined(lambda role, own: under(role, stored) or own.zero(rng))
+
+    def continuing(self, stored: Arrays, rng: np.random.Generator, pace: float) -> Fit:
+        """As `restored`, for many short fits of a network: with target networks, and this share of the rate."""
+        fit = self.restored(stored, rng)
+        for role in self.roles.keys() & {"q", "twin"}:
+            fit |= nested(f"target/{role}", under(f"target/{role}", stored) or _unscaled(under(role, fit)))
+        return dict(sorted(fit.items())) | {f"{role}/pace": np.float32(pace) for role in self.roles}
 
     def _joined(self, state: Callable[[str, Any], State]) -> Fit:
         return {f"{role}/{name}": x for role, own in self.roles.items() for name, x in state(role, own).items()}
@@ -159,8 +175,18 @@ class Backup:
 
     def functions_of(self, vectors: Arrays, slots: np.ndarray) -> dict[str, Any]:
         """`vectors` holds, for each role, a stack of them with a first axis over slots."""
-        stacks = {role: np.atleast_2d(stack) for role, stack in vectors.items()}
+        stacks = {role: np.atleast_2d(np.asarray(stack)) for role, stack in vectors.items()}
         return {role: self.roles[role].function(stack, slots) for role, stack in stacks.items()}
 
     def policy(self, spaces: Spaces, values: ValueRange, functions: dict[str, Function]) -> Any:
         return GreedyPolicy(spaces, values.horizon, functions["q"], values.bounds())
+
+    def behaviour(self, spaces: Spaces, values: ValueRange, functions: dict[str, Function]) -> Any:
+        """What actors follow while they explore."""
+        return self.policy(spaces, values, functions)
+
+
+def _unscaled(state: State) -> State:
+    """A network's function alone, with its scale taken into the head, so that two can be blended."""
+    weights = {name: x * state["scale"] if name in HEAD else x for name, x in under("weights", state).items()}
+    return nested("weights", weights) | {"shift": state["shift"], "scale": np.float32(1)}

@@ -1,5 +1,6 @@
 """Fitted Q-evaluation: a policy's value from a log, by the same backup with the policy in place of the maximum."""
 
+import math
 from collections import deque
 from dataclasses import replace
 
@@ -12,7 +13,7 @@ from hytq.learner.building import function_class
 from hytq.learner.fitting.cache import Cache
 from hytq.learner.guard import Guard, cloned
 from hytq.learner.hytq import backward
-from hytq.learner.stationary import ONE_SLOT, averaged
+from hytq.learner.stationary import ONE_SLOT, OneQ
 from hytq.policies.continuous import ActorPolicy
 from hytq.policies.functions import Standardiser
 from hytq.policies.memory import Remembering
@@ -62,10 +63,10 @@ def estimate(policy: Policy, cache: Cache, fitting: Fitting | Table, robustness:
             ((_, step),) = deque(backward(backup, cache, values, own.level, rng), maxlen=1)
             vectors = step.vectors
         else:
-            fit, vectors = backup.zero(rng), {}
-            for number in range(backups_to_converge(own.gamma, 1e-8 if exact else 5e-3)):
-                step = backup(fit, cache.whole(), values, 0, own.level, rng)
-                fit, vectors = step.fit, step.vectors if exact else averaged(vectors, step.vectors, number)
+            one = OneQ(backup.zero(rng), {}, 0, 1 if exact else math.inf)
+            for _ in range(backups_to_converge(own.gamma, 1e-8 if exact else 5e-3)):
+                one.back_up(backup, cache.whole(), values, own.level, rng)
+            vectors = one.mean
         q = backup.functions_of(vectors, ONE_SLOT)["q"]
         if spaces.continuous:
             found = ActorPolicy(spaces, None, q, q).value_of(starts, 0, policy.choose(starts, 0))

@@ -92,9 +92,10 @@ class Nature:
         """Evenly spread points, each twice so that luck can be told from θ. Below a tail of 1 they include corners."""
         ranges, count = self._ranges, math.ceil(episodes / 2)
         unit, free = _spread(ranges, count), np.flatnonzero(~ranges.whole)
-        if self._tail < 1 and 2 ** len(free) <= count // 2:
-            for corner in itertools.product((0, 1), repeat=len(free)):
-                unit[np.argmin(np.abs(unit[:, free] - corner).sum(axis=1)), free] = corner
+        moved = np.zeros(count, bool)
+        for corner in itertools.islice(itertools.product((0, 1), repeat=len(free)), count * (self._tail < 1)):
+            nearest = np.argmin(np.where(moved, np.inf, np.abs(unit[:, free] - corner).sum(axis=1)))
+            unit[nearest, free], moved[nearest] = corner, True
         return np.repeat(ranges.points(unit), 2, axis=0)[:episodes]
 
     def tail_return(self, points: np.ndarray, returns: np.ndarray) -> float:

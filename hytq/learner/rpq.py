@@ -1,5 +1,6 @@
 """RPQ (Algorithm 1 of Panaganti, Wierman and Mazumdar, 2024): the robust backup, repeated on a log."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +11,7 @@ from hytq.files import Arrays, nested, under
 from hytq.learner.building import function_class, improving
 from hytq.learner.fitting.cache import Cache
 from hytq.learner.guard import Guard, cloned, cloning_model, seen_pairs
-from hytq.learner.stationary import ONE_SLOT, averaged
+from hytq.learner.stationary import ONE_SLOT, OneQ
 from hytq.policies.functions import Function, Standardiser
 from hytq.spaces import Spaces
 from hytq.transitions import Transitions
@@ -62,14 +63,13 @@ class Rpq:
         return LamEstimator(self._values).add(step.margins, step.outcomes).lam(self._robustness.divergence)
 
     def iterate(self, state: Arrays, iterations: range) -> tuple[Arrays, dict[str, float]]:
-        level, mean = float(state.get("lam", self._robustness.level)), under("mean", state)
+        level = float(state.get("lam", self._robustness.level))
         fit = {name: array for name, array in state.items() if name.partition("/")[0] in self._backup.roles}
+        q = OneQ(fit, under("mean", state), iterations.start, 1 if self._exact else math.inf)
         for iteration in iterations:
-            step = self._backup(
-                fit, self._pool, self._values, 0, level, np.random.default_rng([self._seed, iteration, 1])
-            )
-            fit, mean = step.fit, step.vectors if self._exact else averaged(mean, step.vectors, iteration)
-        state = state | {name: np.asarray(value) for name, value in fit.items()} | nested("mean", mean)
+            rng = np.random.default_rng([self._seed, iteration, 1])
+            step = q.back_up(self._backup, self._pool, self._values, level, rng)
+        state = state | q.arrays()
         scalars = step.scalars | LamEstimator(self._values).add(step.margins, step.outcomes).scalars()
         columns, mask = self._cache.starts()
         if len(columns):

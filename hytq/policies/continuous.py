@@ -57,6 +57,11 @@ def guard_bounds(logged: Any, margin: float, size: int, xp: Any = np) -> tuple[A
     return xp.clip(mean - half, -1.0, 1.0), xp.clip(mean + half, -1.0, 1.0)
 
 
+def soft_deviations(outputs: Any, xp: Any = np) -> Any:
+    """A soft actor's deviations before its tanh, from the second half of its outputs."""
+    return xp.exp(3 * xp.tanh(outputs / 3 + 0.5) - 2)
+
+
 def squashed(outputs: Any, ends: tuple[Any, Any] | None, xp: Any = np) -> Any:
     """An actor's outputs as an action between `ends`, by default −1 and 1."""
     return xp.tanh(outputs) if ends is None else ends[0] + (ends[1] - ends[0]) * (xp.tanh(outputs) + 1) / 2

@@ -3,7 +3,7 @@
 import secrets
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 from hytq.errors import RunError
@@ -33,6 +33,7 @@ class Dispatcher:
         self._policies: dict[str, Message] = {}  # by slot
         self._publishing = threading.Lock()  # so that a policy sent again cannot overtake a newer one
         self._seen: dict[str, float] = {}  # when each actor was last heard
+        self._seated: dict[int, str] = {}  # the actor that was last heard from each seat
         self._dropped_by: dict[str, int] = {}
         self._noticed = time.monotonic()
         self.reissued = 0
@@ -60,17 +61,31 @@ class Dispatcher:
     def start(self) -> Transitions:
         """Opens the run to actors. Returns the log as the offline tables hold it."""
         self._call(self._announce)
+        self._offer(range(self._run.config.lanes or 0))
         self._listener = in_background(self._listen)
         return self._call(lambda: self._replay.read_offline(self._log))
+
+    def seats(self) -> list[int]:
+        """Those that have an actor. A seat whose actor has fallen silent is offered again."""
+        now, seated = time.monotonic(), self._seated
+        silent = [seat for seat, actor in seated.items() if now - self._seen[actor] > GRACE]
+        self._seated = {seat: actor for seat, actor in seated.items() if seat not in silent}
+        self._offer(silent)
+        return sorted(self._seated)
+
+    def _offer(self, seats: Iterable[int]) -> None:
+        if messages := [Message("seat", self._id, {"seat": seat}) for seat in seats]:
+            self._call(lambda: self._replay.send(tables.SEATS, *messages))
 
     def end(self, failed: bool) -> None:
         """Tells the actors, and gives those on other hosts time to hear it."""
         in_background(lambda: self._replay.send(tables.RUN, Message("ended", self._id, {"failed": failed})))
         time.sleep(GRACE)
 
-    def issue(self, tickets: list[Ticket], policy: Policy) -> Order:
+    def issue(self, tickets: list[Ticket], policy: Policy, seats: Sequence[int] = ()) -> Order:
         """Hands out tickets that follow one iterate, `policy`, and returns without waiting for them.
 
+        With `seats`, each ticket goes to its seat, and to any actor only if it is lost there.
         The iterates of the orders that are still being served must lie within `tables.POLICIES` in a row.
         """
         iterate = tickets[0].iteration
@@ -80,7 +95,7 @@ class Dispatcher:
         self._call(lambda: self._publish(iterate, policy))
         with self._changed:
             order = self._ledger.open(tickets, time.monotonic())
-        self._call(lambda: self._hand_out(order))
+        self._call(lambda: self._hand_out(order, seats))
         return order
 
     def gather(self, order: Order) -> Result:
@@ -108,6 +123,8 @@ class Dispatcher:
                 continue
             now = time.monotonic()
             self._seen = self._seen | {message.content["actor"]: now}
+            if (seat := message.content.get("seat")) is not None:
+                self._seated = self._seated | {seat: message.content["actor"]}
             self._dropped_by = self._dropped_by | {message.content["actor"]: message.content["dropped"]}
             if waiting and message.content.get("idle"):
                 continue  # claims may be among those, and duplicates would put the learner still further behind
@@ -132,9 +149,12 @@ class Dispatcher:
                 self._policies[slot] = Message("policy", self._id, {"iteration": iterate, "policy": metadata}, arrays)
                 self._replay.send(slot, self._policies[slot])
 
-    def _hand_out(self, entries: list[Issued]) -> None:
+    def _hand_out(self, entries: list[Issued], seats: Sequence[int] = ()) -> None:
         messages = [Message("ticket", self._id, {"ticket": one.ticket, "serial": one.serial}) for one in entries]
-        self._replay.send(tables.TICKETS, *messages)
+        for seat, message in zip(seats, messages, strict=False):
+            self._replay.send(tables.seat_table(seat), message)
+        if not seats:
+            self._replay.send(tables.TICKETS, *messages)
 
     def _announce(self) -> None:
         self._replay.send(tables.RUN, Message("run", self._id, self._run.to_json()))

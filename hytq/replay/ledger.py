@@ -4,6 +4,7 @@ import itertools
 import math
 from collections import defaultdict
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -28,6 +29,7 @@ class Result:
     simulator_seconds: float  # of the busiest actor
     deterministic: bool | None  # known only to the first ticket of a run
     notes: list[str]
+    findings: list[dict[str, Any]]  # each commit's whole content
 
 
 @dataclass
@@ -101,4 +103,5 @@ def result(order: Order) -> Result:
         max(busy.values()),
         contents[0].get("deterministic"),
         list(dict.fromkeys(note for content in contents for note in content.get("notes", ()))),
+        contents,
     )

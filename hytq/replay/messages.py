@@ -3,6 +3,7 @@
 import io
 import json
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from hytq.files import Arrays
 
-_PROTOCOL = b"hytq items 2"  # part of the key, so that nodes which would misread each other's items drop them
+_PROTOCOL = b"hytq items 3"  # part of the key, so that nodes which would misread each other's items drop them
 _NONCE = 12  # bytes
 
 
@@ -40,19 +41,39 @@ class Message:
         return cls(kind, run, content, {name: np.load(buffer, allow_pickle=False) for name in names})
 
 
+class Place(NamedTuple):
+    """How far a lane has come: all that another actor needs to play it up to here again."""
+
+    lane: int
+    episode: int = 0
+    point: tuple[float, ...] = ()  # in a family, the episode's parameters
+    actions: str = ""  # those so far, as base64 of their bytes
+
+
 class Ticket(NamedTuple):
-    """An order for episodes. Any actor that serves it gives the same result."""
+    """An order for episodes, or for the next steps of some lanes. Any actor that serves it gives the same result."""
 
     iteration: int  # which iterate to follow
     validation: bool  # if so, the episodes are greedy and only their returns are sent
     number: int
     seed: int
     episodes: int
-    parameters: tuple[float, ...] = ()  # the family's point for each episode, end to end
+    parameters: tuple[
+        float, ...
+    ] = ()  # the family's point for each episode, end to end; or for lanes, some to draw from
+    places: tuple[Place, ...] = ()
+    annealed: float = 0.0  # the share of --anneal-steps that has passed
+    uniform: bool = False  # whether every action explores
+    first: bool = False  # of the run: its actor also tries whether the simulator is deterministic
 
     @classmethod
     def from_json(cls, values: list[Any]) -> "Ticket":
-        return cls._make(tuple(value) if isinstance(value, list) else value for value in values)
+        ticket = cls._make(tuple(value) if isinstance(value, list) else value for value in values)
+        return ticket._replace(places=places(ticket.places))
+
+
+def places(values: Iterable[Any]) -> tuple[Place, ...]:
+    return tuple(Place(lane, episode, tuple(point), actions) for lane, episode, point, actions in values)
 
 
 class Cipher:

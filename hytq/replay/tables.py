@@ -7,6 +7,7 @@ from hytq.config.request import Config
 RUN = "run"  # one slot: what an actor needs to join, and whether the run has ended
 TICKETS = "tickets"  # a queue from the learner to any actor
 COMMITS = "commits"  # a queue from the actors to the learner: commits, heartbeats and failures
+SEATS = "seats"  # a queue of numbers. The actor that takes one serves that seat's own queue, and so keeps its lanes
 
 POLICIES = 4  # slots, so that tickets of this many iterates in a row can be served at once
 FEW_STEPS = 32  # an item costs about 0.2 ms whatever it holds, so an item a step suits only short episodes
@@ -15,6 +16,10 @@ _UNLIMITED = 2**31 - 1  # a full table evicts without a word
 
 def policy_table(iterate: int) -> str:
     return f"policy-{iterate % POLICIES}"
+
+
+def seat_table(seat: int) -> str:
+    return f"seat/{seat}"
 
 
 def step_tables(config: Config) -> int:
@@ -28,7 +33,7 @@ def step_table(source: str, h: int) -> str:
     return f"{source}/{h}"
 
 
-def make_tables(count: int) -> list[reverb.Table]:
+def make_tables(count: int, seats: int) -> list[reverb.Table]:
     def table(name: str, size: int) -> reverb.Table:
         # Sampling takes the lowest priority, so raising each item's as it is read goes through a whole table.
         return reverb.Table(
@@ -36,9 +41,11 @@ def make_tables(count: int) -> list[reverb.Table]:
         )
 
     steps = [table(step_table(source, h), _UNLIMITED) for source in ("offline", "online") for h in range(count)]
-    queues = [reverb.Table.queue(name, _UNLIMITED) for name in (TICKETS, COMMITS)]
+    queues = [
+        reverb.Table.queue(name, _UNLIMITED) for name in (TICKETS, COMMITS, SEATS, *map(seat_table, range(seats)))
+    ]
     return [table(RUN, 1), *(table(policy_table(slot), 1) for slot in range(POLICIES)), *queues, *steps]
 
 
-def serve(count: int, port: int) -> reverb.Server:
-    return reverb.Server(make_tables(count), port)
+def serve(count: int, port: int, seats: int = 0) -> reverb.Server:
+    return reverb.Server(make_tables(count, seats), port)

@@ -19,7 +19,7 @@ from hytq.spaces import Spaces
 from hytq.transitions import Transitions
 
 # Settings that went with their code in version 3. They are dropped from the configs of runs and from sweeps.
-DROPPED_SETTINGS: tuple[str, ...] = ()
+DROPPED_SETTINGS: tuple[str, ...] = ("tie_break",)
 
 
 def read(path: Path, kind: str) -> Stored:
@@ -55,8 +55,7 @@ def _without_dropped(settings: dict[str, Any]) -> dict[str, Any]:
 def _config_1_to_2(stored: Stored) -> None:
     """Version 1 made the backward pass with no overlap, never shrank a table, and broke a network's ties under TV."""
     config = stored.content["config"]
-    ties = (config["algo"], config["divergence"]) == ("hytq", "tv") and config["model"] != "tabular"
-    config |= {"backups": 0, "shrink": False, "tie_break": ties, "overlap": False, "threads": 1}
+    config |= {"backups": 0, "shrink": False, "overlap": False, "threads": 1}
     config |= {"memory": 1e6} if config["algo"] == "hytq" else {}
     stored.content["derives_lam"] = config["lam"] is None
 
@@ -101,9 +100,17 @@ def _sweep_1_to_2(stored: Stored) -> None:
 # From version 2 (commit 2c8ab63) to version 3.
 
 
+_VERSION_2_DEFAULTS = {"action_mask": False, "lookahead": 1, "doubt": 0.25, "persistence": 0.0}
+
+
 def _config_2_to_3(stored: Stored) -> None:
     """Version 2 kept a simulator's normalisers, so its policies expect what those give."""
-    stored.content["config"] = {"action_mask": False, **_without_dropped(stored.content["config"]), "unwrap": False}
+    stored.content["config"] = {**_VERSION_2_DEFAULTS, **_without_dropped(stored.content["config"]), "unwrap": False}
+    config = stored.content["config"]
+    config |= {"lanes": 0} if config["algo"] == "hytq" else {}
+    config |= (
+        {"anneal_steps": config["iterations"] * config["episodes"] * config["horizon"]} if config.get("backups") else {}
+    )
     stored.content["derived"] = ["lam"] * stored.content.pop("derives_lam")
 
 
@@ -123,7 +130,7 @@ _STEPS: dict[str, dict[int, Callable[[Stored], None]]] = {  # by kind, and by th
     "config": {1: _config_1_to_2, 2: _config_2_to_3},
     "checkpoint": {1: _checkpoint_1_to_2, 2: _checkpoint_2_to_3},
     "policy": {1: _unchanged},
-    "transitions": {1: _transitions_1_to_2},
+    "transitions": {1: _transitions_1_to_2, 2: _unchanged},
     "log": {1: _unchanged},
     "sweep": {1: _sweep_1_to_2, 2: _sweep_2_to_3},
 }

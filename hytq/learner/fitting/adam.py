@@ -13,6 +13,7 @@ from hytq.files import Arrays, nested, under
 
 State = dict[str, Any]  # tensors or arrays by name
 MEMORY = 0.999
+WEIGHT_DECAY = 0.01
 
 
 def start(weights: Arrays, fitted: Iterable[str]) -> State:
@@ -29,6 +30,8 @@ def descend(
 ) -> tuple[State, tf.Tensor]:
     """Moves the weights that `rates` names down `loss(weights, step)`, at rates that fall linearly to 0.
 
+    A state with a `pace` is one of many short fits in a row: it takes that share of the rates throughout, as AdamW.
+
     Returns the new state and the mean loss.
     """
     given = under("weights", state)
@@ -41,10 +44,12 @@ def descend(
         slopes = {name: tf.convert_to_tensor(slope) for name, slope in slopes.items()}
         done = tf.cast(step, tf.float32)
         count = state["updates"] + done + 1
-        share = (1 - done / steps) * tf.sqrt(1 - MEMORY**count) / (1 - momentum**count)
+        share = state.get("pace", 1 - done / steps) * tf.sqrt(1 - MEMORY**count) / (1 - momentum**count)
         mean = {name: momentum * mean[name] + (1 - momentum) * slopes[name] for name in rates}
         square = {name: MEMORY * square[name] + (1 - MEMORY) * tf.square(slopes[name]) for name in rates}
         moves = {name: share * rates[name] * mean[name] * tf.math.rsqrt(square[name] + 1e-14) for name in rates}
+        if "pace" in state:
+            moves = {name: moves[name] + state["pace"] * rates[name] * WEIGHT_DECAY * weights[name] for name in rates}
         return step + 1, total + value, {name: weights[name] - moves[name] for name in rates}, mean, square
 
     first = [{name: state[f"{part}/{name}"] for name in rates} for part in ("weights", "mean", "square")]

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hytq.config.ranges import Ranges
 from hytq.errors import InputError
 from hytq.learner.fitting.store import Store
 from hytq.transitions import Transitions
@@ -23,6 +24,7 @@ class Drawn(NamedTuple):
     terminated: Any
     next_mask: Any  # None where every action is allowed
     spans: Any = None  # with --lookahead, how many steps each row covers; its reward is their discounted sum
+    parameters: Any = None  # in a family, each row's, between −1 and 1; a log's are 0
 
     def take(self, rows: np.ndarray) -> "Drawn":
         return Drawn._make(None if field is None else field.take(rows, axis=0) for field in self)
@@ -97,7 +99,9 @@ class Cache:
         offline_share: float | None = None,
         view: Callable[[Transitions], Transitions] = lambda rows: rows,
         lookahead: tuple[int, float] = (1, 1.0),
+        ranges: Ranges | None = None,
     ) -> None:
+        self._ranges = ranges
         self.offline, self.online, self._view = view(offline), offline[:0], view
         self._horizon, self._share_steps, self._offline_share = horizon, share_steps, offline_share
         self._store, self._lookahead = Store(), lookahead
@@ -109,16 +113,18 @@ class Cache:
         """Returns whether older batches had to go, to keep the online rows within `limit` bytes."""
         dropped = self._store.make_room(batch, limit)
         self.online = self._view(self._store.append(batch))
-        self._online_rows, self._pools, self._odds = self._index(self.online), {}, None
+        self._online_rows, self._pools = self._index(self.online), {}
+        if self._odds is not None:
+            self._odds = np.append(self._odds, np.ones(len(batch)))[-len(self.online) :]
         return dropped
 
-    def separate_steps(self) -> None:
+    def separate_steps(self, horizon: int) -> None:
         """From now on each step has a pool of its own rows."""
-        self._share_steps, self._pools = False, {}
+        self._horizon, self._share_steps, self._lookahead, self._pools = horizon, False, (1, 1.0), {}
         self._offline_rows, self._online_rows = self._index(self.offline), self._index(self.online)
 
     def weigh(self, odds: np.ndarray) -> None:
-        """Makes each online row count by its positive entry, until more rows come."""
+        """Makes each online row count by its positive entry. Later rows count 1."""
         self._pools, self._odds = {}, odds
 
     def pool(self, h: int) -> Pool | None:
@@ -156,11 +162,21 @@ class Cache:
         for ahead in range(1, steps if data is self.online else 1):  # a log's later actions are not the policy's
             following = np.minimum(last + 1, len(data) - 1)
             going = data.places[following] == data.places[last] + 1
+            if "explored" in data.extras:  # what follows an exploring action is not the policy's value
+                going &= ~data.extras["explored"][following]
             last, spans = last + going, spans + going
             rewards = rewards + np.float32(gamma**ahead) * going * data.rewards[last]
         before, after = data.columns(data.places[rows]), data.columns(data.places[last] + 1)
         mask = None if masks is None else masks.take(last, axis=0)
-        return Drawn(before, data.actions.take(rows, axis=0), rewards, after, data.terminated[last], mask, spans)
+        actions, ended = data.actions.take(rows, axis=0), data.terminated[last]
+        return Drawn(before, actions, rewards, after, ended, mask, spans, self._parameters(data, rows))
+
+    def _parameters(self, data: Transitions, rows: np.ndarray) -> np.ndarray | None:
+        if self._ranges is None:
+            return None
+        if "parameters" not in data.extras:
+            return np.zeros((len(rows), len(self._ranges.names)), np.float32)
+        return (2 * self._ranges.unit(data.extras["parameters"][rows]) - 1).astype(np.float32)
 
     def reward_range(self) -> tuple[float, float]:
         rewards = [data.rewards for data in (self.offline, self.online) if len(data)]

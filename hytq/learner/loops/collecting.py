@@ -1,44 +1,87 @@
-"""The learner's orders for episodes: which iterate collects each batch, and with which seeds."""
+"""The learner's orders to the actors: whole episodes, or the next steps of the lanes."""
+
+import itertools
+import json
 
 import numpy as np
 
-from hytq.config.settings import Collecting
+from hytq.config.request import Config
+from hytq.files import Arrays
 from hytq.learner.loops.drawing import Nominal
+from hytq.policies.policy import Policy
 from hytq.replay.dispatcher import Dispatcher, Order, Result
-from hytq.replay.messages import Ticket
-from hytq.runs.folder import RunFolder
+from hytq.replay.messages import Place, Ticket, places
+
+WARM_UP = 1600  # steps of uniform actions with which lanes start, but at most a tenth of the run
+_POINTS = 64  # of a family, from which an iteration's lanes draw
+_TRAINING, _VALIDATION, _RANKING, _LANES = 3, 4, 7, 8  # streams of seeds
 
 
 class Collector:
-    """Batch k is collected by π_k. With `overlap` it is by π_{k−1} from k = 2 on, while π_k is still being fitted."""
+    """Every order has a number of its own for its policy. Nothing in a result depends on that, or on the actors."""
 
-    def __init__(self, dispatcher: Dispatcher, folder: RunFolder, settings: Collecting, drawing: Nominal) -> None:
-        self._dispatcher, self._folder, self._settings, self._drawing = dispatcher, folder, settings, drawing
-        self._ahead: Order | None = None
+    def __init__(self, dispatcher: Dispatcher, config: Config, drawing: Nominal, state: Arrays) -> None:
+        self._dispatcher, self.config, self._drawing = dispatcher, config, drawing
+        self._orders = itertools.count()
+        stored = json.loads(state["places"].tobytes()) if "places" in state else None
+        self._places = places(stored) if stored else tuple(map(Place, range(config.lanes or 0)))
 
-    def batch(self, k: int) -> Result:
-        order, self._ahead = self._ahead or self._training(k), None
-        return self._dispatcher.gather(order)
+    @property
+    def state(self) -> Arrays:
+        return {"places": np.frombuffer(json.dumps(self._places).encode(), np.uint8)} if self._places else {}
 
-    def order_ahead(self, k: int) -> None:
-        """Sets the actors to batch k, if its iterate is there before π_k is."""
-        if self._iterate(k) < k:
-            self._ahead = self._training(k)
+    def gather(self, order: Order) -> Result:
+        result = self._dispatcher.gather(order)
+        if moved := [place for found in result.findings for place in found.get("places", ())]:
+            self._places = places(moved)
+        return result
 
-    def validation(self, iterate: int, episodes: int) -> Result:
+    def episodes(self, policy: Policy, k: int) -> Order:
+        """Batch k. π_0 knows nothing, and what it collects sets the run's scales, so it only explores."""
+        config = self.config
+        points = self._drawing.points(k, config.episodes or 0, False)
+        order = Ticket(next(self._orders), False, 0, 0, 0, uniform=not (k or config.init), first=not k)
+        return self._issue(order, policy, points, config.ticket_episodes or 1, k, _TRAINING)
+
+    def validation(self, policy: Policy) -> Result:
         """Every iterate is validated on the same seeds."""
-        return self._dispatcher.gather(self._issue(iterate, 0, episodes, validation=True))
+        return self._greedy(policy, self._drawing.points(0, self.config.validation_episodes or 0, True), 0, _VALIDATION)
 
-    def _iterate(self, k: int) -> int:
-        return k - 1 if self._settings.overlap and k > 1 else k
+    def ranking(self, policy: Policy, k: int) -> tuple[np.ndarray, Result]:
+        """Episodes with no exploring noise, at points that nature draws."""
+        points = self._drawing.points(k, self.config.episodes or 0, False)
+        return points, self._greedy(policy, points, k, _RANKING)
 
-    def _training(self, k: int) -> Order:
-        return self._issue(self._iterate(k), k, self._settings.episodes, validation=False)
+    def _greedy(self, policy: Policy, points: np.ndarray, k: int, stream: int) -> Result:
+        size = self.config.ticket_episodes or -(-len(points) // min(4, self.config.lanes or 1))
+        return self.gather(self._issue(Ticket(next(self._orders), True, 0, 0, 0), policy, points, size, k, stream))
 
-    def _issue(self, iterate: int, k: int, episodes: int, validation: bool) -> Order:
-        size, tickets, points = self._settings.ticket_episodes, [], self._drawing.points(k, episodes, validation)
-        for number, first in enumerate(range(0, episodes, size)):
-            entropy = np.random.SeedSequence([self._settings.seed, k, 4 if validation else 3, number])
-            seed, own = int(entropy.generate_state(1, np.uint64)[0]), points[first : first + size]
-            tickets.append(Ticket(iterate, validation, number, seed, len(own), tuple(own.ravel().tolist())))
-        return self._dispatcher.issue(tickets, self._folder.read_policy(iterate))
+    def _issue(self, like: Ticket, policy: Policy, points: np.ndarray, size: int, k: int, stream: int) -> Order:
+        tickets = []
+        for number, first in enumerate(range(0, len(points), size)):
+            own, seed = points[first : first + size], self._seed(k, stream, number)
+            ticket = like._replace(number=number, seed=seed, episodes=len(own), first=like.first and not number)
+            tickets.append(ticket._replace(parameters=tuple(own.ravel().tolist())))
+        return self._dispatcher.issue(tickets, policy)
+
+    def segments(self, policy: Policy, k: int, number: int, steps: int) -> Order:
+        """Round `number` of iteration k, which follows `steps` steps. The lanes are shared out among the seats."""
+        config, seats = self.config, self._dispatcher.seats()
+        if not number:
+            self._points = tuple(self._drawing.points(k, _POINTS, False).ravel().tolist())
+        like = Ticket(next(self._orders), False, 0, self._seed(k, _LANES, number), 0, self._points)
+        like = like._replace(annealed=steps / (config.anneal_steps or 1), uniform=self.warming_up(steps))
+        cuts = np.linspace(0, len(self._places), max(1, len(seats)) + 1).astype(int).tolist()
+        shares = [self._places[first:end] for first, end in itertools.pairwise(cuts)]
+        tickets = [
+            like._replace(number=at, episodes=len(own), places=own, first=not (steps or at))
+            for at, own in enumerate(shares)
+        ]
+        return self._dispatcher.issue(tickets, policy, seats)
+
+    def warming_up(self, steps: int) -> bool:
+        config = self.config
+        return bool(config.exploration) and not config.init and steps < min(WARM_UP, (config.anneal_steps or 0) / 10)
+
+    def _seed(self, *entropy: int) -> int:
+        return int(np.random.SeedSequence([self.config.seed, *entropy]).generate_state(1, np.uint64)[0])

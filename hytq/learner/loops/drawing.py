@@ -17,9 +17,12 @@ class Nominal:
         """The parameters of each episode."""
         return np.zeros((episodes, 0))
 
-    def answer(self, cache: Cache, returns: np.ndarray) -> dict[str, float]:
-        """Takes the returns of the cache's newest episodes, weighs its rows, and gives scalars to report."""
+    def answer(self, points: np.ndarray, returns: np.ndarray) -> dict[str, float]:
+        """Takes the returns of episodes with no exploring noise, and gives scalars to report."""
         return {}
+
+    def weigh(self, cache: Cache) -> None:
+        """Makes the online rows count as nature now wants their points."""
 
     def score(self, returns: np.ndarray) -> float:
         """Of an iterate, from its validation episodes."""
@@ -41,13 +44,12 @@ class Drawing(Nominal):
             return self._nature.validation_points(episodes)
         return self._nature.draw(np.random.default_rng([self._seed, iteration, 5]), episodes)
 
-    def answer(self, cache: Cache, returns: np.ndarray) -> dict[str, float]:
-        parameters = cache.online.extras["parameters"]
-        starts = np.flatnonzero(cache.online.steps == 0)[-len(returns) :]
-        estimate = self._nature.observe(parameters[starts], returns)
-        if self._weighs:
-            cache.weigh(self._nature.weights(parameters))
-        return {"return/tail": estimate}
+    def answer(self, points: np.ndarray, returns: np.ndarray) -> dict[str, float]:
+        return {"return/tail": self._nature.observe(points, returns)} if len(returns) else {}
+
+    def weigh(self, cache: Cache) -> None:
+        if self._weighs and self._nature.state["rounds"][0]:
+            cache.weigh(self._nature.weights(cache.online.extras["parameters"]))
 
     def score(self, returns: np.ndarray) -> float:
         return self._nature.tail_return(self._nature.validation_points(len(returns)), returns)

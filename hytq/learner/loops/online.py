@@ -1,43 +1,62 @@
-"""HyTQ's loop: collect, fit, save, report."""
+"""HyTQ's loop: collect, fit, validate, save, report."""
 
+import math
 import time
 from dataclasses import replace
-from typing import cast
+from typing import Any, cast
 
-from hytq.config.machine import COPIES_OF_A_ROW, PARTS
+import numpy as np
+
+from hytq.config.defaults import fitting_defaults, round_steps
 from hytq.config.models import traits
-from hytq.config.settings import Collecting, Passes, Robustness, part
+from hytq.config.request import MAX_HORIZON, Config
+from hytq.config.settings import Passes, Robustness, part
 from hytq.errors import RunError
 from hytq.files import nested, under
 from hytq.learner.building import function_class
-from hytq.learner.fitting.cache import Cache
+from hytq.learner.continuing import Continuing
+from hytq.learner.fitting.function_class import FunctionClass
 from hytq.learner.guard import ever_allowed
-from hytq.learner.hytq import Hytq
+from hytq.learner.hytq import Hytq, Improvement, zero_policy
+from hytq.learner.levels import DETERMINISTIC, SPREAD, Caution
 from hytq.learner.loops.board import banded
 from hytq.learner.loops.collecting import Collector
 from hytq.learner.loops.drawing import drawing
+from hytq.learner.loops.rows import Rows
 from hytq.learner.loops.session import Session
 from hytq.learner.step_dependence import step_dependent
 from hytq.policies.functions import Standardiser
 from hytq.policies.policy import GreedyPolicy, Policy
 from hytq.replay.client import Replay
-from hytq.replay.dispatcher import Dispatcher, Result
-from hytq.runs.selection import hand_over
+from hytq.replay.dispatcher import Dispatcher, Order, Result
+from hytq.runs import stopping
+from hytq.runs.selection import chosen, hand_over
+from hytq.runs.stopping import VALIDATION
 from hytq.transitions import Transitions
+
+VALIDATION_SHARE = 0.1  # of the steps, where lanes run on a budget
 
 
 class OnlineLoop:
     def __init__(self, session: Session, replay: Replay) -> None:
-        self._session, self._folder, self._config = session, session.folder, session.run.config
-        self._dispatcher = Dispatcher(replay, session.run, session.say)
-        self._passes, self._collecting = part(Passes, self._config), part(Collecting, self._config)
-        self._drawing = drawing(self._config, under("nature", session.checkpoint.state))
-        self._collector = Collector(self._dispatcher, self._folder, self._collecting, self._drawing)
-        self._algorithm: Hytq | None = None
-        self._dropped, self._room = 0, self._collecting.memory * 1e9 / COPIES_OF_A_ROW
+        self._session, self._folder = session, session.folder
+        self._dispatcher, state = Dispatcher(replay, session.run, session.say), session.checkpoint.state
+        self._drawing = drawing(self._config, under("nature", state))
+        self._collector = Collector(self._dispatcher, self._config, self._drawing, under("lanes", state))
+        self._algorithm: tuple[Robustness, Any] | None = None
+        self._ahead: Order | None = None
+        self._dropped = 0
+
+    @property
+    def _config(self) -> Config:
+        return self._session.run.config
+
+    @property
+    def _last(self) -> dict[str, Any]:
+        return next(reversed(self._session.checkpoint.history), {})
 
     def run(self) -> None:
-        finished = self._config.finished(self._session.checkpoint.history)  # as after a crash at the very end
+        finished = bool(stopping.reason(self._config, self._session.checkpoint.history))  # after a crash at the end
         try:
             self.start()
             while not finished:
@@ -47,116 +66,243 @@ class OnlineLoop:
                 self._dispatcher.end(failed=not finished)
 
     def start(self) -> None:
-        """Refills the tables from the run folder, and the cache from the offline tables."""
-        window, passes, done = self._session.window, self._passes, self._session.checkpoint.iteration
-        if not done and not self._config.init:
-            zero = self._hytq(Robustness("none", 0, 1 / 2)).zero_policy()
-            self._folder.write_policy(window.policy(zero), 0)
-        self._dispatcher.fill_offline(self._folder.read_offline())
-        sharing = passes.fitted_horizon, passes.share_steps, self._config.offline_share
-        self._cache = Cache(
-            self._dispatcher.start(), *sharing, window.rows, (self._config.lookahead, self._config.gamma or 1)
-        )
-        for batch in self._folder.read_batches(self._folder.batch_paths(done), self._room / PARTS):
-            self._dispatcher.fill_online(batch)
-            self._keep(batch)
+        session, config = self._session, self._config
+        if not session.checkpoint.iteration and not config.init:
+            horizon = None if config.backups else config.horizon
+            zero = zero_policy(session.window.wide, self._functions(soft=False), horizon)
+            self._folder.write_policy(session.window.policy(zero), 0)
+        self._rows = Rows(session, self._dispatcher)
 
     def step(self) -> bool:
         """One iteration. Returns whether it was the last."""
-        session, config, begun = self._session, self._config, time.monotonic()
-        k, state = session.checkpoint.iteration, session.checkpoint.state
-        with session.phase("collect"):
-            collected = self._collector.batch(k)
-            self._keep(batch := cast(Transitions, collected.transitions))
-            self._check_steps(k)
-            scalars = self._drawing.answer(self._cache, collected.returns)
-            if k + 1 != config.iterations:
-                self._collector.order_ahead(k + 1)
+        session, begun, k = self._session, time.monotonic(), self._session.checkpoint.iteration
+        self._scalars: dict[str, float] = {}
+        self._results: list[Result] = []
+        result = self._in_lanes(k) if self._config.lanes else self._in_episodes(k)
+        batch = Transitions.concatenate([one.transitions for one in self._results if one.transitions is not None])
+        returns = np.concatenate([one.returns for one in self._results if one.transitions is not None])
+        policy = session.window.policy(self._guarded(result.policy))
         with session.phase("save"):
             self._folder.write_online(k, batch)
-        with session.phase("fit"):
-            self._algorithm = self._algorithm or self._hytq(session.robustness(self._cache.offline, self._cache.online))
-            result = self._algorithm.improve(self._cache, state, k)
-        with session.phase("save"):
-            self._folder.write_policy(session.window.policy(self._guarded(result.policy)), k + 1)
-        scalars |= result.scalars | self._counts() | {"return/training": float(collected.returns.mean())}
-        earlier = session.checkpoint.history[-1] if session.checkpoint.history else {}
-        scalars["steps/simulator"] = earlier.get("steps/simulator", earlier.get("tables/online_rows", 0)) + len(batch)
-        detail = {"throughput/steps_per_second": len(batch) / collected.seconds}
-        detail["time/simulator"] = collected.simulator_seconds
-        if config.select == "best" or config.target_return is not None:
+            self._folder.write_policy(policy, k + 1)
+        scalars = {"iteration": k + 1} | self._scalars | result.scalars | self._counts()
+        so_far = self._last.get("return/training", float(batch.rewards.sum()) / (self._config.lanes or 1))
+        scalars["return/training"] = float(returns.mean()) if len(returns) else so_far  # if no episode has ended
+        if self._validates(scalars):
             with session.phase("validate"):
-                validated = self._collector.validation(k + 1, config.validation_episodes)
-            scalars["return/validation"] = self._drawing.score(validated.returns)
-            scalars["steps/simulator"] += validated.steps
-            detail["time/simulator"] += validated.simulator_seconds
+                scalars |= self._validation(policy, scalars) | self._counts()
 
-        history = [*session.checkpoint.history, {"iteration": k + 1, **scalars}]
-        last = config.finished(history) or session.out_of_time()
+        config, history = self._config, [*session.checkpoint.history, scalars]
+        last = bool(stopping.reason(config, history)) or session.out_of_time()
         with session.phase("save"):
             kept = hand_over(self._folder, config.select, history, last)
-        detail |= banded(result.by_step, self._passes.horizon) | {"time/iteration": time.monotonic() - begun}
-        session.finish(k + 1, result.state | nested("nature", self._drawing.state), scalars, detail)
+        if "divergence" in session.run.derived:
+            self._record_caution(chosen(config.select, history))
+        collected = [one for one in self._results if one.transitions is not None]
+        detail = banded(result.by_step, config.horizon or 1) | {
+            "throughput/steps_per_second": sum(one.steps for one in collected) / sum(one.seconds for one in collected),
+            "time/simulator": sum(one.simulator_seconds for one in self._results),
+            "time/iteration": time.monotonic() - begun,
+        }
+        state = result.state | nested("nature", self._drawing.state) | nested("lanes", self._collector.state)
+        session.finish(k + 1, state, scalars, detail)
         self._folder.keep_iterates(kept)
-        self._warn(collected)
+        self._warn()
         if stopped := session.told_to_stop():
             hand_over(self._folder, config.select, history, last=True)
         return last or stopped
 
-    def _check_steps(self, k: int) -> None:
-        """Stops sharing rows between steps that prove to differ. It looks each time that the data has doubled."""
-        session, horizon = self._session, self._collecting.horizon
-        if not (self._passes.share_steps and "share_steps" in session.run.derived) or k & (k + 1):
-            return
-        found = step_dependent(self._cache.online, session.window.wide, horizon, bool(self._config.uncertain))
-        if not found:
-            return
+    def _in_episodes(self, k: int) -> Improvement:
+        """Batch k is collected by π_k. With --overlap it is by π_{k−1} from k = 2 on, while π_k is being fitted."""
+        session, collector, cache = self._session, self._collector, self._rows.cache
+        with session.phase("collect"):
+            policy = self._folder.read_policy(k - 1 if self._config.overlap and k > 1 else k)
+            order, self._ahead = self._ahead or collector.episodes(policy, k), None
+            self._keep(collector.gather(order))
+            if self._config.uncertain:
+                points, ranked = collector.ranking(self._folder.read_policy(k), k)
+                self._results.append(ranked)
+                self._scalars |= self._drawing.answer(points, ranked.returns)
+                self._drawing.weigh(cache)
+            if self._config.overlap and k and k + 1 != self._config.iterations:
+                self._ahead = collector.episodes(self._folder.read_policy(k), k + 1)
+        state = {} if self._steps_differ(k) else session.checkpoint.state
+        with session.phase("fit"):
+            algorithm, level = self._learner()
+            if isinstance(algorithm, Hytq):
+                return algorithm.improve(cache, state, k, level)
+            algorithm.begin(cache, state, np.random.default_rng([self._config.seed, k, 1]), level)
+            algorithm.fit(self._config.backups, self._counts()["steps/simulator"] / (self._config.anneal_steps or 1))
+            return algorithm.end()
+
+    def _in_lanes(self, k: int) -> Improvement:
+        """Rounds of a few steps of each lane. With --overlap, each is collected while the one before is fitted."""
+        session, config, collector, cache = self._session, self._config, self._collector, self._rows.cache
+        size, steps = round_steps(config.lanes or 1), int(self._last.get("steps/simulator", 0))
+        usual = math.ceil((config.iteration_steps or 1) / size)
+        rounds = math.ceil(min(usual, max(1, stopping.training_steps_left(config, session.checkpoint.history) / size)))
+        rng, learner = np.random.default_rng([config.seed, k, 1]), None
+
+        def begun() -> Continuing:
+            algorithm, level = self._learner()
+            algorithm.begin(cache, session.checkpoint.state, rng, level)
+            return algorithm
+
+        def order(number: int) -> Order:
+            own = learner and learner.behaviour()
+            policy = session.window.policy(own) if own else self._folder.read_policy(k)
+            return collector.segments(policy, k, number, steps + number * size)
+
+        self._drawing.weigh(cache)
+        learner = begun() if k else None
+        ahead: Order | None = None
+        for number in range(rounds):
+            with session.phase("collect"):
+                result = collector.gather(ahead or order(number))
+                ahead = order(number + 1) if config.overlap and number + 1 < rounds else None
+                self._keep(result)
+            backups = max(
+                1,
+                math.ceil((config.backups or 0) * (number + 1) / usual)
+                - math.ceil((config.backups or 0) * number / usual),
+            )
+            with session.phase("fit"):
+                if number + 1 == rounds or not collector.warming_up(steps + (number + 1) * size):
+                    learner = learner or begun()
+                    learner.fit(backups, (steps + (number + 1) * size) / (config.anneal_steps or 1))
+        calm = np.array(
+            [one for result in self._results for found in result.findings for one in found["calm"]], ndmin=2
+        )
+        self._scalars |= self._drawing.answer(calm[:, 1:], calm[:, :1].ravel())
+        if self._steps_differ(k):
+            with session.phase("fit"):
+                algorithm, level = self._learner()
+                return algorithm.improve(cache, {}, k, level)
+        return cast(Continuing, learner).end()
+
+    def _keep(self, result: Result) -> None:
+        self._results.append(result)
+        self._rows.keep(cast(Transitions, result.transitions))
+
+    def _functions(self, soft: bool) -> FunctionClass:
+        spaces, parameters = self._session.window.wide, len(self._config.uncertain)
+        return function_class(self._session.fitting(), spaces, Standardiser.identity(spaces), soft, parameters)
+
+    def _learner(self) -> tuple[Any, float]:
+        """The algorithm, and its level. It is compiled anew only when more than the level has changed."""
+        session, cache, own = self._session, self._rows.cache, traits(self._config.model)
+        robustness = session.robustness(cache.offline, cache.online)
+        if "divergence" in session.run.derived:
+            caution, may_slip = self._caution(), "slip" in session.run.derived
+            plain = replace(robustness, divergence="none", level=1.0, slip=0.0 if may_slip else robustness.slip)
+            robustness = caution.applied(plain, own.descends)
+            self._scalars |= caution.scalars
+        if self._algorithm is None or replace(self._algorithm[0], level=robustness.level) != robustness:
+            spaces, config = session.window.wide, self._config
+            if config.backups:
+                self._algorithm = robustness, Continuing(spaces, self._functions(soft=True), robustness, own)
+            else:
+                functions = self._functions(soft=False)
+                self._algorithm = robustness, Hytq(spaces, functions, robustness, part(Passes, config), own.averages)
+        return self._algorithm[1], robustness.level
+
+    def _caution(self) -> Caution:
+        config, history = self._config, self._session.checkpoint.history
+        deterministic = bool(history[0][DETERMINISTIC] if history else self._results[0].deterministic)
+        if config.lanes:
+            begun = self._last.get("steps/simulator", 0) >= (config.anneal_steps or 0) / 2
+        else:
+            begun = len(history) >= (15 if traits(config.model).exact else 4)
+        return Caution.following(history, deterministic, begun, "slip" in self._session.run.derived)
+
+    def _record_caution(self, report: dict[str, Any]) -> None:
+        """The stored config describes the policy that is handed over."""
+        lam = report.get("caution/lam")
+        changes = {"divergence": "kl" if lam else "none", "lam": lam}
+        changes |= {"slip": report.get("caution/slip", 0.0)} if "slip" in self._session.run.derived else {}
+        if any(getattr(self._config, name) != value for name, value in changes.items()):
+            self._session.update(
+                **changes, dual="closed-form" if lam and traits(self._config.model).descends else "fitted"
+            )
+
+    def _validates(self, scalars: dict[str, Any]) -> bool:
+        """The last iterate always is, to check its value. On a budget, so are later ones, within their share."""
+        config = self._config
+        if config.target_return is not None or config.patience:
+            return True
+        if stopping.reason(config, [*self._session.checkpoint.history, scalars]) or self._session.out_of_time():
+            return True
+        if config.select not in ("best", "cautious") or not (config.lanes and config.step_budget):
+            return config.select in ("best", "cautious")
+        steps, planned = scalars["steps/simulator"], config.anneal_steps or 1
+        if steps >= planned / 2 > self._last.get("steps/simulator", 0):  # caution is priced against this iterate
+            return True
+        return steps >= planned / 2 and scalars["steps/validation"] < VALIDATION_SHARE * (steps - planned / 4)
+
+    def _validation(self, policy: Policy, scalars: dict[str, Any]) -> dict[str, float]:
+        """No robust value exceeds the nominal one, so an estimate that clearly does gives way to what was measured."""
+        self._results.append(result := self._collector.validation(policy))
+        found = {VALIDATION: self._drawing.score(result.returns), SPREAD: float(result.returns.std())}
+        measured = np.concatenate([one["discounted"] for one in result.findings])
+        noise = 3 * measured.std() / math.sqrt(len(measured)) + 1e-6 * np.abs(measured).max()
+        if scalars.get("value/robust", -math.inf) > measured.mean() + noise:
+            found |= {"value/estimate": scalars["value/robust"], "value/robust": float(measured.mean())}
+        return found
+
+    def _steps_differ(self, k: int) -> bool:
+        """Turns to a Q and a pool for each step, if steps prove to differ. It looks each time that the data doubles."""
+        session, config, cache = self._session, self._config, self._rows.cache
+        if not (config.share_steps and "share_steps" in session.run.derived) or k & (k + 1):
+            return False
+        horizon, derived = config.horizon or 1, session.run.derived
+        if not (found := step_dependent(cache.online, session.window.wide, horizon, bool(config.uncertain))):
+            return False
         cause = f"the simulator's {found} depend on the step, which is not in the observation"
-        if self._config.backups:
+        if config.backups and ("backups" not in derived or horizon > MAX_HORIZON):
             raise RunError(
-                f"{cause}, so one Q cannot serve every step: add the step to the observation, give --no-share-steps "
-                "for a Q at each step, or --share-steps to go on all the same"
+                f"{cause}, so one Q cannot serve every step: add the step to the observation, or give --share-steps "
+                "to go on all the same"
             )
         session.say(f"{cause}, so from now on each step is fitted on its own rows; --share-steps overrides that")
-        session.update(share_steps=False)
-        self._passes, self._algorithm = part(Passes, session.run.config), None
-        self._cache.separate_steps()
+        changes: dict[str, Any] = {"share_steps": False}
+        if config.backups:
+            episodes = config.episodes or max(16, (config.iteration_steps or 0) // horizon)
+            changes |= {
+                "backups": 0,
+                "lanes": 0,
+                "lookahead": 1,
+                "episodes": episodes,
+                "ticket_episodes": max(1, episodes // 16),
+            }
+            changes |= fitting_defaults(str(config.model), horizon) | {"width": config.width}
+            changes |= {"gamma": 1.0} if "gamma" in derived else {}
+        session.update(**changes)
+        self._algorithm, self._collector.config = None, self._config
+        cache.separate_steps(horizon)
+        return bool(config.backups)
 
     def _guarded(self, policy: Policy) -> Policy:
         if not (policy.spaces.masked and traits(self._config.model).exact and isinstance(policy, GreedyPolicy)):
             return policy
-        guard = ever_allowed(policy.spaces, self._cache.offline, self._cache.online)
+        guard = ever_allowed(policy.spaces, self._rows.cache.offline, self._rows.cache.online)
         return replace(policy, guard=guard, guard_margin=0.5)
 
-    def _keep(self, batch: Transitions) -> None:
-        memory = self._collecting.memory
-        parts = batch.split(int(self._room / PARTS / batch.row_bytes))
-        if sum(self._cache.append(rows, self._room) for rows in parts):
-            self._dispatcher.forget_online()
-            self._session.say_once(
-                "memory",
-                f"warning: the online data has filled --memory {memory:g} (GB), so fits now leave out the oldest "
-                "iterations' rows, which stay in the run folder",
-            )
-
-    def _hytq(self, robustness: Robustness) -> Hytq:
-        spaces = self._session.window.wide
-        functions = function_class(self._session.fitting(), spaces, Standardiser.identity(spaces))
-        return Hytq(spaces, functions, robustness, self._passes, traits(self._config.model).averages)
-
     def _counts(self) -> dict[str, float]:
+        validating = sum(one.steps for one in self._results if one.transitions is None)
         return {
-            "tables/offline_rows": len(self._cache.offline),
-            "tables/online_rows": len(self._cache.online),
+            "steps/simulator": self._last.get("steps/simulator", 0) + sum(one.steps for one in self._results),
+            "steps/validation": self._last.get("steps/validation", 0) + validating,
+            "tables/offline_rows": len(self._rows.cache.offline),
+            "tables/online_rows": len(self._rows.cache.online),
             "actors/alive": self._dispatcher.actors,
             "actors/tickets_reissued": self._dispatcher.reissued,
             "actors/messages_dropped": self._dispatcher.dropped,
         }
 
-    def _warn(self, collected: Result) -> None:
-        for note in collected.notes:
+    def _warn(self) -> None:
+        for note in (note for result in self._results for note in result.notes):
             self._session.say_once(note, note)
-        if collected.deterministic:
+        if self._results[0].deterministic and "divergence" not in self._session.run.derived:
             self._session.say(
                 f"warning: the simulator looks deterministic, and {self._config.divergence} only reweights outcomes "
                 "that can happen, so it adds no caution; give it some with --noise"

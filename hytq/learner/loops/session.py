@@ -7,17 +7,13 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from hytq.config import settings
-from hytq.config.defaults import SURVIVAL_SLIP
 from hytq.files import Arrays
-from hytq.learner.hytq import TIE_SLIP
 from hytq.learner.loops.board import Board
 from hytq.policies.memory import Window
 from hytq.runs.folder import Checkpoint, RunFolder
 from hytq.transitions import Transitions
-from hytq.values import default_fail_reward, pays_for_survival
+from hytq.values import default_fail_reward
 
 Notify = Callable[..., None]  # (kind, **content), to whoever launched the run
 
@@ -67,17 +63,9 @@ class Session:
         return settings.fitting(self.run.config, self.folder.locate_model(str(self.run.config.model)))
 
     def robustness(self, *data: Transitions) -> settings.Robustness:
-        """Fixes f and the slip for the whole run from its first data, where the user has not, and saves them."""
+        """Fixes f for the whole run from its first data, if the user has not, and saves it."""
         if self.run.config.fail_reward is None:
             self.update(fail_reward=default_fail_reward(min(float(one.rewards.min(initial=0)) for one in data)))
-        if self.run.config.slip is None:
-            columns = (np.concatenate([getattr(one, name) for one in data]) for name in ("rewards", "terminated"))
-            self.update(slip=SURVIVAL_SLIP * pays_for_survival(*columns))
-            if self.run.config.slip:
-                self.say(
-                    f"every step pays alike until the episode ends, so all safe actions would tie: planning with "
-                    f"--slip {SURVIVAL_SLIP}, as if later actions may be random. --slip 0 turns that off"
-                )
         return settings.robustness(self.run.config, "lam" in self.run.derived)
 
     def update(self, **changes: Any) -> None:
@@ -107,12 +95,6 @@ class Session:
         self._board.scalars(iteration, shown | self._phases | detail)
         self._notify("progress", **entry)
         self._phases, self._first_report = {}, False
-        if "tv/tie_margin" in scalars:
-            self.say_once(
-                "ties",
-                f"TV's cap ties the safe actions, so a second value, with slip {TIE_SLIP}, breaks the ties. "
-                "--no-tie-break or --slip 0 turns that off",
-            )
         if (capped := scalars.get("tv/capped_share", 0)) > 0.5:
             self.say_once(
                 "capped",

@@ -95,6 +95,19 @@ class Family:
         return b"".join(array.tobytes() for array in rows.arrays().values())
 
 
+class OnePlant(Faulty):
+    """A batch of one episode at a time, at whatever point was last `set`."""
+
+    def __init__(self, family: Family, spaces: Spaces, horizon: int, fail_reward: float, pulse: SignOfLife) -> None:
+        low = family.at(family.ranges.low)
+        self._family, self._separate = family, SeparateBatch(low, spaces, horizon, pulse)
+        super().__init__(self._separate, low, horizon, fail_reward, stored=True)
+
+    def set(self, point: np.ndarray) -> Shifted:
+        self._separate.simulators = self.simulators = [shifted := self._family.at(point)]
+        return shifted
+
+
 class FamilyBatch:
     """Episodes side by side, each at a point of its own. `fail_reward` is what a breakdown pays for each step left."""
 

@@ -142,17 +142,17 @@ def _lockstep(
     cohorts = int(seats[0]), action_noise.count if batch.capacity <= cohort(batch.spaces) else 0
     live, returns, rows, steps = np.arange(len(seats)), np.zeros(len(seats)), [], 0
     columns, previous, per_episode = batch.reset(action_noise.seeds[seats]), None, action_noise.per_episode[seats]
-    _check(batch, columns, np.zeros(0), 0)
-    mask = _masks(batch, live, np.zeros(len(live), bool), 0)
+    check_step(batch, columns, np.zeros(0), 0)
+    mask = masks_of(batch, live, np.zeros(len(live), bool), 0)
     for h in range(horizon):
         now = Moment(columns, h, mask, live, previous, per_episode, action_noise.per_step(h, seats), *cohorts)
         chosen, taken = action_noise.act(choose(now), h, seats, mask)
         successors, rewards, terminated, truncated = batch.step(live, taken)
-        _check(batch, successors, rewards, h)
+        check_step(batch, successors, rewards, h)
         returns[live] += rewards
         steps += len(live)
         ended = np.ones(len(live), bool) if h == horizon - 1 else terminated | truncated
-        next_mask = _masks(batch, live, ended, h + 1)
+        next_mask = masks_of(batch, live, ended, h + 1)
         if record:
             rows.append((live, columns, chosen, rewards, successors, terminated, ended, mask, next_mask))
         columns, previous, mask = successors, chosen, next_mask
@@ -183,7 +183,7 @@ def _part(mask: Mask, rows: np.ndarray) -> Mask:
     return None if mask is None else mask[rows]
 
 
-def _masks(batch: Batch, live: np.ndarray, ended: np.ndarray, h: int) -> Mask:
+def masks_of(batch: Batch, live: np.ndarray, ended: np.ndarray, h: int) -> Mask:
     """An episode's last observation may allow nothing. It is then taken to allow everything."""
     if not batch.spaces.masked:
         return None
@@ -193,7 +193,7 @@ def _masks(batch: Batch, live: np.ndarray, ended: np.ndarray, h: int) -> Mask:
     return mask | empty[:, None]
 
 
-def _check(batch: Batch, columns: np.ndarray, rewards: np.ndarray, h: int) -> None:
+def check_step(batch: Batch, columns: np.ndarray, rewards: np.ndarray, h: int) -> None:
     try:
         batch.spaces.check(columns)
     except InputError as error:
