@@ -1,6 +1,6 @@
 """The examples' families, each beside domain randomisation and the nominal simulator. docs/families.md has the figures.
 
-Every arm has the example's settings and its budget of steps, validation included. A finished run is not repeated.
+Every arm has the same budget of steps, validation included. A finished run is not repeated.
 """
 
 from pathlib import Path
@@ -14,27 +14,25 @@ from harness import ROOT, remembered, scalars, show
 import hytq
 from hytq.config.reading import gather
 
-FAMILIES = {"cartpole": 500, "inverted-pendulum": 1000, "hopper": 1000}  # the horizon that each is scored on
+FAMILIES = {"cartpole": 300_000, "inverted-pendulum": 300_000, "hopper": 2_000_000}  # the steps that each may take
 ARMS = {
     "example": {},
     "tail-1": {"tail": 1},
     "nominal": {"uncertain": {}, "tail": None},
     "no-history": {"history": 1},
-    "no-slip": {"slip": 0},
-    "kl": {"divergence": "kl"},
 }
 FOOT = 2.0  # the friction of Hopper's foot, below which the floor's changes nothing
 
 
 def measure(family: str, arm: str, seed: int, run: Path) -> dict[str, float]:
     settings = gather(ROOT / "examples" / f"{family}-family.toml", {})
-    hytq.train(run, seed=seed, resume=True, progress=False, **settings | ARMS[arm])
+    hytq.train(run, seed=seed, resume=True, progress=False, step_budget=FAMILIES[family], **settings | ARMS[arm])
     grid, repeats = {name: np.linspace(*ends, 10).tolist() for name, ends in settings["uncertain"].items()}, None
     if family == "hopper":  # equal points are scored once
         frictions = grid["geom.floor.friction"]
         equal = sum(one < FOOT for one in frictions)
         grid["geom.floor.friction"], repeats = frictions[equal - 1 :], np.repeat([equal] + [1] * (10 - equal), 10)
-    points = hytq.evaluate(run, vary=grid, grid=True, episodes=10, horizon=FAMILIES[family])["points"]
+    points = hytq.evaluate(run, vary=grid, grid=True, episodes=10)["points"]
     means = [point["mean"] for point in points]
     return {
         "worst": min(means),

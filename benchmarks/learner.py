@@ -37,7 +37,7 @@ def seconds(sizes: list[int], work: float = 0.0, **settings: object) -> dict[str
 
     with tempfile.TemporaryDirectory() as out:
         task = {"env": f"{__file__}:Dials", "env_args": {"sizes": sizes, "work": work}, "horizon": 12}
-        hytq.train(out, lam=100, tie_break=False, progress=False, **task, **settings)
+        hytq.train(out, lam=100, progress=False, **task, **settings)
         return scalars(Path(out))
 
 

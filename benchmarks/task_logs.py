@@ -5,20 +5,21 @@ from pathlib import Path
 from threading import Lock
 
 import numpy as np
-from harness import hytq
+from harness import ROOT, hytq
 
 from hytq.config.request import Config
 from hytq.datasets.logs import read_logs
 from hytq.runs.folder import RunFolder
 from hytq.simulators.make import Simulator
+from hytq.transitions import Transitions
 
 LOCK, PENDULUM = "--env=hytq/CombinationLock-v0", "--env=Pendulum-v1"
+SHOP = f"{ROOT}/examples/shop.py:make"
 COLLECTED = {  # the flags of `hytq data collect`
     "cliff": ["--env=CliffWalking-v1", "--horizon=50", "--episodes=100"],
     "occupancy": [LOCK, "--policy=occupancy", "--episodes=2000"],
     "trajectory": [LOCK, "--policy=trajectory", "--episodes=10000"],
-    "acrobot": ["--env=Acrobot-v1", "--episodes=20"],
-    "lunarlander": ["--env=LunarLander-v3", "--episodes=100"],
+    "shop": [f"--env={SHOP}", f"--policy={ROOT}/examples/shop.py:reorder", "--episodes=100"],
 }
 STAGES = {"early": -1000, "middling": -500, "final": 0}  # each is the iterate whose validation return is nearest
 _MAKING = Lock()
@@ -31,9 +32,29 @@ def made(name: str, out: Path, smoke: bool) -> Path:
             log.parent.mkdir(exist_ok=True)
             if name == "quarters":
                 _quarters(log, smoke)
+            elif name not in COLLECTED:
+                _half_trained(name, log, smoke)
             else:
                 hytq("data", "collect", *COLLECTED[name], *["--episodes=4"] * smoke, f"--out={log}")
     return log
+
+
+def _half_trained(env: str, log: Path, smoke: bool) -> None:
+    """The last 20,000 rows of a run of 100,000 steps."""
+    run = RunFolder(log.with_suffix(""))
+    hytq("train", f"--env={env}", f"--step-budget={2000 if smoke else 100_000}", "--seed=100", f"--out={run.path}")
+    rows = Transitions.concatenate([*map(run.read_online, range(run.read_checkpoint().iteration))])[-20_000:]
+    cut = np.diff(rows.places, append=0) != 1  # each lane's segment stands alone
+    np.savez(
+        log,
+        observations=rows.observations,
+        actions=rows.actions,
+        rewards=rows.rewards,
+        next_observations=rows.next_observations,
+        terminations=rows.terminated,
+        truncations=cut & ~rows.terminated,
+        steps=rows.steps,
+    )
 
 
 def _quarters(log: Path, smoke: bool) -> None:

@@ -8,14 +8,13 @@ from harness import show
 from matplotlib.figure import Figure
 
 PLOTTED = {
-    "cartpole": "HyTQ (KL)",
+    "cartpole": "HyTQ",
     "cartpole-none": "the same, not robust",
     "cartpole-cql": "DiscreteCQL",
     "cartpole-dqn": "DQN",
 }
 AGAINST = {  # whose time is set against whose
     "cartpole": ["cartpole-dqn", "cartpole-cql"],
-    "pendulum-defaults": ["pendulum-sac"],
     "pendulum": ["pendulum-sac"],
     "breakout": ["breakout-dqn"],
     "hopper": ["hopper-sac"],
@@ -30,12 +29,6 @@ def listed(values: list[float]) -> str:
     return f"{mean(values):.{digits or 1}f} ({', '.join(f'{x:.{digits}f}' for x in values)})"
 
 
-def overhead(series: dict[str, list[float]]) -> float:
-    """The share of an iteration spent outside fitting and the simulator, from the second iteration on."""
-    whole = np.diff(series["time/elapsed"])
-    return float(1 - (np.add(series["time/fit"], series["time/simulator"])[1:]).sum() / whole.sum())
-
-
 def ratio(runs: list[dict], peer_runs: list[dict], time: str) -> str:
     peer = mean(run.get("scaled", run)[time] for run in peer_runs)
     return f"{mean(run[time] for run in runs):.0f} / {peer:.0f} = {mean(run[time] for run in runs) / peer:.3f}"
@@ -45,27 +38,14 @@ def report(results: dict[str, list[dict]], out: Path) -> None:
     rows = []
     for task, runs in results.items():
         nominal = listed([run["scores"]["nominal"] for run in runs])
-        shift = listed([run["scores"]["average"] for run in runs]) if task.startswith("cartpole") else ""
+        shift = listed([run["scores"]["average"] for run in runs]) if runs[0]["scores"]["points"] else ""
         steps = [run["series"].get("steps/simulator", [0]) for run in runs]
         online = f"{max(x[-1] for x in steps):,.0f} in {max(map(len, steps))} iterations" if steps[0][-1] else ""
         rows.append([task, nominal, shift, *(listed([run[time] for run in runs]) for time in TIMES), online])
-    show(["Task", "Nominal return", "Shift score", "Seconds", "CPU seconds", "Most simulator steps"], rows)
+    show(["Task", "Nominal return", "Under shifts", "Seconds", "CPU seconds", "Most simulator steps"], rows)
     if pairs := [(task, peer) for task in AGAINST for peer in AGAINST[task] if {task, peer} <= results.keys()]:
         rows = [[task, peer, *(ratio(results[task], results[peer], time) for time in TIMES)] for task, peer in pairs]
         show(["Task", "Peer", "Seconds", "CPU seconds"], rows)
-    for task, runs in results.items():
-        if "tv/capped_share" in runs[0]["series"]:
-            print(
-                f"{task}: λ",
-                [run["lam"] for run in runs],
-                "capped",
-                [round(run["series"]["tv/capped_share"][-1], 3) for run in runs],
-            )
-    if "cartpole" in results:
-        print(
-            "cartpole: outside fitting and the simulator",
-            [f"{overhead(run['series']):.1%}" for run in results["cartpole"]],
-        )
     if shown := {label: results[task] for task, label in PLOTTED.items() if task in results}:
         plot(shown).savefig(out / "cartpole.png", dpi=100)
 

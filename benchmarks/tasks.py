@@ -7,19 +7,20 @@ whole command.
 import json
 import shutil
 import sys
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
+import gymnasium
 import task_logs
 import typer
 from harness import HYTQ, ROOT, Failed, remembered, scalars, timed
 from task_tables import TIMES, report
 
 from hytq import InputError, RunError, evaluate
-from hytq.config.defaults import SURVIVAL_SLIP
 from hytq.runs.folder import RunFolder
 
 
@@ -28,7 +29,6 @@ class Train:
     log: str | None  # "public", or one of task_logs
     env: str
     flags: str  # of `hytq train`; a bare first word names a file of examples/
-    scored_horizon: int | None = None  # where training cuts its episodes short
 
 
 @dataclass(frozen=True)
@@ -41,41 +41,63 @@ class Peer:
 
 CARTPOLE, PENDULUM, HOPPER, LOCK = "CartPole-v1", "Pendulum-v1", "Hopper-v5", "hytq/CombinationLock-v0"
 BREAKOUT = f"{ROOT}/examples/minatar_breakout.py:make"
+SHOP, PUT, CLIFF, NONE = task_logs.SHOP, "hytq/PutOption-v0", "CliffWalking-v1", "--divergence=none"
+BODIES = {"hopper": HOPPER, "walker": "Walker2d-v5", "cheetah": "HalfCheetah-v5"}
+SHIFTS = {CARTPOLE: None, SHOP: {"demand": [7]}, PUT: {"p_up": [0.6, 0.7, 0.8]}, CLIFF: {"noise": [0.1, 0.3]}}
+BODY_SHIFTS = {"mass": [0.7, 1.3], "gear": [0.75, 1.25]}
 TASKS = {
-    "cartpole": Train("public", CARTPOLE, "cartpole"),
-    "cartpole-none": Train("public", CARTPOLE, "cartpole --divergence=none"),
-    "cartpole-offline-only": Train("public", CARTPOLE, "cartpole --offline-share=1"),
-    "cartpole-online-only": Train(None, CARTPOLE, "cartpole"),
-    "cartpole-defaults": Train("public", CARTPOLE, ""),
-    "cartpole-defaults-no-slip": Train("public", CARTPOLE, "--slip=0"),
-    "cartpole-defaults-none": Train("public", CARTPOLE, "--divergence=none"),
-    "cartpole-defaults-none-slip": Train("public", CARTPOLE, f"--divergence=none --slip={SURVIVAL_SLIP}"),
+    "cartpole": Train("public", CARTPOLE, ""),
+    "cartpole-none": Train("public", CARTPOLE, NONE),
+    "cartpole-kl": Train("public", CARTPOLE, "--divergence=kl --lam=20 --noise=0.3 --gamma=0.99"),
     "cartpole-rpq-none": Train("public", CARTPOLE, "cartpole-rpq --divergence=none"),
     "cartpole-rpq": Train("public", CARTPOLE, "cartpole-rpq"),
     "cartpole-rpq-no-slip": Train("public", CARTPOLE, "cartpole-rpq --slip=0"),
     "cartpole-prorl": Train("public", CARTPOLE, "cartpole-prorl"),
     "cartpole-dqn": Peer(None, CARTPOLE, 50_000),
     "cartpole-cql": Peer("public", CARTPOLE, 30_000),
-    "cliff": Train("cliff", "CliffWalking-v1", "--horizon=50"),
+    "shop": Train("shop", SHOP, ""),
+    "shop-none": Train("shop", SHOP, NONE),
+    "shop-kl": Train("shop", SHOP, "--divergence=kl --lam=7"),
+    "shop-kl-fitted": Train("shop", SHOP, "--divergence=kl --lam=7 --dual=fitted"),
+    "put": Train(None, PUT, ""),
+    "put-none": Train(None, PUT, NONE),
+    "cliff": Train("cliff", CLIFF, "--horizon=50 --noise=0.005"),
+    "cliff-none": Train("cliff", CLIFF, f"--horizon=50 --noise=0.005 {NONE}"),
     "taxi": Train(None, "Taxi-v4", "taxi"),
     "lock-occupancy": Train("occupancy", LOCK, "lock"),
     "lock-trajectory": Train("trajectory", LOCK, "lock"),
-    "acrobot": Train("acrobot", "Acrobot-v1", "acrobot"),
-    "lunarlander": Train("lunarlander", "LunarLander-v3", "lunarlander"),
-    "pendulum-defaults": Train(None, PENDULUM, "--gamma=0.99"),
-    "pendulum": Train(None, PENDULUM, "pendulum"),
+    "acrobot": Train(None, "Acrobot-v1", "--step-budget=300000"),
+    "lunarlander": Train(None, "LunarLander-v3", "--step-budget=500000"),
+    "mountain-car": Train(None, "MountainCarContinuous-v0", "--step-budget=100000"),
+    "pendulum": Train(None, PENDULUM, "--step-budget=20000"),
     "pendulum-sac": Peer(None, PENDULUM, 20_000),
     "pendulum-rpq": Train("quarters", PENDULUM, "pendulum-rpq"),
     "pendulum-prorl": Train("quarters", PENDULUM, "--algo=prorl"),
     "pendulum-td3bc": Peer("quarters", PENDULUM, 30_000),
     "pendulum-iql": Peer("quarters", PENDULUM, 30_000),
-    "lunarlander-continuous": Train(None, "LunarLanderContinuous-v3", "lunarlander-continuous", 1000),
-    "hopper": Train(None, HOPPER, "hopper"),
+    "lunarlander-continuous": Train(None, "LunarLanderContinuous-v3", "--step-budget=200000"),
+    **{name: Train(None, env, "--step-budget=300000") for name, env in BODIES.items()},
+    **{f"{name}-none": Train(None, env, f"--step-budget=300000 {NONE}") for name, env in BODIES.items()},
+    **{f"{name}-80k": Train(None, env, "--step-budget=80000") for name, env in BODIES.items()},
+    **{f"{name}-160k": Train(None, env, "--step-budget=160000") for name, env in BODIES.items()},
+    **{f"{name}-80k-log": Train(env, env, "--step-budget=80000") for name, env in BODIES.items()},
     "hopper-sac": Peer(None, HOPPER, 30_000, scaled_to=300_000),
-    "breakout": Train(None, BREAKOUT, "minatar-breakout"),
+    "breakout": Train(None, BREAKOUT, "--step-budget=420000"),
     "breakout-dqn": Peer(None, BREAKOUT, 420_000),
 }
 SMOKE_FLAGS, SMOKE_STEPS = ["--iterations=2", "--fit-steps=4"], 120
+
+
+def scaled_body(name: str) -> Callable[..., gymnasium.Env]:
+    def make(mass: float = 1.0, gear: float = 1.0) -> gymnasium.Env:
+        env = gymnasium.make(name)
+        model = env.unwrapped.model
+        model.body_mass[:] *= mass
+        model.body_inertia[:] *= mass
+        model.actuator_gear[:] *= gear
+        return env
+
+    return make
 
 
 @dataclass(frozen=True)
@@ -103,12 +125,16 @@ class Bench:
         run.mkdir(parents=True)
         log = self.public if task.log == "public" else task.log and task_logs.made(task.log, self.out, self.smoke)
         if isinstance(task, Peer):
-            policy, horizon = run / "policy.onnx", None
+            policy = run / "policy.onnx"
             result = self._train_peer(task, name.rpartition("-")[2], seed, log, policy)
         else:
-            policy, horizon, result = run, task.scored_horizon, self._train(task, seed, log, run)
-        vary = None if task.env == CARTPOLE else {}
-        result["scores"] = evaluate(policy, env=task.env, vary=vary, horizon=horizon, episodes=2 if self.smoke else 100)
+            policy, result = run, self._train(task, seed, log, run)
+        episodes = 2 if self.smoke else 2000 if task.env in (SHOP, PUT) else 100
+        noise = 0.005 if task.env == CLIFF else None
+        result["scores"] = evaluate(policy, env=task.env, vary=SHIFTS.get(task.env, {}), noise=noise, episodes=episodes)
+        if task.env in BODIES.values() and "300000" in getattr(task, "flags", ""):
+            shifted = evaluate(policy, env=scaled_body(task.env), vary=BODY_SHIFTS, episodes=min(episodes, 10))
+            result["scores"] |= {key: shifted[key] for key in ("points", "average")}
         (run / "offline.npz").unlink(missing_ok=True)  # a copy of the log, a gigabyte for the lock
         print(f"{name}, seed {seed}: return {result['scores']['nominal']:.4g} in {result['seconds']:.0f} s", flush=True)
         return result

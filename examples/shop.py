@@ -30,3 +30,8 @@ class Shop(gymnasium.Env):
 
 def make(demand: float = 5.0) -> gymnasium.Env:
     return gymnasium.wrappers.TimeLimit(Shop(demand), 40)
+
+
+def reorder(observation: np.ndarray) -> int:
+    """The shop's own rule: order up to 18."""
+    return int(np.clip(18 - observation.sum(), 0, MOST_ORDERED))

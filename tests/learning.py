@@ -12,6 +12,7 @@ from hytq.config.models import traits
 from hytq.config.request import Config
 from hytq.exact.model import Model
 from hytq.learner.building import function_class
+from hytq.learner.continuing import Continuing
 from hytq.learner.fitting.cache import Cache
 from hytq.learner.hytq import Hytq
 from hytq.learner.rpq import Rpq
@@ -69,18 +70,28 @@ def random_log(simulator, episodes, horizon):
         return rollout(batch, uniformly(spaces), **options).recorded, spaces
 
 
-def improved(data, spaces, iterations=1, **settings):
+def improved(data, spaces, iterations=1, soft=None, **settings):
     usual = {"gamma": 1, "share_steps": True, "fail_reward": 0, "model": "tabular", "slip": 0, "backups": 0}
     config = Config(**usual | settings)
-    config = for_hytq(config, spaces, config.horizon, config.gamma, False)
-    passes = parts.part(parts.Passes, config)
-    cache, state = Cache(data, passes.fitted_horizon, config.share_steps), {}
-    functions = function_class(
-        parts.fitting(config, config.model), spaces, Standardiser.fit(spaces, cache.observations())
+    config = for_hytq(config, spaces, config.horizon, False, lambda: 16)
+    cache, state, own = (
+        Cache(data, None if config.backups else config.horizon, config.share_steps),
+        {},
+        traits(config.model),
     )
-    algorithm = Hytq(spaces, functions, parts.robustness(config), passes, traits(config.model).averages)
+    fitting, robustness = parts.fitting(config, config.model), parts.robustness(config)
+    functions = function_class(
+        fitting, spaces, Standardiser.fit(spaces, cache.observations()), bool(config.backups) if soft is None else soft
+    )
+    if config.backups:
+        algorithm = Continuing(spaces, functions, robustness, own)
+    else:
+        algorithm = Hytq(spaces, functions, robustness, parts.part(parts.Passes, config), own.averages)
     for iteration in range(iterations):
-        result = algorithm.improve(cache, state, iteration)
+        if config.backups:
+            algorithm.begin(cache, state, np.random.default_rng(iteration))
+            algorithm.fit(config.backups, iteration / max(1, iterations - 1))
+        result = algorithm.end() if config.backups else algorithm.improve(cache, state, iteration)
         state = result.state
     return result
 

@@ -145,7 +145,7 @@ class Lanes:
         for t in range(steps):
             columns = np.concatenate([lane.seen() for lane in lanes])
             mask = np.concatenate([lane.mask for lane in lanes]) if spaces.masked else None
-            if isinstance(policy, ActorPolicy) and not ticket.uniform:
+            if isinstance(policy, ActorPolicy):
                 outputs = policy.actor(policy.spaces, columns[mine])[seats]
                 chosen = spaces.from_unit(np.tanh(sampled(outputs, normal[t])))
             else:

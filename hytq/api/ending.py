@@ -60,8 +60,8 @@ def _caution(report: dict[str, Any], history: Reports) -> str:
     plain = max(one[VALIDATION] for one in history if VALIDATION in one and not one[CAUTION])
     price = (plain - report[VALIDATION]) / (abs(plain) or 1)
     return (
-        f"{kind}; it earns {figure(report[VALIDATION])} in validation, against {figure(plain)} for the best earlier iterate "
-        f"with none: a price of {max(0, price):.1%}"
+        f"{kind}; it earns {figure(report[VALIDATION])} in validation, against {figure(plain)} for the best "
+        f"earlier iterate with none: a price of {max(0, price):.1%}"
     )
 
 

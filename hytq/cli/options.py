@@ -4,7 +4,7 @@ import functools
 import inspect
 import json
 import typing
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -21,11 +21,25 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and n
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the file that --out names, whatever it holds.")]
 ConfigFile = Annotated[Path | None, typer.Option("--config", help="A TOML file of these settings. Flags override it.")]
 
+
+def _show_all(context: typer.Context, asked: bool) -> None:
+    if asked:
+        for option in context.command.params:
+            option.hidden = False  # type: ignore[attr-defined]
+        print(context.get_help())
+        raise typer.Exit
+
+
+HelpAll = Annotated[bool, typer.Option("--help-all", help="Show every setting.", is_eager=True, callback=_show_all)]
+
 Command = Callable[..., None]
 
 
-def config_flags(names: Iterable[str]) -> Callable[[Command], Command]:
-    """Adds a flag for each named field. The command receives those that were given, by field name, as `settings`."""
+def config_flags(names: Iterable[str], first: Collection[str] = ()) -> Callable[[Command], Command]:
+    """Adds a flag for each named field. The command receives those that were given, by field name, as `settings`.
+
+    If some come `first`, the help shows only those.
+    """
     fields = list(names)
 
     def decorate(command: Command) -> Command:
@@ -35,7 +49,9 @@ def config_flags(names: Iterable[str]) -> Callable[[Command], Command]:
             command(settings={name: value for name, value in values.items() if value not in (None, [])}, **arguments)
 
         own = [one for one in inspect.signature(command).parameters.values() if one.name != "settings"]
-        parameters = [one.replace(kind=inspect.Parameter.KEYWORD_ONLY) for one in own] + [*map(_parameter, fields)]
+        parameters = [one.replace(kind=inspect.Parameter.KEYWORD_ONLY) for one in own] + [
+            _parameter(name, bool(first) and name not in first) for name in fields
+        ]
         with_settings.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         with_settings.__annotations__ = {one.name: one.annotation for one in parameters}
         return with_settings
@@ -43,7 +59,7 @@ def config_flags(names: Iterable[str]) -> Callable[[Command], Command]:
     return decorate
 
 
-def _parameter(name: str) -> inspect.Parameter:
+def _parameter(name: str, hidden: bool) -> inspect.Parameter:
     field = Config.model_fields[name]
     kind = list[str] if name in PAIR_FLAGS or name in LOG_FLAGS else _plain_type(field.annotation)
     default = "" if field.default in (None, (), {}) else f" Default: {field.default}."
@@ -53,6 +69,7 @@ def _parameter(name: str) -> inspect.Parameter:
         metavar="NAME=LOW:HIGH" if name in RANGE_FLAGS else "NAME=VALUE" if name in PAIR_FLAGS else None,
         rich_help_panel=field.title,
         show_default=False,
+        hidden=hidden,
     )
     annotation = Annotated[kind | None, option]  # type: ignore[valid-type]
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)

@@ -8,20 +8,23 @@ import typer
 from rich.table import Table
 
 from hytq.cli.calibrate import print_summary
-from hytq.cli.options import ConfigFile, config_flags, stderr, stdout
+from hytq.cli.options import ConfigFile, HelpAll, config_flags, stderr, stdout
 from hytq.config.request import Config
 from hytq.errors import InputError
 
 app = typer.Typer()
 
+_FIRST = ("env", "env_args", "horizon", "uncertain", "data", "real", "algo", "step_budget", "actors", "seed")
+
 
 @app.command()
-@config_flags(Config.model_fields)
+@config_flags(Config.model_fields, _FIRST)
 def train(
     settings: dict[str, Any],
-    out: Annotated[Path, typer.Option(help="The run folder.")],
+    out: Annotated[Path, typer.Option(help="The run is saved in this folder.")],
     config: ConfigFile = None,
     resume: Annotated[bool, typer.Option("--resume", help="Go on from the folder's last finished iteration.")] = False,
+    help_all: HelpAll = False,
 ) -> None:
     """Train a robust policy from a simulator, a log, or both."""
     from hytq.launch.launcher import head_start

@@ -131,7 +131,12 @@ def _in_episodes(config: Config, spaces: Spaces, horizon: int, one_q: bool, vect
     if one_q:
         settling = min(horizon, max(50, round(2 / (1 - (config.gamma or 0)))))
         config = filled(config, backups=75 if spaces.continuous else settling)
-    config = filled(config, backups=0, episodes=32, exploration=0.2 if spaces.continuous and not one_q else 0.1)
+    config = filled(
+        config,
+        backups=0,
+        episodes=32 if traits(config.model).exact else min(128, max(32, 5120 // horizon)),
+        exploration=0.2 if spaces.continuous and not one_q else 0.1,
+    )
     episodes, usual = config.episodes or 1, 30 if traits(config.model).exact else 10
     config = filled(config, iterations=math.ceil(config.step_budget / episodes) if config.step_budget else usual)
     if one_q:

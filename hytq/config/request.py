@@ -67,12 +67,16 @@ class Config(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     algo: Literal["hytq", "rpq", "prorl"] = _option(
-        "Problem", "hytq uses the simulator; the others only a log.", "hytq"
+        "Problem", "hytq trains with the simulator, and rpq and prorl from a log alone.", "hytq"
     )
-    env: str | None = _option("Problem", "A Gymnasium id, module:Id, or file.py:callable.")
-    env_args: dict[str, JsonValue] = _option("Problem", "An argument of the simulator. Repeatable.", {})
+    env: str | None = _option("Problem", "The simulator is a Gymnasium id, module:Id, or file.py:callable.")
+    env_args: dict[str, JsonValue] = _option(
+        "Problem", "The simulator is made with this argument. You can give several.", {}
+    )
     action_bins: int | None = _option("Problem", "Values for each component of a Box action.", ge=2)
-    horizon: Count | None = _option("Problem", "Steps an episode. Default: the time limit.", le=10**7)
+    horizon: Count | None = _option(
+        "Problem", "An episode lasts at most this many steps. The default is the simulator's time limit.", le=10**7
+    )
     gamma: PositiveShare | None = _option(
         "Problem", "The discount. Default: by the horizon for hytq, and 0.99 for the others."
     )
@@ -83,10 +87,12 @@ class Config(BaseModel):
     action_mask: bool | None = _option("Problem", "Keep to the actions that masks allow. Default: if there are any.")
     unwrap: bool = _option("Problem", "Leave out the simulator's running normalisers, and learn on raw values.", True)
     history: Count = _option("Problem", "How many of its last steps the policy sees.", 1, le=64)
-    uncertain: dict[str, Range] = _online("Problem", "A parameter's range, as length=0.2:1.5. Repeatable.", {})
+    uncertain: dict[str, Range] = _online(
+        "Problem", "Train for the worst of this range of a parameter, as in length=0.2:1.5.", {}
+    )
 
-    data: tuple[str, ...] = _option("Log", "A log. Repeatable.", ())
-    real: tuple[str, ...] = _online("Log", "A log of the real system, which corrects the simulator. Repeatable.", ())
+    data: tuple[str, ...] = _option("Log", "Learn from this log too. You can give several.", ())
+    real: tuple[str, ...] = _online("Log", "Correct the simulator by this log of the real system.", ())
     reward: str | None = _option("Log", "file.py:callable, which computes a log's rewards, or only its empty ones.")
     skip_bad_rows: bool = _option("Log", "Drop a table's rows that hold bad cells, and cut the episode there.", False)
     columns: dict[str, str] = _option("Log", "A table's own name for a column, as reward=profit. Repeatable.", {})
@@ -156,7 +162,9 @@ class Config(BaseModel):
     validation_episodes: Count | None = _online("Schedule", "How many greedy episodes score an iterate.")
     target_return: float | None = _online("Schedule", "Stop once the validation return reaches this.")
     time_budget: Positive | None = _option("Schedule", "No iteration starts after this many seconds.")
-    step_budget: Count | None = _online("Schedule", "How many steps of the simulator the run may take.")
+    step_budget: Count | None = _online(
+        "Schedule", "The run may take this many steps of the simulator. By default it stops when it stops improving."
+    )
     overlap: bool | None = _online("Schedule", "Collect while fitting, one iterate behind. Default: unless tabular.")
     init: str | None = _option(
         "Schedule", "An earlier run, whose settings, weights and online rows this one starts from."
@@ -164,7 +172,7 @@ class Config(BaseModel):
     seed: int = _option("Schedule", "The same seed and config give the same policy.", 0, ge=0, lt=2**63)
 
     actors: int | None = _option(
-        "Launch", "Actors started with the run. Default: by the cores and the simulator.", ge=0, le=1024
+        "Launch", "Start this many actors. The default follows the cores and the simulator's speed.", ge=0, le=1024
     )
     launch: Literal["threads", "processes", "slurm"] | None = _option(
         "Launch", "Where the nodes run. Default: processes, if they would work side by side."

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+STRAIGHT = 4.0  # for a network, the exponent past which KL's exponential continues as a line
+
 
 class Outcomes(NamedTuple):
     reward: tf.Tensor  # r, [B]
@@ -70,13 +72,14 @@ class KullbackLeibler(Divergence):
 
     The exponential is nature's likelihood ratio. Past a limit it continues along its tangent, so that it stays finite.
     At the optimum a ratio is at most 1 over its outcome's probability, so float64 never reaches the limit. Networks
-    work in float32, where a ratio past e⁷ would let one row swamp a batch.
+    misplace g on a few rows by many κ. With a high limit those rows' targets would swamp the least squares, and their
+    error would feed the next step's, so theirs is low.
     """
 
     def target(self, g: tf.Tensor, o: Outcomes) -> tf.Tensor:
         kappa = o.gamma * self.level
         z = (g - o.y) / kappa
-        limited = tf.minimum(z, 40.0 if g.dtype == tf.float64 else 7.0)
+        limited = tf.minimum(z, 40.0 if g.dtype == tf.float64 else STRAIGHT)
         growth = tf.math.expm1(limited)
         return g - kappa * (growth + (growth + 1) * (z - limited))
 

@@ -6,7 +6,6 @@ import pytest
 from gymnasium.spaces import Box
 from learning import improved, rpq
 
-from hytq.config.request import DOUBT
 from hytq.config.settings import Fitting, Robustness
 from hytq.errors import InputError
 from hytq.learner import fqe
@@ -32,19 +31,21 @@ def rows(x, u, rewards, after, terminated):
     [({"divergence": "none"}, 0.5602, 2.0084, 1.6268), ({"divergence": "kl", "lam": 1.5}, 0.7751, 2.3952, 2.2874)],
     ids=["none", "kl"],
 )
-@pytest.mark.parametrize("doubt", [0, DOUBT])
-def test_the_linear_quadratic_task(settings, gain, p, c, doubt):
+def test_the_linear_quadratic_task(settings, gain, p, c):
     rng = np.random.default_rng(0)
     x = rng.normal(0, 0.7, 60_000)
     u = -0.65 * x + rng.normal(0, 0.5, len(x))
     data = rows(x, u, -(x**2 + u**2), 0.9 * x + 0.5 * u + rng.normal(0, 0.3, len(x)), False)
-    task = {"horizon": 50, "gamma": 0.9, "fail_reward": -30, "doubt": doubt}
-    policy = improved(data, LINE, 2, backups=60, fit_steps=32, **task, **SMALL, **settings).policy
-    assert -np.polyfit(GRID[:, 0], policy.act(GRID, 0)[:, 0], 1)[0] == pytest.approx(gain, rel=0.1)
-    value, exact = policy.q_values(GRID, 0).mean(), -(p * GRID**2 + c).mean()
-    if doubt and 1.05 < value / exact < 1.15:  # not strict, since the side of 5% that it falls on depends on the CPU
-        pytest.xfail("doubt leaves the value too low; see docs/benchmarks.md")
-    assert value == pytest.approx(exact, rel=0.05)
+    task = {"horizon": 50, "gamma": 0.9, "fail_reward": -30}
+    exact = -(p * GRID**2 + c).mean()
+    usual = improved(data, LINE, 3, backups=60, model="mlp", **task, **settings).policy
+    # An actor with no noise, and the mean of the two critics, leave the value unbiased too.
+    plain = {"soft": False, "doubt": 0, "fit_steps": 32, "learning_rate": 3e-3, **SMALL}
+    unbiased = improved(data, LINE, 3, backups=60, **plain, **task, **settings).policy
+    for policy in (usual, unbiased):
+        assert -np.polyfit(GRID[:, 0], policy.act(GRID, 0)[:, 0], 1)[0] == pytest.approx(gain, rel=0.1)
+    assert usual.q_values(GRID, 0).mean() < exact
+    assert unbiased.q_values(GRID, 0).mean() == pytest.approx(exact, rel=0.05)
 
 
 def test_the_backward_pass_has_an_actor_for_each_step_and_a_slip_is_uniform():

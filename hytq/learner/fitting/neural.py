@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from hytq.config.settings import Fitting
 from hytq.files import Arrays, under
+from hytq.learner.divergences import STRAIGHT
 from hytq.learner.fitting import adam
 from hytq.learner.fitting.adam import State
 from hytq.learner.fitting.cache import Drawn, Pool
@@ -26,7 +27,6 @@ TINY = 1e-30
 # A duelling head is a value shared by all actions, plus this multiple of each action's advantage. Adam moves all
 # weights at one pace, so a plain head would bury small differences in noise, and the maximum would feed on it.
 ADVANTAGE = 0.2
-STRAIGHT = 4.0  # `soft_regress` continues its exponential as a line from here, so that no one row swamps a batch
 _GLANCE = slice(0, 256)  # rows enough to place the shift before a fit
 HEAD = ("head", "bias")
 

@@ -1,0 +1,61 @@
+"""One Q trained in lanes, with the defaults and the real nodes."""
+
+import faults
+import gymnasium
+import numpy as np
+import pytest
+from live_runs import fingerprint
+
+import hytq
+from hytq.runs.folder import RunFolder
+
+GRID = np.linspace(-1, 1, 21)[:, None]
+
+
+class Regulator(gymnasium.Env):
+    """The linear-quadratic task. At γ = 0.9 its best gain is 0.5602."""
+
+    observation_space, action_space = gymnasium.spaces.Box(-np.inf, np.inf, (1,)), gymnasium.spaces.Box(-3, 3, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.x = self.np_random.uniform(-2, 2)
+        return np.float32([self.x]), {}
+
+    def step(self, action):
+        cost = self.x**2 + action[0] ** 2
+        self.x = 0.9 * self.x + 0.5 * action[0] + 0.3 * self.np_random.normal()
+        return np.float32([self.x]), -cost, False, False, {}
+
+
+def test_box_actions_are_learned_online_within_the_budget(tmp_path):
+    given = {"env": f"{__file__}:Regulator", "horizon": 50, "gamma": 0.9, "divergence": "none", "width": 32}
+    policy = hytq.train(tmp_path, step_budget=16_000, progress=False, **given)
+    assert -np.polyfit(GRID[:, 0], policy.act(GRID)[:, 0], 1)[0] == pytest.approx(0.5602, rel=0.1)
+    # The best gain costs about 11.7 an episode, and doing nothing 27.
+    assert hytq.evaluate(tmp_path, vary={}, episodes=400)["nominal"] > -12.5
+    assert 15_000 < RunFolder(tmp_path).read_checkpoint().history[-1]["steps/simulator"] <= 16_400
+
+
+@pytest.mark.parametrize(
+    "task",
+    [
+        {"env": "Pendulum-v1", "history": 3, "uncertain": {"g": (8.0, 12.0), "action_delay": (0, 1)}, "noise": 0.1},
+        {"env": "Taxi-v4", "model": "mlp", "memory": 2e-4},
+    ],
+    ids=["a family with memory", "masks"],
+)
+def test_the_bits_do_not_depend_on_who_holds_a_lane(tmp_path, task):
+    """A resumed run's actors play each lane again from its seed, and two copies make them do so at every round."""
+    task |= {"horizon": 70, "width": 8, "lanes": 4, "iteration_steps": 800, "iterations": 3, "backups": 4}
+    hytq.train(tmp_path / "one", progress=False, **task)
+    hytq.train(tmp_path / "other", progress=False, actors=3, callback=lambda report: report["iteration"] == 2, **task)
+    hytq.train(tmp_path / "other", progress=False, resume=True, actors=1, copies=2)
+    assert fingerprint(tmp_path / "other") == fingerprint(tmp_path / "one")
+
+
+def test_a_long_task_that_depends_on_the_step_turns_to_the_pass(tmp_path, capsys):
+    given = {"env": f"{faults.__file__}:HappyHour", "horizon": 70, "model": "mlp", "width": 8, "divergence": "none"}
+    policy = hytq.train(tmp_path, iterations=3, iteration_steps=2400, **given)
+    assert "each step is fitted on its own rows" in capsys.readouterr().err
+    assert policy.act([0, 0], [1, 30]).tolist() == [1, 0]
