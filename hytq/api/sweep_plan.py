@@ -80,7 +80,7 @@ class SweepPlan:
         return common | {"divergence": divergence}
 
     def begun(self, tried: Mapping[str, Sequence[Any]]) -> "SweepPlan":
-        """A new plan. It leaves no slip, tie-break or tail to be derived, since those would follow the divergence."""
+        """A new plan. It leaves no slip or tail to be derived, since those would follow the divergence."""
         pinned: dict[str, Any] = {"slip": min(tried["slip"], default=0.0)}
         if self.settings.get("uncertain"):
             pinned["tail"] = 1.0

@@ -183,10 +183,10 @@ def test_with_no_lam_the_levels_surround_the_one_that_the_baseline_derived(cli, 
     )
 
 
-def test_a_real_baseline_reports_its_lam_and_every_run_has_its_slip_and_tie_break(gamble):
+def test_a_real_baseline_reports_its_lam_and_every_run_has_its_slip(gamble):
     assert RunFolder(gamble / "baseline" / "seed-0").read_checkpoint().history[-1]["lam/kl"] == 2 / 4  # outcomes 0 to 2
     configs = [RunFolder(run).read_run().config for run in gamble.glob("*/seed-0")]
-    assert [(config.slip, config.tie_break) for config in configs] == [(0, False)] * 2
+    assert [config.slip for config in configs] == [0, 0]
 
 
 def test_a_version_1_sweep_gains_levels_though_its_baseline_reported_no_lam(cli, tmp_path, trained, undrawn):

@@ -47,18 +47,6 @@ def test_a_forbidden_action_is_neither_maximised_over_nor_slipped_to(model, erro
     assert result.policy.act([1, 1], 1, mask=[[1, 1, 1], [0, 1, 1]]).tolist() == [0, 1]
 
 
-def test_the_tie_break_prefers_the_forgiving_action_and_reports_that_actions_value():
-    # Action 0 pays 0.004 more, and leads to a ledge where a slip ends it all. Action 1 leads where none can.
-    rows = [(0, 0, 1.004, 1, 0), (0, 1, 1, 2, 0), (1, 0, 1, 1, 0), (1, 1, 0, 1, 1), (2, 0, 1, 2, 0), (2, 1, 1, 2, 0)]
-    states, *fields = np.array(rows).T
-    data, spaces = transitions(states, *fields, steps=states > 0), Spaces(Discrete(3), Discrete(2))
-    settings = {"horizon": 6, "divergence": "tv", "lam": 0.9, "model": "linear", "width": 4, "fit_steps": 6}
-    plain, broken = (improved(data, spaces, tie_break=on, **settings) for on in (False, True))
-    assert (plain.policy.act([0], 0), broken.policy.act([0], 0)) == (0, 1)
-    assert (plain.scalars["value/robust"], broken.scalars["value/robust"]) == pytest.approx([1.904, 1.9], abs=1e-3)
-    assert "tv/tie_margin" in broken.scalars.keys() - plain.scalars.keys()
-
-
 @pytest.mark.parametrize(
     ("rewards", "ended", "expected"),
     [([1, 1, 1], [0, 0, 1], True), ([1, 1, 0], [0, 0, 1], True), ([1, 1], [0, 0], False), ([0, 0, 1], [0, 0, 1], False),
