@@ -41,7 +41,7 @@ def ending(folder: RunFolder, factory: Callable[..., gymnasium.Env] | None) -> I
         exact = "exact for the data's own model, where an untried action is worth 0"
         basis = "an estimate" if config.shrink else exact if traits(config.model).exact else "a fitted estimate"
         basis = "measured, since the learner's own estimate was higher" if "value/estimate" in report else basis
-        parts.append(f"robust value {value:.4g} ({basis})")
+        parts.append(f"robust value {value:.4g}{' with its slips' * bool(config.slip)} ({basis})")
     if "tv/capped_share" in last:
         parts.append(f"{last['tv/capped_share']:.0%} of targets capped")
     yield f"{', '.join(parts)}; the policy is in {folder.path}"

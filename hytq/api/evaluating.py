@@ -105,7 +105,11 @@ def _estimating(run: TrainedRun, given: dict[str, Any]) -> Config:
     """The run's config with the settings that the user replaced."""
     own = run.config
     # The run's own fits may have too few steps for one pass. The policy is given, so nothing slips or is shrunk.
-    kept = own.model_dump() | fitting_defaults(str(own.model), run.policy.horizon) | {"slip": 0.0, "shrink": False}
+    kept = (
+        own.model_dump()
+        | fitting_defaults(str(own.model), run.policy.horizon)
+        | {"slip": 0.0, "shrink": False, "doubt": 0.0}
+    )
     kept |= {"width": own.width or kept["width"], "dual": None}
     if given.get("divergence", own.chosen_divergence) != own.chosen_divergence:
         kept |= {"lam": None, "alpha": None, "rho": None}

@@ -56,7 +56,8 @@ def learn_from(sources: Sequence[Any], log: Log, config: Config, simulator: Simu
                 f"training for the worst {tail:.0%} of what the log leaves open, {listed(unresolved)}; --tail sets that"
             )
     if (share := config.offline_share) is None:
-        simulated = (config.iterations or 1) * (config.episodes or 1) * (config.horizon or 1)
+        episodes = (config.iterations or 1) * (config.episodes or 1) * (config.horizon or 1)
+        simulated = config.anneal_steps or config.step_budget or episodes
         share = round(min(max(WORTH * len(rows) / (WORTH * len(rows) + simulated), LEAST_SHARE), MOST_SHARE), 2)
     notes.append(f"the {len(rows):,} real rows make up {share:.0%} of each batch; --offline-share sets that")
     return RealLog(

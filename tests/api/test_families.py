@@ -28,12 +28,8 @@ def test_the_tail_is_within_2_percent_of_the_best_and_the_same_for_any_actors_an
     scores = [entry["return/validation"] for entry in folder.read_checkpoint().history]
     assert max(scores) == pytest.approx(tails[actions], rel=0.06)  # and not its average
     last = folder.read_checkpoint().history[-1]
-    probabilities = {
-        taken: np.where(np.equal(taken, actions), 0.85, 0.15).prod() for taken in tails
-    }  # while it explores
-    tail, average = (sum(probabilities[taken] * table[taken] for taken in tails) for table in (tails, averages))
-    assert 0.94 * tail < last["return/tail"] < (tail + average) / 2
-    assert 2 <= (last["steps/simulator"] - last["tables/online_rows"]) / (8 * 600) <= 3  # steps a validation episode
+    assert last["return/tail"] == pytest.approx(tails[actions], rel=0.06)  # nature sees no exploring action
+    assert 2 <= last["steps/validation"] / (8 * (600 + 300)) <= 3  # steps a greedy episode
     loads = folder.read_online(7).extras["parameters"]
     assert (loads > 0.75).mean() > 0.5 and len(np.unique(loads)) > 150
 

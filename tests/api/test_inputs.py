@@ -27,7 +27,7 @@ LAKE = ["--env", "FrozenLake-v1"]
         ([*LAKE, "--divergence", "cvar", "--lam", 3], "takes --alpha"),
         ([*LAKE, "--divergence", "hellinger"], "hellinger"),
         ([*LAKE, "--gamma", 1.5], "--gamma"),
-        ([*LAKE, "--horizon", 10**6], "at most 2,000"),
+        ([*LAKE, "--horizon", 10**6, "--backups", 0], "at most 2,000"),
         ([*LAKE, "--actors", 0], "--port"),
         ([*LAKE, "--env-arg", "slippery"], "NAME=VALUE"),
         ([*LAKE, "--env-arg", "ice=thin"], "ice"),

@@ -47,9 +47,18 @@ def test_box_actions_are_learned_online_within_the_budget(tmp_path):
 )
 def test_the_bits_do_not_depend_on_who_holds_a_lane(tmp_path, task):
     """A resumed run's actors play each lane again from its seed, and two copies make them do so at every round."""
-    task |= {"horizon": 70, "width": 8, "lanes": 4, "iteration_steps": 800, "iterations": 3, "backups": 4}
+    task |= {
+        "horizon": 70,
+        "width": 8,
+        "lanes": 4,
+        "iteration_steps": 800,
+        "iterations": 3,
+        "backups": 4,
+        "divergence": "none",
+        "validation_episodes": 4,
+    }
     hytq.train(tmp_path / "one", progress=False, **task)
-    hytq.train(tmp_path / "other", progress=False, actors=3, callback=lambda report: report["iteration"] == 2, **task)
+    hytq.train(tmp_path / "other", progress=False, actors=2, callback=lambda report: report["iteration"] == 2, **task)
     hytq.train(tmp_path / "other", progress=False, resume=True, actors=1, copies=2)
     assert fingerprint(tmp_path / "other") == fingerprint(tmp_path / "one")
 

@@ -146,10 +146,13 @@ def test_the_memory_bound_is_checked_before_the_run():
 def test_refusals_lead_somewhere(cli, tmp_path):
     np.savez(tmp_path / "log.npz", **LOG)
     cli("train", "--data", tmp_path / "log.npz", "--out", tmp_path / "a").assert_refused("--algo rpq")
-    cli("train", "--env", "CartPole-v1", "--backups", 5, "--out", tmp_path / "a").assert_refused("--gamma below 1")
+    cli("train", "--env", "CartPole-v1", "--backups", 5, "--gamma", 1, "--out", tmp_path / "a").assert_refused(
+        "--gamma below 1"
+    )
     cli("train", "--env", "Pendulum-v1", "--model", "linear", "--out", tmp_path / "a").assert_refused("--action-bins")
 
 
 def test_the_version_and_short_help(cli):
     assert cli("--version").out == f"hytq {hytq.__version__}\n"
-    assert "--init" in cli("train", "-h").out
+    short, whole = cli("train", "-h").out, cli("train", "--help-all").out
+    assert "--step-budget" in short and "--init" not in short and "--init" in whole

@@ -104,8 +104,8 @@ def test_the_cliff_needs_no_flag_but_its_horizon(tmp_path, capsys):
     log = random_log(tmp_path / "log.npz", "CliffWalking-v1", 100, 50)
     hytq.train(tmp_path / "run", env="CliffWalking-v1", horizon=50, data=log)
     config = RunFolder(tmp_path / "run").read_run().config
-    assert (config.divergence, config.model, config.fail_reward) == ("tv", "tabular", -100)
-    assert f"--lam {config.lam:g}" in capsys.readouterr().err
+    assert (config.divergence, config.model, config.fail_reward) == ("none", "tabular", -100)
+    assert f"deterministic, so its caution is --slip {config.slip:g};" in capsys.readouterr().err
     assert hytq.evaluate(tmp_path / "run", vary={})["nominal"] >= -17
 
 
@@ -209,7 +209,11 @@ def test_a_running_tensorboard_shows_exactly_the_documented_tags(tmp_path):
         f"--port={port}",
         "--load_fast=false",
     ]
-    elsewhere = {"return/tail", "tv/tie_margin"}  # of a family and of a tie-break, whose own tests read them
+    elsewhere = {
+        "return/tail",
+        "value/estimate",
+        *(f"caution/{one}" for one in ("strength", "lam", "slip", "deterministic")),
+    }
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
     def tags(plugin):
@@ -229,6 +233,6 @@ def test_a_running_tensorboard_shows_exactly_the_documented_tags(tmp_path):
                     return {tag for plugin in ("scalars", "text") for tag in until(lambda: tags(plugin), plugin)[run]}  # noqa: B023
 
                 until(lambda: "time/elapsed" in shown(), "the events to load")
-                assert shown() == expected - elsewhere
+                assert shown() - {"value/estimate"} == expected - elsewhere
         finally:
             server.kill()

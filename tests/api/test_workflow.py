@@ -31,7 +31,7 @@ def test_a_box_run_has_the_same_bits_with_other_actors_and_after_a_callback_stop
     said = capsys.readouterr().err
     assert all(text in said for text in ("--no-overlap", "--backups 3", "has filled --memory", "derived λ"))
     hytq.train(out, resume=True, actors=1, launch="threads", iterations=50, step_budget=500)
-    assert "finished 5 iterations, 600 steps" in capsys.readouterr().err
+    assert f"finished 5 iterations, {600 + 32 * 30:,} steps" in capsys.readouterr().err
     assert fingerprint(out) == fingerprint(swung)
 
 
@@ -84,8 +84,8 @@ def test_taxi_never_takes_a_forbidden_action(tmp_path):
     assert (onnxruntime.InferenceSession(tmp_path / "taxi.onnx").run(None, inputs)[0] == actions).all()
 
 
-def test_cartpole_learns_to_balance_and_its_default_slip_is_stated_and_recorded(tmp_path, capsys):
-    hytq.train(tmp_path, env="CartPole-v1", gamma=0.98, width=32, fit_steps=16, iterations=4, episodes=64)
-    assert "--slip 0.4" in capsys.readouterr().err
-    assert json.loads((tmp_path / "config.json").read_text())["config"]["slip"] == 0.4
+def test_cartpole_learns_to_balance_and_its_caution_is_stated_and_recorded(tmp_path, capsys):
+    hytq.train(tmp_path, env="CartPole-v1", width=32, step_budget=50_000)
+    slip = json.loads((tmp_path / "config.json").read_text())["config"]["slip"]
+    assert (f"--slip {slip:g};" if slip else "no added caution") in capsys.readouterr().err
     assert hytq.evaluate(tmp_path, vary={})["nominal"] > 300  # a uniform policy lasts 22 steps

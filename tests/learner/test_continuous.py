@@ -40,8 +40,8 @@ def test_the_linear_quadratic_task(settings, gain, p, c):
     exact = -(p * GRID**2 + c).mean()
     usual = improved(data, LINE, 3, backups=60, model="mlp", **task, **settings).policy
     # An actor with no noise, and the mean of the two critics, leave the value unbiased too.
-    plain = {"soft": False, "doubt": 0, "fit_steps": 32, "learning_rate": 3e-3, **SMALL}
-    unbiased = improved(data, LINE, 3, backups=60, **plain, **task, **settings).policy
+    plain = {"soft": False, "doubt": 0, "learning_rate": 3e-3, **SMALL}
+    unbiased = improved(data, LINE, 4, backups=120, **plain, **task, **settings).policy
     for policy in (usual, unbiased):
         assert -np.polyfit(GRID[:, 0], policy.act(GRID, 0)[:, 0], 1)[0] == pytest.approx(gain, rel=0.1)
     assert usual.q_values(GRID, 0).mean() < exact

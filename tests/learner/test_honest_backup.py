@@ -12,7 +12,6 @@ from learning import improved, rpq, transitions
 from hytq.learner.fitting.cache import Cache
 from hytq.learner.fitting.tabular import shrunk
 from hytq.spaces import Spaces, sample
-from hytq.values import pays_for_survival
 
 TWO_STEPS = Spaces(Discrete(2), Discrete(3))
 
@@ -45,15 +44,6 @@ def test_a_forbidden_action_is_neither_maximised_over_nor_slipped_to(model, erro
     result = improved(data, replace(TWO_STEPS, masked=True), **settings)
     assert result.scalars["value/robust"] == pytest.approx(2 - 0.25, abs=error)
     assert result.policy.act([1, 1], 1, mask=[[1, 1, 1], [0, 1, 1]]).tolist() == [0, 1]
-
-
-@pytest.mark.parametrize(
-    ("rewards", "ended", "expected"),
-    [([1, 1, 1], [0, 0, 1], True), ([1, 1, 0], [0, 0, 1], True), ([1, 1], [0, 0], False), ([0, 0, 1], [0, 0, 1], False),
-     ([-1, -1, 0], [0, 0, 1], False), ([1, 2, 1], [0, 0, 1], False), ([0, 0], [0, 1], False)],
-)  # fmt: skip
-def test_only_a_task_that_pays_for_survival_slips_by_default(rewards, ended, expected):
-    assert pays_for_survival(np.array(rewards), np.array(ended, bool)) is expected
 
 
 def test_shrinking_by_hand():

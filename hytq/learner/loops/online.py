@@ -132,7 +132,8 @@ class OnlineLoop:
             if isinstance(algorithm, Hytq):
                 return algorithm.improve(cache, state, k, level)
             algorithm.begin(cache, state, np.random.default_rng([self._config.seed, k, 1]), level)
-            algorithm.fit(self._config.backups, self._counts()["steps/simulator"] / (self._config.anneal_steps or 1))
+            trained = self._counts()["steps/simulator"] - self._counts()["steps/validation"]
+            algorithm.fit(self._config.backups, trained / (self._config.anneal_steps or 1))
             return algorithm.end()
 
     def _in_lanes(self, k: int) -> Improvement:
