@@ -11,7 +11,7 @@ import typer
 app = typer.Typer()
 
 
-class Dials(gymnasium.Env):
+class Knobs(gymnasium.Env):
     """Twelve steps that pay for the last dial's position. Each keeps a core busy for `work` seconds."""
 
     observation_space = gymnasium.spaces.Box(0, 1, (4,))
@@ -36,8 +36,8 @@ def seconds(sizes: list[int], work: float = 0.0, **settings: object) -> dict[str
     import hytq
 
     with tempfile.TemporaryDirectory() as out:
-        task = {"env": f"{__file__}:Dials", "env_args": {"sizes": sizes, "work": work}, "horizon": 12}
-        hytq.train(out, lam=100, progress=False, **task, **settings)
+        task = {"env": f"{__file__}:Knobs", "env_args": {"sizes": sizes, "work": work}, "horizon": 12}
+        hytq.train(out, lam=100, progress=False, **task, **{"episodes": 32} | settings)
         return scalars(Path(out))
 
 

@@ -10,8 +10,6 @@ import gymnasium
 import numpy as np
 import typer
 
-from hytq.config.request import DOUBT
-
 A, B, SIGMA, GAMMA = 0.9, 0.5, 0.3, 0.9
 GRID = np.linspace(-1, 1, 41)[:, None]
 
@@ -41,7 +39,7 @@ def exact(lam: float) -> tuple[float, float]:
     return gain, -float(np.mean(p * GRID**2 - GAMMA * lam * math.log(d) / (2 * (1 - GAMMA))))
 
 
-def main(seeds: int = 5, first: int = 0, doubt: float = DOUBT) -> None:
+def main(seeds: int = 5, first: int = 0, doubt: float | None = None) -> None:
     from harness import show
 
     import hytq

@@ -16,7 +16,6 @@ import numpy as np
 import typer
 
 import hytq
-from hytq.config.reading import gather
 from hytq.config.request import Config
 from hytq.datasets.logs import read_logs
 
@@ -95,14 +94,10 @@ def hopper():
     return env
 
 
-LEARNING = {"gamma": 0.99, "divergence": "none", "lookahead": 3, "exploration": 0.3, "persistence": 0.8}
-PENDULUM = (
-    {"env": "Pendulum-v1", "iterations": 14, "episodes": 8, "ticket_episodes": 8, **LEARNING},
-    {"m": (0.5, 2.5), "l": (0.5, 2.0)},
-)
+PENDULUM = {"env": "Pendulum-v1", "step_budget": 20_000}, {"m": (0.5, 2.5), "l": (0.5, 2.0)}
 THIGH = 4.057890510886818
 HOPPER = (
-    gather(Path(__file__).parent.parent / "examples" / "hopper.toml", {}),
+    {"env": "Hopper-v5", "step_budget": 300_000},
     {"gravity": (-19.62, -2.943), "body.thigh.mass": (0.3 * THIGH, 3 * THIGH)},
 )
 # The simulator's settings and ranges, the real system, and the rows of its log.
@@ -188,7 +183,7 @@ def transfer(options, seed, case, arm):
         log = real_log(options, seed, case)
         own = {"real": log, "uncertain": ranges} if arm == "real" else {"data": log}
     if arm == "rpq":
-        settings = {"algo": "rpq", "env": settings["env"], "gamma": settings["gamma"], "divergence": "none"}
+        settings = {"algo": "rpq", "env": settings["env"], "divergence": "none"}
     folder = options.out / (settings["env"] if arm in ("simulator", "wide") else case) / f"{arm}-{seed}"
     trained(folder, seed=seed, **settings | own)
     return {"return": hytq.evaluate(folder, env=system, vary={}, episodes=100, seed=1000 + seed)["nominal"]}

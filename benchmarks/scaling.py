@@ -20,7 +20,7 @@ from hytq.transitions import Transitions
 
 app = typer.Typer()
 WALK = f"--env={ROOT / 'benchmarks' / 'slow_walk.py'}:SlowWalk"
-CARTPOLE = ["--env=CartPole-v1", "--divergence=kl", "--lam=20", "--noise=0.3", "--gamma=0.99"]
+CARTPOLE = ["--env=CartPole-v1", "--divergence=kl", "--lam=20", "--noise=0.3", "--backups=0"]
 
 
 def watched(run: Path, *flags: object) -> list[tuple[int, int, int]]:
@@ -51,6 +51,23 @@ def actors(counts: str = "1,2,4,8,16,64", sleep: float = 0.005) -> None:
             rates[count] = median(scalars(Path(run))["throughput/steps_per_second"][3:])
     rows = [[count, f"{rate:.0f}", f"{rate / count / rates[1]:.0%}"] for count, rate in rates.items()]
     show(["Actors", "Steps a second", "Of linear"], rows)
+
+
+@app.command()
+def lanes(counts: str = "16,1") -> None:
+    """Hopper at 5 ms a step: two iterations of a run of 300,000 steps. Any actors give the same bits."""
+    rows = []
+    for count in map(int, counts.split(",")):
+        with tempfile.TemporaryDirectory() as run:
+            flags = [f"--env={ROOT}/benchmarks/slow_walk.py:hopper", "--iteration-steps=15200", "--backups=475"]
+            flags += ["--anneal-steps=300000", "--iterations=2", f"--actors={count}"]
+            hytq("train", f"--out={run}", *flags)
+            series, weights = scalars(Path(run)), np.load(Path(run) / "policy.npz")["actor/weights/head"]
+        seconds = series["time/collect"][-1] + series["time/fit"][-1]
+        rows.append(
+            [count, f"{15200 / seconds:.0f}", f"{series['time/fit'][-1] / seconds:.0%}", f"{weights.sum():.9g}"]
+        )
+    show(["Actors", "Steps a second", "The learner's share of the time", "The sum of the actor's head"], rows)
 
 
 @app.command()

@@ -35,3 +35,13 @@ class Screen(gymnasium.Env):
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict]:
         return self.np_random.integers(256, size=(84, 84), dtype=np.uint8), float(action), False, False, {}
+
+
+class Slowed(gymnasium.ActionWrapper):
+    def action(self, action):
+        time.sleep(0.005)
+        return action
+
+
+def hopper():
+    return Slowed(gymnasium.make("Hopper-v5"))

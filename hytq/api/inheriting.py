@@ -29,6 +29,8 @@ def settings(given: Mapping[str, Any]) -> dict[str, Any]:
         raise InputError(f"--init {folder.path} has finished no iteration, so there is nothing to start from")
     own = run.config.model_dump(exclude_defaults=True) | {"model": folder.locate_model(str(run.config.model))}
     dropped = _OF_ITS_LOG | {"anneal_steps"} | OPERATIONAL - {"iterations"} | {*run.derived} - {"gamma", "backups"}
+    if "divergence" in run.derived:
+        dropped |= {"dual"}
     if given.get("episodes"):
         dropped |= {"lanes", "iteration_steps"}
     own |= {"action_mask": run.config.action_mask}
@@ -63,7 +65,10 @@ class Inheritance:
         policy = folder.read_policy(checkpoint.iteration if folder.holds_iterate(checkpoint.iteration) else None)
         if online and (policy.horizon or new.config.horizon) != new.config.horizon:
             raise InputError(f"--init cannot change --horizon: the policy in {folder.path} has {policy.horizon} steps")
-        state = {name: x for name, x in checkpoint.state.items() if not name.startswith(("lam", "nature/", "guard/"))}
+        # With a Box, one Q has another actor than the pass has, and a critic has an input for each parameter.
+        shapes = {(bool(one.backups), len(one.uncertain)) for one in (old.config, new.config)}
+        left = "lam", "nature/", "guard/", "lanes/", *["robust/"] * (new.spaces.continuous and len(shapes) > 1)
+        state = {name: x for name, x in checkpoint.state.items() if not name.startswith(left)}
         inner = getattr(policy, "members", [policy])[0]
         function: Function = getattr(inner, "actor", None) or inner.q
         state |= nested("inputs", vars(function.standardiser)) if function.standardiser else {}

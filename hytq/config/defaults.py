@@ -146,7 +146,10 @@ def _in_episodes(config: Config, spaces: Spaces, horizon: int, one_q: bool, vect
 
 
 def _validation_episodes(config: Config, horizon: int) -> int:
-    return min(32, max(4, (config.iteration_steps or 0) // (8 * horizon))) if config.lanes else 32
+    if config.lanes:
+        return min(32, max(4, (config.iteration_steps or 0) // (8 * horizon)))
+    priced = config.select == "cautious" and not traits(config.model).exact  # a price of 5% must show beside the noise
+    return min(512, 4 * (config.episodes or 1)) if priced and horizon <= SHORT else 32
 
 
 def segment_steps(lanes: int) -> int:

@@ -18,6 +18,7 @@ from hytq.learner.fitting.cache import Drawn, Pool
 from hytq.learner.fitting.compiling import compiled
 from hytq.learner.fitting.function_class import FunctionClass, Sample, chosen
 from hytq.learner.fitting.neural import HEAD, Neural
+from hytq.learner.fitting.tabular import Tabular
 from hytq.policies.functions import Function
 from hytq.policies.policy import GreedyPolicy, Policy
 from hytq.spaces import Spaces
@@ -38,6 +39,12 @@ def greedy(functions: FunctionClass, slip: float, allowed: Callable[..., Any] = 
     """The best allowed action's Q; or with probability `slip`, that of a uniform allowed one."""
 
     def value(fit: Fit, sample: Sample) -> tf.Tensor:
+        if isinstance(functions, Tabular) and sample.choices is None:  # once a state, rather than once a row
+            states = sample._replace(next_inputs=tf.range(fit["q/table"].shape[0])[:, None])
+            return tf.gather(of_each(fit, states), sample.next_inputs[:, 0])
+        return of_each(fit, sample)
+
+    def of_each(fit: Fit, sample: Sample) -> tf.Tensor:
         q = functions.every(under("q", fit), sample.next_inputs)
         mask = tf.ones_like(q, bool) if sample.choices is None else sample.choices
         allowed = tf.where(mask, q, q.dtype.min)
@@ -139,7 +146,9 @@ class Backup:
             return dual, outcomes(sample).y
         divergence = BY_NAME[self.robustness.divergence](level)
         low, g = divergence.dual_range(outcomes(sample))
-        if self._has_dual:
+        if self.robustness.divergence == "kl" and isinstance(self.functions, Tabular):
+            g = self.functions.soft_minimum(sample, outcomes(sample).y, self.robustness.gamma * level)
+        elif self._has_dual:
             dual, g = self.functions.maximise(
                 dual, sample, lambda g, rows: divergence.target(g, outcomes(rows)), low, g
             )

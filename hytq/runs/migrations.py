@@ -107,7 +107,7 @@ def _config_2_to_3(stored: Stored) -> None:
     """Version 2 kept a simulator's normalisers, so its policies expect what those give."""
     stored.content["config"] = {**_VERSION_2_DEFAULTS, **_without_dropped(stored.content["config"]), "unwrap": False}
     config = stored.content["config"]
-    config |= {"lanes": 0} if config["algo"] == "hytq" else {}
+    config |= {"lanes": 0, "slip": config["slip"] or 0.0} if config["algo"] == "hytq" else {}
     config |= (
         {"anneal_steps": config["iterations"] * config["episodes"] * config["horizon"]} if config.get("backups") else {}
     )

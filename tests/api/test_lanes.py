@@ -68,3 +68,11 @@ def test_a_long_task_that_depends_on_the_step_turns_to_the_pass(tmp_path, capsys
     policy = hytq.train(tmp_path, iterations=3, iteration_steps=2400, **given)
     assert "each step is fitted on its own rows" in capsys.readouterr().err
     assert policy.act([0, 0], [1, 30]).tolist() == [1, 0]
+
+
+def test_init_goes_on_choosing_its_caution_and_takes_a_new_family(tmp_path):
+    given = {"env": "Pendulum-v1", "horizon": 70, "width": 8, "iteration_steps": 400, "backups": 2, "iterations": 1}
+    hytq.train(tmp_path / "first", progress=False, **given)
+    hytq.train(tmp_path / "next", progress=False, init=tmp_path / "first", uncertain={"g": (9.0, 11.0)})
+    run = RunFolder(tmp_path / "next").read_run()
+    assert (run.config.lanes, "divergence" in run.derived) == (16, True)

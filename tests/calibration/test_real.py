@@ -58,11 +58,11 @@ def test_rows_that_a_history_reads_are_not_corrected():
 
 
 def test_a_right_simulator_is_left_alone_and_gives_the_rewards():
-    plan = planned(OpenTank, logged(Tank(), rewards=False), uncertain={"gain": (0.3, 3.0)})
+    plan = planned(OpenTank, logged(Tank(), rewards=False), uncertain={"gain": (0.3, 3.0)}, episodes=32)
     assert plan.run.calibration.correction is None and plan.run.config.tail == 1
     assert plan.run.config.uncertain["gain"] == pytest.approx((1, 1), abs=0.002)
     assert plan.offline.rewards == pytest.approx(logged(Tank())["reward"], abs=1e-5)
-    assert plan.run.config.offline_share == round(5 * 300 / (5 * 300 + 10 * 128 * 25), 2)
+    assert plan.run.config.offline_share == round(5 * 300 / (5 * 300 + 10 * 32 * 25), 2)
     assert planned(OpenTank, logged(Tank()), offline_share=0.7).run.config.offline_share == 0.7
 
 

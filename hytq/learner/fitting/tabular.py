@@ -58,6 +58,14 @@ class Tabular:
         g = peak(lambda g: sample.weights * objective(tf.gather(g, pair), sample), low * ones, high * ones, 52)
         return state, tf.gather(g, pair)  # the next fit is exact too, so it needs nothing from this one
 
+    def soft_minimum(self, sample: Sample, y: tf.Tensor, kappa: tf.Tensor) -> tf.Tensor:
+        """KL's dual, −κ·log E[exp(−y/κ)] over each row's pair: what `maximise` finds, at a fiftieth of the cost."""
+        pair, count = sample.inputs[:, 1], sample.inputs.shape[0]
+        least = tf.gather(tf.math.unsorted_segment_min(y, pair, count), pair)
+        parts = sample.weights * tf.math.expm1((least - y) / kappa), sample.weights
+        excess, total = (tf.gather(tf.math.unsorted_segment_sum(part, pair, count), pair) for part in parts)
+        return least - kappa * tf.math.log1p(excess / total)
+
     def regress(self, state: State, sample: Sample, targets: tf.Tensor) -> tuple[State, tf.Tensor]:
         pairs = sample.inputs[:, 0] * self._shape[1] + tf.cast(sample.actions, tf.int64)
 

@@ -7,34 +7,27 @@ from typing import Any, cast
 
 import numpy as np
 
-from hytq.config.defaults import fitting_defaults, round_steps
+from hytq.config.defaults import round_steps
 from hytq.config.models import traits
-from hytq.config.request import MAX_HORIZON, Config
-from hytq.config.settings import Passes, Robustness, part
-from hytq.errors import RunError
+from hytq.config.request import Config
 from hytq.files import nested, under
-from hytq.learner.building import function_class
 from hytq.learner.continuing import Continuing
-from hytq.learner.fitting.function_class import FunctionClass
 from hytq.learner.guard import ever_allowed
 from hytq.learner.hytq import Hytq, Improvement, zero_policy
-from hytq.learner.levels import DETERMINISTIC, SPREAD, Caution
+from hytq.learner.loops.algorithms import Algorithms
 from hytq.learner.loops.board import banded
 from hytq.learner.loops.collecting import Collector
 from hytq.learner.loops.drawing import drawing
 from hytq.learner.loops.rows import Rows
+from hytq.learner.loops.separating import separate_steps_if_needed
 from hytq.learner.loops.session import Session
-from hytq.learner.step_dependence import step_dependent
-from hytq.policies.functions import Standardiser
+from hytq.learner.loops.validating import judged, validates
 from hytq.policies.policy import GreedyPolicy, Policy
 from hytq.replay.client import Replay
 from hytq.replay.dispatcher import Dispatcher, Order, Result
 from hytq.runs import stopping
 from hytq.runs.selection import chosen, hand_over
-from hytq.runs.stopping import VALIDATION
 from hytq.transitions import Transitions
-
-VALIDATION_SHARE = 0.1  # of the steps, where lanes run on a budget
 
 
 class OnlineLoop:
@@ -43,17 +36,13 @@ class OnlineLoop:
         self._dispatcher, state = Dispatcher(replay, session.run, session.say), session.checkpoint.state
         self._drawing = drawing(self._config, under("nature", state))
         self._collector = Collector(self._dispatcher, self._config, self._drawing, under("lanes", state))
-        self._algorithm: tuple[Robustness, Any] | None = None
+        self._algorithms = Algorithms(session)
         self._ahead: Order | None = None
         self._dropped = 0
 
     @property
     def _config(self) -> Config:
         return self._session.run.config
-
-    @property
-    def _last(self) -> dict[str, Any]:
-        return next(reversed(self._session.checkpoint.history), {})
 
     def run(self) -> None:
         finished = bool(stopping.reason(self._config, self._session.checkpoint.history))  # after a crash at the end
@@ -69,7 +58,7 @@ class OnlineLoop:
         session, config = self._session, self._config
         if not session.checkpoint.iteration and not config.init:
             horizon = None if config.backups else config.horizon
-            zero = zero_policy(session.window.wide, self._functions(soft=False), horizon)
+            zero = zero_policy(session.window.wide, self._algorithms.functions(soft=False), horizon)
             self._folder.write_policy(session.window.policy(zero), 0)
         self._rows = Rows(session, self._dispatcher)
 
@@ -85,10 +74,10 @@ class OnlineLoop:
         with session.phase("save"):
             self._folder.write_online(k, batch)
             self._folder.write_policy(policy, k + 1)
-        scalars = {"iteration": k + 1} | self._scalars | result.scalars | self._counts()
-        so_far = self._last.get("return/training", float(batch.rewards.sum()) / (self._config.lanes or 1))
+        scalars = {"iteration": k + 1} | self._scalars | self._algorithms.scalars | result.scalars | self._counts()
+        so_far = self._session.last.get("return/training", float(batch.rewards.sum()) / (self._config.lanes or 1))
         scalars["return/training"] = float(returns.mean()) if len(returns) else so_far  # if no episode has ended
-        if self._validates(scalars):
+        if validates(session, scalars):
             with session.phase("validate"):
                 scalars |= self._validation(policy, scalars) | self._counts()
 
@@ -97,7 +86,7 @@ class OnlineLoop:
         with session.phase("save"):
             kept = hand_over(self._folder, config.select, history, last)
         if "divergence" in session.run.derived:
-            self._record_caution(chosen(config.select, history))
+            self._algorithms.record_caution(chosen(config.select, history))
         collected = [one for one in self._results if one.transitions is not None]
         detail = banded(result.by_step, config.horizon or 1) | {
             "throughput/steps_per_second": sum(one.steps for one in collected) / sum(one.seconds for one in collected),
@@ -139,7 +128,7 @@ class OnlineLoop:
     def _in_lanes(self, k: int) -> Improvement:
         """Rounds of a few steps of each lane. With --overlap, each is collected while the one before is fitted."""
         session, config, collector, cache = self._session, self._config, self._collector, self._rows.cache
-        size, steps = round_steps(config.lanes or 1), int(self._last.get("steps/simulator", 0))
+        size, steps = round_steps(config.lanes or 1), int(self._session.last.get("steps/simulator", 0))
         usual = math.ceil((config.iteration_steps or 1) / size)
         rounds = math.ceil(min(usual, max(1, stopping.training_steps_left(config, session.checkpoint.history) / size)))
         rng, learner = np.random.default_rng([config.seed, k, 1]), None
@@ -185,102 +174,20 @@ class OnlineLoop:
         self._results.append(result)
         self._rows.keep(cast(Transitions, result.transitions))
 
-    def _functions(self, soft: bool) -> FunctionClass:
-        spaces, parameters = self._session.window.wide, len(self._config.uncertain)
-        return function_class(self._session.fitting(), spaces, Standardiser.identity(spaces), soft, parameters)
-
     def _learner(self) -> tuple[Any, float]:
-        """The algorithm, and its level. It is compiled anew only when more than the level has changed."""
-        session, cache, own = self._session, self._rows.cache, traits(self._config.model)
-        robustness = session.robustness(cache.offline, cache.online)
-        if "divergence" in session.run.derived:
-            caution, may_slip = self._caution(), "slip" in session.run.derived
-            plain = replace(robustness, divergence="none", level=1.0, slip=0.0 if may_slip else robustness.slip)
-            robustness = caution.applied(plain, own.descends)
-            self._scalars |= caution.scalars
-        if self._algorithm is None or replace(self._algorithm[0], level=robustness.level) != robustness:
-            spaces, config = session.window.wide, self._config
-            if config.backups:
-                self._algorithm = robustness, Continuing(spaces, self._functions(soft=True), robustness, own)
-            else:
-                functions = self._functions(soft=False)
-                self._algorithm = robustness, Hytq(spaces, functions, robustness, part(Passes, config), own.averages)
-        return self._algorithm[1], robustness.level
-
-    def _caution(self) -> Caution:
-        config, history = self._config, self._session.checkpoint.history
-        deterministic = bool(history[0][DETERMINISTIC] if history else self._results[0].deterministic)
-        if config.lanes:
-            begun = self._last.get("steps/simulator", 0) >= (config.anneal_steps or 0) / 2
-        else:
-            begun = len(history) >= (15 if traits(config.model).exact else 4)
-        return Caution.following(history, deterministic, begun, "slip" in self._session.run.derived)
-
-    def _record_caution(self, report: dict[str, Any]) -> None:
-        """The stored config describes the policy that is handed over."""
-        lam = report.get("caution/lam")
-        changes = {"divergence": "kl" if lam else "none", "lam": lam}
-        changes |= {"slip": report.get("caution/slip", 0.0)} if "slip" in self._session.run.derived else {}
-        if any(getattr(self._config, name) != value for name, value in changes.items()):
-            self._session.update(
-                **changes, dual="closed-form" if lam and traits(self._config.model).descends else "fitted"
-            )
-
-    def _validates(self, scalars: dict[str, Any]) -> bool:
-        """The last iterate always is, to check its value. On a budget, so are later ones, within their share."""
-        config = self._config
-        if config.target_return is not None or config.patience:
-            return True
-        if stopping.reason(config, [*self._session.checkpoint.history, scalars]) or self._session.out_of_time():
-            return True
-        if config.select not in ("best", "cautious") or not (config.lanes and config.step_budget):
-            return config.select in ("best", "cautious")
-        steps, planned = scalars["steps/simulator"], config.anneal_steps or 1
-        if steps >= planned / 2 > self._last.get("steps/simulator", 0):  # caution is priced against this iterate
-            return True
-        return steps >= planned / 2 and scalars["steps/validation"] < VALIDATION_SHARE * (steps - planned / 4)
+        return self._algorithms.current(self._rows.cache, self._results[0].deterministic if self._results else None)
 
     def _validation(self, policy: Policy, scalars: dict[str, Any]) -> dict[str, float]:
-        """No robust value exceeds the nominal one, so an estimate that clearly does gives way to what was measured."""
         self._results.append(result := self._collector.validation(policy))
-        found = {VALIDATION: self._drawing.score(result.returns), SPREAD: float(result.returns.std())}
-        measured = np.concatenate([one["discounted"] for one in result.findings])
-        noise = 3 * measured.std() / math.sqrt(len(measured)) + 1e-6 * np.abs(measured).max()
-        if scalars.get("value/robust", -math.inf) > measured.mean() + noise:
-            found |= {"value/estimate": scalars["value/robust"], "value/robust": float(measured.mean())}
-        return found
+        discounted = np.concatenate([one["discounted"] for one in result.findings])
+        return judged(self._drawing.score(result.returns), result.returns, discounted, scalars)
 
     def _steps_differ(self, k: int) -> bool:
-        """Turns to a Q and a pool for each step, if steps prove to differ. It looks each time that the data doubles."""
-        session, config, cache = self._session, self._config, self._rows.cache
-        if not (config.share_steps and "share_steps" in session.run.derived) or k & (k + 1):
-            return False
-        horizon, derived = config.horizon or 1, session.run.derived
-        if not (found := step_dependent(cache.online, session.window.wide, horizon, bool(config.uncertain))):
-            return False
-        cause = f"the simulator's {found} depend on the step, which is not in the observation"
-        if config.backups and ("backups" not in derived or horizon > MAX_HORIZON):
-            raise RunError(
-                f"{cause}, so one Q cannot serve every step: add the step to the observation, or give --share-steps "
-                "to go on all the same"
-            )
-        session.say(f"{cause}, so from now on each step is fitted on its own rows; --share-steps overrides that")
-        changes: dict[str, Any] = {"share_steps": False}
-        if config.backups:
-            episodes = config.episodes or max(16, (config.iteration_steps or 0) // horizon)
-            changes |= {
-                "backups": 0,
-                "lanes": 0,
-                "lookahead": 1,
-                "episodes": episodes,
-                "ticket_episodes": max(1, episodes // 16),
-            }
-            changes |= fitting_defaults(str(config.model), horizon) | {"width": config.width}
-            changes |= {"gamma": 1.0} if "gamma" in derived else {}
-        session.update(**changes)
-        self._algorithm, self._collector.config = None, self._config
-        cache.separate_steps(horizon)
-        return bool(config.backups)
+        """Whether one Q has just given way to a Q for each step."""
+        had_one = bool(self._config.backups)
+        if separated := separate_steps_if_needed(self._session, self._rows.cache, k):
+            self._algorithms, self._collector.config = Algorithms(self._session), self._config
+        return separated and had_one
 
     def _guarded(self, policy: Policy) -> Policy:
         if not (policy.spaces.masked and traits(self._config.model).exact and isinstance(policy, GreedyPolicy)):
@@ -291,8 +198,8 @@ class OnlineLoop:
     def _counts(self) -> dict[str, float]:
         validating = sum(one.steps for one in self._results if one.transitions is None)
         return {
-            "steps/simulator": self._last.get("steps/simulator", 0) + sum(one.steps for one in self._results),
-            "steps/validation": self._last.get("steps/validation", 0) + validating,
+            "steps/simulator": self._session.last.get("steps/simulator", 0) + sum(one.steps for one in self._results),
+            "steps/validation": self._session.last.get("steps/validation", 0) + validating,
             "tables/offline_rows": len(self._rows.cache.offline),
             "tables/online_rows": len(self._rows.cache.online),
             "actors/alive": self._dispatcher.actors,

@@ -31,6 +31,11 @@ class Session:
         self._said: set[str] = set()
         self._first_report = True
 
+    @property
+    def last(self) -> dict[str, Any]:
+        """The newest report, or nothing."""
+        return next(reversed(self.checkpoint.history), {})
+
     def say(self, text: str) -> None:
         self._notify("note", text=text)
 
