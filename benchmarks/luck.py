@@ -63,7 +63,7 @@ def main(seeds: int = 5) -> None:
                 policy = hytq.train(
                     out, seed=seed, shrink=shrink, divergence="none", progress=False, callback=reports.append, **task
                 )
-            found.append((reports[-1]["value/robust"], earned(policy)))
+            found.append((reports[-1].get("value/estimate", reports[-1]["value/robust"]), earned(policy)))
         rows.append([shrink, *(", ".join(f"{x:.3f}" for x in values) for values in np.transpose(found))])
     show(["Shrunk", "Claimed", "Earned"], rows)
     uniform = solve(MODEL, HORIZON, 1.0, policy=np.full((1, STATES, ACTIONS), 1 / ACTIONS)).value
