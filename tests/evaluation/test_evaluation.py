@@ -362,3 +362,10 @@ def test_continuous_actions_are_scored_under_noise_and_delay():
     noisy, late = result["points"]
     assert (result["nominal"], late["mean"]) == (4 + 5 + 6 + 7, 4 + 4 + 4 + 5)
     assert noisy["low"] < 4 * 8 < noisy["high"]
+
+
+def test_with_lookahead_the_guarantee_is_of_blocks_of_steps(plant):
+    policy, history = hytq.load_policy(plant), [{"iteration": 1, "value/robust": 3}]
+    settings = {"env": f"{plant.parent}/plant.py:make", "divergence": "kl", "lam": 1, "gamma": 0.5, "lookahead": 3}
+    result = hytq.evaluate(write_run(plant, replace(policy, horizon=None), history, horizon=10, **settings), vary={})
+    assert all(text in result["guarantee"]["statement"] for text in ("stands for 3 in a row", "0.125^(t+1)"))
