@@ -118,13 +118,6 @@ def save_arrays(file: IO[bytes], kind: str, metadata: Mapping[str, Any], arrays:
     np.savez(file, metadata=np.array(json.dumps(_stamped(kind, metadata))), **arrays)
 
 
-def load_arrays(file: IO[bytes], kind: str, name: object) -> tuple[dict[str, Any], Arrays]:
-    """What `save_arrays` of this release wrote, such as a message."""
-    with reading(name):
-        stored = unstamped(Path(str(name)), kind, *_unzipped(file))
-    return stored.content, stored.arrays
-
-
 def _unzipped(file: IO[bytes]) -> tuple[Any, Arrays]:
     with np.load(file, allow_pickle=False) as archive:
         return json.loads(str(archive["metadata"])), {key: archive[key] for key in archive.files if key != "metadata"}

@@ -10,7 +10,6 @@ from hytq.policies.policy import GreedyPolicy, MixturePolicy, Policy, Stochastic
 from hytq.simulators.make import enforced_limit
 from hytq.simulators.shifts.perturb import Shifted
 from hytq.simulators.stepping.batches import Outcome
-from hytq.simulators.stepping.info import Info
 from hytq.spaces import Spaces, sample
 
 
@@ -84,9 +83,6 @@ class ModelBatch:
 
     def masks(self, live: np.ndarray) -> np.ndarray:
         return np.broadcast_to(self._model.allowed, self._model.probabilities.shape[:2])[self._states[live]]
-
-    def info(self, live: np.ndarray) -> Info:
-        return {}
 
     def _columns(self, states: np.ndarray) -> np.ndarray:
         return (self.spaces.starts + states[:, None]).astype(np.float32)

@@ -169,12 +169,12 @@ class Backup:
         """The fit in a checkpoint, with 0 for each function that it lacks."""
         return self._joined(lambda role, own: under(role, stored) or own.zero(rng))
 
-    def continuing(self, stored: Arrays, rng: np.random.Generator, pace: float) -> Fit:
-        """As `restored`, for many short fits of a network: with target networks, and this share of the rate."""
+    def continuing(self, stored: Arrays, rng: np.random.Generator) -> Fit:
+        """As `restored`, for many short fits of a network: with target networks, and a `pace` for Adam."""
         fit = self.restored(stored, rng)
         for role in self.roles.keys() & {"q", "twin"}:
             fit |= nested(f"target/{role}", under(f"target/{role}", stored) or _unscaled(under(role, fit)))
-        return dict(sorted(fit.items())) | {f"{role}/pace": np.float32(pace) for role in self.roles}
+        return dict(sorted(fit.items())) | {f"{role}/pace": np.float32(1) for role in self.roles}
 
     def _joined(self, state: Callable[[str, Any], State]) -> Fit:
         return {f"{role}/{name}": x for role, own in self.roles.items() for name, x in state(role, own).items()}

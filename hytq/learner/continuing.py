@@ -32,7 +32,7 @@ class Continuing:
     def begin(self, cache: Cache, last: Arrays, rng: np.random.Generator, level: float | None = None) -> None:
         self._cache, self._rng, self._scalars = cache, rng, defaultdict[str, list[float]](list)
         stored, backup = under("robust", last), self._backup
-        fit = backup.continuing(stored, rng, 1.0) if self._traits.descends else backup.restored(stored, rng)
+        fit = backup.continuing(stored, rng) if self._traits.descends else backup.restored(stored, rng)
         self._q = OneQ.stored(fit, stored, MEMORY if self._traits.averages else 1)
         self._inputs, self._standardised = under("inputs", last), int(last.get("standardised", 0))
         self._level = (

@@ -18,7 +18,6 @@ from hytq.simulators.forking import in_fork
 from hytq.simulators.make import Simulator, enforced_limit
 from hytq.simulators.stepping.batches import open_batch
 from hytq.simulators.stepping.rollout import rollout, uniformly
-from hytq.simulators.stepping.watching import Watched
 
 LEVER = f"{Path(__file__).with_name('plants.py')}:Lever"
 Lever = user_code.load(LEVER)
@@ -95,39 +94,6 @@ def test_actions_take_their_names_from_the_metadata():
     assert named("wait", "pull").action_names == ("wait", "pull")
     with pytest.raises(InputError, match="each action"):
         named("wait")
-
-
-class Metered(Lever):
-    def reset(self, *, seed=None, options=None):
-        self.length = 1 + seed % 3
-        return super().reset(seed=seed)
-
-    def step(self, action):
-        observation = super().step(action)[0]
-        info = {"h": np.array([self.h]), "power": {"on": action == 1}, "text": "1", "row": [1, 2]}
-        return observation, 0.0, self.h == self.length, False, info | ({"late": 7} if self.h > 1 else {})
-
-
-@pytest.mark.parametrize("copies", [1, 4, "vector"])
-def test_the_numbers_in_info_come_in_the_order_of_the_rows(monkeypatch, copies):
-    def vector(num_envs, max_episode_steps):
-        return SyncVectorEnv([type("Seeded", (Metered,), {"reset": reset})] * num_envs)
-
-    def reset(self, *, seed=None, options=None):
-        return Metered.reset(self, seed=seed or 0)
-
-    spec = gymnasium.envs.registration.EnvSpec("Metered-v0", Metered, vector_entry_point=vector)
-    monkeypatch.setitem(gymnasium.registry, spec.id, spec)
-    simulator = Simulator(spec.id) if copies == "vector" else Simulator(Metered, copies=copies)
-    spaces = simulator.describe().spaces
-    with closing(Watched(open_batch(simulator, spaces, 3))) as batch:
-        for _ in range(2):
-            rows = rollout(batch, uniformly(spaces), episodes=9, horizon=3, seed=0).recorded
-            episodes, info = batch.taken()
-            assert episodes.tolist() == (np.cumsum(rows.steps == 0) - 1).tolist()
-            assert info.keys() == {"h", "power.on", "late"}
-            np.testing.assert_array_equal([info["h"], info["power.on"]], [rows.steps + 1, rows.actions])
-            np.testing.assert_array_equal(info["late"], np.where(rows.steps > 0, 7, np.nan))
 
 
 @pytest.mark.parametrize("failure", [lambda: time.sleep(60), lambda: os._exit(1), lambda: 1 / 0])

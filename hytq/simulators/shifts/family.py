@@ -15,7 +15,6 @@ from hytq.simulators.probes import copies_of
 from hytq.simulators.shifts.mujoco_names import GRAVITY
 from hytq.simulators.shifts.parameters import Parameters
 from hytq.simulators.shifts.perturb import Shifted
-from hytq.simulators.stepping.batches import Batch
 from hytq.simulators.stepping.faults import Faulty
 from hytq.simulators.stepping.rollout import Chooser, Episodes, rollout, uniformly
 from hytq.simulators.stepping.separate import SeparateBatch, SignOfLife
@@ -118,7 +117,6 @@ class FamilyBatch:
         self.copies = copies_of(low, spaces, horizon, pulse, other=high)
         self._family, self._separate = family, SeparateBatch(low, spaces, horizon, pulse, self.copies.count)
         self._faulty = Faulty(self._separate, low, horizon, fail_reward, stored=True)
-        self.batch: Batch = self._faulty  # what is stepped: a caller may put a `Watched` round it
 
     def rollout(self, choose: Chooser, points: np.ndarray, **options: Any) -> Episodes:
         """An episode for each of [N, P] points. `options` are those of `rollout`."""
@@ -129,7 +127,7 @@ class FamilyBatch:
 
         noise, horizon = np.array([one.noise for one in simulators]), self._separate.horizon
         done = rollout(
-            self.batch, choose, episodes=len(points), horizon=horizon, noise=noise, prepare=prepare, **options
+            self._faulty, choose, episodes=len(points), horizon=horizon, noise=noise, prepare=prepare, **options
         )
         if (rows := done.transitions) is None:
             return done

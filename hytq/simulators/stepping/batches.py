@@ -7,7 +7,6 @@ import numpy as np
 
 from hytq.simulators.make import Simulator, no_exit
 from hytq.simulators.probes import copies_of
-from hytq.simulators.stepping.info import Info, of_instances, of_vector
 from hytq.simulators.stepping.separate import Outcome, SeparateBatch, SignOfLife, flag
 from hytq.spaces import Spaces
 
@@ -25,9 +24,6 @@ class Batch(Protocol):
     def masks(self, live: np.ndarray) -> np.ndarray:
         """The actions that those episodes now allow. It is called only if the spaces are `masked`."""
 
-    def info(self, live: np.ndarray) -> Info:
-        """The numbers in the `info` of those episodes' last step or reset. Nothing is spent on them until now."""
-
     def close(self) -> None: ...
 
 
@@ -43,23 +39,20 @@ class VectorBatch:
     def reset(self, seeds: np.ndarray) -> np.ndarray:
         self.close()
         self._open.append(self._simulator.make_vector(len(seeds), self._horizon))
-        observations, self._info = self._open[0].reset(seed=int(seeds[0]))
+        observations, _ = self._open[0].reset(seed=int(seeds[0]))
         return self.spaces.columns(observations)
 
     def step(self, live: np.ndarray, actions: np.ndarray) -> Outcome:
         (env,) = self._open
         every = np.repeat(actions[:1], env.num_envs, axis=0)
         every[live] = actions
-        observations, rewards, terminated, truncated, self._info = env.step(self.spaces.simulator_actions(every))
+        observations, rewards, terminated, truncated, _ = env.step(self.spaces.simulator_actions(every))
         self._pulse()
         ends = _flags("terminated", terminated[live]), _flags("truncated", truncated[live])
         return self.spaces.columns(observations)[live], rewards[live], *ends
 
     def masks(self, live: np.ndarray) -> np.ndarray:
         raise NotImplementedError("a masked simulator is stepped in separate copies")
-
-    def info(self, live: np.ndarray) -> Info:
-        return of_instances([of_vector(self._info, index, self._open[0].num_envs) for index in live.tolist()])
 
     def close(self) -> None:
         with no_exit():

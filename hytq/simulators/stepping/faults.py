@@ -6,7 +6,6 @@ import numpy as np
 
 from hytq.simulators.shifts.perturb import Shifted
 from hytq.simulators.stepping.batches import Batch, Outcome
-from hytq.simulators.stepping.info import Info
 from hytq.spaces.layout import column_type, leaves
 
 
@@ -54,9 +53,6 @@ class Faulty:
 
     def masks(self, live: np.ndarray) -> np.ndarray:
         return self._batch.masks(live)
-
-    def info(self, live: np.ndarray) -> Info:
-        return self._batch.info(live)
 
     def _seen(self, columns: np.ndarray, live: np.ndarray) -> np.ndarray:
         if not self._blurs:

@@ -9,7 +9,6 @@ import numpy as np
 
 from hytq.errors import RunError
 from hytq.simulators.make import Simulator, no_exit, offered_mask
-from hytq.simulators.stepping.info import Info, of_instances
 from hytq.spaces import Spaces
 
 Outcome = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]  # next columns, rewards, terminated, truncated
@@ -64,9 +63,6 @@ class SeparateBatch:
         if any(mask is None for mask in masks):
             raise RunError('a step gave no info["action_mask"], as the reset did; --no-action-mask ignores masks')
         return self.spaces.mask(masks)
-
-    def info(self, live: np.ndarray) -> Info:
-        return of_instances([self._infos[index] for index in live.tolist()])
 
     def close(self) -> None:
         with no_exit():
