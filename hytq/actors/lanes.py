@@ -25,14 +25,16 @@ from hytq.transitions import Transitions
 _ONLY = np.zeros(1, int)
 CALM = 4  # in a family, one lane in this many does not explore, so that nature can rank plants by its returns
 BOLD = 8  # one lane in this many holds uniform actions for long, early in a run: jitter never finds a distant goal
+FIRST_LENGTH, LENGTHENING = 100, 1.3  # an exploring lane's episodes are cut short at first, so that it sees more starts
 
 # Given an episode's point in the family and its lane's last batch, a batch of one for it, and its --noise.
 Opener = Callable[[tuple[float, ...], Batch | None], tuple[Batch, float]]
 
 
 class Lane:
-    def __init__(self, window: Window, settings: Collecting, opener: Opener) -> None:
+    def __init__(self, window: Window, settings: Collecting, opener: Opener, is_cut: Callable[[int], bool]) -> None:
         self._window, self._spaces, self._settings, self._opener = window, window.spaces, settings, opener
+        self._is_cut = is_cut
         self.action_type = self._spaces.action.dtype if self._spaces.continuous else np.dtype(np.int32)
         self.batch: Batch | None = None
         self.place: Place | None = None  # as of its last segment
@@ -55,6 +57,8 @@ class Lane:
         check_step(self.batch, self._columns, np.zeros(0), 0)
         self.mask = masks_of(self.batch, _ONLY, np.zeros(1, bool), 0)
         self.total, self._actions = 0.0, list[bytes]()
+        length = FIRST_LENGTH * LENGTHENING ** min(episode, 99) * self._rng.uniform(0.5, 1.5)
+        self._length, self.whole = round(length) if self._is_cut(lane) else None, False
         self.recent: deque[tuple] = deque(maxlen=max(1, self._window.length - 1))  # rows
 
     def seen(self) -> np.ndarray:
@@ -76,7 +80,8 @@ class Lane:
         after, reward, terminated, truncated = self.batch.step(_ONLY, taken)
         check_step(self.batch, after, reward, h)
         last = h + 1 == self._settings.horizon
-        ended = terminated | truncated | last
+        self.whole = bool(terminated[0] or truncated[0] or last)
+        ended = np.array([self.whole or h + 1 == self._length])
         mask = masks_of(self.batch, _ONLY, ended, h + 1)
         row = self._columns, action, reward, after, terminated & (not last), ended, [h], self.mask, mask, [explored]
         self.recent.append((*row, np.array([self.point])))
@@ -115,13 +120,16 @@ class Lanes:
     def _is_calm(self, lane: int) -> bool:
         return bool(self._parameters) and lane % CALM == min(1, self._settings.lanes - 1)
 
+    def _is_cut(self, lane: int) -> bool:
+        return bool(self._settings.exploration) and not self._is_calm(lane) and lane % BOLD != BOLD - 1
+
     def _at(self, places: tuple[Place, ...], ticket: Ticket) -> list[Lane]:
         ready = {lane.place: lane for lane in self._held if lane.place in places}
         spare = [lane for lane in self._held if lane not in ready.values()]
         lanes = []
         for place in places:
             if (lane := ready.get(place) or (spare.pop() if spare else None)) is None:
-                self._held.append(lane := Lane(self._window, self._settings, self._opener))
+                self._held.append(lane := Lane(self._window, self._settings, self._opener, self._is_cut))
             lane.go_to(place if place.point else place._replace(point=self._point(ticket, place.lane, place.episode)))
             lane.place = None  # until this segment is whole
             lanes.append(lane)
@@ -154,8 +162,9 @@ class Lanes:
             for at, lane in enumerate(lanes):
                 over = lane.step(chosen[at : at + 1].astype(lane.action_type), explores[t, at])
                 rows[at].append(lane.recent[-1])
-                if over:
+                if lane.whole:
                     ended.append((lane.lane, lane.episode, lane.total, lane.point))
+                if over:
                     lane.start(lane.lane, lane.episode + 1, self._point(ticket, lane.lane, lane.episode + 1))
         return [_transitions(spaces, own, steps) for own in rows]
 

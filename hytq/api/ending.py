@@ -49,10 +49,9 @@ def ending(folder: RunFolder, factory: Callable[..., gymnasium.Env] | None) -> I
 
 def _caution(report: dict[str, Any], history: Reports) -> str:
     if not report[CAUTION]:
-        tried = any(one[CAUTION] and VALIDATION in one for one in history)
-        return (
-            f"it has no added caution: {'each level tried cost over 5% in validation' if tried else 'none was tried'}"
-        )
+        if any(one[CAUTION] and VALIDATION in one for one in history):
+            return "it has no added caution: each level tried cost over 5% in validation"
+        return "it has no added caution; --uncertain names the parameters in which the real system may differ"
     if "caution/lam" in report:
         kind = f"the simulator is random, so its caution is --divergence kl --lam {report['caution/lam']:g}"
     else:

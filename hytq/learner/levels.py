@@ -18,7 +18,10 @@ _SLIP = 0.1  # at a strength of 1
 
 @dataclass(frozen=True)
 class Caution:
-    """KL reweights outcomes that can happen. A deterministic simulator has only one, so there it is a slip."""
+    """KL reweights outcomes that can happen. A deterministic simulator has only one, so there it is a slip.
+
+    With a Box there is none, since a slip only lowers the return there, under shifts too.
+    """
 
     strength: float
     deterministic: bool

@@ -58,7 +58,8 @@ class Algorithms:
             begun = self._session.last.get("steps/simulator", 0) >= (config.anneal_steps or 0) / 2
         else:
             begun = len(history) >= (15 if traits(config.model).exact else 4)
-        return Caution.following(history, deterministic, begun, "slip" in self._session.run.derived)
+        may_slip = "slip" in self._session.run.derived and not self._session.run.spaces.continuous
+        return Caution.following(history, deterministic, begun, may_slip)
 
     def record_caution(self, report: dict[str, Any]) -> None:
         """The stored config describes the policy that is handed over."""

@@ -75,8 +75,8 @@ class OnlineLoop:
             self._folder.write_online(k, batch)
             self._folder.write_policy(policy, k + 1)
         scalars = {"iteration": k + 1} | self._scalars | self._algorithms.scalars | result.scalars | self._counts()
-        so_far = self._session.last.get("return/training", float(batch.rewards.sum()) / (self._config.lanes or 1))
-        scalars["return/training"] = float(returns.mean()) if len(returns) else so_far  # if no episode has ended
+        at_this_rate = batch.rewards.mean() * (self._config.horizon or 1)  # if no episode has ended
+        scalars["return/training"] = float(returns.mean() if len(returns) else at_this_rate)
         if validates(session, scalars):
             with session.phase("validate"):
                 scalars |= self._validation(policy, scalars) | self._counts()
