@@ -53,7 +53,7 @@ def remembered(record: Path, measure: Callable[..., dict], *arguments: object) -
 def scalars(run: Path) -> dict[str, list[float]]:
     """Each TensorBoard scalar of a run, by iteration."""
     series = defaultdict(list)
-    for path in sorted((run / "tensorboard").iterdir()):
+    for path in sorted((run / "tensorboard").glob("events.*")):
         reader = pywrap_tensorflow.PyRecordReader_New(str(path))
         while True:
             try:

@@ -52,7 +52,7 @@ ZOO = {  # RL Zoo's settings, where it has any
         "policy_kwargs": {"net_arch": [], "features_extractor_class": OneConvolution},
     },
     ("sac", "Pendulum-v1"): {"learning_rate": 1e-3},
-    ("sac", "Hopper-v5"): {"learning_starts": 10_000},
+    **{("sac", body): {"learning_starts": 10_000} for body in ("Hopper-v5", "Walker2d-v5", "HalfCheetah-v5")},
 }
 
 
@@ -65,8 +65,9 @@ class Acting(torch.nn.Module):
 
 
 def online(name: str, env: gymnasium.Env, key: str, steps: int, seed: int, out: Path) -> Acting:
-    """Stable-Baselines3's DQN or SAC. Beside `out` it writes what a step costs once learning has begun."""
-    from stable_baselines3 import DQN, SAC
+    """Stable-Baselines3's DQN, or SBX's SAC. Beside `out` it writes what a step costs once learning has begun."""
+    from sbx import SAC
+    from stable_baselines3 import DQN
 
     model = {"dqn": DQN, "sac": SAC}[name]("MlpPolicy", env, seed=seed, **ZOO[name, key])
     marks = []
@@ -81,8 +82,13 @@ def online(name: str, env: gymnasium.Env, key: str, steps: int, seed: int, out: 
     out.with_suffix(".json").write_text(json.dumps({"seconds": wall / count, "cpu_seconds": cpu / count}))
     if name == "dqn":
         return Acting(model.policy, lambda x: model.q_net(x).argmax(1))
-    actor, reach = model.actor, torch.tensor(env.action_space.high)
-    return Acting(actor, lambda x: reach * torch.tanh(actor.get_action_dist_params(x)[0]))
+    layers = []
+    for number in range(3):  # two hidden layers, and the mean
+        dense = model.policy.actor_state.params["params"][f"Dense_{number}"]
+        layers += [layer := torch.nn.Linear(*dense["kernel"].shape), torch.nn.ReLU()]
+        layer.weight.data, layer.bias.data = (torch.tensor(np.array(dense[name]).T) for name in ("kernel", "bias"))
+    actor, reach = torch.nn.Sequential(*layers[:-1]), torch.tensor(env.action_space.high)
+    return Acting(actor, lambda x: reach * torch.tanh(actor(x)))
 
 
 def offline(name: str, env: gymnasium.Env, steps: int, seed: int, log: str) -> Acting:

@@ -1,18 +1,20 @@
 """How time and memory grow with actors, iterations, data and the horizon. Run it on a quiet machine."""
 
+import os
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from statistics import median
+from statistics import harmonic_mean, median
 from timeit import timeit
 
 import numpy as np
 import psutil
 import typer
-from harness import HYTQ, ROOT, hytq, scalars, show
+from harness import HYTQ, ROOT, hytq, scalars, show, timed
 
 from hytq.launch import ports
 from hytq.runs.folder import RunFolder
@@ -40,12 +42,12 @@ def watched(run: Path, *flags: object) -> list[tuple[int, int, int]]:
 
 
 @app.command()
-def actors(counts: str = "1,2,4,8,16,64", sleep: float = 0.005) -> None:
-    """Collection throughput on a simulator that sleeps at each step, with a ticket of 200 steps an actor."""
+def actors(counts: str = "1,2,4,8,16,64", sleep: float = 0.005, tickets: int = 1) -> None:
+    """Collection throughput on a simulator that sleeps at each step, with `tickets` of 200 steps an actor."""
     rates = {}
     for count in map(int, counts.split(",")):
         with tempfile.TemporaryDirectory() as run:
-            flags = ["--horizon=50", "--divergence=none", f"--episodes={4 * count}", "--ticket-episodes=4"]
+            flags = ["--horizon=50", "--divergence=none", f"--episodes={4 * count * tickets}", "--ticket-episodes=4"]
             flags += [f"--env-arg=sleep={sleep}", "--iterations=8", "--launch=processes", f"--actors={count}"]
             hytq("train", f"--out={run}", WALK, *flags)
             rates[count] = median(scalars(Path(run))["throughput/steps_per_second"][3:])
@@ -68,6 +70,47 @@ def lanes(counts: str = "16,1") -> None:
             [count, f"{15200 / seconds:.0f}", f"{series['time/fit'][-1] / seconds:.0%}", f"{weights.sum():.9g}"]
         )
     show(["Actors", "Steps a second", "The learner's share of the time", "The sum of the actor's head"], rows)
+
+
+@app.command()
+def guest(python: str) -> None:
+    """A Pendulum run in process, and with its simulator in another Python."""
+    rows = []
+    for name, flags in (("in process", []), (python, [f"--env-python={python}"])):
+        with tempfile.TemporaryDirectory() as run:
+            rows.append(
+                [name, f"{hytq('train', f'--out={run}', '--env=Pendulum-v1', '--step-budget=20000', *flags):.1f}"]
+            )
+    show(["Simulator", "Seconds"], rows)
+
+
+@app.command()
+def hosts(delay: int = 25) -> None:
+    """Three actors in another network namespace, `delay` ms away each way; and with one that is 100 times slower.
+
+    It needs root, `ip` and `tc`. The first row has the actors on the head, with no forwarder.
+    """
+    sys.path.append(str(ROOT / "tests"))
+    from live_runs import fingerprint, two_hosts
+
+    flags = [WALK, "--horizon=50", "--divergence=none", "--episodes=24", "--ticket-episodes=2", "--iterations=6"]
+    rows = []
+    for name, late, slow in (("local", None, 0), ("remote", 0, 0), ("remote, and a slow one", 0, 1), ("far", delay, 0)):
+        with tempfile.TemporaryDirectory() as run, two_hosts() as spaces, ExitStack() as actors:
+            head, other = (["ip", "netns", "exec", one] for one in spaces)
+            for prefix in (head, other) if late else ():
+                subprocess.run(
+                    [*prefix, "tc", "qdisc", "add", "dev", "wire", "root", "netem", "delay", f"{late}ms"], check=True
+                )
+            for count, sleep in [(3, "0.005"), *[(1, "0.5")] * slow] if late is not None else ():
+                command = [*other, *HYTQ, "actor", "192.0.2.1:7000", f"--actors={count}"]
+                own = os.environ | {"HYTQ_TOKEN": "bench", "WALK_SLEEP": sleep}
+                actors.callback(subprocess.Popen(command, env=own, stderr=subprocess.DEVNULL).terminate)
+            where = ["--actors=3"] if late is None else ["--actors=0", "--port=7000"]
+            timed([*head, *HYTQ, "train", f"--out={run}", *flags, *where], HYTQ_TOKEN="bench")
+            rates = scalars(Path(run))["throughput/steps_per_second"][1:]
+            rows.append([name, f"{harmonic_mean(rates):.0f}", fingerprint(Path(run))[:8]])
+    show(["Actors", "Steps a second", "Fingerprint"], rows)
 
 
 @app.command()

@@ -1,5 +1,6 @@
 """Small random simulators: one whose steps take a set time, and one that shows noise."""
 
+import os
 import time
 
 import gymnasium
@@ -19,7 +20,7 @@ class SlowWalk(gymnasium.Env):
         return self._cell, {}
 
     def step(self, action: int) -> tuple[int, float, bool, bool, dict]:
-        time.sleep(self._sleep)
+        time.sleep(float(os.environ.get("WALK_SLEEP", self._sleep)))
         self._cell = min(9, self._cell + 1) if action and self.np_random.random() < 0.8 else max(0, self._cell - 1)
         return self._cell, float(self._cell == 9), False, False, {}
 

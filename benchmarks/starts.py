@@ -18,7 +18,8 @@ import typer
 from harness import ROOT, hytq
 
 from hytq.launch import entry, ports
-from hytq.launch.job import Channel, Job, ending
+from hytq.launch.job import Channel, Job
+from hytq.processes import ending
 
 WALK = [f"--env={ROOT / 'benchmarks' / 'slow_walk.py'}:SlowWalk", "--env-arg=sleep=0", "--horizon=10"]
 

@@ -19,6 +19,9 @@ COLLECTED = {  # the flags of `hytq data collect`
     "cliff": ["--env=CliffWalking-v1", "--horizon=50", "--episodes=100"],
     "occupancy": [LOCK, "--policy=occupancy", "--episodes=2000"],
     "trajectory": [LOCK, "--policy=trajectory", "--episodes=10000"],
+    "random-hopper": ["--env=Hopper-v5", "--episodes=900"],
+    "random-walker": ["--env=Walker2d-v5", "--episodes=950"],
+    "random-cheetah": ["--env=HalfCheetah-v5", "--episodes=20"],
     "shop": [f"--env={SHOP}", f"--policy={ROOT}/examples/shop.py:reorder", "--episodes=100"],
 }
 STAGES = {"early": -1000, "middling": -500, "final": 0}  # each is the iterate whose validation return is nearest

@@ -81,7 +81,9 @@ TASKS = {
     **{f"{name}-80k": Train(None, env, "--step-budget=80000") for name, env in BODIES.items()},
     **{f"{name}-160k": Train(None, env, "--step-budget=160000") for name, env in BODIES.items()},
     **{f"{name}-80k-log": Train(env, env, "--step-budget=80000") for name, env in BODIES.items()},
-    "hopper-sac": Peer(None, HOPPER, 30_000, scaled_to=300_000),
+    **{f"{name}-log": Train(env, env, "--step-budget=300000") for name, env in BODIES.items()},
+    **{f"{name}-80k-random": Train(f"random-{name}", env, "--step-budget=80000") for name, env in BODIES.items()},
+    **{f"{name}-sac": Peer(None, env, 20_000, scaled_to=300_000) for name, env in BODIES.items()},
     "breakout": Train(None, BREAKOUT, "--step-budget=420000"),
     "breakout-dqn": Peer(None, BREAKOUT, 420_000),
 }

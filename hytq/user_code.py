@@ -15,6 +15,7 @@ from typing import Any
 
 from hytq.errors import InputError, describe
 
+FACTORY = "<factory>"  # stands for a simulator that was given as a Python object
 _IMPORTING = threading.RLock()  # actors on threads ask for one file at the same moment
 
 

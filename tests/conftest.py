@@ -45,6 +45,14 @@ def cli(capsys):
     return invoke
 
 
+@pytest.fixture(autouse=True, scope="session")
+def no_pictures():
+    """TensorBoard's pictures take a second a run. Commands that run in a process of their own still make them."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("hytq.api.gallery.Gallery._draw", lambda self: None)
+        yield
+
+
 @pytest.fixture(scope="session")
 def public_data():
     folder = ROOT.parent / "shared" / "data"

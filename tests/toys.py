@@ -26,7 +26,7 @@ class Walk(gymnasium.Env):
         return self.cell, {}
 
     def step(self, action):
-        time.sleep(self.sleep)
+        time.sleep(float(os.environ.get("WALK_SLEEP", self.sleep)))
         self.steps += 1
         forward = action == 1 and self.np_random.random() < 0.8
         self.cell = min(4, self.cell + 1) if forward else max(0, self.cell - 1)

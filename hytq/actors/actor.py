@@ -1,6 +1,7 @@
 """An actor: take a ticket, roll out the policy that it names, commit. It learns all else from the run's tables."""
 
 import secrets
+import socket
 import time
 import traceback
 from collections.abc import Callable
@@ -8,6 +9,7 @@ from concurrent import futures
 from functools import partial
 from typing import Any, TypeVar
 
+from hytq import whereabouts
 from hytq.actors.worker import Worker
 from hytq.errors import InputError, RunError, describe
 from hytq.policies.packing import unpack
@@ -30,7 +32,7 @@ class _Ended(BaseException):
 class Actor:
     """`pulse` is called while the actor makes progress or waits, with the seconds after which silence means that it is
     stuck, and whether a death now would say nothing against the simulator.
-    `patience` is how long the run may stay unreachable."""
+    `patience` is how long the run may stay unreachable. `head` is its address, for an actor on another host."""
 
     def __init__(
         self,
@@ -39,9 +41,11 @@ class Actor:
         say: Callable[[str], None],
         pulse: Callable[[float, bool], None],
         patience: float,
+        head: str | None = None,
     ) -> None:
         self._replay, self._make_worker, self._say, self._outer_pulse = replay, make_worker, say, pulse
         self._patience, self._name = patience, secrets.token_hex(8)
+        self._head, self._host = head, socket.gethostname()
         self._run_id, self._timeout, self._tables = "", 60.0, 1
         self._worker: Worker | None = None
         self._policies: dict[str, tuple[str, int, Policy]] = {}  # by slot: the run, the iterate and the policy
@@ -90,6 +94,8 @@ class Actor:
             self._seat, self._lanes = None, run.config.lanes or 0
             self._pulse()
             self._worker, self._run_id = self._make_worker(run, self._pulse), message.run
+            if self._head:
+                self._say(f"serving {self._head}")
 
     def step(self) -> None:
         """Serves one ticket, unless it proves to be forged or out of date."""
@@ -112,8 +118,9 @@ class Actor:
             raise
         except Exception as error:
             traceback.print_exc()
+            place = "" if describe(error).startswith("at step") else whereabouts.read()[1]
             worker.close()  # its instances may be left in any state
-            failure = self._message("failure", error=describe(error))
+            failure = self._message("failure", error=describe(error) + place)
             self._call(lambda: self._replay.send(tables.COMMITS, failure))
             return
         commit = self._message("commit", seconds=time.monotonic() - start, steps=episodes.steps, **findings)
@@ -152,13 +159,15 @@ class Actor:
 
     def _message(self, kind: str, **content: Any) -> Message:
         about = {"actor": self._name, "ticket": self._ticket, "seat": self._seat, "dropped": self._replay.dropped}
-        return Message(kind, self._run_id, about | content)
+        return Message(kind, self._run_id, about | {"host": self._host, "local": not self._head} | content)
 
     def _beat(self) -> None:
         """Tells the learner what this actor is doing, and listens for the end of the run."""
         while not self._ended:
             now, idle_since = time.monotonic(), self._idle_since
             beat = self._message("heartbeat", idle=idle_since is not None and now - idle_since > 3 * HEARTBEAT)
+            if idle_since is None and now - self._progressed > self._timeout / 2:
+                beat.content["at"] = whereabouts.read()[1]
             try:
                 if now - self._progressed < self._timeout:  # a stuck actor gives up its claim
                     self._replay.send(tables.COMMITS, beat)

@@ -4,6 +4,7 @@ What a lane does follows from its ticket alone. An actor that does not hold it p
 """
 
 import base64
+import itertools
 from collections import deque
 from collections.abc import Callable
 from typing import Any
@@ -14,7 +15,7 @@ from hytq.config.defaults import segment_steps
 from hytq.config.settings import Collecting
 from hytq.policies.continuous import ActorPolicy, soft_deviations
 from hytq.policies.memory import Window
-from hytq.policies.policy import Policy
+from hytq.policies.policy import Mask, Policy
 from hytq.replay.messages import Place, Ticket
 from hytq.simulators.make import no_exit
 from hytq.simulators.stepping.batches import Batch
@@ -22,43 +23,27 @@ from hytq.simulators.stepping.rollout import Episodes, check_step, masks_of
 from hytq.spaces import Spaces
 from hytq.transitions import Transitions
 
-_ONLY = np.zeros(1, int)
 CALM = 4  # in a family, one lane in this many does not explore, so that nature can rank plants by its returns
 BOLD = 8  # one lane in this many holds uniform actions for long, early in a run: jitter never finds a distant goal
 FIRST_LENGTH, LENGTHENING = 100, 1.3  # an exploring lane's episodes are cut short at first, so that it sees more starts
 
-# Given an episode's point in the family and its lane's last batch, a batch of one for it, and its --noise.
-Opener = Callable[[tuple[float, ...], Batch | None], tuple[Batch, float]]
+# For an episode's point in the family: its simulator, or None for the batch's own; and its --noise.
+Opener = Callable[[tuple[float, ...]], tuple[Any, float]]
+Excess = Callable[[np.ndarray, np.ndarray], np.ndarray | None]  # past each limit, given the seats and their columns
 
 
 class Lane:
-    def __init__(self, window: Window, settings: Collecting, opener: Opener, is_cut: Callable[[int], bool]) -> None:
-        self._window, self._spaces, self._settings, self._opener = window, window.spaces, settings, opener
-        self._is_cut = is_cut
-        self.action_type = self._spaces.action.dtype if self._spaces.continuous else np.dtype(np.int32)
-        self.batch: Batch | None = None
+    """One episode under way, in one seat of a batch."""
+
+    def __init__(self, seat: int, window: Window) -> None:
+        self.seat, self._window = seat, window
         self.place: Place | None = None  # as of its last segment
 
-    def go_to(self, place: Place) -> None:
-        if place == self.place:
-            return
-        self.start(place.lane, place.episode, place.point)
-        shape = (1, self._spaces.action_size) if self._spaces.continuous else (1,)
-        for action in np.frombuffer(base64.b64decode(place.actions), self.action_type).reshape(-1, *shape):
-            if self.step(action, False):  # a simulator that does not repeat itself may end sooner
-                self.start(place.lane, place.episode, place.point)
-                break
-
-    def start(self, lane: int, episode: int, point: tuple[float, ...]) -> None:
-        self.lane, self.episode, self.point = lane, episode, point
-        self._rng = np.random.default_rng([self._settings.seed, lane, episode, 6])
-        self.batch, self._noise = self._opener(point, self.batch)
-        self._columns = self.batch.reset(self._rng.integers(2**31, size=1))
-        check_step(self.batch, self._columns, np.zeros(0), 0)
-        self.mask = masks_of(self.batch, _ONLY, np.zeros(1, bool), 0)
-        self.total, self._actions = 0.0, list[bytes]()
-        length = FIRST_LENGTH * LENGTHENING ** min(episode, 99) * self._rng.uniform(0.5, 1.5)
-        self._length, self.whole = round(length) if self._is_cut(lane) else None, False
+    def begin(self, place: Place, rng: np.random.Generator, noise: float, columns: np.ndarray, mask: Mask) -> None:
+        self.lane, self.episode, self.point = place[:3]
+        self._rng, self._noise, self._columns, self.mask = rng, noise, columns, mask
+        self.total, self.actions, self.whole = 0.0, list[bytes](), False
+        self.length = round(FIRST_LENGTH * LENGTHENING ** min(self.episode, 99) * rng.uniform(0.5, 1.5))
         self.recent: deque[tuple] = deque(maxlen=max(1, self._window.length - 1))  # rows
 
     def seen(self) -> np.ndarray:
@@ -71,51 +56,49 @@ class Lane:
         nothing, lacking = np.zeros((1, self._window.action_width), np.float32), older - len(past)
         return self._window.columns(observations + observations[-1:] * lacking, actions + [nothing] * lacking)
 
-    def step(self, action: np.ndarray, explored: bool) -> bool:
-        """Adds a row to `recent`, and returns whether the episode has ended. A time limit is no termination."""
-        assert self.batch is not None
-        taken, h = action, len(self._actions)
+    def slipped(self, action: np.ndarray) -> np.ndarray:
         if self._noise and self._rng.random() < self._noise:
-            taken = self._spaces.uniform_actions(self._rng.random(action.shape), self.mask)
-        after, reward, terminated, truncated = self.batch.step(_ONLY, taken)
-        check_step(self.batch, after, reward, h)
-        last = h + 1 == self._settings.horizon
-        self.whole = bool(terminated[0] or truncated[0] or last)
-        ended = np.array([self.whole or h + 1 == self._length])
-        mask = masks_of(self.batch, _ONLY, ended, h + 1)
-        row = self._columns, action, reward, after, terminated & (not last), ended, [h], self.mask, mask, [explored]
-        self.recent.append((*row, np.array([self.point])))
-        self._actions.append(action.tobytes())
+            return self._window.spaces.uniform_actions(self._rng.random(action.shape), self.mask)
+        return action
+
+    def record(self, action: np.ndarray, reward: np.ndarray, after: np.ndarray, *rest: Any) -> None:
+        """Adds a row to `recent`."""
+        terminated, ended, mask, explored, excess = rest
+        row = self._columns, action, reward, after, terminated, ended, [len(self.actions)], self.mask, mask, explored
+        self.recent.append((*row, np.array([self.point]), excess))
+        self.actions.append(action.tobytes())
         self._columns, self.mask, self.total = after, mask, self.total + float(reward[0])
-        return bool(ended[0])
 
     def pause(self) -> Place:
-        self.place = Place(self.lane, self.episode, self.point, base64.b64encode(b"".join(self._actions)).decode())
+        self.place = Place(self.lane, self.episode, self.point, base64.b64encode(b"".join(self.actions)).decode())
         return self.place
 
 
 class Lanes:
-    """Those that one actor holds: at most `copies` at a time."""
+    """Those that one actor holds, a seat of the batch each. `parameters` is how many a family has."""
 
-    def __init__(self, window: Window, settings: Collecting, opener: Opener, copies: int, parameters: int) -> None:
-        self._window, self._spaces, self._settings, self._opener = window, window.spaces, settings, opener
-        self._copies, self._parameters = copies, parameters
-        self._held: list[Lane] = []
+    def __init__(
+        self, batch: Batch, window: Window, settings: Collecting, opener: Opener, parameters: int, excess: Excess
+    ) -> None:
+        self._batch, self._window, self._spaces, self._settings = batch, window, window.spaces, settings
+        self._opener, self._parameters, self._excess = opener, parameters, excess
+        self._action_type = self._spaces.action.dtype if self._spaces.continuous else np.dtype(np.int32)
+        self._held: list[Lane] = []  # the least recently used first
 
     def serve(self, ticket: Ticket, policy: Policy) -> tuple[Episodes, dict[str, Any]]:
         """The rows, lane after lane; the returns of the episodes that ended; and where the lanes now are."""
         inner = policy.members[0] if self._window.length > 1 else policy  # type: ignore[attr-defined]
-        parts, places, ended = list[Transitions](), list[Place](), list[Any]()
+        parts, places, ended, self._replayed = list[Transitions](), list[Place](), list[Any](), 0
         with no_exit():
-            for first in range(0, len(ticket.places), self._copies):
-                lanes = self._at(ticket.places[first : first + self._copies], ticket)
+            for first in range(0, len(ticket.places), self._batch.capacity):
+                lanes = self._at(ticket.places[first : first + self._batch.capacity], ticket)
                 parts += self._segments(lanes, ticket, inner, ended)
                 places += [lane.pause() for lane in lanes]
         ended.sort(key=lambda one: one[:2])
         steps = len(places) * segment_steps(self._settings.lanes)
         calm = [[total, *point] for lane, _, total, point in ended if self._is_calm(lane)]
         episodes = Episodes(np.array([one[2] for one in ended]), Transitions.concatenate(parts), steps)
-        return episodes, {"places": places, "calm": calm}
+        return episodes, {"places": places, "calm": calm, "replayed": self._replayed}
 
     def _is_calm(self, lane: int) -> bool:
         return bool(self._parameters) and lane % CALM == min(1, self._settings.lanes - 1)
@@ -124,16 +107,60 @@ class Lanes:
         return bool(self._settings.exploration) and not self._is_calm(lane) and lane % BOLD != BOLD - 1
 
     def _at(self, places: tuple[Place, ...], ticket: Ticket) -> list[Lane]:
-        ready = {lane.place: lane for lane in self._held if lane.place in places}
-        spare = [lane for lane in self._held if lane not in ready.values()]
-        lanes = []
-        for place in places:
-            if (lane := ready.get(place) or (spare.pop() if spare else None)) is None:
-                self._held.append(lane := Lane(self._window, self._settings, self._opener, self._is_cut))
-            lane.go_to(place if place.point else place._replace(point=self._point(ticket, place.lane, place.episode)))
+        own = {lane.place.lane: lane for lane in self._held if lane.place}
+        lanes = [own.get(place.lane) for place in places]
+        spare = sorted((lane for lane in self._held if lane not in lanes), key=lambda lane: lane.place is not None)
+        count, chosen = len(self._held), list[Lane]()
+        for lane in lanes:
+            if lane is None and count < self._batch.capacity and not (spare and spare[0].place is None):
+                lane, count = Lane(count, self._window), count + 1
+            chosen.append(lane or spare.pop(0))
+        self._held = spare + chosen
+        behind = {lane: place for lane, place in zip(chosen, places, strict=True) if lane.place != place}
+        for lane in chosen:
             lane.place = None  # until this segment is whole
-            lanes.append(lane)
-        return lanes
+        for lane, place in behind.items():
+            self._start(lane, place._replace(point=place.point or self._point(ticket, place.lane, place.episode)))
+        self._catch_up(behind)
+        return chosen
+
+    def _catch_up(self, behind: dict[Lane, Place]) -> None:
+        shape = (self._spaces.action_size,) if self._spaces.continuous else ()
+        left = {
+            lane: deque(np.frombuffer(base64.b64decode(place.actions), self._action_type).reshape(-1, *shape))
+            for lane, place in behind.items()
+        }
+        while lanes := [lane for lane in left if left[lane]]:
+            self._replayed += len(lanes)
+            actions = np.array([left[lane].popleft() for lane in lanes])
+            for lane in itertools.compress(lanes, self._step(lanes, actions, np.zeros(len(lanes), bool))):
+                self._start(lane, Place(lane.lane, lane.episode, lane.point))  # it does not repeat itself
+                left[lane].clear()
+
+    def _start(self, lane: Lane, place: Place) -> None:
+        rng, seat = np.random.default_rng([self._settings.seed, place.lane, place.episode, 6]), np.array([lane.seat])
+        simulator, noise = self._opener(place.point)
+        if simulator:
+            self._batch.simulators[lane.seat] = simulator
+        columns = self._batch.reset(rng.integers(2**31, size=1), seat)
+        check_step(self._batch, seat, columns, np.zeros(1), 0)
+        lane.begin(place, rng, noise, columns, masks_of(self._batch, seat, np.zeros(1, bool), 0))
+
+    def _step(self, lanes: list[Lane], actions: np.ndarray, explored: np.ndarray) -> np.ndarray:
+        """Returns whose episodes have ended. A time limit is no termination."""
+        seats, h = np.array([lane.seat for lane in lanes]), np.array([len(lane.actions) for lane in lanes])
+        taken = np.concatenate([lane.slipped(actions[at : at + 1]) for at, lane in enumerate(lanes)])
+        after, rewards, terminated, truncated = self._batch.step(seats, taken)
+        check_step(self._batch, seats, after, rewards, h)
+        last = h + 1 == self._settings.horizon
+        whole = terminated | truncated | last
+        ended = whole | (h + 1 == [lane.length * self._is_cut(lane.lane) for lane in lanes])
+        masks = masks_of(self._batch, seats, ended, int(h.max()) + 1)
+        fields = actions, rewards, after, terminated & ~last, ended, masks, explored, self._excess(seats, after)
+        for at, lane in enumerate(lanes):
+            lane.record(*(None if field is None else field[at : at + 1] for field in fields))  # type: ignore[arg-type]
+            lane.whole = whole[at]
+        return ended
 
     def _point(self, ticket: Ticket, lane: int, episode: int) -> tuple[float, ...]:
         if not (size := self._parameters):
@@ -159,13 +186,14 @@ class Lanes:
             else:
                 chosen = policy.choose(columns[mine], 0, None if mask is None else mask[mine])[seats]
             chosen = np.where(explores[t], spaces.uniform_actions(uniform[t], mask).T, chosen.T).T
+            over = self._step(lanes, chosen.astype(self._action_type), explores[t])
             for at, lane in enumerate(lanes):
-                over = lane.step(chosen[at : at + 1].astype(lane.action_type), explores[t, at])
                 rows[at].append(lane.recent[-1])
                 if lane.whole:
                     ended.append((lane.lane, lane.episode, lane.total, lane.point))
-                if over:
-                    lane.start(lane.lane, lane.episode + 1, self._point(ticket, lane.lane, lane.episode + 1))
+                if over[at]:
+                    following = lane.lane, lane.episode + 1
+                    self._start(lane, Place(*following, self._point(ticket, *following)))
         return [_transitions(spaces, own, steps) for own in rows]
 
     def _exploring(self, ticket: Ticket, lane: int, steps: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -190,9 +218,8 @@ class Lanes:
         return explores, uniform, normal
 
     def close(self) -> None:
-        while self._held:
-            if batch := self._held.pop().batch:
-                batch.close()
+        self._held = []
+        self._batch.close()
 
 
 def sampled(outputs: np.ndarray, normal: np.ndarray) -> np.ndarray:
@@ -203,7 +230,9 @@ def sampled(outputs: np.ndarray, normal: np.ndarray) -> np.ndarray:
 
 def _transitions(spaces: Spaces, rows: list[tuple], steps: int) -> Transitions:
     fields: Any = (None if field[0] is None else np.concatenate(field) for field in zip(*rows, strict=True))
-    before, actions, rewards, after, terminated, ended, h, mask, next_mask, explored, points = fields
+    before, actions, rewards, after, terminated, ended, h, mask, next_mask, explored, points, excess = fields
     flags = terminated, ended & ~terminated, h, np.arange(len(rows)) >= len(rows) - steps
     extras = {"mask": mask, "next_mask": next_mask, "explored": explored, "parameters": points if points.size else None}
-    return Transitions.of(spaces.frames(before), actions, rewards, spaces.frames(after), *flags, **extras)
+    return Transitions.of(
+        spaces.frames(before), actions, rewards, spaces.frames(after), *flags, **extras, excess=excess
+    )

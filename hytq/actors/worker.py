@@ -1,5 +1,6 @@
 """An actor's simulator: found on this machine, checked against the run, and rolled out for tickets."""
 
+import itertools
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -22,30 +23,40 @@ from hytq.runs.folder import Run
 from hytq.simulators.correction import corrected, corrected_rows
 from hytq.simulators.make import Simulator
 from hytq.simulators.probes import Copies, copies_of, deterministic
-from hytq.simulators.shifts.family import Family, FamilyBatch, OnePlant
-from hytq.simulators.stepping.batches import Batch, open_batch
+from hytq.simulators.shifts.family import Family, FamilyBatch
+from hytq.simulators.stepping.batches import Batch, open_batch, open_seats
 from hytq.simulators.stepping.rollout import Chooser, Episodes, following, rollout
-from hytq.simulators.stepping.separate import SeparateBatch
 from hytq.spaces import sample
+
+MOST_SIGNALS = 100  # of the numbers in `info`, for TensorBoard
 
 
 class Worker:
-    """`folder` is searched for a user's file that is not at the learner's path. `factory` replaces the simulator."""
+    """`folder` is searched for a user's file that is not at the learner's path. `factory` replaces the simulator,
+    and `python` its interpreter."""
 
     # Workers on the threads of one process take turns with a simulator that must be alone, and until they know.
     _turn = threading.RLock()
     _last: "Worker | None" = None
 
     def __init__(
-        self, run: Run, pulse: Callable[[], None], folder: Path, factory: Callable[..., gymnasium.Env] | None = None
+        self,
+        run: Run,
+        pulse: Callable[[], None],
+        folder: Path,
+        factory: Callable[..., gymnasium.Env] | None = None,
+        python: str | None = None,
     ) -> None:
         self._run, self._pulse, self._folder = run, pulse, folder
+        here = run.config.updated(env_python=python or run.config.env_python)
         if "env" in run.digests:
-            factory = user_code.load(self._locate("env"))  # once, so that a later edit of the file changes nothing
+            here = here.updated(env=self._locate("env"))
+            if user_code.is_reference(here.env) and not here.env_python:
+                factory = user_code.load(str(here.env))  # once, so that a later edit of the file changes nothing
         elif changed := user_code.changed(run.digests, "env", str(run.config.env)):
             raise InputError(f"{changed} differs from the learner's: copy that here")
         self._collecting = part(Collecting, run.config)
-        self._simulator = corrected(Simulator.of(run.config, factory), run.calibration)
+        self._simulator = corrected(Simulator.of(here, factory), run.calibration)
         self._horizon = self._collecting.horizon
         self._batch: Batch | FamilyBatch | None = None
         self._lanes: Lanes | None = None
@@ -72,45 +83,56 @@ class Worker:
 
     def _open(self) -> None:
         """Left until the first ticket, so that a simulator that fails in its trial is reported as in any episode."""
-        config, setting = self._run.config, (self._run.spaces, self._horizon)
+        config = self._run.config
         if config.uncertain:
             self._family = Family(self._simulator, config.uncertain)
-            self._batch = FamilyBatch(self._family, *setting, config.fail_reward or 0.0, self._pulse)
-            self._copies = self._batch.copies
-        else:
-            self._batch = open_batch(self._simulator, *setting, self._pulse)
-            self._copies = copies_of(self._simulator, *setting)
+        self._batch, self._copies = self._opened(whole_episodes=True)
         if config.lanes:
-            window = Window(self._run.spaces, config.history)
-            self._lanes = Lanes(window, self._collecting, self._one, self._copies.count, len(config.uncertain))
+            batch, window = self._opened(whole_episodes=False)[0], Window(self._run.spaces, config.history)
+            own = batch.batch if isinstance(batch, FamilyBatch) else batch
+            self._lanes = Lanes(own, window, self._collecting, self._at, len(config.uncertain), lambda *_: None)
 
-    def _one(self, point: tuple[float, ...], last: Batch | None) -> tuple[Batch, float]:
-        setting = self._run.spaces, self._horizon
-        if not point:
-            return last or SeparateBatch(self._simulator, *setting, self._pulse), self._collecting.noise
-        plant = cast(OnePlant, last) or OnePlant(
-            self._family, *setting, self._run.config.fail_reward or 0.0, self._pulse
-        )
-        return plant, plant.set(np.array(point)).noise
+    def _opened(self, whole_episodes: bool) -> tuple[Batch | FamilyBatch, Copies]:
+        config, setting = self._run.config, (self._run.spaces, self._horizon)
+        if config.uncertain:
+            batch = FamilyBatch(self._family, *setting, config.fail_reward or 0.0, self._pulse)
+            return batch, batch.copies
+        copies = copies_of(self._simulator, *setting, self._pulse)
+        if whole_episodes:
+            return open_batch(self._simulator, *setting, self._pulse), copies
+        return open_seats(self._simulator, *setting, self._pulse, copies.count), copies
+
+    def _at(self, point: tuple[float, ...]) -> tuple[Simulator | None, float]:
+        shifted = self._family.at(np.array(point)) if point else None
+        return shifted, shifted.noise if shifted else self._collecting.noise
 
     def _episodes(self, ticket: Ticket, policy: Policy) -> tuple[Episodes, dict[str, Any]]:
-        """A validation's rows stay here, and only give each episode's discounted return."""
+        """A validation's rows stay here, and only give each episode's discounted return and the sums of `info`."""
         own, batch, config = self._collecting, cast(Batch | FamilyBatch, self._batch), self._run.config
-        options: dict[str, Any] = {"seed": ticket.seed, "persistence": own.persistence}
+        options: dict[str, Any] = {"seed": ticket.seed, "persistence": own.persistence, "watch": ticket.validation}
         choose = following(policy)
         if own.exploration and not ticket.validation:
             kind = "dither" if self._run.spaces.continuous else "exploration"
             options |= {"exploration": 1.0} if ticket.uniform else {kind: own.exploration}
             choose = _trying_ties(policy) if traits(config.model).exact else choose
         if isinstance(batch, FamilyBatch):
-            done = batch.rollout(choose, np.reshape(ticket.parameters, (ticket.episodes, -1)), **options)
+            done = batch.rollout(choose, np.reshape(ticket.parameters, (ticket.episodes, -1)), ticket.shift, **options)
         else:
-            done = rollout(batch, choose, episodes=ticket.episodes, horizon=self._horizon, noise=own.noise, **options)
+            done = rollout(
+                batch,
+                choose,
+                episodes=ticket.episodes,
+                horizon=self._horizon,
+                noise=min(1, own.noise + ticket.shift),
+                **options,
+            )
         if not ticket.validation:
             return done, {}
         rows = done.recorded
         discounted = np.bincount(np.cumsum(rows.steps == 0) - 1, rows.rewards * (config.gamma or 1.0) ** rows.steps)
-        return replace(done, transitions=None), {"discounted": discounted.tolist()}
+        known = {name: x[np.isfinite(x)] for name, x in itertools.islice(done.signals.items(), MOST_SIGNALS)}
+        info = {name: [float(values.sum()), len(values)] for name, values in known.items() if len(values)}
+        return replace(done, transitions=None), {"discounted": discounted.tolist(), "info": info}
 
     def _findings(self, ticket: Ticket) -> dict[str, Any]:
         config, findings = self._run.config, dict[str, Any](notes=[*self._copies.notes])

@@ -17,18 +17,21 @@ from hytq.calibration.study import Study
 from hytq.config.calibrating import SETTINGS
 from hytq.config.defaults import filled
 from hytq.config.reading import gather
-from hytq.config.request import FACTORY, Config, flag, parse
+from hytq.config.request import Config, flag, parse
 from hytq.datasets.logs import read_logs
 from hytq.errors import InputError
 from hytq.runs.calibration import Calibration
 from hytq.runs.correction import MEMBER
+from hytq.simulators.guests.hosting import ending_guests
 from hytq.simulators.make import Simulator
 from hytq.simulators.shifts.family import Family
+from hytq.user_code import FACTORY
 
 CONFIG, PICTURE = "calibrated.toml", "trajectories.png"
 MAX_PARAMETERS, MAX_DELAY = 20, 20
 
 
+@ending_guests()
 def calibrate(
     *,
     out: str | os.PathLike | None = None,

@@ -15,11 +15,13 @@ from hytq.evaluation.candidates import by_name, listed, open_candidate, stress_t
 from hytq.evaluation.comparison import compare, remarks
 from hytq.evaluation.guarantee import Guarantee
 from hytq.evaluation.runs import TrainedRun, setting
+from hytq.simulators.guests.hosting import ending_guests
 from hytq.values import default_fail_reward
 
 LOG_SETTINGS = ("columns", "time_limit", "reward", "skip_bad_rows", "divergence", "lam", "alpha", "rho", "fail_reward")
 
 
+@ending_guests()
 def evaluate(
     run_dir: str | os.PathLike | Callable[..., Any],
     *,

@@ -28,7 +28,12 @@ def settings(given: Mapping[str, Any]) -> dict[str, Any]:
     if not folder.holds_progress():
         raise InputError(f"--init {folder.path} has finished no iteration, so there is nothing to start from")
     own = run.config.model_dump(exclude_defaults=True) | {"model": folder.locate_model(str(run.config.model))}
-    dropped = _OF_ITS_LOG | {"anneal_steps"} | OPERATIONAL - {"iterations"} | {*run.derived} - {"gamma", "backups"}
+    dropped = (
+        _OF_ITS_LOG
+        | {"anneal_steps"}
+        | OPERATIONAL - {"iterations", "env_python"}
+        | {*run.derived} - {"gamma", "backups"}
+    )
     if "divergence" in run.derived:
         dropped |= {"dual"}
     if given.get("episodes"):

@@ -21,8 +21,7 @@ from hytq.policies.memory import Window
 from hytq.runs.folder import Run
 from hytq.simulators.cost import step_cost
 from hytq.simulators.forking import in_fork
-from hytq.simulators.make import Simulator
-from hytq.simulators.normalisers import refuse_learning
+from hytq.simulators.make import Simulator, check_wrappers
 from hytq.simulators.probes import copies_of
 from hytq.simulators.shifts.family import Family
 from hytq.transitions import Transitions
@@ -87,9 +86,13 @@ def _online(request: Request, config: Config, say: Callable[[str], None]) -> tup
 
     config = for_hytq(config, described.spaces, horizon, simulator.vectorised, copies)
     if config.unwrap:
-        refuse_learning(simulator.name, simulator.make)
+        check_wrappers(simulator)
     config, notes = _with_family(config, simulator, horizon)
     notes += described.notes
+    notes += [f"{simulator.name} runs in {config.env_python}, in batches"] * bool(config.env_python)
+    notes += [f"whole episodes of {simulator.name} are stepped in its vector form"] * (
+        simulator.vectorised and not (config.uncertain or config.lanes)
+    )
 
     log = read(request.logs, config, described)
     offline, notes = trimmed(log.transitions, config), log.notes + notes

@@ -16,8 +16,10 @@ from hytq.evaluation.stress import Progress
 from hytq.evaluation.verdict import Budget, recommend
 from hytq.reports.page import Report
 from hytq.simulators.controllers.controller import is_controller
+from hytq.simulators.guests.hosting import ending_guests
 
 
+@ending_guests()
 def report(
     *folders: Any,
     out: str | os.PathLike | None = None,

@@ -19,7 +19,7 @@ from hytq.api.sweep_plan import BASELINE, LAM_MULTIPLES, LEVEL_NAMES, TRIED, Swe
 from hytq.config import unread
 from hytq.config.defaults import TICKETS
 from hytq.config.reading import gather
-from hytq.config.request import FACTORY, LOG_FLAGS, OPERATIONAL, PAIR_FLAGS, flag, parse
+from hytq.config.request import LOG_FLAGS, OPERATIONAL, PAIR_FLAGS, flag, parse
 from hytq.datasets.logs import read_logs
 from hytq.errors import InputError, RunError, describe
 from hytq.evaluation import suites
@@ -30,12 +30,15 @@ from hytq.evaluation.verdict import Budget
 from hytq.launch.signals import orderly_end
 from hytq.reports import hparams
 from hytq.runs.folder import RunFolder
+from hytq.simulators.guests.hosting import ending_guests
 from hytq.simulators.make import Simulator
+from hytq.user_code import FACTORY
 
 _IN_MEMORY = "<arrays>"  # stands in the plan for a log that was given as a Python object
 Runs = Mapping[Path, dict[str, Any]]  # the settings of training, by folder
 
 
+@ending_guests()
 def sweep(
     out: str | os.PathLike,
     *,

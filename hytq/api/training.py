@@ -18,15 +18,16 @@ import gymnasium
 
 from hytq import files
 from hytq.api.ending import ending
+from hytq.api.gallery import Gallery
 from hytq.api.prepare import new_run
 from hytq.api.request import Request
 from hytq.api.resuming import resumed_run
 from hytq.config.models import traits
 from hytq.config.reading import gather
-from hytq.config.request import FACTORY, LEVELS, LOG_FLAGS, Config
+from hytq.config.request import LEVELS, LOG_FLAGS, Config
 from hytq.config.settings import Launching, part
 from hytq.errors import InputError
-from hytq.launch import ports, slurm_script
+from hytq.launch import hosts, ports, slurm_script
 from hytq.launch.display import Display
 from hytq.launch.job import Job
 from hytq.launch.launcher import Listener, head_start, run_program
@@ -35,8 +36,11 @@ from hytq.policies.policy import Policy
 from hytq.runs import stopping
 from hytq.runs.folder import HEAD_LOCK, Run, RunFolder
 from hytq.runs.selection import hand_over
+from hytq.simulators.guests.hosting import ending_guests
+from hytq.user_code import FACTORY
 
 
+@ending_guests()
 def train(
     out: str | os.PathLike,
     *,
@@ -77,6 +81,7 @@ def train(
         job = replace(job, started=started, factory=request.factory, registered=registered)
         job = replace(job, threads=own.threads, asks=callback is not None)
         listen = _answering(folder, display, callback) if callback else display
+        listen = gallery = held.enter_context(closing(Gallery(folder, request.factory, listen)))
         try:
             if resolved.launch == "slurm":
                 from hytq.launch.slurm import run_on_slurm
@@ -86,11 +91,14 @@ def train(
                 if resolved.port:
                     display.say(_invitation(folder, resolved.port))
                 token = folder.token() if port else ""
-                run_program(job, token, folder.node_log, listen, [lock, *port[1:]])
+                (hosts.run_head if resolved.port else run_program)(
+                    job, token, folder.node_log, listen, [lock, *port[1:]]
+                )
         except KeyboardInterrupt:
             display.say(f"interrupted; continue with: hytq train --resume --out {shlex.quote(str(folder.path))}")
             raise
         display.close()
+        gallery.finish()
         for line in ending(folder, request.factory) if progress else ():
             display.say(line)
     return folder.read_policy()
@@ -206,14 +214,16 @@ def _invitation(folder: RunFolder, port: int) -> str:
     return f"more actors can join with: hytq actor {socket.gethostname()}:{port} {token}"
 
 
-def join(address: str, token: str, actors: int, patience: float) -> None:
+def join(address: str, token: str, actors: int, patience: float, env_python: str | None = None) -> None:
     """Serves the run at HOST:PORT until it ends."""
     host, _, port = address.rpartition(":")
     if not host or not port.isdecimal() or not 0 < int(port) < 65536:
         raise InputError(f"the address must be HOST:PORT, not {address!r}")
     with orderly_end(), tempfile.NamedTemporaryFile(prefix="hytq-actors-", suffix=".log", delete=False) as log:
         display = Display()
-        display.say(f"serving {address} with {actors} actors; their output goes to {log.name}")
-        run_program(Job("processes", actors, address=address, patience=patience), token, Path(log.name), display)
+        display.say(f"connecting {actors} actors to {address}; their output goes to {log.name}")
+        python = gather(None, {"env_python": env_python}).get("env_python")
+        job = Job("processes", actors, address=address, patience=patience, env_python=python)
+        hosts.run_actors(job, token, Path(log.name), display)
     os.unlink(log.name)
     display.say("the run has ended")

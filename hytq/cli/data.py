@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer(help="Collect, inspect and convert logs.")
 
-_SIMULATOR = ["env", "env_args", "horizon", "action_bins", "action_mask", "unwrap"]
+_SIMULATOR = ["env", "env_args", "env_python", "horizon", "action_bins", "action_mask", "unwrap"]
 _READING = [*_SIMULATOR, "columns", "time_limit", "reward", "skip_bad_rows", "num_states", "num_actions"]
 _SHOWN = 12  # the most actions, and the most steps, that `inspect` lists
 _UNPROVEN = "not established: a quick look showed no clear disagreement, or could not tell; see `hytq calibrate`"

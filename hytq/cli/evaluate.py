@@ -47,7 +47,7 @@ Corrected = Annotated[
         "Default: unless --env or --env-arg is given.",
     ),
 ]
-SIMULATOR_FLAGS = ["env", "env_args", "noise", "horizon", "fail_reward", "copies"]
+SIMULATOR_FLAGS = ["env", "env_args", "env_python", "noise", "horizon", "fail_reward", "copies"]
 
 
 @app.command("eval")

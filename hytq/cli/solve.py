@@ -14,7 +14,7 @@ from hytq.config.request import LEVELS, parse
 from hytq.errors import RunError
 
 app = typer.Typer()
-_PROBLEM = ("env", "env_args", "horizon", "gamma", "noise", "action_mask")
+_PROBLEM = ("env", "env_args", "env_python", "horizon", "gamma", "noise", "action_mask")
 
 
 @app.command()

@@ -41,6 +41,7 @@ def actor(
     actors: Annotated[int, typer.Option(min=1, max=1024, help="Actor processes on this machine.")] = 1,
     token_file: Annotated[Path | None, typer.Option(help="A copy of the run's token. Or set HYTQ_TOKEN.")] = None,
     patience: Annotated[float, typer.Option(min=1, help="Seconds that the run may stay unreachable.")] = 120,
+    env_python: Annotated[str | None, typer.Option(help="The simulator's Python here, if not as on the head.")] = None,
 ) -> None:
     """Collect episodes for a run on another machine, until it ends."""
     from hytq.api import training
@@ -49,7 +50,7 @@ def actor(
     token = read_token(token_file) if token_file else os.environ.get("HYTQ_TOKEN", "").strip()
     if not token:
         raise InputError("the run's token is needed: give --token-file with a copy of RUN/token, or set HYTQ_TOKEN")
-    training.join(address, token, actors, patience)
+    training.join(address, token, actors, patience, env_python)
 
 
 @app.command()

@@ -47,7 +47,7 @@ def fitting_defaults(model: str, horizon: int | None) -> dict[str, Any]:
     """A pass over a short horizon has few fits in which to learn its features, so each gets more steps."""
     if (own := traits(model)).exact:
         return {}
-    steps = 100 if horizon is None else min(400, max(32, 8000 // horizon))
+    steps = 100 if horizon is None else 600 if horizon <= SHORT else max(32, 8000 // horizon)
     return {"width": own.width, "fit_steps": steps, "batch_size": own.batch_size, "learning_rate": own.learning_rate}
 
 

@@ -42,6 +42,8 @@ def _normalised(settings: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     for name in ("env", "model", "reward"):
         if user_code.is_reference(result.get(name)):
             result[name] = user_code.anchored(result[name], folder)
+    if "/" in str(result.get("env_python", "")):  # not resolved: a virtual environment's Python is a link
+        result["env_python"] = os.path.abspath(folder / Path(result["env_python"]).expanduser())
     if isinstance(result.get("init"), str | os.PathLike):
         result["init"] = str((folder / Path(result["init"]).expanduser()).resolve())
     for name in result.keys() & set(LOG_FLAGS):

@@ -22,7 +22,6 @@ from hytq.errors import InputError
 
 MAX_HORIZON = 2000  # with a Q for each step: Reverb runs four threads for each step's two tables
 LEVELS = {"tv": "lam", "chi2": "lam", "kl": "lam", "cvar": "alpha", "tv-ball": "rho", "none": None}
-FACTORY = "<factory>"  # stands for a simulator that was given as a Python object
 
 # Fields that hold NAME=VALUE pairs, and the flag that gives one pair.
 PAIR_FLAGS = {"env_args": "env_arg", "columns": "column", "slurm": "slurm", "uncertain": "uncertain"}
@@ -39,6 +38,7 @@ OPERATIONAL = {
     "actor_timeout",
     "slurm",
     "copies",
+    "env_python",
 }
 OPERATIONAL |= {"threads", "memory"}  # these may, but must be free to follow a run to another machine
 
@@ -73,6 +73,7 @@ class Config(BaseModel):
     env_args: dict[str, JsonValue] = _option(
         "Problem", "The simulator is made with this argument. You can give several.", {}
     )
+    env_python: str | None = _option("Problem", "The simulator runs in this other Python, which needs only Gymnasium.")
     action_bins: int | None = _option("Problem", "Values for each component of a Box action.", ge=2)
     horizon: Count | None = _option(
         "Problem", "An episode lasts at most this many steps. The default is the simulator's time limit.", le=10**7
@@ -166,6 +167,9 @@ class Config(BaseModel):
         "Schedule", "The run may take this many steps of the simulator. By default it stops when it stops improving."
     )
     overlap: bool | None = _online("Schedule", "Collect while fitting, one iterate behind. Default: unless tabular.")
+    monitor: Share = _online(
+        "Schedule", "The share of the steps that may go to TensorBoard's greedy returns. 0 also makes no film.", 0.05
+    )
     init: str | None = _option(
         "Schedule", "An earlier run, whose settings, weights and online rows this one starts from."
     )
@@ -180,7 +184,7 @@ class Config(BaseModel):
     threads: Count | None = _option("Launch", "The learner's threads. Default: all cores for a large network.", le=1024)
     memory: Positive | None = _online("Launch", "GB for the online data. Default: half the machine's.")
     copies: Count | None = _option("Launch", "Simulators that one actor runs at once. Default: by their cost.", le=4096)
-    port: int | None = _online("Launch", "Reverb's port, for actors on other hosts.", ge=1, le=65535)
+    port: int | None = _online("Launch", "Actors on other hosts join at this port.", ge=1, le=65535)
     actor_timeout: Positive = _option("Launch", "Seconds that one simulator call may take before it is stuck.", 60.0)
     slurm: dict[str, JsonValue] = _online("Launch", "An sbatch option of the jobs, as partition=cpu. Repeatable.", {})
 

@@ -34,7 +34,7 @@ def _unread(config: Config, spaces: Spaces) -> Iterator[tuple[tuple[str, ...], s
         yield running, f"{config.algo} learns from the log alone, in one process"
         yield ("share_steps",), f"{config.algo} has one function for all steps"
     if not config.env:
-        yield ("env_args",), "there is no --env"
+        yield ("env_args", "env_python"), "there is no --env"
     if not (config.data or config.real):
         yield ("columns", "time_limit", "offline_share", "reward", "skip_bad_rows"), "there is no log"
     if config.env and config.num_states != spaces.num_states:

@@ -7,7 +7,7 @@ from typing import Any
 
 from hytq import user_code
 from hytq.config.reading import gather
-from hytq.config.request import FACTORY, Config, parse
+from hytq.config.request import Config, parse
 from hytq.errors import InputError
 from hytq.evaluation.runs import TrainedRun
 from hytq.evaluation.scoring import Player, made_for, wants_mask
@@ -17,8 +17,9 @@ from hytq.runs.calibration import Calibration
 from hytq.simulators.controllers.controller import Controller, is_controller
 from hytq.simulators.correction import corrected
 from hytq.simulators.make import Simulator
+from hytq.user_code import FACTORY
 
-TEST_SETTINGS = ("env", "env_args", "noise", "horizon", "episodes", "seed", "fail_reward", "copies")
+TEST_SETTINGS = ("env", "env_args", "env_python", "noise", "horizon", "episodes", "seed", "fail_reward", "copies")
 Candidate = TrainedRun | Controller
 
 
@@ -120,7 +121,10 @@ def _simulator(trained: Config, given: Config, factory: Any) -> tuple[Simulator,
     if not given.env and user_code.is_reference(env) and not user_code.split(env)[0].exists():
         raise InputError(f"this run's simulator, {env}, is no longer there: say where it is with --env")
     own = FACTORY in (env, trained.env) or _short(env) == _short(trained.env)
-    kept = {"env_args": trained.env_args | given.env_args, "copies": given.copies or trained.copies} if own else {}
+    kept: dict[str, Any] = (
+        {"env_args": trained.env_args | given.env_args, "copies": given.copies or trained.copies} if own else {}
+    )
+    kept |= {"env_python": given.env_python or trained.env_python} if own and not factory else {}
     return Simulator.of(given.updated(env=env, **kept), factory), own
 
 

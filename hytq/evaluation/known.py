@@ -67,9 +67,9 @@ class ModelBatch:
     capacity = 4096
 
     def __init__(self, model: Model, spaces: Spaces) -> None:
-        self.spaces, self._model = spaces, model
+        self.spaces, self._model, self.simulators = spaces, model, list[Shifted]()
 
-    def reset(self, seeds: np.ndarray) -> np.ndarray:
+    def reset(self, seeds: np.ndarray, seats: np.ndarray | None = None) -> np.ndarray:
         self._rng = np.random.default_rng(seeds[:4])
         self._states = self._rng.choice(len(self._model.start), len(seeds), p=self._model.start)
         return self._columns(self._states)
@@ -83,6 +83,9 @@ class ModelBatch:
 
     def masks(self, live: np.ndarray) -> np.ndarray:
         return np.broadcast_to(self._model.allowed, self._model.probabilities.shape[:2])[self._states[live]]
+
+    def signals(self, live: np.ndarray) -> dict[str, np.ndarray]:
+        return {}
 
     def _columns(self, states: np.ndarray) -> np.ndarray:
         return (self.spaces.starts + states[:, None]).astype(np.float32)

@@ -7,6 +7,7 @@ import gymnasium
 import numpy as np
 
 from hytq.errors import InputError, describe
+from hytq.simulators.guests.hosting import at_home
 from hytq.simulators.make import Simulator, no_exit, offered_mask
 
 MAX_OUTCOMES = 20_000_000
@@ -52,8 +53,9 @@ class Model:
             known,
         )
 
-    @classmethod
-    def from_env(cls, env: gymnasium.Env, masked: bool = False) -> "Model":
+    @staticmethod
+    @at_home
+    def from_env(env: gymnasium.Env, masked: bool = False) -> "Model":
         layer = env
         while isinstance(layer, _HARMLESS):
             layer = layer.env
@@ -72,7 +74,7 @@ class Model:
             }
             for state, row in table.items()
         }
-        model = cls.from_table(shifted, start, int(actions.n))
+        model = Model.from_table(shifted, start, int(actions.n))
         if not np.all(model.known):
             raise UnknownModel("the simulator's `P` lacks some states or actions")
         proper = np.allclose(model.probabilities.sum(axis=-1), 1) and model.probabilities.min() > -1e-12

@@ -3,6 +3,7 @@
 import time
 from typing import Any
 
+import numpy as np
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn, TimeRemainingColumn
 
@@ -27,7 +28,7 @@ class Display:
             speed_estimate_period=3600,
             redirect_stdout=False,
         )
-        self._printed, self._doing = time.monotonic(), ""
+        self._printed, self._doing, self._last = time.monotonic(), "", np.zeros(2)
 
     def begin(self, done: int, total: int) -> None:
         self._task = self._bar.add_task("starting", completed=done, total=total)
@@ -59,6 +60,10 @@ class Display:
         # HyTQ's estimate of its value is printed at the end, once it has been checked against the simulator.
         shown = event.keys() - ({"value/robust"} if "steps/simulator" in event else set())
         summary = ", ".join(f"{name} {event[tag]:.4g}" for tag, name in _SHOWN.items() if tag in shown)
+        if "steps/simulator" in event:
+            now = np.array([event["steps/simulator"], event["time/elapsed"]])
+            (steps, seconds), self._last = now - self._last, now
+            summary += f", actors {event['actors/alive']}, {steps / max(seconds, 1e-3):,.0f} steps a second"
         self._bar.update(self._task, completed=event["iteration"], description=summary or "training")
         self._doing = f"iteration {event['iteration'] + 1} to finish"
         if not self._live and (time.monotonic() - self._printed > 2 or event["iteration"] == self._total):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from setproctitle import setproctitle
 
-from hytq.launch.signals import die_with_parent
+from hytq.processes import die_with_parent
 
 # TensorFlow imports these if it can, for a Keras that the nodes do not use: 0.4 s. They still load when asked for.
 _DEFERRED = ("keras.src.optimizers", "scipy", "h5py")

@@ -11,6 +11,7 @@ from typing import Any
 from gymnasium.envs.registration import EnvSpec
 
 from hytq.errors import RunError
+from hytq.processes import ending
 
 REPORTED = 70  # the exit status of a node that has sent its error
 
@@ -30,6 +31,8 @@ class Job:
     asks: bool = False  # whether the learner waits for an answer to each report
     factory: Callable[..., Any] | None = None
     threads: int = 1  # of the learner; an actor has one
+    env_python: str | None = None  # replaces that of the run, on this machine
+    name: str = ""  # of the head, as the user gave it
     registered: EnvSpec | None = None  # the launcher's registration of the simulator's id
 
 
@@ -61,8 +64,3 @@ class Crash(Death):
 def death(name: str, status: int, advice: str) -> Death:
     crashed = -status in (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS)
     return Crash(f"{name} {ending(status)}") if crashed else Death(f"{name} {ending(status)}; {advice}")
-
-
-def ending(status: int) -> str:
-    """A process's exit status, in words."""
-    return f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"

@@ -90,8 +90,7 @@ class Program:
 
     def _give(self, job: Job, token: str, descriptors: list[int]) -> None:
         # gRPC would send even localhost through a web proxy.
-        direct = ",".join(filter(None, ["localhost", job.address.rpartition(":")[0]]))
-        environment = self._environment() | {"HYTQ_TOKEN": token, "no_grpc_proxy": direct}
+        environment = self._environment() | {"HYTQ_TOKEN": token, "no_grpc_proxy": "localhost"}
         with (self._scratch / "job").open("wb") as order:
             cloudpickle.dump((_paths(), environment), order)  # a simulator's import may have changed either
             cloudpickle.dump((job, Channel(self._writing, self._scratch)), order)

@@ -24,7 +24,4 @@ def _bind_to_loopback(listener: socket.socket) -> None:
     try:
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"lo")
     except OSError as error:
-        raise RunError(
-            f"cannot keep Reverb to this machine ({error.strerror}), which takes Linux 5.7: "
-            "give --port to run it open to the network"
-        ) from error
+        raise RunError(f"cannot keep Reverb to this machine ({error.strerror}), which takes Linux 5.7") from error

@@ -53,8 +53,7 @@ def replay(job: Job) -> object:
     """The run's Reverb server, which serves for as long as it is held."""
     config = RunFolder(job.folder or "").read_run().config
     server = tables.serve(tables.step_tables(config), job.port, config.lanes or 0)
-    if not config.port and config.launch != "slurm":
-        loopback.confine(job.port)
+    loopback.confine(job.port)
     return server
 
 
@@ -77,8 +76,14 @@ def actor(job: Job, channel: Channel, address: str, number: int) -> None:
     with reporting(channel, "actor"):
         pulse, local = Pulse(channel.scratch, number), job.folder is not None
         say = channel.say if number == 0 and not local else lambda text: None  # a head's learner speaks for its own
-        make_worker = partial(_local_worker if local else Worker, folder=job.folder or Path.cwd(), factory=job.factory)
-        ended_well = Actor(Replay(address, os.environ["HYTQ_TOKEN"]), make_worker, say, pulse, job.patience).run()
+        make_worker = partial(
+            _local_worker if local else Worker,
+            folder=job.folder or Path.cwd(),
+            factory=job.factory,
+            python=job.env_python,
+        )
+        replay = Replay(address, os.environ["HYTQ_TOKEN"])
+        ended_well = Actor(replay, make_worker, say, pulse, job.patience, None if local else job.name).run()
         if not (ended_well or local):
             raise RunError("the run failed; its head says why")
         pulse.retire()

@@ -7,6 +7,7 @@ from concurrent import futures
 
 import gymnasium
 
+from hytq import whereabouts
 from hytq.errors import RunError
 from hytq.launch import nodes
 from hytq.launch.job import Channel, Job
@@ -57,8 +58,8 @@ def _watch_threads(wait: Callable[[], object], pulses: list[Pulse]) -> int:
     while not futures.wait([end], 0.5).done:
         if seconds := max((pulse.stuck_for() for pulse in pulses), default=0):
             raise RunError(
-                f"the simulator has been stuck for {seconds:.0f} s: raise --actor-timeout if it is only slow, "
-                "or use --launch processes, which replaces stuck actors"
+                f"the simulator has been stuck for {seconds:.0f} s{whereabouts.read()[1]}: "
+                "raise --actor-timeout if it is only slow, or use --launch processes, which replaces stuck actors"
             )
     end.result()
     return 0

@@ -1,7 +1,5 @@
 """Ending in good order on `kill`, or when the terminal closes."""
 
-import ctypes
-import os
 import signal
 import threading
 from collections.abc import Iterator
@@ -32,10 +30,3 @@ def orderly_end() -> Iterator[None]:
             signal.signal(number, signal.SIG_DFL)
         if received:
             signal.raise_signal(received[0])
-
-
-def die_with_parent(parent: int) -> None:
-    """Has the kernel kill this process when `parent` ends, however it ends."""
-    ctypes.CDLL(None).prctl(1, signal.SIGKILL)  # PR_SET_PDEATHSIG
-    if os.getppid() != parent:
-        os._exit(1)

@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from hytq.errors import InputError, RunError, describe
-from hytq.launch import ports
+from hytq.launch import hosts, ports
 from hytq.launch.job import Job
-from hytq.launch.launcher import run_program
 from hytq.runs.folder import HEAD_LOCK, RunFolder
 
 EVENTS = "events.jsonl"  # from the head to the command
@@ -52,7 +51,9 @@ def head(job: Job, port: int | None, workplace: Path) -> None:
         with folder.locked(HEAD_LOCK) as lock, ports.reserved(port) as (number, claim):
             token = folder.token()
             record({"kind": "listening", "address": f"{socket.gethostname()}:{number}"})
-            run_program(replace(job, port=number, started=time.time()), token, folder.node_log, record, [lock, claim])
+            hosts.run_head(
+                replace(job, port=number, started=time.time()), token, folder.node_log, record, [lock, claim]
+            )
     except Exception as error:
         record({"kind": "error", "text": describe(error), "bad_input": isinstance(error, InputError)})
     else:
@@ -62,4 +63,4 @@ def head(job: Job, port: int | None, workplace: Path) -> None:
 def actor(job: Job, number: int, workplace: Path) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     os.chdir(workplace.parent)  # where the run keeps its copy of a user's network
-    run_program(job, RunFolder(workplace.parent).token(), workplace / f"actor-{number}.log", Lease(workplace))
+    hosts.run_actors(job, RunFolder(workplace.parent).token(), workplace / f"actor-{number}.log", Lease(workplace))

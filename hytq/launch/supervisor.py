@@ -15,9 +15,9 @@ from typing import Any
 from setproctitle import setproctitle
 
 from hytq.errors import RunError
-from hytq.launch.job import REPORTED, Channel, death, ending
+from hytq.launch.job import REPORTED, Channel, death
 from hytq.launch.pulse import Pulse
-from hytq.launch.signals import die_with_parent
+from hytq.processes import die_with_parent, ending
 
 DEATHS = 5  # in a row, of one actor, each while starting or on its first ticket
 DYING = 1.0  # seconds that may lie between a node's connections closing and its exit status showing

@@ -145,7 +145,9 @@ class _Episode(Policy):
     def act(self, observations: Any, h: Any = None, mask: Any = None) -> np.ndarray:
         columns, memory, wide = self._recalled(observations)
         actions = self.inner.act(wide, h, mask)
-        self.memory[:] = [self.whole.remembered(columns, memory, self.spaces.stored_actions(actions))]
+        self.memory[:] = [
+            self.whole.remembered(columns, memory, self.spaces.stored_actions(self.spaces.flattened(actions)))
+        ]
         return actions
 
     def q_values(self, observations: Any, *arguments: Any, **named: Any) -> np.ndarray:
@@ -156,7 +158,7 @@ class _Episode(Policy):
         return self.inner.probabilities(self._recalled(observations)[2], mask)
 
     def choose(self, columns: Any, h: Any, mask: Mask = None, xp: Any = np) -> Any:
-        return self.spaces.stored_actions(self.act(self.spaces.observations(columns), h, mask))
+        return self.spaces.stored_actions(self.spaces.flattened(self.act(self.spaces.observations(columns), h, mask)))
 
     def for_episode(self, seed: int) -> "Policy":
         return self.whole.for_episode(seed)

@@ -36,7 +36,8 @@ class Policy(ABC):
 
         `mask` holds 0 or 1 for each observation and action, and an action with 0 is never returned.
         """
-        return self.spaces.simulator_actions(self._apply(self.choose, observations, h, *self._mask(mask)))
+        stored = self._apply(self.choose, observations, h, *self._mask(mask))
+        return self.spaces.in_parts(self.spaces.simulator_actions(stored))
 
     def for_episode(self, seed: int) -> "Policy":
         """The policy to follow for one episode: its `act` samples, if this policy is random."""

@@ -36,7 +36,7 @@ class Replay:
     def _client(self) -> reverb.Client:
         """Made once the server listens: after a refused connection, gRPC waits between 1 and 30 s to try again."""
         host, _, port = self._address.rpartition(":")
-        for attempt in itertools.count(1):
+        for attempt in itertools.count(1) if host != "unix" else ():  # a forwarder's socket is there from the start
             with suppress(OSError), socket.create_connection((host.strip("[]"), int(port)), timeout=5):
                 break
             time.sleep(min(0.002 * attempt, 0.5))

@@ -4,16 +4,18 @@ import secrets
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
 from hytq.errors import RunError
 from hytq.policies.packing import pack
 from hytq.policies.policy import Policy
 from hytq.replay import tables
 from hytq.replay.client import Replay
-from hytq.replay.ledger import GRACE, Issued, Ledger, Order, Result, result
+from hytq.replay.ledger import GRACE, SLACK, Issued, Ledger, Order, Result, result
 from hytq.replay.messages import Message, Ticket
-from hytq.replay.waiting import TICK, in_background, wait_for
+from hytq.replay.roster import Roster
+from hytq.replay.waiting import in_background, wait_for
 from hytq.runs.folder import Run
 from hytq.transitions import Transitions
 
@@ -32,11 +34,11 @@ class Dispatcher:
         self._ledger, self._changed = Ledger(), threading.Condition()
         self._policies: dict[str, Message] = {}  # by slot
         self._publishing = threading.Lock()  # so that a policy sent again cannot overtake a newer one
-        self._seen: dict[str, float] = {}  # when each actor was last heard
-        self._seated: dict[int, str] = {}  # the actor that was last heard from each seat
+        self._roster, self._behind, self._stuck = Roster(say), False, set[str]()
         self._dropped_by: dict[str, int] = {}
         self._noticed = time.monotonic()
-        self.reissued = 0
+        self._started, self._waiting, self._free, self._busy = self._noticed, 0.0, list[int](), 0.0
+        self.reissued, self.waited = 0, 0.0  # tickets; and seconds of the learner, for actors
 
     @property
     def dropped(self) -> int:
@@ -44,7 +46,7 @@ class Dispatcher:
 
     @property
     def actors(self) -> int:
-        return sum(time.monotonic() - heard < NOTICE for heard in self._seen.values())
+        return len(self._roster.members)
 
     def fill_offline(self, log: Transitions) -> None:
         """Called once, before `start`. The caller can then let go of its copy."""
@@ -65,13 +67,27 @@ class Dispatcher:
         self._listener = in_background(self._listen)
         return self._call(lambda: self._replay.read_offline(self._log))
 
-    def seats(self) -> list[int]:
-        """Those that have an actor. A seat whose actor has fallen silent is offered again."""
-        now, seated = time.monotonic(), self._seated
-        silent = [seat for seat, actor in seated.items() if now - self._seen[actor] > GRACE]
-        self._seated = {seat: actor for seat, actor in seated.items() if seat not in silent}
-        self._offer(silent)
-        return sorted(self._seated)
+    def shares(self) -> dict[int, int]:
+        """How many lanes each seat's actor should serve. The seat of one that has left is offered again."""
+        with self._changed:
+            now, free, self._free = time.monotonic(), self._free, []
+            shares = self._roster.shares(self._run.config.lanes or 0, now)
+        self._offer(free)
+        return shares
+
+    def status(self) -> dict[str, Any]:
+        """Since this launch."""
+        with self._changed:
+            now, out = time.monotonic(), len(self._ledger.due)
+            actors, waited = self._roster.to_json(now), self.waited + (now - (self._waiting or now))
+        idle = waited / max(now - self._started, 1e-9)
+        queued = max(0, out - sum(not one["lagging"] for one in actors))
+        return {"actors": actors, "tickets_out": out, "queue": queued, "learner_idle_share": idle, "time": time.time()}
+
+    @property
+    def busy(self) -> float:
+        """The seconds that an actor has worked, on average."""
+        return self._busy / max(1, self.actors)
 
     def _offer(self, seats: Iterable[int]) -> None:
         if messages := [Message("seat", self._id, {"seat": seat}) for seat in seats]:
@@ -95,17 +111,25 @@ class Dispatcher:
         self._call(lambda: self._publish(iterate, policy))
         with self._changed:
             order = self._ledger.open(tickets, time.monotonic())
+            seated = {member.seat: name for name, member in self._roster.members.items()}
+            for entry, seat in zip(order, seats, strict=False):
+                entry.holder = seated.get(seat, "")
         self._call(lambda: self._hand_out(order, seats))
         return order
 
     def gather(self, order: Order) -> Result:
         """Waits for one result a ticket, and empties the order, which then holds no rows."""
-        start = self._noticed = time.monotonic()
+        start = self._waiting = self._noticed = time.monotonic()
         while True:
             with self._changed:
                 if not (episodes := sum(entry.ticket.episodes for entry in order if not entry.commit)):
                     break
-                self._changed.wait(TICK)
+                self._changed.wait(SLACK)
+                self._free += [] if self._behind else self._roster.drop_silent(time.monotonic())
+                late = self._ledger.late(order, self.actors, time.monotonic())
+                self.reissued += len(late)
+            if late:
+                self._call(partial(self._hand_out, late))
             if self._listener.done():
                 self._listener.result()
             if time.monotonic() - self._noticed > NOTICE:
@@ -113,6 +137,11 @@ class Dispatcher:
                 self._noticed = now = time.monotonic()
                 self._say(f"waiting for {episodes} episodes from {self.actors} actors ({now - start:.0f} s){advice}")
                 self._call(self._announce)
+        with self._changed:
+            self.waited, self._waiting = self.waited + time.monotonic() - start, 0.0
+            for entry in (entry for entry in order if entry.copies and entry.commit):
+                if entry.holder != entry.commit[0].content["actor"]:  # type: ignore[index]
+                    self._roster.lags(entry.holder)
         gathered = result(order)
         order.clear()
         return gathered
@@ -122,9 +151,13 @@ class Dispatcher:
             if message.run != self._id:
                 continue
             now = time.monotonic()
-            self._seen = self._seen | {message.content["actor"]: now}
-            if (seat := message.content.get("seat")) is not None:
-                self._seated = self._seated | {seat: message.content["actor"]}
+            with self._changed:
+                self._roster.hear(message, now)
+                self._behind, self._busy = bool(waiting), self._busy + message.content.get("seconds", 0)
+                self._free += [] if waiting else self._roster.drop_silent(now)
+            if message.content.get("at") and message.content["at"] not in self._stuck:
+                self._stuck.add(message.content["at"])
+                self._say(f"warning: the simulator does not answer{message.content['at']}")
             self._dropped_by = self._dropped_by | {message.content["actor"]: message.content["dropped"]}
             if waiting and message.content.get("idle"):
                 continue  # claims may be among those, and duplicates would put the learner still further behind

@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from collections import defaultdict
+import statistics
+from collections import defaultdict, deque
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +17,7 @@ HEARTBEAT = 0.5  # seconds between an actor's heartbeats
 GRACE = 5 * HEARTBEAT  # a ticket that no actor has claimed for this long is overdue
 ATTEMPTS = 3  # of a ticket on which the simulator fails
 LOSSES = 10  # of a ticket that actors claim and never finish
+LATE, SLACK = 2.0, 0.03  # a ticket is late after this multiple of its like's seconds, and this many seconds more
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,13 @@ class Issued:
     losses: int = 0
     commit: tuple[Message, Transitions | None] | None = None
     finished: float = math.inf
+    holder: str = ""  # the actor that was first heard to have it
+    copies: int = 0  # issued since it was late
+    stuck: str = ""  # where its holder's simulator was, when that last made no progress
+
+    @property
+    def kind(self) -> tuple[bool, bool, bool]:
+        return self.ticket.validation, bool(self.ticket.places), bool(self.ticket.shift)
 
 
 Order = list[Issued]
@@ -54,6 +63,7 @@ class Ledger:
     def __init__(self) -> None:
         self.due: dict[int, Issued] = {}
         self._serials = itertools.count()
+        self._seconds: dict[tuple, deque[float]] = defaultdict(lambda: deque(maxlen=16))  # an episode's, by kind
 
     def open(self, tickets: list[Ticket], now: float) -> Order:
         order = [Issued(ticket, next(self._serials), now, now + GRACE) for ticket in tickets]
@@ -69,14 +79,16 @@ class Ledger:
             for lost in again:
                 lost.losses += lost.claimed
                 if lost.losses >= LOSSES:
-                    raise RunError(f"actors died or got stuck on the same episodes {LOSSES} times")
+                    raise RunError(f"actors died or got stuck on the same episodes {LOSSES} times{lost.stuck}")
         elif (entry := self.due.get(message.content["ticket"])) is None:
             pass  # a duplicate, or the sign of life of an actor with no ticket
         elif message.kind == "commit":
             entry.commit, entry.finished = (message, data), now
             del self.due[entry.serial]
+            self._seconds[entry.kind].append(message.content["seconds"] / max(1, entry.ticket.episodes))
         elif message.kind == "heartbeat":
             entry.overdue, entry.claimed = now + GRACE, True
+            entry.holder, entry.stuck = entry.holder or message.content["actor"], message.content.get("at", "")
         else:
             entry.failures += 1
             if entry.failures >= ATTEMPTS:
@@ -85,6 +97,22 @@ class Ledger:
         for one in again:
             one.overdue, one.claimed = now + GRACE, False
         return again
+
+    def late(self, order: Order, actors: int, now: float) -> list[Issued]:
+        """Tickets of the order that another actor should serve too: they are late, and some actor has nothing to do.
+
+        The clock starts when the queue must have emptied, which is at the last commit.
+        """
+        since = max(entry.finished if entry.commit else entry.issued for entry in order)
+        late = [
+            entry
+            for entry in order
+            if not entry.commit and (seconds := self._seconds[entry.kind])
+            if now - since > (LATE * statistics.median(seconds) * entry.ticket.episodes + SLACK) * 4**entry.copies
+        ][: max(0, actors - len(self.due))]
+        for entry in late:
+            entry.copies += 1
+        return late
 
 
 def result(order: Order) -> Result:

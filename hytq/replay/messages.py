@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from hytq.files import Arrays
 
-_PROTOCOL = b"hytq items 3"  # part of the key, so that nodes which would misread each other's items drop them
+_PROTOCOL = b"hytq items 4"  # part of the key, so that nodes which would misread each other's items drop them
 _NONCE = 12  # bytes
 
 
@@ -65,6 +65,7 @@ class Ticket(NamedTuple):
     annealed: float = 0.0  # the share of --anneal-steps that has passed
     uniform: bool = False  # whether every action explores
     first: bool = False  # of the run: its actor also tries whether the simulator is deterministic
+    shift: float = 0.0  # action noise that is added, to show the return under a shift
 
     @classmethod
     def from_json(cls, values: list[Any]) -> "Ticket":

@@ -8,7 +8,7 @@ import shlex
 import shutil
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -226,6 +226,17 @@ class RunFolder:
         """A line that a crash cut short has no newline, and is left out."""
         with files.reading(path := self.path / "history.jsonl"):
             return [*map(json.loads, path.read_bytes().split(b"\n")[:-1])] if path.exists() else []
+
+    def write_status(self, status: dict[str, Any]) -> None:
+        """For `hytq status`. Nothing rests on it, so it is not synced and a failure passes."""
+        with suppress(OSError):
+            (partial := self.path / ".status.partial").write_text(json.dumps(status))
+            partial.replace(self.path / ".status")
+
+    def read_status(self) -> dict[str, Any]:
+        with suppress(OSError, ValueError):
+            return json.loads((self.path / ".status").read_bytes())
+        return {}
 
     def write_policy(self, policy: Policy, iterate: int | None = None) -> None:
         """Writes the policy that is handed over, or π_iterate."""

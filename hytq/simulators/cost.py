@@ -29,4 +29,5 @@ def _timed(simulator: Simulator, spaces: Spaces, horizon: int) -> StepCost:
             wall, cpu = time.perf_counter(), time.process_time()
             batch.step(only, actions)
             costs.append(StepCost(time.perf_counter() - wall, time.process_time() - cpu))
-    return min(costs)
+    best = min(costs)
+    return best._replace(cpu=best.wall) if simulator.python else best  # its CPU time is another process's

@@ -8,6 +8,8 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import NoReturn, TypeVar
 
+from hytq.processes import die_with_parent
+
 T = TypeVar("T")
 
 
@@ -18,7 +20,9 @@ def in_fork(function: Callable[[], T], seconds: float, cpu_seconds: float = 0.0)
     """
     ours, theirs = multiprocessing.Pipe(duplex=False)
     with ours, theirs, suppress(OSError, EOFError):
+        parent = os.getpid()
         if not (child := os.fork()):
+            die_with_parent(parent)
             _answer(function, cpu_seconds, theirs)
         try:
             theirs.close()

@@ -7,23 +7,29 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import gymnasium
+import numpy as np
 from gymnasium.envs.registration import EnvSpec, load_env_creator
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import VectorEnv
 
 from hytq import user_code
-from hytq.config.request import FACTORY, Config
 from hytq.errors import InputError, RunError, describe
+from hytq.simulators import forms
+from hytq.simulators.guests.hosting import Remote, at_home
 from hytq.simulators.mujoco_guard import guarded
-from hytq.simulators.normalisers import layers, without_normalisers
+from hytq.simulators.normalisers import layers, refuse_learning, without_normalisers
 from hytq.spaces import Spaces
+from hytq.user_code import FACTORY
+
+if TYPE_CHECKING:
+    from hytq.config.request import Config
 
 LARGEST = 3.4e38  # of float32, in which rewards are kept
 _OLD_GYM = (
-    "is written for the old `gym`: subclass gymnasium.Env, with reset(seed=, options=) returning (observation, info) "
-    "and step returning (observation, reward, terminated, truncated, info), or wrap it with the shimmy package"
+    "follows the old `gym`, and is no gym.Env: subclass gymnasium.Env, with reset(seed=, options=) returning "
+    "(observation, info) and step returning (observation, reward, terminated, truncated, info)"
 )
 _EXTRAS = {"Box2D": "box2d", "pygame": "box2d", "mujoco": "mujoco", "imageio": "mujoco"}  # by the missing module
 
@@ -37,6 +43,7 @@ def no_exit() -> Iterator[None]:
         raise RunError(f"the simulator tried to end the program: {describe(error)}") from error
 
 
+@at_home
 def enforced_limit(env: gymnasium.Env) -> int | None:
     """The steps after which a TimeLimit wrapper ends an episode: the lowest, if there are several."""
     limits = []
@@ -82,15 +89,22 @@ class Simulator:
     copies: int | None = None  # instances to run side by side; None to choose by their cost
     wrap: Callable[[gymnasium.Env], gymnasium.Env] | None = None  # a correction, fitted to a log of the real system
     unwrap: bool = True  # whether running normalisers are taken off
+    python: str | None = None  # the interpreter that it runs in, if not ours
+    renders: bool = False  # whether `render` should give pictures
+    label: str = ""  # the settings that were changed, for messages
 
     @classmethod
-    def of(cls, config: Config, factory: Callable[..., gymnasium.Env] | None = None) -> "Simulator":
+    def of(cls, config: "Config", factory: Callable[..., gymnasium.Env] | None = None) -> "Simulator":
         if factory is None and config.env == FACTORY:
             raise InputError("this run's simulator was a Python object: give it again, as env= or --env")
         if (env := factory or config.env) is None:
             raise InputError("no simulator is named: give one with --env")
+        if factory and config.env_python:
+            raise InputError("--env-python needs the simulator as an id or as file.py:callable, not a Python object")
         actions = config.action_bins, config.action_mask
-        return cls(env, config.env_args, config.noise, *actions, config.copies, unwrap=config.unwrap)
+        return cls(
+            env, config.env_args, config.noise, *actions, config.copies, unwrap=config.unwrap, python=config.env_python
+        )
 
     @property
     def name(self) -> str:
@@ -98,21 +112,30 @@ class Simulator:
 
     def make(self, horizon: int | None = None) -> gymnasium.Env:
         """One instance. `horizon` replaces the time limit of a registered simulator."""
+        env = Remote(type(self).bare, self, horizon) if self.python else self.bare(horizon)
+        return self.wrap(env) if self.wrap else env
+
+    def bare(self, horizon: int | None = None) -> gymnasium.Env:
+        """One instance in this interpreter, with no `wrap`."""
         env = self._as_given(horizon)
         env = guarded(without_normalisers(env)[0] if self.unwrap else env)
-        return self.wrap(env) if self.wrap else env
+        if self.renders and env.render_mode is None:  # a user's function need not take it
+            env.unwrapped.render_mode = "rgb_array"
+        in_parts = isinstance(getattr(env, "action_space", None), gymnasium.spaces.Dict | gymnasium.spaces.Tuple)
+        return forms.FlatActions(env) if in_parts else env
 
     def _as_given(self, horizon: int | None = None) -> gymnasium.Env:
         try:
             if isinstance(self.env, str) and not user_code.is_reference(self.env):
-                env = gymnasium.make(self.env, disable_env_checker=True, **self._registry_args(horizon))
+                env = forms.registered(
+                    self.env, self._registry_args(horizon) | ({"render_mode": "rgb_array"} if self.renders else {})
+                )
             else:
-                env = (user_code.load(self.env) if isinstance(self.env, str) else self.env)(**self.args)
+                env = forms.made(user_code.load(self.env) if isinstance(self.env, str) else self.env, self.args)
         except (Exception, SystemExit) as error:
             raise InputError(self._cannot_make(error)) from error
         if not isinstance(env, gymnasium.Env):
-            steps = hasattr(env, "step") and not isinstance(env, VectorEnv)
-            problem = _OLD_GYM if steps else f"gave {type(env).__name__}, not one gymnasium.Env"
+            problem = _OLD_GYM if hasattr(env, "step") else f"gave {type(env).__name__}, not one gymnasium.Env"
             raise InputError(f"{self.name} {problem}")
         return env
 
@@ -122,50 +145,57 @@ class Simulator:
         return self.make(horizon)
 
     def _cannot_make(self, error: BaseException) -> str:
-        if "No module named 'gym'" in str(error) or "gym.Env" in str(error):
-            return f"{self.name} {_OLD_GYM}"
+        if isinstance(error, TypeError) and "gym.Env" in str(error):
+            return f"{self.name} is written for the old `gym`: give a function that makes it, as file.py:callable"
         if isinstance(cause := error.__cause__ or error, ImportError) and (extra := _EXTRAS.get(cause.name or "")):
             return f'{self.name} needs {cause.name}: from the hytq checkout run pip install ".[{extra}]"'
         return f"cannot make the simulator {self.name}: {describe(error)}"
 
     @property
     def vectorised(self) -> bool:
-        """Whether the simulator has a vector form of its own that takes these arguments.
+        """Whether the simulator has a registered vector form that takes these arguments, and may stand in for it."""
+        return not (self.action_mask or self.wrap) and self.has_vector_form()
 
-        One that resets in the step that ends an episode hides the last observation, and one that never resets cannot
-        be stepped past the first end. Neither is used.
-        """
-        spec = gymnasium.registry.get(self.env.rpartition(":")[2]) if isinstance(self.env, str) else None
-        if spec is None or spec.vector_entry_point is None or spec.additional_wrappers or self.action_mask or self.wrap:
+    @at_home
+    def has_vector_form(self) -> bool:
+        module, _, name = self.env.rpartition(":") if isinstance(self.env, str) else ("", "", "")
+        spec = None if module in ("envpool", "gym") else gymnasium.registry.get(name)
+        if spec is None or spec.vector_entry_point is None or spec.additional_wrappers:
             return False
         entry = spec.vector_entry_point
         creator = load_env_creator(entry) if isinstance(entry, str) else entry
         if not {*self.args, "max_episode_steps"} <= set(inspect.signature(creator).parameters):
             return False
-        with no_exit(), closing(Simulator.make_vector(self, 1, 1)) as env:
-            mode = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
-        return mode in (AutoresetMode.NEXT_STEP, AutoresetMode.NEXT_STEP.value)
+        with no_exit(), closing(Simulator.bare_vector(self, 1, 1)) as env:
+            return not isinstance(env.single_action_space, gymnasium.spaces.Dict | gymnasium.spaces.Tuple)
 
-    def make_vector(self, count: int, horizon: int) -> VectorEnv:
+    def make_vector(self, count: int, horizon: int) -> Any:
         """`count` instances of a `vectorised` simulator."""
-        return gymnasium.make_vec(str(self.env), count, "vector_entry_point", **self._registry_args(horizon))
+        return Remote(type(self).bare_vector, self, count, horizon) if self.python else self.bare_vector(count, horizon)
+
+    def bare_vector(self, count: int, horizon: int) -> VectorEnv:
+        env = gymnasium.make_vec(str(self.env), count, "vector_entry_point", **self._registry_args(horizon))
+        return forms.NextStep(env)
 
     def _registry_args(self, horizon: int | None) -> dict[str, Any]:
         return {**self.args, **({"max_episode_steps": horizon} if horizon else {})}
 
+    @at_home
     def describe(self) -> Description:
         """Makes the simulator and tries its interface, so that a mistake shows before anything starts."""
         with no_exit(), closing(self._as_given()) as env:
             first, removed = weakref.ref(env.unwrapped), without_normalisers(env)[1] if self.unwrap else []
         notes = [f"{', '.join(removed)} taken off: the policy takes raw readings, and returns are raw"] * bool(removed)
         del env  # one at a time, since it may be large or hold the only licence
-        with no_exit(), closing(self.make()) as env:
+        with no_exit(), closing(self.bare()) as env:
             if env.unwrapped is first():
                 raise InputError(f"{self.name} must make a new simulator at each call, since each is closed after use")
             for name in ("observation_space", "action_space"):
                 if not isinstance(getattr(env, name, None), gymnasium.Space):
                     raise InputError(f"{self.name} must set {name} to a space from gymnasium.spaces")
-            actions = self.action_bins, bool(self.action_mask), self._action_names(env)
+            parts = env.action_parts if isinstance(env, forms.FlatActions) else None
+            actions = self.action_bins, bool(self.action_mask), self._action_names(env), parts
+            notes += [f"{self.name} is {form}"] if (form := forms.form_of(env)) else []
             spaces = Spaces(env.observation_space, env.action_space, *actions)
             offered = offered_mask(env, self._try(env, spaces)) is not None
             if self.action_mask and not offered:
@@ -197,7 +227,8 @@ class Simulator:
     def _try(self, env: gymnasium.Env, spaces: Spaces) -> dict[str, Any]:
         """Returns the info of a reset."""
         parameters = inspect.signature(env.unwrapped.reset).parameters.values()
-        if not any(one.name == "seed" or one.kind is one.VAR_KEYWORD for one in parameters):
+        seeded = any(one.name == "seed" or one.kind is one.VAR_KEYWORD for one in parameters)
+        if not (seeded or forms.form_of(env)):
             raise InputError(f"{self.name} {_OLD_GYM}")
         try:
             start = env.reset(seed=0)
@@ -210,3 +241,15 @@ class Simulator:
         except InputError as error:
             raise InputError(f"{self.name} does not keep to its observation_space: {error}") from error
         return start[1]
+
+
+@at_home
+def reseed(env: gymnasium.Env, seed: int) -> None:
+    """Gives it other random numbers from here on, and leaves its state as it is."""
+    core, old = env.unwrapped, isinstance(getattr(env.unwrapped, "np_random", None), np.random.RandomState)
+    core.np_random = np.random.RandomState(seed) if old else np.random.default_rng(seed)  # type: ignore[assignment]
+
+
+@at_home
+def check_wrappers(simulator: Simulator) -> None:
+    refuse_learning(simulator.name, simulator.bare)

@@ -15,7 +15,7 @@ import numpy as np
 
 from hytq import user_code
 from hytq.errors import describe
-from hytq.simulators.make import Simulator, no_exit
+from hytq.simulators.make import Simulator, no_exit, reseed
 from hytq.simulators.stepping.separate import SeparateBatch, SignOfLife
 from hytq.spaces import Spaces
 
@@ -44,9 +44,15 @@ def copies_of(
 ) -> Copies:
     """Measured once in a process. `other` is a variant that will run beside it."""
     maker: Any = simulator.env
-    if isinstance(maker, str):
+    if isinstance(maker, str) and not simulator.python:
         maker = user_code.load(maker) if user_code.is_reference(maker) else gymnasium.registry.get(maker, maker)
-    key = (id(maker), repr(simulator.args), simulator.copies, other is None)
+    key = (
+        maker if isinstance(maker, str) else id(maker),
+        simulator.python,
+        repr(simulator.args),
+        simulator.copies,
+        other is None,
+    )
     if key not in _MEASURED:
         if other is None and simulator.vectorised:
             notes = [f"--copies does nothing: {simulator.name} has a vector form, which runs all of a ticket at once"]
@@ -95,12 +101,12 @@ def deterministic(simulator: Simulator, spaces: Spaces, horizon: int, pulse: Sig
     """Whether the same starts and actions give the same steps, under other random numbers."""
     with closing(SeparateBatch(simulator, spaces, horizon, pulse)) as batch:
 
-        def reseed(call: int) -> None:
+        def reseeding(call: int) -> None:
             if batch.envs:  # a reset seeds it again, so the starts stay
-                batch.envs[0].unwrapped.np_random = np.random.default_rng(call)
+                reseed(batch.envs[0], call)
 
         plain = list(itertools.islice(_playing(batch, 0, lambda call: None), 100))
-        return all(expected == found for expected, found in zip(plain, _playing(batch, 0, reseed), strict=False))
+        return all(expected == found for expected, found in zip(plain, _playing(batch, 0, reseeding), strict=False))
 
 
 def _playing(batch: SeparateBatch, seed: int, prepare: Callable[[int], None]) -> Iterator[bytes]:

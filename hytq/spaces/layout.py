@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -75,9 +76,22 @@ def to_columns(space: gym.Space, batch: Any) -> np.ndarray:
     return array.reshape(len(array), math.prod(shape))
 
 
-def from_columns(space: gym.Space, columns: np.ndarray) -> Any:
+def from_columns(space: gym.Space, columns: np.ndarray, whole: bool = False) -> Any:
+    """With `whole`, a discrete part takes the nearest whole number."""
     if parts := _parts(space):
         edges = np.cumsum([layout(part).shape[1] for part in parts.values()])
-        blocks = map(from_columns, parts.values(), np.split(columns, edges[:-1], axis=1))
+        blocks = map(partial(from_columns, whole=whole), parts.values(), np.split(columns, edges[:-1], axis=1))
         return dict(zip(parts, blocks, strict=True)) if isinstance(space, gym.Dict) else tuple(blocks)
+    columns = np.floor(columns + 0.5) if whole and not isinstance(space, gym.Box) else columns
     return columns.astype(space.dtype, copy=False).reshape(len(columns), *(space.shape or ()))
+
+
+def flat_actions(space: gym.Space) -> gym.Space:
+    """A Dict's or a Tuple's actions side by side: MultiDiscrete if all are discrete, and else a Box."""
+    sizes, starts = layout(space)
+    if sizes.all():
+        return gym.MultiDiscrete(sizes, start=starts)
+    low, high = starts.astype(np.float32), (starts + sizes - 1).astype(np.float32)
+    boxes = [leaf for leaf in leaves(space) if isinstance(leaf, gym.Box)]
+    low[sizes == 0], high[sizes == 0] = (np.hstack([getattr(x, end).ravel() for x in boxes]) for end in ("low", "high"))
+    return gym.Box(low, high)

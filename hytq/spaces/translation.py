@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium import spaces as gym
 
 from hytq.errors import InputError
-from hytq.spaces.layout import image_shape, layout, leaves
+from hytq.spaces.layout import from_columns, image_shape, layout, leaves, to_columns
 from hytq.spaces.observations import Observations
 from hytq.spaces.storing import space_from_json, space_to_json
 
@@ -25,6 +25,7 @@ class Spaces(Observations):
     action_bins: int | None = None
     masked: bool = False  # whether each observation comes with a mask of the allowed actions
     action_names: tuple[str, ...] | None = None  # by index, where a log gave them
+    action_parts: gym.Space | None = None  # the simulator's own Dict or Tuple, of which `action` is the flat form
 
     def __post_init__(self) -> None:
         values = sum(math.prod(leaf.shape or ()) for leaf in leaves(self.observation))
@@ -82,9 +83,19 @@ class Spaces(Observations):
 
     def simulator_actions(self, stored: Any, xp: Any = np) -> Any:
         """[B, *action shape]"""
-        if self.continuous:
-            return xp.reshape(stored, (-1, *(self.action.shape or ())))
-        return xp.take(self.actions, stored, axis=0)
+        if not self.continuous:
+            return xp.take(self.actions, stored, axis=0)
+        if self.action_parts is not None:
+            stored = xp.where(layout(self.action_parts)[0] > 0, xp.floor(stored + 0.5), stored)
+        return xp.reshape(stored, (-1, *(self.action.shape or ())))
+
+    def in_parts(self, actions: np.ndarray) -> Any:
+        """Simulator actions as a user takes them: for a Dict or a Tuple, a dict or a tuple of arrays."""
+        return actions if self.action_parts is None else from_columns(self.action_parts, actions, whole=True)
+
+    def flattened(self, actions: Any) -> np.ndarray:
+        """The inverse of `in_parts`."""
+        return actions if self.action_parts is None else to_columns(self.action_parts, actions)
 
     def stored_actions(self, actions: np.ndarray) -> np.ndarray:
         """The inverse of `simulator_actions`. With bins, a Box action goes to the nearest."""
@@ -163,14 +174,16 @@ class Spaces(Observations):
 
     def to_json(self) -> dict[str, Any]:
         spaces = {"observation": space_to_json(self.observation), "action": space_to_json(self.action)}
-        optional = {"masked": self.masked, "action_names": self.action_names and [*self.action_names]}
+        optional: dict[str, Any] = {"masked": self.masked, "action_names": self.action_names and [*self.action_names]}
+        optional["action_parts"] = self.action_parts and space_to_json(self.action_parts)
         return spaces | {"action_bins": self.action_bins} | {name: value for name, value in optional.items() if value}
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any]) -> "Spaces":
         observation, action = space_from_json(content["observation"]), space_from_json(content["action"])
         names = tuple(content.get("action_names", ())) or None
-        return cls(observation, action, content["action_bins"], content.get("masked", False), names)
+        parts = content.get("action_parts") and space_from_json(content["action_parts"])
+        return cls(observation, action, content["action_bins"], content.get("masked", False), names, parts)
 
 
 def sample(weights: np.ndarray, uniforms: np.ndarray) -> np.ndarray:

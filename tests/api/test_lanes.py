@@ -76,3 +76,11 @@ def test_init_goes_on_choosing_its_caution_and_takes_a_new_family(tmp_path):
     hytq.train(tmp_path / "next", progress=False, init=tmp_path / "first", uncertain={"g": (9.0, 11.0)})
     run = RunFolder(tmp_path / "next").read_run()
     assert (run.config.lanes, "divergence" in run.derived) == (16, True)
+
+
+@pytest.mark.parametrize(("exploration", "cut"), [(0.1, True), (0, False)])
+def test_exploring_lanes_cut_their_first_episodes_short(tmp_path, exploration, cut):
+    given = {"env": f"{__file__}:Regulator", "horizon": 400, "width": 8, "backups": 1, "divergence": "none"}
+    hytq.train(tmp_path, iterations=1, iteration_steps=2800, exploration=exploration, progress=False, **given)
+    rows = RunFolder(tmp_path).read_online(0)
+    assert np.count_nonzero((rows.steps == 0) & rows.bootstraps) >= 30 if cut else not rows.truncated.any()

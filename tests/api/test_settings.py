@@ -26,6 +26,7 @@ def prepared(**settings):
 # For each setting that some run does not read: a value, and such a run.
 UNREAD = {
     "env_args": ({"size": 2}, RPQ),
+    "env_python": ("python", RPQ),
     "share_steps": (True, RPQ),
     "columns": ({"reward": "profit"}, TABLE),
     "time_limit": (5, TABLE),
@@ -54,7 +55,7 @@ UNREAD = {
 }
 # The same, for those that such a run refuses.
 REFUSED = {
-    **dict.fromkeys(("noise", "tail", "target_return", "memory", "exploration"), (0.5, RPQ)),
+    **dict.fromkeys(("noise", "tail", "target_return", "memory", "exploration", "monitor"), (0.5, RPQ)),
     **dict.fromkeys(
         ("backups", "lookahead", "lanes", "patience", "validation_episodes", "port", "step_budget", "episodes"),
         (2, RPQ),

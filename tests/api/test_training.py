@@ -211,6 +211,8 @@ def test_a_running_tensorboard_shows_exactly_the_documented_tags(tmp_path):
     ]
     elsewhere = {
         "return/tail",
+        "info/NAME",
+        "loss/by_step",
         "value/estimate",
         *(f"caution/{one}" for one in ("strength", "lam", "slip", "deterministic")),
     }
@@ -227,12 +229,13 @@ def test_a_running_tensorboard_shows_exactly_the_documented_tags(tmp_path):
     with subprocess.Popen([*command, "--host=127.0.0.1"], stderr=subprocess.DEVNULL, env=os.environ) as server:
         try:
             for algo in ("hytq", "rpq"):
-                expected = {tag.replace("/H", f"/{h}") for tag in documented_tags(f"{algo}.md") for h in range(8)}
+                expected = documented_tags(f"{algo}.md")
 
                 def shown(run=f"{algo}/tensorboard"):
                     return {tag for plugin in ("scalars", "text") for tag in until(lambda: tags(plugin), plugin)[run]}  # noqa: B023
 
                 until(lambda: "time/elapsed" in shown(), "the events to load")
-                assert shown() - {"value/estimate"} == expected - elsewhere
+                until(lambda: "final/seconds" in shown(), "the last event")
+                assert {tag for tag in shown() if tag[0] != "0"} - {"value/estimate"} == expected - elsewhere
         finally:
             server.kill()

@@ -1,19 +1,17 @@
 """One answer, whatever happens: more actors, other hosts, kills, cut links, full disks and strangers."""
 
-import os
 import secrets
 import shutil
 import signal
+import socket
 import subprocess
+import sys
 import time
-from contextlib import contextmanager
 
 import pytest
-from live_runs import SIMULATORS, Command, alive, fingerprint, finished, flags, free_port, until, walk
+from live_runs import SIMULATORS, Command, alive, fingerprint, finished, flags, free_port, ip, two_hosts, until, walk
 
 import hytq
-from hytq.replay.client import Replay
-from hytq.replay.messages import Message
 from hytq.runs.folder import RunFolder
 
 SLOW = {"sleep": 0.005}  # so that a run lasts long enough to be disturbed; it changes no result
@@ -135,7 +133,7 @@ def test_a_simulator_that_keeps_failing_ends_the_run(tmp_path, cli, fault, launc
     assert words in result.err.splitlines()[-1]
 
 
-def test_remote_actors_come_and_go_and_strangers_are_ignored(tmp_path, undisturbed, cli):
+def test_remote_actors_come_and_go_and_need_the_token(tmp_path, undisturbed, cli):
     out, port, token = tmp_path / "run", free_port(), {"HYTQ_TOKEN": "sesame"}
     token |= {"http_proxy": f"http://127.0.0.1:{free_port()}", "no_proxy": ""}  # which the nodes must not use
     address = f"127.0.0.1:{port}"
@@ -143,20 +141,20 @@ def test_remote_actors_come_and_go_and_strangers_are_ignored(tmp_path, undisturb
     with early, start(tmp_path, port=port, actors=0, env=token) as head:
         progress(out)
         early.process.kill()
-        stranger = Replay(address, "guess")
-        forged = {"actor": "x", "dropped": 0, "ticket": 4 * finished(out), "error": "forged"}
-        stranger.send("commits", *[Message("failure", "", forged)] * 3)
-        stranger.send("tickets", Message("ticket", "", forged))
         cli("train", "--out", out, "--resume").assert_refused("in use")
         cli("train", "--out", tmp_path / "other", *flags(walk(port=port))).assert_refused(f"port {port}")
         with Command(tmp_path / "wrong", "actor", address, env={"HYTQ_TOKEN": "guess"}) as wrong:
             assert wrong.wait() == 2
-            assert "token" in wrong.output
+            assert "another token" in wrong.output and "serving" not in wrong.output
         until(lambda: "waiting for" in head.output, "the head to say what it waits for")
+        status = cli("status", out, "--json").json
+        assert (status["running"], status["limit"], status["queue"] > 0) == (True, "actors", True)
         with Command(tmp_path / "late", "actor", address, "--actors", 2, env=token) as late:
             assert head.wait() == 0, head.output
             assert late.wait() == 0, late.output
-    assert RunFolder(out).read_checkpoint().history[-1]["actors/messages_dropped"] >= 4
+    assert f"serving {address}" in late.output
+    assert all(f"an actor on {socket.gethostname()} has {what}" in head.output for what in ("joined", "left"))
+    assert socket.gethostname() in cli("status", out).out
     assert fingerprint(out) == fingerprint(undisturbed)
 
 
@@ -166,47 +164,45 @@ def test_an_actor_gives_up_on_a_run_that_never_answers(cli, monkeypatch):
     assert (result.status, "unreachable" in result.err) == (1, True)
 
 
-def ip(*arguments):
-    subprocess.run(["ip", *arguments], check=True, capture_output=True)
+# It holds 1,000 idle connections, and opens gRPC's conversation in the clear and through TLS with no certificate.
+STRANGER = """
+import contextlib, resource, socket, ssl, sys
+resource.setrlimit(resource.RLIMIT_NOFILE, (2048, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+idle = [socket.create_connection(("192.0.2.1", 7000)) for _ in range(1000)]
+heard = b""
+for wrap in (lambda link: link, ssl._create_unverified_context().wrap_socket):
+    with contextlib.suppress(OSError):
+        link = wrap(socket.create_connection(("192.0.2.1", 7000), 5))
+        link.sendall(b"PRI * HTTP/2.0\\r\\n\\r\\nSM\\r\\n\\r\\n")
+        heard += link.recv(100)
+print("an answer" if len(heard) > 7 else "no answer", flush=True)  # a TLS alert has 7 bytes
+sys.stdin.read()
+"""
 
 
-@contextmanager
-def two_hosts():
-    """Two network namespaces, joined by one link and nothing else."""
-    names = [f"hytq-{role}-{os.getpid()}" for role in ("head", "actors")]
-    try:
-        try:
-            for name in names:
-                ip("netns", "add", name)
-            ip("-n", names[0], "link", "add", "wire", "type", "veth", "peer", "name", "wire", "netns", names[1])
-        except (OSError, subprocess.CalledProcessError) as error:
-            pytest.skip(f"network namespaces cannot be made here: {error}")
-        for number, name in enumerate(names, 1):
-            ip("-n", name, "address", "add", f"192.0.2.{number}/24", "dev", "wire")
-            for device in ("lo", "wire"):
-                ip("-n", name, "link", "set", device, "up")
-        yield names
-    finally:
-        for name in names if shutil.which("ip") else []:
-            subprocess.run(["ip", "netns", "delete", name], capture_output=True)
-
-
-def test_a_cut_link_between_hosts_only_delays_the_run(tmp_path, undisturbed):
+def test_a_cut_link_and_a_stranger_on_another_host_only_delay_the_run(tmp_path, undisturbed):
     out = tmp_path / "run"
     with (
         two_hosts() as (here, there),
-        start(tmp_path, port=7000, actors=0, prefix=("ip", "netns", "exec", here)) as head,
+        start(tmp_path, "--env-arg=sleep=0.012", port=7000, actors=0, prefix=("ip", "netns", "exec", here)) as head,
     ):
         until((out / "token").exists, "the token")
         joining = ["actor", "192.0.2.1:7000", "--actors", 2, "--token-file", out / "token"]
         with Command(tmp_path / "actors", *joining, prefix=("ip", "netns", "exec", there)) as actors:
             progress(out)
+            stranger = subprocess.Popen(
+                ["ip", "netns", "exec", there, sys.executable, "-c", STRANGER],
+                stdout=subprocess.PIPE,
+                stdin=subprocess.PIPE,
+            )
+            assert stranger.stdout.readline().strip() == b"no answer"
             ip("-n", there, "link", "set", "wire", "down")
             time.sleep(5)
             assert finished(out) < 8
             ip("-n", there, "link", "set", "wire", "up")
             assert head.wait() == 0, head.output
             assert actors.wait() == 0, actors.output
+            stranger.communicate()
     assert fingerprint(out) == fingerprint(undisturbed)
 
 
@@ -245,3 +241,12 @@ def test_resume_refuses_another_problem(tmp_path, undisturbed, cli):
         cli("train", "--out", undisturbed, "--resume", change).assert_refused(words)
     cli("train", "--out", undisturbed, *flags(walk())).assert_refused("holds another run")
     assert "has finished" in cli("train", "--out", undisturbed, "--resume", *flags(walk())).err
+
+
+def test_a_slow_actors_tickets_go_to_the_others_with_the_same_bits(tmp_path, undisturbed):
+    out, port, token = tmp_path / "run", free_port(), {"HYTQ_TOKEN": "sesame"}
+    slow = Command(tmp_path / "slow", "actor", f"127.0.0.1:{port}", env=token | {"WALK_SLEEP": "0.1"})
+    with slow, start(tmp_path, "--env-arg=sleep=0.008", port=port, actors=1, env=token) as head:
+        assert head.wait() == 0, head.output
+    assert "lags, so the others take on its work" in head.output and reissued(out) >= 1
+    assert fingerprint(out) == fingerprint(undisturbed)

@@ -77,7 +77,7 @@ def test_the_last_observation_is_kept_however_a_vector_form_resets(monkeypatch, 
 
     spec = gymnasium.envs.registration.EnvSpec("Lever-v0", Lever, vector_entry_point=vector)
     monkeypatch.setitem(gymnasium.registry, spec.id, spec)
-    assert Simulator(spec.id).vectorised == (mode is AutoresetMode.NEXT_STEP)
+    assert Simulator(spec.id).vectorised
     rows = play(Simulator(spec.id))
     assert rows.next_observations[:, 0].tolist() == (rows.steps + 1).tolist()
 

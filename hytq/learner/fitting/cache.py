@@ -141,6 +141,12 @@ class Cache:
             self._pools[key] = Pool(self, sources) if sources else None
         return self._pools[key]
 
+    @property
+    def offline_share(self) -> float:
+        """The log's share of a batch."""
+        given = self._offline_share if len(self.offline) else None
+        return len(self.offline) / max(1, len(self.offline) + len(self.online)) if given is None else given
+
     def whole(self) -> Pool:
         """The rows of one Q for every step."""
         if (pool := self.pool(0)) is None:

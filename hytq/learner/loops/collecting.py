@@ -47,14 +47,19 @@ class Collector:
         """Every iterate is validated on the same seeds."""
         return self._greedy(policy, self._drawing.points(0, self.config.validation_episodes or 0, True), 0, _VALIDATION)
 
+    def monitoring(self, policy: Policy, episodes: int, shift: float) -> Result:
+        """Greedy episodes for TensorBoard, with action noise of `shift` added."""
+        return self._greedy(policy, self._drawing.points(0, episodes, True), 0, _VALIDATION, shift)
+
     def ranking(self, policy: Policy, k: int) -> tuple[np.ndarray, Result]:
         """Episodes with no exploring noise, at points that nature draws."""
         points = self._drawing.points(k, self.config.episodes or 0, False)
         return points, self._greedy(policy, points, k, _RANKING)
 
-    def _greedy(self, policy: Policy, points: np.ndarray, k: int, stream: int) -> Result:
+    def _greedy(self, policy: Policy, points: np.ndarray, k: int, stream: int, shift: float = 0.0) -> Result:
         size = self.config.ticket_episodes or -(-len(points) // min(4, self.config.lanes or 1))
-        return self.gather(self._issue(Ticket(next(self._orders), True, 0, 0, 0), policy, points, size, k, stream))
+        like = Ticket(next(self._orders), True, 0, 0, 0, shift=shift)
+        return self.gather(self._issue(like, policy, points, size, k, stream))
 
     def _issue(self, like: Ticket, policy: Policy, points: np.ndarray, size: int, k: int, stream: int) -> Order:
         tickets = []
@@ -66,18 +71,18 @@ class Collector:
 
     def segments(self, policy: Policy, k: int, number: int, steps: int) -> Order:
         """Round `number` of iteration k, which follows `steps` steps. The lanes are shared out among the seats."""
-        config, seats = self.config, self._dispatcher.seats()
+        config, seats = self.config, self._dispatcher.shares()
         if not number:
             self._points = tuple(self._drawing.points(k, _POINTS, False).ravel().tolist())
         like = Ticket(next(self._orders), False, 0, self._seed(k, _LANES, number), 0, self._points)
         like = like._replace(annealed=steps / (config.anneal_steps or 1), uniform=self.warming_up(steps))
-        cuts = np.linspace(0, len(self._places), max(1, len(seats)) + 1).astype(int).tolist()
+        cuts = [0, *itertools.accumulate(seats.values() or [len(self._places)])]
         shares = [self._places[first:end] for first, end in itertools.pairwise(cuts)]
         tickets = [
             like._replace(number=at, episodes=len(own), places=own, first=not (steps or at))
             for at, own in enumerate(shares)
         ]
-        return self._dispatcher.issue(tickets, policy, seats)
+        return self._dispatcher.issue(tickets, policy, [*seats])
 
     def warming_up(self, steps: int) -> bool:
         config = self.config

@@ -43,6 +43,7 @@ def run_offline(session: Session) -> None:
         session.finish(iteration, state, {**scalars, "tables/offline_rows": rows}, {})
         if session.told_to_stop() or session.out_of_time():
             break
+    session.conclude({"value": session.last.get("value/robust")})
     for line in algorithm.findings(state):
         session.say(line)
 

@@ -14,8 +14,8 @@ from hytq.files import nested, under
 from hytq.learner.continuing import Continuing
 from hytq.learner.guard import ever_allowed
 from hytq.learner.hytq import Hytq, Improvement, zero_policy
+from hytq.learner.loops import monitoring
 from hytq.learner.loops.algorithms import Algorithms
-from hytq.learner.loops.board import banded
 from hytq.learner.loops.collecting import Collector
 from hytq.learner.loops.drawing import drawing
 from hytq.learner.loops.rows import Rows
@@ -38,7 +38,7 @@ class OnlineLoop:
         self._collector = Collector(self._dispatcher, self._config, self._drawing, under("lanes", state))
         self._algorithms = Algorithms(session)
         self._ahead: Order | None = None
-        self._dropped = 0
+        self._dropped, self._idle = 0, monitoring.IdleShares()
 
     @property
     def _config(self) -> Config:
@@ -47,9 +47,12 @@ class OnlineLoop:
     def run(self) -> None:
         finished = bool(stopping.reason(self._config, self._session.checkpoint.history))  # after a crash at the end
         try:
-            self.start()
-            while not finished:
-                finished = self.step()
+            with monitoring.keeping_status(self._folder, self._dispatcher.status):
+                self.start()
+                while not finished:
+                    finished = self.step()
+                report = chosen(self._config.select, self._session.checkpoint.history)
+                self._session.conclude({"return": report.get(stopping.VALIDATION), "value": report.get("value/robust")})
         finally:
             if self._config.port:
                 self._dispatcher.end(failed=not finished)
@@ -77,9 +80,11 @@ class OnlineLoop:
         scalars = {"iteration": k + 1} | self._scalars | self._algorithms.scalars | result.scalars | self._counts()
         at_this_rate = batch.rewards.mean() * (self._config.horizon or 1)  # if no episode has ended
         scalars["return/training"] = float(returns.mean() if len(returns) else at_this_rate)
-        if validates(session, scalars):
-            with session.phase("validate"):
-                scalars |= self._validation(policy, scalars) | self._counts()
+        with session.phase("validate"):
+            shown = self._played(
+                policy, scalars, len(batch) / max(len(returns), len(batch) / (self._config.horizon or 1))
+            )
+        scalars |= self._counts()
 
         config, history = self._config, [*session.checkpoint.history, scalars]
         last = bool(stopping.reason(config, history)) or session.out_of_time()
@@ -88,13 +93,19 @@ class OnlineLoop:
         if "divergence" in session.run.derived:
             self._algorithms.record_caution(chosen(config.select, history))
         collected = [one for one in self._results if one.transitions is not None]
-        detail = banded(result.by_step, config.horizon or 1) | {
+        lag = round_steps(config.lanes) if config.lanes else len(batch)
+        shown |= self._idle(self._dispatcher.waited, self._dispatcher.busy)
+        shown |= {
+            "tables/log_share": self._rows.cache.offline_share,
+            "actors/policy_lag": lag * (0.5 + bool(config.overlap)),
+            "actors/queue": float(np.mean([max(0, len(one.findings) - self._dispatcher.actors) for one in collected])),
             "throughput/steps_per_second": sum(one.steps for one in collected) / sum(one.seconds for one in collected),
             "time/simulator": sum(one.simulator_seconds for one in self._results),
             "time/iteration": time.monotonic() - begun,
         }
         state = result.state | nested("nature", self._drawing.state) | nested("lanes", self._collector.state)
-        session.finish(k + 1, state, scalars, detail)
+        state |= {f"by_step/{tag}": np.array([*series.items()]) for tag, series in result.by_step.items()}
+        session.finish(k + 1, state, scalars, shown)
         self._folder.keep_iterates(kept)
         self._warn()
         if stopped := session.told_to_stop():
@@ -177,10 +188,20 @@ class OnlineLoop:
     def _learner(self) -> tuple[Any, float]:
         return self._algorithms.current(self._rows.cache, self._results[0].deterministic if self._results else None)
 
-    def _validation(self, policy: Policy, scalars: dict[str, Any]) -> dict[str, float]:
-        self._results.append(result := self._collector.validation(policy))
-        discounted = np.concatenate([one["discounted"] for one in result.findings])
-        return judged(self._drawing.score(result.returns), result.returns, discounted, scalars)
+    def _played(self, policy: Policy, scalars: dict[str, Any], length: float) -> dict[str, float]:
+        """Validates and monitors the new iterate, as far as is due. Adds to `scalars`, and returns the rest."""
+        spent, greedy = self._session.last.get("steps/monitoring", 0), None
+        count = monitoring.monitored_episodes(self._config, scalars, spent, length)
+        if validates(self._session, scalars):
+            self._results.append(greedy := self._collector.validation(policy))
+            discounted = np.concatenate([one["discounted"] for one in greedy.findings])
+            scalars |= judged(self._drawing.score(greedy.returns), greedy.returns, discounted, scalars)
+        extra = [self._collector.monitoring(policy, count, 0.0)] if count and not greedy else []
+        extra += [self._collector.monitoring(policy, count, monitoring.SHIFT)] if count else []
+        self._results += extra
+        scalars["steps/monitoring"] = spent + sum(one.steps for one in extra)
+        shown = monitoring.greedy_scalars(greedy or extra[0]) if greedy or extra else {}
+        return shown | ({"return/shifted": float(extra[-1].returns.mean())} if extra else {})
 
     def _steps_differ(self, k: int) -> bool:
         """Whether one Q has just given way to a Q for each step."""

@@ -85,6 +85,12 @@ class Session:
         else:
             self.say(f"derived λ from the data: {found}")
 
+    def conclude(self, metrics: dict[str, Any]) -> None:
+        """Of the policy that is handed over, for TensorBoard's table of runs."""
+        metrics |= {"seconds": self.last["time/elapsed"], "steps": self.last.get("steps/simulator")}
+        step = int(self.last.get("steps/simulator", self.checkpoint.iteration))
+        self._board.scalars(step, {f"final/{name}": value for name, value in metrics.items() if value is not None})
+
     def finish(self, iteration: int, state: Arrays, scalars: dict[str, float], detail: dict[str, float]) -> None:
         """Makes the iteration durable and reports it. `detail` goes to TensorBoard alone."""
         if (lam := scalars.get("lam/used", self.run.config.lam)) != self.run.config.lam:
@@ -94,10 +100,11 @@ class Session:
         self.checkpoint = Checkpoint(iteration, state, [*self.checkpoint.history, entry])
         with self.phase("save"):
             self.folder.write_checkpoint(self.checkpoint)
+        step = int(entry.get("steps/simulator", iteration))
         if self._first_report:
-            self._board.config(self.run.config, iteration)
+            self._board.config(self.run.config, step)
         shown = {tag: value for tag, value in entry.items() if tag != "iteration"}
-        self._board.scalars(iteration, shown | self._phases | detail)
+        self._board.scalars(step, shown | self._phases | detail)
         self._notify("progress", **entry)
         self._phases, self._first_report = {}, False
         if (capped := scalars.get("tv/capped_share", 0)) > 0.5:

@@ -25,7 +25,8 @@ def validates(session: Session, scalars: dict[str, Any]) -> bool:
     steps, planned = scalars["steps/simulator"], config.anneal_steps or 1
     if steps >= planned / 2 > session.last.get("steps/simulator", 0):  # caution is priced against this iterate
         return True
-    return steps >= planned / 2 and scalars["steps/validation"] < VALIDATION_SHARE * (steps - planned / 4)
+    spent = scalars["steps/validation"] - session.last.get("steps/monitoring", 0)
+    return steps >= planned / 2 and spent < VALIDATION_SHARE * (steps - planned / 4)
 
 
 def judged(score: float, returns: np.ndarray, measured: np.ndarray, scalars: dict[str, Any]) -> dict[str, float]:

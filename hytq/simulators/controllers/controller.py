@@ -107,7 +107,8 @@ class _Function:
                 if now.h == 0 or episode not in instances:
                     instances[episode] = self.target() if inspect.isclass(self.target) else self.target
                 mask = np.ones(spaces.num_actions, bool) if now.mask is None else now.mask[row].copy()
-                actions.append(np.array(self._call(instances[episode], observation, now.h, mask)))
+                action = self._call(instances[episode], observation, now.h, mask)
+                actions.append(np.array(spaces.flattened([action])[0]))
             return actions
 
         return ask

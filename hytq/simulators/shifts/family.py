@@ -15,6 +15,7 @@ from hytq.simulators.probes import copies_of
 from hytq.simulators.shifts.mujoco_names import GRAVITY
 from hytq.simulators.shifts.parameters import Parameters
 from hytq.simulators.shifts.perturb import Shifted
+from hytq.simulators.stepping.batches import Batch, open_seats
 from hytq.simulators.stepping.faults import Faulty
 from hytq.simulators.stepping.rollout import Chooser, Episodes, rollout, uniformly
 from hytq.simulators.stepping.separate import SeparateBatch, SignOfLife
@@ -94,19 +95,6 @@ class Family:
         return b"".join(array.tobytes() for array in rows.arrays().values())
 
 
-class OnePlant(Faulty):
-    """A batch of one episode at a time, at whatever point was last `set`."""
-
-    def __init__(self, family: Family, spaces: Spaces, horizon: int, fail_reward: float, pulse: SignOfLife) -> None:
-        low = family.at(family.ranges.low)
-        self._family, self._separate = family, SeparateBatch(low, spaces, horizon, pulse)
-        super().__init__(self._separate, low, horizon, fail_reward, stored=True)
-
-    def set(self, point: np.ndarray) -> Shifted:
-        self._separate.simulators = self.simulators = [shifted := self._family.at(point)]
-        return shifted
-
-
 class FamilyBatch:
     """Episodes side by side, each at a point of its own. `fail_reward` is what a breakdown pays for each step left."""
 
@@ -115,23 +103,23 @@ class FamilyBatch:
     ) -> None:
         low, high = family.at(family.ranges.low), family.at(family.ranges.high)
         self.copies = copies_of(low, spaces, horizon, pulse, other=high)
-        self._family, self._separate = family, SeparateBatch(low, spaces, horizon, pulse, self.copies.count)
-        self._faulty = Faulty(self._separate, low, horizon, fail_reward, stored=True)
+        self._family, self._horizon, seats = family, horizon, open_seats(low, spaces, horizon, pulse, self.copies.count)
+        self.batch: Batch = Faulty(seats, low, horizon, fail_reward, stored=True)
 
-    def rollout(self, choose: Chooser, points: np.ndarray, **options: Any) -> Episodes:
-        """An episode for each of [N, P] points. `options` are those of `rollout`."""
+    def rollout(self, choose: Chooser, points: np.ndarray, shift: float = 0.0, **options: Any) -> Episodes:
+        """An episode for each of [N, P] points. `shift` is added action noise. `options` are those of `rollout`."""
         simulators = [self._family.at(point) for point in points]
 
         def prepare(episodes: slice) -> None:
-            self._separate.simulators = self._faulty.simulators = simulators[episodes]
+            self.batch.simulators[: episodes.stop - episodes.start] = simulators[episodes]
 
-        noise, horizon = np.array([one.noise for one in simulators]), self._separate.horizon
+        noise, horizon = np.array([min(1, one.noise + shift) for one in simulators]), self._horizon
         done = rollout(
-            self._faulty, choose, episodes=len(points), horizon=horizon, noise=noise, prepare=prepare, **options
+            self.batch, choose, episodes=len(points), horizon=horizon, noise=noise, prepare=prepare, **options
         )
         if (rows := done.transitions) is None:
             return done
         return replace(done, transitions=rows.with_extras(parameters=points[np.cumsum(rows.steps == 0) - 1]))
 
     def close(self) -> None:
-        self._faulty.close()
+        self.batch.close()

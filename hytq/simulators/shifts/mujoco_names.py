@@ -8,6 +8,7 @@ import gymnasium
 import numpy as np
 
 from hytq.errors import InputError
+from hytq.simulators.guests.hosting import at_home
 from hytq.simulators.mujoco_guard import mujoco_model
 
 GRAVITY = "gravity"
@@ -30,10 +31,11 @@ def checked(name: str, value: float) -> float:
     return float(value)
 
 
-def assigned(env: gymnasium.Env, physics: Mapping[str, float]) -> gymnasium.Env:
+@at_home
+def assign(env: gymnasium.Env, physics: Mapping[str, float]) -> None:
     """Changes the model in place."""
     if not physics:
-        return env
+        return
     model, mujoco = mujoco_model(env), sys.modules["mujoco"]
     cells = _cells(model)
     with np.errstate(invalid="ignore"):  # the first is kept, so that a copy's earlier episodes leave no rounding
@@ -48,7 +50,6 @@ def assigned(env: gymnasium.Env, physics: Mapping[str, float]) -> gymnasium.Env:
                 body.inertia[:] = value * per_mass[body.id]
             cells[name][:] = value
     mujoco.mj_setConst(model, mujoco.MjData(model))  # what the compiler derived from the masses and gears
-    return env
 
 
 def _cells(model: Any) -> dict[str, np.ndarray]:

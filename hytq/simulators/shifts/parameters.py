@@ -4,7 +4,7 @@ import difflib
 import inspect
 import numbers
 from collections.abc import Mapping
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import fields, replace
 from typing import Any
 
@@ -13,14 +13,14 @@ import numpy as np
 
 from hytq import user_code
 from hytq.errors import InputError
+from hytq.simulators.guests.hosting import at_home
 from hytq.simulators.make import LARGEST, Simulator, no_exit
-from hytq.simulators.shifts import mujoco_names
+from hytq.simulators.shifts import mujoco_names, paths
 from hytq.simulators.shifts.perturb import Shifted
 
 FAULTS = ("noise", "observation_noise", "action_delay", "breakdown")
 OWN = "env."  # before a name, asks for the simulator's own setting where a fault has the same name
 _REAL_FAULTS = ("noise", "observation_noise", "breakdown")
-_PLAIN = (numbers.Number, np.bool_, str, list, tuple, np.ndarray)
 
 
 class Parameters:
@@ -30,13 +30,7 @@ class Parameters:
         self.base = Shifted(**{one.name: getattr(simulator, one.name) for one in fields(Simulator)})
         self._flag, self.spaces = flag, simulator.describe().spaces
         self.outer = (*FAULTS, "correction") if simulator.wrap else FAULTS  # the settings that are not its own
-        with no_exit(), closing(simulator.make()) as env:
-            self._arguments, self._physics = _arguments(simulator, env), mujoco_names.values(env)
-            found = {}
-            for name in (name for name in dir(env.unwrapped) if not name.startswith("_") and name != "np_random_seed"):
-                with suppress(Exception):  # a property may need an episode to have run
-                    found[name] = getattr(env.unwrapped, name)
-        self._attributes = {name: value for name, value in found.items() if isinstance(value, _PLAIN)}
+        self._arguments, self._physics, self._attributes, self._shared = _survey(simulator)
 
     def nominal(self, name: str) -> Any:
         if name in self.outer:
@@ -72,24 +66,53 @@ class Parameters:
                     physics[own] = mujoco_names.checked(own, value)
             except InputError as error:
                 raise InputError(f"{self._flag} {name} {error}") from None
-        changes = {"args": {**self.base.args, **args}, "attributes": attributes, "physics": physics, **faults}
-        return replace(self.base, rebuilds=bool(args or attributes), **changes)
+        changes: dict[str, Any] = {
+            "args": {**self.base.args, **args},
+            "attributes": attributes,
+            "physics": physics,
+            **faults,
+        }
+        changes["label"] = ", ".join(
+            f"{name}={f'{x:.6g}' if isinstance(x, float) else x}" for name, x in settings.items()
+        )
+        return replace(self.base, shared=self._shared, rebuilds=bool(args or attributes), **changes)
 
     def checked(self, settings: Mapping[str, Any]) -> Shifted:
         """The simulator with these settings, tried once so that a wrong value shows before any episode."""
         shifted = self.shifted(settings)
         if shifted.rebuilds and not shifted.describe().spaces.fits(self.spaces):
             raise InputError(f"{self._flag} {', '.join(settings)} changes the simulator's observations or actions")
-        if shifted.attributes or shifted.physics:
-            with no_exit(), closing(shifted.make()) as env:
-                physics = mujoco_names.values(env)
-                env.reset(seed=0)
-                kept = {name: mujoco_names.values(env)[name] == physics[name] for name in shifted.physics}
-                for name, value in shifted.attributes.items():
-                    kept[name] = np.array_equal(getattr(env.unwrapped, name), value)
-            for name in (name for name in kept if not kept[name]):
-                raise InputError(f"{self._flag} {name} would do nothing: the simulator's reset overwrites it")
+        for name in _overwritten(shifted) if shifted.attributes or shifted.physics else ():
+            raise InputError(f"{self._flag} {name} would do nothing: the simulator's reset overwrites it")
         return shifted
+
+
+@at_home
+def _survey(simulator: Simulator) -> tuple[dict[str, Any], dict[str, float], dict[str, Any], tuple[str, ...]]:
+    """Its arguments, MuJoCo's parameters, its attributes, and those among them that instances have in common."""
+    with no_exit(), closing(simulator.bare()) as env:
+        arguments, physics, found = (
+            _arguments(simulator, env),
+            mujoco_names.values(env),
+            [*paths.settings(env.unwrapped)],
+        )
+    attributes, inner = {name: x for name, x, _ in found}, {name: holder for name, _, holder in found if "." in name}
+    del env, found
+    if not inner:
+        return arguments, physics, attributes, ()
+    with no_exit(), closing(simulator.bare()) as env:
+        shared = tuple(name for name, _, holder in paths.settings(env.unwrapped) if inner.get(name) is holder)
+    return arguments, physics, attributes, shared
+
+
+@at_home
+def _overwritten(shifted: Shifted) -> list[str]:
+    with no_exit(), closing(shifted.bare()) as env:
+        physics = mujoco_names.values(env)
+        env.reset(seed=0)
+        lost = [name for name in shifted.physics if mujoco_names.values(env)[name] != physics[name]]
+        own = shifted.attributes.items()
+        return lost + [name for name, value in own if not np.array_equal(paths.read(env.unwrapped, name), value)]
 
 
 def _arguments(simulator: Simulator, env: gymnasium.Env) -> dict[str, Any]:
@@ -98,8 +121,11 @@ def _arguments(simulator: Simulator, env: gymnasium.Env) -> dict[str, Any]:
     registered: dict[str, Any] = {}
     if user_code.is_reference(maker):
         maker = user_code.load(maker)
-    elif isinstance(maker, str) and env.spec is not None:
-        entry, registered = env.spec.entry_point, env.spec.kwargs
+    elif isinstance(maker, str):
+        module, _, name = maker.rpartition(":")
+        if module in ("envpool", "gym") or (spec := gymnasium.registry.get(name) or env.spec) is None:
+            return dict(simulator.args)
+        entry, registered = spec.entry_point or spec.vector_entry_point, spec.kwargs
         maker = gymnasium.envs.registration.load_env_creator(entry) if isinstance(entry, str) else entry
     parameters = list(inspect.signature(maker).parameters.values())
     if any(one.kind is one.VAR_KEYWORD for one in parameters):

@@ -8,9 +8,9 @@ from typing import Any
 import gymnasium
 from gymnasium.vector import VectorEnv
 
-from hytq.errors import InputError
+from hytq.simulators.guests.hosting import at_home
 from hytq.simulators.make import Simulator
-from hytq.simulators.shifts import mujoco_names
+from hytq.simulators.shifts import mujoco_names, paths
 from hytq.simulators.shifts.pinning import pinned
 
 
@@ -20,6 +20,7 @@ class Shifted(Simulator):
 
     attributes: Mapping[str, Any] = field(default_factory=dict)
     physics: Mapping[str, float] = field(default_factory=dict)  # by MuJoCo's names
+    shared: tuple[str, ...] = ()  # attributes inside a dict or an object that every instance has in common
     rebuilds: bool = False  # whether it shifts something that the constructor reads
     observation_noise: float = 0.0
     action_delay: int = 0
@@ -27,38 +28,51 @@ class Shifted(Simulator):
     correction: int = 0  # which member of the `wrap` acts
 
     def make(self, horizon: int | None = None) -> gymnasium.Env:
-        env = super().make(horizon)
-        return self.remade(env, horizon) if self.attributes else self._set(env)
+        return self._corrected(super().make(horizon))
+
+    def bare(self, horizon: int | None = None) -> gymnasium.Env:
+        env = super().bare(horizon)
+        if self.attributes:
+            env.close()
+            with pinned(type(env.unwrapped), self._plain):
+                env = self._assigned(super().bare(horizon))
+        mujoco_names.assign(env, self.physics)
+        return env
 
     def remade(self, env: gymnasium.Env, horizon: int | None = None) -> gymnasium.Env:
         """This simulator in place of `env`, which has other values of the same settings. It needs a reset."""
-        if self.rebuilds:
-            env.close()
-            with pinned(type(env.unwrapped), self.attributes):
-                env = _assigned(super().make(horizon), self.attributes)
-        return self._set(env)
+        if not self.rebuilds:
+            mujoco_names.assign(env, self.physics)
+            return self._corrected(env)
+        if self.python or self.wrap or not self.attributes:
+            return super().remade(env, horizon)
+        env.close()
+        with pinned(type(env.unwrapped), self._plain):  # its class is known, which saves building it twice
+            env = self._assigned(super().bare(horizon))
+        mujoco_names.assign(env, self.physics)
+        return env
 
-    def _set(self, env: Any) -> gymnasium.Env:
+    def _corrected(self, env: Any) -> gymnasium.Env:
         if self.wrap:
             env.correction = self.correction
-        return mujoco_names.assigned(env, self.physics)
+        return env
 
-    @property
-    def vectorised(self) -> bool:
-        if self.physics or not super().vectorised:
+    @at_home
+    def has_vector_form(self) -> bool:
+        if self.physics or self._plain.keys() != self.attributes.keys() or not super().has_vector_form():
             return False
-        with closing(super().make_vector(1, 1)) as env:
+        with closing(super().bare_vector(1, 1)) as env:
             return all(hasattr(env.unwrapped, name) for name in self.attributes)
 
-    def make_vector(self, count: int, horizon: int) -> VectorEnv:
-        with closing(super().make_vector(1, 1)) as env, pinned(type(env.unwrapped), self.attributes):
-            return _assigned(super().make_vector(count, horizon), self.attributes)
+    def bare_vector(self, count: int, horizon: int) -> VectorEnv:
+        with closing(super().bare_vector(1, 1)) as env, pinned(type(env.unwrapped), self.attributes):
+            return self._assigned(super().bare_vector(count, horizon))
 
+    @property
+    def _plain(self) -> dict[str, Any]:
+        return {name: value for name, value in self.attributes.items() if "." not in name}
 
-def _assigned(env: Any, attributes: Mapping[str, Any]) -> Any:
-    for name, value in attributes.items():
-        try:
-            setattr(env.unwrapped, name, value)
-        except AttributeError as error:
-            raise InputError(f"the simulator does not let {name} be set") from error
-    return env
+    def _assigned(self, env: Any) -> Any:
+        for name, value in self.attributes.items():
+            paths.assign(env.unwrapped, name, value, name in self.shared)
+        return env

@@ -1,58 +1,68 @@
 """Several episodes of a simulator in lockstep, in stored columns and stored actions."""
 
-from typing import Protocol
+from typing import Any, Protocol
 
-import gymnasium
 import numpy as np
 
+from hytq.files import Arrays
 from hytq.simulators.make import Simulator, no_exit
 from hytq.simulators.probes import copies_of
-from hytq.simulators.stepping.separate import Outcome, SeparateBatch, SignOfLife, flag
+from hytq.simulators.stepping.separate import Outcome, SeparateBatch, SignOfLife, flag, numbers_in
 from hytq.spaces import Spaces
 
 
 class Batch(Protocol):
     spaces: Spaces
     capacity: int  # the most episodes to run at once
+    simulators: list[Any]  # by seat, for its next reset
 
-    def reset(self, seeds: np.ndarray) -> np.ndarray:
-        """Starts an episode a seed, and returns their columns."""
+    def reset(self, seeds: np.ndarray, seats: np.ndarray | None = None) -> np.ndarray:
+        """Starts an episode a seed, by default in the first seats, and returns their columns."""
 
     def step(self, live: np.ndarray, actions: np.ndarray) -> Outcome:
-        """Steps the episodes numbered in `live`, and returns a row for each."""
+        """Steps the episodes in the seats `live`, and returns a row for each."""
 
     def masks(self, live: np.ndarray) -> np.ndarray:
         """The actions that those episodes now allow. It is called only if the spaces are `masked`."""
+
+    def signals(self, live: np.ndarray) -> Arrays:
+        """The numbers in the `info` of their last step or reset, by name. NaN where one has none."""
 
     def close(self) -> None: ...
 
 
 class VectorBatch:
-    """A simulator's own vector form. What it does after an episode's end is ignored."""
+    """A simulator's own vector form. Its episodes start together, and what it does after one's end is ignored."""
 
     capacity = 4096
 
     def __init__(self, simulator: Simulator, spaces: Spaces, horizon: int, pulse: SignOfLife) -> None:
         self.spaces, self._simulator, self._horizon, self._pulse = spaces, simulator, horizon, pulse
-        self._open: list[gymnasium.vector.VectorEnv] = []
+        self.simulators: list[Any] = []
+        self._open: list[Any] = []
 
-    def reset(self, seeds: np.ndarray) -> np.ndarray:
+    def reset(self, seeds: np.ndarray, seats: np.ndarray | None = None) -> np.ndarray:
         self.close()
+        self._count = len(seeds)
         self._open.append(self._simulator.make_vector(len(seeds), self._horizon))
-        observations, _ = self._open[0].reset(seed=int(seeds[0]))
+        observations, self._infos = self._open[0].reset(seed=int(seeds[0]))
         return self.spaces.columns(observations)
 
     def step(self, live: np.ndarray, actions: np.ndarray) -> Outcome:
         (env,) = self._open
-        every = np.repeat(actions[:1], env.num_envs, axis=0)
+        every = np.repeat(actions[:1], self._count, axis=0)
         every[live] = actions
-        observations, rewards, terminated, truncated, _ = env.step(self.spaces.simulator_actions(every))
+        observations, rewards, terminated, truncated, self._infos = env.step(self.spaces.simulator_actions(every))
         self._pulse()
         ends = _flags("terminated", terminated[live]), _flags("truncated", truncated[live])
         return self.spaces.columns(observations)[live], rewards[live], *ends
 
     def masks(self, live: np.ndarray) -> np.ndarray:
         raise NotImplementedError("a masked simulator is stepped in separate copies")
+
+    def signals(self, live: np.ndarray) -> Arrays:
+        found = numbers_in(self._infos, (self._count,))
+        return {name: np.where(self._infos.get(f"_{name}", True), x, np.nan)[live] for name, x in found}
 
     def close(self) -> None:
         with no_exit():
@@ -68,4 +78,9 @@ def open_batch(simulator: Simulator, spaces: Spaces, horizon: int, pulse: SignOf
     """Its vector form, or as many copies as fit and are safe. `probes.copies_of` has what the user should be told."""
     if not spaces.masked and simulator.vectorised:
         return VectorBatch(simulator, spaces, horizon, pulse)
-    return SeparateBatch(simulator, spaces, horizon, pulse, copies_of(simulator, spaces, horizon, pulse).count)
+    return open_seats(simulator, spaces, horizon, pulse, copies_of(simulator, spaces, horizon, pulse).count)
+
+
+def open_seats(simulator: Simulator, spaces: Spaces, horizon: int, pulse: SignOfLife, copies: int) -> Batch:
+    """A batch in which each seat can have its own settings, and start anew by itself."""
+    return SeparateBatch(simulator, spaces, horizon, pulse, copies)

@@ -1,12 +1,15 @@
 """Faults that suit any simulator."""
 
-from collections.abc import Sequence
+from collections import deque
 
 import numpy as np
 
+from hytq.files import Arrays
 from hytq.simulators.shifts.perturb import Shifted
 from hytq.simulators.stepping.batches import Batch, Outcome
 from hytq.spaces.layout import column_type, leaves
+
+_UNUSED = np.random.default_rng(0)  # for a seat with no noise, where its numbers count for nothing
 
 
 class Faulty:
@@ -22,34 +25,45 @@ class Faulty:
 
     def __init__(self, batch: Batch, faults: Shifted, horizon: int, fail_reward: float, stored: bool = False) -> None:
         self.spaces, self.capacity = batch.spaces, batch.capacity
-        self.simulators: Sequence[Shifted] = [faults] * batch.capacity  # for the episodes of the next reset
+        self.simulators = batch.simulators = [faults] * batch.capacity
         self._batch, self._horizon, self._fail_reward = batch, horizon, fail_reward
         parts = [np.full(leaf.shape or 1, column_type(leaf) == np.uint8) for leaf in leaves(self.spaces.observation)]
         self._bytes = np.concatenate(parts, axis=None) if stored else None
+        self._sigmas, (self._delays, self._lives, self._h) = np.zeros(self.capacity), np.zeros((3, self.capacity), int)
+        self._rngs: dict[int, np.random.Generator] = {}
+        self._waiting: dict[int, deque[np.ndarray]] = {}  # the actions that have yet to take effect
 
-    def reset(self, seeds: np.ndarray) -> np.ndarray:
-        sizes = [(one.observation_noise, one.action_delay, one.breakdown) for one in self.simulators[: len(seeds)]]
-        self._sigmas, delays, rates = np.array(sizes, float).T
-        self._delays, self._h = np.minimum(delays, self._horizon).astype(int), 0
-        self._blurs, self._breaks, self._kept = self._sigmas.any(), rates.any(), self._delays.max() + 1
-        if self._blurs or self._breaks:
-            self._rngs = [np.random.default_rng([1, seed]) for seed in seeds.tolist()]
-            pairs = zip(self._rngs, rates, strict=True)
-            self._lives = np.array([rng.geometric(rate) if rate else 0 for rng, rate in pairs])  # 0 never comes
-        return self._seen(self._batch.reset(seeds), np.arange(len(seeds)))
+    def reset(self, seeds: np.ndarray, seats: np.ndarray | None = None) -> np.ndarray:
+        own = np.arange(len(seeds)) if seats is None else seats
+        chosen = [self.simulators[seat] for seat in own.tolist()]
+        sigmas, delays, rates = np.array([(x.observation_noise, x.action_delay, x.breakdown) for x in chosen], float).T
+        self._sigmas[own], self._delays[own] = sigmas, np.minimum(delays, self._horizon)
+        self._lives[own] = self._h[own] = 0  # a life of 0 never ends
+        for row in np.flatnonzero(sigmas + rates):
+            self._rngs[own[row]] = rng = np.random.default_rng([1, int(seeds[row])])
+            self._lives[own[row]] = rng.geometric(rates[row]) if rates[row] else 0
+        self._late, self._breaks, self._blurs = self._delays.any(), self._lives.any(), self._sigmas.any()
+        return self._seen(self._batch.reset(seeds, seats), own)
 
     def step(self, live: np.ndarray, actions: np.ndarray) -> Outcome:
-        if self._kept > 1:
-            if not self._h:
-                self._past = np.repeat(actions[None], self._kept, axis=0)
-            self._past[self._h % self._kept, live] = actions
-            actions = self._past[np.maximum(self._h - self._delays[live], 0) % self._kept, live]
+        if self._late:
+            actions = np.array([self._delayed(*pair) for pair in zip(live.tolist(), actions.copy(), strict=True)])
         columns, rewards, terminated, truncated = self._batch.step(live, actions)
-        self._h += 1
-        if self._breaks:
-            broken = (self._lives[live] == self._h) & ~(terminated | truncated)
-            rewards, terminated = rewards + broken * self._fail_reward * (self._horizon - self._h), terminated | broken
+        if self._late or self._breaks:
+            self._h[live] += 1
+            broken = (self._lives[live] == self._h[live]) & ~(terminated | truncated)
+            rewards = rewards + broken * self._fail_reward * (self._horizon - self._h[live])
+            terminated = terminated | broken
         return self._seen(columns, live), rewards, terminated, truncated
+
+    def _delayed(self, seat: int, action: np.ndarray) -> np.ndarray:
+        if not self._h[seat] or not self._delays[seat]:
+            self._waiting[seat] = deque([action] * self._delays[seat])
+        self._waiting[seat].append(action)
+        return self._waiting[seat].popleft()
+
+    def signals(self, live: np.ndarray) -> Arrays:
+        return self._batch.signals(live)
 
     def masks(self, live: np.ndarray) -> np.ndarray:
         return self._batch.masks(live)
@@ -57,7 +71,8 @@ class Faulty:
     def _seen(self, columns: np.ndarray, live: np.ndarray) -> np.ndarray:
         if not self._blurs:
             return columns
-        spaces, sigmas, rngs = self.spaces, self._sigmas[live, None], [self._rngs[index] for index in live.tolist()]
+        spaces, sigmas = self.spaces, self._sigmas[live, None]
+        rngs = [self._rngs[seat] if self._sigmas[seat] else _UNUSED for seat in live.tolist()]
         seen = columns + sigmas * np.array([rng.standard_normal(spaces.num_columns) for rng in rngs])
         if spaces.sizes.any():
             draw, pick = np.stack([rng.random((2, spaces.num_columns)) for rng in rngs], axis=1)

@@ -1,12 +1,13 @@
 """The one rollout loop, for actors, evaluation and collecting logs."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hytq.errors import InputError, RunError
+from hytq.files import Arrays
 from hytq.policies.memory import Remembering
 from hytq.policies.policy import Mask, MixturePolicy, Policy, StochasticPolicy
 from hytq.simulators.make import LARGEST, no_exit
@@ -39,6 +40,7 @@ class Episodes:
     returns: np.ndarray  # undiscounted, an entry an episode
     transitions: Transitions | None  # episode after episode, if recorded
     steps: int  # of them all
+    signals: Arrays = field(default_factory=dict)  # if watched, the numbers in `info`: one for each transition
 
     @property
     def recorded(self) -> Transitions:
@@ -108,6 +110,7 @@ def rollout(
     dither: float = 0.0,
     persistence: float = 0.0,
     record: bool = True,
+    watch: bool = False,
     prepare: Callable[[slice], None] = lambda episodes: None,
 ) -> Episodes:
     """Runs episodes of at most `horizon` steps. One seed gives every policy the same starts and the same noise.
@@ -116,9 +119,10 @@ def rollout(
     chosen action is recorded and the random one is taken. Exploration repeats with probability `persistence`.
     `dither` is the mean deviation, in half ranges, of normal noise on a Box, and `persistence` its correlation.
     `noise` may have an entry an episode. `prepare` is told which episodes the batch is about to start.
+    Episodes that are recorded may also `watch` the numbers in `info`.
     """
     size, noises = max(batch.capacity, cohort(batch.spaces)), np.broadcast_to(noise, episodes)
-    returns, parts, steps = [], [], 0
+    returns, parts, signals, steps = [], [], [], 0
     for start in range(0, episodes, size):
         count = min(size, episodes - start)
         for first in range(0, count, batch.capacity):
@@ -128,27 +132,48 @@ def rollout(
             )
             prepare(slice(start + first, start + last))
             with no_exit():
-                totals, rows, taken = _lockstep(batch, choose, action_noise, np.arange(first, last), horizon, record)
+                seats, infos = np.arange(first, last), list[Arrays]() if watch else None
+                totals, rows, taken = _lockstep(batch, choose, action_noise, seats, horizon, record, infos)
             returns.append(totals)
             steps += taken
-            parts += [_ordered(batch.spaces, rows)] if record else []
-    return Episodes(np.concatenate(returns), Transitions.concatenate(parts) if record else None, steps)
+            if record:
+                order = np.argsort(np.concatenate([row[0] for row in rows]), kind="stable")
+                parts.append(_ordered(batch.spaces, rows, order))
+                joined = _joined(infos or [], [len(row[0]) for row in rows])
+                signals.append({name: values[order] for name, values in joined.items()})
+    recorded = Transitions.concatenate(parts) if record else None
+    return Episodes(np.concatenate(returns), recorded, steps, _joined(signals, [*map(len, parts)]))
+
+
+def _joined(parts: list[Arrays], sizes: list[int]) -> Arrays:
+    """End to end by name, with NaN where a part lacks one."""
+    names = dict.fromkeys(name for part in parts for name in part)
+    pairs = [*zip(parts, sizes, strict=False)]
+    return {name: np.concatenate([one.get(name, np.full(size, np.nan)) for one, size in pairs]) for name in names}
 
 
 def _lockstep(
-    batch: Batch, choose: Chooser, action_noise: ActionNoise, seats: np.ndarray, horizon: int, record: bool
+    batch: Batch,
+    choose: Chooser,
+    action_noise: ActionNoise,
+    seats: np.ndarray,
+    horizon: int,
+    record: bool,
+    infos: list[Arrays] | None,
 ) -> tuple[np.ndarray, list, int]:
     """The returns of the cohort's episodes at `seats`, their rows by step, and how many steps they took."""
     cohorts = int(seats[0]), action_noise.count if batch.capacity <= cohort(batch.spaces) else 0
     live, returns, rows, steps = np.arange(len(seats)), np.zeros(len(seats)), [], 0
     columns, previous, per_episode = batch.reset(action_noise.seeds[seats]), None, action_noise.per_episode[seats]
-    check_step(batch, columns, np.zeros(0), 0)
+    check_step(batch, live, columns, np.zeros(len(live)), 0)
     mask = masks_of(batch, live, np.zeros(len(live), bool), 0)
     for h in range(horizon):
         now = Moment(columns, h, mask, live, previous, per_episode, action_noise.per_step(h, seats), *cohorts)
         chosen, taken = action_noise.act(choose(now), h, seats, mask)
         successors, rewards, terminated, truncated = batch.step(live, taken)
-        check_step(batch, successors, rewards, h)
+        check_step(batch, live, successors, rewards, h)
+        if infos is not None:
+            infos.append(batch.signals(live))
         returns[live] += rewards
         steps += len(live)
         ended = np.ones(len(live), bool) if h == horizon - 1 else terminated | truncated
@@ -167,10 +192,9 @@ def _lockstep(
     return returns, rows, steps
 
 
-def _ordered(spaces: Spaces, rows: list) -> Transitions:
+def _ordered(spaces: Spaces, rows: list, order: np.ndarray) -> Transitions:
     """Rows by step as transitions by episode."""
-    order = np.argsort(np.concatenate([row[0] for row in rows]), kind="stable")
-    fields: Any = (None if field[0] is None else np.concatenate(field)[order] for field in zip(*rows, strict=True))
+    fields: Any = (None if one[0] is None else np.concatenate(one)[order] for one in zip(*rows, strict=True))
     _, columns, actions, rewards, successors, terminated, ended, mask, next_mask = fields
     before, after = spaces.frames(columns), spaces.frames(successors)
     actions = actions.astype(spaces.action.dtype if spaces.continuous else np.int32)
@@ -193,10 +217,20 @@ def masks_of(batch: Batch, live: np.ndarray, ended: np.ndarray, h: int) -> Mask:
     return mask | empty[:, None]
 
 
-def check_step(batch: Batch, columns: np.ndarray, rewards: np.ndarray, h: int) -> None:
+def check_step(batch: Batch, live: np.ndarray, columns: np.ndarray, rewards: np.ndarray, h: Any) -> None:
+    """`h` is one step, or one for each row."""
+    if _fault(batch.spaces, columns, rewards):
+        for row, seat in enumerate(live.tolist()):
+            if fault := _fault(batch.spaces, columns[row : row + 1], rewards[row : row + 1]):
+                label = batch.simulators[seat].label if batch.simulators else ""
+                raise RunError(f"at step {np.broadcast_to(h, len(live))[row]}{f' with {label}' * bool(label)}, {fault}")
+
+
+def _fault(spaces: Spaces, columns: np.ndarray, rewards: np.ndarray) -> str | None:
     try:
-        batch.spaces.check(columns)
+        spaces.check(columns)
     except InputError as error:
-        raise RunError(f"at step {h}, {error}") from error
+        return str(error)
     if np.count_nonzero(np.abs(rewards) <= LARGEST) < len(rewards):
-        raise RunError(f"at step {h}, the reward is NaN or infinite, or past ±{LARGEST:.2g}, the range of float32")
+        return f"the reward is NaN or infinite, or past ±{LARGEST:.2g}, the range of float32"
+    return None

@@ -1,13 +1,16 @@
 """Episodes side by side, on an instance each."""
 
 import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import gymnasium
 import numpy as np
 
+from hytq import whereabouts
 from hytq.errors import RunError
+from hytq.files import Arrays
+from hytq.simulators.guests.hosting import step_together
 from hytq.simulators.make import Simulator, no_exit, offered_mask
 from hytq.spaces import Spaces
 
@@ -22,41 +25,53 @@ class SeparateBatch:
         self, simulator: Simulator, spaces: Spaces, horizon: int, pulse: SignOfLife, capacity: int = 1
     ) -> None:
         self.spaces, self.capacity, self.horizon, self._pulse = spaces, capacity, horizon, pulse
-        self.simulators: Sequence[Simulator] = [simulator] * capacity  # for the episodes of the next reset
-        self.envs: list[gymnasium.Env] = []
+        self.simulators: list[Any] = [simulator] * capacity
+        self.envs: dict[int, gymnasium.Env] = {}
         self._built: dict[int, Simulator] = {}
         self._infos: dict[int, Any] = {}
         self._scalar = isinstance(spaces.action, gymnasium.spaces.Discrete)
+        self._together = simulator.python and not simulator.wrap
 
-    def reset(self, seeds: np.ndarray) -> np.ndarray:
+    def reset(self, seeds: np.ndarray, seats: np.ndarray | None = None) -> np.ndarray:
         rows = []
-        for index, (seed, simulator) in enumerate(zip(seeds, self.simulators, strict=False)):
-            if index == len(self.envs):
-                self.envs.append(simulator.make(self.horizon))
-            elif simulator is not self._built[index]:
-                self.envs[index] = simulator.remade(self.envs[index], self.horizon)
-            self._built[index] = simulator
-            observation, self._infos[index] = self.envs[index].reset(seed=int(seed))
+        for seed, seat in zip(seeds.tolist(), range(len(seeds)) if seats is None else seats.tolist(), strict=True):
+            whereabouts.note((simulator := self.simulators[seat]).label)
+            if seat not in self.envs:
+                self.envs[seat] = simulator.make(self.horizon)
+            elif simulator is not self._built[seat]:
+                self.envs[seat] = simulator.remade(self.envs[seat], self.horizon)
+            self._built[seat] = simulator
+            observation, self._infos[seat] = self.envs[seat].reset(seed=seed)
             rows.append(self.spaces.columns([observation]))
             self._pulse()
         return np.concatenate(rows)
 
     def step(self, live: np.ndarray, actions: np.ndarray) -> Outcome:
         rows, own = [], self.spaces.simulator_actions(actions).copy()
+        taken = own.tolist() if self._scalar else [own[row, ...] for row in range(len(own))]
         rewards, terminated, truncated = np.empty(len(live)), np.zeros(len(live), bool), np.zeros(len(live), bool)
-        for row, index in enumerate(live.tolist()):
-            result = self.envs[index].step(int(own[row]) if self._scalar else own[row, ...])
-            if len(result) != 5:
+        if self._together:
+            step_together([self.envs[seat] for seat in live.tolist()], taken)
+        for row, seat in enumerate(live.tolist()):
+            whereabouts.note(self._built[seat].label)
+            if len(result := self.envs[seat].step(taken[row])) != 5:
                 raise RunError(
                     f"step returned {len(result)} values, as in the old `gym`; Gymnasium's returns "
                     "(observation, reward, terminated, truncated, info)"
                 )
-            observation, rewards[row], ends, cut, self._infos[index] = result
+            observation, rewards[row], ends, cut, self._infos[seat] = result
             rows.append(self.spaces.columns([observation]))  # copied now: the simulator may reuse its buffer
             if ends is not False or cut is not False:
                 terminated[row], truncated[row] = flag("terminated", ends), flag("truncated", cut)
             self._pulse()
         return rows[0] if len(rows) == 1 else np.concatenate(rows), rewards, terminated, truncated
+
+    def signals(self, live: np.ndarray) -> Arrays:
+        found: Arrays = {}
+        for row, seat in enumerate(live.tolist()):
+            for name, value in numbers_in(self._infos[seat], ()):
+                found.setdefault(name, np.full(len(live), np.nan))[row] = value
+        return found
 
     def masks(self, live: np.ndarray) -> np.ndarray:
         masks = [offered_mask(self.envs[index], self._infos[index]) for index in live.tolist()]
@@ -67,7 +82,7 @@ class SeparateBatch:
     def close(self) -> None:
         with no_exit():
             while self.envs:
-                self.envs.pop().close()
+                self.envs.popitem()[1].close()
 
 
 def flag(name: str, value: Any) -> bool:
@@ -75,3 +90,14 @@ def flag(name: str, value: Any) -> bool:
     if value is None or isinstance(value, np.bool_ | numbers.Integral) or (np.size(value) == 1 and value in (0, 1)):
         return bool(value)
     raise RunError(f"the simulator's {name} is {value!r}, and should be True or False")
+
+
+def numbers_in(info: Mapping[Any, Any], shape: tuple[int, ...], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The entries of an `info` that are numbers of this shape. Those of a dict inside it have dotted names."""
+    for name, value in info.items():
+        if isinstance(value, Mapping):
+            yield from numbers_in(value, shape, f"{prefix}{name}.")
+        elif isinstance(value, int | float | np.generic | np.ndarray) and not str(name).startswith("_"):
+            array = np.asarray(value)
+            if array.dtype.kind in "biuf" and array.shape in (shape, (*shape, 1)):
+                yield f"{prefix}{name}", array.reshape(shape)

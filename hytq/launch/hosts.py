@@ -1,0 +1,26 @@
+"""A program on one of several hosts: a head that takes remote actors, or such actors."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from hytq.launch import forwarder, ports
+from hytq.launch.job import Job
+from hytq.launch.launcher import Listener, run_program
+
+
+def run_head(job: Job, token: str, log: Path, listen: Listener, hold: Sequence[int]) -> None:
+    """`job.port` is the one that actors come to."""
+    with ports.reserved(None) as (inner, claim), forwarder.at_head(job.port, inner, token):
+        run_program(replace(job, port=inner), token, log, listen, [*hold, claim])
+
+
+def run_actors(job: Job, token: str, log: Path, listen: Listener) -> None:
+    with forwarder.to_head(job.address, token) as (address, check):
+
+        def checking(event: dict[str, Any]) -> None:
+            check()
+            listen(event)
+
+        run_program(replace(job, address=address, name=job.address), token, log, checking)

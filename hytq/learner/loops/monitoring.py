@@ -1,0 +1,61 @@
+"""What a run shows of itself: greedy returns between validations, and who waits for whom."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from hytq.config.request import Config
+from hytq.runs.folder import RunFolder
+
+SHIFT = 0.1  # the action noise of `return/shifted`
+STATUS_SECONDS = 2.0
+
+
+def monitored_episodes(config: Config, scalars: dict[str, Any], spent: float, length: float) -> int:
+    """How many greedy episodes of about `length` steps to play, with the shift and without. `spent` steps have been."""
+    room = config.monitor * scalars["steps/simulator"] - spent
+    count = int(min(16, room / (2 * length)))
+    return count if count >= 2 else 2 * bool(room > 0 and config.monitor and not config.step_budget)
+
+
+def greedy_scalars(result: Any) -> dict[str, float]:
+    """Of a result of greedy episodes. A number in `info` is given as its mean over the steps that had it."""
+    sums: dict[str, Any] = {}
+    for name, pair in (item for found in result.findings for item in found["info"].items()):
+        sums[name] = sums.get(name, 0) + np.array(pair)
+    returns = {"return/greedy": float(result.returns.mean()), "return/greedy_deviation": float(result.returns.std())}
+    info = {f"info/{name}": total / count for name, (total, count) in sums.items()}
+    return returns | {"episode/length": result.steps / len(result.returns)} | info
+
+
+@contextmanager
+def keeping_status(folder: RunFolder, status: Callable[[], dict[str, Any]]) -> Iterator[None]:
+    stop = threading.Event()
+
+    def write() -> None:
+        while not stop.wait(STATUS_SECONDS):
+            folder.write_status(status())
+
+    (thread := threading.Thread(target=write, daemon=True)).start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
+        folder.write_status(status() | {"ended": True})
+
+
+class IdleShares:
+    """Of the time since they were last asked for."""
+
+    def __init__(self) -> None:
+        self._last = np.array([time.monotonic(), 0, 0])
+
+    def __call__(self, waited: float, busy: float) -> dict[str, float]:
+        now = np.array([time.monotonic(), waited, busy])
+        (seconds, waited, busy), self._last = now - self._last, now
+        return {"idle/learner": min(1.0, waited / seconds), "idle/actors": float(np.clip(1 - busy / seconds, 0, 1))}

@@ -1,0 +1,4 @@
+"""--env-python: a simulator in another interpreter, the *guest*, which runs hytq's own simulator code from its files.
+
+So whatever a guest imports may need only Gymnasium and NumPy, of any recent version.
+"""
