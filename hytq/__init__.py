@@ -11,19 +11,32 @@ if TYPE_CHECKING:
     from hytq.api.calibrating import calibrate
     from hytq.api.evaluating import evaluate
     from hytq.api.exporting import export
+    from hytq.api.making import make
     from hytq.api.reporting import report
     from hytq.api.sweeping import sweep
     from hytq.api.training import train
     from hytq.runs.folder import load_policy
 
 __version__ = "0.2.0"
-__all__ = ["InputError", "RunError", "calibrate", "evaluate", "export", "load_policy", "report", "sweep", "train"]
+__all__ = [
+    "InputError",
+    "RunError",
+    "calibrate",
+    "evaluate",
+    "export",
+    "load_policy",
+    "make",
+    "report",
+    "sweep",
+    "train",
+]
 
 _HOMES = {
     "calibrate": "hytq.api.calibrating",
     "evaluate": "hytq.api.evaluating",
     "export": "hytq.api.exporting",
     "load_policy": "hytq.runs.folder",
+    "make": "hytq.api.making",
     "report": "hytq.api.reporting",
     "sweep": "hytq.api.sweeping",
     "train": "hytq.api.training",

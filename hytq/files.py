@@ -15,10 +15,10 @@ import numpy as np
 
 from hytq.errors import InputError, RunError
 
-VERSIONS = {"config": 3, "policy": 2, "checkpoint": 3, "transitions": 3, "log": 2, "sweep": 3, "calibration": 1}
+VERSIONS = {"config": 3, "policy": 3, "checkpoint": 3, "transitions": 3, "log": 2, "sweep": 3, "calibration": 2}
 PRIVATE = 0o600  # the mode of a file that holds a simulator's arguments, among which may be a password
 Arrays = dict[str, np.ndarray]
-Output = Literal["export", "report", "calibration", "log"]
+Output = Literal["export", "report", "calibration", "log", "plant"]
 
 # How an output of each kind starts, where it does not hold its `mark`. A log cannot be made again, so none is known.
 _SIGNATURES = {

@@ -23,7 +23,24 @@ def is_reference(text: object) -> bool:
     return isinstance(text, str) and (".py:" in text or text.endswith(".py"))
 
 
+def is_plant(text: object) -> bool:
+    return isinstance(text, str) and text.lower().endswith(".toml")
+
+
+def is_file(text: object) -> bool:
+    """Whether it names a user's file: a reference, a plant file or an ONNX controller."""
+    return is_reference(text) or (isinstance(text, str) and text.lower().endswith((".toml", ".onnx")))
+
+
+def joined(path: Path, name: str) -> str:
+    """The inverse of `split`."""
+    return f"{path}:{name}" if name else str(path)
+
+
 def split(reference: str) -> tuple[Path, str]:
+    """The name is empty for a file that is used whole."""
+    if reference.lower().endswith((".toml", ".onnx", ".fmu")):
+        return Path(reference).expanduser(), ""
     path, colon, name = reference.rpartition(":")
     if not colon or not name.isidentifier():
         raise InputError(f"{reference}: name what to use from the file, as in file.py:name")
@@ -33,7 +50,7 @@ def split(reference: str) -> tuple[Path, str]:
 def anchored(reference: str, folder: Path) -> str:
     """The reference with its path made absolute, reading a relative one from `folder`."""
     path, name = split(reference)
-    return f"{(folder / path).resolve()}:{name}"
+    return joined((folder / path).resolve(), name)
 
 
 def digest(reference: str) -> str:
@@ -50,10 +67,27 @@ def digests(role: str, reference: str) -> dict[str, str]:
 
     Installed packages are not the user's. A module:Id counts as an import of its module.
     """
+    if is_file(reference) and not is_reference(reference):
+        return {role: digest(reference)} | (
+            _of_plant(role, Path(reference).expanduser()) if is_plant(reference) else {}
+        )
     if not is_reference(reference):
         return _imported(role, [reference.rpartition(":")[0]], [], {})
     found, (path, _) = {role: digest(reference)}, split(reference)
     return _imported(role, [*_imports(path, "")], [str(path.parent)], found)
+
+
+def _of_plant(role: str, path: Path) -> dict[str, str]:
+    """Of its model and its reward. Mistakes in the file are left to its reader."""
+    import tomli
+
+    found: dict[str, str] = {}
+    with suppress(tomli.TOMLDecodeError, UnicodeDecodeError, RecursionError):
+        for key, name in tomli.loads(path.read_text("utf-8-sig")).items():
+            if key in ("model", "reward") and (is_reference(name) or str(name).lower().endswith(".fmu")):
+                own, part = anchored(name, path.parent), f"{role}/{split(name)[0].name}"
+                found |= digests(part, own) if is_reference(own) else {part: digest(own)}
+    return found
 
 
 def changed(stored: Mapping[str, str], role: str, reference: str) -> str | None:
@@ -61,7 +95,13 @@ def changed(stored: Mapping[str, str], role: str, reference: str) -> str | None:
     if names := [name for name in stored if name.partition("/")[0] == role]:
         found = digests(role, reference)
         for name in (name for name in names if found.get(name) != stored[name]):
-            return reference if name == role else f"the module {name.partition('/')[2]}, which {reference} imports,"
+            part = name.rpartition("/")[2]
+            inner = (
+                f"{part}, which {reference} uses,"
+                if is_plant(reference)
+                else f"the module {part}, which {reference} imports,"
+            )
+            return reference if name == role else inner
     return None
 
 
@@ -118,3 +158,8 @@ def _import(module_name: str, path: Path) -> None:
     except (Exception, SystemExit) as error:
         del sys.modules[module_name]
         raise InputError(f"importing {path} failed: {describe(error)}") from error
+
+
+def short(env: str) -> str:
+    """An id, a callable's name or a plant file's: what stays the same when the file moves."""
+    return Path(env).name if is_plant(env) else env.rpartition(":")[2]

@@ -13,18 +13,24 @@ import numpy as np
 
 from hytq import user_code
 from hytq.actors.lanes import Lanes
+from hytq.config.limits import Limits
 from hytq.config.models import traits
 from hytq.config.settings import Collecting, part
 from hytq.errors import InputError
+from hytq.policies import networks
+from hytq.policies.continuous import ActorPolicy
+from hytq.policies.functions import Standardiser
 from hytq.policies.memory import Window
 from hytq.policies.policy import GreedyPolicy, Policy, near_best, within
 from hytq.replay.messages import Ticket
 from hytq.runs.folder import Run
-from hytq.simulators.correction import corrected, corrected_rows
+from hytq.simulators.correction import corrected
 from hytq.simulators.make import Simulator
 from hytq.simulators.probes import Copies, copies_of, deterministic
 from hytq.simulators.shifts.family import Family, FamilyBatch
 from hytq.simulators.stepping.batches import Batch, open_batch, open_seats
+from hytq.simulators.stepping.population import played
+from hytq.simulators.stepping.regulated import Regulated
 from hytq.simulators.stepping.rollout import Chooser, Episodes, following, rollout
 from hytq.spaces import sample
 
@@ -57,12 +63,16 @@ class Worker:
             raise InputError(f"{changed} differs from the learner's: copy that here")
         self._collecting = part(Collecting, run.config)
         self._simulator = corrected(Simulator.of(here, factory), run.calibration)
+        self._base, self._limits = run.base, Limits(run.config.limit)
+        if run.base and run.base.controller:
+            self._base = replace(run.base, controller=self._locate("improve"))
+        self._spaces = run.base.spaces if run.base else run.spaces  # the simulator's own
         self._horizon = self._collecting.horizon
         self._batch: Batch | FamilyBatch | None = None
         self._lanes: Lanes | None = None
         self._copies = Copies(1, True, [])
         with self._alone():
-            if not self._simulator.describe().spaces.fits(run.spaces):
+            if not self._simulator.describe().spaces.fits(self._spaces):
                 raise InputError(f"{self._simulator.name} has other spaces here than on the learner's machine")
 
     def serve(self, ticket: Ticket, policy: Policy) -> tuple[Episodes, dict[str, Any]]:
@@ -76,10 +86,11 @@ class Worker:
             findings = self._findings(ticket)
             if self._lanes and ticket.places:
                 episodes, found = self._lanes.serve(ticket, policy)
+            elif ticket.members:
+                episodes, found = self._population(ticket, cast(ActorPolicy, policy))
             else:
                 episodes, found = self._episodes(ticket, policy)
-        rows = episodes.transitions and corrected_rows(episodes.transitions, self._run.calibration, self._run.spaces)
-        return replace(episodes, transitions=rows), findings | found
+        return episodes, findings | found
 
     def _open(self) -> None:
         """Left until the first ticket, so that a simulator that fails in its trial is reported as in any episode."""
@@ -90,17 +101,26 @@ class Worker:
         if config.lanes:
             batch, window = self._opened(whole_episodes=False)[0], Window(self._run.spaces, config.history)
             own = batch.batch if isinstance(batch, FamilyBatch) else batch
-            self._lanes = Lanes(own, window, self._collecting, self._at, len(config.uncertain), lambda *_: None)
+
+            def excess(seats: np.ndarray, columns: np.ndarray) -> np.ndarray | None:
+                return self._limits.excess(own.signals(seats), columns) if self._limits else None
+
+            self._lanes = Lanes(own, window, self._collecting, self._at, len(config.uncertain), excess)
 
     def _opened(self, whole_episodes: bool) -> tuple[Batch | FamilyBatch, Copies]:
-        config, setting = self._run.config, (self._run.spaces, self._horizon)
+        config, setting = self._run.config, (self._spaces, self._horizon)
+
+        def regulated(batch: Batch) -> Batch:
+            return Regulated(batch, self._base, self._horizon) if self._base else batch
+
         if config.uncertain:
             batch = FamilyBatch(self._family, *setting, config.fail_reward or 0.0, self._pulse)
+            batch.batch = regulated(batch.batch)
             return batch, batch.copies
         copies = copies_of(self._simulator, *setting, self._pulse)
         if whole_episodes:
-            return open_batch(self._simulator, *setting, self._pulse), copies
-        return open_seats(self._simulator, *setting, self._pulse, copies.count), copies
+            return regulated(open_batch(self._simulator, *setting, self._pulse)), copies
+        return regulated(open_seats(self._simulator, *setting, self._pulse, copies.count)), copies
 
     def _at(self, point: tuple[float, ...]) -> tuple[Simulator | None, float]:
         shifted = self._family.at(np.array(point)) if point else None
@@ -109,7 +129,11 @@ class Worker:
     def _episodes(self, ticket: Ticket, policy: Policy) -> tuple[Episodes, dict[str, Any]]:
         """A validation's rows stay here, and only give each episode's discounted return and the sums of `info`."""
         own, batch, config = self._collecting, cast(Batch | FamilyBatch, self._batch), self._run.config
-        options: dict[str, Any] = {"seed": ticket.seed, "persistence": own.persistence, "watch": ticket.validation}
+        options: dict[str, Any] = {
+            "seed": ticket.seed,
+            "persistence": own.persistence,
+            "watch": ticket.validation or bool(self._limits),
+        }
         choose = following(policy)
         if own.exploration and not ticket.validation:
             kind = "dither" if self._run.spaces.continuous else "exploration"
@@ -126,13 +150,42 @@ class Worker:
                 noise=min(1, own.noise + ticket.shift),
                 **options,
             )
-        if not ticket.validation:
-            return done, {}
         rows = done.recorded
+        excess = self._limits.excess(done.signals, rows.next_observations) if self._limits else None
+        if not ticket.validation:
+            return replace(done, transitions=rows.with_extras(excess=excess)), {}
+        peaks = [] if excess is None else np.maximum.reduceat(excess, np.flatnonzero(rows.steps == 0)).tolist()
         discounted = np.bincount(np.cumsum(rows.steps == 0) - 1, rows.rewards * (config.gamma or 1.0) ** rows.steps)
         known = {name: x[np.isfinite(x)] for name, x in itertools.islice(done.signals.items(), MOST_SIGNALS)}
         info = {name: [float(values.sum()), len(values)] for name, values in known.items() if len(values)}
-        return replace(done, transitions=None), {"discounted": discounted.tolist(), "info": info}
+        return replace(done, transitions=None), {"discounted": discounted.tolist(), "info": info, "peaks": peaks}
+
+    def _population(self, ticket: Ticket, policy: ActorPolicy) -> tuple[Episodes, dict[str, Any]]:
+        """Each row has a product of its own, so that its bits do not depend on the others."""
+        batch = self._batch.batch if isinstance(self._batch, FamilyBatch) else cast(Batch, self._batch)
+        (first, end), actor = ticket.members, policy.actor
+        network, standardised = networks.network(actor.model, policy.spaces), cast(Standardiser, actor.standardiser)
+
+        def seating(members: np.ndarray) -> Any:
+            weights = {
+                name: x[first + members, None] if x.ndim == 2 else x[first + members]
+                for name, x in actor.weights.items()
+            }
+
+            def act(live: np.ndarray, columns: np.ndarray) -> np.ndarray:
+                own = weights if len(live) == len(members) else {name: x[live] for name, x in weights.items()}
+                return np.tanh(networks.forward(np, network, own, standardised(policy.spaces, columns)[:, None])[:, 0])
+
+            return act
+
+        points = np.reshape(ticket.parameters, (ticket.episodes, -1))
+        simulators, seeds = (
+            [*map(self._family.at, points)] if points.size else [],
+            np.random.default_rng(ticket.seed).integers(2**31, size=ticket.episodes),
+        )
+        returns, peaks = played(batch, seating, end - first, seeds, simulators, self._horizon, self._limits)
+        found = {"peaks": peaks.reshape(returns.size, -1).tolist() if self._limits else []}
+        return Episodes(returns.ravel(), None, returns.size * self._horizon), found
 
     def _findings(self, ticket: Ticket) -> dict[str, Any]:
         config, findings = self._run.config, dict[str, Any](notes=[*self._copies.notes])
@@ -143,7 +196,7 @@ class Worker:
         needs_noise = config.divergence in ("chi2", "kl", "cvar") and not config.noise and not config.uncertain
         if (needs_noise or ("divergence" in self._run.derived and not config.noise)) and ticket.first:
             self.close()  # the trial makes a copy of its own
-            findings["deterministic"] = deterministic(self._simulator, self._run.spaces, self._horizon, self._pulse)
+            findings["deterministic"] = deterministic(self._simulator, self._spaces, self._horizon, self._pulse)
         return findings
 
     @contextmanager
@@ -164,11 +217,19 @@ class Worker:
     def _locate(self, role: str) -> str:
         """The user's file on this machine. Only one with the learner's hash is ever imported."""
         path, name = user_code.split(getattr(self._run.config, role))
-        places = [place for place in (path, self._folder / path.name, self._folder / f"{role}.py") if place.is_file()]
-        own = {key: value for key, value in self._run.digests.items() if role == "env" or key == role}
-        problems = [user_code.changed(own, role, f"{place}:{name}") for place in places]
+        places = [
+            place
+            for place in (
+                path,
+                self._folder / path.name,
+                self._folder / f"{role.replace('improve', 'controller')}{path.suffix}",
+            )
+            if place.is_file()
+        ]
+        own = {key: value for key, value in self._run.digests.items() if role != "model" or key == role}
+        problems = [user_code.changed(own, role, user_code.joined(place, name)) for place in places]
         if None in problems:
-            return f"{places[problems.index(None)]}:{name}"
+            return user_code.joined(places[problems.index(None)], name)
         if places:
             raise InputError(f"{problems[0]} differs from the learner's: copy that here")
         raise InputError(f"the run needs {path.name}: copy it to {path} or into {self._folder}")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,21 +11,22 @@ from typing import Any
 import gymnasium
 import numpy as np
 import tomli_w
+from threadpoolctl import threadpool_limits
 
 from hytq import files
-from hytq.calibration.intake import check_size
+from hytq.calibration import intake
 from hytq.calibration.study import Study
 from hytq.config.calibrating import SETTINGS
-from hytq.config.defaults import filled
 from hytq.config.reading import gather
 from hytq.config.request import Config, flag, parse
-from hytq.datasets.logs import read_logs
 from hytq.errors import InputError
 from hytq.runs.calibration import Calibration
 from hytq.runs.correction import MEMBER
+from hytq.simulators.forking import watched
 from hytq.simulators.guests.hosting import ending_guests
 from hytq.simulators.make import Simulator
 from hytq.simulators.shifts.family import Family
+from hytq.simulators.shifts.parameters import Parameters
 from hytq.user_code import FACTORY
 
 CONFIG, PICTURE = "calibrated.toml", "trajectories.png"
@@ -36,6 +38,8 @@ def calibrate(
     *,
     out: str | os.PathLike | None = None,
     config: str | os.PathLike | None = None,
+    test: Any = None,
+    run: str | os.PathLike | None = None,
     overwrite: bool = False,
     **settings: Any,
 ) -> dict[str, Any]:
@@ -43,7 +47,8 @@ def calibrate(
 
     `settings` are the flags of `hytq calibrate` by name, and override the TOML file `config`. `env` may also be a
     function that makes a simulator, and `real` a DataFrame or a dict of arrays. The folder `out` gets a picture of
-    logged against simulated trajectories, and a config for `train`.
+    logged against simulated trajectories, and a config for `train`. `test` is one or more logs on which the errors are
+    measured. With `run`, a run folder, the result also has `drift`: whether the plant has left its family.
     """
     if isinstance(env := settings.get("env"), gymnasium.Env):
         raise InputError("env must be an id or a function that makes a simulator, since each setting needs its own")
@@ -63,32 +68,61 @@ def calibrate(
     if out is not None:
         files.check_outputs([Path(out).expanduser() / name for name in (CONFIG, PICTURE)], "calibration", overwrite)
     parsed = parse(given | {name: tuple(map(_label, given[name])) for name in ("data", "real") if name in given})
-    replayed = filled(parsed, action_mask=False)  # it takes the logged actions, so it needs no masks
-    calibration, _ = calibrated(replayed, Simulator.of(replayed, factory), logs)
+    tests = gather(None, {"real": test}).get("real", ())
+    if run is not None:
+        from hytq.api.drift import drift
+
+        calibration = drift(run, given, factory, lambda own, simulator: calibrated(own, simulator, logs, tests)[0])
+    else:
+        simulator = Simulator.of(parsed, factory)
+        calibration, _ = calibrated(
+            plant.completed(parsed) if (plant := simulator.plant) else parsed, simulator, logs, tests
+        )
     if out is not None:
         _write(Path(out).expanduser(), parsed.model_dump(include=set(given)), calibration)
     return calibration.summary
 
 
 def calibrated(
-    config: Config, simulator: Simulator, sources: Sequence[Any], training: bool = False
+    config: Config, simulator: Simulator, real: Sequence[Any], test: Sequence[Any] = (), training: bool = False
 ) -> tuple[Calibration, np.ndarray | None]:
     """The log is compared with the simulator itself, without the noise and the bins that training may add.
 
-    For `training`, which has read the log and checked the family, it also gives the rewards if the log lacks them.
+    For `training`, which has checked the family, it also gives the rewards of a log that lacks them.
     """
     if MEMBER in config.uncertain:
         raise InputError(f"--real uses the name {MEMBER} itself: write the simulator's own as env.{MEMBER}")
     if len(config.uncertain) > MAX_PARAMETERS or config.uncertain.get("action_delay", (0, 0))[1] > MAX_DELAY:
         raise InputError(f"calibration takes at most {MAX_PARAMETERS} parameters, and a delay of {MAX_DELAY} steps")
-    simulator = replace(simulator, noise=0.0, action_bins=None)
+    simulator = replace(simulator, noise=0.0, action_bins=None, action_mask=False)
     described = simulator.describe()
-    check_size(described.spaces)
-    family = Family(simulator, config.uncertain)
-    log = read_logs(sources, config, described.spaces, described.time_limit, needs_rewards=False)
-    horizon = config.horizon or described.time_limit or int(log.transitions.steps.max()) + 1
-    notes = [] if training else [*log.notes, *family.check(horizon)]
-    calibration, rewards = Study(simulator, horizon, log, family).run(training and not log.has_rewards)
+    logs = intake.read(config.updated(action_mask=False, action_bins=None), simulator, described, real, test)
+    ranges, starts = {name: x for name, x in config.uncertain.items() if name not in config.start}, dict(config.start)
+    if plant := simulator.plant:
+        drawn = {name: (low, high) for name, (low, high) in plant.drawn.items() if low < high}
+        known = {*config.env_args, *ranges, *logs.disturbances, *({*plant.model.settable} & {*plant.file.measured})}
+        starts = {name: ends for name, ends in drawn.items() if name not in known} | starts
+    own = Parameters(simulator, "--disturbance")
+    for name in logs.disturbances:
+        if name not in (plant.file.disturbances if plant else own.attributes):
+            own.nominal(name)
+            raise InputError(
+                f"--disturbance {name} should name {'a disturbance of the file' if plant else 'an attribute'}"
+            )
+    family, starts = Family(simulator, ranges), dict(Family(simulator, starts, "--start").ranges.ends)
+    horizon = config.horizon or described.time_limit or max(map(len, logs.segments))
+    notes = (
+        []
+        if training
+        else [note for note in family.check(horizon, config.actor_timeout) if "changes nothing" not in note]
+    )
+
+    def study() -> tuple[Calibration, np.ndarray | None]:
+        with threadpool_limits(1), warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # settings far from the simulator's own may overflow in it
+            return Study(simulator, logs, family.ranges.ends, starts).run(training and not logs.log.has_rewards)
+
+    calibration, rewards = watched(study, config.actor_timeout)
     return replace(calibration, summary=calibration.summary | {"notes": notes + calibration.summary["notes"]}), rewards
 
 

@@ -27,7 +27,11 @@ def ending(folder: RunFolder, factory: Callable[..., gymnasium.Env] | None) -> I
         yield played or "warning: the policy's return is not measured, since the simulator crashed or took too long"
     if last.get("tv/capped_share") == 0:
         yield f"warning: λ = {config.lam:g} caps no target, so it adds no caution; lower --lam for a robust policy"
-    report = chosen(config.select, history)
+    report, outcome = chosen(config.select, history), folder.read_outcome()
+    if outcome:
+        yield from outcome["verdict"]
+        yield f"the policy is in {folder.path}"
+        return
     if CAUTION in report:
         yield _caution(report, history)
     parts = [f"finished {last['iteration']} iterations"]

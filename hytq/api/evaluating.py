@@ -4,8 +4,10 @@ import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
+from hytq import files
 from hytq.config import settings as settings_of
 from hytq.config.defaults import filled, fitting_defaults
 from hytq.config.reading import gather
@@ -29,6 +31,7 @@ def evaluate(
     vary: Mapping[str, Any] | Sequence[str] | str | None = None,
     grid: bool = False,
     data: Any = None,
+    plot: str | os.PathLike | None = None,
     **settings: Any,
 ) -> dict[str, Any]:
     """The return of a policy under shift: what `hytq eval --json` prints.
@@ -36,7 +39,8 @@ def evaluate(
     `run_dir` is a run folder or a controller: `file.py:callable`, an ONNX file, or the callable itself. `against` is
     one more of those, or a list. `vary` holds values or a LOW:HIGH:N by name, or NAME=V1,V2 texts. None stands for the
     run's family or the simulator's default suite, and an empty one for the nominal simulator alone. The settings are
-    `episodes`, `seed`, `env` (which may be a factory), `env_args`, `noise`, `horizon`, `fail_reward` and `corrected`.
+    `episodes`, `seed`, `env` (which may be a factory), `env_args`, `noise`, `horizon`, `fail_reward`, `limit` and
+    `corrected`. `"pid"` is the built-in PID. `plot` names a PNG file for one episode of each policy over time.
 
     With `data`, a log, no simulator is used, and `nominal_value` and `robust_value` are estimated by fitted
     Q-evaluation. The settings are then `columns`, `time_limit`, `reward`, `skip_bad_rows`, `divergence`, `lam`,
@@ -44,24 +48,37 @@ def evaluate(
     """
     subject = open_candidate(run_dir)
     if data is not None:
-        if vary or grid:
-            raise InputError("--vary needs a simulator, and --data estimates without one: give one of them")
+        if vary or grid or plot:
+            raise InputError(
+                f"{'--plot' if plot else '--vary'} needs a simulator, and --data does without: give one of them"
+            )
         if against or not isinstance(subject, TrainedRun):
             raise InputError("--data estimates one run's value; a controller and --against need a simulator, --env")
         return _estimate(subject, data, settings)
     if for_logs := [name for name in LOG_SETTINGS[:-1] if settings.get(name) is not None]:
         raise InputError(f"{flag(for_logs[0])} is for an estimate from a log, with --data")
+    if plot is not None:
+        if Path(plot).suffix.lower() != ".png":
+            raise InputError(f"--plot must name a .png file, not {plot}")
+        files.check_outputs([Path(plot)], "report")
     rivals = {name: open_candidate(source) for name, source in by_name(listed(against)).items()}
     test, fail_reward = stress_test([subject, *rivals.values()], vary, grid, settings)
     (name,) = by_name([run_dir])
     entries = compare({name: [subject]}, rivals, test, fail_reward, lambda *_: None)
     first, *others = entries
+    if plot is not None:
+        from hytq.reports.figures import Figures
+
+        with files.output(Path(plot), "report") as file:
+            file.write(Figures(entries, None).closed_loop(test))
     return first.results[0] | {"notes": remarks(entries, test), "against": [first.against(one, test) for one in others]}
 
 
 def _estimate(run: TrainedRun, data: Any, settings: dict[str, Any]) -> dict[str, Any]:
     from hytq.datasets.logs import read_logs
 
+    if run.base:
+        raise InputError("--data cannot estimate a policy that sits on a controller or a plant file; use its simulator")
     given = gather(None, settings)
     if unknown := given.keys() - set(LOG_SETTINGS):
         raise InputError(f"{flag(min(unknown))} is for a stress test on a simulator, not for an estimate with --data")

@@ -1,9 +1,8 @@
-"""The demo's story: a wrong simulator and a small CSV go in; out come what was wrong, and a policy that works."""
+"""The demo's story: a wrong simulator and a small CSV go in; out come what was wrong, and a better controller."""
 
 import csv
 import io
 from collections.abc import Callable
-from contextlib import closing
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
@@ -13,87 +12,79 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from hytq import files
+from hytq.api.making import make
 from hytq.api.training import train
+from hytq.config.limits import Limits
+from hytq.evaluation.pid_tuning import tuned
+from hytq.evaluation.scoring import Score
+from hytq.evaluation.stress import StressTest
 from hytq.reports.trajectories import draw_paths
 from hytq.runs.calibration import Calibration
 from hytq.runs.folder import RunFolder
+from hytq.simulators import tasks
 from hytq.simulators.make import Simulator
-from hytq.simulators.stepping.batches import open_batch
-from hytq.simulators.stepping.rollout import Chooser, Episodes, Moment, following, rollout
-from hytq.simulators.tasks.heater import COMFORT, HOURS_A_STEP, OPEN
 
-ENV, STEPS = "hytq/Heater-v0", 48
-TRUTH = {"loss": 0.135, "power": 3.0}  # the simulator has 0.1 and 6
-RANGES = {"loss": (0.05, 0.3), "power": (2.0, 8.0)}
-COLUMNS = {"time": "time", "observation": "room,outside,hour", "action": "heater", "reward": "reward"}
-SETTINGS: dict[str, Any] = {"env": ENV, "divergence": "none", "iterations": 4, "episodes": 64, "fit_steps": 150}
-DAYS, SCORED_DAYS = 8, 200
-THERMOSTAT, OURS = "the old thermostat", "simulator + log as --real"
-_COLOURS = ("tab:gray", "tab:red", "tab:orange", "tab:blue")
+PLANT, STEPS, HOURS_A_STEP = str(Path(tasks.__file__).with_name("room.toml")), 96, 0.25
+TRUTH = {"loss": 0.135, "power": 5.0, "lag": 1.2}  # the simulator has 0.1, 10 and 0.3
+DAYS, SCORED_DAYS = 4, 200
+SETTINGS: dict[str, Any] = {"env": PLANT, "step_budget": 2000, "search_steps": 3_000_000}
+_COLOURS = ("tab:red", "tab:gray", "tab:blue")
 
 
 def run_heater_demo(out: Path, say: Callable[[str], None]) -> tuple[Calibration, dict[str, float]]:
     """What was wrong, and each controller's return in the true room. All its files go in `out`."""
-    say(f"Logging {DAYS} days of a room that loses more heat than its simulator, and has half of its heater dead")
-    _write_csv(log := out / "plant.csv", _on_plant(_thermostat, DAYS, seed=0, exploration=0.1))
-    runs: dict[str, tuple[str, dict[str, Any]]] = {
-        "simulator alone": ("simulator", {}),
-        "simulator + log as --data": ("data", {"data": log, "columns": COLUMNS, "offline_share": 0.05}),
-        OURS: ("real", {"real": log, "columns": COLUMNS, "uncertain": RANGES}),
+    say(f"Logging {DAYS} days of a room that loses more heat than its simulator, and has a weaker, slower radiator")
+    _write_log(log := out / "plant.csv")
+    say("Calibrating the simulator, tuning a PID on it, and training a policy on top")
+    policy = train(out / "real", resume=True, progress=False, real=log, **SETTINGS)
+    run: Any = RunFolder(out / "real").read_run()
+    controllers = {
+        "a PID tuned on the simulator as given": tuned(Simulator(PLANT), {}, Limits({}), 0.01, STEPS),
+        "a PID tuned on the calibrated one": run.base,
+        "the policy": policy,
     }
-    controllers: dict[str, Chooser] = {THERMOSTAT: _thermostat}
-    for label, (name, own) in runs.items():
-        say(f"Training on the {label}")
-        controllers[label] = following(train(out / name, resume=True, progress=False, **SETTINGS, **own))
-    days = {label: _on_plant(choose, SCORED_DAYS, seed=1) for label, choose in controllers.items()}
-    calibration: Any = RunFolder(out / "real").read_run().calibration
+    test = StressTest(Simulator(PLANT, TRUTH), STEPS, vary={}, episodes=SCORED_DAYS)
+    (scores,) = test.run([[*controllers.values()]], 0, lambda *_: None)
+    days = {label: score for label, (score,) in zip(controllers, scores, strict=True)}
     with files.output(out / "story.png", "report") as file:
-        _plot(calibration, days).savefig(file, format="png", dpi=110, metadata={"Software": files.mark("report")})
-    return calibration, {label: float(episodes.returns.mean()) for label, episodes in days.items()}
+        _plot(run.calibration, days).savefig(file, format="png", dpi=110, metadata={"Software": files.mark("report")})
+    return run.calibration, {label: score.mean for label, score in days.items()}
 
 
-def _thermostat(now: Moment) -> np.ndarray:
-    """Full power whenever the room is too cold, day and night."""
-    return 2 * (now.columns[:, 0] < COMFORT)
-
-
-def _on_plant(choose: Chooser, days: int, **options: Any) -> Episodes:
-    plant = Simulator(ENV, TRUTH)
-    with closing(open_batch(plant, plant.describe().spaces, STEPS)) as batch:
-        return rollout(batch, choose, episodes=days, horizon=STEPS, **options)
-
-
-def _write_csv(path: Path, days: Episodes) -> None:
-    """As a building's controller would export it: a day in each week, with two decimals."""
-    rows, text = days.recorded, io.StringIO()
-    table = csv.writer(text)
-    table.writerow(["time", "room", "outside", "hour", "heater", "reward"])
-    for row, (room, outside, hour) in enumerate(rows.observations.tolist()):
-        time = datetime(2024, 1, 8) + timedelta(weeks=row // STEPS, hours=hour)
-        table.writerow([time, f"{room:.2f}", f"{outside:.2f}", hour, rows.actions[row], f"{rows.rewards[row]:.2f}"])
+def _write_log(path: Path) -> None:
+    """Of an on/off thermostat that is set back at night, as a building's controller would export it."""
+    state, rng, table = {"room": 17.0, "radiator": 0.0}, np.random.default_rng(0), csv.writer(text := io.StringIO())
+    table.writerow(["time", "room", "outside", "heat"])
+    for hour in np.arange(0, 24 * DAYS, HOURS_A_STEP).tolist():
+        reading, outside = state["room"] + 0.15 * rng.normal(), round(3 - 3 * np.cos(np.pi * (hour - 3) / 12), 1)
+        heat = 100 * (reading < (21 if 6 <= hour % 24 < 20 else 16))
+        table.writerow([datetime(2024, 1, 8) + timedelta(hours=hour), f"{reading:.2f}", outside, heat])
+        with make(PLANT, outside=outside, **TRUTH, **state) as room:
+            room.reset(seed=0)
+            state = {name: x for name, x in room.step([heat])[-1].items() if name in state}
     content = text.getvalue().encode()
     with files.output(path, "log", overwrite=path.is_file() and path.read_bytes() == content) as file:
         file.write(content)
 
 
-def _plot(calibration: Calibration, days: dict[str, Episodes]) -> Figure:
+def _plot(calibration: Calibration, days: dict[str, Score]) -> Figure:
     figure = Figure(figsize=(11, 4), layout="constrained")
     left, right = figure.subplots(1, 2)
     draw_paths(left, calibration.trajectories[0]["room"])
     found = calibration.summary["parameters"]
     changes = ", ".join(f"{name} {one['value'] / one['nominal'] - 1:+.0%}" for name, one in found.items())
-    left.set(title=f"What was wrong: {changes}", ylabel="room, °C", xlabel="half hours, on rows held out from the fit")
-    left.legend(frameon=False)
-    _draw_days(right, days)
+    left.set(title=f"What was wrong: {changes}", ylabel="room, °C", xlabel="quarter hours of the log")
+    left.legend(frameon=False, loc="upper left", fontsize=9)
+    _draw_day(right, days)
     return figure
 
 
-def _draw_days(axes: Axes, days: dict[str, Episodes]) -> None:
-    for (label, episodes), colour in zip(days.items(), _COLOURS, strict=True):
-        room, cost = episodes.recorded.observations[:, 0].reshape(-1, STEPS).mean(axis=0), -episodes.returns.mean()
-        width = 2.5 if label == OURS else 1.2
-        axes.plot(np.arange(STEPS) * HOURS_A_STEP, room, color=colour, linewidth=width, label=f"{label}: {cost:.0f}")
-    axes.plot(OPEN, [COMFORT] * 2, color="black", linestyle=":", label="wanted while people are in")
-    axes.set(title="Each policy in the true room", xlabel="hour", ylim=(3, None), xticks=range(0, 25, 4))
+def _draw_day(axes: Axes, days: dict[str, Score]) -> None:
+    hours = np.arange(1, STEPS + 1) * HOURS_A_STEP
+    for (label, score), colour in zip(days.items(), _COLOURS, strict=True):
+        axes.plot(hours, score.path["room"], color=colour, label=f"{label}: {-score.mean:.1f}")
+    axes.plot(hours, score.path["room_setpoint"], color="black", linestyle=":", drawstyle="steps-pre", label="setpoint")
+    axes.set(title="One day in the true room", xlabel="hour", xticks=range(0, 25, 4))
+    axes.set_ylim(axes.get_ylim()[0] - 2, None)
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, title="a day's cost, in energy and cold", loc=(0.38, 0.01), fontsize=9)
+    axes.legend(frameon=False, title=f"mean cost of {SCORED_DAYS} days", loc="lower right", fontsize=9)

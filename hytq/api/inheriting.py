@@ -1,11 +1,12 @@
 """`train --init RUN`: a new run that starts from an earlier one's settings, weights and online rows."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from hytq import user_code
 from hytq.config.machine import COPIES_OF_A_ROW, PARTS
 from hytq.config.request import LEVELS, OPERATIONAL, PAIR_FLAGS, flag
 from hytq.errors import InputError
@@ -16,6 +17,7 @@ from hytq.runs.folder import Run, RunFolder
 from hytq.transitions import Transitions
 
 _OF_ITS_LOG = {"data", "real", "columns", "time_limit", "reward", "skip_bad_rows", "offline_share", "fail_reward"}
+_OF_ITS_LOG |= {"observed", "disturbance", "step_seconds"}
 _SHAPES = ("algo", "width", "history", "action_bins", "action_mask", "unwrap")
 
 
@@ -47,6 +49,16 @@ def settings(given: Mapping[str, Any]) -> dict[str, Any]:
     return kept | dict(given) | {name: kept[name] | given[name] for name in PAIR_FLAGS.keys() & kept & given.keys()}
 
 
+def calibrated(new: Run) -> Run | None:
+    """The new run with the earlier one's calibration, if that is of the same simulator and ranges."""
+    old = RunFolder(str(new.config.init)).read_run()
+    if not old.calibration or user_code.short(str(old.config.env)) != user_code.short(str(new.config.env)):
+        return None
+    kept = {name: ends for name, ends in new.config.uncertain.items() if ends != old.calibration.given.get(name)}
+    config = new.config.updated(uncertain=old.config.uncertain | kept, tail=old.config.tail or new.config.tail)
+    return replace(new, config=config, digests=new.digests | {"real": old.digests["real"]}, calibration=old.calibration)
+
+
 @dataclass(frozen=True)
 class Inheritance:
     state: Arrays
@@ -68,6 +80,8 @@ class Inheritance:
             raise InputError(f"--init {folder.path} is for {old.spaces.observation} and {old.spaces.action}")
         online = old.config.algo == "hytq"
         policy = folder.read_policy(checkpoint.iteration if folder.holds_iterate(checkpoint.iteration) else None)
+        if old.base and not folder.holds_iterate(checkpoint.iteration):
+            raise InputError(f"--init {folder.path} has lost its iterates")
         if online and (policy.horizon or new.config.horizon) != new.config.horizon:
             raise InputError(f"--init cannot change --horizon: the policy in {folder.path} has {policy.horizon} steps")
         # With a Box, one Q has another actor than the pass has, and a critic has an input for each parameter.
@@ -96,8 +110,10 @@ class Inheritance:
 def _difference(old: Run, new: Run) -> str | None:
     """Why the old run's simulator may not be the new one's."""
     code = [{name: x for name, x in run.digests.items() if name.startswith("env")} for run in (old, new)]
-    if code[0].items() - code[1].items() or len({str(run.config.env).rpartition(":")[2] for run in (old, new)}) > 1:
+    if code[0].items() - code[1].items() or len({user_code.short(str(run.config.env)) for run in (old, new)}) > 1:
         return "the simulator's code has changed"
+    if old.to_json()["base"] != new.to_json()["base"] or old.config.limit != new.config.limit:
+        return "the controller or the limits have changed"
     corrections = [run.calibration and run.calibration.to_json() for run in (old, new)]
     if corrections[0] != corrections[1]:
         return "the calibration has changed"

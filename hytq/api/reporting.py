@@ -9,13 +9,13 @@ from hytq import files
 from hytq.api.progress import showing_progress
 from hytq.api.sweep_plan import SweepPlan
 from hytq.errors import InputError
-from hytq.evaluation.candidates import by_name, listed, open_candidate, stress_test
+from hytq.evaluation.candidates import by_name, is_pid, listed, open_candidate, stress_test
 from hytq.evaluation.comparison import Entry, compare
 from hytq.evaluation.runs import TrainedRun
 from hytq.evaluation.stress import Progress
 from hytq.evaluation.verdict import Budget, recommend
+from hytq.policies.controllers.controller import is_controller
 from hytq.reports.page import Report
-from hytq.simulators.controllers.controller import is_controller
 from hytq.simulators.guests.hosting import ending_guests
 
 
@@ -43,9 +43,13 @@ def report(
     return built.to_json() | built.write(page, overwrite)
 
 
+def _untrained(source: Any) -> bool:
+    return is_pid(source) or is_controller(source)
+
+
 def _page(sources: Sequence[Any], out: str | os.PathLike | None) -> Path:
     """By default the report goes into its one folder, or else the current one."""
-    place = Path(out or (sources[0] if len(sources) == 1 and not is_controller(sources[0]) else ""))
+    place = Path(out or (sources[0] if len(sources) == 1 and not _untrained(sources[0]) else ""))
     page = place if place.suffix in (".html", ".htm") else place / "report.html"
     if page.is_dir() or any(parent.is_file() for parent in page.parents):
         raise InputError(f"--out must be an .html file or a folder, and {place} cannot be")
@@ -61,16 +65,18 @@ def build(
     grid: bool = False,
     max_loss: str | None = None,
 ) -> Report:
-    """A sweep's own choices are the defaults. A controller among runs is a rival, as if it came with --against."""
-    plans = [plan for one in sources if not is_controller(one) and (plan := _plan(one))]
+    """A sweep's own choices are the defaults. A controller among runs is a rival, as if it came with --against.
+
+    With no rival, a run meets the controller that it set out to improve.
+    """
+    plans = [plan for one in sources if not _untrained(one) and (plan := _plan(one))]
     own = plans[0] if plans else SweepPlan()
     against = [*(against or own.against)]
-    if not all(map(is_controller, sources)):
-        sources, against = (
-            [one for one in sources if not is_controller(one)],
-            [*filter(is_controller, sources), *against],
-        )
+    if not all(map(_untrained, sources)):
+        sources, against = [one for one in sources if not _untrained(one)], [*filter(_untrained, sources), *against]
     groups = {name: group for given in by_name(sources).items() for name, group in _groups(*given, len(sources) > 1)}
+    runs = (one for group in groups.values() for one in group if isinstance(one, TrainedRun))
+    against = against or [*dict.fromkeys(filter(None, (one.improved for one in runs)))]
     rivals = {
         f"{name} (against)" if name in groups else name: open_candidate(one) for name, one in by_name(against).items()
     }
@@ -92,7 +98,7 @@ def _plan(source: Any) -> SweepPlan | None:
 
 def _groups(name: str, source: Any, prefixed: bool) -> list[tuple[str, list[Any]]]:
     """A sweep gives the runs of each setting, and anything else itself."""
-    if is_controller(source) or (plan := _plan(source)) is None:
+    if _untrained(source) or (plan := _plan(source)) is None:
         return [(name, [open_candidate(source)])]
     settings = plan.runs(Path(source))
     paths = (path for runs in settings.values() for path in runs)

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from hytq import user_code
 from hytq.config.request import Config
 from hytq.datasets.logs import Log, read_logs
 from hytq.errors import InputError
-from hytq.simulators.make import Description
+from hytq.simulators.make import Description, Simulator
 from hytq.transitions import Transitions
 
 
@@ -25,7 +26,13 @@ class Request:
 def read(logs: Sequence[Any], config: Config, env: Description | None, needs_rewards: bool = True) -> Log:
     if env and not logs:
         return Log(Transitions.empty(env.spaces), env.spaces)
+    config = (
+        plant.reading(config, plant.observed)
+        if user_code.is_plant(config.env) and (plant := Simulator.of(config).plant)
+        else config
+    )
     log = read_logs(logs, config, *((env.spaces, env.time_limit) if env else ()), needs_rewards=needs_rewards)
+    log = replace(log, transitions=log.transitions.with_extras(unread=None))
     steps, notes = log.transitions.steps, list(log.notes)
     if config.share_steps is False and config.horizon:
         if late := int((steps >= config.horizon).sum()):

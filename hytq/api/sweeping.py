@@ -23,7 +23,7 @@ from hytq.config.request import LOG_FLAGS, OPERATIONAL, PAIR_FLAGS, flag, parse
 from hytq.datasets.logs import read_logs
 from hytq.errors import InputError, RunError, describe
 from hytq.evaluation import suites
-from hytq.evaluation.candidates import listed, open_candidate, stress_test
+from hytq.evaluation.candidates import is_pid, listed, open_candidate, stress_test
 from hytq.evaluation.comparison import Entry
 from hytq.evaluation.stress import Progress
 from hytq.evaluation.verdict import Budget
@@ -129,6 +129,8 @@ def _apart(file: str | os.PathLike | None, settings: Mapping[str, Any]) -> tuple
 
 
 def _anchored(rival: str | os.PathLike) -> str:
+    if is_pid(rival):
+        return str(rival)
     return user_code.anchored(str(rival), Path.cwd()) if user_code.is_reference(rival) else os.path.abspath(rival)
 
 

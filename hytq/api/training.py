@@ -26,7 +26,7 @@ from hytq.config.models import traits
 from hytq.config.reading import gather
 from hytq.config.request import LEVELS, LOG_FLAGS, Config
 from hytq.config.settings import Launching, part
-from hytq.errors import InputError
+from hytq.errors import InputError, RunError
 from hytq.launch import hosts, ports, slurm_script
 from hytq.launch.display import Display
 from hytq.launch.job import Job
@@ -56,22 +56,23 @@ def train(
     that makes a simulator, and `data` a DataFrame or a dict of columns or arrays. `callback` gets each report, by
     TensorBoard tag, and stops the run by returning True.
 
-    Raises InputError for bad input, and RunError if the run fails.
+    Raises InputError for bad input, and RunError if the run fails or its policy is not shown to keep its limits.
     """
     started, folder, request = time.time(), RunFolder(out), _request(config, settings)
     with head_start(), ExitStack() as held, closing(Display(quiet=not progress)) as display:
         resolved, lock, port = _claim(folder, request, resume, held, display)
         checkpoint = folder.read_checkpoint()
-        if stopping.reason(resolved, checkpoint.history) and (
-            (whole := _has_policy(folder)) or resolved.algo == "hytq"
-        ):
+        whole, judged = _has_policy(folder), folder.read_run().is_judged
+        complete = whole and folder.read_outcome() if judged else whole or resolved.algo == "hytq"
+        if stopping.reason(resolved, checkpoint.history) and complete:
             # A run that was stopped on its way to a later end has yet to hand over this end's policy.
-            if not whole or resolved.select == "mixture" or folder.holds_iterate(checkpoint.iteration + 1):
+            later = resolved.select == "mixture" or folder.holds_iterate(checkpoint.iteration + 1)
+            if not judged and (later or not whole):
                 hand_over(folder, resolved.select, checkpoint.history, last=True)
             if not whole:
                 display.say("policy.npz was missing or damaged, and is rebuilt from the iterates")
             display.say(f"{folder.path} has finished; more --iterations would extend it")
-            return folder.read_policy()
+            return _within_limits(folder)
         display.say(_heading(folder.read_run()))
         display.begin(checkpoint.iteration, resolved.iterations or 0)
         own = part(Launching, resolved)
@@ -101,6 +102,12 @@ def train(
         gallery.finish()
         for line in ending(folder, request.factory) if progress else ():
             display.say(line)
+    return _within_limits(folder)
+
+
+def _within_limits(folder: RunFolder) -> Policy:
+    if unmet := [one["text"] for one in (folder.read_outcome() or {}).get("limits", {}).values() if not one["met"]]:
+        raise RunError(f"the policy in {folder.path} is not shown to keep {', '.join(unmet)}")
     return folder.read_policy()
 
 

@@ -5,18 +5,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from hytq.calibration.gaps import Gaps
-from hytq.calibration.intake import LEAST_ROWS, check_size, names_of, usable
-from hytq.calibration.predictors import open_predictor, simulating
+from hytq.calibration import errors as sizes
+from hytq.calibration.intake import LEAST_ROWS, check_size, names_of
+from hytq.calibration.prediction import Predictor
+from hytq.calibration.segments import logged, places, segments_of, sources, thinned
 from hytq.datasets.logs import Log
 from hytq.simulators.forking import in_fork
 from hytq.simulators.make import Simulator
 from hytq.simulators.shifts.parameters import Parameters
 
-CPU_SECONDS, SECONDS = 0.7, 2.0  # after which the check gives up
-ROWS, SIMULATED_ROWS, SEGMENTS = 480, 2400, 16
+CPU_SECONDS, SECONDS = 1.0, 3.0  # after which the check gives up
+ROWS, GROUPS = 400, 16
 LEVEL = 0.001
-CLEAR = 0.05  # of the log's spread
+CLEAR = 0.05  # of the spread of the log's steps
 
 
 def disagreement(simulator: Simulator, log: Log) -> str | None:
@@ -29,22 +30,33 @@ def disagreement(simulator: Simulator, log: Log) -> str | None:
 
 def compare(simulator: Simulator, log: Log) -> str | None:
     """The check itself, with no limit on its time. The log may have been made with the simulator's noise or without."""
-    check_size(log.spaces)
-    every, shown = usable(replace(log, transitions=log.transitions[: 100 * ROWS]))
-    if shown.sum() < LEAST_ROWS or simulator.action_bins:  # bins have moved the logged actions
+    check_size(spaces := log.spaces)
+    if len(log.transitions) < LEAST_ROWS or simulator.action_bins or simulator.plant:  # bins have moved the actions
         return None
-    evidence = every[shown].grouped(SEGMENTS).thinned(ROWS)
-    parameters, horizon = Parameters(replace(simulator, noise=0.0, copies=None)), int(log.transitions.steps.max()) + 1
+    segments = segments_of(log.transitions[: 100 * ROWS], spaces, range(spaces.num_columns), log.has_rewards)
+    segments = thinned([one.first(max(25, ROWS // len(segments))) for one in segments], ROWS)
+    parameters, source = Parameters(replace(simulator, noise=0.0, copies=1)), sources(spaces)
+    values, steps = logged(spaces, segments), places(segments)
+    changes = np.where((steps > 0)[:, None], values - np.roll(values, 1, axis=0), np.nan)
+    actions = spaces.simulator_actions(np.concatenate([one.actions for one in segments])).reshape(len(steps), -1)
+    runs = np.cumsum(steps == 0) - 1
+    groups = runs % (2 * GROUPS) if runs[-1] >= 11 else np.arange(len(runs)) * GROUPS // len(runs)
     for settings in [{}, *([{"noise": simulator.noise}] if simulator.noise else [])]:
-        with (
-            simulating(),
-            closing(open_predictor(parameters, horizon, evidence, settings, SIMULATED_ROWS)) as predictor,
-        ):
-            gaps = Gaps(evidence, predictor.at(settings)(evidence), evidence.spread, predictor.sets_state)
-        if not (clear := gaps.biased(LEVEL, CLEAR)).any():
+        with closing(Predictor(parameters, segments, [], settings)) as predictor:
+            every, own = 1 if predictor.sets == "whole" else predictor.free_steps(settings), [settings] * len(segments)
+            errors = predictor.errors([own], segments, every)[0]
+            scale = np.fmax(sizes.rms(changes, source), 0.01 * predictor.spread) if every == 1 else predictor.spread
+            size, chance = sizes.explained(errors, np.column_stack([(values - errors)[:, :-1], actions]), groups)
+            clear = np.bincount(source, (size > CLEAR * scale[source]) & (chance < LEVEL)) > 0
+            if clear.any():
+                sensor = sizes.rms(sizes.sensor_noise(errors, steps)[None], source) * np.append(spaces.sizes == 0, 0)
+                noise = sizes.rms(predictor.own_errors(own, segments, every, sensor, 2), source).max(axis=0)
+                clear &= sizes.rms(errors, source) > 1.25 * np.fmax(noise, sensor)
+        if not clear.any():
             return None
-    worst = int(np.where(clear, gaps.size, -1).argmax())
+    worst = int(np.where(clear, sizes.rms(errors, source) / scale, -1).argmax())
     return (
-        f"the log disagrees with {simulator.name}: {gaps.in_words(worst, names_of(log)[worst])}. "
+        f"the log disagrees with {simulator.name}: in a replay, {names_of(spaces, log.names)[worst]} is off by "
+        f"{sizes.rms(errors, source)[worst]:.3g}, in a way that follows the state or the action. "
         "If the log is of the real system, give it as --real, which corrects the simulator; `hytq calibrate` shows how"
     )

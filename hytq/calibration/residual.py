@@ -1,49 +1,84 @@
-"""Learning what no parameter explains, and keeping it only where it helps on held-out rows."""
+"""Learning what no parameter explains, as a correction of the simulator's state and reward."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from hytq.calibration.evidence import Evidence, Prediction
-from hytq.calibration.gaps import Gaps
+from hytq.calibration.fitting import Fit
+from hytq.calibration.prediction import SEED, STILL, Predictor
+from hytq.calibration.replay import Play, Settings
 from hytq.calibration.ridge import Ridge
-from hytq.runs.correction import Correction, Features
+from hytq.calibration.segments import Segment, sources
+from hytq.runs.correction import Correction, Features, situations
 from hytq.spaces.layout import leaves
 
 DRAWS = 2  # each gives two members, one to either side of the best fit
-LEAST_GAIN = 0.1  # of the squared gap beyond the noise
 HEADROOM = 1.5  # how far a correction may exceed the largest that the log needs
 
 
-def correctable(evidence: Evidence) -> np.ndarray:
-    """The columns that hold real numbers, and the reward."""
-    parts = leaves(evidence.spaces.observation)
-    real = [np.full(int(np.prod(part.shape or ())), np.dtype(part.dtype).kind == "f") for part in parts]
-    return np.concatenate([*real, [evidence.has_rewards]])
+def reward_reads_outcome(fit: Fit, segment: Segment, others: Sequence[Settings]) -> bool:
+    """Whether a step's reward changes with where the step leads, as under noise or at the `others` settings."""
+    own, trial = fit.settings([segment])[0], segment.first(20)
+    plays = [
+        Play(own, trial, SEED, 1, True),
+        Play(own, trial, SEED + 1, 1, True),
+        *(Play({**own, **one}, trial, SEED, 1, True) for one in others),
+    ]
+    first, *rest = fit.predictor.replay(plays)
+    moved = [np.abs(one - first).max(axis=0) > 1e-3 * STILL * fit.predictor.spread for one in rest]
+    return not any(one[:-1].any() for one in moved) or any(one[-1] and one[:-1].any() for one in moved)
 
 
-def learned(evidence: Evidence, prediction: Prediction, wanted: np.ndarray, lag: int, acts: bool) -> Correction:
-    """A correction of the `wanted` columns. It reads the action of `lag` steps before, which is the one that acts."""
-    rng, points = np.random.default_rng(0), evidence.points(slice(lag, lag + 1))
+def learned(
+    fit: Fit, segments: Sequence[Segment], wanted: np.ndarray, before: bool, with_it: Callable[[Correction], Predictor]
+) -> Correction:
+    """A correction of the `wanted` columns, from single steps. `with_it` gives the corrected simulator's predictor."""
+    spaces, settings, rng = fit.predictor.spaces, fit.settings(segments), np.random.default_rng(0)
+    real = np.concatenate(
+        [np.full(int(np.prod(x.shape or ())), np.dtype(x.dtype).kind == "f") for x in leaves(spaces.observation)]
+    )
+    last = np.flatnonzero(np.diff(sources(spaces), append=-1))  # each column's last outcome
+    errors = fit.errors(segments, 1)[:, last]
+    lag = int(fit.values.get("action_delay", 0))
+    actions = np.concatenate([one.actions[np.maximum(np.arange(len(one)) - lag, 0)] for one in segments])
+    columns = np.vstack([one.columns[:-1] for one in segments])
+    rows = np.isfinite(errors[:, :-1] + columns).all(axis=1)
+    points = situations(spaces, columns[rows], spaces.simulator_actions(actions[rows]))
+    targets = np.nan_to_num(errors * np.append(real & wanted[:-1], False))
+    if before and targets.any():
+        targets[:, :-1][:, real] = _before_the_step(fit, segments, np.flatnonzero(real), last, targets[:, :-1][:, real])
     features = Features.around(points, rng)
-    errors = evidence.errors(prediction.means.mean(axis=0))[:, np.cumsum(evidence.widths) - 1] * wanted
-    largest = HEADROOM * np.quantile(np.abs(errors), 0.995, axis=0)
-    design, errors = features(points), errors.clip(-largest, largest)
-    ridge = Ridge(design, errors, prediction.weights)
+    model = _regressed(features, points, targets[rows], before)
+    if wanted[-1]:
+        targets[:, -1] = np.nan_to_num(with_it(model).errors([settings], segments, 1)[0, :, -1])
+        model = _regressed(features, points, targets[rows], before)
+    return model
+
+
+def _before_the_step(
+    fit: Fit, segments: Sequence[Segment], real: np.ndarray, last: np.ndarray, errors: np.ndarray
+) -> np.ndarray:
+    """The change of each state that would move the simulator's step by its error."""
+    predictor, settings, spread = fit.predictor, fit.settings(segments), fit.predictor.spread[real]
+
+    def stepped(column: int | None) -> np.ndarray:
+        nudge = 0.01 * predictor.spread[:-1] * (np.arange(len(last) - 1) == column)
+        moved = [replace(one, columns=one.columns + nudge) for one in segments]
+        return predictor.predicted([settings], moved, 1)[0][:, last[real]] / spread
+
+    base = stepped(None)
+    slopes = np.nan_to_num(np.stack([(stepped(column) - base) / 0.01 for column in real.tolist()], axis=2))
+    normal = slopes.swapaxes(1, 2) @ slopes + 1e-3 * np.eye(len(real))
+    return np.linalg.solve(normal, slopes.swapaxes(1, 2) @ (errors / spread)[..., None])[..., 0] * spread
+
+
+def _regressed(features: Features, points: np.ndarray, targets: np.ndarray, before: bool) -> Correction:
+    rng, largest = np.random.default_rng(1), HEADROOM * np.quantile(np.abs(targets), 0.995, axis=0)
+    design, targets = features(points), targets.clip(-largest, largest)
+    ridge = Ridge(design, targets)
     fitted = design @ ridge.coefficients
-    left = np.sqrt(np.average((errors - fitted) ** 2, axis=0, weights=prediction.weights))
+    left = np.sqrt(np.mean((targets - fitted) ** 2, axis=0))
     errors = [sign * error for error in (left * ridge.posterior_error(rng) for _ in range(DRAWS)) for sign in (-1, 1)]
     weights = ridge.coefficients + np.array([0 * errors[0], *errors])
-    return Correction(features, weights, HEADROOM * np.abs(fitted).max(axis=0), acts)
-
-
-def applied(correction: Correction | None, evidence: Evidence, prediction: Prediction, lag: int) -> Prediction:
-    if correction is None:
-        return prediction
-    changes = np.repeat(correction(evidence.points(slice(lag, lag + 1))), evidence.widths, axis=1)
-    return replace(prediction, means=prediction.means + changes)
-
-
-def helps(without: Gaps, with_it: Gaps) -> np.ndarray:
-    gain = without.size**2 - with_it.size**2
-    return gain > LEAST_GAIN * (without.size**2 - without.noise**2).clip(0)
+    return Correction(features, weights, HEADROOM * np.abs(fitted).max(axis=0), True, before)

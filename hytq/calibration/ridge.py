@@ -6,10 +6,9 @@ PENALTIES = np.geomspace(1e-9, 10, 21)  # for each row
 
 
 class Ridge:
-    def __init__(self, features: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> None:
-        """features [N, F], targets [N, T], weights [N]"""
-        roots, count = np.sqrt(weights)[:, None], max(weights.sum(), 1.0)
-        x, y = features * roots, targets * roots
+    def __init__(self, x: np.ndarray, y: np.ndarray) -> None:
+        """Features [N, F], and targets [N, T]."""
+        count = max(len(x), 1)
         energies, self._axes = np.linalg.eigh(x.T @ x)
         energies = energies.clip(0)[:, None]
         along = self._axes.T @ (x.T @ y)
@@ -19,10 +18,6 @@ class Ridge:
         freedom = (1 - 1.4 * (energies * shrunk).sum(axis=0) / count).clip(1e-3)
         self._shrunk = shrunk[:, (left.clip(0) / freedom[:, None] ** 2).argmin(axis=0)]  # [F, T]
         self.coefficients = self._axes @ (self._shrunk * along)
-
-    def leverage(self, features: np.ndarray) -> np.ndarray:
-        """The fit's variance at each row, as a multiple of the targets' noise, [N, T]."""
-        return (features @ self._axes) ** 2 @ self._shrunk
 
     def posterior_error(self, rng: np.random.Generator) -> np.ndarray:
         """A draw of the coefficients' error, for targets with noise of deviation 1, [F, T]."""

@@ -1,140 +1,154 @@
-"""What a calibration found, as numbers and in plain words."""
+"""What a calibration found, as JSON and in sentences. Each claim follows from a free run on held-out rows."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from hytq.calibration.gaps import TOLERANCE, Gaps
-from hytq.calibration.parameters import Estimate
-from hytq.simulators.states import METHOD
+from hytq.calibration.fitting import Ends, Fit, Judgement
+from hytq.calibration.intake import Intake
+from hytq.calibration.replay import WHOLE
 
-STAGES = (
-    "before",
-    "fitted",
-    "after",
-)  # the simulator as given, with the fitted parameters, and with the correction too
-_NAMED = 4  # columns in one sentence
-_IMITATED = (
-    "the simulator's state cannot be set from an observation, so a regression on its episodes stands in for it; "
-    f"where the observation is the whole state, a method {METHOD}(observation) is quicker and tighter"
-)
+
+def listed(names: Sequence[str]) -> str:
+    shown = [*names[:5], f"{len(names) - 5} more"] if len(names) > 6 else [*names]
+    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+
+
+def shown(value: float, low: float, high: float) -> str:
+    """With as many digits as the interval tells."""
+    digits = (
+        3 if high <= low or not value else math.floor(math.log10(abs(value))) - math.floor(math.log10(high - low)) + 2
+    )
+    return f"{value:.{min(7, max(3, digits))}g}"
 
 
 @dataclass(frozen=True)
 class Findings:
-    """The arrays have an entry for each column and the reward."""
+    intake: Intake
+    fit: Fit
+    ranges: Ends
+    nominal: Mapping[str, float | None]
+    before: Judgement
+    fitted: Judgement
+    after: Judgement
+    corrected: bool
+    family: Ends
+    enclosed: float | None
+    widened: bool
+    held_out_rows: int
+    notes: list[str]
 
-    names: list[str]  # of the columns, and of the reward if the log has it
-    rows: int
-    ranges: Mapping[str, tuple[float, float]]
-    nominal: Mapping[str, Any]
-    found: Mapping[str, Estimate]
-    stages: list[Gaps]  # on the held-out rows
-    wrong_before: np.ndarray
-    wrong_after: np.ndarray  # with the fitted parameters
-    corrected: np.ndarray
+    @property
+    def _columns(self) -> list[int]:
+        """Those that the verdict is about. The reward is one only if a parameter acts on it alone."""
+        return [*self.intake.observed, *[len(self.intake.names) - 1] * self.fit.on_reward]
+
+    def _wrong(self, stage: Judgement) -> list[str]:
+        return [self.intake.names[at] for at in self._columns if stage.wrong[at]]
+
+    @property
+    def _moved(self) -> list[str]:
+        found, nominal = self.fit.found, self.nominal
+        return [name for name in self.ranges if (x := nominal[name]) is not None and found[name].rules_out(x)]
+
+    @property
+    def _transitions(self) -> bool:
+        """Whether the log's rows are steps of the problem that training solves."""
+        every = np.vstack([one.columns[:-1] for one in self.intake.segments])
+        like_its_own = not self._wrong(self.after) and not self._noisier
+        whole_state = self.fit.predictor.sets == "whole" and self.fit.by_steps
+        return bool(np.isfinite(every).all() and not self.intake.disturbances and (like_its_own or whole_state))
+
+    @property
+    def _noisier(self) -> list[str]:
+        after, spread = self.after, self.fit.predictor.spread
+        noisier = after.noise > 1.3 * after.own_noise + 0.02 * spread
+        return [self.intake.names[at] for at in self.intake.observed if noisier[at]]
 
     def summary(self) -> dict[str, Any]:
-        """What `hytq calibrate --json` prints."""
-        sizes = {stage: gaps.size for stage, gaps in zip(STAGES, self.stages, strict=True)}
-        sizes = {stage: size[: len(self.names)] for stage, size in (sizes | {"noise": self.stages[-1].noise}).items()}
-        columns = {name: {stage: float(x[at]) for stage, x in sizes.items()} for at, name in enumerate(self.names)}
+        stages = {
+            "before": self.before.error,
+            "fitted": self.fitted.error,
+            "after": self.after.error,
+            "noise": self.after.noise,
+        }
+        known = [at for at in self._columns if np.isfinite(self.before.error[at])]
+        names, spread, predictor = self.intake.names, self.fit.predictor.spread, self.fit.predictor
+        gaps = {names[at]: {stage: float(x[at] / spread[at]) for stage, x in stages.items()} for at in known}
+        parameters = {
+            name: {key: getattr(self.fit.found[name], key) for key in ("value", "low", "high", "identified")}
+            | {"nominal": self.nominal[name], "range": [*ends], "family": [*self.family[name]]}
+            for name, ends in self.ranges.items()
+        }
+        unused = [f"set_observation is not used, since {predictor.why_not}"] * bool(predictor.why_not)
         return {
-            "matches": not self.wrong_before.any(),
-            "verdict": [*self._on_the_gap(), *self._on_parameters(), *self._on_the_rest()],
-            "parameters": {name: self._parameter(name) for name in self.found},
-            "gap": {stage: float(np.sqrt(np.mean(size**2))) for stage, size in sizes.items()} | {"columns": columns},
-            "unexplained": self._names(self.wrong_after),
-            "corrected": bool(self.corrected.any()),
-            "sets_state": self.stages[0].exact,
-            "notes": [] if self.stages[0].exact else [_IMITATED],
-            "rows": self.rows,
-            "held_out_rows": len(self.stages[0].evidence),
+            "matches": not (self._wrong(self.before) or self._moved),
+            "error": {names[at]: {stage: float(x[at]) for stage, x in stages.items()} for at in known},
+            "gap": {stage: math.sqrt(np.mean([one[stage] ** 2 for one in gaps.values()] or [0])) for stage in stages}
+            | {"columns": gaps},
+            "parameters": parameters,
+            "unexplained": self._wrong(self.after),
+            "corrected": self.corrected,
+            "enclosed": self.enclosed,
+            "transitions": self._transitions,
+            "free_steps": None if self.fit.every >= max(map(len, self.intake.segments)) else self.fit.every,
+            "sets_state": bool(predictor.sets),
+            "rows": len(self.intake.log.transitions),
+            "held_out_rows": self.held_out_rows,
+            "verdict": [*self._as_given(), *self._of_parameters(), *self._what_is_left()],
+            "notes": [*self.intake.notes, *self.notes, *unused],
         }
 
-    def _parameter(self, name: str) -> dict[str, Any]:
-        one, nominal = self.found[name], self.nominal[name]
-        numbers = {"value": one.value, "low": one.low, "high": one.high, "identified": one.identified}
-        return numbers | {"nominal": nominal, "range": list(self.ranges[name])}
+    def _size(self, stage: Judgement, names: list[str]) -> str:
+        ats = [self.intake.names.index(name) for name in names]
+        at = max(ats, key=lambda at: np.nan_to_num(stage.error[at] / self.fit.predictor.spread[at]))
+        return f"{self.intake.names[at]} is off by {stage.error[at]:.3g}, where noise would leave {stage.noise[at]:.2g}"
 
-    def _names(self, marked: np.ndarray) -> list[str]:
-        """The furthest off first."""
-        return [self.names[at] for at in np.argsort(-self.stages[0].size, kind="stable") if marked[at]]
-
-    def _on_the_gap(self) -> Iterator[str]:
-        if not self.wrong_before.any():
-            yield "The simulator agrees with the log: the gap is no more than noise would leave."
-            return
-        before, names = self.stages[0], self._names(self.wrong_before)
-        worst = self.names.index(names[0])
-        yield f"The simulator disagrees with the log on {listed(names)}: {before.in_words(worst, names[0])}."
-
-    def _on_parameters(self) -> Iterator[str]:
-        for name, one in self.found.items():
-            value, low, high = (shown(number, one.low, one.high) for number in (one.value, one.low, one.high))
-            between, nominal = f"{low} to {high}", self.nominal[name]
-            if one.at_end:
-                yield f"{name} is at the end of its range, {value}, and the log asks for more: widen the range."
-            elif one.identified and nominal is not None and not one.low <= nominal <= one.high:
-                change = f", {one.value / nominal - 1:+.0%}" if nominal else ""
-                yield f"{name} is {value} ({between}) where the simulator has {nominal:g}{change}."
-            elif one.identified:
-                yield f"{name} is {value} ({between})" + ("." if nominal is None else ", as in the simulator.")
-            elif not one.felt:
-                yield f"The log cannot tell {name}, which changes nothing that it shows."
-            elif not one.tangled:
-                yield f"The log cannot tell {name}: anything from {between} fits."
-        if tangled := [name for name, one in self.found.items() if one.tangled]:
-            yield f"The log cannot tell {listed(tangled)} apart: it fixes only a combination of them."
-
-    def _on_the_rest(self) -> Iterator[str]:
-        if not self.wrong_after.any():
-            if self.wrong_before.any():
-                yield "These values explain the gap: what is left is no more than noise would leave."
-            return
-        fitted, after = self.stages[1:]
-        if self.found:
-            yield (
-                f"No value of these parameters explains all of {listed(self._names(self.wrong_after))}. "
-                "They may have moved to make up for something else, so trust their intervals less."
-            )
+    def _as_given(self) -> Iterator[str]:
+        if wrong := self._wrong(self.before):
+            size = self._size(self.before, wrong)
+            yield f"As given, the simulator disagrees with the log on {listed(wrong)}: {size}."
+        elif self._moved:
+            yield f"As given, the simulator is close to the log, but the log asks for another {listed(self._moved)}."
         else:
-            yield "No parameter was named: --uncertain NAME=LOW:HIGH lets the log set one."
-        if names := self._names(self.corrected):
-            worst = self.names.index(names[0])
-            yield (
-                f"A correction learned from the log takes the gap in {names[0]} from {fitted.size[worst]:.1%} to "
-                f"{after.size[worst]:.1%} on held-out rows, so the simulator lacks an effect there."
-            )
-        left = self.wrong_after & (~self.corrected | (after.size > 2 * after.noise + 5 * TOLERANCE))
-        if names := self._names(left):
-            yield f"What is left in {listed(names)} {self._cause(self.names.index(names[0]))}."
+            yield "As given, the simulator agrees with the log: a free run is off only as noise would be."
+        if self.fit.every < min(WHOLE, max(map(len, self.intake.segments))):
+            how = "starts again from the log" if self.fit.predictor.sets else "is cut off"
+            yield f"Small errors grow in this plant, so each free run {how} after {self.fit.every} steps."
 
-    def _cause(self, column: int) -> str:
-        after = self.stages[-1]
-        if after.evidence.widths[column] > 1:
-            return "is in discrete values, which only parameters can correct"
-        if after.size[column] < after.noise[column] / 2:
-            return "is that the simulator is noisier than the log"
-        if after.late[column] > 0.25:
-            return "follows the action of the step before, as a delay does: try --uncertain action_delay=0:3"
-        if after.persistence[column] < -0.25:
-            return "jumps back at the next step, as a noisy sensor does: try --uncertain observation_noise=0:HIGH"
-        if after.persistence[column] > 0.25:
-            return "lasts from step to step, as a state that the log does not show does: train with --history"
-        return "shows no pattern: the real system is noisier than the simulator"
+    def _of_parameters(self) -> Iterator[str]:
+        found = {name: self.fit.found[name] for name in self.ranges}
+        if tangled := [name for name, one in found.items() if one.tangled]:
+            yield f"The log cannot tell {listed(tangled)} apart: they act together, as in a product."
+        if idle := [name for name, one in found.items() if not one.felt]:
+            yield f"No value of {listed(idle)} that was tried changes the replay of this log, so the range stays."
+        if vague := [name for name, one in found.items() if one.felt and not (one.identified or one.tangled)]:
+            yield f"The log tells {listed(vague)} only roughly: it is too short, too noisy or too unlike the simulator."
+        if ends := [name for name, one in found.items() if one.at_end]:
+            yield f"The best value of {listed(ends)} lies at an end of its range: widen the range."
 
-
-def listed(names: Iterable[str]) -> str:
-    *firsts, last = names
-    if len(firsts) > _NAMED:
-        firsts, last = firsts[:_NAMED], f"{len(firsts) + 1 - _NAMED} more"
-    return f"{', '.join(firsts)} and {last}" if firsts else last
-
-
-def shown(number: float, low: float, high: float) -> str:
-    """With the figures that it takes to tell the interval's ends apart."""
-    share = (high - low) / max(abs(low), abs(high), 1e-300)
-    return f"{number:.{int(np.clip(2 - np.log10(share), 3, 8)) if share else 8}g}"
+    def _what_is_left(self) -> Iterator[str]:
+        wrong, steps = (
+            self._wrong(self.after),
+            [*["the fitted parameters"] * bool(self.ranges), *["the correction"] * self.corrected],
+        )
+        if self.corrected:
+            what = listed(self._wrong(self.fitted)) or "the reward"
+            yield f"The simulator lacks an effect on {what}, and a correction learned from the log takes its place."
+        if wrong and steps:
+            yield f"With {listed(steps)}, {listed(wrong)} still differs from the log: {self._size(self.after, wrong)}."
+        elif steps and (self._wrong(self.before) or self._moved):
+            yield f"With {listed(steps)}, the free run is off by no more than noise would leave."
+        if wrong:
+            yield "The cause may be a parameter, a missing effect, an action_delay or an unlogged disturbance."
+        if self.enclosed is not None:
+            how = "is widened, and its" if self.widened else "is wide enough as it is: its"
+            how = how if self.enclosed >= 0.95 else "keeps the given ranges, and even so its"
+            yield f"The family for training {how} replays enclose {self.enclosed:.0%} of the held-out readings."
+        if self._noisier:
+            yield f"{listed(self._noisier)} is noisier than the simulator's: observation_noise would add that."
+        if self.after.wrong[-1] and not (self.fit.on_reward or wrong):
+            yield f"The log's rewards differ from the simulator's, by {self.after.error[-1]:.3g} a step."

@@ -25,6 +25,11 @@ def calibrate(
         Path | None, typer.Option(help="A folder for the picture and for a config that train reads.")
     ] = None,
     config: ConfigFile = None,
+    test: Annotated[list[str] | None, typer.Option(help="Measure the errors on this other log. Repeatable.")] = None,
+    run: Annotated[
+        Path | None,
+        typer.Option(help="Check that the plant is still one that this run was trained for; if not, exit with 1."),
+    ] = None,
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
@@ -32,18 +37,24 @@ def calibrate(
     from hytq.api import calibrating
 
     with contextlib.redirect_stdout(sys.stderr):  # a simulator may print
-        summary = calibrating.calibrate(out=out, config=config, overwrite=overwrite, **settings)
+        summary = calibrating.calibrate(
+            out=out, config=config, test=test or None, run=run, overwrite=overwrite, **settings
+        )
     for note in summary["notes"]:
         stderr.print(note)
     if as_json:
         print_json(summary)
-        return
-    print_summary(summary)
-    if out is None:
-        stdout.print("\n--out DIR draws logged against simulated trajectories, and writes a config for `hytq train`.")
-        return
-    train = f"hytq train --config {shlex.quote(str(out / calibrating.CONFIG))} --out RUN"
-    stdout.print(f"\nThe trajectories are in {out / calibrating.PICTURE}. To train: {train}")
+    else:
+        print_summary(summary)
+        if run is not None:
+            stdout.print("\n" + "\n".join(summary["drift"]["verdict"]))
+        elif out is None:
+            stdout.print("\n--out DIR draws the log against both simulators, and writes a config for `hytq train`.")
+        else:
+            train = f"hytq train --config {shlex.quote(str(out / calibrating.CONFIG))} --out RUN"
+            stdout.print(f"\nThe picture is {out / calibrating.PICTURE}. To train: {train}")
+    if run is not None and summary["drift"]["drifted"]:
+        raise typer.Exit(1)
 
 
 def print_summary(summary: dict[str, Any]) -> None:
@@ -51,14 +62,16 @@ def print_summary(summary: dict[str, Any]) -> None:
 
     stages = {"before": "as given"} | ({"fitted": "parameters fitted"} if summary["parameters"] else {})
     stages |= ({"after": "and corrected"} if summary["corrected"] else {}) | {"noise": "noise alone"}
-    stdout.print(f"The gap in a step, as a share of its spread, on {summary['held_out_rows']:,} held-out rows:")
-    gaps, columns = Table("", *stages.values()), summary["gap"]["columns"]
-    furthest = sorted(columns, key=lambda name: -columns[name]["before"])[:_SHOWN]
-    for name in (name for name in columns if name in furthest):
-        gaps.add_row(name, *(f"{columns[name][stage]:.1%}" for stage in stages))
-    if more := len(columns) - len(furthest):
-        gaps.caption = f"{more:,} closer ones are in --json"
-    stdout.print(gaps)
+    stdout.print(
+        f"The root mean square error of a free run, in the log's units, on {summary['held_out_rows']:,} held-out rows:"
+    )
+    table, errors, gaps = Table("", *stages.values()), summary["error"], summary["gap"]["columns"]
+    furthest = sorted(errors, key=lambda name: -gaps[name]["before"])[:_SHOWN]
+    for name in (name for name in errors if name in furthest):
+        table.add_row(name, *(f"{errors[name][stage]:.3g}" for stage in stages))
+    if more := len(errors) - len(furthest):
+        table.caption = f"{more:,} closer ones are in --json"
+    stdout.print(table)
     parameters = Table("", "simulator", "fitted", "95% interval", "told by the log")
     for name, one in summary["parameters"].items():
         value, low, high = (shown(one[key], one["low"], one["high"]) for key in ("value", "low", "high"))

@@ -20,7 +20,16 @@ if TYPE_CHECKING:
 app = typer.Typer(help="Collect, inspect and convert logs.")
 
 _SIMULATOR = ["env", "env_args", "env_python", "horizon", "action_bins", "action_mask", "unwrap"]
-_READING = [*_SIMULATOR, "columns", "time_limit", "reward", "skip_bad_rows", "num_states", "num_actions"]
+_READING = [
+    *_SIMULATOR,
+    "columns",
+    "time_limit",
+    "reward",
+    "skip_bad_rows",
+    "step_seconds",
+    "num_states",
+    "num_actions",
+]
 _SHOWN = 12  # the most actions, and the most steps, that `inspect` lists
 _UNPROVEN = "not established: a quick look showed no clear disagreement, or could not tell; see `hytq calibrate`"
 
@@ -138,6 +147,7 @@ def _read(paths: Sequence[str], config: Config) -> "Log":
 
     with contextlib.redirect_stdout(sys.stderr):  # a simulator may print, and so may --reward
         env = Simulator.of(config).describe() if config.env else None
+        config = plant.reading(config, plant.observed) if env and (plant := Simulator.of(config).plant) else config
         log = read_logs(paths, config, env.spaces, env.time_limit) if env else read_logs(paths, config)
     for note in log.notes:
         stderr.print(note)

@@ -13,6 +13,8 @@ from hytq.evaluation.suites import figure, label
 
 app = typer.Typer()
 
+_MOST_POINTS, _WORST, _MOST_INDICATORS = 25, 5, 24  # in a table
+
 
 def _option(*names: str, help: str, metavar: str | None = None) -> Any:
     return typer.Option(*names, help=help, metavar=metavar, rich_help_panel="Stress test", show_default=False)
@@ -36,7 +38,7 @@ Against = Annotated[
     list[str] | None,
     _option(
         metavar="POLICY",
-        help="A run folder, file.py:callable or FILE.onnx to compare with, on the same episodes. Repeatable.",
+        help="A run folder, pid, file.py:callable or FILE.onnx to compare with, on the same episodes. Repeatable.",
     ),
 ]
 Corrected = Annotated[
@@ -47,7 +49,7 @@ Corrected = Annotated[
         "Default: unless --env or --env-arg is given.",
     ),
 ]
-SIMULATOR_FLAGS = ["env", "env_args", "env_python", "noise", "horizon", "fail_reward", "copies"]
+SIMULATOR_FLAGS = ["env", "env_args", "env_python", "noise", "horizon", "fail_reward", "copies", "limit"]
 
 
 @app.command("eval")
@@ -56,7 +58,7 @@ SIMULATOR_FLAGS = ["env", "env_args", "env_python", "noise", "horizon", "fail_re
 )
 def evaluate(
     settings: dict[str, Any],
-    run_dir: Annotated[str, typer.Argument(metavar="POLICY", help="A run folder, file.py:callable or FILE.onnx.")],
+    run_dir: Annotated[str, typer.Argument(metavar="POLICY", help="A run folder, pid, file.py:callable or FILE.onnx.")],
     against: Against = None,
     vary: Vary = None,
     grid: Grid = False,
@@ -66,6 +68,9 @@ def evaluate(
     data: Annotated[
         list[str] | None,
         typer.Option(help="Estimate the policy's value from this log, with no simulator.", rich_help_panel="Log"),
+    ] = None,
+    plot: Annotated[
+        str | None, _option(metavar="FILE.png", help="Draw one episode over time, nominal and at the worst point.")
     ] = None,
     as_json: Json = False,
 ) -> None:
@@ -78,7 +83,7 @@ def evaluate(
     with contextlib.redirect_stdout(sys.stderr):  # a simulator may print
         settings |= {"episodes": episodes, "seed": seed, "corrected": corrected}
         result = evaluating.evaluate(
-            run_dir, against=against, vary=vary or None, grid=grid, data=data or None, **settings
+            run_dir, against=against, vary=vary or None, grid=grid, data=data or None, plot=plot, **settings
         )
     print_notes(result["notes"])
     if as_json:
@@ -90,6 +95,7 @@ def evaluate(
         _print_points(result)
         for rival in result["against"]:
             _print_rival(run_dir, result, rival)
+        _print_indicators({run_dir: result} | {rival["name"]: rival for rival in result["against"]})
     if result["guarantee"]:
         stdout.print(f"\n{result['guarantee']['statement']}")
 
@@ -108,21 +114,31 @@ def _print_estimates(result: dict[str, Any]) -> None:
         stdout.print("For a robust value too, give --divergence and its level.")
 
 
+def _shown(result: dict[str, Any], by: str) -> list[dict[str, Any]]:
+    """The nominal point and the others, or of many only those where the mean or the difference is lowest."""
+    if len(points := result["points"]) > _MOST_POINTS:
+        stdout.print(f"The {_WORST} points of {len(points)} with the lowest {by}; --json has them all.")
+        points = sorted(points, key=lambda one: (one if by == "mean" else one[by])["mean"])[:_WORST]
+    return [result["nominal_point"], *points]
+
+
 def _print_points(result: dict[str, Any]) -> None:
-    points = [result["nominal_point"], *result["points"]]
-    promised = ["guaranteed"] if any(point.get("guaranteed") is not None for point in points) else []
+    points = _shown(result, "mean")
+    promised = [name for name in ("guaranteed", "guard_trips") if any(one.get(name) is not None for one in points)]
     rows = [
         [
-            label(point["settings"]),
+            label(point["settings"], 4),
             point["mean"],
             _interval(point, point["exact"]),
             *(point.get(name) for name in ("worst_tenth", *promised)),
         ]
         for point in points
     ]
-    print_table(["simulator", "mean return", "95% interval", "worst tenth", *promised], rows)
+    print_table(
+        ["simulator", "mean return", "95% interval", "worst tenth", *(x.replace("_", " ") for x in promised)], rows
+    )
     how = ", found by search and scored on fresh episodes" if result["searched"] else ""
-    worst = f"{figure(result['worst'])} ({label(result['worst_point'])}){how}"
+    worst = f"{figure(result['worst'])} ({label(result['worst_point'], 4)}){how}"
     stdout.print(
         f"\nnominal {figure(result['nominal'])}, average under shift {figure(result['average'])}, worst {worst}"
     )
@@ -131,15 +147,37 @@ def _print_points(result: dict[str, Any]) -> None:
 def _print_rival(name: str, result: dict[str, Any], rival: dict[str, Any]) -> None:
     from hytq.evaluation.verdict import standing
 
-    ours, theirs = ([one["nominal_point"], *one["points"]] for one in (result, rival))
+    theirs, every = _shown(rival, "difference"), [result["nominal_point"], *result["points"]]
+    ours = [next(one for one in every if one["settings"] == their["settings"]) for their in theirs]
     rows = [
-        [label(our["settings"]), our["mean"], their["mean"], gap["mean"], _interval(gap, their["exact"])]
+        [label(our["settings"], 4), our["mean"], their["mean"], gap["mean"], _interval(gap, their["exact"])]
         for our, their in zip(ours, theirs, strict=True)
         for gap in [their["difference"]]
     ]
     stdout.print()
     print_table(["simulator", "mean return", rival["name"], "difference", "95% interval"], rows)
     stdout.print(f"\n{standing(name, rival)}")
+
+
+def _print_indicators(results: dict[str, dict[str, Any]]) -> None:
+    """Each limit at the point where it is broken most, and the indicators on the nominal simulator."""
+    rows = []
+    for who, result in results.items():
+        points = [result["nominal_point"], *result["points"]]
+        for name in points[0]["limits"]:
+            point = max(points, key=lambda one: one["limits"][name]["steps"])
+            one = point["limits"][name]
+            where = label(point["settings"], 4) if one["broken"] else "-"
+            rows.append([name, who, f"{one['broken']:.1%}", f"{one['upper']:.1%}", one["steps"], one["worst"], where])
+    if rows:
+        stdout.print()
+        print_table(["limit", "policy", "episodes broken", "95% bound", "steps over", "worst", "where"], rows)
+    kpis = [result["nominal_point"]["kpis"] for result in results.values()]
+    if names := [name for name in kpis[0] if not name.startswith("action_")][:_MOST_INDICATORS]:
+        stdout.print()
+        print_table(
+            ["on the nominal simulator", *results], [[name, *(one.get(name) for one in kpis)] for name in names]
+        )
 
 
 def _interval(mean: dict[str, Any], exact: bool) -> str:

@@ -13,14 +13,27 @@ app = typer.Typer()
 @app.command()
 def export(
     run_dir: Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")],
-    out: Annotated[Path, typer.Option(metavar="FILE.onnx", dir_okay=False, help="The file to write.")],
+    out: Annotated[Path, typer.Option(metavar="FILE.onnx|FILE.c", dir_okay=False, help="The file to write.")],
+    fallback: Annotated[
+        str | None, typer.Option(metavar="V1,V2", help="The action when readings stay bad. Default: the nearest to 0.")
+    ] = None,
+    guard: Annotated[
+        bool | None,
+        typer.Option(help="Refuse readings far from those of training. Default: in C, and for a plant file's policy."),
+    ] = None,
+    ignore_limits: Annotated[
+        bool, typer.Option("--ignore-limits", help="Export a policy that is not shown to keep its limits.")
+    ] = False,
     overwrite: Overwrite = False,
 ) -> None:
-    """Write a run's policy as one ONNX file, which runs without hytq."""
+    """Write a run's policy as ONNX or as C, which run without hytq."""
     from hytq.api import exporting
 
-    written = exporting.export(run_dir, out, overwrite=overwrite)
-    stdout.print(f"wrote {out} ({out.stat().st_size:,} bytes)")
+    written = exporting.export(
+        run_dir, out, fallback=fallback, guard=guard, ignore_limits=ignore_limits, overwrite=overwrite
+    )
+    for path in written.get("files", [out]):
+        stdout.print(f"wrote {path} ({Path(path).stat().st_size:,} bytes)")
     for role in ("input", "output"):
         for signature in written[f"{role}s"]:
             stdout.print(f"  {role:7}{signature}")

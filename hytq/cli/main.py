@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import hytq
-from hytq.cli import calibrate, data, evaluate, export, report, solve, status, sweep, train
+from hytq.cli import calibrate, data, evaluate, export, init, report, solve, status, sweep, train
 from hytq.cli.options import stderr
 from hytq.errors import InputError, RunError
 
@@ -35,6 +35,7 @@ def _options(
 
 
 app.add_typer(train.app)
+app.add_typer(init.app)
 app.add_typer(status.app)
 app.add_typer(calibrate.app)
 app.add_typer(solve.app)

@@ -57,7 +57,7 @@ def actor(
 def demo(
     out: Annotated[Path, typer.Option(help="Where the logs, the runs and the plots go.")] = Path("runs/demo"),
 ) -> None:
-    """Correct a heater's simulator from a small log, and compare policies on the true plant. Then do without a log."""
+    """Correct a room's simulator from a small log, and compare controllers in the true room. Then do without a log."""
     from hytq.api.demo import RISE_PROBABILITIES, run_demo
     from hytq.api.heater_demo import run_heater_demo
 

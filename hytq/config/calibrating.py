@@ -13,5 +13,5 @@ SETTINGS = (
         "copies",
         "uncertain",
     ),
-    *("real", "columns", "time_limit", "reward", "skip_bad_rows"),
+    *("real", "columns", "time_limit", "reward", "skip_bad_rows", "observed", "start", "disturbance", "step_seconds"),
 )

@@ -25,8 +25,9 @@ def filled(config: Config, **derived: Any) -> Config:
     return config.updated(**{name: value for name, value in derived.items() if getattr(config, name) is None})
 
 
-def choose_model(config: Config, spaces: Spaces, horizon: int | None) -> str:
-    entries = (
+def choose_model(config: Config, spaces: Spaces, horizon: int | None, proposals: bool = False) -> str:
+    """With `proposals`, a controller's action is part of the state."""
+    entries = (spaces.num_actions if proposals and not spaces.continuous else 1) * (
         (spaces.num_states or math.inf) * (spaces.num_actions or math.inf) * (1 if config.backups else horizon or 1)
     )
     model = config.model or (
@@ -147,7 +148,7 @@ def _in_episodes(config: Config, spaces: Spaces, horizon: int, one_q: bool, vect
 
 def _validation_episodes(config: Config, horizon: int) -> int:
     if config.lanes:
-        return min(32, max(4, (config.iteration_steps or 0) // (8 * horizon)))
+        return min(32, max(4, 1600 // horizon * bool(config.limit), (config.iteration_steps or 0) // (8 * horizon)))
     priced = config.select == "cautious" and not traits(config.model).exact  # a price of 5% must show beside the noise
     return min(512, 4 * (config.episodes or 1)) if priced and horizon <= SHORT else 32
 

@@ -39,9 +39,12 @@ def _normalised(settings: Mapping[str, Any], folder: Path) -> dict[str, Any]:
         result[name] = parse_pairs(flag(name), result[name], typed=name == "env_args")
     for field in result.keys() & set(RANGE_FLAGS):
         result[field] = {name: _range(field, name, ends) for name, ends in result[field].items()}
-    for name in ("env", "model", "reward"):
-        if user_code.is_reference(result.get(name)):
+    for name in result.keys() & {"env", "model", "reward", "improve", "env_python"}:
+        result[name] = str(result[name]) if isinstance(result[name], os.PathLike) else result[name]
+        if user_code.is_file(result[name]):
             result[name] = user_code.anchored(result[name], folder)
+    if isinstance(observed := result.get("observed"), str | list | tuple):
+        result["observed"] = observed if isinstance(observed, str) else ",".join(map(str, observed))
     if "/" in str(result.get("env_python", "")):  # not resolved: a virtual environment's Python is a link
         result["env_python"] = os.path.abspath(folder / Path(result["env_python"]).expanduser())
     if isinstance(result.get("init"), str | os.PathLike):
@@ -54,7 +57,10 @@ def _normalised(settings: Mapping[str, Any], folder: Path) -> dict[str, Any]:
 
 def _range(field: str, name: str, given: Any) -> tuple[Any, ...]:
     ends = [*map(parse_value, given.split(":"))] if isinstance(given, str) else given
-    if not isinstance(ends, list) or len(ends) != 2 or any(type(end) not in (int, float) for end in ends):
+    open_ended = field == "limit" and isinstance(ends, list) and any(end not in ("", None) for end in ends)
+    ends = [None if end == "" else end for end in ends] if open_ended else ends
+    kinds = (int, float, type(None)) if open_ended else (int, float)
+    if not isinstance(ends, list) or len(ends) != 2 or any(type(end) not in kinds for end in ends):
         raise InputError(f"{flag(field)} takes NAME=LOW:HIGH with two numbers, not {name}={given}")
     return tuple(ends)
 

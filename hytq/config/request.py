@@ -25,7 +25,8 @@ LEVELS = {"tv": "lam", "chi2": "lam", "kl": "lam", "cvar": "alpha", "tv-ball": "
 
 # Fields that hold NAME=VALUE pairs, and the flag that gives one pair.
 PAIR_FLAGS = {"env_args": "env_arg", "columns": "column", "slurm": "slurm", "uncertain": "uncertain"}
-RANGE_FLAGS = ("uncertain",)  # those of them whose values are LOW:HIGH
+PAIR_FLAGS |= {"start": "start", "disturbance": "disturbance", "limit": "limit"}
+RANGE_FLAGS = ("uncertain", "start", "limit")  # those of them whose values are LOW:HIGH
 LOG_FLAGS = ("data", "real")  # fields that list logs
 # Fields that do not change what an iteration computes, and so may change on --resume.
 OPERATIONAL = {
@@ -69,7 +70,7 @@ class Config(BaseModel):
     algo: Literal["hytq", "rpq", "prorl"] = _option(
         "Problem", "hytq trains with the simulator, and rpq and prorl from a log alone.", "hytq"
     )
-    env: str | None = _option("Problem", "The simulator is a Gymnasium id, module:Id, or file.py:callable.")
+    env: str | None = _option("Problem", "The simulator is a Gymnasium id, module:Id, file.py:callable or plant.toml.")
     env_args: dict[str, JsonValue] = _option(
         "Problem", "The simulator is made with this argument. You can give several.", {}
     )
@@ -92,8 +93,25 @@ class Config(BaseModel):
         "Problem", "Train for the worst of this range of a parameter, as in length=0.2:1.5.", {}
     )
 
+    improve: str | None = _online(
+        "Problem", "Start from this controller, and hand over only what beats it: pid, none, file.py:name or FILE.onnx."
+    )
+    authority: PositiveShare | None = _online(
+        "Problem", "The policy may depart from that controller by this share of each action's range. Default: 0.5."
+    )
+    limit: dict[str, tuple[float | None, float | None]] = _online(
+        "Problem", "Keep a signal, a key of info or observation_N within these ends. One may be left out.", {}
+    )
+    risk: Annotated[float, Field(ge=0.001, lt=1)] = _online(
+        "Problem", "This share of episodes may break a limit, at the family's worst point.", 0.01
+    )
+
     data: tuple[str, ...] = _option("Log", "Learn from this log too. You can give several.", ())
     real: tuple[str, ...] = _online("Log", "Correct the simulator by this log of the real system.", ())
+    observed: str | None = _online("Log", "The components of the observation that --real shows, by index or name.")
+    start: dict[str, Range] = _online("Log", "A parameter that only sets where an episode starts, and its range.", {})
+    disturbance: dict[str, str] = _online("Log", "Set this attribute before each step from a column of --real.", {})
+    step_seconds: Positive | None = _option("Log", "The simulator's step, to which a log at another rate is brought.")
     reward: str | None = _option("Log", "file.py:callable, which computes a log's rewards, or only its empty ones.")
     skip_bad_rows: bool = _option("Log", "Drop a table's rows that hold bad cells, and cut the episode there.", False)
     columns: dict[str, str] = _option("Log", "A table's own name for a column, as reward=profit. Repeatable.", {})
@@ -166,6 +184,9 @@ class Config(BaseModel):
     step_budget: Count | None = _online(
         "Schedule", "The run may take this many steps of the simulator. By default it stops when it stops improving."
     )
+    search_steps: int | None = _online(
+        "Schedule", "With --improve or a plant file, a last search on the return takes this many steps.", ge=0
+    )
     overlap: bool | None = _online("Schedule", "Collect while fitting, one iterate behind. Default: unless tabular.")
     monitor: Share = _online(
         "Schedule", "The share of the steps that may go to TensorBoard's greedy returns. 0 also makes no film.", 0.05
@@ -199,7 +220,7 @@ class Config(BaseModel):
     def _consistent(self) -> "Config":
         for field in RANGE_FLAGS:
             for name, (low, high) in getattr(self, field).items():
-                if low > high:
+                if low is not None and high is not None and low > high:
                     raise ValueError(f"{flag(field)} {name}={low}:{high} should have its low end first")
         if self.algo == "prorl" and self.divergence not in (None, "none"):
             raise ValueError("--algo prorl is not a robust algorithm and takes no --divergence")

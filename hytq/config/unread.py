@@ -36,7 +36,13 @@ def _unread(config: Config, spaces: Spaces) -> Iterator[tuple[tuple[str, ...], s
     if not config.env:
         yield ("env_args", "env_python"), "there is no --env"
     if not (config.data or config.real):
-        yield ("columns", "time_limit", "offline_share", "reward", "skip_bad_rows"), "there is no log"
+        yield ("columns", "time_limit", "offline_share", "reward", "skip_bad_rows", "step_seconds"), "there is no log"
+    if not config.real:
+        yield ("observed", "disturbance"), "there is no --real"
+    if online and not config.limit:
+        yield ("risk",), "there is no --limit"
+    if online and (config.improve in (None, "none") or not spaces.continuous):
+        yield ("authority",), "it is for --improve, with continuous actions"
     if config.env and config.num_states != spaces.num_states:
         yield ("num_states",), f"the simulator's observations are {spaces.observation}"
     if config.env and config.num_actions != spaces.num_actions:

@@ -9,10 +9,11 @@ from hytq.datasets import lock_sets
 from hytq.datasets.logs import Log
 from hytq.datasets.rows import brief
 from hytq.errors import InputError, RunError, describe
+from hytq.policies.controllers.controller import Controller, is_controller
 from hytq.policies.memory import Remembering
 from hytq.policies.policy import MixturePolicy, Policy
+from hytq.policies.stateful import Stateful
 from hytq.runs.folder import load_policy
-from hytq.simulators.controllers.controller import Controller, is_controller
 from hytq.simulators.make import Simulator
 from hytq.simulators.probes import copies_of
 from hytq.simulators.stepping.batches import open_batch
@@ -75,7 +76,7 @@ def collect(
             raise RunError(f"{simulator.name} failed: {describe(error)}") from error
     rows = result.recorded
     if not spaces.continuous and (
-        policy == "random" or not (trained is None or isinstance(trained, MixturePolicy | Remembering))
+        policy == "random" or not (trained is None or isinstance(trained, MixturePolicy | Remembering | Stateful))
     ):
         rows = rows.with_extras(action_probabilities=_probabilities(rows, spaces, trained, exploration))
     return Log(rows, spaces, [*sorted(notes), *copies_of(simulator, spaces, horizon).notes])

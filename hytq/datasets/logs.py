@@ -3,7 +3,7 @@
 import os
 import zipfile
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -15,11 +15,12 @@ import pyarrow
 from hytq import user_code
 from hytq.config.request import Config
 from hytq.datasets.encoding import actions, inference, naming, observations, rewards
-from hytq.datasets.episodes import checks, settling
+from hytq.datasets.episodes import aligning, checks, settling
 from hytq.datasets.formats import arrays, columnar, delimited, json_records, minari, npz
 from hytq.datasets.formats.text_files import COMPRESSED
 from hytq.datasets.rows import OBSERVATIONS, RawLog, ReadOptions, brief, check_size, leaves, listed
-from hytq.datasets.tables import headers
+from hytq.datasets.tables import headers, tags
+from hytq.datasets.tables.table import read_table
 from hytq.errors import InputError, describe
 from hytq.spaces import Spaces
 from hytq.transitions import Transitions
@@ -50,6 +51,8 @@ class Log:
     inferred: tuple[str, ...] = ()  # of "observation" and "action", the spaces that are only guessed from the values
     has_rewards: bool = True  # if not, all are 0
     names: tuple[str, ...] = ()  # a table's own name for each column of the observations, if it has one for each
+    disturbances: tuple[str, ...] = ()  # the names of the columns of the rows' extra `disturbance`
+    step_seconds: float | None = None  # between its rows, if it has times
 
 
 def read_logs(
@@ -59,12 +62,32 @@ def read_logs(
     limit: int | None = None,
     *,
     needs_rewards: bool = True,
+    disturbances: Mapping[str, str] | None = None,
+    optional: Collection[str] = (),
 ) -> Log:
-    """The logs end to end, checked against the simulator's `spaces` and time `limit` if there are any."""
+    """The logs end to end, checked against the simulator's `spaces` and time `limit` if there are any.
+
+    `disturbances` are further columns to read, by name. The logs may lack the `optional` ones.
+    """
     if not sources:
         raise InputError("no log is named: give one with --data")
-    options = _options(config, spaces, needs_rewards)
-    logs = _read_all(sources, options)
+    more: dict[str, Any] = {
+        "step_seconds": config.step_seconds,
+        "disturbances": disturbances or {},
+        "optional": optional,
+    }
+    more |= {"continuous": bool(spaces and spaces.continuous), "several": len(sources) > 1}
+    logs = _read_all(sources, options := replace(_options(config, spaces, needs_rewards), **more))
+    steps = {rows.step_seconds: rows.name for rows in logs if rows.step_seconds}
+    if steps and max(steps) > 1.05 * min(steps):
+        apart = f"the rows of {steps[min(steps)]} are {min(steps):.4g} apart, "
+        apart += f"and those of {steps[max(steps)]} {max(steps):.4g}"
+        raise InputError(f"{apart}: give the simulator's step with --step-seconds, and each is brought to it")
+    for rows in logs:
+        if lacking := ({*options.disturbances} - {*optional} | {x for one in logs for x in one.disturbances}) - {
+            *rows.disturbances
+        }:
+            raise InputError(f"{rows.name} has no column for the disturbance {min(lacking)}")
     names, alphabetical = naming.choose(logs, options.action_names, spaces is not None)
     for rows in logs:
         naming.renumber(rows, names, config.skip_bad_rows)
@@ -89,7 +112,16 @@ def read_logs(
     notes = [note for rows in logs for note in rows.notes] + notes
     own = logs[0].components.get("observation", [])
     columns = tuple(own) if len(own) == spaces.num_columns else ()
-    return Log(Transitions.concatenate(parts), spaces, notes, tuple(inferred), has_rewards, columns)
+    return Log(
+        Transitions.concatenate(parts),
+        spaces,
+        notes,
+        tuple(inferred),
+        has_rewards,
+        columns,
+        (*logs[0].disturbances,),
+        min(steps, default=None),
+    )
 
 
 def _options(config: Config, spaces: Spaces | None, needs_rewards: bool) -> ReadOptions:
@@ -105,15 +137,38 @@ def _options(config: Config, spaces: Spaces | None, needs_rewards: bool) -> Read
 
 def _read_all(sources: Sequence[LogSource], options: ReadOptions) -> list[RawLog]:
     logs: list[RawLog] = []
-    for source in sources:
-        logs.append(rows := _read(source, options))
+    for rows in _each_log(sources, options):
+        logs.append(rows)
+        faulty = rows.fields.pop("faulty", {})
         checks.shapes(rows)
         if not options.needs_rewards and np.isnan(rows.fields.get("reward", 0)).all():
             del rows.fields["reward"]
+        rows.fields["faulty"] = faulty
+        aligning.align(rows, options)
         count = sum(map(len, logs))
         values = sum(array.size for rows in logs for array in leaves(rows.fields["observation"]))
         check_size("the logs' total", (count, values // count))
     return logs
+
+
+def _each_log(sources: Sequence[LogSource], options: ReadOptions) -> Iterator[RawLog]:
+    """Files that each lack some columns are joined by their times, if none is whole."""
+    lacking = []
+    for source in sources:
+        try:
+            yield _read(source, options)
+        except headers.MissingColumn as error:
+            lacking.append(error)
+    if lacking and (len(lacking) < max(2, len(sources)) or not all(error.tags for error in lacking)):
+        raise lacking[0]
+    if lacking:
+        files, parts, commas = zip(*(error.tags for error in lacking), strict=True)
+        if len({one.calendar for one in files}) > 1:
+            raise InputError(
+                f"the times of {files[0].name} and {files[-1].name} are of different kinds: export all in UTC"
+            )
+        rows = RawLog(" with ".join(one.name for one in files), {}, calendar=files[0].calendar)
+        yield read_table(rows, tags.as_table(rows, parts, options, any(commas)), options)
 
 
 def _transitions(rows: RawLog, spaces: Spaces, reward: str | None, has_rewards: bool) -> Transitions:
@@ -130,7 +185,8 @@ def _transitions(rows: RawLog, spaces: Spaces, reward: str | None, has_rewards: 
     paid = rewards.stored(rows) if has_rewards else np.zeros(len(rows))
     ending = [fields[name] for name in ("terminated", "truncated", "step", "bootstraps")]
     result = Transitions.of(fields.pop("observation"), taken, paid, fields.pop("next_observation"), *ending)
-    return result.with_extras(action_probabilities=probabilities, **masks)
+    beside = {name: fields.get(name) for name in ("disturbance", "unread")}
+    return result.with_extras(action_probabilities=probabilities, **masks, **beside)
 
 
 def _read(source: LogSource, options: ReadOptions) -> RawLog:
@@ -191,4 +247,5 @@ _READERS = {
     **dict.fromkeys((".h5", ".hdf5", ".hdf"), _read_hdf5),
     **_TEXT_READERS,
     **dict.fromkeys((".parquet", ".pq"), columnar.read_parquet),
+    **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), columnar.read_excel),
 }

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -49,6 +49,11 @@ class ReadOptions:
     needs_rewards: bool
     masked: bool
     skip_bad_rows: bool
+    step_seconds: float | None = None
+    disturbances: Mapping[str, str] = field(default_factory=dict)  # each one's column
+    optional: Collection[str] = ()  # those of them that a log may lack
+    continuous: bool = False  # whether a mean of actions is an action
+    several: bool = False  # whether there are other files, which may hold the columns that one lacks
 
     @property
     def fields(self) -> list[str]:
@@ -75,6 +80,9 @@ class RawLog:
     action_names: tuple[str, ...] | None = None  # if set, each action is a position in it
     calendar: str | None = None  # "local" or "zoned" where `time` is seconds since 1970, from dates
     skipped: dict[int, str] = field(default_factory=dict)  # what was bad, by place, in rows that were dropped
+    sparse: bool = False  # an empty cell means that the value stays
+    step_seconds: float | None = None  # between its rows, if it has times
+    disturbances: list[str] = field(default_factory=list)
     steps_are_h: bool = False  # the file is known to count steps from 0 in each episode
     notes: list[str] = field(default_factory=list)
 

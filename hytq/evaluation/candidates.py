@@ -3,24 +3,48 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from hytq import user_code
+from hytq.config.limits import Limits
 from hytq.config.reading import gather
 from hytq.config.request import Config, parse
 from hytq.errors import InputError
+from hytq.evaluation import pid_tuning
 from hytq.evaluation.runs import TrainedRun
 from hytq.evaluation.scoring import Player, made_for, wants_mask
 from hytq.evaluation.stress import StressTest
 from hytq.evaluation.suites import label
+from hytq.plants.plant import Plant
+from hytq.policies.controllers.controller import Controller, is_controller
+from hytq.policies.regulator import Regulator
 from hytq.runs.calibration import Calibration
-from hytq.simulators.controllers.controller import Controller, is_controller
 from hytq.simulators.correction import corrected
 from hytq.simulators.make import Simulator
 from hytq.user_code import FACTORY
 
-TEST_SETTINGS = ("env", "env_args", "env_python", "noise", "horizon", "episodes", "seed", "fail_reward", "copies")
-Candidate = TrainedRun | Controller
+TEST_SETTINGS: tuple[str, ...] = (
+    "env",
+    "env_args",
+    "env_python",
+    "noise",
+    "horizon",
+    "episodes",
+    "seed",
+    "fail_reward",
+    "copies",
+)
+TEST_SETTINGS += ("limit",)
+
+
+class Pid:
+    """The built-in PID. It has a `policy` once a stress test has tuned it."""
+
+    name = "pid"
+    policy: Regulator
+
+
+Candidate = TrainedRun | Controller | Pid
 
 
 def listed(sources: Any) -> list[Any]:
@@ -29,17 +53,22 @@ def listed(sources: Any) -> list[Any]:
 
 
 def open_candidate(source: Any) -> Candidate:
-    return Controller(source) if is_controller(source) else TrainedRun(source)
+    return Pid() if is_pid(source) else Controller(source) if is_controller(source) else TrainedRun(source)
+
+
+def is_pid(source: Any) -> bool:
+    """A folder of that name is given as ./pid."""
+    return isinstance(source, str) and source == Pid.name
 
 
 def by_name(sources: Sequence[Any]) -> dict[str, Any]:
     """Each by as much of the end of its path as tells it from the others. A Python callable goes by its own name."""
-    paths = [os.path.abspath(one) for one in sources if isinstance(one, str | os.PathLike)]
+    paths = [os.path.abspath(one) for one in sources if isinstance(one, str | os.PathLike) and not is_pid(one)]
     shared = os.path.commonpath([*map(os.path.dirname, paths)]) if paths else ""
     named: dict[str, Any] = {}
     for source in sources:
         if isinstance(source, str | os.PathLike):
-            named[os.path.relpath(source, shared)] = source
+            named[Pid.name if is_pid(source) else os.path.relpath(source, shared)] = source
         else:
             name = Controller(source).name
             named[f"{name} {len(named) + 1}" if name in named else name] = source
@@ -47,7 +76,7 @@ def by_name(sources: Sequence[Any]) -> dict[str, Any]:
 
 
 def player(candidate: Candidate) -> Player:
-    return candidate.policy if isinstance(candidate, TrainedRun) else candidate
+    return candidate if isinstance(candidate, Controller) else candidate.policy
 
 
 def stress_test(
@@ -63,7 +92,8 @@ def stress_test(
     It is on the simulator of the first run with a calibration, else a family, else a simulator, less the noise of
     training. `planned` and `action_names` are those of runs that are still to be trained.
     """
-    runs, players = [one for one in candidates if isinstance(one, TrainedRun)], [*map(player, candidates)]
+    runs = [one for one in candidates if isinstance(one, TrainedRun)]
+    players = [player(one) for one in candidates if not isinstance(one, Pid)]
     host = max(
         runs, key=lambda run: [*map(bool, (run.calibration, run.config.uncertain, run.config.env))], default=None
     )
@@ -79,6 +109,9 @@ def stress_test(
     masked = any(map(wants_mask, players)) or (trained.action_mask if trained.env else None)
     simulator = replace(simulator, action_mask=masked, unwrap=trained.unwrap)
     family, centre, notes = trained.uncertain if own else {}, {}, []
+    limits = (plant.limits if (plant := simulator.plant) else {}) | (trained.limit if own else {}) | given.limit
+    if plant and not own:
+        family = plant.completed(given).uncertain
     if host and host.calibration:
         if settings.get("corrected") or (settings.get("corrected") is None and own):
             simulator, centre = corrected(simulator, host.calibration), host.calibration.values
@@ -99,9 +132,19 @@ def stress_test(
         family={name: (low, high) for name, (low, high) in family.items() if low < high},
         centre={name: x for name, x in centre.items() if name not in {*given.env_args, *named.keys() & {"noise"}}},
         action_names=next((spaces.action_names for spaces, _ in made if spaces and spaces.action_names), action_names),
+        limits=Limits(limits),
     )
     test.notes += notes
     for candidate in candidates:
+        if isinstance(candidate, Pid):
+            as_trained = (
+                own and not named.keys() & {"env_args", "limit", "horizon"} and settings.get("corrected") is not False
+            )
+            if host and host.config.improve == "pid" and host.base and as_trained:
+                candidate.policy = host.base
+            else:
+                candidate.policy = pid_tuning.tuned(simulator, family, test.limits, trained.risk, test.horizon)
+            test.notes += pid_tuning.in_words(candidate.policy, cast(Plant, plant))
         try:
             test.check(player(candidate))
         except InputError as error:
@@ -118,9 +161,9 @@ def _simulator(trained: Config, given: Config, factory: Any) -> tuple[Simulator,
     """The simulator to score on, and whether it is that of training, whose arguments it then keeps."""
     if (env := given.env or trained.env) is None:
         raise InputError("this run has no simulator: name one with --env, or estimate from a log with eval --data")
-    if not given.env and user_code.is_reference(env) and not user_code.split(env)[0].exists():
+    if not given.env and user_code.is_file(env) and not user_code.split(env)[0].exists():
         raise InputError(f"this run's simulator, {env}, is no longer there: say where it is with --env")
-    own = FACTORY in (env, trained.env) or _short(env) == _short(trained.env)
+    own = FACTORY in (env, trained.env) or user_code.short(env) == user_code.short(str(trained.env))
     kept: dict[str, Any] = (
         {"env_args": trained.env_args | given.env_args, "copies": given.copies or trained.copies} if own else {}
     )
@@ -138,8 +181,3 @@ def _on_the_corrected(calibration: Calibration) -> str:
         f"the simulator is as the real log corrected it ({'; '.join(fitted) or 'in nothing'}), so these returns are "
         "estimates of the real system's; --no-corrected scores it as given"
     )
-
-
-def _short(env: object) -> str:
-    """An id, or the callable's name in a file: what stays the same when the file moves."""
-    return str(env).rpartition(":")[2]

@@ -71,7 +71,8 @@ class Entry:
 
     def at(self, point: int) -> dict[str, Any]:
         tenth = float(np.mean([worst_tenth(row[point].returns) for row in self.scores]))
-        return self.over([point]) | {"worst_tenth": tenth, "exact": self.scores[0][point].exact}
+        figures = _pooled([row[point].figures for row in self.scores])
+        return self.over([point]) | {"worst_tenth": tenth, "exact": self.scores[0][point].exact} | figures
 
     def lead(self, other: "Entry", ours: Sequence[int], theirs: Sequence[int], quantile: float) -> tuple[float, float]:
         """Our mean over some points less theirs, and how far it could be off. Episodes pair up, by their seeds."""
@@ -98,6 +99,15 @@ class Entry:
             "nominal_point": rows[0],
             "points": rows[1:],
         }
+
+
+def _pooled(seeds: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """The indicators' means over seeds, and each limit's figures for the seed that breaks it most."""
+    first = seeds[0]
+    limits = {name: max((one["limits"][name] for one in seeds), key=lambda x: x["steps"]) for name in first["limits"]}
+    kpis = {name: float(np.mean([one["kpis"].get(name, x) for one in seeds])) for name, x in first["kpis"].items()}
+    trips = {"guard_trips": max(one.get("guard_trips", 0) for one in seeds)} if "guard_trips" in first else {}
+    return {"limits": limits, "kpis": kpis, **trips}
 
 
 def _interval(mean: float, half_width: float) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from hytq.evaluation.stress import StressTest
 from hytq.exact.model import Model
 from hytq.runs import stopping
 from hytq.runs.folder import RunFolder
-from hytq.runs.selection import robust_value
+from hytq.runs.selection import LEARNER, robust_value
 from hytq.simulators.make import Simulator
 from hytq.transitions import Transitions
 from hytq.values import default_fail_reward
@@ -30,7 +30,7 @@ class TrainedRun:
         self.folder = RunFolder(path)
         run = self.folder.read_run()
         self.config, self.calibration, self._digests = run.config, run.calibration, run.digests
-        self.policy = self.folder.read_policy()
+        self.policy, self.base, self.outcome = self.folder.read_policy(), run.base, self.folder.read_outcome()
         checkpoint = self.folder.read_progress()
         self.iterations, self.history = checkpoint.iteration, checkpoint.history
 
@@ -60,6 +60,13 @@ class TrainedRun:
         return notes
 
     @property
+    def improved(self) -> str | None:
+        """The controller under its policy, as --against names one."""
+        if (given := self.config.improve) in (None, "none"):
+            return None
+        return given if given == "pid" else self.folder.locate_controller(str(given))
+
+    @property
     def breaks_ties(self) -> bool:
         """Whether the policy has a second value. Its config may only have allowed one."""
         return any(getattr(one, "tiebreak", None) for one in getattr(self.policy, "members", [self.policy]))
@@ -67,7 +74,7 @@ class TrainedRun:
     def result(self, test: StressTest, scores: list[Score], fail_reward: float) -> dict[str, Any]:
         """What `eval --json` prints."""
         result: dict[str, Any] = {**test.summary(scores), "guarantee": None}
-        if self.config.level is None:
+        if self.config.level is None or (self.outcome and self.outcome["handed_over"] != LEARNER):
             return result
         guarantee = Guarantee(
             self.config.chosen_divergence, self.config.level, self.config.gamma or 1, self.fail_reward

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -11,13 +11,16 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from scipy.special import stdtrit
 
+from hytq.config.limits import Limits
 from hytq.errors import InputError, RunError, describe
 from hytq.evaluation import known
+from hytq.evaluation.indicators import Watched
 from hytq.evaluation.suites import label
 from hytq.exact.model import Model
 from hytq.exact.solver import solve
+from hytq.files import Arrays
+from hytq.policies.controllers.controller import Controller
 from hytq.policies.policy import Policy
-from hytq.simulators.controllers.controller import Controller
 from hytq.simulators.probes import copies_of
 from hytq.simulators.shifts.perturb import Shifted
 from hytq.simulators.stepping.batches import Batch, open_batch
@@ -49,6 +52,8 @@ class Score:
     exact: bool
     returns: np.ndarray  # of the sampled episodes
     clipped: bool = False  # whether a controller's action was held to its bounds
+    figures: dict[str, Any] = field(default_factory=dict)  # `limits`, `kpis` and `guard_trips`
+    path: Arrays = field(default_factory=dict)  # the first episode's signals
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Score) and self.mean == other.mean and np.array_equal(self.returns, other.returns)
@@ -61,7 +66,7 @@ class Score:
     def to_json(self) -> dict[str, Any]:
         half_width = float(stdtrit(len(self.returns) - 1, (1 + CONFIDENCE) / 2)) * self.error
         interval = {"mean": self.mean, "low": self.mean - half_width, "high": self.mean + half_width}
-        return interval | {"worst_tenth": worst_tenth(self.returns), "exact": self.exact}
+        return interval | {"worst_tenth": worst_tenth(self.returns), "exact": self.exact} | self.figures
 
 
 def worst_tenth(returns: np.ndarray) -> float:
@@ -96,6 +101,7 @@ class Scorer:
     fail_reward: float  # what a breakdown pays for each step left
     registered: EnvSpec | None  # perhaps by the caller's own program, which a new process does not run
     singly: Sequence[Controller] = ()  # whose episodes must run one after another
+    limits: Limits = field(default_factory=lambda: Limits({}))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -119,29 +125,32 @@ class Scorer:
             raise kind(f"the evaluation failed at {where}: {describe(error)}") from error
 
     def _score(self, trial: Trial) -> Score:
-        player, point, clips = self.players[trial.player], trial.point, []
+        player, point, clips, trips = self.players[trial.player], trial.point, list[bool](), list[int]()
         if isinstance(player, Controller):
-            returns = self._returns(trial, player.chooser(self._spaces_of(player), lambda: clips.append(True)))
-            return Score(float(returns.mean()), False, returns, bool(clips))
-        returns = self._returns(trial, following(player))
-        if (model := self._model(point)) is None:
-            return Score(float(returns.mean()), False, returns)
+            returns, watched = self._returns(trial, player.chooser(self._spaces_of(player), lambda: clips.append(True)))
+        else:
+            returns, watched = self._returns(trial, following(player, trips))
+        figures = watched.figures() | ({"guard_trips": sum(trips) / len(returns)} if trips else {})
+        score = Score(float(returns.mean()), False, returns, bool(clips), figures, watched.path)
+        if (model := self._model(point)) is None or isinstance(player, Controller):
+            return score
         failing = known.with_fail_state(model, point.simulator.breakdown, self.fail_reward)
         means = [
             solve(failing, self.horizon, 1.0, policy=one).value for one in known.tables(player, model, self.horizon)
         ]
-        return Score(float(np.mean(means)), True, returns)
+        return replace(score, mean=float(np.mean(means)), exact=True)
 
     def _model(self, point: Point) -> Model | None:
         """A model scores only what can be tabulated, and episodes pair up only if all are drawn alike."""
-        return point.model if all(isinstance(one, Policy) and known.tabulates(one) for one in self.players) else None
+        tabulated = all(isinstance(one, Policy) and known.tabulates(one) for one in self.players)
+        return point.model if tabulated and not self.limits else None
 
     def _spaces_of(self, player: Player) -> Spaces:
         """Each acts in its own bins, so that a binned policy can meet a continuous one."""
         own, _ = made_for(player)
         return replace(self.spaces, action_bins=own.action_bins if own else None)
 
-    def _returns(self, trial: Trial, choose: Chooser, steps: int | None = None) -> np.ndarray:
+    def _returns(self, trial: Trial, choose: Chooser, steps: int | None = None) -> tuple[np.ndarray, Watched]:
         player, simulator = self.players[trial.player], trial.point.simulator
         spaces, noise, episodes = self._spaces_of(player), simulator.noise, trial.episodes
         batch: Batch
@@ -153,12 +162,13 @@ class Scorer:
         else:
             batch = open_batch(simulator, spaces, self.horizon)
         seeing = choose if wants_mask(player) else lambda now: choose(now._replace(mask=None))
-        with closing(Faulty(batch, simulator, self.horizon, self.fail_reward)) as faulty:
+        watched = Watched(batch, self.limits, simulator.plant)
+        with closing(Faulty(watched, simulator, self.horizon, self.fail_reward)) as faulty:
             horizon = min(steps or self.horizon, self.horizon)
             played = rollout(
                 faulty, seeing, episodes=episodes, horizon=horizon, seed=trial.seed, noise=noise, record=False
             )
-        return played.returns
+        return played.returns, watched
 
     def steady(self, controller: Controller, trial: Trial) -> bool:
         """Whether it gives the same actions when it is asked again, in the reverse order."""

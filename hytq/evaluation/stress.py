@@ -10,11 +10,12 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from hytq.config.limits import Limits
 from hytq.errors import InputError
 from hytq.evaluation import known, search, suites
 from hytq.evaluation.cores import Cores
 from hytq.evaluation.scoring import Player, Point, Score, Scorer, Trial, made_for
-from hytq.simulators.controllers.controller import Controller
+from hytq.policies.controllers.controller import Controller
 from hytq.simulators.make import Simulator
 from hytq.simulators.probes import copies_of
 from hytq.simulators.shifts.parameters import Parameters
@@ -23,6 +24,7 @@ Progress = Callable[[str, int, int], None]  # told what is going on, how many pa
 
 MOST_GRIDDED = 3  # ranges; with more, the worst point is searched for
 FAMILY_VALUES = {1: 10, 2: 10, 3: 5}  # by the number of parameters; 10 in a search
+PLANT_VALUES = 3  # of each of several parameters of a plant file
 FEW_EPISODES = 10  # a point, where there are a hundred points
 # Training's seeds have at most 64 bits. Higher bits put the scores, and the search, on random streams of their own.
 _EVALUATION, _SEARCH = 1 << 160, 1 << 161
@@ -46,15 +48,14 @@ class StressTest:
         family: Mapping[str, tuple[float, float]] | None = None,
         centre: Mapping[str, Any] | None = None,
         action_names: tuple[str, ...] | None = None,
+        limits: Limits | None = None,
     ) -> None:
         suite, description = suites.default_suite(simulator.env), simulator.describe()
         if vary is None and family:
-            count = FAMILY_VALUES.get(len(family), 10)
+            count = PLANT_VALUES if simulator.plant and len(family) > 1 else FAMILY_VALUES.get(len(family), 10)
             spans = {name: [f"{low}:{high}:{count}"] for name, (low, high) in family.items()}
-            suite, grid = (
-                suites.Suite(spans, suite.episodes if len(family) == 1 else FEW_EPISODES),
-                len(family) <= MOST_GRIDDED,
-            )
+            cheap = len(family) == 1 or (simulator.plant and simulator.plant.model.takes_arrays)
+            suite, grid = suites.Suite(spans, suite.episodes if cheap else FEW_EPISODES), len(family) <= MOST_GRIDDED
         self.simulator, self.horizon, self.centre = simulator, description.horizon(horizon), dict(centre or {})
         self.spaces = replace(description.spaces, action_names=action_names or description.spaces.action_names)
         self.episodes, self.seed = suite.episodes if episodes is None else episodes, seed
@@ -76,6 +77,7 @@ class StressTest:
         shifts = map(self._at, search.spread(self._sizes)) if self.searches else suites.points(self.axes, grid)
         self.points = [self._point({}), *map(self._point, shifts)]
         self.notes: list[str] = []
+        self.limits = limits or Limits({})
         self._singly: list[Controller] = []
 
     @property
@@ -112,7 +114,7 @@ class StressTest:
 
     def _scorer(self, players: Sequence[Player], fail_reward: float) -> Scorer:
         registered = gymnasium.registry.get(self.simulator.name)
-        return Scorer(players, self.spaces, self.horizon, fail_reward, registered, self._singly)
+        return Scorer(players, self.spaces, self.horizon, fail_reward, registered, self._singly, self.limits)
 
     def run(
         self, groups: Sequence[Sequence[Player]], fail_reward: float, progress: Progress

@@ -116,8 +116,8 @@ def points(axes: Axes, grid: bool) -> list[dict[str, Any]]:
     return result
 
 
-def label(settings: Mapping[str, Any]) -> str:
-    shown = {name: float(f"{x:.6g}") if isinstance(x, float) else x for name, x in settings.items()}
+def label(settings: Mapping[str, Any], digits: int = 6) -> str:
+    shown = {name: float(f"{x:.{digits}g}") if isinstance(x, float) else x for name, x in settings.items()}
     return ", ".join(f"{name}={value}" for name, value in shown.items()) or "nominal"
 
 

@@ -48,6 +48,7 @@ class Display:
     def __call__(self, event: dict[str, Any]) -> None:
         if event["kind"] == "note":
             self.say(event["text"])
+            self._doing = event.get("doing", self._doing)
         elif event["kind"] == "started":
             self._doing = f"iteration {self._next} to finish"
             self._bar.update(self._task, description="training")

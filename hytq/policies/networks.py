@@ -66,10 +66,20 @@ class SoftmaxEncoder:
         return odds / xp.sum(odds, axis=1, keepdims=True)
 
 
+class Shortcut:
+    """The inputs beside one layer of tanh units. The search on the return uses it, since it has few weights."""
+
+    def init(self, rng: np.random.Generator, inputs: int, width: int) -> Arrays:
+        return {"w": rng.normal(0, inputs**-0.5, (inputs, width)), "b": rng.normal(0, 0.5, width)}
+
+    def features(self, xp: Any, weights: dict[str, Any], x: Any) -> Any:
+        return xp.concatenate([x, xp.tanh(x @ weights["w"] + weights["b"])], axis=x.ndim - 1 if xp is np else 1)
+
+
 def network(model: str, spaces: Spaces) -> Network:
     if model == "cnn":
         return Convolutional(spaces)
-    own: Any = {"mlp": Mlp, "linear": FourierFeatures, "latent": SoftmaxEncoder}.get(model)
+    own: Any = {"mlp": Mlp, "linear": FourierFeatures, "latent": SoftmaxEncoder, "shortcut": Shortcut}.get(model)
     return (own or user_code.load(model))()
 
 

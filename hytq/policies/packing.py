@@ -1,6 +1,7 @@
 """A policy as JSON and arrays, which is how it is stored and sent."""
 
 from collections.abc import Callable
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,10 @@ import numpy as np
 from hytq.files import Arrays, nested, under
 from hytq.policies.continuous import ActorPolicy
 from hytq.policies.functions import Function
+from hytq.policies.guarded import Guarded
 from hytq.policies.memory import Remembering
 from hytq.policies.policy import GreedyPolicy, MixturePolicy, Policy, StochasticPolicy
+from hytq.policies.regulator import Regulator
 from hytq.spaces import Spaces
 
 _KINDS: dict[str, Any] = {
@@ -18,6 +21,8 @@ _KINDS: dict[str, Any] = {
     "mixture": MixturePolicy,
     "actor": ActorPolicy,
     "remembering": Remembering,
+    "regulator": Regulator,
+    "guarded": Guarded,
 }
 
 
@@ -25,13 +30,13 @@ def pack(policy: Policy) -> tuple[dict[str, Any], Arrays]:
     kind = next(name for name, one in _KINDS.items() if isinstance(policy, one))
     metadata: dict[str, Any] = {"kind": kind, "spaces": policy.spaces.to_json(), "horizon": policy.horizon}
     arrays: Arrays = {}
-    for name, value in vars(policy).items():
+    for name, value in ((one.name, getattr(policy, one.name)) for one in fields(policy)):
         if isinstance(value, Function):
             metadata.setdefault("models", {})[name] = value.model
             arrays |= nested(name, value.arrays())
         elif isinstance(value, np.ndarray):
             arrays[name] = value
-        elif isinstance(value, int | float):
+        elif isinstance(value, int | float | str | list):
             metadata[name] = value
     for index, (member, own) in enumerate(map(pack, getattr(policy, "members", ()))):
         metadata.setdefault("members", []).append(member)
@@ -39,11 +44,18 @@ def pack(policy: Policy) -> tuple[dict[str, Any], Arrays]:
     return metadata, arrays
 
 
-def unpack(metadata: dict[str, Any], arrays: Arrays, locate: Callable[[str], str]) -> Policy:
-    """The inverse of `pack`. `locate` turns each stored model name into the one to use on this machine."""
+def unpack(
+    metadata: dict[str, Any], arrays: Arrays, locate: Callable[[str], str], controller: Callable[[str], str] = str
+) -> Policy:
+    """The inverse of `pack`. `locate` turns each stored model name into the one to use on this machine,
+    and `controller` does so for a controller's."""
     parts: dict[str, Any] = metadata | {name: array for name, array in arrays.items() if "/" not in name}
     for role, model in parts.pop("models", {}).items():
         parts[role] = Function.from_arrays(locate(model), under(role, arrays))
+    if parts.get("controller"):
+        parts["controller"] = controller(parts["controller"])
     if "members" in parts:
-        parts["members"] = tuple(unpack(one, under(str(n), arrays), locate) for n, one in enumerate(parts["members"]))
+        parts["members"] = tuple(
+            unpack(one, under(str(n), arrays), locate, controller) for n, one in enumerate(parts["members"])
+        )
     return _KINDS[parts.pop("kind")](**parts | {"spaces": Spaces.from_json(parts["spaces"])})

@@ -50,8 +50,8 @@ class Issued:
     stuck: str = ""  # where its holder's simulator was, when that last made no progress
 
     @property
-    def kind(self) -> tuple[bool, bool, bool]:
-        return self.ticket.validation, bool(self.ticket.places), bool(self.ticket.shift)
+    def kind(self) -> tuple[bool, ...]:
+        return self.ticket.validation, bool(self.ticket.places), bool(self.ticket.shift), bool(self.ticket.members)
 
 
 Order = list[Issued]

@@ -66,6 +66,9 @@ class Ticket(NamedTuple):
     uniform: bool = False  # whether every action explores
     first: bool = False  # of the run: its actor also tries whether the simulator is deterministic
     shift: float = 0.0  # action noise that is added, to show the return under a shift
+    members: tuple[
+        int, ...
+    ] = ()  # of a search: the first and the end of the policy's slots that each play the episodes
 
     @classmethod
     def from_json(cls, values: list[Any]) -> "Ticket":

@@ -20,7 +20,7 @@ from hytq.evaluation.stress import StressTest
 from hytq.evaluation.suites import shortened
 from hytq.evaluation.verdict import Verdict
 from hytq.files import mark
-from hytq.reports import heat_map
+from hytq.reports import closed_loop, heat_map
 
 _STYLE: Any = {
     "text.parse_math": False,  # a $ in a user's name is a $
@@ -68,6 +68,15 @@ class Figures:
         ranked = sorted(self._entries, key=lambda one: (not (one in named or one.rival or not one.family), -one.worst))
         with _styled():
             return _saved(heat_map.draw([one for one in self._entries if one in ranked[:_MOST_MAPS]], test, _WIDTH))
+
+    def closed_loop(self, test: StressTest, first: Entry | None = None) -> bytes:
+        """Of one policy, its baseline and the rivals."""
+        first, baseline = first or self._entries[0], self._verdict and self._verdict.baseline
+        shown = [first, *(one for one in self._entries if one is not first and (one.rival or one is baseline))]
+        with _styled():
+            styles = {one: self._styles[one] | {"label": f" {shortened(one.name)}"} for one in shown}
+            closed_loop.draw(figure := Figure((_WIDTH, 1), dpi=110, layout="constrained"), styles, test)
+            return _saved(figure)
 
     def trade_off(self) -> bytes:
         return self._png(["worst point", "average under shift"], self._trade_off, self._entries)

@@ -24,8 +24,10 @@ from hytq.evaluation.stress import StressTest
 from hytq.evaluation.verdict import Verdict, standing
 from hytq.policies.memory import Remembering
 from hytq.reports import trajectories
+from hytq.reports.answers import answers
 from hytq.reports.figures import Figures
 from hytq.runs.calibration import Calibration
+from hytq.user_code import short
 
 _FIGURES = ("mean", "low", "high", "worst_tenth", "exact")
 
@@ -56,6 +58,21 @@ class Report:
         return {
             one.name: [one.against(rival, test) for rival in rivals if test] for one in self.entries if not one.rival
         }
+
+    @property
+    def favoured(self) -> Entry:
+        """The verdict's choice, or else the entry with the best worst point."""
+        if self.verdict:
+            return self.verdict.choice or self.verdict.baseline
+        return max((one for one in self.entries if not one.rival), key=lambda one: one.worst)
+
+    @property
+    def answers(self) -> dict[str, tuple[str, str]]:
+        return answers(self.favoured, self.against[self.favoured.name], self.test) if self.test else {}
+
+    @property
+    def title(self) -> str:
+        return short(self.test.simulator.name).removesuffix(".toml") if self.test else "training report"
 
     @property
     def lines(self) -> list[str]:
@@ -100,6 +117,8 @@ class Report:
         """
         figures = Figures(self.entries, self.verdict)
         drawn = {"learning": figures.learning(), "rows": figures.rows()}
+        if self.test is not None:
+            drawn["closed-loop"] = figures.closed_loop(self.test, self.favoured)
         if self.test is not None and self.test.axes:
             drawn |= {
                 "map": figures.map(self.test),
@@ -135,7 +154,7 @@ class Report:
         environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
         environment.filters |= {
             "figure": suites.figure,
-            "label": suites.label,
+            "label": lambda settings: suites.label(settings, 4),
             "trained_with": _trained_with,
             "shares": _shares,
             "concealed": concealed,
@@ -158,13 +177,19 @@ def _trained_with(run: TrainedRun) -> str:
     numbers = {"noise": config.noise, "slip": config.slip, "tail": config.tail}
     parts = [config.algo, config.model, setting(config), *(f"{name} {x:g}" for name, x in numbers.items() if x)]
     parts += [f"{name} {low:.4g} to {high:.4g}" for name, (low, high) in config.uncertain.items()]
-    switches = {"a tie-break": run.breaks_ties, "masks": config.action_mask, "a real log": config.real}
+    switches = {
+        f"on top of {short(str(run.improved))}": run.improved,
+        "a tie-break": run.breaks_ties,
+        "masks": config.action_mask,
+        "a real log": config.real,
+    }
     return ", ".join(filter(None, [*parts, *(name for name, on in switches.items() if on)]))
 
 
 def _shares(entry: Entry) -> list[tuple[str, float, float]]:
     """Each named action's share of the log's rows, and of the policy's own choices at those rows."""
-    run = entry.runs[0]
+    if (run := entry.runs[0]).base:  # its rows hold departures from the controller
+        return []
     rows, policy, names = run.offline(), run.policy, run.policy.spaces.action_names or ()
     logged, chosen = np.bincount(rows.actions, minlength=len(names)) / max(1, len(rows)), np.zeros(len(names))
     if isinstance(policy, Remembering):

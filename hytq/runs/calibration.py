@@ -4,16 +4,34 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hytq import files
+import numpy as np
+
 from hytq.errors import InputError
+from hytq.runs import migrations
 from hytq.runs.correction import MEMBER, Correction
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """Logged disturbances."""
+
+    names: list[str]
+    runs: list[np.ndarray]  # [rows, names] of each unbroken run
+
+    def segment(self, rng: np.random.Generator, steps: int) -> dict[str, np.ndarray]:
+        """Consecutive values from anywhere in the log. A run that is too short is played forth and back."""
+        starts = np.array([max(1, len(run) - steps + 1) for run in self.runs])
+        run = self.runs[number := rng.choice(len(starts), p=starts / starts.sum())]
+        rows = run[rng.integers(starts[number]) :][:steps]
+        return dict(zip(self.names, np.pad(rows, [(0, steps - len(rows)), (0, 0)], "symmetric").T, strict=True))
 
 
 @dataclass(frozen=True)
 class Calibration:
     summary: dict[str, Any]  # what `hytq calibrate --json` prints
-    trajectories: list[dict[str, dict[str, list[float]]]]  # by episode and column: "log", "before" and "after"
+    trajectories: list[dict[str, dict[str, list[float]]]]  # by run and column: "log", "before" and "after"
     correction: Correction | None
+    series: Series | None = None
 
     @property
     def values(self) -> dict[str, float]:
@@ -28,7 +46,7 @@ class Calibration:
     @property
     def narrowed(self) -> dict[str, tuple[float, float]]:
         """The ranges that the log allows."""
-        return {name: (found["low"], found["high"]) for name, found in self.summary["parameters"].items()}
+        return {name: (*found["family"],) for name, found in self.summary["parameters"].items()}
 
     @property
     def family(self) -> dict[str, tuple[float, float]]:
@@ -38,16 +56,18 @@ class Calibration:
 
     def to_json(self) -> dict[str, Any]:
         correction = self.correction and self.correction.to_json()
-        return {"summary": self.summary, "trajectories": self.trajectories, "correction": correction}
+        series = self.series and {"names": self.series.names, "runs": [run.tolist() for run in self.series.runs]}
+        return {"summary": self.summary, "trajectories": self.trajectories, "correction": correction, "series": series}
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "Calibration":
         correction = content["correction"] and Correction.from_json(content["correction"])
-        return cls(content["summary"], content["trajectories"], correction)
+        series = content["series"] and Series(content["series"]["names"], [*map(np.array, content["series"]["runs"])])
+        return cls(content["summary"], content["trajectories"], correction, series)
 
     @classmethod
     def read(cls, path: Path) -> "Calibration":
-        content = files.read_json(path, "calibration")
+        content = migrations.read(path, "calibration").content
         try:
             return cls.from_json(content)
         except (KeyError, TypeError, ValueError, AttributeError) as error:

@@ -54,7 +54,7 @@ class Features:
 
 @dataclass(frozen=True)
 class Correction:
-    """What to add to the next observation's columns and, last, to the reward.
+    """What to add to the state's columns and, last, to the reward.
 
     Member 0 is the best fit. The others agree with it near the log, and stray from it where the log says nothing.
     """
@@ -62,7 +62,8 @@ class Correction:
     features: Features
     weights: np.ndarray  # [members, features, columns + 1]
     limits: np.ndarray  # [columns + 1]: on the best fit, and on a member's distance from it
-    acts: bool  # whether it moves the simulator's state, or only changes the recorded rows
+    acts: bool  # whether the simulator's state can be set, without which it is not applied
+    before: bool  # whether the state is moved before each step, or after it
 
     def __call__(self, points: np.ndarray, member: int = 0) -> np.ndarray:
         best, own = self.features(points) @ self.weights[[0, member]]
@@ -75,9 +76,11 @@ class Correction:
             "weights": self.weights.tolist(),
             "limits": self.limits.tolist(),
             "acts": self.acts,
+            "before": self.before,
         }
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "Correction":
         features = Features(**{name: np.array(values, float) for name, values in content["features"].items()})
-        return cls(features, np.array(content["weights"], float), np.array(content["limits"], float), content["acts"])
+        weights, limits = (np.array(content[name], float) for name in ("weights", "limits"))
+        return cls(features, weights, limits, content["acts"], content["before"])

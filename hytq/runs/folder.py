@@ -13,11 +13,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from hytq import files, user_code
 from hytq.config.request import Config, parse
 from hytq.errors import InputError
 from hytq.policies.packing import pack, unpack
 from hytq.policies.policy import Policy
+from hytq.policies.regulator import Regulator
 from hytq.runs import migrations
 from hytq.runs.calibration import Calibration
 from hytq.spaces import Spaces
@@ -39,16 +42,31 @@ class Run:
     digests: dict[str, str]  # SHA-256 of the logs, of the user's "env" and "model" files, and of what those import
     derived: Sequence[str] = ()  # settings that follow the data, so that the config holds only their latest values
     calibration: Calibration | None = None  # with --real. The config's ranges are then the narrowed ones
+    base: Regulator | None = None  # what the policy sits on. `spaces` are then its wide ones
+    margins: Sequence[float] = ()  # of each limit
+    takes_arrays: bool = False  # whether a plant's model steps many copies at about the cost of one
+
+    @property
+    def is_judged(self) -> bool:
+        """Whether it ends with a test on fresh episodes, which writes its outcome."""
+        return bool(self.base or self.config.limit)
 
     def to_json(self) -> dict[str, Any]:
         parts = {"config": self.config.model_dump(mode="json"), "spaces": self.spaces.to_json()}
-        return vars(self) | parts | {"calibration": self.calibration and self.calibration.to_json()}
+        about, arrays = pack(self.base) if self.base else (None, {})
+        nothing: Any = None
+        listed = {name: [x.dtype.str, np.where(np.isnan(x), nothing, x).tolist()] for name, x in arrays.items()}
+        base = about and [about, listed]
+        return vars(self) | parts | {"calibration": self.calibration and self.calibration.to_json(), "base": base}
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "Run":
         calibration = Calibration.from_json(content["calibration"]) if content.get("calibration") else None
         config, spaces = parse(content["config"]), Spaces.from_json(content["spaces"])
-        return cls(config, spaces, content["digests"], content["derived"], calibration)
+        base: Any = content.get("base")
+        base = base and unpack(base[0], {name: np.array(x, kind) for name, (kind, x) in base[1].items()}, str)
+        own = {name: content[name] for name in ("digests", "derived", "margins", "takes_arrays") if name in content}
+        return cls(config, spaces, calibration=calibration, base=base, **own)
 
 
 @dataclass(frozen=True)
@@ -91,6 +109,10 @@ class RunFolder:
             "inherited",
             "model.py",
             "token",
+            "outcome.json",
+            "search.npz",
+            "controller.py",
+            "controller.onnx",
             "online",
             "iterates",
             "slurm",
@@ -128,7 +150,28 @@ class RunFolder:
         if "model" in run.digests:
             with files.atomic(self.path / "model.py") as file:
                 file.write(user_code.split(str(run.config.model))[0].read_bytes())
+        if "improve" in run.digests:
+            with files.atomic(self._controller_copy(source := user_code.split(str(run.config.improve))[0])) as file:
+                file.write(source.read_bytes())
         self.write_run(run)
+
+    def _controller_copy(self, source: Path) -> Path:
+        return self.path / f"controller{source.suffix}"
+
+    def locate_controller(self, reference: str) -> str:
+        """The user's own file while that is unchanged, since it may import its neighbours; or else the run's copy."""
+        source, name = user_code.split(reference)
+        copy = self._controller_copy(source).resolve()
+        return (
+            reference if source.is_file() and source.read_bytes() == copy.read_bytes() else user_code.joined(copy, name)
+        )
+
+    def read_outcome(self) -> dict[str, Any] | None:
+        """Of the test of the policy that is handed over, unless training has gone on since."""
+        if not (path := self.path / "outcome.json").exists():
+            return None
+        outcome = files.read_json(path, "outcome")
+        return outcome if outcome["iteration"] == self.read_progress().iteration else None
 
     def write_run(self, run: Run) -> None:
         content = {name: value for name, value in run.to_json().items() if name != "calibration"}
@@ -142,7 +185,9 @@ class RunFolder:
             run = Run.from_json(content)
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"{self.path / 'config.json'} is damaged: {error}") from error
-        return replace(run, calibration=Calibration.read(self.path / "calibration.json")) if run.config.real else run
+        return (
+            replace(run, calibration=Calibration.read(self.path / "calibration.json")) if "real" in run.digests else run
+        )
 
     def token(self) -> str:
         """The key that signs this run's messages: `HYTQ_TOKEN`, or a file that only its owner can read."""
@@ -253,7 +298,7 @@ class RunFolder:
                 f"{self.path} holds no policy: {lost if self.holds_progress() else 'no iteration has finished'}"
             )
         stored = migrations.read(self._policy_path(iterate), "policy")
-        return unpack(stored.content, stored.arrays, self.locate_model)
+        return unpack(stored.content, stored.arrays, self.locate_model, self.locate_controller)
 
     def keep_iterates(self, iterates: set[int]) -> None:
         for path in set((self.path / "iterates").glob("*.npz")) - {self._policy_path(one) for one in iterates}:

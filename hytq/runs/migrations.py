@@ -126,10 +126,21 @@ def _sweep_2_to_3(stored: Stored) -> None:
     stored.content["settings"].setdefault("action_mask", False)
 
 
+def _calibration_1_to_2(stored: Stored) -> None:
+    """Version 1 (commit 2c8ab63) fitted single steps, so it has no free-run errors. It trained on the intervals."""
+    summary, stored.content["series"] = stored.content["summary"], None
+    summary["error"] = {}
+    for found in summary["parameters"].values():
+        found["family"] = [found["low"], found["high"]]
+    if stored.content["correction"]:
+        stored.content["correction"]["before"] = False
+
+
 _STEPS: dict[str, dict[int, Callable[[Stored], None]]] = {  # by kind, and by the version that a step starts from
     "config": {1: _config_1_to_2, 2: _config_2_to_3},
     "checkpoint": {1: _checkpoint_1_to_2, 2: _checkpoint_2_to_3},
-    "policy": {1: _unchanged},
+    "policy": {1: _unchanged, 2: _unchanged},
+    "calibration": {1: _calibration_1_to_2},
     "transitions": {1: _transitions_1_to_2, 2: _unchanged},
     "log": {1: _unchanged},
     "sweep": {1: _sweep_1_to_2, 2: _sweep_2_to_3},

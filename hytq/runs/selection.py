@@ -8,6 +8,12 @@ from hytq.runs.folder import RunFolder
 from hytq.runs.stopping import VALIDATION, Reports
 
 PRICE = 0.05  # the share of the best validation return that caution may cost
+CONTROLLER, LEARNER, SEARCH = (
+    "the controller",
+    "the learner's policy",
+    "the search's policy",
+)  # what a run may hand over
+BROKEN = "limits/broken"  # in a report: the share of validation episodes that broke a limit
 CAUTION = "caution/strength"  # in a report, where the run chooses its own: 0 for none
 
 
@@ -21,6 +27,8 @@ def affordable(history: Reports) -> Reports:
 def chosen(select: str | None, history: Reports) -> dict[str, Any]:
     """`cautious` takes the most cautious that is affordable. At a fixed level that is the latest: early iterates have
     yet to learn their caution, and would win on the training simulator for that very reason."""
+    fewest = min((one[BROKEN] for one in history if BROKEN in one), default=None)
+    history = [one for one in history if one.get(BROKEN) == fewest]  # limits come before the return
     if select not in ("best", "cautious") or not (within := affordable(history)[::-1]):
         return history[-1]
     if select == "best":
@@ -46,6 +54,8 @@ def hand_over(folder: RunFolder, select: str | None, history: list[dict[str, Any
     if select == "mixture" and last:  # not sooner, since it grows with every iteration
         members: Any = tuple(folder.read_policy(iterate) for iterate in range(newest))
         policy = _mixed(members)
+    if base := folder.read_run().base:  # until a test on fresh episodes says otherwise, the controller stays
+        policy = base.over(None if base.controller or base.gains is not None else policy)
     folder.write_policy(policy)
     if select == "mixture":
         return set(range(newest + 1))

@@ -1,4 +1,4 @@
-"""A calibration's correction at work: on the simulator's state where that can be set, or else on the recorded rows."""
+"""A simulator as a calibration leaves it: with its logged disturbances, and its learned correction."""
 
 from dataclasses import replace
 from functools import partial
@@ -6,62 +6,57 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.vector.utils import batch_space, iterate
 
 from hytq.runs.calibration import Calibration
 from hytq.runs.correction import Correction, situations
 from hytq.simulators import states
 from hytq.simulators.make import Simulator
 from hytq.spaces import Spaces
-from hytq.transitions import Transitions
 
 
 class Corrected(gymnasium.Wrapper):
-    """After each step, moves the state and the reward by what member number `correction` predicts."""
+    """Moves the state and the reward by what member number `correction` predicts.
+
+    Moved before the step, the simulator itself gives the reward, mask, `info` and end of the corrected state.
+    """
 
     def __init__(self, model: Correction, env: gymnasium.Env) -> None:
         super().__init__(env)
-        self._model, self.correction = model, 0
-        self._spaces, self._one = Spaces(env.observation_space, env.action_space), batch_space(env.observation_space)
-        self._put: Any = states.setter(env)
+        self._model, self.correction, self._spaces = model, 0, Spaces(env.observation_space, env.action_space)
+
+    def notice(self, observation: Any) -> None:
+        self._columns = self._spaces.columns([observation])
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
-        self._columns = self._spaces.columns([observation])
+        self.notice(observation)
         return observation, info
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         change = self._model(situations(self._spaces, self._columns, action), self.correction)
+        if self._model.before and change[0, :-1].any():
+            self._move(change)
         observation, reward, terminated, truncated, info = self.env.step(action)
-        self._columns = self._spaces.columns([observation])
-        if self._model.limits[:-1].any():
-            self._columns = _moved(self._spaces, self._columns, change)
-            (observation,) = iterate(self._one, self._spaces.observations(self._columns.copy()))
-            self._put(observation)
+        self.notice(observation)
+        if not self._model.before and change[0, :-1].any():
+            observation = self._move(change)
         return observation, np.asarray(reward).item() + change[0, -1], terminated, truncated, info
 
+    def _move(self, change: np.ndarray) -> Any:
+        """A Box's bounds hold, unless the simulator itself has left them."""
+        columns, moved = self._columns, self._columns + change[:, :-1]
+        if isinstance(box := self._spaces.observation, gymnasium.spaces.Box):
+            moved = moved.clip(np.minimum(box.low.ravel(), columns), np.maximum(box.high.ravel(), columns))
+        self._columns = moved.astype(columns.dtype)
+        states.put(self.env, *states.each_observation(self._spaces, self._columns))
+        return next(iter(states.each_observation(self._spaces, self._columns)))
 
-def corrected(simulator: Simulator, calibration: Calibration | None) -> Simulator:
-    """The simulator with the correction, if there is one that can move its state."""
-    model = calibration and calibration.correction
+
+def with_correction(simulator: Simulator, model: Correction | None) -> Simulator:
     return replace(simulator, wrap=partial(Corrected, model)) if model and model.acts else simulator
 
 
-def corrected_rows(rows: Transitions, calibration: Calibration | None, spaces: Spaces) -> Transitions:
-    """The rows with the correction, if there is one that cannot. The members take the episodes in turn."""
-    if not (model := calibration and calibration.correction) or model.acts or not len(rows):
-        return rows
-    points = situations(spaces, rows.observations, spaces.simulator_actions(rows.actions))
-    members = (np.cumsum(rows.steps == 0) + len(rows)) % len(model.weights)
-    changes = np.choose(members[:, None], [model(points, member) for member in range(len(model.weights))])
-    frames = spaces.frames(rows.observations), spaces.frames(_moved(spaces, rows.next_observations, changes))
-    flags = rows.terminated, rows.truncated, rows.steps, rows.bootstraps
-    return Transitions.of(frames[0], rows.actions, rows.rewards + changes[:, -1], frames[1], *flags, **rows.extras)
-
-
-def _moved(spaces: Spaces, columns: np.ndarray, changes: np.ndarray) -> np.ndarray:
-    """A Box's bounds hold, unless the simulator itself has left them."""
-    moved = columns + changes[:, :-1]
-    if isinstance(box := spaces.observation, gymnasium.spaces.Box):
-        moved = moved.clip(np.minimum(box.low.ravel(), columns), np.maximum(box.high.ravel(), columns))
-    return moved.astype(columns.dtype)
+def corrected(simulator: Simulator, calibration: Calibration | None) -> Simulator:
+    if calibration is None:
+        return simulator
+    return with_correction(replace(simulator, series=calibration.series), calibration.correction)

@@ -17,6 +17,8 @@ from gymnasium.vector import VectorEnv
 from hytq import user_code
 from hytq.errors import InputError, RunError, describe
 from hytq.simulators import forms
+from hytq.simulators.disturbed import Disturbed
+from hytq.simulators.forking import watched
 from hytq.simulators.guests.hosting import Remote, at_home
 from hytq.simulators.mujoco_guard import guarded
 from hytq.simulators.normalisers import layers, refuse_learning, without_normalisers
@@ -25,7 +27,10 @@ from hytq.user_code import FACTORY
 
 if TYPE_CHECKING:
     from hytq.config.request import Config
+    from hytq.plants.plant import Plant
+    from hytq.runs.calibration import Series
 
+START_SECONDS = 120.0  # for an FMU to start
 LARGEST = 3.4e38  # of float32, in which rewards are kept
 _OLD_GYM = (
     "follows the old `gym`, and is no gym.Env: subclass gymnasium.Env, with reset(seed=, options=) returning "
@@ -90,6 +95,7 @@ class Simulator:
     wrap: Callable[[gymnasium.Env], gymnasium.Env] | None = None  # a correction, fitted to a log of the real system
     unwrap: bool = True  # whether running normalisers are taken off
     python: str | None = None  # the interpreter that it runs in, if not ours
+    series: "Series | None" = None  # logged disturbances, of which each episode plays a segment
     renders: bool = False  # whether `render` should give pictures
     label: str = ""  # the settings that were changed, for messages
 
@@ -101,6 +107,8 @@ class Simulator:
             raise InputError("no simulator is named: give one with --env")
         if factory and config.env_python:
             raise InputError("--env-python needs the simulator as an id or as file.py:callable, not a Python object")
+        if user_code.is_plant(env) and config.env_python:
+            raise InputError("--env-python is for Gymnasium simulators: a plant file runs in hytq's own Python")
         actions = config.action_bins, config.action_mask
         return cls(
             env, config.env_args, config.noise, *actions, config.copies, unwrap=config.unwrap, python=config.env_python
@@ -110,9 +118,20 @@ class Simulator:
     def name(self) -> str:
         return self.env if isinstance(self.env, str) else getattr(self.env, "__name__", FACTORY)
 
+    @property
+    def plant(self) -> "Plant | None":
+        """If it is a plant file."""
+        if not user_code.is_plant(self.env):
+            return None
+        from hytq.plants.plant import load
+
+        return load(str(self.env))
+
     def make(self, horizon: int | None = None) -> gymnasium.Env:
         """One instance. `horizon` replaces the time limit of a registered simulator."""
         env = Remote(type(self).bare, self, horizon) if self.python else self.bare(horizon)
+        if self.series and not user_code.is_plant(self.env):
+            env = Disturbed(env, self.series, horizon or 1)
         return self.wrap(env) if self.wrap else env
 
     def bare(self, horizon: int | None = None) -> gymnasium.Env:
@@ -125,6 +144,12 @@ class Simulator:
         return forms.FlatActions(env) if in_parts else env
 
     def _as_given(self, horizon: int | None = None) -> gymnasium.Env:
+        if plant := self.plant:
+            from hytq.plants.batch import PlantEnv
+
+            return gymnasium.wrappers.TimeLimit(
+                PlantEnv(plant, self.args, horizon, self.series), horizon or plant.file.horizon
+            )
         try:
             if isinstance(self.env, str) and not user_code.is_reference(self.env):
                 env = forms.registered(
@@ -139,8 +164,8 @@ class Simulator:
             raise InputError(f"{self.name} {problem}")
         return env
 
-    def remade(self, env: gymnasium.Env, horizon: int | None = None) -> gymnasium.Env:
-        """This simulator in place of `env`."""
+    def remade(self, env: gymnasium.Env, former: Any, horizon: int | None = None) -> gymnasium.Env:
+        """This simulator in place of `env`, which `former` made."""
         env.close()
         return self.make(horizon)
 
@@ -154,7 +179,7 @@ class Simulator:
     @property
     def vectorised(self) -> bool:
         """Whether the simulator has a registered vector form that takes these arguments, and may stand in for it."""
-        return not (self.action_mask or self.wrap) and self.has_vector_form()
+        return not (self.action_mask or self.wrap or self.series) and self.has_vector_form()
 
     @at_home
     def has_vector_form(self) -> bool:
@@ -180,9 +205,17 @@ class Simulator:
     def _registry_args(self, horizon: int | None) -> dict[str, Any]:
         return {**self.args, **({"max_episode_steps": horizon} if horizon else {})}
 
-    @at_home
     def describe(self) -> Description:
         """Makes the simulator and tries its interface, so that a mistake shows before anything starts."""
+        if not ((plant := self.plant) and plant.native):
+            return self._described()
+        try:
+            return watched(self._described, START_SECONDS)
+        except RunError as error:
+            raise InputError(str(error)) from error
+
+    @at_home
+    def _described(self) -> Description:
         with no_exit(), closing(self._as_given()) as env:
             first, removed = weakref.ref(env.unwrapped), without_normalisers(env)[1] if self.unwrap else []
         notes = [f"{', '.join(removed)} taken off: the policy takes raw readings, and returns are raw"] * bool(removed)

@@ -54,7 +54,9 @@ def copies_of(
         other is None,
     )
     if key not in _MEASURED:
-        if other is None and simulator.vectorised:
+        if (plant := simulator.plant) and not plant.native:
+            copies = Copies(cohort(spaces), False, [])
+        elif other is None and simulator.vectorised:
             notes = [f"--copies does nothing: {simulator.name} has a vector form, which runs all of a ticket at once"]
             copies = Copies(cohort(spaces), False, notes if simulator.copies else [])
         else:
@@ -99,6 +101,8 @@ def _measure(simulator: Simulator, first: SeparateBatch, second: SeparateBatch, 
 
 def deterministic(simulator: Simulator, spaces: Spaces, horizon: int, pulse: SignOfLife) -> bool:
     """Whether the same starts and actions give the same steps, under other random numbers."""
+    if plant := simulator.plant:
+        return not any(one.noise or one.hold for one in plant.file.measured.values())
     with closing(SeparateBatch(simulator, spaces, horizon, pulse)) as batch:
 
         def reseeding(call: int) -> None:

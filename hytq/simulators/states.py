@@ -1,10 +1,14 @@
-"""Putting a simulator in the state that an observation shows, where a way to do so is known."""
+"""Putting a simulator in the state that an observation shows, where a way is known; and taking its noise away."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium.vector.utils import batch_space, iterate
+
+from hytq.simulators.guests.hosting import at_home
+from hytq.spaces import Spaces
 
 METHOD = "set_observation"  # a user's own way
 MUJOCO_SPEED_LIMIT = 10.0  # Hopper and Walker2d report no speed beyond this
@@ -27,8 +31,7 @@ _KNOWN: dict[str, tuple[str, Callable[[Any], Any]]] = {
 }
 
 
-def setter(env: gymnasium.Env) -> Callable[[Any], None] | None:
-    """A function that takes an observation. A wrapper or a hidden variable may defeat it, so try it first."""
+def _setter(env: gymnasium.Env) -> Callable[[Any], None] | None:
     if env.has_wrapper_attr(METHOD):
         return env.get_wrapper_attr(METHOD)
     core: Any = env.unwrapped
@@ -41,13 +44,57 @@ def setter(env: gymnasium.Env) -> Callable[[Any], None] | None:
     return None
 
 
+@at_home
+def can_put(env: gymnasium.Env) -> bool:
+    """Whether a way is known. A wrapper or a hidden variable may defeat it, so try it first."""
+    return _setter(env) is not None
+
+
+def put(env: Any, observation: Any) -> None:
+    if hasattr(env, "notice"):  # a correction reads the state too
+        env.notice(observation)
+    _put(env, observation)
+
+
+@at_home
+def _put(env: Any, observation: Any) -> None:
+    if "_put_state" not in vars(env):
+        vars(env)["_put_state"] = _setter(env)
+    env._put_state(observation)
+
+
+def each_observation(spaces: Spaces, columns: np.ndarray) -> Iterable[Any]:
+    """As the simulator would give them, each its own copy."""
+    if isinstance(spaces.observation, gymnasium.spaces.Box):
+        return spaces.observations(columns.copy())
+    return iterate(batch_space(spaces.observation, len(columns)), spaces.observations(columns.copy()))
+
+
 def _set_joints(core: Any, observation: np.ndarray) -> None:
-    """Positions that are not observed, such as how far a robot has walked, stay as they are."""
-    positions, seen = core.data.qpos.copy(), core.observation_structure["qpos"]
-    positions[len(positions) - seen :] = observation[:seen]
-    core.set_state(positions, observation[seen : seen + core.model.nv])
+    """Positions that are not observed stay as they are, and so do speeds that the observation has clipped."""
+    positions, seen, own = core.data.qpos.copy(), core.observation_structure["qpos"], core.data.qvel
+    positions[len(positions) - seen :], speeds = observation[:seen], observation[seen : seen + core.model.nv]
+    clipped = (np.abs(own) > MUJOCO_SPEED_LIMIT) & (
+        np.abs(core._get_obs()[seen : seen + len(own)]) == MUJOCO_SPEED_LIMIT
+    )
+    hidden = (own - own.clip(-MUJOCO_SPEED_LIMIT, MUJOCO_SPEED_LIMIT)) * (
+        np.abs(speeds - np.sign(own) * MUJOCO_SPEED_LIMIT) < 1
+    )
+    core.set_state(positions, speeds + clipped * hidden)
 
 
-def clipped(env: gymnasium.Env, columns: np.ndarray) -> np.ndarray:
-    """Which observations hide part of the state behind a limit, [B]."""
-    return (np.abs(columns) == MUJOCO_SPEED_LIMIT).any(axis=1) & hasattr(env.unwrapped, "observation_structure")
+class _Quiet(np.random.Generator):
+    """Its normal draws are their means."""
+
+    def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
+        return super().normal(loc, 0 * np.asarray(scale), size)
+
+    def standard_normal(self, *arguments: Any, **named: Any) -> Any:
+        return 0 * super().standard_normal(*arguments, **named)
+
+
+@at_home
+def quieten(env: gymnasium.Env) -> None:
+    """Takes away the normal noise of its `np_random`, until its next reset with a seed."""
+    if isinstance(generator := getattr(env.unwrapped, "np_random", None), np.random.Generator):
+        env.unwrapped.np_random = _Quiet(generator.bit_generator)

@@ -85,6 +85,8 @@ class Spaces(Observations):
         """[B, *action shape]"""
         if not self.continuous:
             return xp.take(self.actions, stored, axis=0)
+        if not self.action_size:  # a plant with no inputs
+            return stored
         if self.action_parts is not None:
             stored = xp.where(layout(self.action_parts)[0] > 0, xp.floor(stored + 0.5), stored)
         return xp.reshape(stored, (-1, *(self.action.shape or ())))
@@ -131,7 +133,10 @@ class Spaces(Observations):
 
     def from_unit(self, unit: Any, xp: Any = np) -> Any:
         """The inverse of `to_unit`, never outside the bounds."""
-        values = unit.astype(np.float64) * self._unit[1] + self._unit[0]
+        return self.bounded(unit.astype(np.float64) * self._unit[1] + self._unit[0], xp)
+
+    def bounded(self, values: Any, xp: Any = np) -> Any:
+        """The nearest continuous actions that the space holds."""
         values = values if self._bounds[0].dtype.kind == "f" else xp.floor(values + 0.5)
         return xp.minimum(xp.maximum(values, self._bounds[0]), self._bounds[1]).astype(self.action.dtype)
 

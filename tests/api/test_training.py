@@ -45,7 +45,8 @@ def test_processes_learn_the_value_and_keep_the_tables(tmp_path):
     with Command(tmp_path / "out", "train", "--out", out, *flags(settings)) as command:
         until(lambda: finished(out) >= 1, "an iteration")
         assert [len(command.nodes(role)) for role in ("replay", "learner", "actor")] == [1, 1, 2]
-        replay, everyone, snapshots = Replay(f"localhost:{port}", "any"), command.descendants(), []
+        inner = next(one.laddr.port for one in command.nodes("replay")[0].net_connections() if one.status == "LISTEN")
+        replay, everyone, snapshots = Replay(f"localhost:{inner}", "any"), command.descendants(), []
         for iteration, late in [(1, 0), (3, 2)]:
             until(lambda: finished(out) >= iteration, "more iterations")  # noqa: B023
             (learner,) = command.nodes("learner")

@@ -8,8 +8,9 @@ from learning import improved, rpq
 
 from hytq.config.settings import Fitting, Robustness
 from hytq.errors import InputError
+from hytq.exports import onnx_file
 from hytq.learner import fqe
-from hytq.policies import networks, onnx_file
+from hytq.policies import networks
 from hytq.policies.continuous import ActorPolicy
 from hytq.policies.functions import Function, Standardiser
 from hytq.spaces import Spaces

@@ -8,7 +8,8 @@ from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 from written_runs import cliff_run, table, write_run
 
 import hytq
-from hytq.policies import networks, onnx_file
+from hytq.exports import onnx_file
+from hytq.policies import networks
 from hytq.policies.functions import Function, Standardiser
 from hytq.policies.policy import GreedyPolicy, MixturePolicy, StochasticPolicy
 from hytq.spaces import Spaces

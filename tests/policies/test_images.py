@@ -7,7 +7,8 @@ from gymnasium.spaces import Box, Dict, Discrete
 from learning import improved
 from scipy.signal import correlate
 
-from hytq.policies import networks, onnx_file
+from hytq.exports import onnx_file
+from hytq.policies import networks
 from hytq.policies.memory import Window
 from hytq.spaces import Spaces
 from hytq.transitions import Transitions

@@ -9,7 +9,8 @@ from gymnasium.spaces import Box, Discrete
 from learning import random_log, transitions
 
 from hytq.errors import InputError
-from hytq.policies import networks, onnx_file
+from hytq.exports import onnx_file
+from hytq.policies import networks
 from hytq.policies.continuous import ActorPolicy
 from hytq.policies.functions import Function, Standardiser
 from hytq.policies.memory import Window

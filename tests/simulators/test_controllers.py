@@ -9,7 +9,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 import hytq
-from hytq.simulators.controllers.controller import Controller
+from hytq.policies.controllers.controller import Controller
 from hytq.simulators.make import Simulator
 from hytq.simulators.stepping.batches import open_batch
 from hytq.simulators.stepping.rollout import rollout

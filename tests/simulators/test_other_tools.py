@@ -8,7 +8,7 @@ import pytest
 from conftest import ROOT
 from gymnasium.spaces import Box
 
-from hytq.simulators.controllers.onnx_controller import OnnxFile
+from hytq.policies.controllers.onnx_controller import OnnxFile
 from hytq.simulators.make import Simulator
 from hytq.simulators.shifts.parameters import Parameters
 from hytq.simulators.stepping.rollout import Moment

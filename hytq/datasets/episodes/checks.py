@@ -104,7 +104,7 @@ def values(rows: RawLog, final: np.ndarray, skip_bad: bool, computes_rewards: bo
 
 
 def _faults(rows: RawLog, final: np.ndarray, computes_rewards: bool) -> Iterator[_Fault]:
-    for name in (*FLAGS, *MASKS, *OBSERVATIONS, "action", "reward", "action_probability"):
+    for name in (*FLAGS, *MASKS, *OBSERVATIONS, "action", "reward", "action_probability", "disturbance"):
         for array in leaves(rows.fields.get(name, {})):
             if name in (*FLAGS, *MASKS) and array.dtype != bool:
                 good, expected = (array == 0) | (array == 1), "true or false, 1 or 0"

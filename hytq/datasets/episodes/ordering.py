@@ -23,10 +23,9 @@ def ranks(names: Sequence[str]) -> np.ndarray:
     return np.argsort(np.array(sorted(range(len(names)), key=key), np.int64))
 
 
-def adopt_time(rows: RawLog, label: str, column: pa.Array) -> bool:
-    """Uses a column of times that nobody named, if it shows that the rows do not follow one another as they stand.
-
-    That is so if they run newest first, or if they keep a steady pace but for gaps or rows out of place.
+def adopt_time(rows: RawLog, label: str, column: pa.Array, wanted: bool) -> bool:
+    """Uses a column of times that nobody named: if one is `wanted`, if the rows run newest first, or if they keep a
+    steady pace. Where episodes are marked, that last takes gaps or rows out of place too.
     """
     if rows.fields.keys() & {"time", "step"}:
         return False
@@ -41,18 +40,20 @@ def adopt_time(rows: RawLog, label: str, column: pa.Array) -> bool:
     uneven = np.abs(within[~np.isnan(within)] / usual_step(within) - 1) >= 0.5
     restarts = (gaps <= 0).any() and len(np.unique(trial.fields["time"])) < 0.9 * len(rows)  # with each episode
     steady_but_broken = uneven.any() and uneven.mean() <= 0.1 and not restarts
-    if not (np.mean(gaps < 0) > 0.5 or (steady_but_broken and "next_observation" not in rows.fields)):
+    unmarked = not rows.fields.keys() & {"episode", *END_FLAGS}
+    obvious = (gaps >= 0).all() and gaps.any() and (wanted or (unmarked and (uneven.mean() <= 0.1 or not gaps.all())))
+    if not (np.mean(gaps < 0) > 0.5 or ((steady_but_broken or obvious) and "next_observation" not in rows.fields)):
         return False
     rows.fields, rows.labels, rows.calendar = trial.fields, trial.labels, trial.calendar
     rows.notes += trial.notes
-    rows.note(f"{label!r} is read as the time, since by it the rows do not follow one another as they stand")
+    rows.note(f"{label!r} is read as the time")
     return True
 
 
 def order(rows: RawLog, skip_bad: bool) -> np.ndarray:
     """Sorts the rows, and returns how many steps lie between each and the next: 1 if it follows, 0 if too soon."""
     if "time" in rows.fields:
-        _by_time(rows, skip_bad)
+        by_time(rows, skip_bad)
     if "episode" in rows.fields:
         _by_episode(rows)
     advances = np.ones(len(rows), np.int32)
@@ -95,13 +96,14 @@ def _gaps_within_episodes(rows: RawLog) -> np.ndarray:
     return gaps
 
 
-def _by_time(rows: RawLog, skip_bad: bool) -> None:
+def by_time(rows: RawLog, skip_bad: bool) -> None:
     if rows.ends is not None:  # the layout separates episodes, so that sorting must keep them apart
         rows.fields["episode"], rows.ends = np.cumsum(rows.ends) - rows.ends, None
     if np.nansum(np.sign(_gaps(rows))) < 0:  # newest first
         rows.take(np.arange(len(rows))[::-1])
     if "episode" in rows.fields and (np.diff(rows.fields["episode"]) < 0).any():
         rows.take(np.argsort(rows.fields["episode"], kind="stable"))
+    _undo_rounding(rows)
     _drop_copies(rows)
     _undo_clock_changes(rows)
     if (_gaps(rows) < 0).any():
@@ -118,6 +120,20 @@ def _by_time(rows: RawLog, skip_bad: bool) -> None:
             advice = "if this hour came twice at a clock change, export the times in UTC or with their offsets"
         raise rows.error("time", f"repeats the time at {rows.place(row - 1)}; {advice}{SKIP_HINT}", row)
     rows.skip(repeats | np.roll(repeats, -1), "time")
+
+
+def _undo_rounding(rows: RawLog) -> None:
+    """Rows in order, many of which share a stamp, were stamped too coarsely: as a spreadsheet drops the seconds."""
+    gaps, times, count = _gaps(rows), rows.fields["time"], np.arange(len(rows))
+    first = next(leaves(rows.fields["observation"])).reshape(len(rows), -1)
+    if len(gaps) < 8 or np.mean((gaps == 0) & (first[1:] != first[:-1]).any(axis=1)) < 0.1 or (gaps < 0).any():
+        return
+    even, grain = np.polyval(np.polyfit(count, times - times[0], 1), count) + times[0], usual_step(gaps)
+    if not np.ptp(even - times) <= 1.05 * grain:
+        advice = "so gaps cannot be told from rounding: export the times with their seconds, or remove the column"
+        raise rows.error("time", f"is too coarse for its rows, many of which share a stamp, {advice}")
+    rows.fields["time"] = even
+    rows.note(f"{rows.label('time')} is rounded to {grain:g} s, and the rows keep a steady pace within that")
 
 
 def _clocks_may_change(rows: RawLog) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Tables whose columns have types: Parquet files, DataFrames, and dicts of columns."""
+"""Tables whose columns have types: Parquet and Excel files, DataFrames, and dicts of columns."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
@@ -12,7 +12,8 @@ import pyarrow.parquet
 from hytq.datasets.formats import arrays
 from hytq.datasets.rows import FIELDS, RawLog, ReadOptions, check_size
 from hytq.datasets.tables import headers
-from hytq.datasets.tables.table import Chunk, TableSource, read_table
+from hytq.datasets.tables.headers import Chunk, TableSource
+from hytq.datasets.tables.table import read_table
 from hytq.errors import InputError
 
 
@@ -30,6 +31,21 @@ def read_parquet(path: Path, options: ReadOptions) -> RawLog:
 
         table = TableSource(empty.column_names, first_row(empty.columns), chunks)
         return read_table(RawLog(str(path), {}), table, options)
+
+
+def read_excel(path: Path, options: ReadOptions) -> RawLog:
+    """The first sheet that has a log's names, or else the first with any cells."""
+    import python_calamine
+
+    try:
+        book = python_calamine.CalamineWorkbook.from_path(str(path))
+        sheets = [book.get_sheet_by_name(name).to_python() for name in book.sheet_names]
+    except python_calamine.CalamineError as error:
+        raise ValueError(error) from error
+    places = [(sheet, at, [str(one) for one in row]) for sheet in sheets for at, row in enumerate(sheet[:30])]
+    sheet, at, header = max(places, key=lambda one: (headers.recognised(one[2], options), sum(map(bool, one[2]))))
+    columns = ([None if row[index] == "" else row[index] for row in sheet[at + 1 :]] for index in range(len(header)))
+    return _read_columns(str(path), zip(header, columns, strict=True), options)
 
 
 def is_frame(source: object) -> bool:
@@ -56,6 +72,7 @@ def read_dict(name: str, content: Mapping[str, Any], options: ReadOptions) -> Ra
     if not arrays.has_layout(content) and (
         headers.could_give(spare, {*options.fields} - {*keys}, options)
         or options.columns.keys() - FIELDS.keys()
+        or any(own in content for own in options.disturbances.values())
         or any(_holds_text(content[key]) for key in cells if key not in (keys.get("episode"), keys.get("time")))
     ):
         return _read_columns(name, content.items(), options)

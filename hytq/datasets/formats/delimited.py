@@ -18,7 +18,8 @@ import pyarrow.csv
 from hytq.datasets.formats import text_files
 from hytq.datasets.rows import MAX_ROWS, SKIP_HINT, RawLog, ReadOptions, check_width, counted
 from hytq.datasets.tables import cells, headers
-from hytq.datasets.tables.table import Chunk, TableSource, read_table
+from hytq.datasets.tables.headers import Chunk, TableSource
+from hytq.datasets.tables.table import read_table
 from hytq.errors import InputError
 
 _HEADER_LINES = 30  # how far down a header may be, below titles and comments
@@ -48,11 +49,22 @@ def read(path: Path, options: ReadOptions) -> RawLog:
                 f"{len(header)} columns from 1, as in --column observation=1,2 --column action=3 --column reward=4"
             )
         number, header = number - 1, [f"column #{index + 1}" for index in range(len(header))]
+    header = _as_wide_as(header, [row for text in texts[number:] if any(row := _split(text, delimiter))][:-1])
     rows, dialect = RawLog(str(path), {}, unit="line"), _Dialect(delimiter, header, lines[:number])
     below = [row for text in texts[number:] if len(row := _split(text, delimiter)) == len(header)]
     chunks = functools.partial(_chunks, path, dialect, rows, options.skip_bad_rows)
     table = TableSource(header, below[len(below) // 2] if below else [], chunks, delimiter == ";")
     return read_table(rows, table, options)
+
+
+def _as_wide_as(header: list[str], rows: list[list[str]]) -> list[str]:
+    """Where every row has one cell more or fewer: a trailing delimiter, R's row names, or LabVIEW's empty comment."""
+    widths = {len(row) - len(header) for row in rows}
+    if widths == {1} and not any(row[-1] for row in rows):
+        return [*header, ""]
+    if widths == {1} and [row[0] for row in rows] == [str(number + 1) for number in range(len(rows))]:
+        return ["", *header]
+    return header[:-1] if widths == {-1} and header[-1].lower() in ("", "comment") else header
 
 
 def _is_data(line: list[str]) -> bool:

@@ -15,7 +15,8 @@ import pyarrow.json
 from hytq.datasets.formats import columnar, text_files
 from hytq.datasets.rows import MAX_ROWS, SKIP_HINT, RawLog, ReadOptions
 from hytq.datasets.tables import headers
-from hytq.datasets.tables.table import Chunk, TableSource, read_table
+from hytq.datasets.tables.headers import Chunk, TableSource
+from hytq.datasets.tables.table import read_table
 from hytq.errors import InputError
 
 MAX_DEPTH = 32

@@ -2,7 +2,12 @@
 
 import difflib
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
 
 from hytq.datasets.rows import END_FLAGS, FIELDS, MASKS, RawLog, ReadOptions, brief, listed
 from hytq.errors import InputError
@@ -15,6 +20,22 @@ _TIME_VALUE = r"\d{1,4}([-/.])\w{1,3}\1\d{2,4}|\d\d?:\d\d"
 
 # For each field, or part of one such as `observation.price`: its column, or the columns to set side by side.
 FieldColumns = dict[str, int | list[int]]
+
+Chunk = tuple[dict[int, pa.Array], np.ndarray]  # the columns in use, by position; and each row's place in the file
+
+
+@dataclass(frozen=True)
+class TableSource:
+    header: Sequence[str]
+    sample: Sequence[str]  # a row's cells as text
+    chunks: Callable[[list[int]], Iterable[Chunk]]  # given the columns to read
+    commas_are_decimal: bool = False
+
+
+class MissingColumn(InputError):
+    """Its `tags` may, with those of other files, make a whole log."""
+
+    tags: Any = None
 
 
 def plain(name: str) -> str:
@@ -60,14 +81,14 @@ def mapping(columns: Mapping[str, str]) -> dict[str, str]:
 
 def locate(name: str, header: Sequence[str], options: ReadOptions) -> FieldColumns:
     original, (header, wanted) = header, _renamed(name, header, options)
-    shown = f"it has {listed(original, 20)}"
+    shown = f"it has {_all_of(original)}"
     result: FieldColumns = {}
     for field, own in wanted.items():
         found = _find(name, header, field, own) or _several(name, header, field, own)
         if not found and field != "time":  # with several logs, the mapping may be meant for another of them
             found = _find(name, header, field, field)
         if not found:
-            raise InputError(f"{name} has no column {own!r}, which --column names for {field}; {shown}")
+            raise MissingColumn(f"{name} has no column {own!r}, which --column names for {field}; {shown}")
         result |= found
     taken = set(used(result))
     free = [("" if index in taken else one) for index, one in enumerate(header)]
@@ -75,11 +96,21 @@ def locate(name: str, header: Sequence[str], options: ReadOptions) -> FieldColum
         found = next(filter(None, (_find(name, free, field, stem) for stem in (field, *FIELDS[field]))), {})
         if not found and options.requires(field):
             example = {"observation": "A,B,…", "reward": "NAME, or compute it with --reward file.py:callable"}
-            raise InputError(
+            raise MissingColumn(
                 f"{name} has no {field!r} column; {shown}; name it with --column {field}={example.get(field, 'NAME')}"
             )
         result |= found
+    for key, own in options.disturbances.items():
+        if places := named(original, own)[:1]:
+            result["disturbance"] = [*np.ravel(result.get("disturbance", [])).tolist(), *places]
+        elif key not in options.optional:
+            raise MissingColumn(f"{name} has no column {own!r} for the disturbance {key}; {shown}")
     return result
+
+
+def _all_of(header: Sequence[str]) -> str:
+    garbled = any("\ufffd" in one for one in header)
+    return listed(header, 20) + ", which is not UTF-8 text: save it as CSV in UTF-8, or give positions" * garbled
 
 
 def used(fields: FieldColumns) -> list[int]:
@@ -94,6 +125,16 @@ def _positions(header: Sequence[str], own: str) -> list[int]:
     return list(range(first - 1, last)) if first >= 1 and last <= len(header) else []
 
 
+def named(header: Sequence[str], own: str) -> list[int]:
+    """The columns of this name; or else of this name and a unit in brackets; or else at this position."""
+    ways = ([at for at, one in enumerate(header) if plain(way(one)) == plain(own)] for way in (str, _bare))
+    return next(filter(None, ways), _positions(header, own))
+
+
+def _bare(name: str) -> str:
+    return re.sub(r"\s*(\(.*\)|\[\D.*\])\s*$", "", name)
+
+
 def _renamed(name: str, header: Sequence[str], options: ReadOptions) -> tuple[list[str], dict[str, str]]:
     """Applies the mappings of single components, as `observation_0=price`, and returns those of whole fields."""
     wanted: dict[str, str] = {}
@@ -102,9 +143,9 @@ def _renamed(name: str, header: Sequence[str], options: ReadOptions) -> tuple[li
         if key in _TABLE_FIELDS:
             wanted |= {key: own} if key in options.fields else {}
             continue
-        places = [index for index, one in enumerate(names) if one == plain(own)] or _positions(header, own)
+        places = named(header, own)
         if not places and plain(key) not in names:
-            raise InputError(f"--column {key}={own} names no column of {name}; it has {listed(header, 20)}")
+            raise MissingColumn(f"--column {key}={own} names no column of {name}; it has {_all_of(header)}")
         for index in places:
             renamed[index] = key
     return renamed, wanted
@@ -143,7 +184,7 @@ def _find(name: str, header: Sequence[str], field: str, stem: str) -> FieldColum
 
 def _several(name: str, header: Sequence[str], field: str, own: str) -> FieldColumns:
     """The columns of `A,B,C` in that order, each given by name or position. A time may be a date and a clock."""
-    found = [used(_find(name, header, field, one)) or _positions(header, one) for one in own.split(",")]
+    found = [used(_find(name, header, field, one)) or named(header, one) for one in own.split(",")]
     indices = [index for one in found for index in one]
     if not all(found) or (len(indices) > 1 and field not in (*_VECTORS, "time")):
         return {}
@@ -176,7 +217,7 @@ def looks_like_time(name: str, value: str) -> bool:
 
 def _nearly(rows: RawLog, name: str) -> str | None:
     """The field that an unused name resembles, if the log lacks that field or this could be one more part of it."""
-    bare = re.sub(r"\s*(\(.*\)|\[\D.*\])\s*$", "", name)  # without its unit
+    bare = _bare(name)
     for close in difflib.get_close_matches(_stem(bare), _FIELD_OF, 1, 0.8):
         field = _FIELD_OF[close]
         if field != "time" and (field not in rows.fields or (field in _VECTORS and _stem(bare) != plain(bare))):

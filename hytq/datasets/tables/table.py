@@ -1,45 +1,51 @@
 """Logs that are a table, a row a step, from whichever kind of file or object holds it."""
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from hytq.datasets.episodes import aligning
 from hytq.datasets.episodes.ordering import adopt_time, ranks
 from hytq.datasets.rows import END_FLAGS, MASKS, RawLog, ReadOptions, brief, check_size, check_width, nest
-from hytq.datasets.tables import cells, headers, times
+from hytq.datasets.tables import cells, headers, tags, times
+from hytq.datasets.tables.headers import Chunk, TableSource
 from hytq.errors import InputError
-
-Chunk = tuple[dict[int, pa.Array], np.ndarray]  # the columns in use, by position; and each row's place in the file
 
 _UNIT_ROWS = 3  # the most rows of units and descriptions below a header
 _SINGLE = (*END_FLAGS, *MASKS, "action_probability")  # fields that float32 can hold
-
-
-@dataclass(frozen=True)
-class TableSource:
-    header: Sequence[str]
-    sample: Sequence[str]  # a row's cells as text
-    chunks: Callable[[list[int]], Iterable[Chunk]]  # given the columns to read
-    commas_are_decimal: bool = False
 
 
 def read_table(rows: RawLog, table: TableSource, options: ReadOptions) -> RawLog:
     """Fills in the fields of `rows`."""
     header = [name.strip() for name in table.header]
     check_width(rows.name, len(header))
-    located = headers.locate(rows.name, header, options)
+    try:
+        located = headers.locate(rows.name, header, options)
+    except headers.MissingColumn as error:
+        if rows.sparse or not (found := tags.tags_of(rows, table, options, options.several)):
+            raise
+        if found.keys() <= {*header}:
+            error.tags = rows, found, table.commas_are_decimal
+            raise
+        try:
+            return read_table(rows, tags.as_table(rows, [found], options, table.commas_are_decimal), options)
+        except headers.MissingColumn as lacking:
+            lacking.tags = rows, found, table.commas_are_decimal
+            raise
+    rows.disturbances = [name for name, own in options.disturbances.items() if headers.named(header, own)]
     sources = {path: one if isinstance(one, list) else [one] for path, one in located.items()}
     used, reader = headers.used(located), cells.Cells(table.commas_are_decimal, options.skip_bad_rows)
     sample = dict(enumerate(table.sample))
-    unused = {at: sample.get(at, "").strip() for at in sorted({*range(len(header))} - {*used}) if header[at]}
+    unused = {at: sample.get(at, "").strip() for at in sorted({*range(len(header))} - {*used})}
+    unused = {at: value for at, value in unused.items() if header[at] or headers.looks_like_time("", value)}
     clocks = [at for at, value in unused.items() if value[:1].isdigit() and headers.looks_like_time(header[at], value)]
     blocks: dict[str, list] = {path: [] for path in sources}
     places: list[np.ndarray] = []
     stamps: list[pa.Array] = []
+    faulty: dict[str, list[np.ndarray]] = {path: [] for path in sources.keys() & aligning.SIGNALS}
     count, named = 0, False
     for columns, numbers in _data(rows, table.chunks(used + clocks[:1]), clocks[:1]):
         if not places:
@@ -60,6 +66,8 @@ def read_table(rows: RawLog, table: TableSource, options: ReadOptions) -> RawLog
                 with np.errstate(over="ignore"):  # a value too large becomes infinite, and is refused as such
                     block = block.astype(np.float32) if path in _SINGLE else block
             blocks[path].append(block)
+            if path in faulty and (clocks or "time" in sources):
+                faulty[path].append(np.column_stack([~_blanks([column], len(numbers)) for column, _ in parts]))
         count += len(numbers)
         check_size(rows.name, (count, sum(blocks[one][-1][0].size for one in blocks if one.startswith("observation"))))
     if not places:
@@ -70,8 +78,11 @@ def read_table(rows: RawLog, table: TableSource, options: ReadOptions) -> RawLog
     for path, (first, *others) in sources.items():
         rows.labels[path] = f"{header[first]} … {header[others[-1]]}" if others else header[first]
     rows.fields = nest({path: _whole_column(rows, path, blocks.pop(path), options) for path in sources}, ".")
-    if stamps and adopt_time(rows, header[clocks[0]], times.end_to_end(stamps)):
+    marks = {path: np.vstack(one) for path, one in faulty.items() if one}
+    wanted = aligning.is_sparse(rows) or bool(options.step_seconds)
+    if stamps and adopt_time(rows, header[clocks[0]] or "time", times.end_to_end(stamps), wanted):
         del unused[clocks[0]]
+    rows.fields["faulty"] = {path: x for path, x in marks.items() if x.size == rows.fields[path].size}
     headers.report_unused(rows, "columns", {header[index]: value for index, value in unused.items()}, options)
     return rows
 

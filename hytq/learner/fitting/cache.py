@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hytq.config import limits
 from hytq.config.ranges import Ranges
 from hytq.errors import InputError
 from hytq.learner.fitting.store import Store
@@ -108,6 +109,18 @@ class Cache:
         self._offline_rows, self._online_rows = self._index(offline), self._index(self.online)
         self._pools: dict[int, Pool | None] = {}
         self._odds: np.ndarray | None = None
+        self._price: tuple[float, np.ndarray] | None = None
+
+    def price_limits(self, price: float, margins: np.ndarray) -> None:
+        """From now on, each row's reward is less what its nearness to the limits costs at this price."""
+        self._price, self._pools = (price, margins), {}
+
+    def _rewards(self, data: Transitions, rows: Any) -> np.ndarray:
+        if self._price is None:
+            return data.rewards[rows]
+        return data.rewards[rows] - np.float32(self._price[0]) * limits.cost(
+            data.extras["excess"][rows], self._price[1]
+        )
 
     def append(self, batch: Transitions, limit: float = math.inf) -> bool:
         """Returns whether older batches had to go, to keep the online rows within `limit` bytes."""
@@ -164,14 +177,14 @@ class Cache:
 
     def drawn(self, data: Transitions, rows: np.ndarray) -> Drawn:
         (steps, gamma), masks, last = self._lookahead, data.extras.get("next_mask"), rows
-        rewards, spans = data.rewards[rows], np.ones(len(rows), np.float32) if steps > 1 else None
+        rewards, spans = self._rewards(data, rows), np.ones(len(rows), np.float32) if steps > 1 else None
         for ahead in range(1, steps if data is self.online else 1):  # a log's later actions are not the policy's
             following = np.minimum(last + 1, len(data) - 1)
             going = data.places[following] == data.places[last] + 1
             if "explored" in data.extras:  # what follows an exploring action is not the policy's value
                 going &= ~data.extras["explored"][following]
             last, spans = last + going, spans + going
-            rewards = rewards + np.float32(gamma**ahead) * going * data.rewards[last]
+            rewards = rewards + np.float32(gamma**ahead) * going * self._rewards(data, last)
         before, after = data.columns(data.places[rows]), data.columns(data.places[last] + 1)
         mask = None if masks is None else masks.take(last, axis=0)
         actions, ended = data.actions.take(rows, axis=0), data.terminated[last]
@@ -185,7 +198,7 @@ class Cache:
         return (2 * self._ranges.unit(data.extras["parameters"][rows]) - 1).astype(np.float32)
 
     def reward_range(self) -> tuple[float, float]:
-        rewards = [data.rewards for data in (self.offline, self.online) if len(data)]
+        rewards = [self._rewards(data, slice(None)) for data in (self.offline, self.online) if len(data)]
         return min(float(one.min()) for one in rewards), max(float(one.max()) for one in rewards)
 
     def observations(self) -> np.ndarray:

@@ -25,6 +25,8 @@ OVERVIEW = {
     "return/shifted": "return under a shift",
     "episode/length": "episode length",
     "limits/broken": "share of episodes past a limit",
+    "limits/multiplier": "the limits' multiplier",
+    "search/return": "return in the search",
     "tables/log_share": "the log's share of a batch",
     "idle/learner": "the learner's idle share",
     "idle/actors": "the actors' idle share",
@@ -49,7 +51,7 @@ class Board:
 
     def scalars(self, step: int, scalars: Mapping[str, float]) -> None:
         first = {
-            f"0 overview/{'abcdefghijk'[at]}. {name}": scalars.get(tag)
+            f"0 overview/{'abcdefghijklm'[at]}. {name}": scalars.get(tag)
             for at, (tag, name) in enumerate(OVERVIEW.items())
         }
         first |= {f"0 overview/{tag.replace('/', ': ', 1)}": x for tag, x in scalars.items() if tag.startswith("info/")}

@@ -14,7 +14,7 @@ from hytq.replay.messages import Place, Ticket, places
 
 WARM_UP = 1600  # steps of uniform actions with which lanes start, but at most a tenth of the run
 _POINTS = 64  # of a family, from which an iteration's lanes draw
-_TRAINING, _VALIDATION, _RANKING, _LANES = 3, 4, 7, 8  # streams of seeds
+_TRAINING, _VALIDATION, _RANKING, _LANES, _JUDGING, _SEARCH = 3, 4, 7, 8, 12, 13  # streams of seeds
 
 
 class Collector:
@@ -25,6 +25,10 @@ class Collector:
         self._orders = itertools.count()
         stored = json.loads(state["places"].tobytes()) if "places" in state else None
         self._places = places(stored) if stored else tuple(map(Place, range(config.lanes or 0)))
+
+    @property
+    def _improves(self) -> bool:
+        return self.config.improve not in (None, "none")
 
     @property
     def state(self) -> Arrays:
@@ -40,7 +44,9 @@ class Collector:
         """Batch k. π_0 knows nothing, and what it collects sets the run's scales, so it only explores."""
         config = self.config
         points = self._drawing.points(k, config.episodes or 0, False)
-        order = Ticket(next(self._orders), False, 0, 0, 0, uniform=not (k or config.init), first=not k)
+        order = Ticket(
+            next(self._orders), False, 0, 0, 0, uniform=not (k or config.init or self._improves), first=not k
+        )
         return self._issue(order, policy, points, config.ticket_episodes or 1, k, _TRAINING)
 
     def validation(self, policy: Policy) -> Result:
@@ -50,6 +56,20 @@ class Collector:
     def monitoring(self, policy: Policy, episodes: int, shift: float) -> Result:
         """Greedy episodes for TensorBoard, with action noise of `shift` added."""
         return self._greedy(policy, self._drawing.points(0, episodes, True), 0, _VALIDATION, shift)
+
+    def fresh(self, policy: Policy, points: np.ndarray, trial: int) -> Result:
+        """Greedy episodes that training has not seen. One number of `trial` gives every policy the same ones."""
+        return self._greedy(policy, points, trial, _JUDGING)
+
+    def population(self, policy: Policy, members: int, share: int, points: np.ndarray, generation: int) -> Result:
+        """The same episodes for each of a policy's slots, of which a ticket has `share`."""
+        like = Ticket(
+            next(self._orders), True, 0, self._seed(generation, _SEARCH), len(points), tuple(points.ravel().tolist())
+        )
+        spans = [(first, min(members, first + share)) for first in range(0, members, share)]
+        return self.gather(
+            self._dispatcher.issue([like._replace(number=at, members=own) for at, own in enumerate(spans)], policy)
+        )
 
     def ranking(self, policy: Policy, k: int) -> tuple[np.ndarray, Result]:
         """Episodes with no exploring noise, at points that nature draws."""
@@ -86,7 +106,11 @@ class Collector:
 
     def warming_up(self, steps: int) -> bool:
         config = self.config
-        return bool(config.exploration) and not config.init and steps < min(WARM_UP, (config.anneal_steps or 0) / 10)
+        return (
+            bool(config.exploration)
+            and not (config.init or self._improves)
+            and steps < min(WARM_UP, (config.anneal_steps or 0) / 10)
+        )
 
     def _seed(self, *entropy: int) -> int:
         return int(np.random.SeedSequence([self.config.seed, *entropy]).generate_state(1, np.uint64)[0])

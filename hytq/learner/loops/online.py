@@ -18,15 +18,17 @@ from hytq.learner.loops import monitoring
 from hytq.learner.loops.algorithms import Algorithms
 from hytq.learner.loops.collecting import Collector
 from hytq.learner.loops.drawing import drawing
+from hytq.learner.loops.judging import Judge
 from hytq.learner.loops.rows import Rows
 from hytq.learner.loops.separating import separate_steps_if_needed
 from hytq.learner.loops.session import Session
 from hytq.learner.loops.validating import judged, validates
+from hytq.learner.multiplier import multiplier
 from hytq.policies.policy import GreedyPolicy, Policy
 from hytq.replay.client import Replay
 from hytq.replay.dispatcher import Dispatcher, Order, Result
 from hytq.runs import stopping
-from hytq.runs.selection import chosen, hand_over
+from hytq.runs.selection import BROKEN, chosen, hand_over
 from hytq.transitions import Transitions
 
 
@@ -52,7 +54,13 @@ class OnlineLoop:
                 while not finished:
                     finished = self.step()
                 report = chosen(self._config.select, self._session.checkpoint.history)
-                self._session.conclude({"return": report.get(stopping.VALIDATION), "value": report.get("value/robust")})
+                earned, finished = report.get(stopping.VALIDATION), not self._session.run.is_judged
+                if not finished:
+                    earned, finished = (
+                        Judge(self._session, self._collector, self._drawing, self._rows.cache).run(),
+                        True,
+                    )
+                self._session.conclude({"return": earned, "value": report.get("value/robust")})
         finally:
             if self._config.port:
                 self._dispatcher.end(failed=not finished)
@@ -186,6 +194,15 @@ class OnlineLoop:
         self._rows.keep(cast(Transitions, result.transitions))
 
     def _learner(self) -> tuple[Any, float]:
+        if self._config.limit:
+            cache, self._scalars["limits/multiplier"] = (
+                self._rows.cache,
+                multiplier(self._session.checkpoint.history, self._config.risk),
+            )
+            rewards = (cache.offline if len(cache.offline) else cache.online).rewards[:2000]
+            unit = self._session.last.get("limits/unit") or float(rewards.std() + 0.1 * np.abs(rewards).mean()) or 1.0
+            self._scalars["limits/unit"] = unit
+            cache.price_limits(unit * self._scalars["limits/multiplier"], np.float32(self._session.run.margins))  # type: ignore[arg-type]
         return self._algorithms.current(self._rows.cache, self._results[0].deterministic if self._results else None)
 
     def _played(self, policy: Policy, scalars: dict[str, Any], length: float) -> dict[str, float]:
@@ -195,6 +212,8 @@ class OnlineLoop:
         if validates(self._session, scalars):
             self._results.append(greedy := self._collector.validation(policy))
             discounted = np.concatenate([one["discounted"] for one in greedy.findings])
+            if peaks := [one for found in greedy.findings for one in found["peaks"]]:
+                scalars[BROKEN] = float((np.array(peaks) > 0).any(axis=1).mean())
             scalars |= judged(self._drawing.score(greedy.returns), greedy.returns, discounted, scalars)
         extra = [self._collector.monitoring(policy, count, 0.0)] if count and not greedy else []
         extra += [self._collector.monitoring(policy, count, monitoring.SHIFT)] if count else []

@@ -39,6 +39,10 @@ class Session:
     def say(self, text: str) -> None:
         self._notify("note", text=text)
 
+    def begin(self, doing: str, text: str) -> None:
+        """Says `text`. In a later silence, the run says that it waits for `doing`."""
+        self._notify("note", text=text, doing=doing)
+
     def say_once(self, topic: str, text: str) -> None:
         if topic not in self._said:
             self._said.add(topic)
@@ -84,6 +88,10 @@ class Session:
             self.say_once("lam", f"derived λ from the data: {found}; it follows the values, and --lam would fix it")
         else:
             self.say(f"derived λ from the data: {found}")
+
+    def show(self, later: int, scalars: dict[str, float]) -> None:
+        """In TensorBoard, `later` steps after the last report."""
+        self._board.scalars(int(self.last["steps/simulator"]) + later, scalars)
 
     def conclude(self, metrics: dict[str, Any]) -> None:
         """Of the policy that is handed over, for TensorBoard's table of runs."""

@@ -16,7 +16,7 @@ VALIDATION_SHARE = 0.1  # of the steps, where lanes run on a budget
 def validates(session: Session, scalars: dict[str, Any]) -> bool:
     """The last iterate always is, to check its value. On a budget, so are later ones, within their share."""
     config = session.run.config
-    if config.target_return is not None or config.patience:
+    if config.target_return is not None or config.patience or config.limit:
         return True
     if stopping.reason(config, [*session.checkpoint.history, scalars]) or session.out_of_time():
         return True

@@ -160,4 +160,4 @@ def at_home(function: F) -> F:
 
 
 def _as_local(simulator: Any) -> Any:
-    return replace(simulator, python=None, wrap=None)
+    return replace(simulator, python=None, wrap=None, series=None)

@@ -10,15 +10,15 @@ import numpy as np
 
 from hytq.config.ranges import Ranges
 from hytq.errors import InputError, describe
+from hytq.simulators.forking import watched
 from hytq.simulators.make import Simulator
 from hytq.simulators.probes import copies_of
-from hytq.simulators.shifts.mujoco_names import GRAVITY
 from hytq.simulators.shifts.parameters import Parameters
 from hytq.simulators.shifts.perturb import Shifted
 from hytq.simulators.stepping.batches import Batch, open_seats
 from hytq.simulators.stepping.faults import Faulty
 from hytq.simulators.stepping.rollout import Chooser, Episodes, rollout, uniformly
-from hytq.simulators.stepping.separate import SeparateBatch, SignOfLife
+from hytq.simulators.stepping.separate import SignOfLife
 from hytq.spaces import Spaces
 
 _FRICTION = "; of two geoms that touch, MuJoCo takes the one of higher priority, or else the larger friction"
@@ -28,8 +28,10 @@ _TRIALS = ((1, 4), (8, 200))  # episodes and steps: most parameters show in the 
 class Family:
     """Making one refuses wrong names and ends. A point is an array with a value for each name, in order."""
 
-    def __init__(self, simulator: Simulator, uncertain: Mapping[str, tuple[float, float]]) -> None:
-        self._parameters = Parameters(simulator, "--uncertain")
+    def __init__(
+        self, simulator: Simulator, uncertain: Mapping[str, tuple[float, float]], flag: str = "--uncertain"
+    ) -> None:
+        self._parameters = Parameters(simulator, flag)
         self.ranges = Ranges({name: self._ends(name, ends) for name, ends in uncertain.items()})
 
     def _ends(self, name: str, ends: tuple[float, float]) -> tuple[float, float]:
@@ -43,20 +45,17 @@ class Family:
         )
         return (int(ends[0]), int(ends[1])) if whole else (float(ends[0]), float(ends[1]))
 
-    @property
-    def nominal(self) -> np.ndarray:
-        """The simulator's own point, which may lie outside the box. NaN stands for an argument that is None."""
-        point = np.array([self._parameters.nominal(name) for name in self.ranges.names], float)
-        if GRAVITY in (settings := self.at(self.ranges.high).physics):  # in the sign that the user writes
-            index = [name.rpartition(".")[2] for name in self.ranges.names].index(GRAVITY)
-            point[index] = np.copysign(point[index], settings[GRAVITY] or -1)
-        return point
-
     def at(self, point: np.ndarray) -> Shifted:
         return self._parameters.shifted(self.ranges.settings(point))
 
-    def check(self, horizon: int) -> list[str]:
-        """Tries the ends and the middle of each range, and returns what the user should know before training."""
+    def check(self, horizon: int, seconds: float = 60.0) -> list[str]:
+        """Tries the ends and the middle of each range, and returns what the user should know before training.
+
+        One call of the simulator may take `seconds`.
+        """
+        return watched(lambda: self._checked(horizon), seconds) if self.ranges.names else []
+
+    def _checked(self, horizon: int) -> list[str]:
         ranges, notes = self.ranges, []
         for index, name in enumerate(ranges.names):
             unit = np.full((3, len(ranges.names)), 0.5)
@@ -87,7 +86,7 @@ class Family:
     def _trace(self, point: np.ndarray, episodes: int, horizon: int, steps: int) -> bytes:
         spaces = self._parameters.spaces
         try:
-            with closing(SeparateBatch(self.at(point), spaces, horizon, lambda: None)) as batch:
+            with closing(open_seats(self.at(point), spaces, horizon, lambda: None, 1)) as batch:
                 rows = rollout(batch, uniformly(spaces), episodes=episodes, horizon=steps, seed=0).recorded
         except Exception as error:
             where = ", ".join(f"{name}={value:g}" for name, value in self.ranges.settings(point).items())

@@ -30,12 +30,12 @@ class Parameters:
         self.base = Shifted(**{one.name: getattr(simulator, one.name) for one in fields(Simulator)})
         self._flag, self.spaces = flag, simulator.describe().spaces
         self.outer = (*FAULTS, "correction") if simulator.wrap else FAULTS  # the settings that are not its own
-        self._arguments, self._physics, self._attributes, self._shared = _survey(simulator)
+        self._arguments, self._physics, self.attributes, self._shared = _survey(simulator)
 
     def nominal(self, name: str) -> Any:
         if name in self.outer:
             return getattr(self.base, name)
-        own, known = name.removeprefix(OWN), self._physics | self._attributes | self._arguments
+        own, known = name.removeprefix(OWN), self._physics | self.attributes | self._arguments
         if own not in known:
             close = difflib.get_close_matches(own, [*known, *FAULTS], n=3)
             choices = [name for name, value in known.items() if isinstance(value, numbers.Number)]
@@ -44,8 +44,25 @@ class Parameters:
             raise InputError(f"{self._flag}: {self.base.name} has no argument or attribute {own!r}; {advice}")
         return known[own]
 
+    def signed(self, name: str, ends: tuple[float, float]) -> float | None:
+        """A number's nominal value. MuJoCo's gravity has the sign that the user writes."""
+        nominal, own = self.nominal(name), name.removeprefix(OWN)
+        gravity = own == mujoco_names.GRAVITY and own in self.shifted({name: ends[1]}).physics
+        return None if nominal is None else float(np.copysign(nominal, ends[1] or -1) if gravity else nominal)
+
+    def nudged(self) -> list[dict[str, float]]:
+        """Settings that each change one of the simulator's real numbers by a hundredth."""
+        known = self._physics | (self._arguments if self._arguments else self.attributes)
+        return [{f"{OWN}{name}": 1.01 * x} for name, x in known.items() if isinstance(x, float) and x][:8]
+
+    @property
+    def offers_masks(self) -> bool:
+        return replace(self.base, action_mask=None).describe().spaces.masked
+
     def whole(self, name: str) -> bool:
         """Whether the setting stands at a whole number, written as one."""
+        if user_code.is_plant(self.base.env) and name not in self.outer:
+            return False
         return name not in _REAL_FAULTS and isinstance(self.nominal(name), int | np.integer)
 
     def shifted(self, settings: Mapping[str, Any]) -> Shifted:
@@ -60,7 +77,7 @@ class Parameters:
                     faults[name] = _checked_fault(name, value)
                 elif own in self._arguments:
                     args[own] = value
-                elif own in self._attributes:
+                elif own in self.attributes:
                     attributes[own] = np.array(value) if isinstance(nominal, np.ndarray) else value
                 else:
                     physics[own] = mujoco_names.checked(own, value)
@@ -80,7 +97,7 @@ class Parameters:
     def checked(self, settings: Mapping[str, Any]) -> Shifted:
         """The simulator with these settings, tried once so that a wrong value shows before any episode."""
         shifted = self.shifted(settings)
-        if shifted.rebuilds and not shifted.describe().spaces.fits(self.spaces):
+        if shifted.rebuilds and not user_code.is_plant(shifted.env) and not shifted.describe().spaces.fits(self.spaces):
             raise InputError(f"{self._flag} {', '.join(settings)} changes the simulator's observations or actions")
         for name in _overwritten(shifted) if shifted.attributes or shifted.physics else ():
             raise InputError(f"{self._flag} {name} would do nothing: the simulator's reset overwrites it")
@@ -90,6 +107,8 @@ class Parameters:
 @at_home
 def _survey(simulator: Simulator) -> tuple[dict[str, Any], dict[str, float], dict[str, Any], tuple[str, ...]]:
     """Its arguments, MuJoCo's parameters, its attributes, and those among them that instances have in common."""
+    if plant := simulator.plant:
+        return plant.arguments | dict(simulator.args), {}, {}, ()
     with no_exit(), closing(simulator.bare()) as env:
         arguments, physics, found = (
             _arguments(simulator, env),

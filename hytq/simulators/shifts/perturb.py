@@ -11,7 +11,7 @@ from gymnasium.vector import VectorEnv
 from hytq.simulators.guests.hosting import at_home
 from hytq.simulators.make import Simulator
 from hytq.simulators.shifts import mujoco_names, paths
-from hytq.simulators.shifts.pinning import pinned
+from hytq.simulators.shifts.pinning import pinned, pinned_at_reset
 
 
 @dataclass(frozen=True)
@@ -35,20 +35,19 @@ class Shifted(Simulator):
         if self.attributes:
             env.close()
             with pinned(type(env.unwrapped), self._plain):
-                env = self._assigned(super().bare(horizon))
+                env = pinned_at_reset(self._assigned(super().bare(horizon)), self.attributes)
         mujoco_names.assign(env, self.physics)
         return env
 
-    def remade(self, env: gymnasium.Env, horizon: int | None = None) -> gymnasium.Env:
-        """This simulator in place of `env`, which has other values of the same settings. It needs a reset."""
-        if not self.rebuilds:
+    def remade(self, env: gymnasium.Env, former: Any, horizon: int | None = None) -> gymnasium.Env:
+        if not (self.rebuilds or former.rebuilds) and former.physics.keys() <= self.physics.keys():
             mujoco_names.assign(env, self.physics)
             return self._corrected(env)
-        if self.python or self.wrap or not self.attributes:
-            return super().remade(env, horizon)
+        if self.python or self.wrap or self.series or not self.attributes:
+            return super().remade(env, former, horizon)
         env.close()
         with pinned(type(env.unwrapped), self._plain):  # its class is known, which saves building it twice
-            env = self._assigned(super().bare(horizon))
+            env = pinned_at_reset(self._assigned(super().bare(horizon)), self.attributes)
         mujoco_names.assign(env, self.physics)
         return env
 

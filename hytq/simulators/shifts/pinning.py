@@ -8,6 +8,8 @@ from typing import Any
 
 import gymnasium
 
+from hytq.simulators.shifts import paths
+
 _PINNING = threading.RLock()
 
 
@@ -69,3 +71,27 @@ def _given(init: Callable[..., None], attributes: Mapping[str, Any]) -> Callable
         init(*call.args, **call.kwargs)
 
     return overridden
+
+
+def pinned_at_reset(env: gymnasium.Env, attributes: Mapping[str, Any]) -> gymnasium.Env:
+    """For attributes of an inner object that is the only one of its class. pcgym builds a second at each reset."""
+    inner: dict[type, dict[str, Any]] = {}
+    for name in (name for name in attributes if "." in name):
+        path, _, leaf = name.rpartition(".")
+        kind = type(holder := paths.read(env.unwrapped, path))
+        alone = all(one is holder or type(one) is not kind for *_, one in paths.settings(env.unwrapped))
+        if alone and inspect.isfunction(kind.__init__) and not isinstance(holder, Mapping):
+            inner.setdefault(kind, {})[leaf] = attributes[name]
+    return _PinningReset(env, inner) if inner else env
+
+
+class _PinningReset(gymnasium.Wrapper):
+    def __init__(self, env: gymnasium.Env, inner: dict[type, dict[str, Any]]) -> None:
+        super().__init__(env)
+        self._inner = inner
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        with ExitStack() as pins:
+            for kind, attributes in self._inner.items():
+                pins.enter_context(pinned(kind, attributes))
+            return self.env.reset(seed=seed, options=options)

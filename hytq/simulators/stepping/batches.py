@@ -83,4 +83,9 @@ def open_batch(simulator: Simulator, spaces: Spaces, horizon: int, pulse: SignOf
 
 def open_seats(simulator: Simulator, spaces: Spaces, horizon: int, pulse: SignOfLife, copies: int) -> Batch:
     """A batch in which each seat can have its own settings, and start anew by itself."""
+    if plant := simulator.plant:
+        from hytq.plants.batch import PlantBatch, array_capacity
+
+        count = array_capacity(plant, horizon) if plant.model.takes_arrays else copies
+        return PlantBatch(plant, simulator, spaces, horizon, pulse, count)
     return SeparateBatch(simulator, spaces, horizon, pulse, copies)

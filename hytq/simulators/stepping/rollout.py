@@ -2,37 +2,22 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from hytq.errors import InputError, RunError
 from hytq.files import Arrays
 from hytq.policies.memory import Remembering
+from hytq.policies.moment import Chooser, Moment
 from hytq.policies.policy import Mask, MixturePolicy, Policy, StochasticPolicy
+from hytq.policies.stateful import Stateful, stepped
 from hytq.simulators.make import LARGEST, no_exit
 from hytq.simulators.probes import cohort
 from hytq.simulators.stepping.action_noise import ActionNoise
 from hytq.simulators.stepping.batches import Batch
 from hytq.spaces import Spaces, sample
 from hytq.transitions import Transitions
-
-
-class Moment(NamedTuple):
-    """What there is to choose by at one step. Each array has a row for each episode that is still going."""
-
-    columns: np.ndarray
-    h: int
-    mask: Mask
-    episodes: np.ndarray  # their numbers among those that started together
-    previous: np.ndarray | None  # the recorded actions of the step before
-    per_episode: np.ndarray  # a uniform number, fixed for the episode
-    per_step: np.ndarray  # a new one each step, as `Spaces.uniform_actions` takes them
-    first: int = 0  # the place in their cohort of the first of those that started together
-    width: int = 0  # the size of the cohort, if --copies can split it
-
-
-Chooser = Callable[[Moment], np.ndarray]  # gives stored actions
 
 
 @dataclass(frozen=True)
@@ -49,10 +34,15 @@ class Episodes:
         return self.transitions
 
 
-def following(policy: Policy) -> Chooser:
-    """Follows a policy as `for_episode` does: PRO-RL samples at each step, and a mixture once an episode."""
+def following(policy: Policy, trips: list[int] | None = None) -> Chooser:
+    """Follows a policy as `for_episode` does: PRO-RL samples at each step, and a mixture once an episode.
+
+    If it has a guard, `trips` gets an entry a step: in how many episodes the guard has just tripped for the first time.
+    """
     if isinstance(policy, Remembering):
         return _remembering(policy)
+    if isinstance(policy, Stateful):
+        return _with_state(policy, [] if trips is None else trips)
 
     def choose(now: Moment) -> np.ndarray:
         h = 0 if policy.horizon is None else now.h
@@ -81,6 +71,28 @@ def _remembering(policy: Remembering) -> Chooser:
             memory = policy.remembered(kept["columns"][rows], kept["memory"][rows], now.previous)
         kept.update(episodes=now.episodes, columns=now.columns, memory=memory)
         return inner(now._replace(columns=policy.recalled(now.columns, memory)))
+
+    return choose
+
+
+def _with_state(policy: Stateful, trips: list[int]) -> Chooser:
+    kept, propose = dict[str, np.ndarray](), policy.proposer()
+
+    def choose(now: Moment) -> np.ndarray:
+        if now.previous is None:
+            memory, kept["tripped"] = np.zeros((len(now.columns), policy.memory_size), np.float32), now.episodes < 0
+        else:
+            memory = kept["memory"][kept["episodes"].searchsorted(now.episodes)]
+
+        def pick(inner: Policy, columns: np.ndarray, mask: Mask) -> np.ndarray:
+            return following(inner)(now._replace(columns=columns, mask=mask))
+
+        actions, kept["memory"], status = stepped(policy, now.columns, memory, now.mask, pick, np, propose(now))
+        if status is not None:
+            trips.append(int((~kept["tripped"][bad := now.episodes[status[:, 0] > 0]]).sum()))
+            kept["tripped"][bad] = True
+        kept["episodes"] = now.episodes
+        return actions
 
     return choose
 

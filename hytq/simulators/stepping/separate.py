@@ -10,6 +10,8 @@ import numpy as np
 from hytq import whereabouts
 from hytq.errors import RunError
 from hytq.files import Arrays
+from hytq.simulators import states
+from hytq.simulators.disturbed import assign
 from hytq.simulators.guests.hosting import step_together
 from hytq.simulators.make import Simulator, no_exit, offered_mask
 from hytq.spaces import Spaces
@@ -30,7 +32,7 @@ class SeparateBatch:
         self._built: dict[int, Simulator] = {}
         self._infos: dict[int, Any] = {}
         self._scalar = isinstance(spaces.action, gymnasium.spaces.Discrete)
-        self._together = simulator.python and not simulator.wrap
+        self._together = simulator.python and not (simulator.wrap or simulator.series)
 
     def reset(self, seeds: np.ndarray, seats: np.ndarray | None = None) -> np.ndarray:
         rows = []
@@ -39,7 +41,7 @@ class SeparateBatch:
             if seat not in self.envs:
                 self.envs[seat] = simulator.make(self.horizon)
             elif simulator is not self._built[seat]:
-                self.envs[seat] = simulator.remade(self.envs[seat], self.horizon)
+                self.envs[seat] = simulator.remade(self.envs[seat], self._built[seat], self.horizon)
             self._built[seat] = simulator
             observation, self._infos[seat] = self.envs[seat].reset(seed=seed)
             rows.append(self.spaces.columns([observation]))
@@ -72,6 +74,18 @@ class SeparateBatch:
             for name, value in numbers_in(self._infos[seat], ()):
                 found.setdefault(name, np.full(len(live), np.nan))[row] = value
         return found
+
+    def quieten(self, seats: np.ndarray) -> None:
+        for seat in seats.tolist():
+            states.quieten(self.envs[seat])
+
+    def put(self, seats: np.ndarray, columns: np.ndarray, given: np.ndarray) -> None:
+        for seat, observation in zip(seats.tolist(), states.each_observation(self.spaces, columns), strict=True):
+            states.put(self.envs[seat], observation)
+
+    def assign(self, seats: np.ndarray, name: str, values: np.ndarray) -> None:
+        for seat, value in zip(seats.tolist(), values.tolist(), strict=True):
+            assign(self.envs[seat], name, value)
 
     def masks(self, live: np.ndarray) -> np.ndarray:
         masks = [offered_mask(self.envs[index], self._infos[index]) for index in live.tolist()]

@@ -13,8 +13,8 @@ from gymnasium.vector.utils import batch_space, iterate
 
 from hytq import user_code
 from hytq.errors import InputError, RunError, describe
-from hytq.simulators.controllers.onnx_controller import OnnxFile
-from hytq.simulators.stepping.rollout import Chooser, Moment
+from hytq.policies.controllers.onnx_controller import OnnxFile
+from hytq.policies.moment import Chooser, Moment
 from hytq.spaces import Spaces
 
 

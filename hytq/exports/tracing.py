@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from onnx import NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
+from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from hytq.errors import InputError
 
+OPSET, IR_VERSION = 18, 8
 _COMPARISONS = {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"}
 _ELEMENTWISE = {"exp": "Exp", "log": "Log", "cos": "Cos", "sin": "Sin", "tanh": "Tanh", "sqrt": "Sqrt", "abs": "Abs"}
 _ELEMENTWISE |= {"floor": "Floor"}
@@ -49,7 +50,9 @@ class Tensor:
         raise InputError("it branches on the value of an array")
 
     def __getitem__(self, index: Any) -> "Tensor":
-        return self.graph.take(self, index)
+        if isinstance(index, slice | tuple):
+            raise InputError("it slices an array")
+        return self.graph.take(self, index, axis=0)
 
     def astype(self, dtype: Any) -> "Tensor":
         return self if self.dtype == dtype else self.graph.node("Cast", self, dtype=dtype, to=onnx_type(dtype))
@@ -81,9 +84,14 @@ class Graph:
     def output(self, name: str, value: Tensor, shape: Sequence[int | str]) -> None:
         self.outputs.append(self.node("Identity", value, name=name).info(shape))
 
+    def model(self) -> ModelProto:
+        graph = helper.make_graph(self.nodes, "policy", self.inputs, self.outputs, self.constants)
+        opsets = [helper.make_opsetid("", OPSET)]
+        return helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION, producer_name="hytq")
+
     def asarray(self, value: Any, dtype: Any = None) -> Tensor:
         if isinstance(value, Tensor):
-            return value.astype(dtype)
+            return value if dtype is None else value.astype(dtype)
         array = np.asarray(value, dtype)
         tensor = self.tensor(array.dtype)
         self.constants.append(numpy_helper.from_array(array, tensor.name))
@@ -141,8 +149,8 @@ class Graph:
     def argmax(self, x: Tensor, axis: int) -> Tensor:
         return self.node("ArgMax", x, dtype=np.int64, axis=axis, keepdims=0)  # ties go to the lowest, as in NumPy
 
-    def take(self, array: Any, indices: Any, axis: int = 0) -> Tensor:
-        return self.node("Gather", array, indices, axis=axis)
+    def take(self, array: Any, indices: Any, axis: int | None = None) -> Tensor:
+        return self.node("Gather", self.reshape(array, [-1]) if axis is None else array, indices, axis=axis or 0)
 
     def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:
         return self.node("Reshape", x, np.array(shape, np.int64))
@@ -151,7 +159,8 @@ class Graph:
         return x * x
 
     def clip(self, x: Tensor, low: Any, high: Any) -> Tensor:
-        return self.minimum(self.maximum(x, low), high)
+        x = x if low is None else self.maximum(x, low)
+        return x if high is None else self.minimum(x, high)
 
     def where(self, condition: Any, chosen: Any, otherwise: Any) -> Tensor:
         values = self.alike([chosen, otherwise])

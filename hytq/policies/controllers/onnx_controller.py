@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium import spaces as gym
 
 from hytq.errors import InputError
-from hytq.simulators.stepping.rollout import Moment
+from hytq.policies.moment import Moment
 from hytq.spaces import Spaces
 
 _TYPES = {"float": "float32", "double": "float64"}  # ONNX's other names are NumPy's

@@ -1,0 +1,170 @@
+"""What `--improve`, a plant file and `--limit` change about a run before it starts."""
+
+from contextlib import closing
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from hytq import user_code
+from hytq.config.defaults import filled
+from hytq.config.limits import MARGIN, Limits
+from hytq.config.request import Config
+from hytq.errors import InputError, RunError
+from hytq.evaluation import pid_tuning
+from hytq.evaluation.stress import StressTest
+from hytq.policies.controllers.controller import Controller
+from hytq.policies.moment import Chooser
+from hytq.policies.regulator import Regulator
+from hytq.runs.folder import Run
+from hytq.simulators.correction import corrected
+from hytq.simulators.forking import watched
+from hytq.simulators.make import Simulator
+from hytq.simulators.shifts.family import Family, FamilyBatch
+from hytq.simulators.stepping.regulated import Regulated, as_departures
+from hytq.simulators.stepping.rollout import Episodes, uniformly
+from hytq.spaces import Spaces
+from hytq.transitions import Transitions
+
+LOGGED_STEPS = 12_800  # of the controller, for the offline tables
+PLANT_STEPS = 20_000  # of the learner
+SEARCH_STEPS = {True: 18_500_000, False: 3_000_000}  # by whether the plant's model takes arrays
+
+
+def with_problem(config: Config, simulator: Simulator) -> Config:
+    """The config with what a plant file says, and with the defaults of a run that improves on a controller."""
+    if plant := simulator.plant:
+        if not plant.file.actions:
+            raise InputError(f"{plant.path} has no [actions], so there is nothing to train")
+        if config.action_bins:
+            raise InputError("--action-bins is not for a plant file: give an action levels = [...] there")
+        config = plant.completed(config).updated(limit=plant.limits | config.limit)
+        horizon, sized = config.horizon or plant.file.horizon, config.iterations or config.episodes
+        config = filled(config, improve="pid" if plant.tracked else "none", model="mlp", width=64, share_steps=True)
+        config = filled(config, search_steps=SEARCH_STEPS[plant.model.takes_arrays] * max(horizon, 200) // 200)
+        config = filled(config, gamma=None if config.backups == 0 else round(min(0.99, max(0.9, 1 - 5 / horizon)), 4))
+        config = filled(config, lanes=None if config.episodes or config.backups == 0 else 16)
+        config = filled(config, step_budget=None if sized else PLANT_STEPS * (1 if config.improve != "none" else 3))
+    elif config.search_steps and config.improve in (None, "none"):
+        raise InputError("--search-steps needs a plant file, or a controller to --improve")
+    if config.improve not in (None, "none", "pid") and (
+        not user_code.is_file(config.improve) or user_code.is_plant(config.improve)
+    ):
+        raise InputError(f"--improve takes pid, none, file.py:name or FILE.onnx, not {config.improve!r}")
+    if improves(config) or plant:
+        config = filled(config, authority=0.5, select="best", search_steps=0)
+    return filled(config, select="best") if config.limit else config
+
+
+def improves(config: Config) -> bool:
+    return config.improve not in (None, "none")
+
+
+def with_controller(run: Run, simulator: Simulator, log: Transitions) -> tuple[Run, Transitions, list[str]]:
+    """The run with its base and its limits' margins, its offline rows, and what to tell the user."""
+    if not (improves(run.config) or simulator.plant or run.config.limit):
+        return run, log, []
+    return watched(lambda: _prepared(run, corrected(simulator, run.calibration), log), run.config.actor_timeout)
+
+
+def _prepared(run: Run, simulator: Simulator, log: Transitions) -> tuple[Run, Transitions, list[str]]:
+    config, limits, margins = run.config, Limits(run.config.limit), list[float]()
+    if config.search_steps and not run.spaces.continuous:
+        raise InputError("--search-steps is for continuous actions")
+    if limits:
+        margins = _margins(run, simulator, limits)
+    base, notes = _base(run, simulator, limits)
+    if limits and len(log):
+        if np.isnan(limits.values({}, log.next_observations[:1])).any():
+            raise InputError(
+                "--data does not show what --limit names: limit an observation_N, or give the log as --real"
+            )
+        log = log.with_extras(excess=limits.excess({}, log.next_observations))
+    if base is None:
+        return replace(run, margins=margins), log, notes
+    if len(log):
+        count, log = len(log), as_departures(base, log)
+        log = log.with_extras(excess=limits.excess({}, log.next_observations) if limits else None)
+        notes += [f"{count - len(log):,} logged rows depart further than --authority, and are left out"] * (
+            count > len(log)
+        )
+    parts = [log] * bool(len(log))
+    for dither in (0.0, 0.1) if improves(config) else ():  # departures show the critic what they are worth
+        done = _episodes(run, simulator, base, max(2, LOGGED_STEPS // 2 // (config.horizon or 1)), dither)
+        parts.append(
+            done.recorded.with_extras(
+                excess=limits.excess(done.signals, done.recorded.next_observations) if limits else None
+            )
+        )
+    if improves(config):
+        how = (
+            f"may depart from it by {base.authority:.0%} of each range (--authority)"
+            if run.spaces.continuous
+            else "may overrule it"
+        )
+        notes.append(
+            f"{len(parts[-1]) + len(parts[-2]):,} steps of {config.improve} fill the offline tables; the policy {how}"
+        )
+    rows = Transitions.concatenate(parts or [Transitions.empty(base.wide)])
+    cheap = bool(simulator.plant and simulator.plant.model.takes_arrays)
+    return replace(run, spaces=base.wide, base=base, margins=margins, takes_arrays=cheap), rows, notes
+
+
+def _base(run: Run, simulator: Simulator, limits: Limits) -> tuple[Regulator | None, list[str]]:
+    config, plant = run.config, simulator.plant
+    if config.improve == "pid":
+        base = pid_tuning.tuned(simulator, config.uncertain, limits, config.risk, config.horizon or 1)
+        return replace(base, authority=config.authority or 0), pid_tuning.in_words(base, plant)  # type: ignore[arg-type]
+    if not improves(config):
+        return plant and pid_tuning.plant_memory(plant), []  # type: ignore[return-value]
+    test = StressTest(simulator, config.horizon, vary={})
+    test.check(Controller(config.improve))
+    if test.notes:
+        raise InputError(
+            f"--improve {config.improve} is random or keeps a memory: make it a class, of which each episode gets one"
+        )
+    base = pid_tuning.plant_memory(plant) if plant else Regulator(run.spaces, None)
+    return replace(base, controller=str(config.improve), authority=config.authority or 0), []
+
+
+def _episodes(
+    run: Run, simulator: Simulator, base: Regulator | None, count: int, noise: float = 0.0, **options: Any
+) -> Episodes:
+    """Of the base, or of uniform actions."""
+    config, family = run.config, Family(simulator, run.config.uncertain)
+    points = family.ranges.points(np.random.default_rng([config.seed, 11]).random((count, len(config.uncertain))))
+    horizon, choose = options.pop("horizon", config.horizon), options.pop("choose", uniformly(run.spaces))
+    with closing(FamilyBatch(family, run.spaces, horizon, config.fail_reward or 0.0)) as batch:
+        if base:
+            batch.batch, wide = Regulated(batch.batch, base, horizon), base.wide
+            choose = _no_departure(wide)
+            options["dither" if wide.continuous else "exploration"] = noise
+        done = batch.rollout(choose, points, seed=config.seed + int(100 * noise), watch=bool(config.limit), **options)
+    return done if config.uncertain else replace(done, transitions=done.recorded.with_extras(parameters=None))
+
+
+def _no_departure(wide: Spaces) -> Chooser:
+    return lambda now: np.zeros((len(now.columns), *[wide.action_size] * wide.continuous), wide.action.dtype)
+
+
+def _margins(run: Run, simulator: Simulator, limits: Limits) -> list[float]:
+    """It also refuses a limit that names nothing, or that the first step breaks whatever its action."""
+    done = _episodes(run, simulator, None, max(4, 2000 // (run.config.horizon or 1)))
+    limits.check(done.signals, done.recorded.next_observations)
+    spaces, firsts = run.spaces, []
+    for share in (0.0, 0.5, 0.999, None):
+
+        def constant(now: Any, share: float | None = share) -> np.ndarray:
+            return spaces.uniform_actions(now.per_step if share is None else 0 * now.per_step + share, now.mask)
+
+        first = _episodes(run, simulator, None, 64, choose=constant, horizon=1)
+        firsts.append(limits.excess(first.signals, first.recorded.next_observations) > 0)
+    exhaustive = spaces.action_size == 1 or np.all(firsts, axis=0).all(axis=0).any()
+    for name, broken in zip(limits.ends, np.all(firsts, axis=0).mean(axis=0), strict=True):
+        if exhaustive and broken > run.config.risk + 0.05:
+            raise RunError(
+                f"no policy can keep {limits.text(name)}: it is broken at the start of {broken:.0%} of episodes, "
+                "under every action tried"
+            )
+    values = limits.values(done.signals, done.recorded.next_observations)
+    return (MARGIN * np.nanstd(values, axis=0) + 1e-6 * np.nanmax(np.abs(values), axis=0) + 1e-9).tolist()

@@ -1,0 +1,215 @@
+"""What a simulator predicts for a log: how its replays start, how long they may run free, and how noisy they are."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from hytq.calibration.replay import WHOLE, Play, Replayer, Settings
+from hytq.calibration.segments import Segment, logged, outcomes, places, sources
+from hytq.simulators import states
+from hytq.simulators.shifts.parameters import Parameters
+from hytq.spaces import Spaces
+
+SEED = 1_234_567_000  # far from the seeds that a made-up log is likely to have used
+STILL = 1e-3  # of the spread: a smaller difference is rounding
+DRAWS, RESETS = 4, 256
+
+BySegment = Sequence[Settings]  # the settings for each run of a log
+
+
+def spread_of(spaces: Spaces, segments: Sequence[Segment]) -> np.ndarray:
+    """The deviation of each column, and last of the reward. One that is discrete, constant or missing has 1."""
+    values = np.ma.masked_invalid(np.vstack([np.column_stack([one.columns[1:], one.rewards]) for one in segments]))
+    deviations, sizes = values.std(axis=0).filled(0), np.abs(values).max(axis=0).filled(0)
+    return np.where(
+        (deviations > 1e-6 * sizes) & (np.append(spaces.sizes, 0) == 0), deviations, np.maximum(1, sizes * 0.01)
+    )
+
+
+class Predictor:
+    """It tries the simulator at the `typical` settings. `fitted_starts` says that parameters set where a run starts."""
+
+    def __init__(
+        self,
+        parameters: Parameters,
+        segments: Sequence[Segment],
+        disturbances: Sequence[str],
+        typical: Settings,
+        fitted_starts: bool = False,
+    ) -> None:
+        self.spaces, self._typical = parameters.spaces, typical
+        self.spread, self._sources = spread_of(self.spaces, segments), sources(self.spaces)
+        self._observed = np.isfinite(np.vstack([one.columns for one in segments])).any(axis=0)
+        limits = np.where(self._observed & (self.spaces.sizes == 0), self.spread[:-1], np.inf)
+        self.replay = Replayer(parameters, max(8, *map(len, segments)), disturbances, limits)
+        self._longest = sorted(segments, key=len)[-8:]
+        self.sets, self.why_not = self._tried_setting(parameters)
+        self._resets: np.ndarray | None = None
+        self._anchors: dict[bytes, tuple[np.ndarray, np.ndarray]] = {}
+        trial = self._longest[-1].first(40)
+        first, *others = self.replay([Play(typical, trial, SEED + draw, WHOLE * bool(self.sets)) for draw in range(4)])
+        self.random = any(self._differ(first, other, reward=True) for other in others)
+        if self.random and not (self.sets or fitted_starts):
+            resets = self.replay.starts(typical, SEED + np.arange(RESETS))
+            self._resets = resets if np.ptp(resets[:, self._observed], axis=0).any() else None
+
+    def _differ(self, one: np.ndarray, other: np.ndarray, reward: bool = False) -> bool:
+        return bool((np.abs(one - other) > STILL * self.spread)[:, np.append(self._observed, reward)].any())
+
+    def _tried_setting(self, parameters: Parameters) -> tuple[str, str]:
+        """ "whole", "part" or nothing: how much of the state the log's readings set. And why, if a way was not used."""
+        if plant := parameters.base.plant:
+            known = bool({*plant.model.settable} & {*plant.file.measured})
+        else:
+            with closing(parameters.base.make()) as env:
+                known = states.can_put(env)
+        if not known:
+            return "", ""
+        rng, like, blank = np.random.default_rng(0), self._longest[-1], np.full((8, self.spaces.num_columns), np.nan)
+        rows, whole, felt, moved = np.resize(np.arange(len(like)), 7), True, False, False
+        for seed in range(SEED, SEED + 3):
+            base = Segment(blank, like.actions[rows], like.rewards[rows], like.disturbances[rows], 0)
+            uniform = self.spaces.uniform_actions(rng.random(base.actions[:3].shape))
+            other = replace(base, actions=np.concatenate([uniform, base.actions[3:]]))
+            own, apart = self.replay([Play(self._typical, one, seed, 1) for one in (base, other)])
+            seen = np.vstack([blank[:1], np.where(self._observed, own[:, :-1], np.nan)])
+            third = np.where(np.arange(8)[:, None] == 3, seen, np.nan)
+            again, joined = self.replay(
+                [Play(self._typical, replace(one, columns=x), seed, 1) for one, x in ((base, seen), (other, third))]
+            )
+            if self._differ(own, again):
+                return (
+                    "",
+                    "giving it the simulator's own observation changes the run, as a wrapper would",
+                )
+            whole &= not self._differ(own[3:], joined[3:])
+            felt, moved = felt or self._differ(apart[3:], joined[3:]), moved or self._differ(own[3:], apart[3:])
+        if moved and not felt:
+            return "", "it changes nothing that the next steps show"
+        return "whole" if whole else "part", ""
+
+    def _starts(self, segment: Segment, number: int) -> tuple[np.ndarray, np.ndarray]:
+        """Seeds, and the weights with which their replays are averaged.
+
+        Where the state cannot be set, they interpolate between the resets nearest to the log's first reading.
+        """
+        if self._resets is None:
+            draws = DRAWS if self.random else 1
+            return SEED + DRAWS * number + np.arange(draws), np.full(draws, 1 / draws)
+        if (key := segment.columns[0].tobytes()) not in self._anchors:
+            offsets = self._offsets(segment)
+            nearest = np.argsort(np.square(offsets).sum(axis=1), kind="stable")[: min(2 * offsets.shape[1] + 2, 16)]
+            middle = offsets[nearest].mean(axis=0)
+            centred = offsets[nearest] - middle
+            ridge = 1e-4 * np.square(centred).sum() / max(1, len(middle)) + 1e-12
+            tilt = centred @ np.linalg.solve(centred.T @ centred + ridge * np.eye(len(middle)), -middle)
+            self._anchors[key] = (
+                SEED + nearest,
+                1 / len(nearest) + tilt * min(1, 10 / max(float(np.linalg.norm(tilt)), 1e-9)),
+            )
+        return self._anchors[key]
+
+    def _offsets(self, segment: Segment) -> np.ndarray:
+        """Of each reset from the first reading, in what that shows."""
+        resets = np.asarray(self._resets, float)
+        start = outcomes(self.spaces, segment.columns[:1], np.full(1, np.nan))
+        offsets = (outcomes(self.spaces, resets, np.zeros(len(resets))) - start) / self.spread[self._sources]
+        return offsets[:, np.isfinite(start[0])]
+
+    def starts_far(self, segment: Segment, settings: Settings) -> bool:
+        """Whether its replay starts clearly away from its first reading."""
+        seeds, weights = self._starts(segment, 0)
+        offsets = (weights @ self.replay.starts(settings, seeds) - segment.columns[0]) / self.spread[:-1]
+        return not self.sets and bool((np.abs(offsets[self.spaces.sizes == 0]) > 0.5).any())
+
+    def errors(self, candidates: Sequence[BySegment], segments: Sequence[Segment], every: int) -> np.ndarray:
+        """The log less the replays, [candidates, rows, outcomes]. NaN where nothing counts.
+
+        The state is set from the log after each `every` steps. Where it cannot be, only the first so many count.
+        """
+        errors = logged(self.spaces, segments) - self.predicted(candidates, segments, every)
+        skipped = np.concatenate([np.arange(len(one)) < one.skipped for one in segments])
+        errors[:, skipped | ((places(segments) >= every) & (not self.sets))] = np.nan
+        return errors
+
+    def predicted(self, candidates: Sequence[BySegment], segments: Sequence[Segment], every: int) -> np.ndarray:
+        played = [one if self.sets else one.first(every) for one in segments]
+        starts = [self._starts(one, number) for number, one in enumerate(segments)]
+        plays = [
+            Play(settings, segment, seed, every * bool(self.sets))
+            for candidate in candidates
+            for settings, segment, (seeds, _) in zip(candidate, played, starts, strict=True)
+            for seed in seeds.tolist()
+        ]
+        paths, rows = iter(self.replay(plays)), []
+        for _ in candidates:
+            for segment, (_, weights) in zip(segments, starts, strict=True):
+                mean: Any = sum(weight * self._outcomes(next(paths)) for weight in weights)
+                rows += [mean, np.full((len(segment) - len(mean), mean.shape[1]), np.nan)]
+        return np.vstack(rows).reshape(len(candidates), -1, len(self._sources))
+
+    def _outcomes(self, path: np.ndarray) -> np.ndarray:
+        return outcomes(self.spaces, path[:, :-1], path[:, -1]) if self.spaces.sizes.any() else path
+
+    def own_errors(
+        self, settings: BySegment, segments: Sequence[Segment], every: int, sensor: np.ndarray, draws: int
+    ) -> np.ndarray:
+        """What `errors` would give for noisy logs of the simulator itself. `sensor` is the noise of the readings."""
+        found, rng = [], np.random.default_rng(0)
+        like = self.errors([settings], segments, every)[0]
+        mean = logged(self.spaces, segments) - like
+        blur, seeds = (
+            sensor[:-1] * (self.spaces.sizes == 0),
+            SEED + 10**6 + np.arange(draws * len(segments)).reshape(draws, -1),
+        )
+        plays = [
+            Play(
+                own,
+                replace(one, columns=one.columns + blur * rng.standard_normal(one.columns.shape)),
+                seed,
+                every * bool(self.sets),
+                True,
+            )
+            for row in seeds.tolist()
+            for own, one, seed in zip(settings, segments, row, strict=True)
+        ]
+        paths = iter(self.replay(plays))
+        for row in seeds:
+            made = [next(paths) for _ in segments]
+            if self._resets is not None:  # each starts elsewhere, and so has a prediction of its own
+                firsts = np.where(self._observed, self.replay.starts(self._typical, row), np.nan)
+                starts = [
+                    replace(one, columns=np.vstack([first, one.columns[1:]]))
+                    for one, first in zip(segments, firsts, strict=True)
+                ]
+                mean = self.predicted([settings], starts, every)[0]
+            found.append(np.vstack([*map(self._outcomes, made)]) - mean + 0 * like)
+        return np.array(found)
+
+    def free_steps(self, settings: Settings) -> int:
+        """How many steps a replay can run before a small error in its start has grown too large."""
+        rng, real = np.random.default_rng(0), self._observed & (self.spaces.sizes == 0)
+        if not real.any() or not (self.sets or self._resets is not None):
+            return 1 if self.sets == "whole" else WHOLE
+        plays, gaps, ends = [], [], []
+        for one in (one.first(1000) for one in self._longest):
+            if self.sets:
+                gaps.append(STILL * real * rng.choice([-1, 1], len(real)))
+                nudged = replace(one, columns=one.columns + gaps[-1] * self.spread[:-1])
+                plays += [Play(settings, own, SEED, WHOLE) for own in (one, nudged)]
+            else:
+                seeds = self._starts(one, 0)[0][[0, -1]]
+                gaps.append(np.subtract(*np.asarray(self._resets)[seeds - SEED]) / self.spread[:-1])
+                plays += [Play(settings, one, seed) for seed in seeds.tolist()]
+        paths = self.replay(plays)
+        for gap, path, other in zip(gaps, paths[::2], paths[1::2], strict=True):
+            apart = (np.abs(path - other) / self.spread)[:, :-1][:, real].max(axis=1)
+            grown = apart > (30 * STILL if self.sets else max(4 * np.abs(gap[real]).max(), 0.5))
+            ends.append(int(grown.argmax()) if grown.any() else WHOLE)
+        return max(2, sorted(ends)[(len(ends) - 1) // 2])
+
+    def close(self) -> None:
+        self.replay.close()

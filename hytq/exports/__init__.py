@@ -1,0 +1,1 @@
+"""A policy as a file for another runtime: ONNX, or C."""

@@ -1,0 +1,157 @@
+"""The keys of a plant file. `docs/plants.md` explains them."""
+
+import difflib
+import itertools
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import tomli
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from hytq.errors import InputError
+
+MOST_SIGNALS = 200  # of each table
+
+
+def _ordered(ends: list[float]) -> list[float]:
+    if len(ends) != 2 or ends[0] > ends[1]:
+        raise ValueError("should be a range of two numbers, the low end first")
+    return ends
+
+
+def _as_range(value: Any) -> Any:
+    return value if isinstance(value, list) else [value, value]
+
+
+def _as_table(value: Any) -> Any:
+    return value if isinstance(value, dict) else {"value": value}
+
+
+Range = Annotated[list[float], AfterValidator(_ordered)]
+NumberOrRange = Annotated[Range, BeforeValidator(_as_range)]
+Size = Annotated[float, Field(ge=0)]
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, strict=True)
+
+
+class Parameter(_Table):
+    value: float | None = None
+    range: Range | None = None
+    start: bool = False
+    unit: str | None = None
+
+
+class Action(_Table):
+    low: float | None = None
+    high: float | None = None
+    levels: Annotated[list[float], Field(min_length=2, max_length=64)] | None = None
+    rate: Annotated[float, Field(gt=0)] | None = None
+    move_cost: Size = 0.0
+    price: float = 0.0
+    start: float | None = None
+    fallback: float | None = None
+    unit: str | None = None
+    column: str | None = None
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        return (min(self.levels), max(self.levels)) if self.levels else (self.low or 0.0, self.high or 0.0)
+
+    @model_validator(mode="after")
+    def _bounded(self) -> "Action":
+        if [self.low is None, self.high is None] != [bool(self.levels)] * 2 or self.ends[0] >= self.ends[1]:
+            raise ValueError("should have either low below high, or different levels")
+        for name, value in (("start", self.start), ("fallback", self.fallback)):
+            if value is not None and not (
+                value in self.levels if self.levels else self.ends[0] <= value <= self.ends[1]
+            ):
+                raise ValueError(f"has a {name} that the action cannot take")
+        steps = sorted(self.levels or [])
+        if self.rate and any(high - low > self.rate * 1.000001 for low, high in itertools.pairwise(steps)):
+            raise ValueError("has a rate below the step between two levels")
+        return self
+
+
+class Measured(_Table):
+    noise: Size = 0.0
+    setpoint: NumberOrRange | None = None
+    hold: Annotated[int, Field(ge=1)] | None = None
+    weight: Size = 1.0
+    min: float | None = None
+    max: float | None = None
+    unit: str | None = None
+    column: str | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> "Measured":
+        if self.setpoint is None and self.model_fields_set & {"hold", "weight"}:
+            raise ValueError("has a hold or a weight, and no setpoint")
+        if self.min is not None and self.max is not None and self.min >= self.max:
+            raise ValueError("should have its min below its max")
+        return self
+
+
+class Disturbance(_Table):
+    value: float | None = None
+    range: Range | None = None
+    measured: bool = False
+    unit: str | None = None
+    column: str | None = None
+
+
+class PlantFile(_Table):
+    model: str
+    step: Annotated[float, Field(gt=0)]
+    horizon: Annotated[int, Field(ge=1, le=10**6)]
+    reward: str | None = None
+    tolerance: Annotated[float, Field(ge=1e-10, le=0.01)] = 1e-4
+    parameters: dict[str, Annotated[Parameter, BeforeValidator(_as_table)]] = {}
+    states: dict[str, NumberOrRange] = {}
+    actions: Annotated[dict[str, Action], Field(max_length=MOST_SIGNALS)] = {}
+    measured: Annotated[dict[str, Measured], Field(min_length=1, max_length=MOST_SIGNALS)]
+    disturbances: dict[str, Annotated[Disturbance, BeforeValidator(_as_table)]] = {}
+
+
+_TABLES: dict[str, Any] = {
+    "parameters": Parameter,
+    "actions": Action,
+    "measured": Measured,
+    "disturbances": Disturbance,
+}
+
+
+def read(path: Path) -> PlantFile:
+    try:
+        return PlantFile(**tomli.loads(path.read_text("utf-8-sig")))
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    except ValidationError as error:
+        problem = min(error.errors(), key=lambda one: one["type"] != "extra_forbidden")  # a misspelt key is the cause
+        place = [str(part) for part in problem["loc"] if not isinstance(part, int)]
+        if problem["type"] == "extra_forbidden":
+            known = (_TABLES[place[0]] if len(place) > 1 else PlantFile).model_fields
+            raise unknown(path, place, "is not a key", known) from None
+        message = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
+        raise refusal(path, place, "is missing" if problem["type"] == "missing" else message) from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not a valid UTF-8 TOML file: {error}") from error
+
+
+def refusal(path: Path, place: Sequence[str], problem: str) -> InputError:
+    where = f"[{place[0]}] {'.'.join(place[1:])}" if len(place) > 1 else place[0]
+    return InputError(f"{path}: {where} {problem}")
+
+
+def unknown(path: Path, place: Sequence[str], problem: str, known: Iterable[str]) -> InputError:
+    return refusal(path, place, f"{problem}; {near(place[-1], known)}")
+
+
+def near(name: str, known: Iterable[str]) -> str:
+    by_case = {one.casefold(): one for one in known}
+    close = [by_case[one] for one in difflib.get_close_matches(name.casefold(), by_case, 3, 0.5)]
+    if close:
+        return f"did you mean {' or '.join(map(repr, close))}?"
+    return f"there {'are ' + ', '.join([*by_case.values()][:12]) if by_case else 'is none'}"

@@ -1,0 +1,27 @@
+"""What actuators can do in one step: their bounds, their largest change, and their levels."""
+
+from typing import Any
+
+import numpy as np
+
+# The rows of a table with a column for each action. The levels follow, and are NaN for a continuous action.
+LOW, HIGH, RATE, START, LEVELS = range(5)
+
+
+def free(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """The table of actions that are limited only by their bounds."""
+    return np.array([low, high, 2 * (high - low), np.clip(0, low, high)], np.float32)
+
+
+def applied(table: np.ndarray, wanted: Any, last: Any, xp: Any = np) -> Any:
+    """The action nearest to `wanted` that can follow `last`. Each is [B, actions]."""
+    action = xp.minimum(xp.maximum(wanted, table[LOW]), table[HIGH])
+    if (table[RATE] < table[HIGH] - table[LOW]).any():
+        action = xp.minimum(xp.maximum(action, last - table[RATE]), last + table[RATE])
+    if len(table) == LEVELS:
+        return action
+    nearest = last
+    for level in np.nan_to_num(table[LEVELS:]):
+        nearer = xp.where(xp.abs(level - wanted) < xp.abs(nearest - wanted), level, nearest)
+        nearest = xp.where(xp.abs(level - last) <= table[RATE] * 1.000001, nearer, nearest)
+    return xp.where(np.isnan(table[LEVELS]), action, nearest)
