@@ -120,10 +120,10 @@ class Predictor:
         return offsets[:, np.isfinite(start[0])]
 
     def starts_far(self, segment: Segment, settings: Settings) -> bool:
-        """Whether its replay starts clearly away from its first reading."""
+        """Whether the simulator starts clearly away from its first reading, in a state that cannot be set wholly."""
         seeds, weights = self._starts(segment, 0)
         offsets = (weights @ self.replay.starts(settings, seeds) - segment.columns[0]) / self.spread[:-1]
-        return not self.sets and bool((np.abs(offsets[self.spaces.sizes == 0]) > 0.5).any())
+        return self.sets != "whole" and bool((np.abs(offsets[self.spaces.sizes == 0]) > 0.5).any())
 
     def errors(self, candidates: Sequence[BySegment], segments: Sequence[Segment], every: int) -> np.ndarray:
         """The log less the replays, [candidates, rows, outcomes]. NaN where nothing counts.

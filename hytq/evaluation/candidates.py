@@ -9,6 +9,8 @@ from hytq import user_code
 from hytq.config.limits import Limits
 from hytq.config.reading import gather
 from hytq.config.request import Config, parse
+from functools import partial
+from hytq.simulators.forking import watched
 from hytq.errors import InputError
 from hytq.evaluation import pid_tuning
 from hytq.evaluation.runs import TrainedRun
@@ -143,7 +145,8 @@ def stress_test(
             if host and host.config.improve == "pid" and host.base and as_trained:
                 candidate.policy = host.base
             else:
-                candidate.policy = pid_tuning.tuned(simulator, family, test.limits, trained.risk, test.horizon)
+                tune = partial(pid_tuning.tuned, simulator, family, test.limits, trained.risk, test.horizon)
+                candidate.policy = watched(tune, trained.actor_timeout)
             test.notes += pid_tuning.in_words(candidate.policy, cast(Plant, plant))
         try:
             test.check(player(candidate))

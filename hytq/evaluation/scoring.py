@@ -12,6 +12,8 @@ from gymnasium.envs.registration import EnvSpec
 from scipy.special import stdtrit
 
 from hytq.config.limits import Limits
+from hytq.config.request import Config
+from hytq.simulators.forking import watched
 from hytq.errors import InputError, RunError, describe
 from hytq.evaluation import known
 from hytq.evaluation.indicators import Watched
@@ -110,7 +112,8 @@ class Scorer:
 
     def __call__(self, trial: Trial) -> Score:
         with self._blaming(trial), np.errstate(all="ignore"):
-            score = self._score(trial)
+            native = (plant := trial.point.simulator.plant) and plant.native
+            score = watched(lambda: self._score(trial), Config().actor_timeout) if native else self._score(trial)
             if not np.abs([score.mean, *score.returns]).max() <= LARGEST_RETURN:
                 raise RunError(f"a return is NaN or past {LARGEST_RETURN:g}, too large to work with")
         return score
@@ -127,11 +130,11 @@ class Scorer:
     def _score(self, trial: Trial) -> Score:
         player, point, clips, trips = self.players[trial.player], trial.point, list[bool](), list[int]()
         if isinstance(player, Controller):
-            returns, watched = self._returns(trial, player.chooser(self._spaces_of(player), lambda: clips.append(True)))
+            returns, seen = self._returns(trial, player.chooser(self._spaces_of(player), lambda: clips.append(True)))
         else:
-            returns, watched = self._returns(trial, following(player, trips))
-        figures = watched.figures() | ({"guard_trips": sum(trips) / len(returns)} if trips else {})
-        score = Score(float(returns.mean()), False, returns, bool(clips), figures, watched.path)
+            returns, seen = self._returns(trial, following(player, trips))
+        figures = seen.figures() | ({"guard_trips": sum(trips) / len(returns)} if trips else {})
+        score = Score(float(returns.mean()), False, returns, bool(clips), figures, seen.path)
         if (model := self._model(point)) is None or isinstance(player, Controller):
             return score
         failing = known.with_fail_state(model, point.simulator.breakdown, self.fail_reward)
@@ -162,13 +165,13 @@ class Scorer:
         else:
             batch = open_batch(simulator, spaces, self.horizon)
         seeing = choose if wants_mask(player) else lambda now: choose(now._replace(mask=None))
-        watched = Watched(batch, self.limits, simulator.plant)
-        with closing(Faulty(watched, simulator, self.horizon, self.fail_reward)) as faulty:
+        seen = Watched(batch, self.limits, simulator.plant)
+        with closing(Faulty(seen, simulator, self.horizon, self.fail_reward)) as faulty:
             horizon = min(steps or self.horizon, self.horizon)
             played = rollout(
                 faulty, seeing, episodes=episodes, horizon=horizon, seed=trial.seed, noise=noise, record=False
             )
-        return played.returns, watched
+        return played.returns, seen
 
     def steady(self, controller: Controller, trial: Trial) -> bool:
         """Whether it gives the same actions when it is asked again, in the reverse order."""

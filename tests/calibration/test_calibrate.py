@@ -26,24 +26,23 @@ def verdict(summary):
     return " ".join(summary["verdict"])
 
 
-def test_the_gap_is_the_error_over_the_spread_on_held_out_episodes():
-    log = logged(Tank(gain=1.4, leak=0.3))
-    summary = hytq.calibrate(env=OpenTank, real=log, uncertain=RANGES)
-    level, held = log["observation"][:, 0], np.arange(300) // 25 % 4 == 3
-    error = (0.4 * log["action"] - 0.1 * level)[held]
-    expected = np.sqrt(np.mean(error**2)) / np.std(log["next_observation"][:, 0] - level)
-    assert summary["gap"]["columns"]["observation"]["before"] == pytest.approx(expected, rel=1e-4)
-    assert summary["gap"]["after"] < 1e-4 and summary["gap"]["noise"] == 0
+def test_the_error_is_that_of_a_free_run_on_the_test_log():
+    test = logged(Tank(gain=1.4, leak=0.3), episodes=4, seed=1)
+    summary = hytq.calibrate(env=OpenTank, real=logged(Tank(gain=1.4, leak=0.3)), test=test, uncertain=RANGES)
+    level, errors = test["observation"][::25, 0], []
+    for action, seen in zip(test["action"].reshape(4, 25).T, test["next_observation"].reshape(4, 25).T, strict=True):
+        errors.append((level := 0.8 * level + action) - seen)
+    error = summary["error"]["observation"]
+    assert error["before"] == pytest.approx(np.sqrt(np.mean(np.square(errors))), rel=1e-3) and error["after"] < 1e-3
     assert [one["value"] for one in summary["parameters"].values()] == pytest.approx([1.4, 0.3], rel=1e-4)
     assert (summary["matches"], summary["unexplained"], summary["corrected"]) == (False, [], False)
 
 
-def test_a_simulator_whose_state_cannot_be_set_is_calibrated_too(monkeypatch):
-    monkeypatch.setattr("hytq.calibration.study.SIMULATED_ROWS", 1600)
+def test_a_simulator_whose_state_cannot_be_set_is_calibrated_too():
     log = logged(Tank(gain=1.4, sigma=0.2), rewards=False)
     summary = hytq.calibrate(env=Tank, env_args={"sigma": 0.2}, real=log, uncertain={"gain": (0.3, 3.0)})
     assert holds(summary["parameters"]["gain"], 1.4) and not summary["sets_state"] and not summary["matches"]
-    assert "set_observation" in summary["notes"][-1] and "reward" not in summary["gap"]["columns"]
+    assert "reward" not in summary["error"]
 
 
 def test_noise_is_sized_and_an_idle_parameter_keeps_its_range():
@@ -113,7 +112,8 @@ class Deaf(Tank):
 @pytest.mark.parametrize(("env", "args"), [(Deaf, {}), (OpenTank, {"sensor": 0.2}), (OpenTank, {"lag": 1})])
 def test_a_way_to_set_the_state_is_tried_before_it_is_trusted(env, args):
     summary = hytq.calibrate(env=env, env_args=args, real=logged(Tank(**args)))
-    assert summary["matches"] and not summary["sets_state"]
+    assert summary["matches"]
+    assert env is not Deaf or "set_observation is not used" in summary["notes"][-1]
 
 
 @pytest.mark.parametrize("env", ["CartPole-v1", "Acrobot-v1", "MountainCarContinuous-v0", "Taxi-v4", "Hopper-v5"])
@@ -167,7 +167,7 @@ def test_the_command_writes_a_picture_and_a_config_that_train_reads(tmp_path, cl
     assert (tmp_path / "out" / "trajectories.png").read_bytes().startswith(b"\x89PNG")
     found = cli("calibrate", *flags, "--json").json["parameters"]["loss"]
     settings = gather(tmp_path / "out" / "calibrated.toml", {})
-    assert holds(found, 0.135) and parse(settings).uncertain == {"loss": (found["low"], found["high"])}
+    assert holds(found, 0.135) and parse(settings).uncertain == {"loss": (*found["family"],)}
     run = new_run(Request(settings, (), None, settings["real"])).run
     assert run.config.env_args == {"power": 4} and run.calibration.values["loss"] == pytest.approx(0.135, rel=0.05)
 

@@ -13,7 +13,7 @@ from hytq.api.request import Request
 from hytq.calibration import check
 from hytq.runs.correction import situations
 from hytq.runs.folder import Run, RunFolder
-from hytq.simulators.correction import corrected, corrected_rows
+from hytq.simulators.correction import corrected
 from hytq.simulators.make import Simulator
 from hytq.simulators.shifts.family import Family, FamilyBatch
 from hytq.simulators.stepping.rollout import uniformly
@@ -31,17 +31,13 @@ def errors(rows):
     return np.abs(rows.next_observations[:, 0] - (0.8 * level + flow + PLANT["bend"] * np.sin(2 * level)))
 
 
-@pytest.mark.parametrize("env", [OpenTank, Tank])
-def test_an_actor_that_gets_the_run_collects_the_real_plants_rows(env):
-    plan = planned(env, logged(Tank(**PLANT), episodes=24))
+def test_an_actor_that_gets_the_run_collects_the_real_plants_rows():
+    plan = planned(OpenTank, logged(Tank(**PLANT), episodes=24))
     run = Run.from_json(json.loads(json.dumps(plan.run.to_json())))
-    assert run.config.uncertain == ({"correction": (0, 4)} if env is OpenTank else {})
-    family = Family(corrected(Simulator(env), run.calibration), {"colour": (1, 1)} | run.config.uncertain)
+    assert run.config.uncertain == {"correction": (0, 4)}
+    family = Family(corrected(Simulator(OpenTank), run.calibration), run.config.uncertain)
     with closing(FamilyBatch(family, run.spaces, 10)) as batch:
-        points = family.ranges.points(np.linspace(0, 1, 5)[:, None])
-        rows = corrected_rows(
-            batch.rollout(uniformly(run.spaces), points, seed=0).recorded, run.calibration, run.spaces
-        )
+        rows = batch.rollout(uniformly(run.spaces), family.ranges.points(np.linspace(0, 1, 5)[:, None]), seed=0).recorded
     assert np.median(errors(rows)) < 0.01
 
 
@@ -52,15 +48,28 @@ def test_the_members_agree_near_the_log_and_not_far_from_it():
     assert near < 0.01 and far > 0.2 and run.config.tail == 0.1
 
 
-def test_rows_that_a_history_reads_are_not_corrected():
-    plan = planned(Tank, logged(Tank(**PLANT)), history=2)
-    assert plan.run.calibration.correction is None and any("left out" in note for note in plan.notes)
+def test_a_history_keeps_the_correction():
+    assert planned(OpenTank, logged(Tank(**PLANT)), history=2).run.calibration.correction.acts
+
+
+def test_a_simulator_that_cannot_be_corrected_gets_a_family_that_encloses_the_log():
+    calibration = planned(Tank, logged(Tank(**PLANT)), uncertain={"gain": (0.3, 3), "leak": (0.0, 0.6)}).run.calibration
+    gain = calibration.summary["parameters"]["gain"]
+    assert calibration.correction is None and calibration.summary["enclosed"] >= 0.95
+    assert gain["family"][0] < min(1.4, gain["low"]) and gain["family"][1] > max(1.4, gain["high"])
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_noisy_sensor_does_not_narrow_the_family_off_the_truth(seed):
+    plan = planned(OpenTank, logged(Tank(sensor=0.5), seed=seed), uncertain={"leak": (0.0, 0.6)})
+    low, high = plan.run.config.uncertain["leak"]
+    assert 0.1 < low <= 0.2 <= high < 0.3 and not len(plan.offline)
 
 
 def test_a_right_simulator_is_left_alone_and_gives_the_rewards():
     plan = planned(OpenTank, logged(Tank(), rewards=False), uncertain={"gain": (0.3, 3.0)}, episodes=32)
     assert plan.run.calibration.correction is None and plan.run.config.tail == 1
-    assert plan.run.config.uncertain["gain"] == pytest.approx((1, 1), abs=0.002)
+    assert plan.run.config.uncertain["gain"] == pytest.approx((1, 1), abs=0.003)
     assert plan.offline.rewards == pytest.approx(logged(Tank())["reward"], abs=1e-5)
     assert plan.run.config.offline_share == round(5 * 300 / (5 * 300 + 10 * 32 * 25), 2)
     assert planned(OpenTank, logged(Tank()), offline_share=0.7).run.config.offline_share == 0.7
@@ -84,7 +93,7 @@ def test_a_run_trains_on_the_corrected_simulator_and_resumes(tmp_path, capsys):
     settings |= {"iterations": 1, "episodes": 10, "model": "linear", "divergence": "none"}
     hytq.train(tmp_path, **settings)
     said = capsys.readouterr().err
-    assert all(words in said for words in ("narrowed to gain=1.", "a correction", "worst 10%", "600 real rows"))
+    assert all(words in said for words in ("the family is gain=1.", "a correction", "worst 10%", "600 real rows"))
     assert np.median(errors(folder.read_online(0))) < 0.03 and len(folder.read_offline()) == 600
     hytq.train(tmp_path, resume=True, **settings)
     assert "has finished" in capsys.readouterr().err

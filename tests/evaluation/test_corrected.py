@@ -51,7 +51,7 @@ def test_the_report_shows_the_calibration_and_covers_what_it_leaves_open(run, tm
     (policy,) = hytq.report(run, episodes=2, horizon=3, out=tmp_path, progress=False)["policies"]
     summary = json.loads((run / "calibration.json").read_text())["summary"]
     gains = [point["settings"]["gain"] for point in policy["points"]]
-    assert [min(gains), max(gains)] == [summary["parameters"]["gain"][end] for end in ("low", "high")]
+    assert [min(gains), max(gains)] == summary["parameters"]["gain"]["family"]
     assert {point["settings"]["correction"] for point in policy["points"]} == set(range(5))
     assert policy["calibration"] == summary
     page = (tmp_path / "report.html").read_text()

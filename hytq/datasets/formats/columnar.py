@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
+from datetime import date, datetime, time
 from pathlib import Path
 from typing import Any
 
@@ -44,8 +45,13 @@ def read_excel(path: Path, options: ReadOptions) -> RawLog:
         raise ValueError(error) from error
     places = [(sheet, at, [str(one) for one in row]) for sheet in sheets for at, row in enumerate(sheet[:30])]
     sheet, at, header = max(places, key=lambda one: (headers.recognised(one[2], options), sum(map(bool, one[2]))))
-    columns = ([None if row[index] == "" else row[index] for row in sheet[at + 1 :]] for index in range(len(header)))
+    columns = ([_cell(row[index]) for row in sheet[at + 1 :]] for index in range(len(header)))
     return _read_columns(str(path), zip(header, columns, strict=True), options)
+
+
+def _cell(value: Any) -> Any:
+    """A time at midnight comes as a date, and Arrow would then drop the others' hours."""
+    return None if value == "" else datetime.combine(value, time()) if type(value) is date else value
 
 
 def is_frame(source: object) -> bool:

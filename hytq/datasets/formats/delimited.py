@@ -77,7 +77,8 @@ def _by_names(texts: list[str], options: ReadOptions) -> tuple[int, str, list[st
     """The line and delimiter that give the most names which a log could use."""
 
     def merit(one: tuple[int, str, list[str]]) -> tuple[int, bool, int]:
-        return headers.recognised(one[2], options) if len(one[2]) > 1 else 0, one[1] != " ", len(one[2])
+        names = len(one[2]) > 1 and not _is_data(one[2])  # a row of a tag and its value holds a name too
+        return headers.recognised(one[2], options) if names else 0, one[1] != " ", len(one[2])
 
     numbered = enumerate(texts[:_HEADER_LINES], 1)
     best = max(((number, mark, _split(text, mark)) for number, text in numbered for mark in ",;\t| "), key=merit)
