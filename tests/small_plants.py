@@ -1,5 +1,16 @@
 """Plant files that are quick to train on."""
 
+from dataclasses import replace
+
+import numpy as np
+
+from hytq.evaluation.pid_tuning import plant_memory
+from hytq.plants.plant import load
+from hytq.policies import networks
+from hytq.policies.continuous import ActorPolicy
+from hytq.policies.functions import Function, Standardiser
+from hytq.policies.guarded import Guarded
+
 MODEL = """
 def derivatives(x, u, p):
     return {"core": (p["gain"] * u["power"] - (x["core"] - u["room"])) / 8, "T": (x["core"] - x["T"]) / 3}
@@ -25,3 +36,12 @@ def oven(folder, *changes, model=MODEL):
     (folder / "oven.py").write_text(model)
     (folder / "oven.toml").write_text(text)
     return folder / "oven.toml"
+
+
+def regulator(path):
+    """For the oven: a guarded policy that departs a little from a PID."""
+    gains = np.float32([[4], [0.3], [2], [30], [0.5], [-1e30], [1e30]])
+    base, rng = replace(plant_memory(load(path)), pairs=np.array([[0], [1]]), gains=gains), np.random.default_rng(0)
+    weights = networks.first_weights("mlp", rng, base.wide, 8, 1) | {"head": 0.02 * rng.normal(size=(8, 1))}
+    inner = ActorPolicy(base.wide, None, Function.stationary("mlp", weights, Standardiser.identity(base.wide)))
+    return Guarded(base.spaces, None, (base.over(inner),), np.float32([[10, 10], [70, 70]]), base.fallback)

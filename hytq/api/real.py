@@ -1,6 +1,7 @@
 """What `--real` changes about a run: its family, its simulator, and the weight of the log's rows."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,6 +13,7 @@ from hytq.calibration import intake
 from hytq.calibration.verdict import listed, shown
 from hytq.config.ranges import TAIL
 from hytq.config.request import Config
+from hytq.datasets.encoding.actions import MissingMasks
 from hytq.runs.calibration import Calibration
 from hytq.simulators.make import Description, Simulator
 from hytq.transitions import Transitions
@@ -51,13 +53,13 @@ def learn_from(
                 f"training for the worst {tail:.0%} of what the log leaves open, {listed(unresolved)}; --tail sets that"
             )
 
-    rows = Transitions.empty(described.spaces)
-    if not summary["transitions"] or simulator.plant or config.limit or config.improve not in (None, "none"):
+    usable = summary["transitions"] and not config.limit and config.improve in (None, "none")
+    if (rows := _steps(sources, config, simulator, described) if usable else None) is None:
+        rows = Transitions.empty(described.spaces)
         notes.append(
             "the log's own rows are not trained on, since they do not show whole steps of the simulator's problem"
         )
     else:
-        rows = read(sources, config, described, needs_rewards=False).transitions
         if rewards is not None:
             rows = replace(rows, rewards=rewards.astype(np.float32))
             notes.append("the log has no rewards, so its rows take those of the calibrated simulator")
@@ -70,9 +72,18 @@ def learn_from(
 
 
 def real_digest(sources: Sequence[Any], config: Config, simulator: Simulator, described: Description) -> str:
-    if config.observed or config.disturbance or simulator.plant:
-        return digest(intake.read(config, simulator, described, sources, ()).log.transitions)
-    return digest(read(sources, config, described, needs_rewards=False).transitions)
+    if (rows := _steps(sources, config, simulator, described)) is None:
+        unmasked = replace(described, spaces=replace(described.spaces, masked=False))
+        rows = intake.read(config.updated(action_mask=False), simulator, unmasked, sources, ()).log.transitions
+    return digest(rows)
+
+
+def _steps(sources: Sequence[Any], config: Config, simulator: Simulator, described: Description) -> Transitions | None:
+    """The log as rows to train on, or None if it lacks a part of them."""
+    if not (config.observed or config.disturbance or simulator.plant):
+        with suppress(MissingMasks):
+            return read(sources, config, described, needs_rewards=False).transitions
+    return None
 
 
 def _unresolved_parameters(calibration: Calibration) -> list[str]:

@@ -49,7 +49,9 @@ def compare(simulator: Simulator, log: Log) -> str | None:
             size, chance = sizes.explained(errors, np.column_stack([(values - errors)[:, :-1], actions]), groups)
             clear = np.bincount(source, (size > CLEAR * scale[source]) & (chance < LEVEL)) > 0
             if clear.any():
-                sensor = sizes.rms(sizes.sensor_noise(errors, steps)[None], source) * np.append(spaces.sizes == 0, 0)
+                undone = np.sqrt(np.nanmean(errors**2, axis=0) * np.maximum(0, -sizes.correlation(errors, steps)))
+                sensor = sizes.rms((undone if every == 1 else sizes.sensor_noise(errors, steps))[None], source)
+                sensor *= np.append(spaces.sizes == 0, 0)
                 noise = sizes.rms(predictor.own_errors(own, segments, every, sensor, 2), source).max(axis=0)
                 clear &= sizes.rms(errors, source) > 1.25 * np.fmax(noise, sensor)
         if not clear.any():

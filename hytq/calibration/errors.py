@@ -5,6 +5,7 @@ import numpy as np
 GLITCHES = 0.01  # the share of rows that may be plain wrong, as a stuck sensor's are
 TOLERANCE = 0.01  # of the log's spread: a smaller error is no disagreement
 ORDER = 6  # of the autoregression that whitens errors
+ECHOES = 4  # steps
 FLIPS = 4000
 
 
@@ -16,6 +17,16 @@ def rms(errors: np.ndarray, sources: np.ndarray, trimmed: bool = False) -> np.nd
         counts = counts - np.floor(GLITCHES * counts + 0.5)
         squares = np.where(np.arange(squares.shape[-2])[:, None] < counts, np.sort(squares, axis=-2), np.nan)
     return np.sqrt(np.nansum(squares, axis=-2) / np.where(counts, counts, np.nan)[..., 0, :])
+
+
+def without_echoes(errors: np.ndarray, actions: np.ndarray) -> np.ndarray:
+    """Less what the last few actions explain. A missing delay makes errors that jump as a sensor's noise would."""
+    causes, left = np.column_stack([np.roll(actions, lag, axis=0) for lag in range(ECHOES)]), errors.copy()
+    for column in left.T:
+        if (read := np.isfinite(column)).sum() > 20 * causes.shape[1]:
+            own = causes[read] - causes[read].mean(axis=0)
+            column[read] -= own @ np.linalg.lstsq(np.diff(own, axis=0), np.diff(column[read]), rcond=1e-6)[0]
+    return left
 
 
 def sensor_noise(errors: np.ndarray, places: np.ndarray) -> np.ndarray:

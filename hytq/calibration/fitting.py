@@ -189,8 +189,10 @@ class Fit:
 
     def _sensor(self, segments: Sequence[Segment]) -> np.ndarray:
         """The noise of the log's readings, by column."""
-        steps = places(segments) % self.every
-        own = sizes.sensor_noise(self.errors(segments, self.every), steps if self.every > 3 else 0 * steps)
+        steps, actions = places(segments) % self.every, np.concatenate([one.actions for one in segments])
+        actions = self.predictor.spaces.simulator_actions(actions).reshape(len(steps), -1)
+        errors = sizes.without_echoes(self.errors(segments, self.every), actions)
+        own = sizes.sensor_noise(errors, steps if self.every > 3 else 0 * steps)
         return sizes.rms(own[None], self._sources) * (np.append(self.predictor.spaces.sizes, 0) == 0)
 
     def sensor_is_noisy(self, segments: Sequence[Segment]) -> bool:

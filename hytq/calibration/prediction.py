@@ -15,6 +15,7 @@ from hytq.spaces import Spaces
 
 SEED = 1_234_567_000  # far from the seeds that a made-up log is likely to have used
 STILL = 1e-3  # of the spread: a smaller difference is rounding
+FORGOTTEN = 0.03  # of a difference at its largest
 DRAWS, RESETS = 4, 256
 
 BySegment = Sequence[Settings]  # the settings for each run of a log
@@ -124,6 +125,16 @@ class Predictor:
         seeds, weights = self._starts(segment, 0)
         offsets = (weights @ self.replay.starts(settings, seeds) - segment.columns[0]) / self.spread[:-1]
         return self.sets != "whole" and bool((np.abs(offsets[self.spaces.sizes == 0]) > 0.5).any())
+
+    def washout(self, segment: Segment, settings: Settings) -> int:
+        """The steps in which the simulator forgets its start, if that is under half the run; and else a fifth."""
+        own = segment.first(min(len(segment) // 2, 2000))
+        uniform = self.spaces.uniform_actions(np.random.default_rng(0).random(own.actions[:2].shape))
+        other = replace(own, actions=np.concatenate([uniform, own.actions[2:]]))
+        paths = self.replay([Play(settings, one, SEED) for one in (own, other)])
+        apart = (np.abs(np.subtract(*paths)) / self.spread)[:, :-1][:, self._observed].max(axis=1)
+        steps = len(apart) - int((apart[::-1] > FORGOTTEN * apart.max()).argmax())
+        return steps if steps < len(apart) else min(len(segment) // 5, 500)
 
     def errors(self, candidates: Sequence[BySegment], segments: Sequence[Segment], every: int) -> np.ndarray:
         """The log less the replays, [candidates, rows, outcomes]. NaN where nothing counts.

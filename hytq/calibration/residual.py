@@ -81,4 +81,5 @@ def _regressed(features: Features, points: np.ndarray, targets: np.ndarray, befo
     left = np.sqrt(np.mean((targets - fitted) ** 2, axis=0))
     errors = [sign * error for error in (left * ridge.posterior_error(rng) for _ in range(DRAWS)) for sign in (-1, 1)]
     weights = ridge.coefficients + np.array([0 * errors[0], *errors])
-    return Correction(features, weights, HEADROOM * np.abs(fitted).max(axis=0), True, before)
+    ends = np.array([points.min(axis=0), points.max(axis=0)])
+    return Correction(features, weights, HEADROOM * np.abs(fitted).max(axis=0), True, before, ends)

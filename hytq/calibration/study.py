@@ -90,13 +90,15 @@ class Study:
             )
 
     def _washout(self, predictor: Predictor) -> list[str]:
-        far = [not self._starts and predictor.starts_far(one, self._typical) for one in self._segments]
+        far = [not self._starts and len(one) > 9 and predictor.starts_far(one, self._typical) for one in self._segments]
         self._segments = [
-            replace(one, skipped=min(len(one) // 5, 500) * own) for one, own in zip(self._segments, far, strict=True)
+            replace(one, skipped=predictor.washout(one, self._typical)) if own else one
+            for one, own in zip(self._segments, far, strict=True)
         ]
         note = (
-            f"the simulator cannot start where {sum(far)} of the log's runs do, so the first fifth of each counts for "
-            "nothing; --start names a parameter that sets the start"
+            f"the simulator cannot start where {sum(far)} of the log's runs do, so up to "
+            f"{max(one.skipped for one in self._segments)} first steps of each count for nothing; "
+            "--start names a parameter that sets the start"
         )
         return [note] * any(far)
 

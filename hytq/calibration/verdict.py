@@ -143,12 +143,12 @@ class Findings:
         elif steps and (self._wrong(self.before) or self._moved):
             yield f"With {listed(steps)}, the free run is off by no more than noise would leave."
         if wrong:
-            yield "The cause may be a parameter, a missing effect, an action_delay or an unlogged disturbance."
+            yield "The cause may be a parameter, a missing effect, an action_delay, or noise that the simulator lacks."
         if self.enclosed is not None:
             how = "is widened, and its" if self.widened else "is wide enough as it is: its"
             how = how if self.enclosed >= 0.95 else "keeps the given ranges, and even so its"
             yield f"The family for training {how} replays enclose {self.enclosed:.0%} of the held-out readings."
-        if self._noisier:
+        if self._noisier and not wrong:
             yield f"{listed(self._noisier)} is noisier than the simulator's: observation_noise would add that."
-        if self.after.wrong[-1] and not (self.fit.on_reward or wrong):
+        if self.after.wrong[-1] and not (self.fit.on_reward or wrong or self._noisier):
             yield f"The log's rewards differ from the simulator's, by {self.after.error[-1]:.3g} a step."

@@ -85,7 +85,9 @@ def for_hytq(config: Config, spaces: Spaces, horizon: int, vectorised: bool, cop
     else:
         gamma = config.gamma
         far = horizon > MAX_HORIZON or (own.averages and gamma**horizon < FAR_END)
-        one_q = bool(gamma < 1 and config.share_steps and (far or config.lanes if config.backups is None else config.backups))
+        one_q = bool(
+            gamma < 1 and config.share_steps and (far or config.lanes if config.backups is None else config.backups)
+        )
     if (config.backups or config.lanes) and not one_q:
         raise InputError(
             f"{'--backups' if config.backups else '--lanes'} is for one Q for all steps, "

@@ -3,14 +3,13 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, cast
 
 from hytq import user_code
 from hytq.config.limits import Limits
 from hytq.config.reading import gather
 from hytq.config.request import Config, parse
-from functools import partial
-from hytq.simulators.forking import watched
 from hytq.errors import InputError
 from hytq.evaluation import pid_tuning
 from hytq.evaluation.runs import TrainedRun
@@ -22,6 +21,7 @@ from hytq.policies.controllers.controller import Controller, is_controller
 from hytq.policies.regulator import Regulator
 from hytq.runs.calibration import Calibration
 from hytq.simulators.correction import corrected
+from hytq.simulators.forking import watched
 from hytq.simulators.make import Simulator
 from hytq.user_code import FACTORY
 

@@ -1,10 +1,10 @@
 """One policy or controller at one point: its episodes, and its exact mean where the model is known."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import gymnasium
 import numpy as np
@@ -13,7 +13,6 @@ from scipy.special import stdtrit
 
 from hytq.config.limits import Limits
 from hytq.config.request import Config
-from hytq.simulators.forking import watched
 from hytq.errors import InputError, RunError, describe
 from hytq.evaluation import known
 from hytq.evaluation.indicators import Watched
@@ -23,6 +22,8 @@ from hytq.exact.solver import solve
 from hytq.files import Arrays
 from hytq.policies.controllers.controller import Controller
 from hytq.policies.policy import Policy
+from hytq.simulators.forking import watched
+from hytq.simulators.make import Simulator
 from hytq.simulators.probes import copies_of
 from hytq.simulators.shifts.perturb import Shifted
 from hytq.simulators.stepping.batches import Batch, open_batch
@@ -36,6 +37,7 @@ MODEL_EPISODES = 4096  # the fewest drawn from a known model, for the worst tent
 LARGEST_RETURN = 1e100  # an interval takes its square
 
 Player = Policy | Controller
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,11 @@ def wants_mask(player: Player) -> bool:
     return player.masked if isinstance(player, Controller) else player.spaces.masked
 
 
+def contained(simulator: Simulator, function: Callable[[], T]) -> T:
+    """An FMU is native code, so it runs in a fork, where a crash or a hang is only an error."""
+    return watched(function, Config().actor_timeout) if simulator.plant and simulator.plant.native else function()
+
+
 class Trial(NamedTuple):
     player: int
     point: Point
@@ -112,8 +119,7 @@ class Scorer:
 
     def __call__(self, trial: Trial) -> Score:
         with self._blaming(trial), np.errstate(all="ignore"):
-            native = (plant := trial.point.simulator.plant) and plant.native
-            score = watched(lambda: self._score(trial), Config().actor_timeout) if native else self._score(trial)
+            score = contained(trial.point.simulator, lambda: self._score(trial))
             if not np.abs([score.mean, *score.returns]).max() <= LARGEST_RETURN:
                 raise RunError(f"a return is NaN or past {LARGEST_RETURN:g}, too large to work with")
         return score
@@ -181,6 +187,9 @@ class Scorer:
             asked.append((now, choose(now)))
             return asked[-1][1]
 
-        with self._blaming(trial):
+        def repeats() -> bool:
             self._returns(trial, recording, steps=100)
             return controller.remembers or all(np.array_equal(choose(now), then) for now, then in reversed(asked))
+
+        with self._blaming(trial):
+            return contained(trial.point.simulator, repeats)

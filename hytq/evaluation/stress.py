@@ -14,7 +14,7 @@ from hytq.config.limits import Limits
 from hytq.errors import InputError
 from hytq.evaluation import known, search, suites
 from hytq.evaluation.cores import Cores
-from hytq.evaluation.scoring import Player, Point, Score, Scorer, Trial, made_for
+from hytq.evaluation.scoring import Player, Point, Score, Scorer, Trial, contained, made_for
 from hytq.policies.controllers.controller import Controller
 from hytq.simulators.make import Simulator
 from hytq.simulators.probes import copies_of
@@ -135,7 +135,8 @@ class StressTest:
                 rows.append([next(scores) for _ in self.points])
                 progress("evaluating", done + 1, len(players))
         if not self.points[0].model:
-            self.notes += copies_of(self.points[0].simulator, self.spaces, self.horizon).notes
+            nominal = self.points[0].simulator
+            self.notes += contained(nominal, lambda: copies_of(nominal, self.spaces, self.horizon).notes)
         return [[rows[at] for at in group] for group in numbers]
 
     def _search(self, cores: Cores[Trial, Score], players: list[int]) -> None:

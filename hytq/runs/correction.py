@@ -36,7 +36,7 @@ class Features:
     def around(cls, points: np.ndarray, rng: np.random.Generator) -> "Features":
         binary = np.isin(points, (0, 1)).all(axis=0)
         scale = np.where(binary | (np.ptp(points, axis=0) == 0), 1.0, points.std(axis=0))
-        paces, variances = np.geomspace(0.3, 4, WAVES), points.var(axis=0)[:, None] / scale[:, None] ** 2
+        paces, variances = np.geomspace(0.3, 6, WAVES), points.var(axis=0)[:, None] / scale[:, None] ** 2
         # A missing effect usually depends on few inputs, so the waves read one, two and all of them in turn.
         ranks = (rng.random((len(scale), WAVES)) / (variances + 1e-9)).argsort(axis=0).argsort(axis=0)
         read = ranks < np.resize([1, 2, len(scale)], WAVES)
@@ -64,10 +64,13 @@ class Correction:
     limits: np.ndarray  # [columns + 1]: on the best fit, and on a member's distance from it
     acts: bool  # whether the simulator's state can be set, without which it is not applied
     before: bool  # whether the state is moved before each step, or after it
+    ends: np.ndarray | None = None  # [2, inputs] of the log: beyond them the best fit stays as it is there
 
     def __call__(self, points: np.ndarray, member: int = 0) -> np.ndarray:
-        best, own = self.features(points) @ self.weights[[0, member]]
-        return best.clip(-self.limits, self.limits) + (own - best).clip(-self.limits, self.limits)
+        features, held = self.features(points), points if self.ends is None else points.clip(*self.ends)
+        best = (features if (held == points).all() else self.features(held)) @ self.weights[0]
+        apart = features @ (self.weights[member] - self.weights[0])
+        return best.clip(-self.limits, self.limits) + apart.clip(-self.limits, self.limits)
 
     def to_json(self) -> dict[str, Any]:
         features = {name: array.tolist() for name, array in vars(self.features).items()}
@@ -77,10 +80,12 @@ class Correction:
             "limits": self.limits.tolist(),
             "acts": self.acts,
             "before": self.before,
+            "ends": None if self.ends is None else self.ends.tolist(),
         }
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "Correction":
         features = Features(**{name: np.array(values, float) for name, values in content["features"].items()})
         weights, limits = (np.array(content[name], float) for name in ("weights", "limits"))
-        return cls(features, weights, limits, content["acts"], content["before"])
+        ends = content["ends"] and np.array(content["ends"], float)
+        return cls(features, weights, limits, content["acts"], content["before"], ends)

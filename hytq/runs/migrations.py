@@ -133,7 +133,7 @@ def _calibration_1_to_2(stored: Stored) -> None:
     for found in summary["parameters"].values():
         found["family"] = [found["low"], found["high"]]
     if stored.content["correction"]:
-        stored.content["correction"]["before"] = False
+        stored.content["correction"] |= {"before": False, "ends": None}
 
 
 _STEPS: dict[str, dict[int, Callable[[Stored], None]]] = {  # by kind, and by the version that a step starts from

@@ -52,6 +52,11 @@ UNREAD = {
     "copies": (2, RPQ),
     "actor_timeout": (5, RPQ),
     "slurm": ({"partition": "cpu"}, TABLE),
+    "step_seconds": (3, TABLE),
+    "observed": ("0", TABLE),
+    "disturbance": ({"wind": "gusts"}, TABLE),
+    "risk": (0.1, TABLE),
+    "authority": (0.1, TABLE),
 }
 # The same, for those that such a run refuses.
 REFUSED = {
@@ -64,6 +69,10 @@ REFUSED = {
     **{name: (0.5, RPQ | {"algo": "prorl"}) for name in ("lam", "slip", "fail_reward")},
     "uncertain": ({"noise": (0, 0.5)}, RPQ),
     "real": ("log.csv", RPQ),
+    "start": ({"noise": (0, 0.5)}, RPQ),
+    "limit": ({"observation": (0, 1)}, RPQ),
+    "improve": ("pid", RPQ),
+    "search_steps": (1000, TABLE),
     "overlap": (True, RPQ),
     "select": ("best", RPQ),
     "guard": (True, TABLE),

@@ -80,19 +80,19 @@ def test_a_limit_that_the_log_never_reaches_is_bounded_on_one_side():
 
 
 @pytest.mark.parametrize(
-    ("plant", "ranges", "words"),
+    ("plant", "ranges", "words", "outcome"),
     [
-        ({"bend": 0.3}, RANGES, "lacks an effect"),
-        ({"gain": 4}, RANGES, "widen the range"),
-        ({"lag": 1}, {}, "action_delay"),
-        ({"sensor": 0.2}, {}, "observation_noise"),
-        ({"sigma": 0.2}, {}, "noisier than the simulator"),
+        ({"bend": 0.3}, RANGES, "lacks an effect", "corrected"),
+        ({"gain": 4}, RANGES, "widen the range", "corrected"),
+        ({"lag": 1}, {}, "action_delay", "unexplained"),
+        ({"sensor": 0.2}, {}, "observation_noise", "matches"),
+        ({"sigma": 0.2}, {}, "noise that the simulator lacks", "unexplained"),
     ],
 )
-def test_what_is_left_is_named(plant, ranges, words):
+def test_what_is_left_is_named(plant, ranges, words, outcome):
     summary = hytq.calibrate(env=OpenTank, real=logged(Tank(**plant)), uncertain=ranges)
-    assert "observation" in summary["unexplained"] and words in verdict(summary)
-    assert summary["corrected"] == (not plant.keys() & {"sensor", "sigma"})
+    assert words in verdict(summary)
+    assert [key for key in ("matches", "corrected", "unexplained") if summary[key]] == [outcome]
 
 
 def test_rounding_and_a_glitch_are_no_disagreement():
@@ -122,19 +122,23 @@ def test_gymnasiums_own_states_can_be_set(env):
     assert summary["sets_state"] and summary["matches"] and summary["gap"]["before"] < 0.002
 
 
-def test_observations_in_parts_are_named_and_corrected():
-    def parted(**settings):
-        space = gymnasium.spaces.Dict({"level": Tank.observation_space, "high": gymnasium.spaces.Discrete(2)})
-        return gymnasium.wrappers.TransformObservation(
-            Tank(**settings), lambda x: {"level": x, "high": int(x[0] > 0)}, space
-        )
+class Parted(Tank):
+    observation_space = gymnasium.spaces.Dict({"level": Tank.observation_space, "high": gymnasium.spaces.Discrete(2)})
 
-    log = logged(parted(bend=0.3), rewards=False)
+    def _seen(self):
+        return {"level": super()._seen(), "high": int(self._level > 0)}
+
+    def set_observation(self, observation):
+        self._level = float(observation["level"][0])
+
+
+def test_observations_in_parts_are_named_and_corrected():
+    log = logged(Parted(bend=0.3), rewards=False)
     for name in ("observation", "next_observation"):
         log[name] = {key: np.array([one[key] for one in log[name]]) for key in ("level", "high")}
-    summary = hytq.calibrate(env=parted, real=log)
+    summary = hytq.calibrate(env=Parted, real=log)
     gap = summary["gap"]["columns"]["level"]
-    assert "level" in summary["unexplained"] and gap["after"] < gap["before"] / 10
+    assert summary["corrected"] and gap["after"] < gap["before"] / 10
 
 
 def test_one_long_episode_is_cut_into_segments():

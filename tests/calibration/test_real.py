@@ -37,7 +37,9 @@ def test_an_actor_that_gets_the_run_collects_the_real_plants_rows():
     assert run.config.uncertain == {"correction": (0, 4)}
     family = Family(corrected(Simulator(OpenTank), run.calibration), run.config.uncertain)
     with closing(FamilyBatch(family, run.spaces, 10)) as batch:
-        rows = batch.rollout(uniformly(run.spaces), family.ranges.points(np.linspace(0, 1, 5)[:, None]), seed=0).recorded
+        rows = batch.rollout(
+            uniformly(run.spaces), family.ranges.points(np.linspace(0, 1, 5)[:, None]), seed=0
+        ).recorded
     assert np.median(errors(rows)) < 0.01
 
 

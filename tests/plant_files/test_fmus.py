@@ -88,7 +88,8 @@ def test_init_writes_a_file_that_runs(cli, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", ["Board", "StateSpace3", *(f"{one}{n}" for one in ("BouncingBall", "Feedthrough", "VanDerPol") for n in "23")]
+    "name",
+    ["Board", "StateSpace3", *(f"{one}{n}" for one in ("BouncingBall", "Feedthrough", "VanDerPol") for n in "23")],
 )
 def test_public_fmus_give_what_fmpy_gives(cli, public_data, tmp_path, name):
     model, path = public_data / "fmus" / f"{name}.fmu", tmp_path / "plant.toml"

@@ -19,7 +19,9 @@ def test_the_examples_pass_gymnasiums_checker(name):
 
 
 def test_a_step_is_paid_as_the_file_says(tmp_path):
-    plant = oven(tmp_path, ("move_cost = 0.01", "move_cost = 0.01, price = 0.1, rate = 30"), ("hold", "weight = 2, hold"))
+    plant = oven(
+        tmp_path, ("move_cost = 0.01", "move_cost = 0.01, price = 0.1, rate = 30"), ("hold", "weight = 2, hold")
+    )
     env, setpoints = hytq.make(plant, room=20), []
     (_, setpoint), _ = env.reset(seed=3)
     seen, reward, _, _, info = env.step([100])

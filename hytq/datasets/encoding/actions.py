@@ -74,12 +74,16 @@ def probabilities(rows: RawLog, actions: np.ndarray, spaces: Spaces) -> np.ndarr
     return distribution.astype(np.float32, copy=False)
 
 
+class MissingMasks(InputError):
+    pass
+
+
 def masks(rows: RawLog, actions: np.ndarray, spaces: Spaces) -> Arrays:
     """The extras `mask` and `next_mask`. A row that does not know what it may do next no longer bootstraps."""
     if not spaces.masked:
         return {}
     if "action_mask" not in rows.fields:
-        raise InputError(
+        raise MissingMasks(
             f"{rows.name} has no 'action_mask_0', 'action_mask_1', …, so its rows would be valued by actions that may "
             "be forbidden: log the masks, or give --no-action-mask"
         )

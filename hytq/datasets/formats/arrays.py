@@ -5,6 +5,7 @@ An array may be anything with a `shape` that NumPy can load, so that unused ones
 
 import itertools
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -44,6 +45,8 @@ def has_layout(arrays: Mapping[str, Any]) -> bool:
 def read(name: str, arrays: Mapping[str, Any], options: ReadOptions) -> RawLog:
     if "num_episodes" in arrays and "columns" in arrays:
         return _d3rlpy_2(name, arrays)
+    if "time" in arrays and (options.step_seconds or (options.several and not options.needs_rewards)):
+        options = replace(options, columns={"time": "time", **options.columns})
     rows = RawLog(name, {}, keys_of(arrays, options))
     for field in options.fields:
         if field not in rows.labels and (options.requires(field) or field in options.columns):
