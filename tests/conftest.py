@@ -53,6 +53,14 @@ def no_pictures():
         yield
 
 
+@pytest.fixture(autouse=True, scope="session")
+def preloaded_programs():
+    from preloading import preloaded
+
+    with preloaded():
+        yield
+
+
 @pytest.fixture(scope="session")
 def public_data():
     folder = ROOT.parent / "shared" / "data"

@@ -23,6 +23,8 @@ def gather(file: str | os.PathLike | None, overrides: Mapping[str, Any]) -> dict
         raise InputError(f"cannot read {file}: {error.strerror}") from error
     except (ValueError, RecursionError) as error:
         raise InputError(f"{file} is not a valid UTF-8 TOML config: {error}") from error
+    if "measured" in written:
+        raise InputError(f"{file} is a plant file, not a config: give it as --env")
     if given.get("divergence") not in (None, written.get("divergence", "tv")):
         # The file's level belongs to the file's divergence.
         written = {name: value for name, value in written.items() if name not in ("lam", "alpha", "rho", "dual")}

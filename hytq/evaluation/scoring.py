@@ -56,7 +56,7 @@ class Score:
     exact: bool
     returns: np.ndarray  # of the sampled episodes
     clipped: bool = False  # whether a controller's action was held to its bounds
-    figures: dict[str, Any] = field(default_factory=dict)  # `limits`, `kpis` and `guard_trips`
+    figures: dict[str, Any] = field(default_factory=lambda: {"limits": {}, "kpis": {}})  # and `guard_trips`
     path: Arrays = field(default_factory=dict)  # the first episode's signals
 
     def __eq__(self, other: object) -> bool:

@@ -17,6 +17,7 @@ bridge_returns = user_code.load(f"{PLANTS}:bridge_returns")
 
 def test_the_tail_is_within_2_percent_of_the_best_and_the_same_for_any_actors_and_after_a_resume(tmp_path):
     settings = BRIDGES | {"episodes": 300, "exploration": 0.3, "select": "best", "validation_episodes": 600}
+    settings["monitor"] = 0
     hytq.train(tmp_path / "whole", iterations=8, **settings)
     policy = hytq.load_policy(tmp_path / "whole")
     actions = tuple(int(policy.act([river], river)[0]) for river in range(3))

@@ -93,8 +93,12 @@ def test_an_unknown_setting_is_refused_with_the_nearest(tmp_path):
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "examples").glob("*.toml")), ids=lambda path: path.name)
-def test_the_examples_are_valid_configs(path):
-    assert parse(gather(path, {})) != Config()
+def test_the_examples_are_valid_configs_or_plant_files(cli, tmp_path, path):
+    if "[measured]" in path.read_text():
+        assert hytq.make(path).reset(seed=0)[0].size
+        cli("train", "--config", path, "--out", tmp_path).assert_refused("plant file", "--env")
+    else:
+        assert parse(gather(path, {})) != Config()
 
 
 def test_every_setting_is_documented():

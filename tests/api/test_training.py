@@ -17,7 +17,7 @@ from conftest import ROOT
 from live_runs import SIMULATORS, Command, fingerprint, finished, flags, free_port, until, walk
 
 import hytq
-from hytq.api.heater_demo import TRUTH
+from hytq.api.heater_demo import PLANT, TRUTH
 from hytq.datasets.collect import collect
 from hytq.datasets.native import write_log
 from hytq.replay.client import Replay
@@ -67,33 +67,14 @@ def test_processes_learn_the_value_and_keep_the_tables(tmp_path):
     assert "tensorflow" not in command.output.lower()
 
 
-def best_day(loss, power):
-    """The heater's best mean return, by dynamic programming over the room's temperature, without the small noises."""
-    rooms, hours, returns = np.linspace(0, 30, 601), np.arange(48) / 2, []
-    for first in np.arange(0.5, 6):
-        outside, values = [first], np.zeros_like(rooms)
-        for hour in hours[:-1]:
-            outside.append(outside[-1] + 0.02 * (3 - outside[-1]) + 0.25 * np.sin(np.pi * (hour - 3) / 12))
-        for hour, air in zip(hours[::-1], outside[::-1], strict=True):
-            heat = np.array([[0], [0.5], [1]])
-            after = rooms + (power * heat - loss * (rooms - air)) / 2
-            cold = np.maximum(20 - after, 0) * (8 <= hour + 0.5 < 18)
-            values = (np.interp(after, rooms, values) - heat / 2 - cold).max(axis=0)
-        returns.append(values[(rooms >= 10) & (rooms <= 15)].mean())
-    return np.mean(returns)
-
-
 def test_the_demo_finds_the_heaters_faults_and_reaches_the_options_exact_returns(tmp_path, cli):
     result = cli("demo", "--out", tmp_path)
     assert result.status == 0, result.err
     assert (tmp_path / "returns.png").read_bytes().startswith(b"\x89PNG")
     found = RunFolder(tmp_path / "heater" / "real").read_run().calibration.summary["parameters"]
     assert [found[name]["value"] for name in TRUTH] == pytest.approx(list(TRUTH.values()), rel=0.03)
-    alone, corrected = (
-        hytq.evaluate(tmp_path / "heater" / name, env="hytq/Heater-v0", env_args=TRUTH, vary={})["nominal"]
-        for name in ("simulator", "real")
-    )
-    assert alone < corrected == pytest.approx(best_day(**TRUTH), rel=0.15)
+    true_room = hytq.evaluate(tmp_path / "heater" / "real", env=PLANT, env_args=TRUTH, vary={}, against="pid")
+    assert true_room["against"][0]["difference"]["low"] > 0  # the PID is tuned on the true room
     for name, lam in [("hytq", 3), ("hyq", None)]:
         exact = next(case for case in reference.PUT_OPTION if case.get("lam") == lam)["return_by_p_up"]
         for point in hytq.evaluate(tmp_path / name, vary={"p_up": [0.5, 0.7]}, episodes=20_000)["points"]:

@@ -14,6 +14,7 @@ from hytq.runs.folder import RunFolder
 
 SWING = {"env": "Pendulum-v1", "gamma": 0.9, "horizon": 30, "history": 2, "divergence": "kl", "noise": 0.1, "width": 8}
 SWING |= {"episodes": 4, "ticket_episodes": 2, "backups": 3, "lookahead": 2, "iterations": 5, "memory": 3e-5}
+SWING["monitor"] = 0
 
 
 @pytest.fixture(scope="module")

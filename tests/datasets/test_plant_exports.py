@@ -145,9 +145,10 @@ def test_a_bad_time_is_refused_or_skipped(read, cell):
 
 
 @pytest.mark.parametrize(("name", "times"), [("when", MOMENTS), ("Time (s)", range(8)), ("TimeStamp", range(8))])
-def test_an_unused_column_that_looks_like_time_gets_a_hint(read, name, times):
+def test_a_column_that_is_named_as_a_time_is_used_and_another_gets_a_hint(read, name, times):
     log = read(table(times).replace("when", name), time_limit=8)
-    assert said(log, f"{name!r} looks like a time: --column")
+    assert said(log, f"{name!r} looks like a time: --column") == (name == "when")
+    assert said(log, "columns not used") == (name == "when")
     assert not said(read(table(range(8)), time_limit=8), "looks like")
 
 

@@ -123,7 +123,7 @@ def test_intervals_and_the_worst_tenth():
 def test_cartpoles_cached_values_follow_its_attributes():
     shifted = Parameters(Simulator("CartPole-v1")).checked({"length": 2, "masspole": 0.5})
     assert shifted.vectorised
-    for env in (shifted.make().unwrapped, shifted.make_vector(2, 500)):
+    for env in (shifted.make().unwrapped, shifted.make_vector(2, 500).unwrapped):
         assert (env.length, env.polemass_length, env.total_mass) == (2, 1.0, 1.5)
     assert gymnasium.make("CartPole-v1").unwrapped.polemass_length == 0.05
 

@@ -80,7 +80,8 @@ def test_a_wrong_unit_or_name_is_refused(tmp_path):
 
 def test_init_writes_a_file_that_runs(cli, tmp_path):
     tank(tmp_path)
-    assert cli("init", tmp_path / "tank.fmu", "--out", path := tmp_path / "new" / "plant.toml").status == 0
+    path = tmp_path / "new" / "plant.toml"
+    assert cli("init", tmp_path / "tank.fmu", "--out", path).status == 0
     assert tomli.loads(path.read_text())["actions"] == {"in.flow": {"low": 0, "high": 2}}
     (env := hytq.make(path)).reset(seed=0)
     assert env.step([2])[0] == pytest.approx([2 * (1 - math.exp(-1))])

@@ -99,7 +99,7 @@ def test_a_limit_that_cannot_be_kept_or_found_is_named_before_training(cli, tmp_
     train = "train", "--env", oven(tmp_path), "--out", tmp_path / "run"
     result = cli(*train, "--limit", "T=30:")
     assert result.status == 1 and "no policy can keep T ≥ 30" in result.err
-    cli(*train, "--limit", "cor=:50").assert_refused("'core'")
+    cli(*train, "--limit", "cor=:50").assert_refused("--limit cor", "it has core, T")
     cli(*train, "--limit", "T=:").assert_refused("--limit")
     cli("train", "--env", "Pendulum-v1", "--improve", "pid", "--out", tmp_path / "run").assert_refused("plant file")
 

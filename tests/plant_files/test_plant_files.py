@@ -54,8 +54,8 @@ def test_equations_are_integrated_as_scipy_does(tmp_path, name, tolerance, error
     states, rates = EQUATIONS[name]
     code = f"import math\nimport numpy as np\ndef rates(a, b, c):\n    return {rates}\n"
     (tmp_path / "m.py").write_text(code + "def f(x, u, p):\n    return dict(zip('abc', rates(**x)))")
-    text = f"model = 'm.py:f'\nstep = 2.0\nhorizon = 5\ntolerance = {tolerance}\nstates = {{ {states} }}\nmeasured.a = {{}}"
-    (path := tmp_path / "m.toml").write_text(text + "\nactions.u = { low = 0, high = 1 }")
+    text = f"model = 'm.py:f'\nstep = 2.0\nhorizon = 5\ntolerance = {tolerance}\nstates = {{ {states} }}"
+    (path := tmp_path / "m.toml").write_text(text + "\nmeasured.a = {}\nactions.u = { low = 0, high = 1 }")
     first = (env := hytq.make(path)).reset(seed=0)[1]
     found = np.array([[*map(env.step([0])[-1].get, "abc")] for _ in range(5)])
     exec(code, known := {})

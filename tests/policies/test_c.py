@@ -1,6 +1,7 @@
 """The C of each kind of policy acts as Python does, and its guard copes with any reading."""
 
 import ctypes
+import shutil
 import subprocess
 from dataclasses import replace
 
@@ -8,8 +9,8 @@ import numpy as np
 import onnxruntime
 import pytest
 from gymnasium import spaces as gym
+from made_policies import BOX, GRID, HORIZON, OWN_NETWORK, SPACES, function, greedy, sample
 from small_plants import oven, regulator
-from test_export import BOX, GRID, HORIZON, OWN_NETWORK, SPACES, function, greedy, sample
 from written_runs import write_run
 
 import hytq
@@ -26,13 +27,20 @@ TORQUE = Spaces(gym.Box(-3, 3, (4,)), gym.Box(np.float32([-2, 1]), np.float32([2
 CAMERA = Spaces(gym.Box(0, 255, (9, 9), np.uint8), gym.Discrete(3))
 
 
+def run_of(policy, folder):
+    write_run(folder / "run", policy)
+    if (folder / "net.py").exists():
+        shutil.copy(folder / "net.py", folder / "run" / "model.py")
+    return folder / "run"
+
+
 class Compiled:
     def __init__(self, policy, folder, **options):
-        self.written = hytq.export(write_run(folder / "run", policy), folder / "policy.c", **options)
+        self.written = hytq.export(run_of(policy, folder), folder / "policy.c", **options)
         build = ["cc", *FLAGS, "-Werror", "-O2", "-shared", "-fPIC", "policy.c", "-lm", "-o", "policy.so"]
         subprocess.run(build, cwd=folder, check=True)
         self._library, self._size = ctypes.CDLL(folder / "policy.so"), policy.spaces.action_size
-        self.state = np.full(self.written["ram"] // 4, np.nan, np.float32)
+        self.state = np.full(self.written["ram"] // 2, np.nan, np.float32)  # a long is twice as wide here
         self.reset()
 
     def reset(self):
@@ -44,6 +52,9 @@ class Compiled:
             self.state.ctypes, arrays[0].ctypes, action.ctypes, *(x.ctypes for x in arrays[1:])
         )
         return action, status
+
+
+OWN_FEATURES = "\nclass Own(Net):\n    def features(self, xp, weights, x):\n        "
 
 
 def actor(rng, spaces):
@@ -176,17 +187,17 @@ def test_a_signals_name_stays_text(tmp_path, guarded):
 @pytest.mark.parametrize("suffix", ["c", "onnx"])
 @pytest.mark.parametrize("features", ["xp.clip(z, 0, None)", "z * xp.take(weights['w'], np.arange(8))"])
 def test_numpys_defaults_are_kept_in_a_trace(tmp_path, features, suffix):
-    own = f"\nclass Own(Net):\n    def features(self, xp, weights, x):\n        z = x @ weights['w']\n        return {features}"
+    own = f"{OWN_FEATURES}z = x @ weights['w']\n        return {features}"
     (tmp_path / "net.py").write_text(OWN_NETWORK + own)
-    run = write_run(tmp_path / "run", greedy(np.random.default_rng(0), BOX, f"{tmp_path}/net.py:Own"))
+    run = run_of(greedy(np.random.default_rng(0), BOX, f"{tmp_path}/net.py:Own"), tmp_path)
     assert hytq.export(run, tmp_path / f"policy.{suffix}")["outputs"]
 
 
 @pytest.mark.parametrize("suffix", ["c", "onnx"])
 def test_an_export_that_acts_otherwise_is_not_written(cli, tmp_path, suffix):
-    own = "\nclass Own(Net):\n    def features(self, xp, weights, x):\n        return x @ weights['w'] * (1 if xp is np else -1)"
+    own = f"{OWN_FEATURES}return x @ weights['w'] * (1 if xp is np else -1)"
     (tmp_path / "net.py").write_text(OWN_NETWORK + own)
-    run = write_run(tmp_path / "run", greedy(np.random.default_rng(0), BOX, f"{tmp_path}/net.py:Own"))
+    run = run_of(greedy(np.random.default_rng(0), BOX, f"{tmp_path}/net.py:Own"), tmp_path)
     cli("export", run, "--out", tmp_path / f"policy.{suffix}").assert_refused("acts otherwise")
     assert not [*tmp_path.glob("policy*")]
 

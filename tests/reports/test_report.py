@@ -90,7 +90,8 @@ def test_the_report_shows_the_cliffs_gap(cli, tmp_path, drawn, rendered):
     page = Page(out / "cliff.html")
     assert {"-123.8", "-43.17"} <= set(page.texts)
     embedded = {base64.b64decode(link.removeprefix("data:image/png;base64,"), validate=True) for link in page.links}
-    assert embedded == {(out / f"cliff-{name}.png").read_bytes() for name in ("shift", "trade-off", "learning", "rows")}
+    pictures = "closed-loop", "shift", "trade-off", "learning", "rows"
+    assert embedded == {(out / f"cliff-{name}.png").read_bytes() for name in pictures}
     assert all(imread(io.BytesIO(png)).std() > 0 for png in embedded)
 
 

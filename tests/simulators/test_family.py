@@ -104,7 +104,7 @@ def test_mujocos_parameters_are_set_by_name():
     found = model.body("torso").mass[0], model.geom("floor").friction[0], model.joint("leg_joint").damping[0]
     assert (*found, model.opt.gravity[2], model.actuator_gear[2, 0]) == (2, 3, 4, -5, 6)
     assert model.body_subtreemass[0] == pytest.approx(model.body_mass.sum())
-    assert [Family(parameters.base, {"gravity": ends}).nominal[0] for ends in ((5, 15), (-15, -5))] == [9.81, -9.81]
+    assert [parameters.signed("gravity", ends) for ends in ((5, 15), (-15, -5))] == [9.81, -9.81]
     with pytest.raises(InputError, match=r"did you mean 'body\.torso\.mass'"):
         parameters.nominal("body.torsoo.mass")
     with pytest.raises(InputError, match="masses above 0"):

@@ -126,7 +126,8 @@ def _undo_rounding(rows: RawLog) -> None:
     """Rows in order, many of which share a stamp, were stamped too coarsely: as a spreadsheet drops the seconds."""
     gaps, times, count = _gaps(rows), rows.fields["time"], np.arange(len(rows))
     first = next(leaves(rows.fields["observation"])).reshape(len(rows), -1)
-    if len(gaps) < 8 or np.mean((gaps == 0) & (first[1:] != first[:-1]).any(axis=1)) < 0.1 or (gaps < 0).any():
+    shared = (gaps == 0) & (first[1:] != first[:-1]).any(axis=1)
+    if len(gaps) < 8 or shared.mean() < 0.1 or (gaps < 0).any() or _clocks_may_change(rows)[1:][shared].all():
         return
     even, grain = np.polyval(np.polyfit(count, times - times[0], 1), count) + times[0], usual_step(gaps)
     if not np.ptp(even - times) <= 1.05 * grain:

@@ -47,7 +47,8 @@ class Board:
         text = "\n".join(f"    {line}" for line in json.dumps(shown, indent=1).splitlines())
         self._write(step, text_pb("config", text))
         # Every run has the same names and types, so that any two can be compared.
-        self._write(step, hparams_pb({name: _cell(name, value) for name, value in shown.items()}))
+        if not (self._folder / "../../../sweep.json").exists():  # which has its own row for each setting
+            self._write(step, hparams_pb({name: _cell(name, value) for name, value in shown.items()}))
 
     def scalars(self, step: int, scalars: Mapping[str, float]) -> None:
         first = {

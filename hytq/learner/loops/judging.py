@@ -135,11 +135,8 @@ class Judge:
 
     def _handing(self, best: str, gain: dict[str, float] | None) -> str:
         if gain is None:
-            return (
-                f"handing over {best}"
-                if best != CONTROLLER
-                else f"nothing beat {self._rival}, so its own behaviour is handed over"
-            )
+            beaten = f"nothing beat {self._rival}" + " within the limits" * bool(self._limits)
+            return f"handing over {best}" if best != CONTROLLER else f"{beaten}, so its own behaviour is handed over"
         test = (
             f"{gain['mean']:+.3g} ± {gain['high'] - gain['mean']:.2g} against {self._rival}'s {gain['controller']:.4g}"
         )

@@ -24,8 +24,8 @@ def searched(session: Session, collector: Collector, drawing: Nominal, cache: Ca
     """It goes on from its last saved generation."""
     run, config, path = session.run, session.run.config, session.folder.path / "search.npz"
     budget = (config.search_steps or 0) // (config.horizon or 1)
-    size = 2 ** int(np.clip(math.log2(max(1, budget / GENERATIONS)) // 2 + 2.5, 4, 7))
-    episodes = max(2, round(budget / GENERATIONS / size))
+    size = 2 ** int(np.clip(math.log2(max(1, budget / GENERATIONS)) // 2 + 2.5, 4 + run.takes_arrays, 7))
+    episodes = max(8 if run.takes_arrays else 2, round(budget / GENERATIONS / size))
     generations, share = max(1, budget // (size * episodes)), size // (2 if run.takes_arrays else 16)
     first = networks.first_weights(
         "shortcut", np.random.default_rng([config.seed, 14]), run.spaces, WIDTH, run.spaces.action_size
