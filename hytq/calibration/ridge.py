@@ -21,4 +21,5 @@ class Ridge:
 
     def posterior_error(self, rng: np.random.Generator) -> np.ndarray:
         """A draw of the coefficients' error, for targets with noise of deviation 1, [F, T]."""
-        return self._axes @ (np.sqrt(self._shrunk) * rng.standard_normal(self._shrunk.shape))
+        along = self._axes.T @ rng.standard_normal(self._shrunk.shape)  # so that the axes' signs do not matter
+        return self._axes @ (np.sqrt(self._shrunk) * along)

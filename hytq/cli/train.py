@@ -14,7 +14,19 @@ from hytq.errors import InputError
 
 app = typer.Typer()
 
-_FIRST = ("env", "env_args", "horizon", "uncertain", "data", "real", "algo", "step_budget", "actors", "seed")
+_FIRST = (
+    "env",
+    "env_args",
+    "horizon",
+    "uncertain",
+    "data",
+    "real",
+    "improve",
+    "limit",
+    "algo",
+    "step_budget",
+    "actors",
+)
 
 
 @app.command()

@@ -56,8 +56,8 @@ def _safe(entry: Entry, test: StressTest) -> tuple[str, str]:
         rows = [entry.at(at)["limits"][name] for at in range(len(test.points))]
         at = max(range(len(rows)), key=lambda at: rows[at]["broken"])
         if broken := rows[at]["broken"]:
-            where = label(test.points[at].settings, 3)
-            sentences.append(f"{test.limits.text(name)} is broken in {broken:.0%} of the episodes at {where}.")
+            where, count = label(test.points[at].settings, 3), f"{round(broken * test.episodes)} of {test.episodes}"
+            sentences.append(f"{test.limits.text(name)} is broken in {count} episodes at {where}.")
             mood = "worse"
         else:
             sentences.append(f"{test.limits.text(name)} held in all {test.episodes * len(rows):,} episodes.")

@@ -70,6 +70,9 @@ class Correction:
         features, held = self.features(points), points if self.ends is None else points.clip(*self.ends)
         best = (features if (held == points).all() else self.features(held)) @ self.weights[0]
         apart = features @ (self.weights[member] - self.weights[0])
+        if member in (1, 2):  # beyond the log, these two part by up to a third of the limit
+            beyond = np.abs((points - held) / self.features.scale).max(axis=1, keepdims=True)
+            apart = apart + (-1) ** member * np.tanh(beyond) * self.limits / 3
         return best.clip(-self.limits, self.limits) + apart.clip(-self.limits, self.limits)
 
     def to_json(self) -> dict[str, Any]:

@@ -35,7 +35,9 @@ def test_a_plant_file_alone_gives_a_better_controller_within_its_limit_and_the_e
     assert all(one["limits"]["T"]["broken"] <= 0.01 and one["guard_trips"] == 0 for one in scored["points"])
     assert cli("report", run, "--out", tmp_path / "report.html").status == 0
     page = (tmp_path / "report.html").read_text()
-    assert all(words in page for words in ("Yes. In simulation it is better than pid", "T ≤ 52 held", "not tested?"))
+    assert all(
+        words in page for words in ("Yes. In simulation it is better than pid", "risk to T ≤ 52 at 0.", "not tested?")
+    )
 
     cli("export", run, "--out", tmp_path / "policy.c").assert_refused("--fallback")
     assert "the fallback is 0" in cli("export", run, "--out", tmp_path / "policy.c", "--fallback", 0).out
@@ -108,7 +110,7 @@ def test_a_limit_that_cannot_be_kept_or_found_is_named_before_training(cli, tmp_
 def test_a_users_controller_is_improved_within_its_authority_or_handed_back(cli, tmp_path, action, authority, earned):
     (tmp_path / "mine.py").write_text(f"def steady(observation):\n    return [{action}]")
     run, improve = tmp_path / "run", f"{tmp_path}/mine.py:steady"
-    policy = hytq.train(run, improve=improve, authority=authority, iterations=2, **LEVER)
+    policy = hytq.train(run, improve=improve, authority=authority, iterations=5 if action < 4 else 1, **LEVER)
     assert earned - 0.1 < hytq.evaluate(run, env=Lever, vary={}, episodes=2)["nominal"] <= earned + 1e-6
     assert (RunFolder(run).read_outcome()["handed_over"] == "the controller") == (action == 4)
     assert policy.for_episode(0).act([[0.0]], 0) == pytest.approx(earned, abs=0.1)

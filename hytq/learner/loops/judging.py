@@ -37,7 +37,8 @@ class Judge:
         config, folder, base = self._config, self._session.folder, self._run.base
         candidates = {LEARNER: folder.read_policy(chosen(config.select, self._session.checkpoint.history)["iteration"])}
         if config.search_steps:
-            candidates[SEARCH] = searched(self._session, self._collector, self._drawing, self._cache)
+            worst = self._worst_points(self._no_departure())
+            candidates[SEARCH] = searched(self._session, self._collector, self._drawing, self._cache, worst)
         if config.improve not in (None, "none"):
             candidates[CONTROLLER] = self._no_departure()
         points = self._drawing.points(0, self._episodes, True)
@@ -103,25 +104,26 @@ class Judge:
         result = self._collector.fresh(policy, points, next(self._trials))
         return np.array([one for found in result.findings for one in found["peaks"]])
 
-    def _limit_test(self, policy: Policy) -> dict[str, dict[str, Any]]:
-        """Each limit's worst point is sought among the corners and the middle, and then gets episodes of its own."""
-        config, ranges, found = self._config, Ranges(self._config.uncertain), {}
-        size, worst = len(ranges.names), np.zeros(len(config.limit), int)
-        corners = (
-            [*itertools.product((0, 1), repeat=size)]
-            if 2**size <= CORNERS
-            else np.random.default_rng(0).integers(2, size=(CORNERS, size))
-        )
+    def _worst_points(self, policy: Policy) -> np.ndarray:
+        """Of each limit, among the family's corners and its middle."""
+        ranges = Ranges(self._config.uncertain)
+        size, worst, rng = len(ranges.names), np.zeros(len(self._config.limit), int), np.random.default_rng(0)
+        corners = [*itertools.product((0, 1), repeat=size)] if 2**size <= CORNERS else rng.random((CORNERS, size)) < 0.5
         points = ranges.points(np.vstack([np.full(size, 0.5), corners]))
         if size and self._limits:
             each = max(4, 2 * self._episodes // len(points))
             peaks = self._peaks(policy, np.repeat(points, each, axis=0)).reshape(len(points), each, -1)
             worst = np.sort(peaks, axis=1)[:, -2:].mean(axis=1).argmax(axis=0)
+        return points[worst]
+
+    def _limit_test(self, policy: Policy) -> dict[str, dict[str, Any]]:
+        """Each limit's worst point gets episodes of its own."""
+        config, ranges, found = self._config, Ranges(self._config.uncertain), {}
+        points = self._worst_points(policy)
+        worst = [int((points == one).all(axis=1).argmax()) for one in points]
         count = math.ceil(4.75 / config.risk)  # so that one broken episode does not fail it
-        broken = {
-            at: self._peaks(policy, np.repeat(points[[at]], count, axis=0)) > 0 for at in np.unique(worst).tolist()
-        }
-        for column, (name, at) in enumerate(zip(config.limit, worst.tolist(), strict=True)):
+        broken = {at: self._peaks(policy, np.repeat(points[[at]], count, axis=0)) > 0 for at in sorted({*worst})}
+        for column, (name, at) in enumerate(zip(config.limit, worst, strict=True)):
             own, whichever = int(broken[at][:, column].sum()), int(broken[at].any(axis=1).sum())
             found[name] = {
                 "text": self._limits.text(name),

@@ -20,8 +20,8 @@ DEVIATIONS = {"w": 0.07, "b": 0.07, "head": 0.012, "bias": 0.012}  # of the firs
 GENERATIONS, REPORTS = 180, 10  # that the steps are shared among, if they suffice; and how often the state is saved
 
 
-def searched(session: Session, collector: Collector, drawing: Nominal, cache: Cache) -> ActorPolicy:
-    """It goes on from its last saved generation."""
+def searched(session: Session, collector: Collector, drawing: Nominal, cache: Cache, worst: np.ndarray) -> ActorPolicy:
+    """It goes on from its last saved generation. `worst` holds each limit's worst point for the controller."""
     run, config, path = session.run, session.run.config, session.folder.path / "search.npz"
     budget = (config.search_steps or 0) // (config.horizon or 1)
     size = 2 ** int(np.clip(math.log2(max(1, budget / GENERATIONS)) // 2 + 2.5, 4 + run.takes_arrays, 7))
@@ -54,6 +54,7 @@ def searched(session: Session, collector: Collector, drawing: Nominal, cache: Ca
         if config.limit and config.uncertain:  # a limit has its own worst plant, which is usually a corner
             ranges = Ranges(config.uncertain)
             points[::2] = ranges.points(ranges.unit(points[::2]).round())
+            points[::4] = worst[rng.integers(len(worst), size=len(points[::4]))]
         members = search.population(rng, size)
         result = collector.population(policy(members), size, share, points, generation)
         peaks = np.array([one for found in result.findings for one in found["peaks"]]).reshape(
@@ -61,7 +62,7 @@ def searched(session: Session, collector: Collector, drawing: Nominal, cache: Ca
         )
         pace = 2 * min(1.0, 0.1 + 2 * (1 - generation / generations))
         search = search.updated(
-            members, result.returns.reshape(size, episodes), peaks / np.array(run.margins), config.risk, pace
+            members, result.returns.reshape(size, episodes), peaks / np.array(run.margins), config.risk / 4, pace
         )
         scalars = {"search/return": float(np.median(result.returns.reshape(size, -1).mean(axis=1)))}
         if config.limit:
