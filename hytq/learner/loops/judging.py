@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from hytq.runs.selection import CONTROLLER, LEARNER, SEARCH, chosen
 
 TEST_STEPS, FEWEST, MOST = 40_000, 20, 400  # of a comparison; and its episodes
 CORNERS = 32
+SHARES, ROOM = (1, 0.85, 0.7, 0.5, 0.3), 0.02  # of the search's departures; and of a limit's margin
 
 
 class Judge:
@@ -30,6 +32,7 @@ class Judge:
         self._run, self._config = session.run, session.run.config
         self._limits, self._trials = Limits(self._config.limit), itertools.count(2)
         self._episodes = int(np.clip(TEST_STEPS // (self._config.horizon or 1), FEWEST, MOST))
+        self._tested = math.ceil(4.75 / self._config.risk)  # episodes, so that one broken one does not fail a limit
         self._rival = "the PID" if self._config.improve == "pid" else str(self._config.improve).rpartition("/")[2]
 
     def run(self) -> float:
@@ -38,7 +41,9 @@ class Judge:
         candidates = {LEARNER: folder.read_policy(chosen(config.select, self._session.checkpoint.history)["iteration"])}
         if config.search_steps:
             worst = self._worst_points(self._no_departure())
-            candidates[SEARCH] = searched(self._session, self._collector, self._drawing, self._cache, worst)
+            candidates[SEARCH] = self._backed_off(
+                searched(self._session, self._collector, self._drawing, self._cache, worst)
+            )
         if config.improve not in (None, "none"):
             candidates[CONTROLLER] = self._no_departure()
         points = self._drawing.points(0, self._episodes, True)
@@ -79,6 +84,21 @@ class Judge:
         files.write_json(folder.path / "outcome.json", "outcome", outcome | {"limits": tests[best], "verdict": verdict})
         return scores[best]
 
+    def _backed_off(self, policy: ActorPolicy) -> ActorPolicy:
+        """A search ends at the very edge of its limits. This departs less, if that leaves the room to pass the test."""
+        if not self._limits or self._config.improve in (None, "none"):
+            return policy
+        points, weights = np.repeat(self._worst_points(policy), self._tested, axis=0), policy.actor.weights
+        for share in SHARES:
+            less = weights | {name: weights[name] * np.float32(share) for name in ("head", "bias")}
+            candidate = replace(policy, actor=replace(policy.actor, weights=less))
+            near = self._peaks(candidate, points) > -ROOM * np.array(self._run.margins)
+            if near.any(axis=1).mean() <= self._config.risk / 4:
+                if share < 1:
+                    self._session.say(f"to keep the limits, the search's policy departs {share:.0%} as far")
+                return candidate
+        return policy
+
     def _no_departure(self) -> Policy:
         spaces = self._run.spaces
         outputs, inputs = spaces.num_actions or spaces.action_size, spaces.num_inputs
@@ -118,10 +138,9 @@ class Judge:
 
     def _limit_test(self, policy: Policy) -> dict[str, dict[str, Any]]:
         """Each limit's worst point gets episodes of its own."""
-        config, ranges, found = self._config, Ranges(self._config.uncertain), {}
+        config, ranges, found, count = self._config, Ranges(self._config.uncertain), {}, self._tested
         points = self._worst_points(policy)
         worst = [int((points == one).all(axis=1).argmax()) for one in points]
-        count = math.ceil(4.75 / config.risk)  # so that one broken episode does not fail it
         broken = {at: self._peaks(policy, np.repeat(points[[at]], count, axis=0)) > 0 for at in sorted({*worst})}
         for column, (name, at) in enumerate(zip(config.limit, worst, strict=True)):
             own, whichever = int(broken[at][:, column].sum()), int(broken[at].any(axis=1).sum())
