@@ -5,14 +5,18 @@ CLASSES is a Python file with Gymnasium classes Lab, Oven, Tanks and Reactor, an
 
 import runpy
 import shutil
+import subprocess
+import tempfile
+import time
+import timeit
 from pathlib import Path
 from typing import Annotated
 
 import numpy as np
 import typer
-from harness import ROOT, hytq, remembered, show
+from harness import ROOT, hytq, remembered, show, timed
 
-from hytq import load_policy, make
+from hytq import evaluate, export, load_policy, make
 from hytq.runs.folder import RunFolder
 
 app = typer.Typer()
@@ -23,6 +27,17 @@ LIMITED = [
     "--uncertain=gain1=0.00568:0.00852",
     "--uncertain=lag=15:22.5",
 ]
+STEPPING = """
+#include "policy.h"
+static policy_state state;
+int main(void) {
+    float seen[] = {%s}, action[POLICY_OUTPUTS];
+    int bad = 0;
+    policy_reset(&state);
+    for (long t = 0; t < 1000000; t++) bad |= policy_step(&state, seen, action);
+    return bad;
+}
+"""
 
 
 def scored(kind, policy, seeds=range(100, 130)):
@@ -66,8 +81,6 @@ def train(
 @app.command()
 def files(classes: Path, episodes: int = 1000) -> None:
     """Each class's own PID on the class, and on the plant file."""
-    from hytq import evaluate
-
     known, rows = runpy.run_path(str(classes)), []
     for task in TASKS:
 
@@ -86,17 +99,63 @@ def files(classes: Path, episodes: int = 1000) -> None:
     show(["Task", "On the class", "On the file"], rows)
 
 
-@app.command()
-def fmu(plant: Path) -> None:
-    """Microseconds of a step of an FMU plant: in FMPy's bare loop, and in an actor's batch of 16."""
-    import time
+def board_file(model, folder):
+    shutil.copy(model, folder)
+    return shutil.copy(ROOT / "benchmarks" / "plants" / "board.toml", folder)
 
+
+@app.command()
+def board(classes: Path, model: Path, log: Path, out: Path = ROOT / "runs" / "board") -> None:
+    """From the lab's FMU and its real log, in one command; and the same with no log. The class Lab scores both."""
+    out.mkdir(parents=True, exist_ok=True)
+    plant, lab, rows = board_file(model, out), runpy.run_path(str(classes))["Lab"], []
+    textbook = [f"--env-arg={one}" for one in ("loss=10", "coupling=10", "gain1=0.01", "gain2=0.0075", "lag=10")]
+    for name, flags in (("real", [f"--real={log}"]), ("textbook", textbook)):
+        seconds = hytq("train", f"--env={plant}", *flags, f"--out={out / name}")
+        rows.append([name, f"{scored(lab, load_policy(out / name))[0]:.1f}", f"{seconds:.0f}"])
+    show(["Trained on", "Return", "Seconds"], rows)
+
+
+@app.command()
+def exports(run: Path) -> None:
+    """A plant's policy in C: its size for a Cortex-M4, a step beside onnxruntime's, and the guard's false alarms."""
+    import onnxruntime
+
+    def output(*command):
+        return subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stdout
+
+    with tempfile.TemporaryDirectory() as folder:
+        told = export(run, f"{folder}/policy.c")
+        export(run, f"{folder}/policy.onnx")
+        seen = make(RunFolder(run).read_run().config.env).reset(seed=0)[0]
+        Path(folder, "main.c").write_text(STEPPING % ", ".join(map(str, seen)))
+        target = ["-mcpu=cortex-m4", "-mthumb", "-mfloat-abi=hard", "-mfpu=fpv4-sp-d16", "--specs=nosys.specs"]
+        output("arm-none-eabi-gcc", "-Os", *target, "-Wl,--gc-sections", "policy.c", "main.c", "-lm", "-o", "m4")
+        output("arm-none-eabi-gcc", "-Os", *target, "-c", "policy.c")
+        sizes = [[*map(int, output("arm-none-eabi-size", one).split()[6:9])] for one in ("policy.o", "m4")]
+        output("cc", "-O2", "policy.c", "main.c", "-lm")
+        options, feed = onnxruntime.SessionOptions(), {"observation": seen[None], "h": np.zeros(1, int)}
+        options.intra_op_num_threads, feed["memory"] = 1, np.zeros((1, load_policy(run).memory_size), np.float32)
+        session = onnxruntime.InferenceSession(f"{folder}/policy.onnx", options)
+        in_c = timed([f"{folder}/a.out"])["cpu_seconds"]
+        in_onnx = 100 * timeit.timeit(lambda: session.run(None, feed), timer=time.process_time, number=10_000)
+    trips = evaluate(run, vary={}, episodes=1000)["nominal_point"]["guard_trips"]
+    rows = [["Flash, as printed", told["flash"]], ["Flash of policy.o", sum(sizes[0][:2])]]
+    rows += [["Flash of a whole program", sum(sizes[1][:2])], ["RAM, as printed", told["ram"]]]
+    rows += [["RAM of that program, less its stack", sum(sizes[1][1:])], ["Trips in 1,000 episodes", 1000 * trips]]
+    show(["", "Measured"], [*rows, ["µs a step in C", f"{in_c:.2f}"], ["µs in onnxruntime", f"{in_onnx:.1f}"]])
+
+
+@app.command()
+def fmu(model: Path) -> None:
+    """Microseconds of a step of the lab's FMU: in FMPy's bare loop, and in an actor's batch of 16."""
     import fmpy
 
     from hytq.simulators.make import Simulator
     from hytq.simulators.stepping.batches import open_seats
 
-    simulator, steps = Simulator(str(plant)), 2000
+    folder = tempfile.TemporaryDirectory()
+    simulator, steps = Simulator(str(plant := board_file(model, folder.name))), 2000
     model, seats = simulator.plant.model, np.arange(16)
     bare = fmpy.instantiate_fmu(model.folder, model.description, "CoSimulation")
     inputs, outputs = (

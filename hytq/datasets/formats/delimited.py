@@ -93,6 +93,8 @@ def _by_shape(texts: list[str]) -> tuple[int, str, list[str]]:
     split = [_split(text, mark) for text in texts]
     widths = collections.Counter(len(row) for row in reversed(split) if any(row)).most_common(1) or [(0, 0)]
     number = next((index for index, row in enumerate(split) if len(row) == widths[0][0] and any(row)), 0)
+    above = split[number - 1] if number else []
+    number -= len(above) == len(split[number]) - 1 > 1 and not split[number][-1]  # the rows end in a delimiter
     return number + 1, mark, split[number]
 
 
