@@ -75,7 +75,7 @@ def train(
             stages = ", ".join(f"{x:.1f}" for x in found["outcome"]["returns"].values())
             cells = (f"{found[who][at]:.1f}" for at in (0, 1) for who in ("policy", "pid"))
             rows.append([task, seed, *cells, stages, f"{found['seconds']:.0f}"])
-    show(["Task", "Seed", "Return", "PID's", "Travel", "PID's", "On the file: learner, search, PID", "Seconds"], rows)
+    show(["Task", "Seed", "Return", "PID's", "Travel", "PID's", "Each stage, on the file", "Seconds"], rows)
 
 
 @app.command()

@@ -27,7 +27,7 @@ from hytq.simulators.make import Simulator
 PLANT, STEPS, HOURS_A_STEP = str(Path(tasks.__file__).with_name("room.toml")), 96, 0.25
 TRUTH = {"loss": 0.135, "power": 5.0, "lag": 1.2}  # the simulator has 0.1, 10 and 0.3
 DAYS, SCORED_DAYS = 4, 200
-SETTINGS: dict[str, Any] = {"env": PLANT, "step_budget": 2000, "search_steps": 3_000_000}
+SETTINGS: dict[str, Any] = {"env": PLANT, "search_steps": 3_000_000}
 _COLOURS = ("tab:red", "tab:gray", "tab:blue")
 
 

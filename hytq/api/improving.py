@@ -27,7 +27,7 @@ from hytq.spaces import Spaces
 from hytq.transitions import Transitions
 
 LOGGED_STEPS = 12_800  # of the controller, for the offline tables
-PLANT_STEPS = 20_000  # of the learner
+PLANT_STEPS = 20_000  # of the learner, where no search follows
 SEARCH_STEPS = {True: 18_500_000, False: 3_000_000}  # by whether the plant's model takes arrays
 
 
@@ -44,13 +44,18 @@ def with_problem(config: Config, simulator: Simulator) -> Config:
         config = filled(config, search_steps=SEARCH_STEPS[plant.model.takes_arrays] * max(horizon, 200) // 200)
         config = filled(config, gamma=None if config.backups == 0 else round(min(0.99, max(0.9, 1 - 5 / horizon)), 4))
         config = filled(config, lanes=None if config.episodes or config.backups == 0 else 16)
-        config = filled(config, step_budget=None if sized else PLANT_STEPS * (1 if config.improve != "none" else 3))
+        steps = 3 * PLANT_STEPS if not improves(config) else 0 if config.search_steps else PLANT_STEPS
+        config = filled(config, step_budget=None if sized else steps)
     elif config.search_steps and config.improve in (None, "none"):
         raise InputError("--search-steps needs a plant file, or a controller to --improve")
     if config.improve not in (None, "none", "pid") and (
         not user_code.is_file(config.improve) or user_code.is_plant(config.improve)
     ):
         raise InputError(f"--improve takes pid, none, file.py:name or FILE.onnx, not {config.improve!r}")
+    if config.step_budget == 0:
+        if not config.search_steps:
+            raise InputError("--step-budget 0 leaves the learner out, so it needs --search-steps")
+        config = filled(config, iterations=1)
     if improves(config) or plant:
         config = filled(config, authority=0.5, select="best", search_steps=0)
     return filled(config, select="best") if config.limit else config

@@ -193,6 +193,8 @@ def _check_unused(folder: RunFolder) -> None:
 
 def _heading(run: Run) -> str:
     config, spaces = run.config, run.spaces
+    if config.step_budget == 0:
+        return f"horizon {config.horizon}, the search alone (a --step-budget adds the learner)"
     name = LEVELS[config.chosen_divergence]
     level = f" --{name} {config.level:g}" if config.level is not None else ""
     horizon = f", horizon {config.horizon}" if config.algo == "hytq" else ""

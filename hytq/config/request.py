@@ -181,8 +181,10 @@ class Config(BaseModel):
     validation_episodes: Count | None = _online("Schedule", "How many greedy episodes score an iterate.")
     target_return: float | None = _online("Schedule", "Stop once the validation return reaches this.")
     time_budget: Positive | None = _option("Schedule", "No iteration starts after this many seconds.")
-    step_budget: Count | None = _online(
-        "Schedule", "The run may take this many steps of the simulator. By default it stops when it stops improving."
+    step_budget: int | None = _online(
+        "Schedule",
+        "The learner may take this many steps of the simulator. By default it stops when it stops improving.",
+        ge=0,
     )
     search_steps: int | None = _online(
         "Schedule", "With --improve or a plant file, a last search on the return takes this many steps.", ge=0

@@ -24,7 +24,7 @@ from hytq.policies.policy import GreedyPolicy
 from hytq.policies.stateful import picking
 
 FLAGS = ("-std=c99", "-pedantic", "-Wall", "-Wextra")
-CODE_BYTES = 12  # of an array's element in a statement, as gcc -Os makes it for a Cortex-M4
+CODE_BYTES = 17  # of an array's element in a statement, as gcc -Os makes it for a Cortex-M4
 
 
 @dataclass(frozen=True)

@@ -52,7 +52,7 @@ class Display:
         elif event["kind"] == "started":
             self._doing = f"iteration {self._next} to finish"
             self._bar.update(self._task, description="training")
-        elif event["kind"] == "progress":
+        elif event["kind"] == "progress" and event.get("steps/simulator") != 0:
             self._progress(event)
         elif self._doing and not self._live and time.monotonic() - self._printed > _SILENCE:
             self.say(f"waiting for {self._doing}")

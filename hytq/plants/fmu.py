@@ -6,11 +6,13 @@ import shutil
 import weakref
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from ctypes import c_uint
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import fmpy
 import numpy as np
+from fmpy import fmi2, fmi3
 
 from hytq import whereabouts
 from hytq.errors import InputError, RunError, describe
@@ -111,22 +113,25 @@ class _Port:
                 offsets[reference] = len(values)
                 values += [_typed(kind)(one._replace(place=place).start or 0) for place in range(one.size)]
             places.append((at, offsets[reference] + one.place))
-        self._groups = [
-            (kind, [*offsets], values, places, _typed(kind)) for kind, (offsets, values, places) in groups.items()
-        ]
+        version, types = ("fmi3", fmi3) if self._newer else ("fmi2", fmi2)
+        self._groups = []
+        for kind, (offsets, values, places) in groups.items():  # FMPy's own getters make these arrays at every call
+            buffer = (getattr(types, version + kind) * len(values))(*values)
+            arguments = [(c_uint * len(offsets))(*offsets), len(offsets), buffer, *[len(values)] * self._newer]
+            self._groups.append((f"{version}Set{kind}", f"{version}Get{kind}", arguments, places, _typed(kind)))
 
     def write(self, instance: Any, given: Sequence[float]) -> None:
-        for kind, references, values, places, typed in self._groups:
+        for setter, _, arguments, places, typed in self._groups:
             for at, place in places:
-                values[place] = typed(given[at])
-            getattr(instance, f"set{kind}")(references, values)
+                arguments[2][place] = typed(given[at])
+            getattr(instance, setter)(instance.component, *arguments)
 
     def read(self, instance: Any) -> list[float]:
         found = [0.0] * self._count
-        for kind, references, values, places, _ in self._groups:
-            read = getattr(instance, f"get{kind}")(references, *[len(values)] * self._newer)
+        for _, getter, arguments, places, _ in self._groups:
+            getattr(instance, getter)(instance.component, *arguments)
             for at, place in places:
-                found[at] = read[place]
+                found[at] = arguments[2][place]
         return found
 
 

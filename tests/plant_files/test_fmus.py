@@ -1,6 +1,8 @@
+import faulthandler
 import math
 import re
 import subprocess
+import sys
 import zipfile
 from pathlib import Path
 
@@ -56,7 +58,9 @@ def test_an_fmu_with_one_instance_a_process_trains(tmp_path):
 
 
 @pytest.mark.parametrize(("fault", "words"), [(1, "failed a step at 2 s"), (2, "crashed"), (3, "not answered")])
-def test_a_failure_a_crash_and_a_hang_are_errors_that_name_the_setting(tmp_path, fault, words):
+def test_a_failure_a_crash_and_a_hang_are_errors_that_name_the_setting(request, tmp_path, fault, words):
+    faulthandler.disable()  # pytest's would print the stack of each child that crashes
+    request.addfinalizer(lambda: faulthandler.enable(sys.__stderr__))
     settings = {"env": tank(tmp_path), "env_args": {"fault": fault}}
     with pytest.raises((hytq.RunError, hytq.InputError), match=f"{words}.*fault={fault}"):
         hytq.train(tmp_path / "run", actor_timeout=1, **settings)

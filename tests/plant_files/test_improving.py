@@ -16,7 +16,7 @@ import hytq
 from hytq.config.limits import upper_bound
 from hytq.runs.folder import RunFolder
 
-QUICK = {"step_budget": 400, "search_steps": 300_000, "actors": 1}
+QUICK = {"search_steps": 300_000, "actors": 1}
 FAMILY = ("gain = 0.7", "gain = { value = 0.7, range = [0.6, 0.8] }")
 
 
@@ -28,7 +28,8 @@ def test_a_plant_file_alone_gives_a_better_controller_within_its_limit_and_the_e
     assert outcome["handed_over"] != "the controller" and outcome["gain"]["low"] > 0
     assert folder.read_run().config.divergence == "none" and len(folder.read_offline()) > 10_000
     tags = EventAccumulator(str(run / "tensorboard")).Reload().Tags()["scalars"]
-    assert {"limits/multiplier", "limits/broken", "search/return", "search/multiplier"} <= {*tags}
+    assert {"search/return", "search/multiplier", "search/broken"} <= {*tags}
+    assert "the search alone" in said and [*outcome["returns"]] == ["the search's policy", "the controller"]
 
     scored = hytq.evaluate(run, against="pid", episodes=300, seed=5, plot=tmp_path / "loop.png")
     assert scored["against"][0]["difference"]["low"] > 0 and (tmp_path / "loop.png").stat().st_size > 10_000
@@ -46,7 +47,7 @@ def test_a_plant_file_alone_gives_a_better_controller_within_its_limit_and_the_e
 
 
 def test_remote_actors_and_a_broken_search_give_the_same_bits(tmp_path):
-    settings, port = QUICK | {"env": oven(tmp_path, FAMILY), "search_steps": 100_000}, free_port()
+    settings, port = QUICK | {"env": oven(tmp_path, FAMILY), "step_budget": 400, "search_steps": 100_000}, free_port()
     hytq.train(tmp_path / "whole", progress=False, **settings)
     remote = flags(settings | {"actors": 0, "port": port, "out": tmp_path / "parts"})
     with Command(tmp_path / "head", "train", *remote) as head:
@@ -87,6 +88,8 @@ def test_a_limit_on_info_is_kept_with_no_weight_given(tmp_path, discrete):
     hytq.train(tmp_path, env_args={"discrete": discrete}, limit="speed=:0.6", iterations=4, **LEVER)
     found = hytq.evaluate(tmp_path, env=Lever, vary={}, episodes=2)["nominal_point"]
     assert found["limits"]["speed"]["broken"] == 0 and 0.4 < found["kpis"]["speed"] <= 0.6
+    tags = EventAccumulator(str(tmp_path / "tensorboard")).Reload().Tags()["scalars"]
+    assert {"limits/multiplier", "limits/broken"} <= {*tags}
 
 
 def test_a_limit_that_is_not_met_fails_the_run_and_stops_the_export(cli, tmp_path):
@@ -102,6 +105,7 @@ def test_a_limit_that_cannot_be_kept_or_found_is_named_before_training(cli, tmp_
     result = cli(*train, "--limit", "T=30:")
     assert result.status == 1 and "no policy can keep T ≥ 30" in result.err
     cli(*train, "--limit", "cor=:50").assert_refused("--limit cor", "it has core, T")
+    cli(*train, "--step-budget", 0, "--search-steps", 0).assert_refused("needs --search-steps")
     cli(*train, "--limit", "T=:").assert_refused("--limit")
     cli("train", "--env", "Pendulum-v1", "--improve", "pid", "--out", tmp_path / "run").assert_refused("plant file")
 
@@ -110,7 +114,8 @@ def test_a_limit_that_cannot_be_kept_or_found_is_named_before_training(cli, tmp_
 def test_a_users_controller_is_improved_within_its_authority_or_handed_back(cli, tmp_path, action, authority, earned):
     (tmp_path / "mine.py").write_text(f"def steady(observation):\n    return [{action}]")
     run, improve = tmp_path / "run", f"{tmp_path}/mine.py:steady"
-    policy = hytq.train(run, improve=improve, authority=authority, iterations=5 if action < 4 else 1, **LEVER)
+    learning = {"iterations": 3, "fit_steps": 600} if action < 4 else {"iterations": 1}  # 600 is the default
+    policy = hytq.train(run, improve=improve, authority=authority, **LEVER | learning)
     assert earned - 0.1 < hytq.evaluate(run, env=Lever, vary={}, episodes=2)["nominal"] <= earned + 1e-6
     assert (RunFolder(run).read_outcome()["handed_over"] == "the controller") == (action == 4)
     assert policy.for_episode(0).act([[0.0]], 0) == pytest.approx(earned, abs=0.1)
@@ -153,7 +158,7 @@ def test_the_pid_pairs_crossed_loops(cli, tmp_path):
 
 def test_a_new_log_shows_whether_the_plant_has_left_the_family(cli, tmp_path):
     plant = oven(tmp_path, FAMILY, ("move", "fallback = 0, move"), ("range = [18, 22]", "value = 20"))
-    hytq.train(run := tmp_path / "run", env=plant, progress=False, **QUICK | {"search_steps": 0})
+    hytq.train(run := tmp_path / "run", env=plant, progress=False, **QUICK | {"search_steps": 20_000})
 
     def checked(gain):
         env, power = hytq.make(plant, gain=gain), np.repeat(np.random.default_rng(0).integers(100, size=12), 10)

@@ -38,7 +38,8 @@ class Judge:
     def run(self) -> float:
         """Writes the policy and the outcome, and returns the policy's mean return."""
         config, folder, base = self._config, self._session.folder, self._run.base
-        candidates = {LEARNER: folder.read_policy(chosen(config.select, self._session.checkpoint.history)["iteration"])}
+        learned = folder.read_policy(chosen(config.select, self._session.checkpoint.history)["iteration"])
+        candidates = {LEARNER: learned} if config.step_budget != 0 else {}
         if config.search_steps:
             worst = self._worst_points(self._no_departure())
             candidates[SEARCH] = self._backed_off(

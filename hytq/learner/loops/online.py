@@ -52,7 +52,7 @@ class OnlineLoop:
             with monitoring.keeping_status(self._folder, self._dispatcher.status):
                 self.start()
                 while not finished:
-                    finished = self.step()
+                    finished = self._no_step() if self._config.step_budget == 0 else self.step()
                 report = chosen(self._config.select, self._session.checkpoint.history)
                 earned, finished = report.get(stopping.VALIDATION), not self._session.run.is_judged
                 if not finished:
@@ -72,6 +72,18 @@ class OnlineLoop:
             zero = zero_policy(session.window.wide, self._algorithms.functions(soft=False), horizon)
             self._folder.write_policy(session.window.policy(zero), 0)
         self._rows = Rows(session, self._dispatcher)
+
+    def _no_step(self) -> bool:
+        """The one iteration of a run that only searches."""
+        session, self._results = self._session, []
+        session.robustness(self._rows.cache.offline)
+        self._folder.write_online(0, Transitions.empty(session.run.spaces))
+        self._folder.write_policy(self._folder.read_policy(0), 1)
+        scalars = {"iteration": 1} | self._counts()
+        hand_over(self._folder, self._config.select, [scalars], last=True)
+        session.finish(1, {}, scalars, {})
+        session.told_to_stop()
+        return True
 
     def step(self) -> bool:
         """One iteration. Returns whether it was the last."""
