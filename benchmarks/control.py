@@ -27,6 +27,7 @@ LIMITED = [
     "--uncertain=gain1=0.00568:0.00852",
     "--uncertain=lag=15:22.5",
 ]
+BOARD = ("loss", "coupling", "gain1", "gain2", "lag")
 STEPPING = """
 #include "policy.h"
 static policy_state state;
@@ -100,19 +101,26 @@ def files(classes: Path, episodes: int = 1000) -> None:
 
 
 def board_file(model, folder):
-    shutil.copy(model, folder)
+    shutil.copyfile(model, Path(folder, "Board.fmu"))
     return shutil.copy(ROOT / "benchmarks" / "plants" / "board.toml", folder)
 
 
 @app.command()
 def board(classes: Path, model: Path, log: Path, out: Path = ROOT / "runs" / "board") -> None:
-    """From the lab's FMU and its real log, in one command; and the same with no log. The class Lab scores both."""
+    """The lab's FMU with its real log, with the textbook's values, and with the true ones. The class Lab scores each."""
     out.mkdir(parents=True, exist_ok=True)
     plant, lab, rows = board_file(model, out), runpy.run_path(str(classes))["Lab"], []
-    textbook = [f"--env-arg={one}" for one in ("loss=10", "coupling=10", "gain1=0.01", "gain2=0.0075", "lag=10")]
-    for name, flags in (("real", [f"--real={log}"]), ("textbook", textbook)):
-        seconds = hytq("train", f"--env={plant}", *flags, f"--out={out / name}")
-        rows.append([name, f"{scored(lab, load_policy(out / name))[0]:.1f}", f"{seconds:.0f}"])
+    known = {"textbook": (10, 10, 0.01, 0.0075, 10), "true": (4.12, 14.19, 0.0071, 0.0029, 18.75)}
+    arms = {name: map("--env-arg={}={}".format, BOARD, values) for name, values in known.items()}
+
+    def measure(run, flags):
+        shutil.rmtree(run, ignore_errors=True)
+        seconds = hytq("train", f"--env={plant}", *flags, f"--out={run}")
+        return {"return": scored(lab, load_policy(run))[0], "seconds": seconds}
+
+    for name, flags in ({"real": [f"--real={log}"]} | arms).items():
+        found = remembered(out / f"{name}.json", measure, out / name, flags)
+        rows.append([name, f"{found['return']:.1f}", f"{found['seconds']:.0f}"])
     show(["Trained on", "Return", "Seconds"], rows)
 
 

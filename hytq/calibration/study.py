@@ -63,7 +63,12 @@ class Study:
             paths = {"before": plain.predicted([fit.settings(segments, given)], segments, fit.every)[0]}
             correction, after = self._corrected(fit, fitted, held)
             paths["after"] = fit.predictor.predicted([fit.settings(segments)], segments, fit.every)[0]
-            family, enclosed, widened = self._family(fit, after, held)
+            family, enclosed, doublings = self._family(fit, after, held)
+            tested_apart = len(self._intake.segments) > self._intake.real_runs
+            if refitted := bool(self._ranges and after.wrong[:-1].any() and not (correction or tested_apart)):
+                # The held-out rows have something to add. They have also shown how far the intervals fall short.
+                fit.run([replace(one, fitted=len(one)) for one in segments])
+                family, enclosed, doublings = self._family(fit, after, held, doublings)
             findings = Findings(
                 self._intake,
                 fit,
@@ -75,7 +80,8 @@ class Study:
                 correction is not None,
                 family,
                 enclosed,
-                widened,
+                doublings > 0,
+                refitted,
                 int(np.isfinite(fit.errors(segments, fit.every)[held, :-1]).any(axis=1).sum()),
                 notes,
             )
@@ -125,11 +131,11 @@ class Study:
         return None, fitted
 
     def _family(
-        self, fit: Fit, after: Judgement, held: np.ndarray
-    ) -> tuple[dict[str, tuple[float, float]], float | None, bool]:
+        self, fit: Fit, after: Judgement, held: np.ndarray, fewest: int = 0
+    ) -> tuple[dict[str, tuple[float, float]], float | None, int]:
         """Twice the intervals. If something is unexplained, they double until they enclose the held-out log.
 
-        It also gives the share of those readings that is enclosed, and whether that took any widening.
+        It also gives the share of those readings that is enclosed, and how many doublings that took.
         """
         box, found = Ranges(self._ranges, logarithmic=True), [fit.found[name] for name in self._ranges]
         middle, low, high = (
@@ -141,7 +147,7 @@ class Study:
             else np.random.default_rng(0).integers(2, size=(16, len(found)))
         )
         source = sources(fit.predictor.spaces)
-        for doublings in range(8):
+        for doublings in range(fewest, 8):
             ends = np.clip(
                 middle
                 + 2 ** (1 + doublings) * (np.array([low, high]) - middle)
@@ -152,7 +158,7 @@ class Study:
             lows, highs = (box.settings(box.nearest(end)) for end in ends)
             family = {name: (lows[name], highs[name]) for name in self._ranges}
             if not (after.wrong[:-1].any() and found):
-                return family, None, False
+                return family, None, 0
             points = [middle, *np.where(corners, ends[1], ends[0])]
             candidates = [fit.settings(self._segments, box.settings(box.nearest(point))) for point in points]
             errors = fit.predictor.errors(candidates, self._segments, fit.every)[:, held, :-1]
@@ -161,7 +167,7 @@ class Study:
             share = float(inside[np.isfinite(errors[0])].mean())
             if share >= ENCLOSED or (ends == [[0], [1]]).all():
                 break
-        return family, share, doublings > 0
+        return family, share, doublings
 
     def _series(self) -> Series | None:
         runs = [one.disturbances for one in self._intake.segments[: self._intake.real_runs]]

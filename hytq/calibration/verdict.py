@@ -38,6 +38,7 @@ class Findings:
     family: Ends
     enclosed: float | None
     widened: bool
+    refitted: bool
     held_out_rows: int
     notes: list[str]
 
@@ -139,11 +140,14 @@ class Findings:
             what = listed(self._wrong(self.fitted)) or "the reward"
             yield f"The simulator lacks an effect on {what}, and a correction learned from the log takes its place."
         if wrong and steps:
-            yield f"With {listed(steps)}, {listed(wrong)} still differs from the log: {self._size(self.after, wrong)}."
+            size = self._size(self.after, wrong)
+            yield f"With {listed(steps)}, the simulator still differs on {listed(wrong)}: {size}."
         elif steps and (self._wrong(self.before) or self._moved):
             yield f"With {listed(steps)}, the free run is off by no more than noise would leave."
         if wrong:
             yield "The cause may be a parameter, a missing effect, an action_delay, or noise that the simulator lacks."
+        if self.refitted:
+            yield "After that test, the values and intervals are fitted to the held-out rows too; --test avoids that."
         if self.enclosed is not None:
             how = "is widened, and its" if self.widened else "is wide enough as it is: its"
             how = how if self.enclosed >= 0.95 else "keeps the given ranges, and even so its"

@@ -114,7 +114,7 @@ class _Port:
                 values += [_typed(kind)(one._replace(place=place).start or 0) for place in range(one.size)]
             places.append((at, offsets[reference] + one.place))
         version, types = ("fmi3", fmi3) if self._newer else ("fmi2", fmi2)
-        self._groups = []
+        self._groups: list[tuple[str, str, list[Any], list[tuple[int, int]], Any]] = []
         for kind, (offsets, values, places) in groups.items():  # FMPy's own getters make these arrays at every call
             buffer = (getattr(types, version + kind) * len(values))(*values)
             arguments = [(c_uint * len(offsets))(*offsets), len(offsets), buffer, *[len(values)] * self._newer]

@@ -83,6 +83,15 @@ def test_a_logged_disturbance_is_played():
     assert fit({name: log[name] for name in ("observation", "action")})["unexplained"]
 
 
+def test_held_out_rows_that_surprise_the_fit_are_first_a_test_and_then_fitted():
+    log = step_test(draughts=0.1 * (np.arange(240) >= 180))  # only the held-out quarter has a draught
+    summary, apart = fit(log), fit({name: x[:181] for name, x in log.items()}, test=log)
+    (error,) = summary["error"].values()
+    assert error["after"] > 0.6 and "fitted to the held-out rows too" in " ".join(summary["verdict"])
+    assert apart["parameters"]["gain"]["value"] == pytest.approx(0.7, rel=0.01)
+    assert summary["parameters"]["gain"]["value"] > 0.705 and summary["enclosed"] >= 0.95
+
+
 def test_a_held_reading_counts_only_when_it_is_taken():
     log = step_test(steps=480)
     assert_found(fit(log | {"observation": np.repeat(log["observation"][::6], 6)}))

@@ -40,6 +40,7 @@ class OnlineLoop:
         self._collector = Collector(self._dispatcher, self._config, self._drawing, under("lanes", state))
         self._algorithms = Algorithms(session)
         self._ahead: Order | None = None
+        self._results: list[Result] = []  # of this iteration
         self._dropped, self._idle = 0, monitoring.IdleShares()
 
     @property
@@ -75,7 +76,7 @@ class OnlineLoop:
 
     def _no_step(self) -> bool:
         """The one iteration of a run that only searches."""
-        session, self._results = self._session, []
+        session = self._session
         session.robustness(self._rows.cache.offline)
         self._folder.write_online(0, Transitions.empty(session.run.spaces))
         self._folder.write_policy(self._folder.read_policy(0), 1)
@@ -89,7 +90,7 @@ class OnlineLoop:
         """One iteration. Returns whether it was the last."""
         session, begun, k = self._session, time.monotonic(), self._session.checkpoint.iteration
         self._scalars: dict[str, float] = {}
-        self._results: list[Result] = []
+        self._results = []
         result = self._in_lanes(k) if self._config.lanes else self._in_episodes(k)
         batch = Transitions.concatenate([one.transitions for one in self._results if one.transitions is not None])
         returns = np.concatenate([one.returns for one in self._results if one.transitions is not None])
