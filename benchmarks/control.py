@@ -107,7 +107,7 @@ def board_file(model, folder):
 
 @app.command()
 def board(classes: Path, model: Path, log: Path, out: Path = ROOT / "runs" / "board") -> None:
-    """The lab's FMU with its real log, with the textbook's values, and with the true ones. The class Lab scores each."""
+    """The lab's FMU with its real log, with the textbook's values, and with the true ones. Lab scores each."""
     out.mkdir(parents=True, exist_ok=True)
     plant, lab, rows = board_file(model, out), runpy.run_path(str(classes))["Lab"], []
     known = {"textbook": (10, 10, 0.01, 0.0075, 10), "true": (4.12, 14.19, 0.0071, 0.0029, 18.75)}

@@ -74,7 +74,8 @@ def _plot(calibration: Calibration, days: dict[str, Score]) -> Figure:
     found = calibration.summary["parameters"]
     changes = ", ".join(f"{name} {one['value'] / one['nominal'] - 1:+.0%}" for name, one in found.items())
     left.set(title=f"What was wrong: {changes}", ylabel="room, °C", xlabel="quarter hours of the log")
-    left.legend(frameon=False, loc="upper left", fontsize=9)
+    left.set_ylim(None, 1.3 * max(filter(None, calibration.trajectories[0]["room"]["before"])))
+    left.legend(frameon=False, loc="upper left", fontsize=9, ncols=2)
     _draw_day(right, days)
     return figure
 

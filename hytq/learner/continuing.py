@@ -7,10 +7,11 @@ import numpy as np
 from hytq.config.models import Traits
 from hytq.config.settings import Robustness
 from hytq.files import Arrays, nested, under
+from hytq.learner import lam
 from hytq.learner.building import improving
 from hytq.learner.fitting.cache import Cache
 from hytq.learner.fitting.function_class import FunctionClass
-from hytq.learner.hytq import Improvement, start_value
+from hytq.learner.improvement import Improvement, start_value
 from hytq.learner.stationary import ONE_SLOT, OneQ
 from hytq.policies.functions import Standardiser
 from hytq.policies.policy import Policy
@@ -35,9 +36,7 @@ class Continuing:
         fit = backup.continuing(stored, rng) if self._traits.descends else backup.restored(stored, rng)
         self._q = OneQ.stored(fit, stored, MEMORY if self._traits.averages else 1)
         self._inputs, self._standardised = under("inputs", last), int(last.get("standardised", 0))
-        self._level = (
-            float(last["lam"][0]) if self._robustness.derives and "lam" in last else level or self._robustness.level
-        )
+        self._level = (self._robustness.derives and lam.kept(last)) or level or self._robustness.level
         if self._inputs:
             backup.functions.standardise(Standardiser(**self._inputs))
 
@@ -49,14 +48,14 @@ class Continuing:
             self._backup.functions.standardise(Standardiser(**self._inputs))
         self._values = values = ValueRange(own.gamma, None, *cache.reward_range(), own.fail_reward)
         if own.derives and np.isinf(self._level):
-            self._level = LamEstimator(values).add(np.array([-values.fail(0)]), np.zeros(1)).lam(own.divergence)
+            self._level = lam.first(values, own.divergence)
         pace = np.float32(1 - (1 - LAST_PACE) * min(1, annealed))
         q.fit |= {name: pace for name in q.fit if name.endswith("/pace")}
         for _ in range(backups):
             step = q.back_up(self._backup, cache.whole(), values, self._level, self._rng)
-            self._estimator = LamEstimator(values).add(step.margins, step.outcomes)
+            self._step = step
             if own.derives:
-                self._level = self._estimator.lam(own.divergence, figures=7)
+                self._level = lam.derived(values, [step], own.divergence, figures=7)
             for tag, value in step.scalars.items():
                 self._scalars[tag].append(value)
 
@@ -71,7 +70,11 @@ class Continuing:
         policy = self._backup.policy(self._spaces, self._values, self._q.functions(self._backup))
         state = nested("robust", self._q.arrays()) | nested("inputs", self._inputs)
         state["standardised"] = np.array(self._standardised)
-        scalars = {tag: float(np.mean(values)) for tag, values in self._scalars.items()} | self._estimator.scalars()
+        scalars = {tag: float(np.mean(values)) for tag, values in self._scalars.items()}
+        scalars |= LamEstimator(self._values).add(self._step.margins, self._step.outcomes).scalars()
         if self._robustness.derives:
-            state["lam"], scalars["lam/used"] = np.array([self._level, 0]), self._level
+            state, scalars["lam/used"] = (
+                state | lam.stored(self._level, self._robustness.divergence, scalars),
+                self._level,
+            )
         return Improvement(policy, state, scalars | start_value(policy, self._cache), {})

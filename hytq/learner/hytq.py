@@ -2,24 +2,22 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
 from hytq.config.settings import DERIVE, Passes, Robustness
 from hytq.files import Arrays, nested, under
+from hytq.learner import lam
 from hytq.learner.backup import Backup, Fit, Fitted
 from hytq.learner.building import improving
 from hytq.learner.fitting.cache import Cache
 from hytq.learner.fitting.function_class import FunctionClass
+from hytq.learner.improvement import Improvement, start_value
+from hytq.learner.slots import Slots
 from hytq.policies.functions import Standardiser
-from hytq.policies.policy import Policy
 from hytq.spaces import Spaces
-from hytq.values import CAPPED_SHARE, LamEstimator, ValueRange
-
-BLOCK_SHARE = 0.15  # of the steps left: how many neighbouring steps' networks are averaged
-UNBLOCKED = 32  # steps next to the horizon, where Q changes too quickly with h for that
+from hytq.values import LamEstimator, ValueRange
 
 
 def backward(
@@ -38,14 +36,6 @@ def backward(
         yield h, step
 
 
-@dataclass(frozen=True)
-class Improvement:
-    policy: Policy
-    state: Arrays
-    scalars: dict[str, float]
-    by_step: dict[str, dict[int, float]]
-
-
 class Hytq:
     """`averages` says whether the function class gains from a mean of neighbouring fits."""
 
@@ -53,7 +43,7 @@ class Hytq:
         self, spaces: Spaces, functions: FunctionClass, robustness: Robustness, passes: Passes, averages: bool
     ) -> None:
         self._spaces, self._robustness, self._seed, self._horizon = spaces, robustness, passes.seed, passes.horizon
-        self._backup, self._slots = improving(functions, robustness), _slots(passes, averages)
+        self._backup, self._blocks = improving(functions, robustness), averages and passes.share_steps
 
     def improve(self, cache: Cache, last: Arrays, iteration: int, level: float | None = None) -> Improvement:
         """π_{iteration+1}. `last` carries the networks' features, and a derived λ, from one iteration to the next."""
@@ -61,58 +51,26 @@ class Hytq:
         values = ValueRange(own.gamma, self._horizon, *cache.reward_range(), own.fail_reward)
         inputs = under("inputs", last) or vars(Standardiser.fit(self._spaces, cache.observations()))
         backup.functions.standardise(Standardiser(**inputs))
-        level = self._derived_lam(cache, values, last) if own.derives else level or own.level
+        level = level or own.level
+        if own.derives:
+            level = lam.kept(last, bool(len(cache.offline))) or self._nominal_lam(cache, values)
 
-        sizes, estimator = np.bincount(self._slots), LamEstimator(values)
-        means: Arrays = {}
+        slots, estimator = Slots(self._horizon, self._blocks), LamEstimator(values)
         by_step: dict[str, dict[int, float]] = defaultdict(dict)
         for h, step in backward(backup, cache, values, level, rng, under("robust", last)):
+            slots.add(h, step.vectors)
             estimator.add(step.margins, step.outcomes)
             for tag, value in step.scalars.items():
                 by_step[tag][h] = value
-            for role, vector in step.vectors.items():
-                if role not in means:
-                    means[role] = np.zeros((len(sizes), len(vector)), vector.dtype)
-                means[role][self._slots[h]] += vector / int(sizes[self._slots[h]])
-        policy = backup.policy(self._spaces, values, backup.functions_of(means, self._slots))
+        policy = backup.policy(self._spaces, values, backup.functions_of(slots.means, slots.of_step))  # greedy
 
         state = {name: np.asarray(x) for name, x in nested("robust", step.fit).items()} | nested("inputs", inputs)
         scalars = {tag: float(np.mean([*series.values()])) for tag, series in by_step.items()} | estimator.scalars()
         if own.derives:
-            outgrown = estimator.lam(own.divergence) > 2 * level or scalars.get("tv/capped_share", 0) > 2 * CAPPED_SHARE
-            state["lam"], scalars["lam/used"] = np.array([level, outgrown]), level
+            state, scalars["lam/used"] = state | lam.stored(level, own.divergence, scalars), level
         return Improvement(policy, state, scalars | start_value(policy, cache), by_step)
 
-    def _derived_lam(self, cache: Cache, values: ValueRange, state: Arrays) -> float:
-        """From one pass that is not robust. With no log, it is derived again if the values outgrow it."""
-        if "lam" in state and (len(cache.offline) or not state["lam"][1]):
-            return float(state["lam"][0])
+    def _nominal_lam(self, cache: Cache, values: ValueRange) -> float:
         nominal = improving(self._backup.functions, replace(self._robustness, divergence="none"))
-        estimator = LamEstimator(values)
-        for _, step in backward(nominal, cache, values, DERIVE, np.random.default_rng([self._seed, 0, 2])):
-            estimator.add(step.margins, step.outcomes)
-        return estimator.lam(self._robustness.divergence)
-
-
-def zero_policy(spaces: Spaces, functions: FunctionClass, horizon: int | None) -> Policy:
-    """π_0, which is greedy for Q = 0."""
-    backup = improving(functions, Robustness("none", 0, 1 / 2))
-    zero = backup.functions_of(backup.vectors(backup.zero(np.random.default_rng(0))), np.zeros(1, np.int64))
-    return backup.policy(spaces, ValueRange(1 / 2, horizon, 0, 0, 0), zero)
-
-
-def start_value(policy: Any, cache: Cache) -> dict[str, float]:
-    columns, mask = cache.starts()
-    return {"value/robust": float(policy.value(columns, 0, mask).mean())} if len(columns) else {}
-
-
-def _slots(passes: Passes, averages: bool) -> np.ndarray:
-    """Which stored function serves each step.
-
-    Where steps share data, neighbours far from the horizon fit nearly the same function, each with its own noise.
-    Their mean is steadier than any one of them, and far smaller to store.
-    """
-    blocks, sizes = averages and passes.share_steps, [0]
-    while (left := passes.horizon - sum(sizes)) > 0:
-        sizes.append(int(BLOCK_SHARE * left) if blocks and left > UNBLOCKED else 1)
-    return np.repeat(np.arange(len(sizes) - 1), sizes[1:])
+        steps = backward(nominal, cache, values, DERIVE, np.random.default_rng([self._seed, 0, 2]))
+        return lam.derived(values, (step for _, step in steps), self._robustness.divergence)

@@ -8,6 +8,7 @@ import numpy as np
 
 from hytq.config.settings import DERIVE, Fitting, Guarding, Robustness, Table
 from hytq.files import Arrays, nested, under
+from hytq.learner import lam
 from hytq.learner.building import function_class, improving
 from hytq.learner.fitting.cache import Cache
 from hytq.learner.guard import Guard, cloned, cloning_model, seen_pairs
@@ -60,7 +61,7 @@ class Rpq:
         for _ in range(backups_to_converge(self._values.gamma, 0.02)):
             step = backup(fit, self._pool, self._values, 0, DERIVE, rng)
             fit = step.fit
-        return LamEstimator(self._values).add(step.margins, step.outcomes).lam(self._robustness.divergence)
+        return lam.derived(self._values, [step], self._robustness.divergence)
 
     def iterate(self, state: Arrays, iterations: range) -> tuple[Arrays, dict[str, float]]:
         level = float(state.get("lam", self._robustness.level))

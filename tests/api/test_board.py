@@ -21,7 +21,7 @@ def test_the_overview_the_hyperparameters_and_the_pictures(tmp_path):
     hytq.train(tmp_path, env=env, divergence="none", progress=False, **settings)
     folder, shown = RunFolder(tmp_path), events(tmp_path / "tensorboard")
     history, tags = folder.read_checkpoint().history, sorted(shown.Tags()["scalars"])
-    assert tags[0] == "0 overview/a. greedy return" and "0 overview/info: x" in tags and len(tags) < 55
+    assert tags[0] == "0 overview/a. greedy return" and "0 overview/z. info: x" in tags and len(tags) < 55
     greedy, place = shown.Scalars(tags[0]), shown.Scalars("info/x")
     assert [one.step for one in greedy] == [report["steps/simulator"] for report in history]
     assert greedy[-1].value == pytest.approx(history[-1]["return/validation"]) == 6 * place[-1].value

@@ -166,6 +166,25 @@ def test_a_correction_of_zero_leaves_hoppers_physics_alone():
     assert np.abs(paths[0]).max() == 10 and paths[1] == pytest.approx(paths[0], abs=1e-6)
 
 
+def test_an_unstable_plant_whose_state_cannot_be_set_is_found_from_far_off():
+    class Sealed(gymnasium.Env):
+        def __init__(self, length=1.0, force_mag=6.0):
+            inner = self._inner = gymnasium.make("CartPole-v1").unwrapped
+            inner.length, inner.force_mag, inner.polemass_length = length, force_mag, 0.1 * length
+            self.observation_space, self.action_space = inner.observation_space, inner.action_space
+            self.reset, self.step = inner.reset, inner.step
+
+    real, rows = Sealed(0.5, 10.0), []
+    for episode in range(4):
+        seen = real.reset(seed=episode)[0]
+        for _ in range(60):
+            rows.append((seen, action := int(seen @ [0, 0.1, 1, 0.3] > 0), episode))
+            seen = real.step(action)[0]
+    log = dict(zip(("observation", "action", "episode"), map(np.array, zip(*rows, strict=True)), strict=True))
+    found = hytq.calibrate(env=Sealed, horizon=60, real=log, uncertain={"length": (0.2, 1.5), "force_mag": (3.0, 25.0)})
+    assert [one["value"] for one in found["parameters"].values()] == pytest.approx([0.5, 10], rel=0.01)
+
+
 class Coin(gymnasium.Env):
     observation_space = action_space = gym.Discrete(2)
 

@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Mapping
 from pathlib import Path
+from string import ascii_lowercase
 from typing import Any, cast
 
 import tensorflow as tf
@@ -27,6 +28,8 @@ OVERVIEW = {
     "limits/broken": "share of episodes past a limit",
     "limits/multiplier": "the limits' multiplier",
     "search/return": "return in the search",
+    "search/broken": "share past a limit in the search",
+    "search/multiplier": "the search's multiplier",
     "tables/log_share": "the log's share of a batch",
     "idle/learner": "the learner's idle share",
     "idle/actors": "the actors' idle share",
@@ -52,10 +55,10 @@ class Board:
 
     def scalars(self, step: int, scalars: Mapping[str, float]) -> None:
         first = {
-            f"0 overview/{'abcdefghijklm'[at]}. {name}": scalars.get(tag)
+            f"0 overview/{ascii_lowercase[at]}. {name}": scalars.get(tag)
             for at, (tag, name) in enumerate(OVERVIEW.items())
         }
-        first |= {f"0 overview/{tag.replace('/', ': ', 1)}": x for tag, x in scalars.items() if tag.startswith("info/")}
+        first |= {f"0 overview/z. info: {tag[5:]}": x for tag, x in scalars.items() if tag.startswith("info/")}
         scalars = {**scalars, **{tag: x for tag, x in first.items() if x is not None}}
         self._write(step, Summary(value=[Summary.Value(tag=tag, simple_value=x) for tag, x in scalars.items()]))
 

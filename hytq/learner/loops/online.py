@@ -13,7 +13,8 @@ from hytq.config.request import Config
 from hytq.files import nested, under
 from hytq.learner.continuing import Continuing
 from hytq.learner.guard import ever_allowed
-from hytq.learner.hytq import Hytq, Improvement, zero_policy
+from hytq.learner.hytq import Hytq
+from hytq.learner.improvement import Improvement, zero_policy
 from hytq.learner.loops import monitoring
 from hytq.learner.loops.algorithms import Algorithms
 from hytq.learner.loops.collecting import Collector
