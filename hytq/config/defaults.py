@@ -145,7 +145,7 @@ def _in_episodes(config: Config, spaces: Spaces, horizon: int, one_q: bool, vect
     if one_q:
         config = filled(config, anneal_steps=config.step_budget or episodes * horizon * (config.iterations or 1))
     ticket = max(math.ceil(episodes / TICKETS), VECTOR_TICKET if vectorised else 4 if spaces.continuous else 1)
-    return filled(config, ticket_episodes=ticket, select="last")
+    return filled(config, ticket_episodes=ticket, select="cautious" if config.uncertain else "last")
 
 
 def _validation_episodes(config: Config, horizon: int) -> int:

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pytest
 from live_runs import fingerprint
@@ -37,6 +38,26 @@ def test_the_tail_is_within_2_percent_of_the_best_and_the_same_for_any_actors_an
     hytq.train(tmp_path / "cut", iterations=3, actors=3, copies=2, **settings)
     hytq.train(tmp_path / "cut", resume=True, iterations=8, uncertain=BRIDGES["uncertain"])
     assert fingerprint(tmp_path / "cut") == fingerprint(tmp_path / "whole")
+
+
+class Aim(gymnasium.Env):
+    """One shot. The target is near 0.8 on most plants, and 0.1 on the last, so the safest aim is from 0.45 to 0.5."""
+
+    observation_space = action_space = gymnasium.spaces.Box(0, 1, (1,))
+
+    def __init__(self, where=0.5):
+        self.where = where
+
+    def reset(self, *, seed=None, options=None):
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        return np.zeros(1, np.float32), -((float(action[0]) - 0.8 + 0.7 * self.where**4) ** 2), True, False, {}
+
+
+def test_a_small_tail_finds_the_safest_continuous_action(tmp_path):
+    family = {"uncertain": {"where": (0.0, 1.0)}, "tail": 0.05, "divergence": "none"}
+    assert 0.4 <= hytq.train(tmp_path, env=Aim, horizon=1, progress=False, **family).act([[0.0]], 0) <= 0.52
 
 
 @pytest.mark.parametrize(

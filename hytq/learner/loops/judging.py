@@ -23,7 +23,7 @@ from hytq.runs.selection import CONTROLLER, LEARNER, SEARCH, chosen
 
 TEST_STEPS, FEWEST, MOST = 40_000, 20, 400  # of a comparison; and its episodes
 CORNERS = 32
-SHARES, ROOM = (1, 0.85, 0.7, 0.5, 0.3), 0.02  # of the search's departures; and of a limit's margin
+SHARES, ROOM = (1, 0.85, 0.7, 0.5, 0.3, 0.15), 0.02  # of the search's departures; and of a limit's margin
 
 
 class Judge:
@@ -95,10 +95,10 @@ class Judge:
             candidate = replace(policy, actor=replace(policy.actor, weights=less))
             near = self._peaks(candidate, points) > -ROOM * np.array(self._run.margins)
             if near.any(axis=1).mean() <= self._config.risk / 4:
-                if share < 1:
-                    self._session.say(f"to keep the limits, the search's policy departs {share:.0%} as far")
-                return candidate
-        return policy
+                break
+        if share < 1:
+            self._session.say(f"to keep the limits, the search's policy departs {share:.0%} as far")
+        return candidate
 
     def _no_departure(self) -> Policy:
         spaces = self._run.spaces
