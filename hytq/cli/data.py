@@ -1,13 +1,16 @@
 """`hytq data collect`, `inspect` and `convert`."""
 
 import contextlib
+import math
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from hytq import user_code
 from hytq.cli.options import Json, Overwrite, config_flags, print_json, stderr, stdout
 from hytq.config.reading import gather
 from hytq.config.request import Config, parse
@@ -74,12 +77,12 @@ def inspect(paths: Logs, settings: dict[str, Any], as_json: Json = False) -> Non
     from hytq.datasets.summary import Summary
 
     config = parse(gather(None, settings))
-    log = _read(paths, config)
+    log = _read(paths, config, to_train=False)
     summary, warning = Summary.of(log), _disagreement(config, log) if config.env else None
     if warning:
         stderr.print(f"warning: {warning}")
     if as_json:
-        print_json(summary.to_json())
+        print_json(summary.to_json() | ({} if log.has_rewards else {"mean_return": None}))
         return
     returns, lengths, steps, rows = summary.returns, summary.lengths, summary.steps, len(log.transitions)
     spaced = sorted({round(place * (len(steps) - 1) / (_SHOWN - 1)) for place in range(_SHOWN)})
@@ -93,10 +96,13 @@ def inspect(paths: Logs, settings: dict[str, Any], as_json: Json = False) -> Non
         **(_ranges(log) if log.spaces.continuous else _counts(log, summary)),
         "rows per step": "  ".join(f"h={steps[index]}: {summary.step_counts[index]:,}" for index in spaced),
     }
+    if not log.has_rewards:
+        lines["return"] = "the log has no rewards"
     if empty := int(steps[-1]) + 1 - len(steps):
         lines["no rows"] = f"at {empty:,} of the steps up to h={steps[-1]}"
     if config.env:
-        lines["spaces"] = f"its observations have the shape, and its actions the values, that {config.env} takes"
+        shape = "readings have the names" if user_code.is_plant(config.env) else "observations have the shape"
+        lines["spaces"] = f"its {shape}, and its actions the values, that {config.env} takes"
         lines["dynamics"] = "the log disagrees with the simulator" if warning else _UNPROVEN
     for title, text in lines.items():
         stdout.print(f"{title:<15}{text}")
@@ -141,14 +147,24 @@ def _ranges(log: "Log") -> dict[str, str]:
     return lines
 
 
-def _read(paths: Sequence[str], config: Config) -> "Log":
+def _read(paths: Sequence[str], config: Config, to_train: bool = True) -> "Log":
+    """A plant's own export needs setpoints and rewards only to be trained on."""
+    from gymnasium.spaces import Box
+
     from hytq.datasets.logs import read_logs
     from hytq.simulators.make import Simulator
 
     with contextlib.redirect_stdout(sys.stderr):  # a simulator may print, and so may --reward
         env = Simulator.of(config).describe() if config.env else None
-        config = plant.reading(config, plant.observed) if env and (plant := Simulator.of(config).plant) else config
-        log = read_logs(paths, config, env.spaces, env.time_limit) if env else read_logs(paths, config)
+        if not env:
+            log = read_logs(paths, config)
+        elif not (plant := Simulator.of(config).plant):
+            log = read_logs(paths, config, env.spaces, env.time_limit)
+        elif to_train or any(path.endswith(".npz") for path in paths):
+            log = read_logs(paths, plant.reading(config, plant.observed), env.spaces, env.time_limit)
+        else:
+            readings = replace(env.spaces, observation=Box(-math.inf, math.inf, (len(plant.file.measured),)))
+            log = read_logs(paths, plant.reading(config, [*plant.file.measured]), readings, needs_rewards=False)
     for note in log.notes:
         stderr.print(note)
     return log

@@ -59,6 +59,15 @@ def test_nothing_is_held_across_an_outage(plant, run, tmp_path):
     assert summary["parameters"]["gain"]["value"] == pytest.approx(0.5, rel=0.01)
 
 
+def test_serial_dates_need_their_unit_and_a_step_test_can_be_inspected(cli, plant, run, tmp_path):
+    run, inspect = run.assign(time=45299 + run.index / 86400), ("data", "inspect", tmp_path / "log.csv", "--env", plant)
+    run.to_csv(tmp_path / "log.csv", index=False)
+    cli(*inspect).assert_refused("serial dates")
+    run.rename(columns={"time": "time (d)"}).to_csv(tmp_path / "log.csv", index=False)
+    found = cli(*inspect, "--json").json
+    assert found["transitions"] == 239 and found["mean_return"] is None
+
+
 @pytest.mark.parametrize("name", ["clean", "every_4s", "long_format", "on_change", "slow_sensor"])
 def test_the_public_exports_give_back_the_board(public_data, name):
     folder, ranges = public_data / "exports", {"u": (1.0, 20.0), "g1": (0.002, 0.02), "g2": (0.002, 0.02)}

@@ -14,6 +14,7 @@ SIGNALS = ("observation", "action", "disturbance", "reward")
 SPARSE = 0.2  # the share of empty cells from which a table is one that is logged on change
 STALE, SILENT = 2.5, 20.0  # usual gaps, after which a regular signal has failed; and after which an irregular log has
 _UNITS = {"ms": 1e-3, "msec": 1e-3, "min": 60, "minutes": 60, "h": 3600, "hr": 3600, "hour": 3600, "hours": 3600}
+_UNITS |= dict.fromkeys(("d", "day", "days"), 86400)
 
 
 def is_sparse(rows: RawLog) -> bool:
@@ -54,6 +55,11 @@ def _resample(rows: RawLog, options: ReadOptions) -> None:
     parts = np.split(np.arange(len(time)), np.flatnonzero(gaps > (STALE if _regular(gaps) else SILENT) * pace) + 1)
     counts = [int((time[own[-1]] - time[own[0]] + min(step, pace) / 2) / step) + 1 for own in parts]
     check_size(f"{rows.name}, at a step of {step:g} s,", (sum(counts),))
+    if max(counts) < 3 <= max(map(len, parts)) and not rows.calendar:
+        raise InputError(
+            f"{rows.name} lasts under 3 steps of {step:g} s, if its times are in seconds. If they are not, end their "
+            "header in the unit: (min), (h), or (d) for a spreadsheet's serial dates"
+        )
     grids, unread = [time[own[0]] + step * np.arange(count) for own, count in zip(parts, counts, strict=True)], []
 
     def brought(name: str, array: np.ndarray) -> np.ndarray:
