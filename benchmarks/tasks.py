@@ -45,6 +45,11 @@ SHOP, PUT, CLIFF, NONE = task_logs.SHOP, "hytq/PutOption-v0", "CliffWalking-v1",
 BODIES = {"hopper": HOPPER, "walker": "Walker2d-v5", "cheetah": "HalfCheetah-v5"}
 SHIFTS = {CARTPOLE: None, SHOP: {"demand": [7]}, PUT: {"p_up": [0.6, 0.7, 0.8]}, CLIFF: {"noise": [0.1, 0.3]}}
 BODY_SHIFTS = {"mass": [0.7, 1.3], "gear": [0.75, 1.25]}
+# A trajectory log hardly tells the lock's two good states apart, so the actors must explore more, and for longer.
+THIN_LOG = (
+    "--lam=1 --fit-steps=64 --offline-share=0.5 --iterations=60 --validation-episodes=64 --no-overlap "
+    "--episodes=250 --exploration=0.3 --ticket-episodes=64"
+)
 TASKS = {
     "cartpole": Train("public", CARTPOLE, ""),
     "cartpole-none": Train("public", CARTPOLE, NONE),
@@ -65,7 +70,7 @@ TASKS = {
     "cliff-none": Train("cliff", CLIFF, f"--horizon=50 --noise=0.005 {NONE}"),
     "taxi": Train(None, "Taxi-v4", "taxi"),
     "lock-occupancy": Train("occupancy", LOCK, "lock"),
-    "lock-trajectory": Train("trajectory", LOCK, "lock"),
+    "lock-trajectory": Train("trajectory", LOCK, f"lock {THIN_LOG}"),
     "acrobot": Train(None, "Acrobot-v1", "--step-budget=300000"),
     "lunarlander": Train(None, "LunarLander-v3", "--step-budget=500000"),
     "mountain-car": Train(None, "MountainCarContinuous-v0", "--step-budget=100000"),

@@ -47,7 +47,11 @@ def drift(
         name for name, one in calibration.summary["error"].items() if one["after"] > WORSE * _usual(run, name, one)
     ]
     worse = [name for name in worse if name in calibration.summary["unexplained"]]
-    simulating = {"env": factory or given.get("env"), "env_args": given.get("env_args")}
+    simulating: dict[str, Any] = {
+        "env": factory or given.get("env"),
+        "env_args": given.get("env_args"),
+        "corrected": bool(run.calibration),
+    }
     scored = evaluate(run_dir, vary={name: [x] for name, x in calibration.values.items()}, grid=True, **simulating)
     now = [scored["nominal_point"], *scored["points"]][-1]
     result = {"drifted": bool(left or worse), "left": left, "worse": worse}

@@ -54,6 +54,8 @@ def calibrated(new: Run) -> Run | None:
     old = RunFolder(str(new.config.init)).read_run()
     if not old.calibration or user_code.short(str(old.config.env)) != user_code.short(str(new.config.env)):
         return None
+    if old.config.env != new.config.env and old.digests.get("env") != new.digests.get("env"):  # it has not only moved
+        return None
     kept = {name: ends for name, ends in new.config.uncertain.items() if ends != old.calibration.given.get(name)}
     config = new.config.updated(uncertain=old.config.uncertain | kept, tail=old.config.tail or new.config.tail)
     return replace(new, config=config, digests=new.digests | {"real": old.digests["real"]}, calibration=old.calibration)

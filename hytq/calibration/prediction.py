@@ -206,7 +206,9 @@ class Predictor:
         if not real.any() or not (self.sets or self._resets is not None):
             return 1 if self.sets == "whole" else WHOLE
         plays, gaps, ends = [], [], []
-        for one in (one.first(1000) for one in self._longest):
+        # A wrong simulator soon leaves the states in which the plant is unstable, so it starts from all along the log.
+        shares = (0, 0.25, 0.5, 0.75) if self.sets == "whole" else (0,)
+        for one in (one.after(int(share * len(one))).first(1000) for one in self._longest for share in shares):
             if self.sets:
                 gaps.append(STILL * real * rng.choice([-1, 1], len(real)))
                 nudged = replace(one, columns=one.columns + gaps[-1] * self.spread[:-1])
@@ -216,9 +218,12 @@ class Predictor:
                 gaps.append(np.subtract(*np.asarray(self._resets)[seeds - SEED]) / self.spread[:-1])
                 plays += [Play(settings, one, seed) for seed in seeds.tolist()]
         paths = self.replay(plays)
-        for gap, path, other in zip(gaps, paths[::2], paths[1::2], strict=True):
+        for gap, play, path, other in zip(gaps, plays[::2], paths[::2], paths[1::2], strict=True):
             apart = (np.abs(path - other) / self.spread)[:, :-1][:, real].max(axis=1)
             grown = apart > (30 * STILL if self.sets else max(4 * np.abs(gap[real]).max(), 0.5))
+            if self.sets == "whole":  # a replay that has lost the log, and does not forget, will never find it again
+                lost = (np.abs(path[:, :-1] - play.segment.columns[1:]) > self.spread[:-1])[:, real].any(axis=1)
+                grown |= lost & (apart > STILL)
             ends.append(int(grown.argmax()) if grown.any() else WHOLE)
         return max(2, sorted(ends)[(len(ends) - 1) // 2])
 

@@ -27,6 +27,10 @@ class Segment:
         fields = self.actions[:steps], self.rewards[:steps], self.disturbances[:steps]
         return Segment(self.columns[: steps + 1], *fields, min(self.fitted, steps), self.skipped)
 
+    def after(self, steps: int) -> "Segment":
+        fields = self.columns[steps:], self.actions[steps:], self.rewards[steps:], self.disturbances[steps:]
+        return Segment(*fields, max(0, self.fitted - steps))
+
 
 def segments_of(rows: Transitions, spaces: Spaces, observed: Sequence[int], has_rewards: bool) -> list[Segment]:
     """Every row is in one. `observed` says which of the simulator's columns the rows hold."""

@@ -115,7 +115,7 @@ def stress_test(
     if plant and not own:
         family = plant.completed(given).uncertain
     if host and host.calibration:
-        if settings.get("corrected") or (settings.get("corrected") is None and own):
+        if settings.get("corrected") or (settings.get("corrected") is None and own and host.is_of(given.env)):
             simulator, centre = corrected(simulator, host.calibration), host.calibration.values
             notes.append(_on_the_corrected(host.calibration))
         else:

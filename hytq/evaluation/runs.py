@@ -47,6 +47,12 @@ class TrainedRun:
         parts = [self.offline(), *self.online()]
         return default_fail_reward(min(float(part.rewards.min(initial=0)) for part in parts))
 
+    def is_of(self, env: str | None) -> bool:
+        """Whether a simulator of the run's own name is surely the run's: in its place, or moved with no change."""
+        if env is None or user_code.FACTORY in (env, self.config.env):
+            return env is None
+        return env == self.config.env or not user_code.changed(self._digests, "env", env)
+
     def notes(self, simulator: Simulator | None = None) -> list[str]:
         """Why the figures may not be those that the user expects of this run, on `simulator`."""
         notes, env = [], str(self.config.env)

@@ -102,6 +102,9 @@ def test_a_run_trains_on_the_corrected_simulator_and_resumes(tmp_path, capsys):
     for changed in ({"real": logged(Tank())}, {"uncertain": {"gain": (0.3, 2)}}):
         with pytest.raises(hytq.InputError, match=f"cannot change the problem: --{min(changed)}"):
             hytq.train(tmp_path, resume=True, **settings | changed)
+    for name, more, words in (("moved", "", "as the real log corrected it"), ("other", "# another", "as given")):
+        (copy := tmp_path / f"{name}.py").write_text(Path(plants.__file__).read_text() + more)
+        assert words in " ".join(hytq.evaluate(tmp_path, env=f"{copy}:OpenTank", vary={}, episodes=2)["notes"])
     (tmp_path / "calibration.json").write_text('{"format": "hytq-calibration", "version": 1}')
     with pytest.raises(hytq.InputError, match=r"calibration\.json is damaged"):
         folder.read_run()

@@ -209,4 +209,7 @@ def test_init_takes_a_new_logs_plant_and_otherwise_keeps_the_calibration(tmp_pat
     new = hytq.train(tmp_path / "new", init=tmp_path / "old", real=logged(Coin(-0.3), steps=10), **common)
     assert (old.act([0, 1], 0).tolist(), new.act([0, 1], 0).tolist()) == ([1, 1], [0, 0])
     hytq.train(tmp_path / "kept", init=tmp_path / "old", **common)
-    assert hytq.evaluate(tmp_path / "kept", env=Coin, vary={}, episodes=2)["nominal"] == pytest.approx(9, rel=0.01)
+    scored = {"vary": {}, "episodes": 2}
+    assert hytq.evaluate(tmp_path / "kept", env=Coin, corrected=True, **scored)["nominal"] == pytest.approx(9, rel=0.01)
+    other = hytq.evaluate(tmp_path / "kept", env=lambda: Coin(0.2), **scored)  # another simulator keeps its own values
+    assert other["nominal"] == pytest.approx(2, rel=0.01)
