@@ -42,12 +42,12 @@ def watched(run: Path, *flags: object) -> list[tuple[int, int, int]]:
 
 
 @app.command()
-def actors(counts: str = "1,2,4,8,16,64", sleep: float = 0.005, tickets: int = 1) -> None:
-    """Collection throughput on a simulator that sleeps at each step, with `tickets` of 200 steps an actor."""
+def actors(counts: str = "1,2,4,8,16,64", sleep: float = 0.005, size: int = 4) -> None:
+    """Collection throughput on a simulator that sleeps at each step, with a ticket of `size` episodes an actor."""
     rates = {}
     for count in map(int, counts.split(",")):
         with tempfile.TemporaryDirectory() as run:
-            flags = ["--horizon=50", "--divergence=none", f"--episodes={4 * count * tickets}", "--ticket-episodes=4"]
+            flags = ["--horizon=50", "--divergence=none", f"--episodes={size * count}", f"--ticket-episodes={size}"]
             flags += [f"--env-arg=sleep={sleep}", "--iterations=8", "--launch=processes", f"--actors={count}"]
             hytq("train", f"--out={run}", WALK, *flags)
             rates[count] = median(scalars(Path(run))["throughput/steps_per_second"][3:])
@@ -88,7 +88,7 @@ def guest(python: str) -> None:
 def hosts(delay: int = 25) -> None:
     """Three actors in another network namespace, `delay` ms away each way; and with one that is 100 times slower.
 
-    It needs root, `ip` and `tc`. The first row has the actors on the head, with no forwarder.
+    It needs root and `ip`. The first row has the actors on the head, with no forwarder.
     """
     sys.path.append(str(ROOT / "tests"))
     from live_runs import fingerprint, two_hosts
@@ -98,12 +98,11 @@ def hosts(delay: int = 25) -> None:
     for name, late, slow in (("local", None, 0), ("remote", 0, 0), ("remote, and a slow one", 0, 1), ("far", delay, 0)):
         with tempfile.TemporaryDirectory() as run, two_hosts() as spaces, ExitStack() as actors:
             head, other = (["ip", "netns", "exec", one] for one in spaces)
-            for prefix in (head, other) if late else ():
-                subprocess.run(
-                    [*prefix, "tc", "qdisc", "add", "dev", "wire", "root", "netem", "delay", f"{late}ms"], check=True
-                )
+            if late:
+                relay = [sys.executable, ROOT / "benchmarks" / "delay.py", "7001", "192.0.2.1:7000", str(late)]
+                actors.callback(subprocess.Popen([*other, *relay]).terminate)
             for count, sleep in [(3, "0.005"), *[(1, "0.5")] * slow] if late is not None else ():
-                command = [*other, *HYTQ, "actor", "192.0.2.1:7000", f"--actors={count}"]
+                command = [*other, *HYTQ, "actor", "127.0.0.1:7001" if late else "192.0.2.1:7000", f"--actors={count}"]
                 own = os.environ | {"HYTQ_TOKEN": "bench", "WALK_SLEEP": sleep}
                 actors.callback(subprocess.Popen(command, env=own, stderr=subprocess.DEVNULL).terminate)
             where = ["--actors=3"] if late is None else ["--actors=0", "--port=7000"]
