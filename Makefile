@@ -24,8 +24,9 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
+# Three workers keep two cores busy, since many tests wait for other processes.
 test: lint
-	$(BIN)/pytest -n 2 --dist worksteal
+	$(BIN)/pytest -n 3 --dist worksteal
 
 packaging: | $(UV)
 	UV=$(abspath $(UV)) tests/packaging.sh

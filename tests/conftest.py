@@ -65,5 +65,5 @@ def preloaded_programs():
 def public_data():
     folder = ROOT.parent / "shared" / "data"
     if not folder.is_dir():
-        pytest.skip("the public CartPole logs are not beside the checkout")
+        pytest.skip("the public data is not beside the checkout")
     return folder

@@ -6,6 +6,7 @@ import shutil
 import stat
 import subprocess
 import sys
+import time
 import urllib.request
 from pathlib import Path
 
@@ -42,6 +43,11 @@ def test_processes_learn_the_value_and_keep_the_tables(tmp_path):
         steps = {name: size and size + late for name, size in replay.sizes().items() if "/" in name}
         return {name: {item.tobytes() for item in replay.items(name, size)} for name, size in steps.items()}
 
+    def at_rest(replay):
+        size = replay.sizes()["online/0"]
+        time.sleep(1)
+        return replay.sizes()["online/0"] == size
+
     with Command(tmp_path / "out", "train", "--out", out, *flags(settings)) as command:
         until(lambda: finished(out) >= 1, "an iteration")
         assert [len(command.nodes(role)) for role in ("replay", "learner", "actor")] == [1, 1, 2]
@@ -52,6 +58,7 @@ def test_processes_learn_the_value_and_keep_the_tables(tmp_path):
             (learner,) = command.nodes("learner")
             learner.suspend()  # so that the run cannot end while its tables are read
             until(lambda: replay.sizes()["tickets"] == 0, "the last ticket to be taken")
+            until(lambda: at_rest(replay), "the actors to commit the tickets that they hold")
             snapshots.append(snapshot(replay, late))
             learner.resume()
         assert command.wait() == 0, command.output
@@ -196,6 +203,8 @@ def test_a_running_tensorboard_shows_exactly_the_documented_tags(tmp_path):
         "info/NAME",
         "loss/by_step",
         "value/estimate",
+        *(f"{stage}/{one}" for stage in ("limits", "search") for one in ("broken", "multiplier")),
+        "search/return",
         *(f"caution/{one}" for one in ("strength", "lam", "slip", "deterministic")),
     }
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))

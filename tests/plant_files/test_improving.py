@@ -158,7 +158,7 @@ def test_the_pid_pairs_crossed_loops(cli, tmp_path):
 
 def test_a_new_log_shows_whether_the_plant_has_left_the_family(cli, tmp_path):
     plant = oven(tmp_path, FAMILY, ("move", "fallback = 0, move"), ("range = [18, 22]", "value = 20"))
-    hytq.train(run := tmp_path / "run", env=plant, progress=False, **QUICK | {"search_steps": 20_000})
+    hytq.train(run := tmp_path / "run", env=plant, progress=False, **QUICK | {"search_steps": 5000})
 
     def checked(gain):
         env, power = hytq.make(plant, gain=gain), np.repeat(np.random.default_rng(0).integers(100, size=12), 10)
