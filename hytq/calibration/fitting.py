@@ -90,9 +90,7 @@ class Fit:
 
     def run(self, segments: Sequence[Segment]) -> None:
         """Short replays first, since a long one that is far off shows no way back."""
-        parts = [one.first(one.fitted) for one in segments if one.fitted]
-        few, parts = (thinned(parts, rows, 40 if self._starts.names else 400) for rows in (SEARCHED_ROWS, FITTED_ROWS))
-        predictor, box = self.predictor, self._box
+        predictor, box, few = self.predictor, self._box, self._some(segments, SEARCHED_ROWS)
         fitting = bool(box.names or self._starts.names)
         if predictor.sets == "whole":
             if fitting:
@@ -112,7 +110,15 @@ class Fit:
             ]
             self._keep(box, few, self._of_readings(few, self.every, self._scale).search(guesses))
             self.every = predictor.free_steps(self.settings(few)[0])
-        every = 1 if self.by_steps else self.every
+        self.refine(segments)
+
+    def _some(self, segments: Sequence[Segment], rows: int) -> list[Segment]:
+        parts = [one.first(one.fitted) for one in segments if one.fitted]
+        return thinned(parts, rows, 40 if self._starts.names else 400)
+
+    def refine(self, segments: Sequence[Segment]) -> None:
+        """From the present values to the nearest best ones, with their intervals."""
+        every, parts = 1 if self.by_steps else self.every, self._some(segments, FITTED_ROWS)
         problem, point = self._refined(parts, every, lambda x: x)
         left = self.errors(parts, every)
         if (
@@ -121,9 +127,9 @@ class Fit:
             and not self.judged(parts).wrong[:-1].any()
         ):
             problem, point = self._refined(parts, every, sizes.Whitener(left, places(parts)))
-        if box.names:
+        if self._box.names:
             self.found |= estimates(problem, point)
-            self._the_rest(few, every)
+            self._the_rest(self._some(segments, SEARCHED_ROWS), every)
 
     def _refined(self, segments: Sequence[Segment], every: int, view: Callable) -> tuple[Problem, np.ndarray]:
         """With each column on the scale of its own errors."""

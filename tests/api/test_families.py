@@ -56,7 +56,7 @@ class Aim(gymnasium.Env):
 
 
 def test_a_small_tail_finds_the_safest_continuous_action(tmp_path):
-    family = {"uncertain": {"where": (0.0, 1.0)}, "tail": 0.05, "divergence": "none"}
+    family = {"uncertain": {"where": (0.0, 1.0)}, "tail": 0.05, "divergence": "none", "fit_steps": 200}
     assert 0.4 <= hytq.train(tmp_path, env=Aim, horizon=1, progress=False, **family).act([[0.0]], 0) <= 0.52
 
 

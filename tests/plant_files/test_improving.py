@@ -47,7 +47,7 @@ def test_a_plant_file_alone_gives_a_better_controller_within_its_limit_and_the_e
 
 
 def test_remote_actors_and_a_broken_search_give_the_same_bits(tmp_path):
-    settings, port = QUICK | {"env": oven(tmp_path, FAMILY), "step_budget": 400, "search_steps": 100_000}, free_port()
+    settings, port = QUICK | {"env": oven(tmp_path, FAMILY), "search_steps": 100_000}, free_port()
     hytq.train(tmp_path / "whole", progress=False, **settings)
     remote = flags(settings | {"actors": 0, "port": port, "out": tmp_path / "parts"})
     with Command(tmp_path / "head", "train", *remote) as head:
