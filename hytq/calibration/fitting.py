@@ -116,10 +116,12 @@ class Fit:
         parts = [one.first(one.fitted) for one in segments if one.fitted]
         return thinned(parts, rows, 40 if self._starts.names else 400)
 
-    def refine(self, segments: Sequence[Segment]) -> None:
-        """From the present values to the nearest best ones, with their intervals."""
+    def refine(self, segments: Sequence[Segment], far: bool = False) -> None:
+        """From the present values to the nearest best ones, with their intervals. If they may be `far`, so are the
+        sizes of the errors, and a first descent mends those."""
         every, parts = 1 if self.by_steps else self.every, self._some(segments, FITTED_ROWS)
-        problem, point = self._refined(parts, every, lambda x: x)
+        for _ in range(1 + far):
+            problem, point = self._refined(parts, every, lambda x: x)
         left = self.errors(parts, every)
         if (
             not self.by_steps

@@ -67,7 +67,7 @@ class Study:
             tested_apart = len(self._intake.segments) > self._intake.real_runs
             if refitted := bool(self._ranges and after.wrong[:-1].any() and not (correction or tested_apart)):
                 # The held-out rows have something to add. They have also shown how far the intervals fall short.
-                fit.refine([replace(one, fitted=len(one)) for one in segments])
+                fit.refine([replace(one, fitted=len(one)) for one in segments], far=True)
                 family, enclosed, doublings = self._family(fit, after, held, doublings)
             findings = Findings(
                 self._intake,
