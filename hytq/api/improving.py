@@ -52,7 +52,7 @@ def with_problem(config: Config, simulator: Simulator) -> Config:
         not user_code.is_file(config.improve) or user_code.is_plant(config.improve)
     ):
         raise InputError(f"--improve takes pid, none, file.py:name or FILE.onnx, not {config.improve!r}")
-    if config.step_budget == 0:
+    if config.only_searches:
         if not config.search_steps:
             raise InputError("--step-budget 0 leaves the learner out, so it needs --search-steps")
         config = filled(config, iterations=1)

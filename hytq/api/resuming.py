@@ -34,6 +34,8 @@ def resumed_run(request: Request, folder: RunFolder) -> Run:
     config = run.config.updated(
         **settings | {"uncertain": run.config.uncertain, "limit": run.config.limit}
     )  # 1:3 equals 1.0:3.0, but is whole
+    if config.only_searches and not run.config.only_searches:
+        raise InputError("--resume cannot leave the learner out of a run that has it: give a --step-budget above 0")
     if config.algo == "hytq":
         Simulator.of(config, request.factory)
     for role in moved | ({"env", "improve"} if config.algo == "hytq" else set()):

@@ -193,7 +193,7 @@ def _check_unused(folder: RunFolder) -> None:
 
 def _heading(run: Run) -> str:
     config, spaces = run.config, run.spaces
-    if config.step_budget == 0:
+    if config.only_searches:
         return f"horizon {config.horizon}, the search alone (a --step-budget adds the learner)"
     name = LEVELS[config.chosen_divergence]
     level = f" --{name} {config.level:g}" if config.level is not None else ""

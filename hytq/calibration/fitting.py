@@ -16,7 +16,7 @@ from hytq.config.ranges import Ranges
 SEARCHED_ROWS, FITTED_ROWS = 1000, 4000
 WHITE = 0.15  # one-step errors whose correlation is within this of 0 are new at each step
 PRECISION = 1e-4  # of the log's spread: smaller errors are not told apart
-SHORT = 8  # steps of the first replays, where single ones cannot be played
+FIRST_STEPS = 8  # steps of the first replays, where single ones cannot be played
 OPENING = 50  # rows, but at most a tenth of its run, on which the start of a held-out run is fitted
 
 Ends = Mapping[str, tuple[float, float]]
@@ -99,7 +99,7 @@ class Fit:
             exact = ~(np.nanmax(np.abs(np.nan_to_num(one_step)), axis=0) > 10 * PRECISION * self._scale[:-1])
             self.by_steps = bool((exact | (np.abs(sizes.correlation(one_step, places(few))) < WHITE)).all())
         elif fitting and len(few) >= 3:
-            self._keep(box, few, self._of_readings(few, SHORT, self._scale).search([self._point(box, few)]))
+            self._keep(box, few, self._of_readings(few, FIRST_STEPS, self._scale).search([self._point(box, few)]))
         self.every = predictor.free_steps(self.settings(few)[0])
         if not fitting:
             return

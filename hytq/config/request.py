@@ -245,6 +245,10 @@ class Config(BaseModel):
         return self
 
     @property
+    def only_searches(self) -> bool:
+        return self.step_budget == 0
+
+    @property
     def chosen_divergence(self) -> str:
         return self.divergence or ("none" if self.algo == "prorl" else "tv")
 

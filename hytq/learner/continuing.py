@@ -52,8 +52,7 @@ class Continuing:
         pace = np.float32(1 - (1 - LAST_PACE) * min(1, annealed))
         q.fit |= {name: pace for name in q.fit if name.endswith("/pace")}
         for _ in range(backups):
-            step = q.back_up(self._backup, cache.whole(), values, self._level, self._rng)
-            self._step = step
+            self._step = step = q.back_up(self._backup, cache.whole(), values, self._level, self._rng)
             if own.derives:
                 self._level = lam.derived(values, [step], own.divergence, figures=7)
             for tag, value in step.scalars.items():
@@ -73,8 +72,6 @@ class Continuing:
         scalars = {tag: float(np.mean(values)) for tag, values in self._scalars.items()}
         scalars |= LamEstimator(self._values).add(self._step.margins, self._step.outcomes).scalars()
         if self._robustness.derives:
-            state, scalars["lam/used"] = (
-                state | lam.stored(self._level, self._robustness.divergence, scalars),
-                self._level,
-            )
+            state |= lam.stored(self._level, self._robustness.divergence, scalars)
+            scalars["lam/used"] = self._level
         return Improvement(policy, state, scalars | start_value(policy, self._cache), {})

@@ -45,7 +45,7 @@ class Figures:
 
     def __init__(self, entries: Sequence[Entry], verdict: Verdict | None) -> None:
         self._entries, self._verdict = entries, verdict
-        self._trained = [entry for entry in entries if entry.runs and entry.runs[0].config.step_budget != 0]
+        self._trained = [entry for entry in entries if entry.runs and not entry.runs[0].config.only_searches]
         self._styles: dict[Entry, dict[str, Any]] = {}
         baseline = verdict.baseline if verdict else None
         for index, entry in enumerate(entries):

@@ -177,7 +177,7 @@ def _trained_with(run: TrainedRun) -> str:
     numbers = {"noise": config.noise, "slip": config.slip, "tail": config.tail}
     parts = [config.algo, config.model, setting(config), *(f"{name} {x:g}" for name, x in numbers.items() if x)]
     parts += [f"{name} {low:.4g} to {high:.4g}" for name, (low, high) in config.uncertain.items()]
-    parts[:3] = ["the search alone"] if config.step_budget == 0 else parts[:3]
+    parts[:3] = ["the search alone"] if config.only_searches else parts[:3]
     switches = {
         f"on top of {short(str(run.improved))}": run.improved,
         "a tie-break": run.breaks_ties,

@@ -96,6 +96,8 @@ def test_a_limit_that_is_not_met_fails_the_run_and_stops_the_export(cli, tmp_pat
     settings = LEVER | {"env_args": {"least": 0.7}, "limit": "speed=:0.6", "iterations": 1, "fit_steps": 1}
     with pytest.raises(hytq.RunError, match=r"not shown to keep speed ≤ 0\.6"):
         hytq.train(run := tmp_path / "run", **settings)
+    with pytest.raises(hytq.InputError, match="cannot leave the learner out"):
+        hytq.train(run, resume=True, env=Lever, step_budget=0)
     cli("export", run, "--out", tmp_path / "a.onnx").assert_refused("--ignore-limits")
     assert cli("export", run, "--out", tmp_path / "a.onnx", "--ignore-limits").status == 0
 

@@ -39,7 +39,7 @@ class Judge:
         """Writes the policy and the outcome, and returns the policy's mean return."""
         config, folder, base = self._config, self._session.folder, self._run.base
         learned = folder.read_policy(chosen(config.select, self._session.checkpoint.history)["iteration"])
-        candidates = {LEARNER: learned} if config.step_budget != 0 else {}
+        candidates = {} if config.only_searches else {LEARNER: learned}
         if config.search_steps:
             worst = self._worst_points(self._no_departure())
             candidates[SEARCH] = self._backed_off(

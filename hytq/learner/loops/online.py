@@ -54,7 +54,7 @@ class OnlineLoop:
             with monitoring.keeping_status(self._folder, self._dispatcher.status):
                 self.start()
                 while not finished:
-                    finished = self._no_step() if self._config.step_budget == 0 else self.step()
+                    finished = self._no_step() if self._config.only_searches else self.step()
                 report = chosen(self._config.select, self._session.checkpoint.history)
                 earned, finished = report.get(stopping.VALIDATION), not self._session.run.is_judged
                 if not finished:
