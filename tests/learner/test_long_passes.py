@@ -58,7 +58,4 @@ def test_the_two_fits_give_the_exact_value_and_policy(divergence, model, horizon
     given = {"horizon": horizon, "model": model, "divergence": divergence, "dual": "fitted", "fail_reward": -1}
     policy = improved(data, SPACES, **given, **level, **SMALL[model]).policy
     assert policy.act([0], 0) == exact.q[0, 0].argmax()
-    value = policy.q_values([0], 0).max()
-    if model == "latent" and value > 1.1 * exact.value:
-        pytest.xfail("a latent class overstates robust values; see docs/hytq.md")
-    assert value == pytest.approx(exact.value, rel=0.1)
+    assert policy.q_values([0], 0).max() == pytest.approx(exact.value, rel=0.1)

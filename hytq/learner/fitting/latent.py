@@ -25,11 +25,12 @@ class Latent(Neural):
     def regress(self, state: State, sample: Sample, targets: tf.Tensor) -> tuple[State, tf.Tensor]:
         scale = tf.reduce_max(tf.abs(targets)) + TINY
         scaled = targets / scale
+        spread = tf.math.reduce_variance(scaled) + 1e-6  # Adam remembers slopes, so they keep their size as values grow
 
         def loss(weights: State, inputs: tf.Tensor, actions: tf.Tensor, wanted: tf.Tensor) -> tf.Tensor:
             probabilities, head = self._features(weights, inputs), tf.stop_gradient(weights["head"])
             mean, square = chosen(probabilities @ head, actions), chosen(probabilities @ tf.square(head), actions)
-            return tf.square(mean - wanted) + VARIANCE_WEIGHT * (square - tf.square(mean))
+            return (tf.square(mean - wanted) + VARIANCE_WEIGHT * (square - tf.square(mean))) / spread
 
         state = state | {"weights/encoder": DECAY * state["weights/encoder"], "shift": tf.zeros(()), "scale": scale}
         for _ in range(4):
