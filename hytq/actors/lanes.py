@@ -25,7 +25,7 @@ from hytq.transitions import Transitions
 
 CALM = 4  # in a family, one lane in this many does not explore, so that nature can rank plants by its returns
 BOLD = 8  # one lane in this many holds uniform actions for long, early in a run: jitter never finds a distant goal
-FIRST_LENGTH, LENGTHENING = 100, 1.3  # an exploring lane's episodes are cut short at first, so that it sees more starts
+FIRST_LENGTH, LENGTHENING = 50, 1.1  # an exploring lane's episodes are cut short at first, so that it sees more starts
 
 # For an episode's point in the family: its simulator, or None for the batch's own; and its --noise.
 Opener = Callable[[tuple[float, ...]], tuple[Any, float]]
@@ -43,7 +43,7 @@ class Lane:
         self.lane, self.episode, self.point = place[:3]
         self._rng, self._noise, self._columns, self.mask = rng, noise, columns, mask
         self.total, self.actions, self.whole = 0.0, list[bytes](), False
-        self.length = round(FIRST_LENGTH * LENGTHENING ** min(self.episode, 99) * rng.uniform(0.5, 1.5))
+        self.length = round(FIRST_LENGTH * LENGTHENING ** min(self.episode, 300) * rng.uniform(0.5, 1.5))
         self.recent: deque[tuple] = deque(maxlen=max(1, self._window.length - 1))  # rows
 
     def seen(self) -> np.ndarray:

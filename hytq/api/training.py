@@ -206,6 +206,7 @@ def _heading(run: Run) -> str:
         f"slip {config.slip or 0:g}": config.slip,
         f"one Q for all steps, with --backups {config.backups} an iteration": config.backups,
         f"lookahead {config.lookahead}": (config.lookahead or 1) > 1,
+        f"recency {config.recency or 1:g}": (config.recency or 1) > 1,
         f"doubt {config.doubt or 0:g}": spaces.continuous and config.algo != "prorl",
         f"history {config.history}": config.history > 1,
         "collecting while it fits (--no-overlap turns that off)": config.overlap,

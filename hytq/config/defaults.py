@@ -80,7 +80,7 @@ def for_hytq(config: Config, spaces: Spaces, horizon: int, vectorised: bool, cop
     own = traits(config.model)
     if config.gamma is None:
         continues = config.backups or (own.descends and config.backups is None and horizon > SHORT)
-        gamma = round(min(0.99, max(0.95, 1 - 5 / horizon)), 4) if continues and config.share_steps else 1.0
+        gamma = round(min(0.995, max(0.95, 1 - 5 / horizon)), 4) if continues and config.share_steps else 1.0
         one_q = gamma < 1
     else:
         gamma = config.gamma
@@ -126,7 +126,7 @@ def _in_lanes(config: Config, spaces: Spaces, horizon: int) -> Config:
     most = steps * (config.iterations or 1)
     config = filled(config, anneal_steps=min(planned, most) if config.step_budget or unbounded else most)
     steps_a_backup = min(32, max(8, (config.anneal_steps or 1) / 1500)) * (4 if spaces.images else 1)
-    config = filled(config, backups=math.ceil(steps / steps_a_backup), select="cautious", exploration=0.1)
+    config = filled(config, backups=math.ceil(steps / steps_a_backup), select="cautious", exploration=0.1, recency=3.0)
     return filled(config, **({"patience": 8} if unbounded else {}))
 
 

@@ -154,6 +154,9 @@ class Config(BaseModel):
         le=10**6,
     )
     lookahead: Count | None = _online("Fitting", "The n of n-step backups, with one Q. Default: by the horizon.", le=32)
+    recency: float | None = _online(
+        "Fitting", "How much fits favour new online rows, with one Q. At 1 all count alike.", ge=1, le=10
+    )
     doubt: float | None = _robust(
         "Fitting", "The share of two critics' gap that is taken off their mean.", ge=0, le=0.5
     )

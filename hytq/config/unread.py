@@ -50,7 +50,7 @@ def _unread(config: Config, spaces: Spaces) -> Iterator[tuple[tuple[str, ...], s
     if online and config.launch != "slurm":
         yield ("slurm",), "the run is local; --launch slurm would submit it"
     if exact:
-        yield ("width", "fit_steps", "batch_size", "learning_rate"), "a table is fitted exactly"
+        yield ("width", "fit_steps", "batch_size", "learning_rate", "recency"), "a table is fitted exactly"
         yield ("guard_threshold",), "a table's guard allows the pairs that the log shows"
     else:
         yield ("shrink",), "it is for tables"
@@ -67,6 +67,6 @@ def _unread(config: Config, spaces: Spaces) -> Iterator[tuple[tuple[str, ...], s
     if online and not config.lanes:
         yield ("iteration_steps",), "an iteration collects --episodes whole episodes"
     if online and not config.backups:
-        yield ("anneal_steps",), "it is for one Q for all steps"
+        yield ("anneal_steps", "recency"), "it is for one Q for all steps"
     if online and not config.exploration:
         yield ("persistence",), "with --exploration 0 there is no exploring action to repeat"

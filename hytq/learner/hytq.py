@@ -15,6 +15,7 @@ from hytq.learner.fitting.cache import Cache
 from hytq.learner.fitting.function_class import FunctionClass
 from hytq.learner.improvement import Improvement, start_value
 from hytq.learner.slots import Slots
+from hytq.learner.stationary import ONE_SLOT
 from hytq.policies.functions import Standardiser
 from hytq.spaces import Spaces
 from hytq.values import LamEstimator, ValueRange
@@ -68,7 +69,8 @@ class Hytq:
         scalars = {tag: float(np.mean([*series.values()])) for tag, series in by_step.items()} | estimator.scalars()
         if own.derives:
             state, scalars["lam/used"] = state | lam.stored(level, own.divergence, scalars), level
-        return Improvement(policy, state, scalars | start_value(policy, cache), by_step)
+        first = backup.policy(self._spaces, values, backup.functions_of(step.vectors, ONE_SLOT))  # not its block's mean
+        return Improvement(policy, state, scalars | start_value(first, cache), by_step)
 
     def _nominal_lam(self, cache: Cache, values: ValueRange) -> float:
         nominal = improving(self._backup.functions, replace(self._robustness, divergence="none"))

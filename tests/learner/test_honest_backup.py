@@ -125,6 +125,20 @@ def test_a_lookahead_sums_an_online_episodes_rewards_up_to_its_end_and_leaves_th
     assert (logged.rewards.tolist(), logged.spans.tolist()) == ([1, 2, 4, 8], [1] * 4)
 
 
+@pytest.mark.parametrize("odds", [None, np.ones(1000)], ids=["alike", "weighed"])
+def test_recency_favours_new_online_rows_and_leaves_the_log_alone(odds):
+    """At a recency of 3, the newest eighth of the rows has half of the draws."""
+    x = np.arange(1000)
+    cache = Cache(transitions(x + 1000, x * 0, x, x, False, steps=x), None, recency=3)
+    cache.append(transitions(x, x * 0, x, x, False, steps=x))
+    if odds is not None:
+        cache.weigh(odds)
+    drawn = cache.whole().sample(4000, np.random.default_rng(0)).columns[:, 0]
+    online, logged = drawn[drawn < 1000], drawn[drawn >= 1000]
+    assert (online >= 875).mean() == pytest.approx(0.5, abs=0.002) and online.min() < 3
+    assert np.bincount(logged.astype(int) - 1000).tolist() == [2] * 1000
+
+
 def test_past_its_bound_the_cache_drops_whole_batches_oldest_first():
     batches = [transitions(x, x * 0, x, x + 1, False, steps=x - x[0]) for x in np.split(np.arange(12), [2, 7])]
     cache, limit = Cache(batches[0][:0], None), 12 * batches[0].row_bytes

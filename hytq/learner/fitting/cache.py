@@ -37,6 +37,7 @@ class Source:
     rows: np.ndarray  # which of them belong to the pool
     share: float  # of the pool's weight
     odds: np.ndarray | None = None  # of each of `rows`, if they do not count alike
+    recency: float = 1.0  # a sampled row's age, as a share of them all, is a uniform number to this power
 
     def weights(self) -> np.ndarray:
         odds = np.ones(len(self.rows)) if self.odds is None else self.odds
@@ -44,10 +45,13 @@ class Source:
 
     def sample(self, size: int, rng: np.random.Generator) -> np.ndarray:
         """Rows that count alike are all given before any repeats. Others are drawn one from each equal slice."""
-        if self.odds is not None:
-            return self.rows[self._edges.searchsorted((np.arange(size) + rng.random(size)) / size, "right")]
-        rounds, rest = divmod(size, len(self.rows))
-        return np.append(np.tile(self.rows, rounds), self.rows[rng.integers(len(self.rows), size=rest)])
+        if self.odds is None and self.recency == 1:
+            rounds, rest = divmod(size, len(self.rows))
+            return np.append(np.tile(self.rows, rounds), self.rows[rng.integers(len(self.rows), size=rest)])
+        ages = ((np.arange(size) + rng.random(size)) / size) ** self.recency
+        if self.odds is None:
+            return self.rows[::-1][(ages * len(self.rows)).astype(int)]
+        return self.rows[self._edges.searchsorted(1 - ages, "right")]
 
     @cached_property
     def _edges(self) -> np.ndarray:
@@ -89,7 +93,7 @@ class Cache:
     """`horizon` is None where one Q serves every step. `offline_share` is None to weigh every row alike.
 
     `view` turns stored rows into those that are fitted, as --history does. `lookahead` is how many steps an online
-    row covers, and their discount.
+    row covers, and their discount. `recency` is that of the online rows' `Source`.
     """
 
     def __init__(
@@ -101,8 +105,9 @@ class Cache:
         view: Callable[[Transitions], Transitions] = lambda rows: rows,
         lookahead: tuple[int, float] = (1, 1.0),
         ranges: Ranges | None = None,
+        recency: float = 1.0,
     ) -> None:
-        self._ranges = ranges
+        self._ranges, self._recency = ranges, recency
         self.offline, self.online, self._view = view(offline), offline[:0], view
         self._horizon, self._share_steps, self._offline_share = horizon, share_steps, offline_share
         self._store, self._lookahead = Store(), lookahead
@@ -134,6 +139,7 @@ class Cache:
     def separate_steps(self, horizon: int) -> None:
         """From now on each step has a pool of its own rows."""
         self._horizon, self._share_steps, self._lookahead, self._pools = horizon, False, (1, 1.0), {}
+        self._recency = 1.0
         self._offline_rows, self._online_rows = self._index(self.offline), self._index(self.online)
 
     def weigh(self, odds: np.ndarray) -> None:
@@ -149,7 +155,10 @@ class Cache:
             if share is None or (0 < share < 1 and not (len(offline) and len(online))):
                 share = len(offline) / max(1, len(offline) + len(online))
             odds = None if self._odds is None else self._odds[online]
-            sources = [Source(self.offline, offline, share), Source(self.online, online, 1 - share, odds)]
+            sources = [
+                Source(self.offline, offline, share),
+                Source(self.online, online, 1 - share, odds, self._recency),
+            ]
             sources = [source for source in sources if source.share > 0 and len(source.rows)]
             self._pools[key] = Pool(self, sources) if sources else None
         return self._pools[key]

@@ -24,7 +24,7 @@ class Rows:
         sharing = None if config.backups else config.horizon, bool(config.share_steps), config.offline_share
         lookahead = config.lookahead or 1, config.gamma or 1
         ranges = Ranges(config.uncertain) if config.uncertain else None
-        self.cache = Cache(dispatcher.start(), *sharing, session.window.rows, lookahead, ranges)
+        self.cache = Cache(dispatcher.start(), *sharing, session.window.rows, lookahead, ranges, config.recency or 1)
         for batch in folder.read_batches(
             folder.batch_paths(session.checkpoint.iteration), 2**62 if self._lanes else self._room / PARTS
         ):

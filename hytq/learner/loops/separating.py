@@ -32,6 +32,7 @@ def separate_steps_if_needed(session: Session, cache: Cache, k: int) -> bool:
             "backups": 0,
             "lanes": 0,
             "lookahead": 1,
+            "recency": None,
             "episodes": episodes,
             "ticket_episodes": max(1, episodes // 16),
         }
