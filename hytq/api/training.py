@@ -63,7 +63,8 @@ def train(
         resolved, lock, port = _claim(folder, request, resume, held, display)
         checkpoint = folder.read_checkpoint()
         whole, judged = _has_policy(folder), folder.read_run().is_judged
-        complete = whole and folder.read_outcome() if judged else whole or resolved.algo == "hytq"
+        outcome = folder.read_outcome()
+        complete = whole and outcome and not outcome.get("cut_short") if judged else whole or resolved.algo == "hytq"
         if stopping.reason(resolved, checkpoint.history) and complete:
             # A run that was stopped on its way to a later end has yet to hand over this end's policy.
             later = resolved.select == "mixture" or folder.holds_iterate(checkpoint.iteration + 1)

@@ -13,6 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from written_runs import write_run
 
 import hytq
+from hytq import files
 from hytq.config.limits import upper_bound
 from hytq.runs.folder import RunFolder
 
@@ -60,6 +61,16 @@ def test_remote_actors_and_a_broken_search_give_the_same_bits(tmp_path):
     assert not RunFolder(tmp_path / "parts").read_outcome()
     hytq.train(tmp_path / "parts", resume=True, actors=1, progress=False)
     assert fingerprint(tmp_path / "parts") == fingerprint(tmp_path / "whole")
+
+
+def test_a_callback_stops_the_search_and_a_resume_finishes_it(tmp_path):
+    settings, folder = {"env": oven(tmp_path), "search_steps": 20_000, "actors": 1}, RunFolder(tmp_path / "run")
+    hytq.train(folder.path, progress=False, callback=lambda report: True, **settings)
+    assert folder.read_outcome()["cut_short"]
+    assert files.read(folder.path / "search.npz", "search").content["generation"] == 1
+    hytq.train(folder.path, progress=False, resume=True)
+    assert not folder.read_outcome()["cut_short"]
+    assert files.read(folder.path / "search.npz", "search").content["generation"] > 1
 
 
 class Lever(gymnasium.Env):

@@ -40,11 +40,11 @@ class Judge:
         config, folder, base = self._config, self._session.folder, self._run.base
         learned = folder.read_policy(chosen(config.select, self._session.checkpoint.history)["iteration"])
         candidates = {} if config.only_searches else {LEARNER: learned}
+        cut_short = False
         if config.search_steps:
             worst = self._worst_points(self._no_departure())
-            candidates[SEARCH] = self._backed_off(
-                searched(self._session, self._collector, self._drawing, self._cache, worst)
-            )
+            found, cut_short = searched(self._session, self._collector, self._drawing, self._cache, worst)
+            candidates[SEARCH] = self._backed_off(found)
         if config.improve not in (None, "none"):
             candidates[CONTROLLER] = self._no_departure()
         points = self._drawing.points(0, self._episodes, True)
@@ -81,6 +81,7 @@ class Judge:
             "handed_over": best,
             "returns": scores,
             "gain": gain,
+            "cut_short": cut_short,
         }
         files.write_json(folder.path / "outcome.json", "outcome", outcome | {"limits": tests[best], "verdict": verdict})
         return scores[best]

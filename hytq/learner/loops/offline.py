@@ -41,7 +41,7 @@ def run_offline(session: Session) -> None:
         with session.phase("save"):
             session.folder.write_policy(session.window.policy(algorithm.policy(state)))
         session.finish(iteration, state, {**scalars, "tables/offline_rows": rows}, {})
-        if session.told_to_stop() or session.out_of_time():
+        if session.told_to_stop() or session.must_end():
             break
     session.conclude({"value": session.last.get("value/robust")})
     for line in algorithm.findings(state):

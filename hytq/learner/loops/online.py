@@ -109,7 +109,7 @@ class OnlineLoop:
         scalars |= self._counts()
 
         config, history = self._config, [*session.checkpoint.history, scalars]
-        last = bool(stopping.reason(config, history)) or session.out_of_time()
+        last = bool(stopping.reason(config, history)) or session.must_end()
         with session.phase("save"):
             kept = hand_over(self._folder, config.select, history, last)
         if "divergence" in session.run.derived:

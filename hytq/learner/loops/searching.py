@@ -20,8 +20,13 @@ DEVIATIONS = {"w": 0.07, "b": 0.07, "head": 0.012, "bias": 0.012}  # of the firs
 GENERATIONS, REPORTS = 180, 10  # that the steps are shared among, if they suffice; and how often the state is saved
 
 
-def searched(session: Session, collector: Collector, drawing: Nominal, cache: Cache, worst: np.ndarray) -> ActorPolicy:
-    """It goes on from its last saved generation. `worst` holds each limit's worst point for the controller."""
+def searched(
+    session: Session, collector: Collector, drawing: Nominal, cache: Cache, worst: np.ndarray
+) -> tuple[ActorPolicy, bool]:
+    """The policy, and whether the search was cut short. It goes on from its last saved generation.
+
+    `worst` holds each limit's worst point for the controller.
+    """
     run, config, path = session.run, session.run.config, session.folder.path / "search.npz"
     budget = (config.search_steps or 0) // (config.horizon or 1)
     size = 2 ** int(np.clip(math.log2(max(1, budget / GENERATIONS)) // 2 + 2.5, 4 + run.takes_arrays, 7))
@@ -68,7 +73,7 @@ def searched(session: Session, collector: Collector, drawing: Nominal, cache: Ca
         if config.limit:
             scalars |= {"search/multiplier": search.multiplier, "search/broken": float((peaks > 0).any(axis=2).mean())}
         session.show((generation + 1) * result.steps, scalars)
-        if (late := session.out_of_time()) or not (generation + 1) % max(1, generations // REPORTS):
+        if (late := session.must_end()) or not (generation + 1) % max(1, generations // REPORTS):
             about = {
                 "iteration": session.checkpoint.iteration,
                 "generation": generation + 1,
@@ -77,5 +82,5 @@ def searched(session: Session, collector: Collector, drawing: Nominal, cache: Ca
             files.write_arrays(path, "search", about, {"mean": search.mean, "deviations": search.deviations})
             session.say(f"generation {generation + 1}/{generations}, return {scalars['search/return']:.4g}")
         if late:
-            break
-    return policy(search.mean[None])
+            return policy(search.mean[None]), generation + 1 < generations
+    return policy(search.mean[None]), False

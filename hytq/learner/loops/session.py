@@ -29,7 +29,7 @@ class Session:
         self._earlier = self.checkpoint.history[-1]["time/elapsed"] if self.checkpoint.history else 0.0
         self._phases: dict[str, float] = {}
         self._said: set[str] = set()
-        self._first_report = True
+        self._first_report, self._stopped = True, False
 
     @property
     def last(self) -> dict[str, Any]:
@@ -54,9 +54,10 @@ class Session:
         yield
         self._phases[f"time/{name}"] = self._phases.get(f"time/{name}", 0.0) + time.monotonic() - start
 
-    def out_of_time(self) -> bool:
+    def must_end(self) -> bool:
+        """Whether time has run out, or a callback has said to stop."""
         budget = self.run.config.time_budget
-        return budget is not None and time.time() - self._started >= budget
+        return self._stopped or (budget is not None and time.time() - self._started >= budget)
 
     def told_to_stop(self) -> bool:
         """Waits for the answer to the last report, so that a run stops after exactly that iteration."""
@@ -64,6 +65,7 @@ class Session:
             with suppress(FileNotFoundError):
                 iteration, stop = json.loads(self.folder.verdict.read_bytes())
                 if iteration == self.checkpoint.iteration:
+                    self._stopped = stop
                     return stop
             time.sleep(0.005)
         return False

@@ -18,7 +18,7 @@ def validates(session: Session, scalars: dict[str, Any]) -> bool:
     config = session.run.config
     if config.target_return is not None or config.patience or config.limit:
         return True
-    if stopping.reason(config, [*session.checkpoint.history, scalars]) or session.out_of_time():
+    if stopping.reason(config, [*session.checkpoint.history, scalars]) or session.must_end():
         return True
     if config.select not in ("best", "cautious") or not (config.lanes and config.step_budget):
         return config.select in ("best", "cautious")
