@@ -193,8 +193,8 @@ class Worker:
             findings["notes"].append(
                 "actors on threads take turns with one copy: --launch processes gives each its own"
             )
-        needs_noise = config.divergence in ("chi2", "kl", "cvar") and not config.noise and not config.uncertain
-        if (needs_noise or ("divergence" in self._run.derived and not config.noise)) and ticket.first:
+        chooses = "divergence" in self._run.derived or (config.lanes and config.recency is None)
+        if (config.needs_noise or (chooses and not config.noise)) and ticket.first:
             self.close()  # the trial makes a copy of its own
             findings["deterministic"] = deterministic(self._simulator, self._spaces, self._horizon, self._pulse)
         return findings

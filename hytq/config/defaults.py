@@ -126,7 +126,7 @@ def _in_lanes(config: Config, spaces: Spaces, horizon: int) -> Config:
     most = steps * (config.iterations or 1)
     config = filled(config, anneal_steps=min(planned, most) if config.step_budget or unbounded else most)
     steps_a_backup = min(32, max(4, (config.anneal_steps or 1) / 5000)) * (4 if spaces.images else 1)
-    config = filled(config, backups=math.ceil(steps / steps_a_backup), select="cautious", exploration=0.1, recency=3.0)
+    config = filled(config, backups=math.ceil(steps / steps_a_backup), select="cautious", exploration=0.1)
     return filled(config, **({"patience": 8} if unbounded else {}))
 
 

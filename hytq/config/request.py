@@ -155,7 +155,7 @@ class Config(BaseModel):
     )
     lookahead: Count | None = _online("Fitting", "The n of n-step backups, with one Q. Default: by the horizon.", le=32)
     recency: float | None = _online(
-        "Fitting", "How much fits favour new online rows, with one Q. At 1 all count alike.", ge=1, le=10
+        "Fitting", "How much one Q favours new online rows. Default: 3 if deterministic, else 1.", ge=1, le=10
     )
     doubt: float | None = _robust(
         "Fitting", "The share of two critics' gap that is taken off their mean.", ge=0, le=0.5
@@ -254,6 +254,11 @@ class Config(BaseModel):
     @property
     def chosen_divergence(self) -> str:
         return self.divergence or ("none" if self.algo == "prorl" else "tv")
+
+    @property
+    def needs_noise(self) -> bool:
+        """Whether the divergence has nothing to reweight unless the simulator itself is random."""
+        return self.divergence in ("chi2", "kl", "cvar") and not self.noise and not self.uncertain
 
     @property
     def has_closed_form(self) -> bool:

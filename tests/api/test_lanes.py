@@ -35,6 +35,7 @@ def test_box_actions_are_learned_online_within_the_budget(tmp_path):
     # The best gain costs about 11.7 an episode, and doing nothing 27.
     assert hytq.evaluate(tmp_path, vary={}, episodes=400)["nominal"] > -12.5
     assert 15_000 < RunFolder(tmp_path).read_checkpoint().history[-1]["steps/simulator"] <= 16_400
+    assert RunFolder(tmp_path).read_run().config.recency == 1  # since its outcomes are random
 
 
 @pytest.mark.parametrize(
@@ -75,7 +76,7 @@ def test_init_goes_on_choosing_its_caution_and_takes_a_new_family(tmp_path):
     hytq.train(tmp_path / "first", progress=False, **given)
     hytq.train(tmp_path / "next", progress=False, init=tmp_path / "first", uncertain={"g": (9.0, 11.0)})
     run = RunFolder(tmp_path / "next").read_run()
-    assert (run.config.lanes, "divergence" in run.derived) == (16, True)
+    assert (run.config.lanes, run.config.recency, "divergence" in run.derived) == (16, 3, True)
 
 
 @pytest.mark.parametrize(("exploration", "cut"), [(0.1, True), (0, False)])

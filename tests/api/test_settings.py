@@ -73,6 +73,7 @@ REFUSED = {
     "limit": ({"observation": (0, 1)}, RPQ),
     "improve": ("pid", RPQ),
     "search_steps": (1000, TABLE),
+    "recency": (2, RPQ),
     "overlap": (True, RPQ),
     "select": ("best", RPQ),
     "guard": (True, TABLE),
@@ -113,7 +114,7 @@ def test_a_setting_that_nothing_reads_is_named(name):
     ("settings", "derived"),
     [
         ({"env": "CartPole-v1"}, {"lanes": 16, "gamma": 0.99, "lookahead": 3, "patience": 8, "select": "cautious"}),
-        ({"env": "CartPole-v1", "horizon": 1000}, {"gamma": 0.995, "recency": 3}),
+        ({"env": "CartPole-v1", "horizon": 1000}, {"gamma": 0.995}),
         ({"env": "CartPole-v1", "lam": 20}, {"divergence": "tv", "slip": 0}),
         ({"env": "CartPole-v1", "backups": 0}, {"lanes": 0, "gamma": 1, "episodes": 32}),
         ({"env": "CartPole-v1", "horizon": 64}, {"backups": 0, "gamma": 1}),

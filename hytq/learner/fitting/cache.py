@@ -107,7 +107,7 @@ class Cache:
         ranges: Ranges | None = None,
         recency: float = 1.0,
     ) -> None:
-        self._ranges, self._recency = ranges, recency
+        self._ranges, self.recency = ranges, recency
         self.offline, self.online, self._view = view(offline), offline[:0], view
         self._horizon, self._share_steps, self._offline_share = horizon, share_steps, offline_share
         self._store, self._lookahead = Store(), lookahead
@@ -139,7 +139,7 @@ class Cache:
     def separate_steps(self, horizon: int) -> None:
         """From now on each step has a pool of its own rows."""
         self._horizon, self._share_steps, self._lookahead, self._pools = horizon, False, (1, 1.0), {}
-        self._recency = 1.0
+        self.recency = 1.0
         self._offline_rows, self._online_rows = self._index(self.offline), self._index(self.online)
 
     def weigh(self, odds: np.ndarray) -> None:
@@ -157,7 +157,7 @@ class Cache:
             odds = None if self._odds is None else self._odds[online]
             sources = [
                 Source(self.offline, offline, share),
-                Source(self.online, online, 1 - share, odds, self._recency),
+                Source(self.online, online, 1 - share, odds, self.recency),
             ]
             sources = [source for source in sources if source.share > 0 and len(source.rows)]
             self._pools[key] = Pool(self, sources) if sources else None

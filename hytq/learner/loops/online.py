@@ -206,6 +206,8 @@ class OnlineLoop:
     def _keep(self, result: Result) -> None:
         self._results.append(result)
         self._rows.keep(cast(Transitions, result.transitions))
+        if self._config.lanes and self._config.recency is None:
+            self._rows.choose_recency(bool(result.deterministic) and "noise" not in self._config.uncertain)
 
     def _learner(self) -> tuple[Any, float]:
         if self._config.limit:
@@ -264,7 +266,11 @@ class OnlineLoop:
     def _warn(self) -> None:
         for note in (note for result in self._results for note in result.notes):
             self._session.say_once(note, note)
-        if self._results[0].deterministic and "divergence" not in self._session.run.derived:
+        if (
+            self._results[0].deterministic
+            and self._config.needs_noise
+            and "divergence" not in self._session.run.derived
+        ):
             self._session.say(
                 f"warning: the simulator looks deterministic, and {self._config.divergence} only reweights outcomes "
                 "that can happen, so it adds no caution; give it some with --noise"

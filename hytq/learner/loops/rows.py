@@ -13,6 +13,8 @@ from hytq.learner.loops.session import Session
 from hytq.replay.dispatcher import Dispatcher
 from hytq.transitions import Transitions
 
+RECENCY = 3.0  # where the simulator is deterministic
+
 
 class Rows:
     def __init__(self, session: Session, dispatcher: Dispatcher) -> None:
@@ -30,6 +32,13 @@ class Rows:
         ):
             dispatcher.fill_online(batch)
             self.keep(batch)
+
+    def choose_recency(self, deterministic: bool) -> None:
+        """New rows show where the policy now fails. But where outcomes are random, a fit to them learns their luck."""
+        self.cache.recency = RECENCY if deterministic else 1.0
+        self._session.update(recency=self.cache.recency)
+        if deterministic:
+            self._session.say(f"the simulator is deterministic, so fits favour new rows, with --recency {RECENCY:g}")
 
     def keep(self, batch: Transitions) -> None:
         explored = batch.extras.get("explored", np.zeros(len(batch), bool)) if self._lanes else None
