@@ -27,13 +27,8 @@ from hytq.simulators.shifts.family import Family
 from hytq.spaces import Spaces
 from hytq.transitions import Transitions
 
-_REVISABLE = (
-    "lam",
-    "share_steps",
-    "gamma",
-    "backups",
-    "recency",
-)  # the learner may revise those that the user left out
+# The learner may revise those of these that the user left out.
+_REVISABLE = ("lam", "share_steps", "gamma", "backups", "recency")
 _OF_TV = ("divergence", "lam", "dual", "fail_reward")  # with none of these, the run chooses its own caution
 
 

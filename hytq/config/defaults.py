@@ -106,7 +106,9 @@ def for_hytq(config: Config, spaces: Spaces, horizon: int, vectorised: bool, cop
     else:
         config = _in_episodes(filled(config, lanes=0), spaces, horizon, one_q, vectorised)
     if one_q and own.descends:
-        config = filled(config, width=128, fit_steps=16, learning_rate=1e-3, lookahead=3 if horizon > 250 else 1)
+        config = filled(config, width=128, fit_steps=16, lookahead=3 if horizon > 250 else 1)
+        # Adam moves each weight alike, so at one rate a narrow network's output moves less.
+        config = filled(config, learning_rate=min(3e-3, max(1e-3, 0.128 / (config.width or 128))))
     config = filled(config, lookahead=1, slip=0.0, persistence=0.0, overlap=not own.exact)
     if config.uncertain:  # twice at each corner, and at two points within
         corners = 2 * (2 ** min(4, len(config.uncertain)) + 2)
