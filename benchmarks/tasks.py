@@ -85,6 +85,7 @@ TASKS = {
     **{f"{name}-none": Train(None, env, f"--step-budget=300000 {NONE}") for name, env in BODIES.items()},
     **{f"{name}-80k": Train(None, env, "--step-budget=80000") for name, env in BODIES.items()},
     **{f"{name}-160k": Train(None, env, "--step-budget=160000") for name, env in BODIES.items()},
+    **{f"{name}-160k-no-lag": Train(None, env, "--step-budget=160000 --no-overlap") for name, env in BODIES.items()},
     **{f"{name}-80k-log": Train(env, env, "--step-budget=80000") for name, env in BODIES.items()},
     **{f"{name}-log": Train(env, env, "--step-budget=300000") for name, env in BODIES.items()},
     **{f"{name}-80k-random": Train(f"random-{name}", env, "--step-budget=80000") for name, env in BODIES.items()},
