@@ -29,15 +29,13 @@ class Regulator(gymnasium.Env):
 
 
 def test_box_actions_are_learned_online_within_the_budget(tmp_path):
-    given = {"env": f"{__file__}:Regulator", "horizon": 50, "gamma": 0.9, "divergence": "none", "width": 32}
+    given = {"env": f"{__file__}:Regulator", "horizon": 50, "gamma": 0.9, "divergence": "none"}
     policy = hytq.train(tmp_path, step_budget=16_000, progress=False, **given)
     assert -np.polyfit(GRID[:, 0], policy.act(GRID)[:, 0], 1)[0] == pytest.approx(0.5602, rel=0.1)
     # The best gain costs 12.07 on these episodes, and doing nothing 27.
     assert hytq.evaluate(tmp_path, vary={}, episodes=400)["nominal"] > -12.5
     assert 15_000 < RunFolder(tmp_path).read_checkpoint().history[-1]["steps/simulator"] <= 16_400
-    config = RunFolder(tmp_path).read_run().config
-    assert config.recency == 1  # since its outcomes are random
-    assert config.learning_rate == 0.003  # since it is narrow
+    assert RunFolder(tmp_path).read_run().config.recency == 1  # since its outcomes are random
 
 
 @pytest.mark.parametrize(

@@ -126,6 +126,8 @@ def test_a_setting_that_nothing_reads_is_named(name):
         ({"env": "CartPole-v1", "gamma": 0.99, "horizon": 50}, {"backups": 0}),
         ({"env": "CartPole-v1", "gamma": 0.99, "share_steps": False}, {"backups": 0}),
         ({"env": "Pendulum-v1"}, {"model": "mlp", "gamma": 0.975, "lookahead": 1, "anneal_steps": 60_000}),
+        ({"env": "Pendulum-v1"}, {"width": 128, "learning_rate": 0.001}),
+        ({"env": "Pendulum-v1", "width": 32}, {"learning_rate": 0.003}),
         ({"env": "FrozenLake-v1", "gamma": 0.9}, {"backups": 0, "shrink": False, "overlap": False}),
         ({"env": "FrozenLake-v1", "gamma": 0.9, "horizon": 50_000}, {"backups": 50, "model": "tabular"}),
     ],
