@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ import pytest
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 for variable in ("TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", "OPENBLAS_NUM_THREADS"):
     os.environ.setdefault(variable, "1")  # as in a run; the tests already use a process a core
+gc.set_threshold(100_000)  # at the usual 700, tracing TensorFlow's graphs spends a twelfth of its time collecting
 
 ROOT = Path(__file__).parent.parent
 
