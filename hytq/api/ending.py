@@ -33,7 +33,7 @@ def ending(folder: RunFolder, factory: Callable[..., gymnasium.Env] | None) -> I
         yield f"the policy is in {folder.path}"
         return
     if CAUTION in report:
-        yield _caution(report, history)
+        yield _caution(report, history, bool(config.uncertain))
     parts = [f"finished {last['iteration']} iterations"]
     if config.lanes:
         yield f"stopped since {stopping.reason(config, history) or 'time ran out or a callback said so'}"
@@ -51,10 +51,12 @@ def ending(folder: RunFolder, factory: Callable[..., gymnasium.Env] | None) -> I
     yield f"{', '.join(parts)}; the policy is in {folder.path}"
 
 
-def _caution(report: dict[str, Any], history: Reports) -> str:
+def _caution(report: dict[str, Any], history: Reports, family: bool) -> str:
     if not report[CAUTION]:
         if any(one[CAUTION] and VALIDATION in one for one in history):
             return "it has no added caution: each level tried cost over 5% in validation"
+        if family:
+            return "it has no added caution beyond the family's"
         return "it has no added caution; --uncertain names the parameters in which the real system may differ"
     if "caution/lam" in report:
         kind = f"the simulator is random, so its caution is --divergence kl --lam {report['caution/lam']:g}"

@@ -20,7 +20,8 @@ _SLIP = 0.1  # at a strength of 1
 class Caution:
     """KL reweights outcomes that can happen. A deterministic simulator has only one, so there it is a slip.
 
-    With a Box there is none, since a slip only lowers the return there, under shifts too.
+    With a Box there is none, since a slip only lowers the return there, under shifts too. Nor is there with a family:
+    a slip costs most on the hardest plants, and validation visits too few of them to price it.
     """
 
     strength: float

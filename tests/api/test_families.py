@@ -60,6 +60,15 @@ def test_a_small_tail_finds_the_safest_continuous_action(tmp_path):
     assert 0.4 <= hytq.train(tmp_path, env=Aim, horizon=1, progress=False, **family).act([[0.0]], 0) <= 0.52
 
 
+def test_a_family_gets_no_slip_where_one_simulator_does(tmp_path, capsys):
+    lake = {"env": "FrozenLake-v1", "env_args": {"is_slippery": False}, "horizon": 8, "iterations": 17, "episodes": 4}
+    lake |= {"select": "cautious", "validation_episodes": 4}
+    for name, family, slips in [("one", {}, True), ("family", {"uncertain": {"action_delay": (0, 1)}}, False)]:
+        hytq.train(tmp_path / name, **lake, **family)
+        assert any("caution/slip" in one for one in RunFolder(tmp_path / name).read_checkpoint().history) == slips
+    assert "no added caution beyond the family's" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("flags", "words"),
     [

@@ -58,7 +58,8 @@ class Algorithms:
             begun = self._session.last.get("steps/simulator", 0) >= (config.anneal_steps or 0) / 2
         else:
             begun = len(history) >= (15 if traits(config.model).exact else 4)
-        may_slip = "slip" in self._session.run.derived and not self._session.run.spaces.continuous
+        run = self._session.run
+        may_slip = "slip" in run.derived and not (run.spaces.continuous or config.uncertain)
         return Caution.following(history, deterministic, begun, may_slip)
 
     def record_caution(self, report: dict[str, Any]) -> None:
