@@ -21,7 +21,7 @@ class Caution:
     """KL reweights outcomes that can happen. A deterministic simulator has only one, so there it is a slip.
 
     With a Box there is none, since a slip only lowers the return there, under shifts too. Nor is there with a family:
-    a slip costs most on the hardest plants, and validation visits too few of them to price it.
+    validation visits too few of its plants to tell what a slip costs the hardest.
     """
 
     strength: float
