@@ -74,6 +74,10 @@ class PlantBatch:
         for at, one in enumerate(plant.tracked.values()):
             (low, high), periods = one.setpoint or (0, 0), steps // (one.hold or len(steps))
             script[:, self._wanted.start + at] = low + (high - low) * shares[periods, at]
+        for at, (name, disturbance) in enumerate(file.disturbances.items(), self._pushes.start):
+            if disturbance.hold and name not in logged and name not in simulator.args:
+                later = steps[disturbance.hold :]
+                script[later, at] = rng.uniform(*plant.drawn[name], len(steps))[later // disturbance.hold]
         noise = np.random.default_rng([seed, 1]).standard_normal((len(steps), len(file.measured)))
         script[:, self._noise] = noise * [one.noise for one in file.measured.values()]
         return settings, script

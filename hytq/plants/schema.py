@@ -20,6 +20,12 @@ def _ordered(ends: list[float]) -> list[float]:
     return ends
 
 
+def _wide(ends: list[float]) -> list[float]:
+    if ends[0] == ends[1]:
+        raise ValueError("should have its low end below its high end")
+    return ends
+
+
 def _as_range(value: Any) -> Any:
     return value if isinstance(value, list) else [value, value]
 
@@ -30,7 +36,9 @@ def _as_table(value: Any) -> Any:
 
 Range = Annotated[list[float], AfterValidator(_ordered)]
 NumberOrRange = Annotated[Range, BeforeValidator(_as_range)]
+Interval = Annotated[Range, AfterValidator(_wide)]
 Size = Annotated[float, Field(ge=0)]
+Steps = Annotated[int, Field(ge=1)]
 
 
 class _Table(BaseModel):
@@ -44,6 +52,22 @@ class Parameter(_Table):
     unit: str | None = None
 
 
+class Delay(_Table):
+    """A dead time in seconds. With a range it is uncertain, and its value defaults to the middle of that range."""
+
+    value: Size | None = None
+    range: Annotated[list[Size], AfterValidator(_ordered)] | None = None
+
+    @property
+    def seconds(self) -> float:
+        if self.value is not None:
+            return self.value
+        return sum(self.range) / 2 if self.range else 0.0
+
+
+DelayOrSeconds = Annotated[Delay, BeforeValidator(_as_table)]
+
+
 class Action(_Table):
     low: float | None = None
     high: float | None = None
@@ -53,6 +77,7 @@ class Action(_Table):
     price: float = 0.0
     start: float | None = None
     fallback: float | None = None
+    delay: DelayOrSeconds = Delay()
     unit: str | None = None
     column: str | None = None
 
@@ -78,10 +103,12 @@ class Action(_Table):
 class Measured(_Table):
     noise: Size = 0.0
     setpoint: NumberOrRange | None = None
-    hold: Annotated[int, Field(ge=1)] | None = None
+    hold: Steps | None = None
     weight: Size = 1.0
     min: float | None = None
     max: float | None = None
+    valid: Interval | None = None
+    delay: DelayOrSeconds = Delay()
     unit: str | None = None
     column: str | None = None
 
@@ -97,9 +124,19 @@ class Measured(_Table):
 class Disturbance(_Table):
     value: float | None = None
     range: Range | None = None
+    hold: Steps | None = None
     measured: bool = False
+    valid: Interval | None = None
     unit: str | None = None
     column: str | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> "Disturbance":
+        if self.hold and self.range is None:
+            raise ValueError("has a hold, and no range to draw from")
+        if self.valid and not self.measured:
+            raise ValueError("has a valid range, and is not measured")
+        return self
 
 
 class PlantFile(_Table):
@@ -115,7 +152,7 @@ class PlantFile(_Table):
     disturbances: dict[str, Annotated[Disturbance, BeforeValidator(_as_table)]] = {}
 
 
-_TABLES: dict[str, Any] = {
+_TABLES: dict[str, type[_Table]] = {
     "parameters": Parameter,
     "actions": Action,
     "measured": Measured,
@@ -132,12 +169,18 @@ def read(path: Path) -> PlantFile:
         problem = min(error.errors(), key=lambda one: one["type"] != "extra_forbidden")  # a misspelt key is the cause
         place = [str(part) for part in problem["loc"] if not isinstance(part, int)]
         if problem["type"] == "extra_forbidden":
-            known = (_TABLES[place[0]] if len(place) > 1 else PlantFile).model_fields
-            raise unknown(path, place, "is not a key", known) from None
+            raise unknown(path, place, "is not a key", _table_at(place).model_fields) from None
         message = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
         raise refusal(path, place, "is missing" if problem["type"] == "missing" else message) from None
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not a valid UTF-8 TOML file: {error}") from error
+
+
+def _table_at(place: Sequence[str]) -> type[_Table]:
+    """The kind of table that holds the key at this place."""
+    if len(place) == 1:
+        return PlantFile
+    return Delay if len(place) > 3 else _TABLES[place[0]]
 
 
 def refusal(path: Path, place: Sequence[str], problem: str) -> InputError:
