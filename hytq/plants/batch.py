@@ -77,7 +77,8 @@ class PlantBatch:
         for at, (name, disturbance) in enumerate(file.disturbances.items(), self._pushes.start):
             if disturbance.hold and name not in logged and name not in simulator.args:
                 later = steps[disturbance.hold :]
-                script[later, at] = rng.uniform(*plant.drawn[name], len(steps))[later // disturbance.hold]
+                low, high = plant.drawn[name]
+                script[later, at] = rng.uniform(low, high, len(steps))[later // disturbance.hold]
         noise = np.random.default_rng([seed, 1]).standard_normal((len(steps), len(file.measured)))
         script[:, self._noise] = noise * [one.noise for one in file.measured.values()]
         return settings, script
