@@ -54,6 +54,20 @@ class Calibration:
         members = {MEMBER: (0, len(self.correction.weights) - 1)} if self.correction and self.correction.acts else {}
         return self.narrowed | members
 
+    @property
+    def misfit(self) -> list[str]:
+        """The logged signals on which calibration leaves an error that the family for training does not explain."""
+        summary = self.summary
+        widened = any(
+            found["family"][1] - found["family"][0] > 3.5 * (found["high"] - found["low"])
+            for found in summary["parameters"].values()
+        )
+        enclosed = summary.get("enclosed")
+        vouched_for = not widened and (enclosed is None or enclosed >= 0.95)
+        gaps = summary["gap"]["columns"]
+        largest = (0.3 if enclosed is None else 0.7) if vouched_for else 0.05
+        return [name for name in summary["unexplained"] if gaps[name]["after"] > largest]
+
     def to_json(self) -> dict[str, Any]:
         correction = self.correction and self.correction.to_json()
         series = self.series and {"names": self.series.names, "runs": [run.tolist() for run in self.series.runs]}
