@@ -16,7 +16,7 @@ from hytq import user_code
 from hytq.config.request import Config
 from hytq.datasets.encoding import actions, inference, naming, observations, rewards
 from hytq.datasets.episodes import aligning, checks, settling
-from hytq.datasets.formats import arrays, columnar, delimited, json_records, minari, npz
+from hytq.datasets.formats import arrays, columnar, delimited, json_records, matlab, minari, npz
 from hytq.datasets.formats.text_files import COMPRESSED
 from hytq.datasets.rows import OBSERVATIONS, RawLog, ReadOptions, brief, check_size, leaves, listed
 from hytq.datasets.tables import headers, tags
@@ -244,6 +244,7 @@ _TEXT_READERS = {
 }
 _READERS = {
     ".npz": npz.read,
+    ".mat": matlab.read,
     **dict.fromkeys((".h5", ".hdf5", ".hdf"), _read_hdf5),
     **_TEXT_READERS,
     **dict.fromkeys((".parquet", ".pq"), columnar.read_parquet),
