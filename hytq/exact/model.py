@@ -8,7 +8,8 @@ import numpy as np
 
 from hytq.errors import InputError, describe
 from hytq.simulators.guests.hosting import at_home
-from hytq.simulators.make import Simulator, no_exit, offered_mask
+from hytq.simulators.make import Simulator, no_exit
+from hytq.simulators.masks import offered_mask
 
 MAX_OUTCOMES = 20_000_000
 _HARMLESS = (gymnasium.wrappers.TimeLimit, gymnasium.wrappers.OrderEnforcing, gymnasium.wrappers.PassiveEnvChecker)

@@ -31,6 +31,8 @@ from hytq.runs.folder import RunFolder
 POLL = 0.5  # seconds between reads of the head's events
 ASK_SLURM = 5.0  # seconds between questions to the scheduler
 _SITE_DEFAULTS = ("account", "partition", "qos", "reservation", "constraint", "wckey")
+# The variables that tell Slurm's commands which cluster to reach, and how. Its others describe the job around us.
+_CONNECTION = ("SLURM_CLUSTERS", "SLURM_CONF", "SLURM_JWT", "SLURM_SACK_")
 PATIENCE = 120.0  # seconds for which an actor waits for a head that it cannot reach
 # Slurm has some twenty states, and gains more. A job in any but these may still run.
 _ENDED = {"BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED"}
@@ -87,7 +89,7 @@ class _Jobs:
         role, executor = name.partition("-")[0], submitit.SlurmExecutor(self._pickles, max_num_timeout=0)
         executor.update_parameters(**slurm_script.parameters(self._options, role, self._workplace / f"{name}.out"))
         try:
-            with _without_sbatch_defaults(self._options):
+            with _submitting_environment(self._options):
                 self.ids.append(executor.submit(*call, self._workplace).job_id)
         except (submitit.core.utils.FailedJobError, submitit.core.utils.FailedSubmissionError) as error:
             raise RunError(f"Slurm refused the {role}'s job: {' '.join(str(error).split())}") from error
@@ -143,10 +145,17 @@ def _unfiltered() -> dict[str, str]:
 
 
 @contextmanager
-def _without_sbatch_defaults(options: Mapping[str, Any]) -> Iterator[None]:
-    """sbatch lets SBATCH_* variables override the script. Only a site's defaults that --slurm leaves open stay."""
-    kept = {f"SBATCH_{name.upper()}" for name in _SITE_DEFAULTS if name not in options}
-    hidden = {name: os.environ.pop(name) for name in os.environ.keys() - kept if name.startswith("SBATCH_")}
+def _submitting_environment(options: Mapping[str, Any]) -> Iterator[None]:
+    """Hides the variables that would mislead sbatch, or the job, which inherits them.
+
+    sbatch lets SBATCH_* override the script, so only a site's defaults that --slurm leaves open stay. With the
+    SLURM_ARRAY_* of a task around this command, submitit would look for that task's files in place of the new job's.
+    """
+    kept = (*_CONNECTION, *(f"SBATCH_{name.upper()}" for name in _SITE_DEFAULTS if name not in options))
+    hidden = {}
+    for name in list(os.environ):
+        if name.startswith(("SBATCH_", "SLURM_", "SLURMD_", "SUBMITIT_")) and not name.startswith(kept):
+            hidden[name] = os.environ.pop(name)
     try:
         yield
     finally:

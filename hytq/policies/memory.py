@@ -144,7 +144,7 @@ class _Episode(Policy):
 
     def act(self, observations: Any, h: Any = None, mask: Any = None) -> np.ndarray:
         columns, memory, wide = self._recalled(observations)
-        actions = self.inner.act(wide, h, mask)
+        actions = self.inner.act(wide, h, self._given_or_observed(observations, mask))
         self.memory[:] = [
             self.whole.remembered(columns, memory, self.spaces.stored_actions(self.spaces.flattened(actions)))
         ]
@@ -155,7 +155,7 @@ class _Episode(Policy):
         return self.inner.q_values(self._recalled(observations)[2], *arguments, **named)
 
     def probabilities(self, observations: Any, mask: Any = None) -> np.ndarray:
-        return self.inner.probabilities(self._recalled(observations)[2], mask)
+        return self.inner.probabilities(self._recalled(observations)[2], self._given_or_observed(observations, mask))
 
     def choose(self, columns: Any, h: Any, mask: Mask = None, xp: Any = np) -> Any:
         return self.spaces.stored_actions(self.spaces.flattened(self.act(self.spaces.observations(columns), h, mask)))

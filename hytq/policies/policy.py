@@ -34,16 +34,25 @@ class Policy(ABC):
     def act(self, observations: Any, h: Any = None, mask: Any = None) -> np.ndarray:
         """The most likely action for each of a batch of observations, at step `h` (one number, or one a row).
 
-        `mask` holds 0 or 1 for each observation and action, and an action with 0 is never returned.
+        `mask` holds 0 or 1 for each observation and action, and an action with 0 is never returned. By default it is
+        the observations' own part `action_mask`, if they have one and the policy was trained to keep to it.
         """
-        stored = self._apply(self.choose, observations, h, *self._mask(mask))
+        stored = self._apply(self.choose, observations, h, *self._mask(observations, mask))
         return self.spaces.in_parts(self.spaces.simulator_actions(stored))
 
     def for_episode(self, seed: int) -> "Policy":
         """The policy to follow for one episode: its `act` samples, if this policy is random."""
         return self
 
-    def _mask(self, mask: Any) -> list[np.ndarray]:
+    def _given_or_observed(self, observations: Any, mask: Any) -> Any:
+        """An episode's last observation may allow nothing. It is then taken to allow everything."""
+        if mask is not None or not self.spaces.masked:
+            return mask
+        observed = self.spaces.observed_masks(self.spaces.columns(observations))
+        return None if observed is None else np.where(observed.any(axis=1, keepdims=True), observed, 1)
+
+    def _mask(self, observations: Any, mask: Any) -> list[np.ndarray]:
+        mask = self._given_or_observed(observations, mask)
         if mask is None:
             return []
         if self.spaces.continuous:
@@ -141,7 +150,7 @@ class StochasticPolicy(Policy):
 
     def probabilities(self, observations: Any, mask: Any = None) -> np.ndarray:
         """The probability of each action, [B, actions]."""
-        return self._apply(self.distribution, observations, 0, *self._mask(mask))
+        return self._apply(self.distribution, observations, 0, *self._mask(observations, mask))
 
     def for_episode(self, seed: int) -> "StochasticPolicy":
         return replace(self, rng=np.random.default_rng(seed))

@@ -62,7 +62,7 @@ class Episode(Policy):
         columns = self.spaces.columns(observations)
         if self.whole.checks:
             self.spaces.check(columns)
-        stored = self.choose(columns, h, *self._mask(mask))
+        stored = self.choose(columns, h, *self._mask(observations, mask))
         return self.spaces.in_parts(self.spaces.simulator_actions(stored))
 
     def choose(self, columns: Any, h: Any, mask: Mask = None, xp: Any = np) -> Any:

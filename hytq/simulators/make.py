@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import sys
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
@@ -16,10 +17,12 @@ from gymnasium.vector import VectorEnv
 
 from hytq import user_code
 from hytq.errors import InputError, RunError, describe
-from hytq.simulators import forms
 from hytq.simulators.disturbed import Disturbed
 from hytq.simulators.forking import watched
+from hytq.simulators.forms import adapting
+from hytq.simulators.forms.vectors import NextStep
 from hytq.simulators.guests.hosting import Remote, at_home
+from hytq.simulators.masks import offered_mask
 from hytq.simulators.mujoco_guard import guarded
 from hytq.simulators.normalisers import layers, refuse_learning, without_normalisers
 from hytq.spaces import Spaces
@@ -61,11 +64,11 @@ def enforced_limit(env: gymnasium.Env) -> int | None:
     return min(limits, default=None)
 
 
-def offered_mask(env: gymnasium.Env, info: Mapping[str, Any]) -> Any:
-    """The actions that the simulator now allows, as Gymnasium or sb3-contrib would have it, or None."""
-    if "action_mask" in info:
-        return info["action_mask"]
-    return env.get_wrapper_attr("action_masks")() if env.has_wrapper_attr("action_masks") else None
+def _missing_module(error: BaseException) -> str | None:
+    """The module whose absence led to the error. Gymnasium and a user's file each raise their own error from that."""
+    if isinstance(error, ModuleNotFoundError):
+        return error.name
+    return _missing_module(error.__cause__) if error.__cause__ else None
 
 
 @dataclass(frozen=True)
@@ -98,6 +101,7 @@ class Simulator:
     series: "Series | None" = None  # logged disturbances, of which each episode plays a segment
     renders: bool = False  # whether `render` should give pictures
     label: str = ""  # the settings that were changed, for messages
+    in_guest: bool = False  # whether this interpreter is the one that --env-python named
 
     @classmethod
     def of(cls, config: "Config", factory: Callable[..., gymnasium.Env] | None = None) -> "Simulator":
@@ -141,7 +145,7 @@ class Simulator:
         if self.renders and env.render_mode is None:  # a user's function need not take it
             env.unwrapped.render_mode = "rgb_array"
         in_parts = isinstance(getattr(env, "action_space", None), gymnasium.spaces.Dict | gymnasium.spaces.Tuple)
-        return forms.FlatActions(env) if in_parts else env
+        return adapting.FlatActions(env) if in_parts else env
 
     def _as_given(self, horizon: int | None = None) -> gymnasium.Env:
         if plant := self.plant:
@@ -152,11 +156,9 @@ class Simulator:
             )
         try:
             if isinstance(self.env, str) and not user_code.is_reference(self.env):
-                env = forms.registered(
-                    self.env, self._registry_args(horizon) | ({"render_mode": "rgb_array"} if self.renders else {})
-                )
+                env = adapting.registered(self.env, self._registry_args(horizon), self.renders)
             else:
-                env = forms.made(user_code.load(self.env) if isinstance(self.env, str) else self.env, self.args)
+                env = adapting.made(user_code.load(self.env) if isinstance(self.env, str) else self.env, self.args)
         except (Exception, SystemExit) as error:
             raise InputError(self._cannot_make(error)) from error
         if not isinstance(env, gymnasium.Env):
@@ -172,8 +174,11 @@ class Simulator:
     def _cannot_make(self, error: BaseException) -> str:
         if isinstance(error, TypeError) and "gym.Env" in str(error):
             return f"{self.name} is written for the old `gym`: give a function that makes it, as file.py:callable"
-        if isinstance(cause := error.__cause__ or error, ImportError) and (extra := _EXTRAS.get(cause.name or "")):
-            return f'{self.name} needs {cause.name}: from the hytq checkout run pip install ".[{extra}]"'
+        module = _missing_module(error)
+        if module and self.in_guest:
+            return f"{self.name} needs {module}, which --env-python {sys.executable} lacks: install it there"
+        if module in _EXTRAS:
+            return f'{self.name} needs {module}: from the hytq checkout run pip install ".[{_EXTRAS[module]}]"'
         return f"cannot make the simulator {self.name}: {describe(error)}"
 
     @property
@@ -200,7 +205,7 @@ class Simulator:
 
     def bare_vector(self, count: int, horizon: int) -> VectorEnv:
         env = gymnasium.make_vec(str(self.env), count, "vector_entry_point", **self._registry_args(horizon))
-        return forms.NextStep(env)
+        return NextStep(env)
 
     def _registry_args(self, horizon: int | None) -> dict[str, Any]:
         return {**self.args, **({"max_episode_steps": horizon} if horizon else {})}
@@ -226,18 +231,34 @@ class Simulator:
             for name in ("observation_space", "action_space"):
                 if not isinstance(getattr(env, name, None), gymnasium.Space):
                     raise InputError(f"{self.name} must set {name} to a space from gymnasium.spaces")
-            parts = env.action_parts if isinstance(env, forms.FlatActions) else None
+            parts = env.action_parts if isinstance(env, adapting.FlatActions) else None
             actions = self.action_bins, bool(self.action_mask), self._action_names(env), parts
-            notes += [f"{self.name} is {form}"] if (form := forms.form_of(env)) else []
+            notes += [f"{self.name} is {form}"] if (form := adapting.form_of(env)) else []
             spaces = Spaces(env.observation_space, env.action_space, *actions)
-            offered = offered_mask(env, self._try(env, spaces)) is not None
-            if self.action_mask and not offered:
-                raise InputError(f'--action-mask: {self.name} has no info["action_mask"] and no action_masks()')
-            if offered and self.action_mask is None and not spaces.continuous:
+            columns, info = self._try(env, spaces)
+            if self._keeps_to_masks(env, spaces, columns, info) and not spaces.masked:
                 spaces = replace(spaces, masked=True)
                 notes.append(f"keeping to the actions that {self.name} allows; --no-action-mask ignores its masks")
             limit = enforced_limit(env) or getattr(env.spec, "max_episode_steps", None)
             return Description(spaces, limit, bool((env.metadata or {}).get("time_varying")), tuple(notes))
+
+    def _keeps_to_masks(self, env: gymnasium.Env, spaces: Spaces, columns: np.ndarray, info: dict) -> bool:
+        """Whether masks are wanted, and a reset that gave these columns and this info offered one."""
+        if self.action_mask is False or spaces.continuous:
+            return False
+        observed = spaces.observed_masks(columns)
+        if observed is not None:
+            try:
+                spaces.mask(observed)
+            except InputError as error:
+                advice = "--no-action-mask takes it as an ordinary part"
+                raise InputError(f'{self.name} has observation["action_mask"], but {error}; {advice}') from error
+            return True
+        offered = offered_mask(env, info) is not None
+        if self.action_mask and not offered:
+            places = 'no info["action_mask"], no observation["action_mask"] and no action_masks()'
+            raise InputError(f"--action-mask: {self.name} has {places}")
+        return offered
 
     def check_horizon(self, horizon: int) -> None:
         """A limit that a user's own function sets cannot be replaced, and steps past it would be planned in vain."""
@@ -257,11 +278,11 @@ class Simulator:
             raise InputError(f'{self.name}: metadata["action_names"] must name each action of a Discrete space once')
         return None
 
-    def _try(self, env: gymnasium.Env, spaces: Spaces) -> dict[str, Any]:
-        """Returns the info of a reset."""
+    def _try(self, env: gymnasium.Env, spaces: Spaces) -> tuple[np.ndarray, dict]:
+        """Returns the columns and the info of a reset."""
         parameters = inspect.signature(env.unwrapped.reset).parameters.values()
         seeded = any(one.name == "seed" or one.kind is one.VAR_KEYWORD for one in parameters)
-        if not (seeded or forms.form_of(env)):
+        if not (seeded or adapting.form_of(env)):
             raise InputError(f"{self.name} {_OLD_GYM}")
         try:
             start = env.reset(seed=0)
@@ -270,17 +291,21 @@ class Simulator:
         if not (isinstance(start, tuple) and len(start) == 2 and isinstance(start[1], dict)):
             raise InputError(f"{self.name} {_OLD_GYM}")
         try:
-            spaces.columns([start[0]])
+            return spaces.columns([start[0]]), start[1]
         except InputError as error:
             raise InputError(f"{self.name} does not keep to its observation_space: {error}") from error
-        return start[1]
 
 
 @at_home
 def reseed(env: gymnasium.Env, seed: int) -> None:
     """Gives it other random numbers from here on, and leaves its state as it is."""
-    core, old = env.unwrapped, isinstance(getattr(env.unwrapped, "np_random", None), np.random.RandomState)
-    core.np_random = np.random.RandomState(seed) if old else np.random.default_rng(seed)  # type: ignore[assignment]
+    core: Any = env.unwrapped
+    if env.has_wrapper_attr("replace_generators"):  # a dm_env
+        env.get_wrapper_attr("replace_generators")(seed)
+    elif isinstance(getattr(core, "np_random", None), np.random.RandomState):
+        core.np_random = np.random.RandomState(seed)
+    else:
+        core.np_random = np.random.default_rng(seed)
 
 
 @at_home

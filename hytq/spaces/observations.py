@@ -94,6 +94,12 @@ class Observations:
         """The inverse of `columns`, batched as in Gymnasium's vector simulators."""
         return from_columns(self.observation, columns)
 
+    def observed_masks(self, columns: np.ndarray) -> np.ndarray | None:
+        """The columns of a Dict's part `action_mask`, as RLlib and PettingZoo have it. None if there is none."""
+        if not isinstance(self.observation, gym.Dict) or "action_mask" not in self.observation.spaces:
+            return None
+        return to_columns(self.observation["action_mask"], self.observations(columns)["action_mask"])
+
     def frames(self, columns: np.ndarray) -> np.ndarray:
         """Columns as they are kept: in `dtype`, or as records where that would widen a part that is bytes."""
         runs = [

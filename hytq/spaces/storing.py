@@ -1,7 +1,7 @@
 """Gymnasium's spaces as JSON."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces as gym
@@ -21,7 +21,9 @@ def space_to_json(space: gym.Space) -> dict[str, Any]:
     if isinstance(space, gym.Box):
         bounds = {"low": _bound_to_json(space.low), "high": _bound_to_json(space.high)}
         return {"type": "Box", "shape": list(space.shape), "dtype": str(space.dtype), **bounds}
-    return {"type": "MultiBinary", "n": np.asarray(cast(gym.MultiBinary, space).n).tolist()}
+    if isinstance(space, gym.MultiBinary):
+        return {"type": "MultiBinary", "n": np.asarray(space.n).tolist()}
+    raise InputError(f"spaces must be Box, Discrete, MultiDiscrete, MultiBinary, Tuple or Dict, not {space}")
 
 
 def _bound_to_json(bound: np.ndarray) -> list[str]:

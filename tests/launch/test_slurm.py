@@ -5,8 +5,10 @@ import os
 import subprocess
 import sys
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
+import submitit
 from live_runs import flags, until, walk
 
 from hytq.config.reading import gather
@@ -18,7 +20,8 @@ from hytq.runs.folder import RunFolder
 
 COMMANDS = {
     "sbatch": '[ -z "$SBATCH_TIMELIMIT" ] || exit 1; '
-    'n=$(($(ls "$here" | grep -c script) + 1)); cp "$1" "$here/script-$n"; echo "Submitted batch job $n"',
+    'n=$(($(ls "$here" | grep -c script) + 1)); cp "$1" "$here/script-$n"; env -0 > "$here/variables"; '
+    'echo "Submitted batch job $n"',
     "squeue": '[ -z "$SQUEUE_PARTITION" ] || exit 0; cat "$here/queue"',
     "scancel": 'echo "$@" >> "$here/cancelled"',
     "srun": "",
@@ -83,6 +86,20 @@ def test_a_files_numbers_and_switches_work_and_so_does_a_folder_with_a_pattern_i
     actor = {"job-name=hytq-actor", "cpus-per-task=1", f"output={tmp_path}/%%a%%j/run/slurm/actor-0.out"}
     assert actor <= set(options(cluster / "script-2"))
     assert sorted(path.name for path in tmp_path.iterdir()) == ["%a%j", "cluster", "run.toml"]
+
+
+def test_a_job_that_an_array_task_submits_finds_its_own_files(cluster, tmp_path, monkeypatch):
+    task = {"SLURM_JOB_ID": "73", "SLURM_ARRAY_JOB_ID": "70", "SLURM_ARRAY_TASK_ID": "3", "SLURM_MEM_PER_CPU": "1"}
+    task |= {"SUBMITIT_FOLDER": "elsewhere", "SLURM_CONF": "/site/slurm.conf"}
+    for name, value in task.items():
+        monkeypatch.setenv(name, value)
+    follow(cluster, out := tmp_path / "run", [LISTENING, DONE])
+    assert task.items() <= os.environ.items()
+    inherited = dict(entry.split("=", 1) for entry in (cluster / "variables").read_text().split("\0")[:-1])
+    assert inherited.keys() & task.keys() == {"SLURM_CONF"}
+    in_the_job = {"SLURM_JOB_ID": "2", "SUBMITIT_EXECUTOR": "slurm", "SUBMITIT_FOLDER": str(out / "slurm")}
+    with mock.patch.dict(os.environ, inherited | in_the_job, clear=True):
+        assert submitit.JobEnvironment().paths.submitted_pickle.exists()
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """One small task in every form that a simulator may have. It is plain Python, so any NumPy gives the same numbers."""
 
 import os
+import random
 import time
 from types import SimpleNamespace
 
@@ -8,6 +9,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+TEXT = spaces.Text(3)
 SHARED = SimpleNamespace(gain=1.0)
 
 
@@ -42,7 +44,79 @@ def vector(num_envs=3, mode="NextStep", wrapped=True):
     return gymnasium.vector.VectorWrapper(env) if wrapped else env
 
 
-def old_gym(oldest=False):
+class Brief(Drift):
+    """Its seed decides after how many steps it ends. It refuses a forbidden action, and tells its mask by a method."""
+
+    def reset(self, *, seed=None, options=None):
+        self._left = 1 + (seed or 0) % 4
+        return super().reset(seed=seed)[0], {}
+
+    def action_masks(self):
+        return np.array([self._left % 2, 1])
+
+    def step(self, action):
+        assert self.action_masks()[action]
+        self._left -= 1
+        observation, reward, *_ = super().step(action)
+        return observation, reward, self._left == 0, False, {"x": self._x, "is_last": self._left == 0}
+
+
+def three_briefs(mode, listed):
+    env = gymnasium.vector.SyncVectorEnv([Brief] * 3, autoreset_mode=gymnasium.vector.AutoresetMode(mode))
+    return gymnasium.wrappers.vector.DictInfoToList(env) if listed else gymnasium.vector.VectorWrapper(env)
+
+
+class Counters(gymnasium.vector.VectorEnv):
+    """Copy i counts down from 3 - i % 3. None resets by itself, and a `deaf` one resets all whatever the mask says."""
+
+    metadata = {"autoreset_mode": "Disabled"}  # noqa: RUF012
+    single_observation_space = spaces.Discrete(4)
+    single_action_space = spaces.Discrete(2)
+
+    def __init__(self, deaf=False):
+        self.num_envs = 3
+        self.observation_space = gymnasium.vector.utils.batch_space(self.single_observation_space, 3)
+        self.action_space = gymnasium.vector.utils.batch_space(self.single_action_space, 3)
+        self._deaf = deaf
+        self._left = np.zeros(3, int)
+
+    def reset(self, *, seed=None, options=None):
+        chosen = options["reset_mask"] if options and not self._deaf else True
+        self._left[:] = np.where(chosen, [3, 2, 1], self._left)
+        return self._left, {}
+
+    def step(self, actions):
+        assert self._left.all()
+        self._left -= 1
+        return self._left, np.ones(3), self._left == 0, np.zeros(3, bool), {}
+
+
+class Pick(gymnasium.Env):
+    """Take three of five items, each at most once. The mask is in the observation. The best return is 12."""
+
+    action_space = spaces.Discrete(5)
+
+    def __init__(self, mask_size=5, dtype=np.int8, label_space=TEXT):
+        self.observation_space = spaces.Dict(action_mask=spaces.Box(0, 1, (mask_size,), dtype), taken=spaces.Box(0, 3))
+        self.price = 1.0
+
+    def _observation(self):
+        return {"action_mask": self._free.copy(), "taken": np.array([self._taken], np.float32)}
+
+    def reset(self, *, seed=None, options=None):
+        mask = self.observation_space["action_mask"]
+        self._free = np.ones(mask.shape, mask.dtype)
+        self._taken = 0
+        return self._observation(), {}
+
+    def step(self, action):
+        assert self._free[action], "that item is gone"
+        self._free[action] = 0
+        self._taken += 1
+        return self._observation(), self.price * (action + 1), self._taken == 3, False, {}
+
+
+def old_gym(oldest=False, version=26):
     import gym
 
     class Newer(gym.Env):
@@ -68,7 +142,30 @@ def old_gym(oldest=False):
             observation, reward, *_ = self.inner.step(action)
             return observation, reward, False, {}
 
-    return Oldest() if oldest else Newer()
+    class Between(Oldest):
+        """As gym 0.22 to 0.25 have it."""
+
+        def reset(self, *, seed=None, return_info=False, options=None):
+            observation, info = self.inner.reset(seed=seed)
+            return (observation, info) if return_info else observation
+
+    class Doubled(gym.Wrapper):
+        """It passes any keyword on, and expects an observation alone."""
+
+        def reset(self, **arguments):
+            return 2 * self.env.reset(**arguments) / 2
+
+    if oldest:
+        return Oldest()
+    return {26: Newer(), 25: Between(), "wrapped": Doubled(Between())}[version]
+
+
+def old_gym_from_one():
+    import gym
+
+    env = old_gym()
+    env.action_space = gym.spaces.Discrete(2, start=1)
+    return gym.wrappers.TimeLimit(env, 7)
 
 
 def deepmind(seed=0):
@@ -92,6 +189,61 @@ def deepmind(seed=0):
             return dm_env.specs.DiscreteArray(2)
 
     return Task()
+
+
+def wrapped_deepmind(seed=0, keeps="generator"):
+    """Three steps, each of which pays `gain` times a uniform number. The simulator is under two wrappers."""
+    import dm_env
+
+    class Task(dm_env.Environment):
+        def __init__(self):
+            self.gain = 1.0
+            self._source = {
+                "generator": np.random.RandomState(seed),
+                "python": random.Random(seed),
+                "method": np.random.default_rng(seed).random,
+                "tuple": (np.random.default_rng(seed),),
+                "seed": seed,
+            }[keeps]
+
+        def reset(self):
+            self._steps = 0
+            if keeps == "seed":
+                self._rng = random.Random(self._source)
+            return dm_env.restart(np.zeros(1))
+
+        def step(self, action):
+            self._steps += 1
+            reward = self.gain * self._uniform()
+            return (dm_env.termination if self._steps == 3 else dm_env.transition)(reward, np.zeros(1))
+
+        def _uniform(self):
+            match keeps:
+                case "seed":
+                    return self._rng.random()
+                case "method":
+                    return self._source()
+                case "tuple":
+                    return self._source[0].random()
+            return self._source.random()
+
+        def observation_spec(self):
+            return dm_env.specs.Array((1,), np.float64)
+
+        def action_spec(self):
+            return dm_env.specs.DiscreteArray(2)
+
+    class Wrapper(Task):
+        def __init__(self, inner):
+            self.inner = inner
+
+        def reset(self):
+            return self.inner.reset()
+
+        def step(self, action):
+            return self.inner.step(action)
+
+    return Wrapper(Wrapper(Task()))
 
 
 class Parted(Drift):

@@ -10,13 +10,16 @@ import gymnasium
 import numpy as np
 import psutil
 import pytest
+from gymnasium.wrappers import TimeLimit
 from live_runs import fingerprint
 
 import hytq
 from hytq import user_code
 from hytq.errors import RunError
 from hytq.simulators.guests import hosting
-from hytq.simulators.make import Simulator
+from hytq.simulators.make import Simulator, enforced_limit
+from hytq.simulators.probes import deterministic
+from hytq.simulators.shifts.parameters import Parameters
 from hytq.simulators.stepping.batches import open_batch
 from hytq.simulators.stepping.rollout import rollout, uniformly
 
@@ -45,12 +48,57 @@ def right(observation):
         ("vector", {"wrapped": False}, "a SyncVectorEnv"),
         ("old_gym", {}, "the old gym"),
         ("old_gym", {"oldest": True}, "the old gym"),
+        ("old_gym", {"version": 25}, "the old gym"),
+        ("old_gym", {"version": "wrapped"}, "the old gym"),
     ],
 )
 def test_another_form_gives_the_same_rows_and_is_named(maker, args, words):
     simulator = Simulator(f"{FORMS}:{maker}", args, action_mask=False)
     assert words in simulator.describe().notes[0]
     assert same(play(simulator), play(Simulator(DRIFT, action_mask=False)))
+
+
+def test_gym_25_gives_the_mask_of_its_reset():
+    assert Simulator(f"{FORMS}:old_gym", {"version": 25}).describe().spaces.masked
+
+
+def test_the_old_gym_keeps_its_time_limit_and_the_start_of_its_actions():
+    described = Simulator(f"{FORMS}:old_gym_from_one").describe()
+    assert (described.time_limit, described.spaces.actions.tolist()) == (7, [1, 2])
+    assert enforced_limit(Simulator("gym:CartPole-v0").make(900)) == 900
+
+
+@pytest.mark.parametrize("listed", [False, True])
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep", "Disabled"])
+def test_the_first_of_several_copies_gives_the_rows_masks_and_info_of_one(mode, listed):
+    vector = play(Simulator(f"{FORMS}:three_briefs", {"mode": mode, "listed": listed}), 12)
+    plain = play(Simulator(f"{FORMS}:Brief"), 12)
+    for rows in (plain.recorded, vector.recorded):
+        rows.extras["next_mask"][rows.terminated] = True  # nothing is chosen there
+    assert same(plain, vector)
+    np.testing.assert_equal(vector.signals, plain.signals)
+
+
+@pytest.mark.parametrize("listed", [False, True])
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep", "Disabled"])
+def test_a_registered_vector_form_gives_the_info_of_each_episodes_last_step(monkeypatch, mode, listed):
+    def vector(num_envs, max_episode_steps):
+        limits = [1 + index % 3 for index in range(num_envs)]
+        makers = [lambda limit=limit: TimeLimit(user_code.load(DRIFT)(), limit) for limit in limits]
+        env = gymnasium.vector.SyncVectorEnv(makers, autoreset_mode=gymnasium.vector.AutoresetMode(mode))
+        return gymnasium.wrappers.vector.DictInfoToList(env) if listed else env
+
+    spec = gymnasium.envs.registration.EnvSpec("Both-v0", user_code.load(DRIFT), vector_entry_point=vector)
+    monkeypatch.setitem(gymnasium.registry, spec.id, spec)
+    done = play(Simulator(spec.id, action_mask=False))
+    assert done.recorded.steps.tolist() == [0, 0, 1, 0, 1, 2]
+    assert done.signals["x"].tolist() == done.recorded.next_observations[:, 0].tolist()
+
+
+def test_with_autoreset_disabled_the_copies_that_end_first_are_reset_alone():
+    assert play(Simulator(f"{FORMS}:Counters"), 2).recorded.next_observations[:, 0].tolist() == [2, 1, 0] * 2
+    with pytest.raises(RunError, match="reset_mask"):
+        play(Simulator(f"{FORMS}:Counters", {"deaf": True}))
 
 
 def test_an_id_with_only_a_vector_form(monkeypatch):
@@ -64,6 +112,21 @@ def test_dm_env_repeats_from_its_seed_and_ends_by_its_discount():
     rows = first.recorded
     assert same(first, again) and len(set(rows.observations[rows.steps == 0, 0])) > 2
     assert rows.terminated.any() and rows.terminated.tolist() == (rows.rewards > 1).tolist()
+
+
+@pytest.mark.parametrize("keeps", ["generator", "python", "method", "tuple", "seed"])
+def test_a_wrapped_dm_env_follows_each_episodes_seed_and_keeps_a_changed_parameter(keeps):
+    settings = {"env": f"{FORMS}:wrapped_deepmind", "env_args": {"keeps": keeps}, "horizon": 3, "episodes": 40}
+    first = hytq.evaluate(right, vary={"inner.inner.gain": [2.0]}, **settings)
+    again, other = (hytq.evaluate(right, vary={}, seed=seed, **settings) for seed in (0, 1))
+    assert first["nominal"] == again["nominal"] != other["nominal"]
+    assert [first["nominal"], other["nominal"]] == pytest.approx([1.5, 1.5], abs=0.25)  # three standard errors
+    assert first["points"][0]["mean"] == pytest.approx(2 * first["nominal"])
+
+
+def test_a_random_dm_env_is_not_taken_for_deterministic():
+    simulator = Simulator(f"{FORMS}:wrapped_deepmind")
+    assert not deterministic(simulator, simulator.describe().spaces, 3, lambda: None)
 
 
 @pytest.mark.parametrize("kind", ["mixed", "discrete"])
@@ -96,6 +159,22 @@ def test_a_guest_steps_all_copies_in_one_exchange_with_masks_and_info(monkeypatc
     here, there = (play(Simulator(DRIFT, python=python), 5) for python in (None, sys.executable))
     assert same(here, there) and "mask" in there.recorded.extras and sizes.count(5) == 4
     assert there.signals["x"].tolist() == there.recorded.next_observations[:, 0].tolist()
+
+
+def test_dict_spaces_and_arguments_of_any_kind_cross_to_a_guest():
+    with hosting.ending_guests():
+        for name in ("Pick", "Parted"):
+            here, there = (Simulator(f"{FORMS}:{name}", python=python) for python in (None, sys.executable))
+            assert there.describe() == here.describe()
+            assert same(play(here), play(there))
+        assert Parameters(Simulator(f"{FORMS}:Pick", python=sys.executable)).nominal("price") == 1.0
+
+
+def test_a_package_that_a_guest_lacks_is_to_be_installed_there(tmp_path):
+    (tmp_path / "body.py").write_text("import sys\nsys.modules['mujoco'] = None\nimport mujoco\n")
+    with hosting.ending_guests(), pytest.raises(hytq.InputError) as refusal:
+        Simulator(f"{tmp_path}/body.py:make", python=sys.executable).describe()
+    assert str(refusal.value).endswith(f"needs mujoco, which --env-python {sys.executable} lacks: install it there")
 
 
 def test_a_run_with_a_guest_has_the_same_bits_and_leaves_no_child(tmp_path):
@@ -146,3 +225,5 @@ def test_an_interpreter_that_cannot_serve_is_refused(cli, tmp_path):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path], check=True)
     for python, words in ((tmp_path / "bin" / "python", "has no Gymnasium"), (tmp_path / "none", "cannot run")):
         cli("solve", "--env", "FrozenLake-v1", "--env-python", python).assert_refused(words)
+    (next(tmp_path.glob("lib/*/site-packages")) / "gymnasium.py").write_text("__version__ = '0.29.1'")
+    cli("solve", "--env", "FrozenLake-v1", "--env-python", tmp_path / "bin" / "python").assert_refused("older than 1.0")

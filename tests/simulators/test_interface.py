@@ -12,7 +12,7 @@ import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers import Autoreset, TimeLimit
 
-from hytq import user_code
+from hytq import user_code, whereabouts
 from hytq.errors import InputError, RunError
 from hytq.simulators.forking import in_fork
 from hytq.simulators.make import Simulator, enforced_limit
@@ -96,6 +96,11 @@ def test_actions_take_their_names_from_the_metadata():
         named("wait")
 
 
-@pytest.mark.parametrize("failure", [lambda: time.sleep(60), lambda: os._exit(1), lambda: 1 / 0])
+def call_for_ever():
+    while True:
+        whereabouts.note("")
+
+
+@pytest.mark.parametrize("failure", [lambda: time.sleep(60), call_for_ever, lambda: os._exit(1), lambda: 1 / 0])
 def test_a_fork_that_fails_gives_nothing(failure):
     assert (in_fork(lambda: [1], 30), in_fork(failure, 0.1)) == ([1], None)

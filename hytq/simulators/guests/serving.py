@@ -3,42 +3,69 @@
 import os
 import sys
 import traceback
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import gymnasium
+from gymnasium.vector import VectorEnv
 
 from hytq.errors import InputError, RunError, describe
 from hytq.processes import die_with_parent
 from hytq.simulators.guests import wire
-from hytq.simulators.make import offered_mask
+from hytq.simulators.masks import offered_mask
 
-_held: dict[int, Any] = {}
+_held: dict[int, gymnasium.Env] = {}
 
 
-def main(parent: int, requests: int, answers: int) -> None:
+@dataclass(frozen=True)
+class Handle:
+    """Among the arguments of a call, it stands for a simulator that the guest holds."""
+
+    number: int
+
+
+def serve(parent: int, input_pipe: int, output_pipe: int) -> None:
     die_with_parent(parent)
     sys.path.append(os.getcwd())  # for --env module:Id
-    with open(requests, "rb") as asked, open(answers, "wb") as answered:
-        while asked.peek(1):
+    with open(input_pipe, "rb") as requests, open(output_pipe, "wb") as answers:
+        while requests.peek(1):
             try:
-                wire.send(answered, [None, [_call(*call) for call in wire.receive(asked)]])
+                wire.send(answers, [None, [_call(*call) for call in wire.receive(requests)]])
+            except (InputError, RunError) as error:
+                wire.send(answers, [type(error), str(error)])
             except (Exception, SystemExit) as error:
-                if not (ours := isinstance(error, InputError | RunError)):
-                    traceback.print_exc()
-                wire.send(answered, [wire.named(type(error) if ours else RunError), describe(error)])
+                traceback.print_exc()
+                wire.send(answers, [RunError, describe(error)])
 
 
-def _call(name: str, number: int | None, *arguments: Any) -> Any:
-    if name == "make":
-        env = _held[number or 0] = wire.found(arguments[0])(*arguments[1:])
-        return env.observation_space, env.action_space, env.metadata
-    if name == "close":
-        return _held.pop(number or 0).close()
-    if number is None:
-        return wire.found(name)(*arguments)
-    env = _held[number]
-    if name not in ("reset", "step", "render"):
-        return wire.found(name)(env, *arguments)
-    if name == "render":
-        return env.render()
-    *result, info = env.step(*arguments) if name == "step" else env.reset(seed=arguments[0])
-    mask = None if hasattr(env, "num_envs") else offered_mask(env, info)
-    return *result, info if mask is None else {**info, "action_mask": mask}
+def _call(function: Callable, *arguments: object) -> object:
+    return function(*(_held[value.number] if isinstance(value, Handle) else value for value in arguments))
+
+
+def hold(number: int, maker: Callable[..., gymnasium.Env], *arguments: object) -> tuple:
+    env = _held[number] = maker(*arguments)
+    return env.observation_space, env.action_space, env.metadata
+
+
+def release(number: int) -> None:
+    if number in _held:
+        _held.pop(number).close()
+
+
+def reset(env: gymnasium.Env, seed: int | None) -> tuple:
+    return _with_mask(env, env.reset(seed=seed))
+
+
+def step(env: gymnasium.Env, action: object) -> tuple:
+    return _with_mask(env, env.step(action))
+
+
+def render(env: gymnasium.Env) -> object:
+    return env.render()
+
+
+def _with_mask(env: gymnasium.Env, result: tuple) -> tuple:
+    """The result with any mask in its info, which saves the host an exchange."""
+    *values, info = result
+    mask = None if isinstance(env, VectorEnv) else offered_mask(env, info)
+    return result if mask is None else (*values, {**info, "action_mask": mask})

@@ -5,9 +5,10 @@ from typing import Any, Protocol
 import numpy as np
 
 from hytq.files import Arrays
+from hytq.simulators.forms.vectors import split_infos
 from hytq.simulators.make import Simulator, no_exit
 from hytq.simulators.probes import copies_of
-from hytq.simulators.stepping.separate import Outcome, SeparateBatch, SignOfLife, flag, numbers_in
+from hytq.simulators.stepping.separate import Outcome, SeparateBatch, SignOfLife, flag, signals_in
 from hytq.spaces import Spaces
 
 
@@ -61,8 +62,8 @@ class VectorBatch:
         raise NotImplementedError("a masked simulator is stepped in separate copies")
 
     def signals(self, live: np.ndarray) -> Arrays:
-        found = numbers_in(self._infos, (self._count,))
-        return {name: np.where(self._infos.get(f"_{name}", True), x, np.nan)[live] for name, x in found}
+        infos = split_infos(self._infos, self._count)
+        return signals_in([infos[seat] for seat in live.tolist()])
 
     def close(self) -> None:
         with no_exit():

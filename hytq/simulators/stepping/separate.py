@@ -13,7 +13,8 @@ from hytq.files import Arrays
 from hytq.simulators import states
 from hytq.simulators.disturbed import assign
 from hytq.simulators.guests.hosting import step_together
-from hytq.simulators.make import Simulator, no_exit, offered_mask
+from hytq.simulators.make import Simulator, no_exit
+from hytq.simulators.masks import offered_mask
 from hytq.spaces import Spaces
 
 Outcome = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]  # next columns, rewards, terminated, truncated
@@ -30,6 +31,7 @@ class SeparateBatch:
         self.simulators: list[Any] = [simulator] * capacity
         self.envs: dict[int, gymnasium.Env] = {}
         self._built: dict[int, Simulator] = {}
+        self._columns: dict[int, np.ndarray] = {}  # of each seat's last observation
         self._infos: dict[int, Any] = {}
         self._scalar = isinstance(spaces.action, gymnasium.spaces.Discrete)
         self._together = simulator.python and not (simulator.wrap or simulator.series)
@@ -44,7 +46,8 @@ class SeparateBatch:
                 self.envs[seat] = simulator.remade(self.envs[seat], self._built[seat], self.horizon)
             self._built[seat] = simulator
             observation, self._infos[seat] = self.envs[seat].reset(seed=seed)
-            rows.append(self.spaces.columns([observation]))
+            self._columns[seat] = self.spaces.columns([observation])
+            rows.append(self._columns[seat])
             self._pulse()
         return np.concatenate(rows)
 
@@ -62,18 +65,15 @@ class SeparateBatch:
                     "(observation, reward, terminated, truncated, info)"
                 )
             observation, rewards[row], ends, cut, self._infos[seat] = result
-            rows.append(self.spaces.columns([observation]))  # copied now: the simulator may reuse its buffer
+            self._columns[seat] = self.spaces.columns([observation])  # copied now: the simulator may reuse its buffer
+            rows.append(self._columns[seat])
             if ends is not False or cut is not False:
                 terminated[row], truncated[row] = flag("terminated", ends), flag("truncated", cut)
             self._pulse()
         return rows[0] if len(rows) == 1 else np.concatenate(rows), rewards, terminated, truncated
 
     def signals(self, live: np.ndarray) -> Arrays:
-        found: Arrays = {}
-        for row, seat in enumerate(live.tolist()):
-            for name, value in numbers_in(self._infos[seat], ()):
-                found.setdefault(name, np.full(len(live), np.nan))[row] = value
-        return found
+        return signals_in([self._infos[seat] for seat in live.tolist()])
 
     def quieten(self, seats: np.ndarray) -> None:
         for seat in seats.tolist():
@@ -88,7 +88,10 @@ class SeparateBatch:
             assign(self.envs[seat], name, value)
 
     def masks(self, live: np.ndarray) -> np.ndarray:
-        masks = [offered_mask(self.envs[index], self._infos[index]) for index in live.tolist()]
+        observed = self.spaces.observed_masks(np.concatenate([self._columns[seat] for seat in live.tolist()]))
+        if observed is not None:
+            return self.spaces.mask(observed)
+        masks = [offered_mask(self.envs[seat], self._infos[seat]) for seat in live.tolist()]
         if any(mask is None for mask in masks):
             raise RunError('a step gave no info["action_mask"], as the reset did; --no-action-mask ignores masks')
         return self.spaces.mask(masks)
@@ -106,12 +109,23 @@ def flag(name: str, value: Any) -> bool:
     raise RunError(f"the simulator's {name} is {value!r}, and should be True or False")
 
 
-def numbers_in(info: Mapping[Any, Any], shape: tuple[int, ...], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """The entries of an `info` that are numbers of this shape. Those of a dict inside it have dotted names."""
+def signals_in(infos: list[dict]) -> Arrays:
+    """The numbers in these infos by name, with NaN where one has none."""
+    signals: Arrays = {}
+    for row, info in enumerate(infos):
+        for name, value in _numbers_in(info):
+            if name not in signals:
+                signals[name] = np.full(len(infos), np.nan)
+            signals[name][row] = value
+    return signals
+
+
+def _numbers_in(info: Mapping, prefix: str = "") -> Iterator[tuple[str, float]]:
+    """The entries of an `info` that are single numbers. Those of a dict inside it have dotted names."""
     for name, value in info.items():
         if isinstance(value, Mapping):
-            yield from numbers_in(value, shape, f"{prefix}{name}.")
+            yield from _numbers_in(value, f"{prefix}{name}.")
         elif isinstance(value, int | float | np.generic | np.ndarray) and not str(name).startswith("_"):
             array = np.asarray(value)
-            if array.dtype.kind in "biuf" and array.shape in (shape, (*shape, 1)):
-                yield f"{prefix}{name}", array.reshape(shape)
+            if array.dtype.kind in "biuf" and array.shape in ((), (1,)):
+                yield f"{prefix}{name}", array.item()

@@ -52,7 +52,8 @@ class PutOptions(gymnasium.vector.VectorEnv):
     def __init__(self, num_envs: int = 1, max_episode_steps: int = 20, p_up: float = 0.5) -> None:
         single = PutOption(p_up)
         self.num_envs, self.max_episode_steps, self.p_up = num_envs, max_episode_steps, p_up
-        self.metadata = {"autoreset_mode": gymnasium.vector.AutoresetMode.NEXT_STEP}
+        if hasattr(gymnasium.vector, "AutoresetMode"):  # --env-python may have Gymnasium 1.0, which has no other mode
+            self.metadata = {"autoreset_mode": gymnasium.vector.AutoresetMode.NEXT_STEP}
         self.single_observation_space, self.single_action_space = single.observation_space, single.action_space
         self.observation_space = batch_space(single.observation_space, num_envs)
         self.action_space = batch_space(single.action_space, num_envs)
