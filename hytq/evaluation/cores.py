@@ -8,7 +8,6 @@ import os
 import pickle
 import resource
 import signal
-import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -17,6 +16,8 @@ from typing import Any, Generic, TypeVar
 import cloudpickle
 import loky
 from threadpoolctl import threadpool_limits
+
+from hytq.processes import die_with_parent
 
 WORTHWHILE = 5.0  # seconds of work left; a process takes about one to start
 
@@ -34,13 +35,15 @@ class Cores(Generic[Task, Result]):
     """
 
     def __init__(self, function: Callable[[Task], Result], probes: Sequence[Task], spread: bool) -> None:
-        self._function, self._probes = function, probes
+        self._function = function
+        self._probes = probes
         self._workers = loky.cpu_count() if spread else 1
         self._pool: loky.ProcessPoolExecutor | None = None
         self._threads = threadpool_limits(1)  # BLAS may round differently with more
 
     def map(self, tasks: Sequence[Task]) -> Iterator[Result]:
-        done, started = 0, time.monotonic()
+        done = 0
+        started = time.monotonic()
         while done < len(tasks):
             left = len(tasks) - done
             slow = done > 0 and left > 1 and (time.monotonic() - started) / done * left > WORTHWHILE
@@ -69,7 +72,8 @@ class Cores(Generic[Task, Result]):
     def _stop(self) -> None:
         if self._pool is not None:
             self._pool.shutdown(kill_workers=True)
-        self._pool, self._workers = None, 1
+        self._pool = None
+        self._workers = 1
 
     def close(self) -> None:
         self._stop()
@@ -84,18 +88,12 @@ def _room() -> int:
 
 def _begin(parent: int, function: bytes) -> None:
     global _function
+    die_with_parent(parent)
     os.dup2(2, 1)  # a simulator may print, and the caller's output may be JSON
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the caller ends its workers
-    threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
     with suppress(Exception):  # the probes then fail, with no traceback on the user's screen
         _function = pickle.loads(function)
     threadpool_limits(1)
-
-
-def _end_with(parent: int) -> None:
-    while os.getppid() == parent:
-        time.sleep(1)
-    os._exit(1)
 
 
 def _call(task: Any) -> Any:
