@@ -5,6 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from hytq.evaluation.pid_tuning import plant_memory
+from hytq.plants.batch import PlantBatch
+from hytq.plants.episodes import Given
 from hytq.plants.plant import load
 from hytq.policies import networks
 from hytq.policies.continuous import ActorPolicy
@@ -45,3 +47,18 @@ def regulator(path):
     weights = networks.first_weights("mlp", rng, base.wide, 8, 1) | {"head": 0.02 * rng.normal(size=(8, 1))}
     inner = ActorPolicy(base.wide, None, Function.stationary("mlp", weights, Standardiser.identity(base.wide)))
     return Guarded(base.spaces, None, (base.over(inner),), np.float32([[10, 10], [70, 70]]), base.fallback)
+
+
+def written(folder, model, text):
+    """A plant file whose model is the function `f` of this source."""
+    (folder / "model.py").write_text(model)
+    (folder / "plant.toml").write_text(f'model = "model.py:f"\n{text}')
+    return folder / "plant.toml"
+
+
+def batch_of(path, settings):
+    """A batch with a seat for each dict of arguments."""
+    plant = load(path)
+    batch = PlantBatch(plant, Given({}), plant.spaces, plant.file.horizon, lambda: None, len(settings))
+    batch.simulators = [Given(arguments) for arguments in settings]
+    return batch

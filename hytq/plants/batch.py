@@ -1,7 +1,6 @@
 """Copies of a plant side by side, with their setpoints, noise, actuators and costs; and one of them as a simulator."""
 
-from collections.abc import Callable, Mapping
-from types import SimpleNamespace
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import gymnasium
@@ -9,12 +8,16 @@ import numpy as np
 
 from hytq import whereabouts
 from hytq.files import Arrays
+from hytq.plants.delays import DelayLines, steady_actions
+from hytq.plants.episodes import Given, Recipe, draw_episode
+from hytq.plants.model import Settings, Stretch
 from hytq.plants.plant import Plant
 from hytq.policies import actuators
 from hytq.runs.calibration import Series
 from hytq.spaces import Spaces
 
-MOST_COPIES, MOST_VALUES = 4096, 1 << 24  # where the model takes arrays; and in their episodes' random numbers
+MOST_COPIES = 4096  # of a model that takes arrays
+MOST_VALUES = 1 << 24  # in the scripts of those copies
 
 
 def array_capacity(plant: Plant, horizon: int) -> int:
@@ -23,93 +26,205 @@ def array_capacity(plant: Plant, horizon: int) -> int:
 
 
 class PlantBatch:
-    """A `simulators.stepping.batches.Batch`. Of each of its `simulators` it reads `args`, `label` and `series`.
+    """A `simulators.stepping.batches.Batch`.
 
-    What befalls an episode follows from its seed alone, and is drawn at its start.
+    Set `as_logged` to replay a log. Actions then reach the model as they are given, with no bounds, rate or levels,
+    and each delay line starts full of the first action.
     """
 
     def __init__(
-        self, plant: Plant, simulator: Any, spaces: Spaces, horizon: int, pulse: Callable[[], None], capacity: int
+        self, plant: Plant, simulator: Recipe, spaces: Spaces, horizon: int, pulse: Callable[[], None], capacity: int
     ) -> None:
-        self.spaces, self.capacity, self.simulators = spaces, capacity, [simulator] * capacity
-        self._plant, self._horizon, self._pulse, file = plant, horizon, pulse, plant.file
-        self._model, self._quiet = plant.model.copies(capacity), np.zeros(capacity, bool)
+        file = plant.file
+        self.spaces = spaces
+        self.capacity = capacity
+        self.simulators = [simulator] * capacity
+        self.as_logged = False
+        self._plant = plant
+        self._horizon = horizon
+        self._pulse = pulse
+        self._model = plant.model.copies(capacity)
+
         widths = np.cumsum([len(file.measured), len(plant.tracked), len(file.disturbances)])
-        self._noise, self._wanted, self._pushes = slice(widths[0]), slice(*widths[:2]), slice(*widths[1:])
-        self._script, self._h = np.zeros((capacity, horizon + 1, widths[2])), np.zeros(capacity, int)
-        self._last = np.zeros((capacity, len(file.actions)))
-        self._values = np.zeros((capacity, len(plant.signals)))  # of the last step
-        self._measured, self._tracked = ([*map(plant.signals.index, one)] for one in (file.measured, plant.tracked))
+        self._noise = slice(widths[0])  # these four are columns of the script
+        self._setpoints = slice(widths[0], widths[1])
+        self._disturbances = slice(widths[1], widths[2])
         self._shown = [widths[1] + [*file.disturbances].index(name) for name in plant.shown]
-        self._weights = np.array([one.weight for one in plant.tracked.values()])
-        self._costs = np.array([(one.move_cost, one.price) for one in file.actions.values()]).reshape(-1, 2).T
+        self._measured = [plant.signals.index(name) for name in file.measured]  # and these two are signals
+        self._tracked = [plant.signals.index(name) for name in plant.tracked]
+        self._weights = np.array([sensor.weight for sensor in plant.tracked.values()])
+        self._move_costs = np.array([action.move_cost for action in file.actions.values()])
+        self._prices = np.array([action.price for action in file.actions.values()])
+
+        self._episodes: dict[int, tuple[int, Recipe]] = {}  # the seed and the recipe, by seat
+        self._script = np.zeros((capacity, horizon + 1, widths[2]))
+        self._parameters = np.zeros((capacity, len(file.parameters)))
+        self._h = np.zeros(capacity, int)
+        self._quiet = np.zeros(capacity, bool)
+        self._last_actions = np.zeros((capacity, len(file.actions)))
+        self._values = np.zeros((capacity, len(plant.signals)))
+        self._extremes = _Extremes(capacity, len(plant.model.signals))
+        self._action_lines = DelayLines(capacity, len(file.actions), horizon)
+        self._sensor_lines = DelayLines(capacity, len(file.measured), horizon)
+        self._sensor_offsets = np.zeros((capacity, len(file.measured)))
+        self._any_delay = False
 
     def reset(self, seeds: np.ndarray, seats: np.ndarray | None = None) -> np.ndarray:
-        seats, episodes, settings = np.arange(len(seeds)) if seats is None else seats, {}, []
+        if seats is None:
+            seats = np.arange(len(seeds))
         for seed, seat in zip(seeds.tolist(), seats.tolist(), strict=True):
-            if (key := (seed, id(self.simulators[seat]))) not in episodes:
-                episodes[key] = self._episode(seed, self.simulators[seat])
-            settings.append(episodes[key][0])
-            self._script[seat] = episodes[key][1]
-        self._h[seats], self._last[seats], self._quiet[seats] = 0, self._plant.actuators[actuators.START], False
-        now = self._script[seats, 0]
-        inputs = np.hstack([self._last[seats], now[:, self._pushes]])
+            self._episodes[seat] = seed, self.simulators[seat]
+        settings = self._write_scripts(seats.tolist())
         self._note(seats)
-        self._values[seats] = values = np.hstack(
-            [self._model.start(seats, settings, inputs), now[:, self._wanted], inputs]
-        )
-        self._pulse()
-        return self._columns(seats, values, now)
+        file = self._plant.file
+        self._parameters[seats] = _table(settings, [*file.parameters])
+        for lines, names in ((self._action_lines, file.actions), (self._sensor_lines, file.measured)):
+            lines.set_delays(seats, _table(settings, [f"{name}.delay" for name in names]) / file.step)
+        self._any_delay = bool(self._action_lines.delayed(np.s_[:]).any() or self._sensor_lines.delayed(np.s_[:]).any())
+        self._h[seats] = 0
+        self._quiet[seats] = False
+        self._sensor_offsets[seats] = 0
+        self._last_actions[seats] = self._plant.actuators[actuators.START]
 
-    def _episode(self, seed: int, simulator: Any) -> tuple[dict[str, float], np.ndarray]:
-        plant, file, steps = self._plant, self._plant.file, np.arange(self._horizon + 1)
-        rng, script = np.random.default_rng([seed, 0]), np.empty(self._script.shape[1:])
-        drawn = {name: rng.uniform(low, high) for name, (low, high) in plant.drawn.items()}
-        settings = plant.model.defaults | drawn | dict(simulator.args)
-        series: Series | None = simulator.series
-        logged = series.segment(rng, len(steps)) if series else {}
-        for at, name in enumerate(file.disturbances, self._pushes.start):
-            script[:, at] = logged[name] if name in logged and name not in simulator.args else settings[name]
-        shares = rng.random((len(steps), len(plant.tracked)))
-        for at, one in enumerate(plant.tracked.values()):
-            (low, high), periods = one.setpoint or (0, 0), steps // (one.hold or len(steps))
-            script[:, self._wanted.start + at] = low + (high - low) * shares[periods, at]
-        for at, (name, disturbance) in enumerate(file.disturbances.items(), self._pushes.start):
-            if disturbance.hold and name not in logged and name not in simulator.args:
-                later = steps[disturbance.hold :]
-                low, high = plant.drawn[name]
-                script[later, at] = rng.uniform(low, high, len(steps))[later // disturbance.hold]
-        noise = np.random.default_rng([seed, 1]).standard_normal((len(steps), len(file.measured)))
-        script[:, self._noise] = noise * [one.noise for one in file.measured.values()]
-        return settings, script
+        script = self._script[seats, 0]
+        disturbances = script[:, self._disturbances]
+        in_line = self._actions_in_line(seats, settings, disturbances)
+        values = self._model.start(seats, settings, np.hstack([in_line, disturbances]))
+        self._action_lines.fill(seats, in_line)
+        self._sensor_lines.fill(seats, values[:, self._measured])
+        self._extremes.restart(seats, values)
+        self._values[seats] = np.hstack([values, script[:, self._setpoints], self._last_actions[seats], disturbances])
+        self._pulse()
+        return self._observe(seats, values[:, self._measured])
+
+    def _write_scripts(self, seats: list[int]) -> list[Settings]:
+        """Returns the settings of each seat. Seats that play the same episode share one draw."""
+        draws: dict[tuple[int, int], tuple[Settings, np.ndarray]] = {}
+        settings = []
+        for seat in seats:
+            seed, recipe = self._episodes[seat]
+            key = seed, id(recipe)
+            if key not in draws:
+                self._plant.check(recipe.args)
+                draws[key] = draw_episode(self._plant, seed, recipe, self._script.shape[1])
+            settings.append(draws[key][0])
+            self._script[seat] = draws[key][1]
+        return settings
+
+    def _actions_in_line(self, seats: np.ndarray, settings: list[Settings], disturbances: np.ndarray) -> np.ndarray:
+        """Returns what reaches the model at the start. Of a delayed action, that is what holds the plant there."""
+        actions = self._last_actions[seats]
+        tables = [*self._plant.file.actions.values()]
+        free = np.array([table.start is None for table in tables], bool)
+        unknown = self._action_lines.delayed(seats) & free
+        rows = np.flatnonzero(unknown.any(axis=1))
+        if self.as_logged or not len(rows):
+            return actions
+
+        def drift(trial: np.ndarray) -> np.ndarray:
+            inputs = np.hstack([trial, disturbances[rows]])
+            return self._model.drift(seats[rows], [settings[row] for row in rows], inputs)
+
+        low, high, _, start = self._plant.actuators[: actuators.LEVELS].astype(float)
+        with np.errstate(all="ignore"):
+            steady = steady_actions(drift, np.where(free, low, start), np.where(free, high, start), actions[rows])
+        for at, table in enumerate(tables):
+            if table.levels:
+                steady[:, at] = np.take(table.levels, np.abs(steady[:, [at]] - table.levels).argmin(axis=1))
+        actions[rows] = np.where(unknown[rows], steady, actions[rows])
+        return actions
 
     def step(self, live: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        plant, last, h = self._plant, self._last[live], self._h[live]
-        now = self._script[live, np.minimum(h, self._horizon)]
-        taken = actuators.applied(plant.actuators, self.spaces.simulator_actions(actions).astype(float), last)
-        inputs = np.hstack([taken, now[:, self._pushes]])
+        h = self._h[live]
+        if h.max() + 1 >= self._script.shape[1]:  # a user may step on past the horizon
+            self._script = np.hstack([self._script, self._script])
+            self._write_scripts([*self._episodes])
+        script = self._script[live, h]
+        disturbances = script[:, self._disturbances]
+        last_actions = self._last_actions[live]
+        actions = self.spaces.simulator_actions(actions).astype(float)
+        if not self.as_logged:
+            actions = actuators.applied(self._plant.actuators, actions, last_actions)
+
         self._note(live)
-        values = np.hstack([self._model.advance(live, inputs, plant.file.step), now[:, self._wanted], inputs])
-        if plant.reward:
-            rewards = plant.reward([dict(zip(plant.signals, values.T.copy(), strict=True))], ["reward"], len(live))[0]
+        self._extremes.begin_step(live)
+        if self._any_delay:
+            outputs, readings = self._advance_with_delays(live, actions, disturbances)
         else:
-            rewards = -(self._weights * np.abs(values[:, self._tracked] - now[:, self._wanted])).sum(axis=1)
-            rewards -= (self._costs[0] * np.abs(taken - last) + self._costs[1] * taken).sum(axis=1)
-        self._values[live], self._last[live], self._h[live] = values, taken, h + 1
+            outputs = self._advance(live, np.hstack([actions, disturbances]), np.ones(len(live)))
+            readings = outputs[:, self._measured]
+        values = np.hstack([outputs, script[:, self._setpoints], actions, disturbances])
+
+        if self._plant.reward:
+            names = [*self._plant.signals, *self._plant.file.parameters]
+            signals = dict(zip(names, np.vstack([values.T, self._parameters[live].T]), strict=True))
+            rewards = self._plant.reward([signals], ["reward"], len(live))[0]
+        else:
+            errors = np.abs(outputs[:, self._tracked] - script[:, self._setpoints])
+            costs = self._move_costs * np.abs(actions - last_actions) + self._prices * actions
+            rewards = -(self._weights * errors).sum(axis=1) - costs.sum(axis=1)
+        self._values[live] = values
+        self._last_actions[live] = actions
+        self._h[live] = h + 1
         self._pulse()
-        columns = self._columns(live, values, self._script[live, np.minimum(h + 1, self._horizon)])
-        return columns, rewards, np.zeros(len(live), bool), h + 1 >= self._horizon
+        return self._observe(live, readings), rewards, np.zeros(len(live), bool), h + 1 >= self._horizon
+
+    def _advance(self, seats: np.ndarray, inputs: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        """Holds the inputs for these shares of a step, and returns the model's signals."""
+        stretch = self._model.advance(seats, inputs, shares * self._plant.file.step)
+        self._extremes.add(seats, stretch)
+        return stretch.values
+
+    def _advance_with_delays(
+        self, live: np.ndarray, actions: np.ndarray, disturbances: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the model's signals, and the sensors' readings without their noise.
+
+        The step is split wherever an action leaves its line, and wherever a later reading is sampled.
+        """
+        h = self._h[live]
+        if self.as_logged:
+            self._action_lines.fill(live[h == 0], actions[h == 0])
+        self._action_lines.write(live, h, actions)
+        older = self._action_lines.read(live, h - 1)
+        newer = self._action_lines.read(live, h)
+        switches = self._action_lines.fraction[live]
+        sampled_at = 1 - self._sensor_lines.fraction[live]
+
+        outputs = np.empty((len(live), len(self._plant.model.signals)))
+        samples = np.empty(sampled_at.shape)
+        begin = np.zeros(len(live))
+        for end in np.sort(np.hstack([switches, sampled_at, np.ones((len(live), 1))]), axis=1).T:
+            rows = np.flatnonzero(end > begin)
+            if len(rows):
+                inputs = np.hstack([np.where(begin[:, None] < switches, older, newer), disturbances])
+                outputs[rows] = self._advance(live[rows], inputs[rows], (end - begin)[rows])
+                samples = np.where(sampled_at == end[:, None], outputs[:, self._measured], samples)
+            begin = end
+        self._sensor_lines.write(live, h, samples)
+        return outputs, self._sensor_lines.read(live, h) + self._sensor_offsets[live]
 
     def _note(self, seats: np.ndarray) -> None:
         whereabouts.note(self.simulators[seats[0]].label if len(seats) == 1 else "")
 
-    def _columns(self, seats: np.ndarray, values: np.ndarray, script: np.ndarray) -> np.ndarray:
-        readings = values[:, self._measured] + script[:, self._noise] * ~self._quiet[seats, None]
+    def _observe(self, seats: np.ndarray, readings: np.ndarray) -> np.ndarray:
+        script = self._script[seats, self._h[seats]]
+        noisy = readings + script[:, self._noise] * ~self._quiet[seats, None]
         with np.errstate(over="ignore"):
-            return np.hstack([readings, script[:, self._wanted], script[:, self._shown]]).astype(np.float32)
+            return np.hstack([noisy, script[:, self._setpoints], script[:, self._shown]]).astype(np.float32)
+
+    def values(self, live: np.ndarray) -> Arrays:
+        """Returns each signal at the end of the last step, with no noise and no sensor's delay."""
+        return dict(zip(self._plant.signals, self._values[live].T, strict=True))
 
     def signals(self, live: np.ndarray) -> Arrays:
-        return dict(zip(self._plant.signals, self._values[live].T, strict=True))
+        """Returns the `values`, and as NAME.lowest and NAME.highest their extremes during the last step."""
+        values = self.values(live)
+        signals = dict(values)
+        for suffix, extremes in zip(("lowest", "highest"), self._extremes.of(live), strict=True):
+            moving = dict(zip(self._plant.model.signals, extremes.T, strict=True))
+            signals |= {f"{name}.{suffix}": moving.get(name, held) for name, held in values.items()}
+        return signals
 
     def masks(self, live: np.ndarray) -> np.ndarray:
         raise NotImplementedError("a plant has no masks")
@@ -118,16 +233,72 @@ class PlantBatch:
         self._quiet[seats] = True
 
     def put(self, seats: np.ndarray, columns: np.ndarray, given: np.ndarray) -> None:
+        """Sets the states that the `given` columns measure.
+
+        A delayed reading tells of the past. At the start it also fills its line. Later it moves only the readings.
+        """
+        h = self._h[seats]
+        logged = columns[:, self._noise]
+        given = given[:, self._noise]
+        readings = self._sensor_lines.read(seats, h - 1)
+        self._sensor_lines.fill(seats[h == 0], np.where(given, logged, readings)[h == 0])
+        past = given & self._sensor_lines.delayed(seats) & (h[:, None] > 0)
         for at, name in enumerate(self._plant.file.measured):
             if name in self._plant.model.settable:
-                self._model.put(seats[given[:, at]], name, columns[given[:, at], at])
+                present = given[:, at] & ~past[:, at]
+                self._model.put(seats[present], name, logged[present, at])
+                self._sensor_offsets[seats[past[:, at]], at] = (logged - readings)[past[:, at], at]
 
     def assign(self, seats: np.ndarray, name: str, values: np.ndarray) -> None:
-        at = self._pushes.start + [*self._plant.file.disturbances].index(name)
-        self._script[seats, np.minimum(self._h[seats], self._horizon), at] = values
+        at = self._disturbances.start + [*self._plant.file.disturbances].index(name)
+        self._script[seats, self._h[seats], at] = values
 
     def close(self) -> None:
         self._model.close()
+
+
+def _table(settings: Sequence[Settings], names: Sequence[str]) -> np.ndarray:
+    return np.array([[values[name] for name in names] for values in settings], float).reshape(len(settings), len(names))
+
+
+class _Extremes:
+    """The lowest and highest values of each seat's last step. They are computed only if they may be asked for."""
+
+    def __init__(self, capacity: int, width: int) -> None:
+        self._lowest = np.zeros((capacity, width))
+        self._highest = np.zeros((capacity, width))
+        self._stretches: list[tuple[np.ndarray, Stretch]] = []
+        self._waiting = np.zeros(capacity, bool)  # the seats whose last step is among those stretches
+
+    def restart(self, seats: np.ndarray, values: np.ndarray) -> None:
+        self._waiting[seats] = False
+        self._lowest[seats] = values
+        self._highest[seats] = values
+
+    def begin_step(self, seats: np.ndarray) -> None:
+        self._waiting[seats] = False
+        self._compute()
+        self._waiting[seats] = True
+
+    def add(self, seats: np.ndarray, stretch: Stretch) -> None:
+        self._stretches.append((seats.copy(), stretch))
+
+    def of(self, seats: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        self._compute()
+        return self._lowest.take(seats, axis=0), self._highest.take(seats, axis=0)
+
+    def _compute(self) -> None:
+        if self._waiting.any():
+            lowest = np.full_like(self._lowest, np.inf)
+            highest = np.full_like(self._highest, -np.inf)
+            for seats, stretch in self._stretches:
+                low, high = stretch.extremes()
+                lowest[seats] = np.minimum(lowest.take(seats, axis=0), low)
+                highest[seats] = np.maximum(highest.take(seats, axis=0), high)
+            np.copyto(self._lowest, lowest, where=self._waiting[:, None])
+            np.copyto(self._highest, highest, where=self._waiting[:, None])
+        self._waiting[:] = False
+        self._stretches = []
 
 
 class PlantEnv(gymnasium.Env):
@@ -137,22 +308,24 @@ class PlantEnv(gymnasium.Env):
 
     def __init__(self, plant: Plant, arguments: Mapping[str, Any], horizon: int | None, series: Series | None) -> None:
         plant.check(arguments)
-        self.observation_space, self.action_space = plant.spaces.observation, plant.spaces.action
-        own = SimpleNamespace(args=arguments, label="", series=series)
-        self._batch = PlantBatch(plant, own, plant.spaces, horizon or plant.file.horizon, lambda: None, 1)
+        self.observation_space = plant.spaces.observation
+        self.action_space = plant.spaces.action
+        recipe = Given(arguments, series)
+        self._batch = PlantBatch(plant, recipe, plant.spaces, horizon or plant.file.horizon, lambda: None, 1)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        return self._batch.reset(np.array([self.np_random.integers(2**31) if seed is None else seed]))[0], self._info()
+        if seed is None:
+            seed = int(self.np_random.integers(2**63))
+        return self._batch.reset(np.array([seed]))[0], self._info()
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        columns, rewards, _, truncated = self._batch.step(
-            self._ONLY, np.reshape(action, (1, self._batch.spaces.action_size))
-        )
+        actions = np.reshape(action, (1, self._batch.spaces.action_size))
+        columns, rewards, _, truncated = self._batch.step(self._ONLY, actions)
         return columns[0], float(rewards[0]), False, bool(truncated[0]), self._info()
 
     def _info(self) -> dict[str, Any]:
-        return {name: float(values[0]) for name, values in self._batch.signals(self._ONLY).items()}
+        return {name: float(values[0]) for name, values in self._batch.values(self._ONLY).items()}
 
     def close(self) -> None:
         self._batch.close()

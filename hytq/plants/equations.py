@@ -1,65 +1,25 @@
 """A model that is a Python function, `derivatives(x, u, p)`."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from hytq import user_code
 from hytq.errors import InputError, describe
 from hytq.plants import integration, schema
-
-Columns = Mapping[str, np.ndarray]  # a value for each copy, by name
-
-
-class ForAllCopies:
-    """A user's function of dicts of numbers, that gives a dict. It gets arrays if a trial shows that it takes them."""
-
-    def __init__(self, function: Callable[..., Any], examples: Sequence[Mapping[str, float]]) -> None:
-        self._function, self.takes_arrays = function, False
-        self.names = [*function(*map(dict, examples))]
-        trial = [
-            {name: _locked(x + np.array([0, 0.01, 0.02]) * (abs(x) + 0.1)) for name, x in one.items()}
-            for one in examples
-        ]
-        with suppress(Exception), np.errstate(all="ignore"):
-            singly, together = self(trial, self.names, 3), function(*map(dict, trial))
-            pairs = zip(singly, (together[name] for name in self.names), strict=True)
-            self.takes_arrays = all(np.allclose(one, np.broadcast_to(other, 3), 1e-9, 0, True) for one, other in pairs)
-
-    def __call__(self, arguments: Sequence[Columns], names: Sequence[str], count: int) -> np.ndarray:
-        """[names, count]"""
-        values = np.empty((len(names), count))
-        if self.takes_arrays:
-            found = self._function(*map(dict, arguments))
-            for row, name in enumerate(names):
-                values[row] = found[name]
-            return values
-        lists = [{name: column.tolist() for name, column in one.items()} for one in arguments]
-        for at in range(count):
-            try:
-                found = self._function(*({name: x[at] for name, x in one.items()} for one in lists))
-                values[:, at] = [found[name] for name in names]
-            except (ArithmeticError, TypeError, ValueError) as error:
-                if isinstance(error, TypeError | ValueError) and not any(x in str(error) for x in ("complex", "math")):
-                    raise
-                values[:, at] = np.nan  # as NumPy would answer, so that the integrator tries a shorter step
-        return values
-
-
-def _locked(array: np.ndarray) -> np.ndarray:
-    array.flags.writeable = False
-    return array
+from hytq.plants.functions import Columns, ForAllCopies, Reading
+from hytq.plants.model import Settings, Stretch
+from hytq.plants.peaks import Peaks
 
 
 class _Known(dict):
-    """Names the place of a name that the function asks for and the file lacks."""
+    """A dict that names the place of a name that the function asks for and the file lacks."""
 
     def __init__(self, values: Mapping[str, float], path: Path, tables: str) -> None:
         super().__init__(values)
-        self._path, self._tables = path, tables
+        self._path = path
+        self._tables = tables
 
     def __missing__(self, name: str) -> float:
         raise InputError(
@@ -68,24 +28,24 @@ class _Known(dict):
 
 
 class Equations:
-    """`signals` are the states, and then the outputs."""
+    """A `Model` whose `signals` are the states, and then the outputs."""
 
     def __init__(self, path: Path, file: schema.PlantFile, inputs: Mapping[str, float]) -> None:
-        function, self.states, self.inputs = (
-            user_code.load(user_code.anchored(file.model, path.parent)),
-            [*file.states],
-            [*inputs],
-        )
-        for name in (name for name, one in file.parameters.items() if one.value is None and one.range is None):
-            raise schema.refusal(path, ["parameters", name], "needs a value or a range")
-        self.defaults = {
-            name: sum(one.range or [0]) / 2 if one.value is None else one.value for name, one in file.parameters.items()
-        }
+        reference = user_code.anchored(file.model, path.parent)
+        function = user_code.load(reference)
+        self.states = [*file.states]
+        self.inputs = [*inputs]
+        self.tolerance = file.tolerance
+        self.defaults = {}
+        for name, parameter in file.parameters.items():
+            if parameter.value is None and parameter.range is None:
+                raise schema.refusal(path, ["parameters", name], "needs a value or a range")
+            self.defaults[name] = parameter.nominal
         examples = {name: sum(ends) / 2 for name, ends in file.states.items()}, inputs, self.defaults
         try:
             tables = "[states]", "[actions] or [disturbances]", "[parameters]"
-            found = function(*(_Known(one, path, table) for one, table in zip(examples, tables, strict=True)))
-            found = {name: float(value) for name, value in found.items()}
+            results = function(*(_Known(values, path, table) for values, table in zip(examples, tables, strict=True)))
+            results = {name: float(value) for name, value in results.items()}
         except InputError:
             raise
         except Exception as error:
@@ -93,57 +53,83 @@ class Equations:
                 f"{path}: {file.model} should take (x, u, p) and give a dict of numbers: {describe(error)}"
             ) from error
         for table, names in (("states", file.states), ("measured", file.measured)):
-            for name in (name for name in names if name not in found):
-                raise schema.unknown(path, [table, name], "is not among what the model returns", found)
-        self.function, self.signals = ForAllCopies(function, examples), [*dict.fromkeys([*self.states, *found])]
-        self.settable, self.takes_arrays, self.tolerance = self.states, self.function.takes_arrays, file.tolerance
+            for name in names:
+                if name not in results:
+                    raise schema.unknown(path, [table, name], "is not among what the model returns", results)
+        self.outputs = [name for name in results if name not in file.states]
+        self.signals = self.states + self.outputs
+        self.settable = self.states
+        self.function = ForAllCopies(function, examples)
+        self.takes_arrays = self.function.takes_arrays
+        self._reading = Reading(reference, examples)
+
+    def reads(self, name: str) -> bool:
+        return name in self._reading
 
     def copies(self, capacity: int) -> "Integrated":
         return Integrated(self, capacity)
 
 
 class Integrated:
+    """`Copies` of the equations. Within it, each array has the copies along its last axis."""
+
     def __init__(self, model: Equations, capacity: int) -> None:
-        self._model, self._p = model, np.zeros((len(model.defaults), capacity))
-        self._x, peaks = np.zeros((2, len(model.states), capacity))
-        self._copies = integration.Progress(self._x, peaks, np.zeros(capacity), np.zeros(capacity, bool))
+        self._model = model
+        self._p = np.zeros((len(model.defaults), capacity))
+        x, scales = np.zeros((2, len(model.states), capacity))
+        self._progress = integration.Progress(x, scales, np.zeros(capacity), np.zeros(capacity, bool))
 
-    def start(self, seats: np.ndarray, settings: Sequence[Mapping[str, float]], inputs: np.ndarray) -> np.ndarray:
-        for array, names in ((self._x, self._model.states), (self._p, self._model.defaults)):
-            for row, name in enumerate(names):
-                array[row, seats] = [one[name] for one in settings]
-        for array, first in zip(self._copies[1:], (np.abs(self._x[:, seats]), np.inf, False), strict=True):
+    def start(self, seats: np.ndarray, settings: Sequence[Settings], inputs: np.ndarray) -> np.ndarray:
+        x = _rows(self._model.states, settings)
+        p = _rows(self._model.defaults, settings)
+        self._p[:, seats] = p
+        for array, first in zip(self._progress, (x, np.abs(x), np.inf, False), strict=True):
             array[..., seats] = first
-        return self._signals(self._x[:, seats], inputs.T, self._p[:, seats])
+        return np.vstack([x, self._evaluate(self._model.outputs, x, inputs.T, p)]).T
 
-    def advance(self, seats: np.ndarray, inputs: np.ndarray, seconds: float) -> np.ndarray:
-        model, own = self._model, integration.Progress(*(one.take(seats, axis=-1) for one in self._copies))
-        u, p = np.ascontiguousarray(inputs.T), self._p.take(seats, axis=1)
+    def drift(self, seats: np.ndarray, settings: Sequence[Settings], inputs: np.ndarray) -> np.ndarray:
+        states = self._model.states
+        return self._evaluate(states, _rows(states, settings), inputs.T, _rows(self._model.defaults, settings)).T
 
-        def rates_of(rows: Any) -> integration.Rates:
-            fixed = _named(model.inputs, u[:, rows]), _named(model.defaults, p[:, rows])
-            return lambda at: model.function([_named(model.states, at), *fixed], model.states, at.shape[1])
+    def advance(self, seats: np.ndarray, inputs: np.ndarray, seconds: np.ndarray) -> Stretch:
+        model = self._model
+        progress = integration.Progress(*(array.take(seats, axis=-1) for array in self._progress))
+        u = np.ascontiguousarray(inputs.T)
+        p = self._p.take(seats, axis=1)
 
+        def rates_of(rows: np.ndarray) -> integration.Rates:
+            held = _named(model.inputs, u.take(rows, axis=1)), _named(model.defaults, p.take(rows, axis=1))
+            return lambda x: model.function([_named(model.states, x), *held], model.states, x.shape[1])
+
+        def outputs(x: np.ndarray, rows: np.ndarray) -> np.ndarray:
+            return self._evaluate(model.outputs, x, u.take(rows, axis=1), p.take(rows, axis=1))
+
+        peaks = Peaks((len(model.signals), len(seats)), outputs if model.outputs else None)
         if model.states:
-            integration.advance(rates_of, own, seconds, model.tolerance)
-        for array, part in zip(self._copies, own, strict=True):
+            integration.advance(rates_of, progress, seconds, model.tolerance, peaks.add)
+        for array, part in zip(self._progress, progress, strict=True):
             array[..., seats] = part
-        return self._signals(own.x, u, p)
+        values = np.vstack([progress.x, self._evaluate(model.outputs, progress.x, u, p)]).T
+        return Stretch(values, lambda: peaks.extremes(values))
 
     def put(self, seats: np.ndarray, name: str, values: np.ndarray) -> None:
-        self._x[self._model.states.index(name), seats] = values
+        self._progress.x[self._model.states.index(name), seats] = values
 
-    def _signals(self, x: np.ndarray, u: np.ndarray, p: np.ndarray) -> np.ndarray:
+    def _evaluate(self, names: Sequence[str], x: np.ndarray, u: np.ndarray, p: np.ndarray) -> np.ndarray:
+        if not names:
+            return np.empty((0, x.shape[1]))
         model = self._model
-        if not (outputs := model.signals[len(x) :]):
-            return x.T
         arguments = [_named(model.states, x), _named(model.inputs, u), _named(model.defaults, p)]
         with np.errstate(all="ignore"):
-            return np.vstack([x, model.function(arguments, outputs, x.shape[1])]).T
+            return model.function(arguments, names, x.shape[1])
 
     def close(self) -> None:
         pass
 
 
-def _named(names: Any, rows: np.ndarray) -> Columns:
+def _rows(names: Iterable[str], settings: Sequence[Settings]) -> np.ndarray:
+    return np.array([[values[name] for values in settings] for name in names], float).reshape(-1, len(settings))
+
+
+def _named(names: Iterable[str], rows: np.ndarray) -> Columns:
     return dict(zip(names, np.ascontiguousarray(rows), strict=True))

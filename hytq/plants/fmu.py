@@ -17,6 +17,7 @@ from fmpy import fmi2, fmi3
 from hytq import whereabouts
 from hytq.errors import InputError, RunError, describe
 from hytq.plants import schema
+from hytq.plants.model import Stretch
 
 MOST_OUTPUTS = 32  # that are read beside the measured signals, for limits and rewards
 _EXPORT = "export it for co-simulation, with FMI 2 or 3 and a binary for 64-bit Linux"
@@ -65,11 +66,13 @@ def plain_unit(unit: str) -> str:
 
 
 class Fmu:
-    takes_arrays, settable = False, ()
+    takes_arrays = False
 
     def __init__(self, path: Path, file: schema.PlantFile, inputs: Mapping[str, float]) -> None:
         self.path, self.inputs = path.parent / Path(file.model).expanduser(), [*inputs]
         self.description, self.scalars = described(self.path)
+        self.settable: list[str] = []
+        self.step = file.step
         kinds = {name: one.variable.causality for name, one in self.scalars.items()}
         starts = {name: one.start for name, one in self.scalars.items() if one.variable.variability != "constant"}
         self.defaults = {name: x for name, x in starts.items() if kinds[name] == "parameter" and x is not None}
@@ -95,6 +98,9 @@ class Fmu:
         self.folder = fmpy.extract(self.path)
         weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
         self.instances = 0  # in this process
+
+    def reads(self, name: str) -> bool:
+        return name in self.scalars
 
     def copies(self, capacity: int) -> "Instances":
         return Instances(self)
@@ -146,16 +152,19 @@ class Instances:
         self._model, self._newer = model, model.description.fmiVersion.startswith("3")
         self._inputs, self._outputs = _Port(model, model.inputs), _Port(model, model.signals)
         self._open: dict[int, Any] = {}
-        self._steps: dict[int, int] = {}
+        self._times: dict[int, float] = {}
+        self._values: dict[int, list[float]] = {}
         self._labels: dict[int, str] = {}
 
     def start(self, seats: np.ndarray, settings: Sequence[Mapping[str, float]], inputs: np.ndarray) -> np.ndarray:
         rows, model = [], self._model
         for seat, own, given in zip(seats.tolist(), settings, inputs.tolist(), strict=True):
             changed = {
-                name: x for name, x in own.items() if name not in model.inputs and x != model.scalars[name].start
+                name: x
+                for name, x in own.items()
+                if name in model.scalars and name not in model.inputs and x != model.scalars[name].start
             }
-            self._steps[seat], self._labels[seat] = 0, ", ".join(f"{name}={x:.6g}" for name, x in changed.items())
+            self._times[seat], self._labels[seat] = 0, ", ".join(f"{name}={x:.6g}" for name, x in changed.items())
             whereabouts.note(self._labels[seat])
             try:
                 instance = self._fresh(seat)
@@ -165,7 +174,8 @@ class Instances:
                 instance.enterInitializationMode()
                 self._inputs.write(instance, given)
                 instance.exitInitializationMode()
-                rows.append(self._outputs.read(instance))
+                self._values[seat] = self._outputs.read(instance)
+                rows.append(self._values[seat])
             except Exception as error:
                 raise self._failure(seat, "to start", error) from error
         return np.array(rows, float)
@@ -183,21 +193,31 @@ class Instances:
         model.instances += 1
         return self._open[seat]
 
-    def advance(self, seats: np.ndarray, inputs: np.ndarray, seconds: float) -> np.ndarray:
+    def advance(self, seats: np.ndarray, inputs: np.ndarray, seconds: np.ndarray) -> Stretch:
         rows = []
-        for seat, given in zip(seats.tolist(), inputs.tolist(), strict=True):
+        before = np.array([self._values[seat] for seat in seats.tolist()], float)
+        for seat, given, span in zip(seats.tolist(), inputs.tolist(), seconds.tolist(), strict=True):
             instance = self._open[seat]
             whereabouts.note(self._labels[seat])
             try:
                 self._inputs.write(instance, given)
-                answer = instance.doStep(self._steps[seat] * seconds, seconds)
+                answer = instance.doStep(self._times[seat], span)
                 if self._newer and answer[1]:
                     raise RunError("it asked to end the simulation")
-                rows.append(self._outputs.read(instance))
+                self._values[seat] = self._outputs.read(instance)
+                rows.append(self._values[seat])
             except Exception as error:
-                raise self._failure(seat, f"a step at {self._steps[seat] * seconds:g} s", error) from error
-            self._steps[seat] += 1
-        return np.array(rows, float)
+                raise self._failure(seat, f"a step at {self._times[seat]:g} s", error) from error
+            self._times[seat] += span
+        after = np.array(rows, float)
+        return Stretch(after, lambda: (np.minimum(before, after), np.maximum(before, after)))
+
+    def drift(self, seats: np.ndarray, settings: Sequence[Mapping[str, float]], inputs: np.ndarray) -> np.ndarray:
+        before = self.start(seats, settings, inputs)
+        return self.advance(seats, inputs, np.full(len(seats), self._model.step)).values - before
+
+    def put(self, seats: np.ndarray, name: str, values: np.ndarray) -> None:
+        raise NotImplementedError("an FMU's state is never set")
 
     def _failure(self, seat: int, what: str, error: Exception) -> RunError:
         self._free(seat)

@@ -1,7 +1,8 @@
 """A plant file, checked against its model: its spaces, its names, and the settings that it stands for."""
 
+import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
@@ -13,9 +14,17 @@ from hytq import user_code
 from hytq.config.request import Config
 from hytq.errors import InputError, describe
 from hytq.plants import schema
-from hytq.plants.equations import Equations, ForAllCopies
+from hytq.plants.equations import Equations
+from hytq.plants.functions import ForAllCopies, Reading
+from hytq.plants.model import Model
 from hytq.policies import actuators
 from hytq.spaces import Spaces
+
+_DELAY_KEY = "for a dead time, give an action or a measured signal the key delay = SECONDS"
+
+
+def _means_delay(name: str) -> bool:
+    return "delay" in name.lower() or "dead" in name.lower()
 
 
 def load(path: str | Path) -> "Plant":
@@ -30,44 +39,65 @@ def _loaded(path: Path, *digests: str) -> "Plant":
 
 class Plant:
     def __init__(self, path: Path) -> None:
-        self.path, self.file = path, (file := schema.read(path))
-        names = [*file.parameters, *file.actions, *file.disturbances, *{*file.states, *file.measured}]
-        for name in (name for name, count in Counter(names).items() if count > 1):
-            raise InputError(f"{path}: {name} is in two tables, and a name may stand for one thing only")
-        self.tracked = {name: one for name, one in file.measured.items() if one.setpoint}
-        self.shown = [name for name, one in file.disturbances.items() if one.measured]
+        file = schema.read(path)
+        self.path = path
+        self.file = file
+        self.tracked = {name: sensor for name, sensor in file.measured.items() if sensor.setpoint}
+        self.shown = [name for name, disturbance in file.disturbances.items() if disturbance.measured]
         self.setpoints = [f"{name}_setpoint" for name in self.tracked]
         self.observed = [*file.measured, *self.setpoints, *self.shown]
+        self.delays = {f"{name}.delay": table.delay for name, table in (*file.actions.items(), *file.measured.items())}
+        names = [*file.parameters, *file.actions, *file.disturbances, *{*file.states, *file.measured}, *self.delays]
+        for name, count in Counter(names).items():
+            if count > 1:
+                raise InputError(f"{path}: {name} is in two tables, and a name may stand for one thing only")
+
         # What an episode draws for itself, unless it is given: a range by name.
-        self.drawn = {name: one.range for name, one in file.parameters.items() if one.start and one.range} | file.states
-        for name, one in file.disturbances.items():
-            self.drawn[name] = one.range or [one.value or 0.0] * 2
+        self.drawn = {name: table.range for name, table in file.parameters.items() if table.start and table.range}
+        self.drawn |= file.states
+        self.drawn |= {name: table.range or [table.nominal] * 2 for name, table in file.disturbances.items()}
         inputs = dict(zip(file.actions, self.actuators[actuators.START].tolist(), strict=True))
         inputs |= {name: sum(self.drawn[name]) / 2 for name in file.disturbances}
-        self.model: Any
         self.native = file.model.lower().endswith(".fmu")  # so that it may crash its process
+        self.model = self._model(inputs)
+        self.signals = [*self.model.signals, *self.setpoints, *inputs]
+
+        # All that can be set, with its value. What an episode draws stands at the middle of its range.
+        self.arguments = self.model.defaults | {name: sum(ends) / 2 for name, ends in self.drawn.items()}
+        self.arguments |= {name: delay.nominal for name, delay in self.delays.items()}
+        self.reward: ForAllCopies | None = None
+        paid_by: Container[str] = ()
+        if file.reward:
+            self.reward, paid_by = self._reward(user_code.anchored(file.reward, path.parent), inputs)
+        self._refuse_unread(paid_by)
+
+    def _model(self, inputs: Mapping[str, float]) -> Model:
         if self.native:
             from hytq.plants.fmu import Fmu
 
-            self.model = Fmu(path, file, inputs)
-        elif user_code.is_reference(file.model):
-            self.model = Equations(path, file, inputs)
-        else:
-            raise schema.refusal(path, ["model"], f"should name a FILE.fmu or a file.py:function, not {file.model!r}")
-        self.signals = [*self.model.signals, *self.setpoints, *inputs]
-        self.reward = self._reward(file.reward, inputs) if file.reward else None
+            return Fmu(self.path, self.file, inputs)
+        if user_code.is_reference(self.file.model):
+            return Equations(self.path, self.file, inputs)
+        problem = f"should name a FILE.fmu or a file.py:function, not {self.file.model!r}"
+        raise schema.refusal(self.path, ["model"], problem)
 
-    def _reward(self, reference: str, inputs: Mapping[str, float]) -> ForAllCopies:
-        function = user_code.load(user_code.anchored(reference, self.path.parent))
+    def _reward(self, reference: str, inputs: Mapping[str, float]) -> tuple[ForAllCopies, Reading]:
+        function = user_code.load(reference)
+        example = dict.fromkeys(self.signals, 1.0) | dict(inputs)
+        example |= {name: self.arguments[name] for name in self.file.parameters}
         try:
-            return ForAllCopies(
-                lambda signals: {"reward": function(signals) + 0.0}, [dict.fromkeys(self.signals, 1.0) | {**inputs}]
-            )
+            reward = ForAllCopies(lambda signals: {"reward": function(signals) + 0.0}, [example])
         except Exception as error:
-            advice = (
-                schema.near(str(error.args[0]), self.signals) if isinstance(error, KeyError) else "it takes one dict"
-            )
+            advice = schema.near(str(error.args[0]), example) if isinstance(error, KeyError) else "it takes one dict"
             raise schema.refusal(self.path, ["reward"], f"failed with {describe(error)}; {advice}") from error
+        return reward, Reading(reference, [example])
+
+    def _refuse_unread(self, paid_by: Container[str]) -> None:
+        for table in ("parameters", "actions", "disturbances"):
+            for name in getattr(self.file, table):
+                if not (self.model.reads(name) or name in paid_by or name in self.shown):
+                    advice = _DELAY_KEY if _means_delay(name) else "remove it, or mend its name"
+                    raise schema.refusal(self.path, [table, name], f"is never read by the model; {advice}")
 
     @cached_property
     def actuators(self) -> np.ndarray:
@@ -89,17 +119,17 @@ class Plant:
         largest = np.finfo(np.float32).max
         return Spaces(Box(-largest, largest, (len(self.observed),)), Box(*self.actuators[: actuators.RATE]))
 
-    @property
-    def arguments(self) -> dict[str, float]:
-        """All that can be set, with its value. What an episode draws stands at the middle of its range."""
-        return self.model.defaults | {name: sum(ends) / 2 for name, ends in self.drawn.items()}
-
     def check(self, arguments: Mapping[str, Any]) -> None:
         for name, value in arguments.items():
             if name not in self.arguments:
-                raise InputError(f"{self.path} has no parameter {name!r}; {schema.near(name, self.arguments)}")
-            if not isinstance(value, int | float | np.number) or not np.isfinite(value):
+                advice = schema.near(name, self.arguments)
+                if _means_delay(name):
+                    advice = f"a dead time is in seconds, and is named {' or '.join([*self.delays][:8])}"
+                raise InputError(f"{self.path} has no parameter {name!r}; {advice}")
+            if not isinstance(value, int | float | np.number) or not math.isfinite(value):
                 raise InputError(f"{self.path}: {name} takes a number, not {value!r}")
+            if name in self.delays and value < 0:
+                raise InputError(f"{self.path}: {name} takes 0 seconds or more, not {value!r}")
 
     def unit(self, name: str) -> str:
         tables: Any = self.file.measured | self.file.actions | self.file.disturbances
@@ -126,6 +156,7 @@ class Plant:
     def completed(self, config: Config) -> Config:
         """The config with what the file says, under what the flags say. It is for training and calibration."""
         own = {name: one.range for name, one in self.file.parameters.items() if one.range and not one.start}
+        own |= {name: delay.range for name, delay in self.delays.items() if delay.range}
         own = {name: ends for name, ends in own.items() if name not in {*config.env_args, *config.start}}
         if config.step_seconds not in (None, self.file.step):
             raise InputError(

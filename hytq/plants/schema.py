@@ -45,24 +45,39 @@ class _Table(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, strict=True)
 
 
-class Parameter(_Table):
+class _Quantity(_Table):
+    """A number, a range, or both."""
+
     value: float | None = None
     range: Range | None = None
-    start: bool = False
-    unit: str | None = None
-
-
-class Delay(_Table):
-    """A dead time in seconds. With a range it is uncertain, and its value defaults to the middle of that range."""
-
-    value: Size | None = None
-    range: Annotated[list[Size], AfterValidator(_ordered)] | None = None
 
     @property
-    def seconds(self) -> float:
+    def nominal(self) -> float:
+        """Its value, or else the middle of its range, or else 0."""
         if self.value is not None:
             return self.value
         return sum(self.range) / 2 if self.range else 0.0
+
+
+class Parameter(_Quantity):
+    start: bool = False
+    unit: str | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> "Parameter":
+        if self.start and self.range is None:
+            raise ValueError("has start = true, and no range to draw from")
+        return self
+
+
+class Delay(_Quantity):
+    """A dead time in seconds."""
+
+    @model_validator(mode="after")
+    def _causal(self) -> "Delay":
+        if min([self.nominal, *(self.range or [])]) < 0:
+            raise ValueError("should be 0 seconds or more")
+        return self
 
 
 DelayOrSeconds = Annotated[Delay, BeforeValidator(_as_table)]
@@ -121,9 +136,7 @@ class Measured(_Table):
         return self
 
 
-class Disturbance(_Table):
-    value: float | None = None
-    range: Range | None = None
+class Disturbance(_Quantity):
     hold: Steps | None = None
     measured: bool = False
     valid: Interval | None = None
@@ -193,6 +206,7 @@ def unknown(path: Path, place: Sequence[str], problem: str, known: Iterable[str]
 
 
 def near(name: str, known: Iterable[str]) -> str:
+    """Returns advice for a name that is not among the `known` ones."""
     by_case = {one.casefold(): one for one in known}
     close = [by_case[one] for one in difflib.get_close_matches(name.casefold(), by_case, 3, 0.5)]
     if close:

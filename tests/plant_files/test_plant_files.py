@@ -5,7 +5,7 @@ import pytest
 from conftest import ROOT
 from gymnasium.utils.env_checker import check_env
 from scipy.integrate import solve_ivp
-from small_plants import oven
+from small_plants import oven, written
 
 import hytq
 from hytq.simulators.make import Simulator
@@ -55,9 +55,9 @@ def test_equations_are_integrated_as_scipy_does(tmp_path, name, tolerance, error
     code = f"import math\nimport numpy as np\ndef rates(a, b, c):\n    return {rates}\n"
     (tmp_path / "m.py").write_text(code + "def f(x, u, p):\n    return dict(zip('abc', rates(**x)))")
     text = f"model = 'm.py:f'\nstep = 2.0\nhorizon = 5\ntolerance = {tolerance}\nstates = {{ {states} }}"
-    (path := tmp_path / "m.toml").write_text(text + "\nmeasured.a = {}\nactions.u = { low = 0, high = 1 }")
+    (path := tmp_path / "m.toml").write_text(text + "\nmeasured.a = {}")
     first = (env := hytq.make(path)).reset(seed=0)[1]
-    found = np.array([[*map(env.step([0])[-1].get, "abc")] for _ in range(5)])
+    found = np.array([[*map(env.step([])[-1].get, "abc")] for _ in range(5)])
     exec(code, known := {})
     start, times = [*map(first.get, "abc")], [2, 4, 6, 8, 10]
     exact = solve_ivp(lambda t, x: known["rates"](*x), (0, 10), start, "Radau", times, rtol=1e-10, atol=1e-13).y.T
@@ -86,3 +86,55 @@ def test_a_file_as_windows_saves_it_is_the_same_plant(tmp_path):
     plain = hytq.make(path := oven(tmp_path)).reset(seed=0)[0]
     path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
     assert hytq.make(path).reset(seed=0)[0].tolist() == plain.tolist()
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("parameters.action_delay = 8", r"\[parameters\] action_delay is never read.*delay = SECONDS"),
+        ("parameters.loss = { range = [1, 2] }", r"\[parameters\] loss is never read"),
+        ("disturbances.wind = 3", r"\[disturbances\] wind is never read"),
+        ("actions.fan = { low = 0, high = 1 }", r"\[actions\] fan is never read"),
+        ("parameters.loss = { value = 1, start = true }", "no range"),
+        ("actions.fan = { low = 0, high = 1, delay = { vale = 1 } }", r"fan.delay.vale.*'value'"),
+        ("actions.fan = { low = 0, high = 1, delay = -1 }", "fan.delay should be 0 seconds or more"),
+    ],
+)
+def test_what_would_have_no_effect_is_refused(tmp_path, line, words):
+    with pytest.raises(hytq.InputError, match=words):
+        hytq.make(oven(tmp_path, ("horizon = 30", f"horizon = 30\n{line}")))
+
+
+@pytest.mark.parametrize(
+    "rate",
+    [
+        'p["k1"] if x["y"] > 1e6 else 0',
+        'rare(p) if x["y"] > 1e6 else 0',
+        'neighbour.rare(p) if x["y"] > 1e6 else 0',
+        'p[f"k{1}"] if x["y"] > 1e6 else 0',
+        'p["k%d" % 1] if x["y"] > 1e6 else 0',
+        "sum(p.values())",
+        "(lambda k1: k1)(**p)",
+        "types.SimpleNamespace(**p.copy()).k1",
+        "0",
+    ],
+)
+def test_a_parameter_counts_as_read_on_any_branch_and_in_any_way(tmp_path, rate):
+    helper = "def rare(p):\n    return p['k1']\n"
+    (tmp_path / "neighbour.py").write_text(helper)
+    imports = "import neighbour" if "neighbour" in rate else "import types"
+    model = f"{imports}\n{helper}def f(x, u, p):\n    return dict(y={rate})"
+    path = written(tmp_path, model, "step = 1\nhorizon = 2\nparameters.k1 = 1\nstates.y = 0\nmeasured.y = {}")
+    if rate == "0":
+        with pytest.raises(hytq.InputError, match="k1 is never read"):
+            hytq.make(path)
+    else:
+        assert hytq.make(path).reset(seed=0)[1] == {"y": 0}
+
+
+def test_a_reward_may_be_all_that_reads_a_parameter_or_a_disturbance(tmp_path):
+    (tmp_path / "pay.py").write_text("def pay(s):\n    return -s['fee'] - s['tariff'] * s['power']")
+    keys = "reward = 'pay.py:pay'\nparameters.fee = 1\ndisturbances.tariff = 2\nmeasured.T"
+    env = hytq.make(oven(tmp_path, ("measured.T", keys)), fee=3)
+    env.reset(seed=0)
+    assert env.step([10])[1] == -23

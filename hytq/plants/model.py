@@ -1,0 +1,45 @@
+"""What a plant asks of its model, whether that is an FMU or a Python function."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+Settings = Mapping[str, float]  # the parameters and starts of one episode, by name
+
+
+class Stretch(NamedTuple):
+    """What some copies did while their inputs were held. Each array is [copies, signals]."""
+
+    values: np.ndarray  # at its end
+    extremes: Callable[[], tuple[np.ndarray, np.ndarray]]  # computes the lowest and highest values on the way
+
+
+class Copies(Protocol):
+    """Copies of a model, each in a seat of its own. `inputs` are the actions and then the disturbances, by copy."""
+
+    def start(self, seats: np.ndarray, settings: Sequence[Settings], inputs: np.ndarray) -> np.ndarray:
+        """Starts these copies anew, and returns their signals."""
+
+    def drift(self, seats: np.ndarray, settings: Sequence[Settings], inputs: np.ndarray) -> np.ndarray:
+        """Returns how quickly each copy would leave its start under these inputs. It must be started afterwards."""
+
+    def advance(self, seats: np.ndarray, inputs: np.ndarray, seconds: np.ndarray) -> Stretch:
+        """Holds the inputs of each copy for its own number of seconds."""
+
+    def put(self, seats: np.ndarray, name: str, values: np.ndarray) -> None:
+        """Sets one of the model's `settable` signals."""
+
+    def close(self) -> None: ...
+
+
+class Model(Protocol):
+    signals: list[str]  # all that it shows
+    settable: list[str]  # the signals that can be set during an episode
+    defaults: dict[str, float]  # of its parameters
+    takes_arrays: bool  # whether many copies cost little more than one
+
+    def copies(self, capacity: int) -> Copies: ...
+
+    def reads(self, name: str) -> bool:
+        """Returns whether a parameter or an input may have an effect."""
