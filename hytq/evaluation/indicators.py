@@ -93,7 +93,7 @@ class Watched:
         if plant and any(prices := [one.price for one in plant.file.actions.values()]):
             yield ("price",), np.nansum([paths[name] for name in actions], axis=2).T @ prices
         for name, x in paths.items():
-            if not (name.startswith("observation_") or (plant and name in plant.setpoints)):
+            if not (name.startswith("observation_") or (plant and name not in {*plant.signals} - {*plant.setpoints})):
                 yield (name,), np.ma.masked_invalid(x).mean(axis=1)
 
     def figures(self) -> dict[str, Any]:

@@ -66,8 +66,8 @@ class Reading:
         user_code.load(reference)(*arguments)
         self._asked = {name for argument in arguments for name in argument.asked}
 
-    def __contains__(self, name: str) -> bool:
-        return name in self._asked or any(re.fullmatch(pattern, name) for pattern in self._spellings)
+    def __contains__(self, name: object) -> bool:
+        return name in self._asked or any(re.fullmatch(pattern, str(name)) for pattern in self._spellings)
 
     @cached_property
     def _spellings(self) -> set[str]:

@@ -46,7 +46,7 @@ class Plant:
         self.shown = [name for name, disturbance in file.disturbances.items() if disturbance.measured]
         self.setpoints = [f"{name}_setpoint" for name in self.tracked]
         self.observed = [*file.measured, *self.setpoints, *self.shown]
-        self.delays = {f"{name}.delay": table.delay for name, table in (*file.actions.items(), *file.measured.items())}
+        self.delays = {f"{name}.delay": table.delay for name, table in (file.actions | file.measured).items()}
         names = [*file.parameters, *file.actions, *file.disturbances, *{*file.states, *file.measured}, *self.delays]
         for name, count in Counter(names).items():
             if count > 1:

@@ -102,7 +102,8 @@ def _measure(simulator: Simulator, first: SeparateBatch, second: SeparateBatch, 
 def deterministic(simulator: Simulator, spaces: Spaces, horizon: int, pulse: SignOfLife) -> bool:
     """Whether the same starts and actions give the same steps, under other random numbers."""
     if plant := simulator.plant:
-        return not any(one.noise or one.hold for one in plant.file.measured.values())
+        load_steps = any(disturbance.hold for disturbance in plant.file.disturbances.values())
+        return not (load_steps or any(sensor.noise or sensor.hold for sensor in plant.file.measured.values()))
     with closing(SeparateBatch(simulator, spaces, horizon, pulse)) as batch:
 
         def reseeding(call: int) -> None:
