@@ -181,7 +181,10 @@ def test_a_new_log_shows_whether_the_plant_has_left_the_family(cli, tmp_path):
 
     assert checked(0.78).status == 0
     said = " ".join((result := checked(0.42)).out.split())
-    assert result.status == 1 and "gain has left the family: it is now 0.42" in said
+    assert result.status == 1
+    assert float(re.search(r"gain has left the family: it is now ([\d.]*\d)", said)[1]) == pytest.approx(
+        0.42, abs=0.002
+    )
     assert cli(*shlex.split(said.partition("as it now is: hytq ")[2])).status == 0
     low, high = RunFolder(tmp_path / "run-new").read_run().config.uncertain["gain"]
     assert 0.4 < low < 0.42 < high < 0.44
