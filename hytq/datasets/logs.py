@@ -100,7 +100,7 @@ def read_logs(
     if alphabetical:
         inferred.append("action")
         notes.append(f"actions are numbered from 0 as {listed(names)}; --column {naming.KEY}=A,B,… sets the order")
-    logged = not spaces.continuous and any("action_mask" in rows.fields for rows in logs)
+    logged = not spaces.continuous and (spaces.observes_masks or any("action_mask" in rows.fields for rows in logs))
     masked = options.masked and (spaces.masked or bool(config.action_mask) or logged)
     spaces = naming.with_names(replace(spaces, masked=masked), names)
     has_rewards = config.reward is not None or all("reward" in rows.fields for rows in logs)

@@ -46,10 +46,10 @@ class Policy(ABC):
 
     def _given_or_observed(self, observations: Any, mask: Any) -> Any:
         """An episode's last observation may allow nothing. It is then taken to allow everything."""
-        if mask is not None or not self.spaces.masked:
+        if mask is not None or not (self.spaces.masked and self.spaces.observes_masks):
             return mask
         observed = self.spaces.observed_masks(self.spaces.columns(observations))
-        return None if observed is None else np.where(observed.any(axis=1, keepdims=True), observed, 1)
+        return np.where(observed.any(axis=1, keepdims=True), observed, 1)
 
     def _mask(self, observations: Any, mask: Any) -> list[np.ndarray]:
         mask = self._given_or_observed(observations, mask)

@@ -246,10 +246,9 @@ class Simulator:
         """Whether masks are wanted, and a reset that gave these columns and this info offered one."""
         if self.action_mask is False or spaces.continuous:
             return False
-        observed = spaces.observed_masks(columns)
-        if observed is not None:
+        if spaces.observes_masks:
             try:
-                spaces.mask(observed)
+                spaces.mask(spaces.observed_masks(columns))
             except InputError as error:
                 advice = "--no-action-mask takes it as an ordinary part"
                 raise InputError(f'{self.name} has observation["action_mask"], but {error}; {advice}') from error

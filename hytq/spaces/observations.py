@@ -4,11 +4,11 @@ import itertools
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from gymnasium import spaces as gym
-from numpy.lib.recfunctions import unstructured_to_structured
+from numpy.lib.recfunctions import structured_to_unstructured, unstructured_to_structured
 
 from hytq.errors import InputError
 from hytq.spaces.layout import column_type, from_columns, image_shape, layout, leaves, to_columns
@@ -94,11 +94,15 @@ class Observations:
         """The inverse of `columns`, batched as in Gymnasium's vector simulators."""
         return from_columns(self.observation, columns)
 
-    def observed_masks(self, columns: np.ndarray) -> np.ndarray | None:
-        """The columns of a Dict's part `action_mask`, as RLlib and PettingZoo have it. None if there is none."""
-        if not isinstance(self.observation, gym.Dict) or "action_mask" not in self.observation.spaces:
-            return None
-        return to_columns(self.observation["action_mask"], self.observations(columns)["action_mask"])
+    @property
+    def observes_masks(self) -> bool:
+        """Whether an observation is a Dict with a part `action_mask`, as RLlib and PettingZoo have it."""
+        return isinstance(self.observation, gym.Dict) and "action_mask" in self.observation.spaces
+
+    def observed_masks(self, frames: np.ndarray) -> np.ndarray:
+        """The columns of that part, from a batch of columns or frames."""
+        columns = structured_to_unstructured(frames) if frames.dtype.names else frames
+        return to_columns(cast(gym.Dict, self.observation)["action_mask"], self.observations(columns)["action_mask"])
 
     def frames(self, columns: np.ndarray) -> np.ndarray:
         """Columns as they are kept: in `dtype`, or as records where that would widen a part that is bytes."""

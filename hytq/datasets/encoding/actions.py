@@ -82,6 +82,9 @@ def masks(rows: RawLog, actions: np.ndarray, spaces: Spaces) -> Arrays:
     """The extras `mask` and `next_mask`. A row that does not know what it may do next no longer bootstraps."""
     if not spaces.masked:
         return {}
+    if spaces.observes_masks:
+        rows.fields["action_mask"] = spaces.observed_masks(rows.fields["observation"]) > 0
+        rows.fields["next_action_mask"] = spaces.observed_masks(rows.fields["next_observation"]) > 0
     if "action_mask" not in rows.fields:
         raise MissingMasks(
             f"{rows.name} has no 'action_mask_0', 'action_mask_1', …, so its rows would be valued by actions that may "

@@ -88,9 +88,9 @@ class SeparateBatch:
             assign(self.envs[seat], name, value)
 
     def masks(self, live: np.ndarray) -> np.ndarray:
-        observed = self.spaces.observed_masks(np.concatenate([self._columns[seat] for seat in live.tolist()]))
-        if observed is not None:
-            return self.spaces.mask(observed)
+        if self.spaces.observes_masks:
+            columns = np.concatenate([self._columns[seat] for seat in live.tolist()])
+            return self.spaces.mask(self.spaces.observed_masks(columns))
         masks = [offered_mask(self.envs[seat], self._infos[seat]) for seat in live.tolist()]
         if any(mask is None for mask in masks):
             raise RunError('a step gave no info["action_mask"], as the reset did; --no-action-mask ignores masks')
