@@ -165,9 +165,10 @@ def fmu(model: Path) -> None:
     folder = tempfile.TemporaryDirectory()
     simulator, steps = Simulator(str(plant := board_file(model, folder.name))), 2000
     model, seats = simulator.plant.model, np.arange(16)
-    bare = fmpy.instantiate_fmu(model.folder, model.description, "CoSimulation")
+    bare = fmpy.instantiate_fmu(model.folder, model.description.xml, "CoSimulation")
     inputs, outputs = (
-        [model.scalars[name].variable.valueReference for name in one] for one in (model.inputs, model.signals)
+        [model.description.scalars[name].variable.valueReference for name in one]
+        for one in (model.inputs, model.signals)
     )
     bare.setupExperiment(), bare.enterInitializationMode(), bare.exitInitializationMode()
     began = time.process_time()

@@ -1,7 +1,12 @@
 """Plant files that are quick to train on."""
 
+import re
+import subprocess
+import zipfile
 from dataclasses import replace
+from pathlib import Path
 
+import fmpy
 import numpy as np
 
 from hytq.evaluation.pid_tuning import plant_memory
@@ -62,3 +67,17 @@ def batch_of(path, settings):
     batch = PlantBatch(plant, Given({}), plant.spaces, plant.file.horizon, lambda: None, len(settings))
     batch.simulators = [Given(arguments) for arguments in settings]
     return batch
+
+
+def compiled_fmu(folder, name, description, option, platform="linux64"):
+    """Builds NAME.fmu from plant_files/NAME.c. The functions of FMI 2 that the source lacks do nothing."""
+    source = (Path(__file__).with_name("plant_files") / f"{name}.c").read_text()
+    asked = set(re.findall(r"['\"](fmi2[A-Z]\w+)['\"]", Path(fmpy.fmi2.__file__).read_text()))
+    source += "".join(f"int {call}(void) {{ return OK; }}\n" for call in asked if f"{call}(" not in source)
+    library = folder / f"{name}.so"
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", option, "-xc", "-", "-lm", "-o", library], input=source, text=True, check=True
+    )
+    with zipfile.ZipFile(folder / f"{name}.fmu", "w") as archive:
+        archive.writestr("modelDescription.xml", description)
+        archive.write(library, f"binaries/{platform}/{name}.{'so' if platform == 'linux64' else 'dll'}")

@@ -9,6 +9,9 @@ import numpy as np
 
 TAIL = 0.1  # the default of --tail
 
+FAULTS = ("noise", "observation_noise", "action_delay", "breakdown")
+OWN = "env."  # before a name, asks for the simulator's own setting where a fault has the same name
+
 
 @dataclass(frozen=True)
 class Ranges:

@@ -7,16 +7,17 @@ import gymnasium
 import numpy as np
 
 from hytq import whereabouts
+from hytq.errors import RunError
 from hytq.files import Arrays
 from hytq.plants.delays import DelayLines, steady_actions
 from hytq.plants.episodes import Given, Recipe, draw_episode
-from hytq.plants.model import Settings, Stretch
+from hytq.plants.model import Settings, Stretch, as_slice
 from hytq.plants.plant import Plant
 from hytq.policies import actuators
 from hytq.runs.calibration import Series
 from hytq.spaces import Spaces
 
-MOST_COPIES = 4096  # of a model that takes arrays
+MOST_COPIES = 4096  # of a model that is equations
 MOST_VALUES = 1 << 24  # in the scripts of those copies
 
 
@@ -61,8 +62,8 @@ class PlantBatch:
         self._parameters = np.zeros((capacity, len(file.parameters)))
         self._h = np.zeros(capacity, int)
         self._quiet = np.zeros(capacity, bool)
-        self._last_actions = np.zeros((capacity, len(file.actions)))
-        self._values = np.zeros((capacity, len(plant.signals)))
+        self._last_actions = np.zeros((capacity, len(file.actions)), order="F")
+        self._values = np.zeros((capacity, len(plant.signals)), order="F")
         self._extremes = _Extremes(capacity, len(plant.model.signals))
         self._action_lines = DelayLines(capacity, len(file.actions), horizon)
         self._sensor_lines = DelayLines(capacity, len(file.measured), horizon)
@@ -135,14 +136,15 @@ class PlantBatch:
         return actions
 
     def step(self, live: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        rows = as_slice(live)
         h = self._h[live]
         if h.max() + 1 >= self._script.shape[1]:  # a user may step on past the horizon
             self._script = np.hstack([self._script, self._script])
             self._write_scripts([*self._episodes])
-        script = self._script[live, h]
+        script = self._script_rows(live)
         disturbances = script[:, self._disturbances]
-        last_actions = self._last_actions[live]
-        actions = self.spaces.simulator_actions(actions).astype(float)
+        last_actions = self._last_actions[rows]
+        actions = np.array(self.spaces.simulator_actions(actions), float, order="F")
         if not self.as_logged:
             actions = actuators.applied(self._plant.actuators, actions, last_actions)
 
@@ -162,10 +164,10 @@ class PlantBatch:
         else:
             errors = np.abs(outputs[:, self._tracked] - script[:, self._setpoints])
             costs = self._move_costs * np.abs(actions - last_actions) + self._prices * actions
-            rewards = -(self._weights * errors).sum(axis=1) - costs.sum(axis=1)
-        self._values[live] = values
-        self._last_actions[live] = actions
-        self._h[live] = h + 1
+            rewards = -sum((self._weights * errors).T, np.zeros(len(live))) - sum(costs.T)  # in one order for any batch
+        self._values[rows] = values
+        self._last_actions[rows] = actions
+        self._h[rows] = h + 1
         self._pulse()
         return self._observe(live, readings), rewards, np.zeros(len(live), bool), h + 1 >= self._horizon
 
@@ -207,22 +209,27 @@ class PlantBatch:
     def _note(self, seats: np.ndarray) -> None:
         whereabouts.note(self.simulators[seats[0]].label if len(seats) == 1 else "")
 
+    def _script_rows(self, seats: np.ndarray) -> np.ndarray:
+        """Returns each seat's row for its next step, in columns that lie together in memory."""
+        _, length, width = self._script.shape
+        return np.asfortranarray(self._script.reshape(-1, width).take(seats * length + self._h[seats], axis=0))
+
     def _observe(self, seats: np.ndarray, readings: np.ndarray) -> np.ndarray:
-        script = self._script[seats, self._h[seats]]
+        script = self._script_rows(seats)
         noisy = readings + script[:, self._noise] * ~self._quiet[seats, None]
         with np.errstate(over="ignore"):
-            return np.hstack([noisy, script[:, self._setpoints], script[:, self._shown]]).astype(np.float32)
+            return np.hstack([noisy, script[:, self._setpoints], script[:, self._shown]]).astype(np.float32, order="C")
 
     def values(self, live: np.ndarray) -> Arrays:
         """Returns each signal at the end of the last step, with no noise and no sensor's delay."""
-        return dict(zip(self._plant.signals, self._values[live].T, strict=True))
+        return dict(zip(self._plant.signals, self._values.T.take(live, axis=1), strict=True))
 
     def signals(self, live: np.ndarray) -> Arrays:
         """Returns the `values`, and as NAME.lowest and NAME.highest their extremes during the last step."""
         values = self.values(live)
         signals = dict(values)
         for suffix, extremes in zip(("lowest", "highest"), self._extremes.of(live), strict=True):
-            moving = dict(zip(self._plant.model.signals, extremes.T, strict=True))
+            moving = dict(zip(self._plant.model.signals, extremes, strict=True))
             signals |= {f"{name}.{suffix}": moving.get(name, held) for name, held in values.items()}
         return signals
 
@@ -265,15 +272,16 @@ class _Extremes:
     """The lowest and highest values of each seat's last step. They are computed only if they may be asked for."""
 
     def __init__(self, capacity: int, width: int) -> None:
-        self._lowest = np.zeros((capacity, width))
-        self._highest = np.zeros((capacity, width))
+        self._lowest = np.zeros((width, capacity))
+        self._highest = np.zeros((width, capacity))
         self._stretches: list[tuple[np.ndarray, Stretch]] = []
         self._waiting = np.zeros(capacity, bool)  # the seats whose last step is among those stretches
 
     def restart(self, seats: np.ndarray, values: np.ndarray) -> None:
         self._waiting[seats] = False
-        self._lowest[seats] = values
-        self._highest[seats] = values
+        self._compute()
+        self._lowest[:, seats] = values.T
+        self._highest[:, seats] = values.T
 
     def begin_step(self, seats: np.ndarray) -> None:
         self._waiting[seats] = False
@@ -284,19 +292,20 @@ class _Extremes:
         self._stretches.append((seats.copy(), stretch))
 
     def of(self, seats: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the lowest and the highest values, [signals, seats]."""
         self._compute()
-        return self._lowest.take(seats, axis=0), self._highest.take(seats, axis=0)
+        return self._lowest.take(seats, axis=1), self._highest.take(seats, axis=1)
 
     def _compute(self) -> None:
-        if self._waiting.any():
-            lowest = np.full_like(self._lowest, np.inf)
-            highest = np.full_like(self._highest, -np.inf)
+        if np.count_nonzero(self._waiting):
+            rows = as_slice(np.flatnonzero(self._waiting))
+            self._lowest[:, rows] = np.inf
+            self._highest[:, rows] = -np.inf
             for seats, stretch in self._stretches:
-                low, high = stretch.extremes()
-                lowest[seats] = np.minimum(lowest.take(seats, axis=0), low)
-                highest[seats] = np.maximum(highest.take(seats, axis=0), high)
-            np.copyto(self._lowest, lowest, where=self._waiting[:, None])
-            np.copyto(self._highest, highest, where=self._waiting[:, None])
+                lowest, highest = stretch.extremes()
+                rows = as_slice(seats)
+                self._lowest[:, rows] = np.minimum(self._lowest[:, rows], lowest.T)
+                self._highest[:, rows] = np.maximum(self._highest[:, rows], highest.T)
         self._waiting[:] = False
         self._stretches = []
 
@@ -308,6 +317,7 @@ class PlantEnv(gymnasium.Env):
 
     def __init__(self, plant: Plant, arguments: Mapping[str, Any], horizon: int | None, series: Series | None) -> None:
         plant.check(arguments)
+        self._plant = plant
         self.observation_space = plant.spaces.observation
         self.action_space = plant.spaces.action
         recipe = Given(arguments, series)
@@ -322,6 +332,8 @@ class PlantEnv(gymnasium.Env):
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         actions = np.reshape(action, (1, self._batch.spaces.action_size))
         columns, rewards, _, truncated = self._batch.step(self._ONLY, actions)
+        if self._plant.model.failure and np.isnan(columns).any():
+            raise RunError(f"{self._plant.path}: {self._plant.model.failure}")
         return columns[0], float(rewards[0]), False, bool(truncated[0]), self._info()
 
     def _info(self) -> dict[str, Any]:

@@ -1,6 +1,9 @@
 """A model that is a Python function, `derivatives(x, u, p)`."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -8,8 +11,8 @@ import numpy as np
 from hytq import user_code
 from hytq.errors import InputError, describe
 from hytq.plants import integration, schema
-from hytq.plants.functions import Columns, ForAllCopies, Reading
-from hytq.plants.model import Settings, Stretch
+from hytq.plants.functions import TRIAL_COPIES, Columns, ForAllCopies, Reading, spread
+from hytq.plants.model import Ranges, Settings, Stretch, as_slice
 from hytq.plants.peaks import Peaks
 
 
@@ -30,18 +33,21 @@ class _Known(dict):
 class Equations:
     """A `Model` whose `signals` are the states, and then the outputs."""
 
-    def __init__(self, path: Path, file: schema.PlantFile, inputs: Mapping[str, float]) -> None:
+    def __init__(self, path: Path, file: schema.PlantFile, inputs: Ranges) -> None:
+        """`inputs` gives the range of each action and disturbance."""
         reference = user_code.anchored(file.model, path.parent)
         function = user_code.load(reference)
         self.states = [*file.states]
         self.inputs = [*inputs]
+        self.actions = file.actions
         self.tolerance = file.tolerance
         self.defaults = {}
         for name, parameter in file.parameters.items():
             if parameter.value is None and parameter.range is None:
                 raise schema.refusal(path, ["parameters", name], "needs a value or a range")
             self.defaults[name] = parameter.nominal
-        examples = {name: sum(ends) / 2 for name, ends in file.states.items()}, inputs, self.defaults
+        middles = [{name: sum(ends) / 2 for name, ends in ranges.items()} for ranges in (file.states, inputs)]
+        examples = [*middles, self.defaults]
         try:
             tables = "[states]", "[actions] or [disturbances]", "[parameters]"
             results = function(*(_Known(values, path, table) for values, table in zip(examples, tables, strict=True)))
@@ -59,9 +65,24 @@ class Equations:
         self.outputs = [name for name in results if name not in file.states]
         self.signals = self.states + self.outputs
         self.settable = self.states
-        self.function = ForAllCopies(function, examples)
+        self.failure = ""
+        parameters = {name: table.range or [table.nominal] * 2 for name, table in file.parameters.items()}
+        rng = np.random.default_rng(0)
+        trial = [spread(ranges, rng) for ranges in (file.states, inputs, parameters)]
+        self.function = ForAllCopies(file.model, function, self.signals, trial)
+        self.nonnegative = [at for at, name in enumerate(self.states) if self._ends_at_zero(name, *trial)]
         self.takes_arrays = self.function.takes_arrays
         self._reading = Reading(reference, examples)
+
+    def _ends_at_zero(self, state: str, x: Columns, u: Columns, p: Columns) -> bool:
+        """Returns whether the rates are defined with this state at 0 and not just below, as under a square root."""
+        defined = []
+        with suppress(Exception), np.errstate(all="ignore"):
+            for value in (0.0, -1e-30):
+                moved = {**x, state: np.full(TRIAL_COPIES, value)}
+                defined.append(np.isfinite(self.function([moved, u, p], self.states, TRIAL_COPIES)).all(axis=0))
+            return bool((defined[0] & ~defined[1]).any())
+        return False
 
     def reads(self, name: str) -> bool:
         return name in self._reading
@@ -76,14 +97,14 @@ class Integrated:
     def __init__(self, model: Equations, capacity: int) -> None:
         self._model = model
         self._p = np.zeros((len(model.defaults), capacity))
-        x, scales = np.zeros((2, len(model.states), capacity))
-        self._progress = integration.Progress(x, scales, np.zeros(capacity), np.zeros(capacity, bool))
+        x, origins, scales = np.zeros((3, len(model.states), capacity))
+        self._progress = integration.Progress(x, origins, scales, np.zeros(capacity), np.zeros(capacity, bool))
 
     def start(self, seats: np.ndarray, settings: Sequence[Settings], inputs: np.ndarray) -> np.ndarray:
         x = _rows(self._model.states, settings)
         p = _rows(self._model.defaults, settings)
         self._p[:, seats] = p
-        for array, first in zip(self._progress, (x, np.abs(x), np.inf, False), strict=True):
+        for array, first in zip(self._progress, (x, x, 0, np.inf, False), strict=True):
             array[..., seats] = first
         return np.vstack([x, self._evaluate(self._model.outputs, x, inputs.T, p)]).T
 
@@ -97,23 +118,65 @@ class Integrated:
         u = np.ascontiguousarray(inputs.T)
         p = self._p.take(seats, axis=1)
 
-        def rates_of(rows: np.ndarray) -> integration.Rates:
-            held = _named(model.inputs, u.take(rows, axis=1)), _named(model.defaults, p.take(rows, axis=1))
-            return lambda x: model.function([_named(model.states, x), *held], model.states, x.shape[1])
+        def rates_of(rows: integration.Rows) -> integration.Rates:
+            return partial(self._rates, _named(model.inputs, u[:, rows]), _named(model.defaults, p[:, rows]))
 
         def outputs(x: np.ndarray, rows: np.ndarray) -> np.ndarray:
-            return self._evaluate(model.outputs, x, u.take(rows, axis=1), p.take(rows, axis=1))
+            return self._evaluate(model.outputs, self._in_domain(x), u.take(rows, axis=1), p.take(rows, axis=1))
+
+        def extremes() -> tuple[np.ndarray, np.ndarray]:
+            lowest, highest = peaks.extremes(values)
+            return self._in_domain(lowest.T).T, highest
 
         peaks = Peaks((len(model.signals), len(seats)), outputs if model.outputs else None)
         if model.states:
-            integration.advance(rates_of, progress, seconds, model.tolerance, peaks.add)
+            with np.errstate(all="ignore"):
+                failed = integration.advance(rates_of, progress, seconds, model.tolerance, model.nonnegative, peaks.add)
+                stuck = np.flatnonzero(failed)
+                if len(stuck):
+                    model.failure = self._explain(rates_of(stuck[:1]), progress.x[:, stuck[:1]])
+                    progress.x[:, stuck] = np.nan
+            progress.x[:] = self._in_domain(progress.x)
+        stored = as_slice(seats)
         for array, part in zip(self._progress, progress, strict=True):
-            array[..., seats] = part
+            array[..., stored] = part
         values = np.vstack([progress.x, self._evaluate(model.outputs, progress.x, u, p)]).T
-        return Stretch(values, lambda: peaks.extremes(values))
+        return Stretch(values, extremes)
+
+    def _rates(self, u: Columns, p: Columns, x: np.ndarray) -> np.ndarray:
+        """A state that has fallen to the edge of its domain stays there until its rate turns, as an empty tank does."""
+        model = self._model
+        rates = model.function([_named(model.states, self._in_domain(x)), u, p], model.states, x.shape[1])
+        for at in model.nonnegative:
+            np.maximum(rates[at], 0, out=rates[at], where=x[at] <= 0)
+        return rates
+
+    def _in_domain(self, x: np.ndarray) -> np.ndarray:
+        if self._model.nonnegative:
+            x = x.copy()
+            x[self._model.nonnegative] = np.maximum(x[self._model.nonnegative], 0)
+        return x
+
+    def _explain(self, rates: integration.Rates, x: np.ndarray) -> str:
+        """Returns why the one copy with these states could not be integrated any further."""
+        nudges = np.diag(1e-4 * (np.abs(x[:, 0]) + 1e-4))[..., None]
+        at_edge = [not np.isfinite([rates(x + nudge), rates(x - nudge)]).all() for nudge in nudges]
+        states = [f"{name} = {value:.6g}" for name, value in zip(self._model.states, x[:, 0], strict=True)]
+        if any(at_edge) and np.abs(x).max() < 1e30:
+            return (
+                f"the equations have no finite rates past {', '.join(compress(states, at_edge))}: "
+                "keep their terms in range there, as np.sqrt(np.maximum(a - b, 0)) does"
+            )
+        return (
+            f"the equations cannot be integrated past {', '.join(states[:12])}: "
+            "a state grows without bound, or a rate switches to and fro, as np.sign does where np.tanh would not"
+        )
 
     def put(self, seats: np.ndarray, name: str, values: np.ndarray) -> None:
-        self._progress.x[self._model.states.index(name), seats] = values
+        at = self._model.states.index(name)
+        x, origins, scales, *_ = self._progress
+        x[at, seats] = values
+        origins[at, seats] = np.where(scales[at, seats] > 0, origins[at, seats], values)
 
     def _evaluate(self, names: Sequence[str], x: np.ndarray, u: np.ndarray, p: np.ndarray) -> np.ndarray:
         if not names:

@@ -4,59 +4,61 @@ import json
 import os
 import re
 from pathlib import Path
-from typing import Any
 
-from hytq.plants.fmu import Scalar, described
+from hytq.plants.fmu_description import Scalar, read
 
 _MOST = 60  # lines of a table
 
 
 def first_file(model: Path, out: Path) -> str:
-    description, scalars = described(model)
-    experiment = description.defaultExperiment
-    step = float(getattr(experiment, "stepSize", None) or 1)
+    description = read(model)
+    scalars = {name: scalar for name, scalar in description.scalars.items() if not scalar.is_alias}
+    step = description.default_step or 1.0
+    if internal := description.internal_step:
+        step = float(f"{max(1, round(step / internal)) * internal:.12g}")
     by_kind = {
-        kind: [*{name: one for name, one in scalars.items() if one.variable.causality == kind}.items()][:_MOST]
+        kind: [*{name: scalar for name, scalar in scalars.items() if scalar.variable.causality == kind}.items()][:_MOST]
         for kind in ("parameter", "input", "output")
     }
-    bounded = {name: _bounds(one) for name, one in by_kind["input"]}
-    pushes = [(name, one) for name, one in by_kind["input"] if not bounded[name] and any(bounded.values())]
+    bounded = {name: _bounds(scalar) for name, scalar in by_kind["input"]}
+    pushes = [(name, scalar) for name, scalar in by_kind["input"] if not bounded[name] and any(bounded.values())]
     lines = [
-        f"# {_comment(description.description or description.modelName)}",
+        f"# {_comment(description.xml.description or description.xml.modelName)}",
         f"model = {_quoted(os.path.relpath(model, out.parent))}",
         f"step = {step!r}  # seconds between decisions: set this to your controller's",
         "horizon = 200  # steps in an episode",
         "\n[parameters]  # for one that a log should fit, remove the # and add range = [LOW, HIGH]",
-        *("# " + _entry(name, one, f"value = {one.start or 0.0!r}") for name, one in by_kind["parameter"]),
+        *("# " + _entry(name, scalar, f"value = {scalar.start or 0.0!r}") for name, scalar in by_kind["parameter"]),
         '\n[actions]  # also: rate, move_cost, price, and column = "its name in a log"',
         *(
-            _entry(name, one, bounded[name] or "low = 0, high = 1", "" if bounded[name] else "set its bounds")
-            for name, one in by_kind["input"]
+            _entry(name, scalar, bounded[name] or "low = 0, high = 1", "" if bounded[name] else "set its bounds")
+            for name, scalar in by_kind["input"]
             if name not in dict(pushes)
         ),
         "\n[measured]  # add setpoint = VALUE or [LOW, HIGH] to each signal to control; also hold, min, max, column",
-        *(_entry(name, one, "noise = 0.0") for name, one in by_kind["output"]),
+        *(_entry(name, scalar, "noise = 0.0") for name, scalar in by_kind["output"]),
         "\n[disturbances]  # inputs with no bounds. Also: range = [LOW, HIGH], measured, column",
-        *(_entry(name, one, f"value = {one.start or 0.0!r}") for name, one in pushes),
+        *(_entry(name, scalar, f"value = {scalar.start or 0.0!r}") for name, scalar in pushes),
     ]
     return "\n".join(lines) + "\n"
 
 
-def _bounds(one: Scalar) -> str:
-    if one.variable.type == "Boolean":
-        return "levels = [0, 1]"
-    ends: list[Any] = [
-        getattr(one.variable, end) or getattr(one.variable.declaredType, end, None) for end in ("min", "max")
-    ]
-    finite = all(end is not None and abs(float(end)) < 1e30 for end in ends) and float(ends[0]) < float(ends[1])
-    return f"low = {float(ends[0])!r}, high = {float(ends[1])!r}" if finite else ""
+def _bounds(scalar: Scalar) -> str:
+    low, high = scalar.declared_ends
+    if levels := scalar.levels(low, high):
+        return f"levels = {[*map(int, levels)]}"
+    if -1e30 < low < high < 1e30:
+        return f"low = {low!r}, high = {high!r}"
+    return ""
 
 
-def _entry(name: str, one: Scalar, keys: str, advice: str = "") -> str:
-    unit = f", unit = {_quoted(one.unit)}" if one.unit else ""
-    about = "; ".join(filter(None, [_comment(one.variable.description or ""), advice]))
+def _entry(name: str, scalar: Scalar, keys: str, advice: str = "") -> str:
+    if scalar.unit:
+        keys += f", unit = {_quoted(scalar.unit)}"
     key = name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _quoted(name)
-    return f"{key} = {{ {keys}{unit} }}" + f"  # {about}" * bool(about)
+    line = f"{key} = {{ {keys} }}"
+    about = "; ".join(filter(None, [_comment(scalar.variable.description or ""), advice]))
+    return f"{line}  # {about}" if about else line
 
 
 def _quoted(text: str) -> str:

@@ -1,235 +1,248 @@
-"""A model that is a co-simulation FMU of FMI 2 or 3, through FMPy. Its state is never saved or set."""
+"""A model that is a co-simulation FMU of FMI 2 or 3."""
 
 import math
-import re
 import shutil
+import tempfile
 import weakref
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from ctypes import c_uint
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import fmpy
 import numpy as np
-from fmpy import fmi2, fmi3
 
 from hytq import whereabouts
-from hytq.errors import InputError, RunError, describe
-from hytq.plants import schema
-from hytq.plants.model import Stretch
+from hytq.errors import RunError, describe
+from hytq.plants import fmu_description, schema, substeps
+from hytq.plants.fmu_instance import Instance, Port, last_lines, printing_to
+from hytq.plants.model import Ranges, Settings, Stretch
+from hytq.plants.substeps import Schedule
 
 MOST_OUTPUTS = 32  # that are read beside the measured signals, for limits and rewards
-_EXPORT = "export it for co-simulation, with FMI 2 or 3 and a binary for 64-bit Linux"
-
-
-class Scalar(NamedTuple):
-    """A variable, or one element of an array, which is named as in y[1]."""
-
-    variable: Any
-    place: int
-    size: int
-
-    @property
-    def start(self) -> float | None:
-        words = str(self.variable.start).replace("true", "1").replace("false", "0").split()
-        return None if self.variable.start is None else float(words[self.place % len(words)])
-
-    @property
-    def unit(self) -> str | None:
-        return self.variable.unit or getattr(self.variable.declaredType, "unit", None)
-
-
-def described(path: Path) -> tuple[Any, dict[str, Scalar]]:
-    """The FMU's description, and its numbers by name."""
-    try:
-        description, platforms = fmpy.read_model_description(path, validate=False), fmpy.supported_platforms(path)
-    except Exception as error:
-        raise InputError(f"cannot read {path} as an FMU: {getattr(error, 'strerror', None) or error}") from error
-    if description.coSimulation is None or description.fmiVersion.startswith("1"):
-        raise InputError(f"{path} is for {'FMI 1' if description.coSimulation else 'model exchange alone'}: {_EXPORT}")
-    if fmpy.platform not in platforms:
-        raise InputError(f"{path} has {'only ' + ', '.join(platforms) if platforms else 'no binary'}: {_EXPORT}")
-    scalars = {}
-    for variable in description.modelVariables:
-        if variable.type not in ("String", "Binary", "Clock"):
-            size = math.prod(shape := variable.shape or ())
-            for place, index in enumerate(np.ndindex(*shape)):
-                suffix = f"[{','.join(str(at + 1) for at in index)}]" * bool(index)
-                scalars[variable.name + suffix] = Scalar(variable, place, size)
-    return description, scalars
-
-
-def plain_unit(unit: str) -> str:
-    unit = re.sub(r"[\s.·*()^]", "", unit).replace("°", "deg").replace("²", "2").replace("³", "3")
-    return {"C": "degC", "F": "degF", "percent": "%", "sec": "s"}.get(unit, unit)
+MOST_SCHEDULES = 10_000  # that are remembered
 
 
 class Fmu:
-    takes_arrays = False
+    """A `Model` whose `signals` are the measured variables, and then the other outputs."""
 
-    def __init__(self, path: Path, file: schema.PlantFile, inputs: Mapping[str, float]) -> None:
-        self.path, self.inputs = path.parent / Path(file.model).expanduser(), [*inputs]
-        self.description, self.scalars = described(self.path)
+    takes_arrays = False
+    failure = ""
+
+    def __init__(self, path: Path, file: schema.PlantFile, inputs: Ranges) -> None:
+        description = fmu_description.read(path.parent / Path(file.model).expanduser())
+        fmu_description.check(path, file, description)
+        scalars = description.scalars
+        self.description = description
+        self.file = file
+        self.inputs = [*inputs]
+        self.actions = {name: _with_levels(action, scalars[name]) for name, action in file.actions.items()}
+        outputs = [name for name in description.named("output") if not scalars[name].is_alias]
+        self.signals = [*dict.fromkeys([*file.measured, *outputs[:MOST_OUTPUTS]])]
         self.settable: list[str] = []
-        self.step = file.step
-        kinds = {name: one.variable.causality for name, one in self.scalars.items()}
-        starts = {name: one.start for name, one in self.scalars.items() if one.variable.variability != "constant"}
-        self.defaults = {name: x for name, x in starts.items() if kinds[name] == "parameter" and x is not None}
-        taken = [name for name in kinds if kinds[name] == "input"]
-        for table, known, what in (
-            ("parameters", self.defaults, "a parameter"),
-            ("states", [name for name, x in starts.items() if x is not None], "a variable with a start"),
-            ("actions", taken, "an input"),
-            ("disturbances", taken, "an input"),
-            ("measured", kinds, "a variable"),
-        ):
-            for name, entry in getattr(file, table).items():
-                if name not in known:
-                    raise schema.unknown(path, [table, name], f"is not {what} of {self.path.name}", known)
-                own, given = self.scalars[name].unit, getattr(entry, "unit", None)
-                if own and given and plain_unit(own) != plain_unit(given):
-                    raise schema.refusal(
-                        path, [table, name, "unit"], f"is {given!r}, and the FMU has {own!r}; hytq converts none"
-                    )
-        self.defaults |= {name: one.value for name, one in file.parameters.items() if one.value is not None}
-        outputs = [name for name in kinds if kinds[name] == "output"][:MOST_OUTPUTS]
-        self.signals = [*dict.fromkeys([*file.measured, *outputs])]
-        self.folder = fmpy.extract(self.path)
-        weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
+        starts = {name: scalars[name].start for name in description.named("parameter")}
+        self.defaults = {name: start for name, start in starts.items() if start is not None}
+        self.defaults |= {name: table.value for name, table in file.parameters.items() if table.value is not None}
+        self.trial_inputs = self._trial_inputs(inputs)
+        self.schedules: dict[tuple[tuple[str, float], ...], Schedule] = {}  # by the settings that were changed
         self.instances = 0  # in this process
+        self.folder = fmpy.extract(description.path)
+        weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
+
+    def _trial_inputs(self, inputs: Ranges) -> list[dict[str, float]]:
+        """Returns the inputs for each step of a trial. They swing between the ends of their ranges, at odd times."""
+        rng = np.random.default_rng(0)
+        steps = min(self.file.horizon, substeps.TRIAL_STEPS)
+        swings = np.cumsum(rng.random((steps, len(inputs))) < 0.25, axis=0)
+        return [{name: inputs[name][1 - count % 2] for name, count in zip(inputs, row, strict=True)} for row in swings]
+
+    @property
+    def varies_its_step(self) -> bool:
+        return self.description.xml.coSimulation.canHandleVariableCommunicationStepSize
+
+    @property
+    def fixed_schedule(self) -> Schedule | None:
+        """The file's, or that of an FMU which takes steps of one size only, and names a size that fits."""
+        if self.file.substeps:
+            return Schedule(self.file.substeps)
+        size = self.description.internal_step or self.description.default_step
+        if size and not self.varies_its_step and math.isclose(self.file.step / size, round(self.file.step / size)):
+            return Schedule(round(self.file.step / size))
+        return None
+
+    def changed(self, settings: Settings) -> dict[str, float]:
+        """Returns the parameters and starts that differ from the FMU's own."""
+        scalars = self.description.scalars
+        names = [name for name in settings if name in scalars and name not in self.inputs]
+        return {name: settings[name] for name in names if settings[name] != scalars[name].start}
 
     def reads(self, name: str) -> bool:
-        return name in self.scalars
+        return name in self.description.scalars
 
     def copies(self, capacity: int) -> "Instances":
         return Instances(self)
 
 
-class _Port:
-    """Some of an FMU's numbers, which are set or read with one call for each type."""
-
-    def __init__(self, model: Fmu, names: Sequence[str]) -> None:
-        self._newer, self._count = model.description.fmiVersion.startswith("3"), len(names)
-        groups: dict[str, tuple[dict[int, int], list[Any], list[tuple[int, int]]]] = {}
-        for at, one in enumerate(map(model.scalars.__getitem__, names)):
-            kind = one.variable.type.replace("Enumeration", "Int64" if self._newer else "Integer")
-            offsets, values, places = groups.setdefault(kind, ({}, [], []))
-            if (reference := one.variable.valueReference) not in offsets:
-                offsets[reference] = len(values)
-                values += [_typed(kind)(one._replace(place=place).start or 0) for place in range(one.size)]
-            places.append((at, offsets[reference] + one.place))
-        version, types = ("fmi3", fmi3) if self._newer else ("fmi2", fmi2)
-        self._groups: list[tuple[str, str, list[Any], list[tuple[int, int]], Any]] = []
-        for kind, (offsets, values, places) in groups.items():  # FMPy's own getters make these arrays at every call
-            buffer = (getattr(types, version + kind) * len(values))(*values)
-            arguments = [(c_uint * len(offsets))(*offsets), len(offsets), buffer, *[len(values)] * self._newer]
-            self._groups.append((f"{version}Set{kind}", f"{version}Get{kind}", arguments, places, _typed(kind)))
-
-    def write(self, instance: Any, given: Sequence[float]) -> None:
-        for setter, _, arguments, places, typed in self._groups:
-            for at, place in places:
-                arguments[2][place] = typed(given[at])
-            getattr(instance, setter)(instance.component, *arguments)
-
-    def read(self, instance: Any) -> list[float]:
-        found = [0.0] * self._count
-        for _, getter, arguments, places, _ in self._groups:
-            getattr(instance, getter)(instance.component, *arguments)
-            for at, place in places:
-                found[at] = arguments[2][place]
-        return found
+def _with_levels(action: schema.Action, scalar: fmu_description.Scalar) -> schema.Action:
+    """Gives an integer input its whole values as levels, unless the action's other keys do not fit them."""
+    if not action.levels and (levels := scalar.levels(*action.ends)):
+        with suppress(ValueError):
+            return schema.Action(**action.model_dump(exclude={"low", "high", "levels"}), levels=levels)
+    return action
 
 
-def _typed(kind: str) -> Any:
-    return float if kind in ("Real", "Float64", "Float32") else (lambda x: x >= 0.5) if kind == "Boolean" else round
+@dataclass
+class _Seat:
+    instance: Instance
+    changed: Mapping[str, float]  # the settings that are not the FMU's own
+    label: str  # the same, for messages
+    first_inputs: Mapping[str, float]
+    readings: list[float]  # the latest
+    schedule: Schedule | None = None  # it is chosen at the first step
+    owed: float = 0.0  # the seconds by which rounding to the FMU's own step has left it behind
 
 
 class Instances:
-    """One for each seat."""
+    """`Copies` of an FMU."""
 
     def __init__(self, model: Fmu) -> None:
-        self._model, self._newer = model, model.description.fmiVersion.startswith("3")
-        self._inputs, self._outputs = _Port(model, model.inputs), _Port(model, model.signals)
-        self._open: dict[int, Any] = {}
-        self._times: dict[int, float] = {}
-        self._values: dict[int, list[float]] = {}
-        self._labels: dict[int, str] = {}
+        self._model = model
+        self._inputs = Port(model.description, model.inputs)
+        self._outputs = Port(model.description, model.signals)
+        self._seats: dict[int, _Seat] = {}
+        self._printed = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        weakref.finalize(self, self._printed.close)
 
-    def start(self, seats: np.ndarray, settings: Sequence[Mapping[str, float]], inputs: np.ndarray) -> np.ndarray:
-        rows, model = [], self._model
-        for seat, own, given in zip(seats.tolist(), settings, inputs.tolist(), strict=True):
-            changed = {
-                name: x
-                for name, x in own.items()
-                if name in model.scalars and name not in model.inputs and x != model.scalars[name].start
-            }
-            self._times[seat], self._labels[seat] = 0, ", ".join(f"{name}={x:.6g}" for name, x in changed.items())
-            whereabouts.note(self._labels[seat])
-            try:
-                instance = self._fresh(seat)
-                _Port(model, [*changed]).write(instance, [*changed.values()])
-                if not self._newer:
-                    instance.setupExperiment(startTime=0.0)
-                instance.enterInitializationMode()
-                self._inputs.write(instance, given)
-                instance.exitInitializationMode()
-                self._values[seat] = self._outputs.read(instance)
-                rows.append(self._values[seat])
-            except Exception as error:
-                raise self._failure(seat, "to start", error) from error
-        return np.array(rows, float)
+    def start(self, seats: np.ndarray, settings: Sequence[Settings], inputs: np.ndarray) -> np.ndarray:
+        readings = []
+        with printing_to(self._printed):
+            for seat, values, row in zip(seats.tolist(), settings, inputs.tolist(), strict=True):
+                changed = self._model.changed(values)
+                try:
+                    self._start(seat, changed, dict(zip(self._model.inputs, row, strict=True)))
+                except Exception as error:
+                    raise self._failure(seat, "to start", _label(changed), error) from error
+                readings += self._seats[seat].readings
+        return self._signals(readings)
 
-    def _fresh(self, seat: int) -> Any:
-        model = self._model
-        if seat in self._open:
-            with suppress(Exception):  # one that cannot be reset is made anew
-                self._open[seat].reset()
-                return self._open[seat]
-            self._free(seat)
-        if model.instances and model.description.coSimulation.canBeInstantiatedOnlyOncePerProcess:
-            raise RunError("it allows one instance a process")
-        self._open[seat] = fmpy.instantiate_fmu(model.folder, model.description, "CoSimulation")
-        model.instances += 1
-        return self._open[seat]
+    def drift(self, seats: np.ndarray, settings: Sequence[Settings], inputs: np.ndarray) -> np.ndarray:
+        before = self.start(seats, settings, inputs)
+        return self.advance(seats, inputs, np.full(len(seats), self._model.file.step)).values - before
 
     def advance(self, seats: np.ndarray, inputs: np.ndarray, seconds: np.ndarray) -> Stretch:
-        rows = []
-        before = np.array([self._values[seat] for seat in seats.tolist()], float)
-        for seat, given, span in zip(seats.tolist(), inputs.tolist(), seconds.tolist(), strict=True):
-            instance = self._open[seat]
-            whereabouts.note(self._labels[seat])
-            try:
-                self._inputs.write(instance, given)
-                answer = instance.doStep(self._times[seat], span)
-                if self._newer and answer[1]:
-                    raise RunError("it asked to end the simulation")
-                self._values[seat] = self._outputs.read(instance)
-                rows.append(self._values[seat])
-            except Exception as error:
-                raise self._failure(seat, f"a step at {self._times[seat]:g} s", error) from error
-            self._times[seat] += span
-        after = np.array(rows, float)
-        return Stretch(after, lambda: (np.minimum(before, after), np.maximum(before, after)))
+        paths = []
+        with printing_to(self._printed):
+            for seat, row, span in zip(seats.tolist(), inputs.tolist(), seconds.tolist(), strict=True):
+                state = self._seats[seat]
+                try:
+                    schedule = state.schedule or self._schedule(seat, state.changed)
+                    if self._seats.get(seat) is not state:  # the trials have used its instance
+                        state = self._start(seat, state.changed, state.first_inputs)
+                    state.schedule = schedule
+                    paths.append(self._advance(state, schedule, dict(zip(self._model.inputs, row, strict=True)), span))
+                except Exception as error:
+                    what = f"a step at {state.instance.time:g} s" if state.schedule else "its trial"
+                    raise self._failure(seat, what, state.label, error) from error
 
-    def drift(self, seats: np.ndarray, settings: Sequence[Mapping[str, float]], inputs: np.ndarray) -> np.ndarray:
-        before = self.start(seats, settings, inputs)
-        return self.advance(seats, inputs, np.full(len(seats), self._model.step)).values - before
+        def extremes() -> tuple[np.ndarray, np.ndarray]:
+            firsts = np.cumsum([0, *map(len, paths[:-1])]) // self._outputs.width
+            signals = self._signals(np.concatenate(paths))
+            return np.minimum.reduceat(signals, firsts), np.maximum.reduceat(signals, firsts)
+
+        return Stretch(self._signals([path[-self._outputs.width :] for path in paths]), extremes)
 
     def put(self, seats: np.ndarray, name: str, values: np.ndarray) -> None:
         raise NotImplementedError("an FMU's state is never set")
 
-    def _failure(self, seat: int, what: str, error: Exception) -> RunError:
+    def close(self) -> None:
+        with printing_to(self._printed):
+            for seat in [*self._seats]:
+                self._free(seat)
+
+    def _schedule(self, seat: int, changed: Mapping[str, float]) -> Schedule:
+        """Returns the substeps for these settings: those of the file's own settings, or finer if a trial asks."""
+        model = self._model
+        if fixed := model.fixed_schedule:
+            return fixed
+        key = tuple(changed.items())
+        if key not in model.schedules:
+            nominal = model.changed(model.defaults | {name: sum(ends) / 2 for name, ends in model.file.states.items()})
+            setpoints = np.array([sensor.setpoint or [np.nan] * 2 for sensor in model.file.measured.values()]).T
+            trial = substeps.Trial(partial(self._play_trial, seat, changed), model.file.tolerance, setpoints)
+            with np.errstate(all="ignore"):
+                if changed == nominal:
+                    schedule = substeps.first_schedule(trial, model.varies_its_step)
+                else:
+                    schedule = substeps.settle(trial, self._schedule(seat, nominal))
+            if len(model.schedules) >= MOST_SCHEDULES:
+                model.schedules.clear()
+            model.schedules[key] = schedule
+        return model.schedules[key]
+
+    def _play_trial(self, seat: int, changed: Mapping[str, float], schedule: Schedule, steps: int) -> np.ndarray:
+        model = self._model
+        measured = len(model.file.measured)
+        results = []
+        try:
+            state = self._start(seat, changed, model.trial_inputs[0])
+            for inputs in model.trial_inputs[:steps]:
+                path = self._signals(self._advance(state, schedule, inputs, model.file.step))[:, :measured]
+                results.append([path[-1], path.min(axis=0), path.max(axis=0)])
+        except Exception:
+            self._free(seat)
+        return np.reshape(results, (-1, 3, measured))
+
+    def _start(self, seat: int, changed: Mapping[str, float], inputs: Mapping[str, float]) -> _Seat:
+        model = self._model
+        label = _label(changed)
+        whereabouts.note(label)
+        if seat in self._seats and self._seats[seat].instance.reset():
+            instance = self._seats[seat].instance
+        else:
+            self._free(seat)
+            if model.instances and model.description.xml.coSimulation.canBeInstantiatedOnlyOncePerProcess:
+                raise RunError("it allows one instance a process")
+            instance = Instance(model.description, model.folder, self._inputs, self._outputs)
+            model.instances += 1
+        self._seats[seat] = _Seat(instance, changed, label, inputs, [])
+        instance.start(changed, inputs)
+        instance.read(self._seats[seat].readings)
+        return self._seats[seat]
+
+    def _advance(self, state: _Seat, schedule: Schedule, inputs: Mapping[str, float], seconds: float) -> list[float]:
+        """Returns the readings at the start and after each substep, in one row."""
+        model = self._model
+        step = model.file.step
+        quantum = model.description.internal_step if model.varies_its_step else step / schedule.per_step
+        if quantum:
+            due = seconds + state.owed
+            seconds = round(due / quantum) * quantum
+            state.owed = due - seconds
+        whereabouts.note(state.label)
+        path = [*state.readings]
+        state.instance.advance(inputs, substeps.sizes(schedule, step, seconds, quantum), path)
+        state.readings = path[-self._outputs.width :]
+        return path
+
+    def _signals(self, readings: Sequence[object] | np.ndarray) -> np.ndarray:
+        return np.array(readings, float).reshape(-1, self._outputs.width)[:, self._outputs.places]
+
+    def _failure(self, seat: int, what: str, label: str, error: Exception) -> RunError:
+        message = f"{self._model.description.path.name} failed {what}"
+        if label:
+            message += f" with {label}"
+        message += f": {error if isinstance(error, RunError) else describe(error)}"
+        if printed := last_lines(self._printed):
+            message += f". It last printed: {printed}"
         self._free(seat)
-        settings = f" with {self._labels[seat]}" * bool(self._labels[seat])
-        return RunError(f"{self._model.path.name} failed {what}{settings}: {describe(error)}")
+        return RunError(message)
 
     def _free(self, seat: int) -> None:
-        if instance := self._open.pop(seat, None):
+        if state := self._seats.pop(seat, None):
             self._model.instances -= 1
-            with suppress(Exception):
-                instance.freeInstance()
+            state.instance.free()
 
-    def close(self) -> None:
-        for seat in [*self._open]:
-            self._free(seat)
+
+def _label(changed: Mapping[str, float]) -> str:
+    return ", ".join(f"{name}={value:.6g}" for name, value in changed.items())

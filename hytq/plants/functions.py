@@ -13,33 +13,84 @@ from typing import Any
 import numpy as np
 
 from hytq import user_code
+from hytq.errors import InputError
+
+TRIAL_COPIES = 64
+CHECK_EVERY = 23  # calls. It is a prime, so that the check meets each stage of the integrator.
 
 Columns = Mapping[str, np.ndarray]  # a value for each copy, by name
 
 
-class ForAllCopies:
-    """The function gives a dict. It gets arrays if a trial shows that it takes them."""
+def spread(ranges: Mapping[str, Sequence[float]], rng: np.random.Generator) -> dict[str, np.ndarray]:
+    """Returns values for a trial: the middle of each range, then values in and near it, then values far outside."""
+    columns = {}
+    for name, (low, high) in ranges.items():
+        margins = (max(abs(low), abs(high)) or 1) * np.geomspace(1e-3, 10, TRIAL_COPIES - 1)
+        columns[name] = np.append((low + high) / 2, rng.uniform(low - margins, high + margins))
+    return columns
 
-    def __init__(self, function: Callable[..., Any], examples: Sequence[Mapping[str, float]]) -> None:
-        self._function, self.takes_arrays = function, False
-        self.names = [*function(*map(dict, examples))]
-        trial = [
-            {name: _locked(x + np.array([0, 0.01, 0.02]) * (abs(x) + 0.1)) for name, x in one.items()}
-            for one in examples
-        ]
+
+class ForAllCopies:
+    """The function gives a dict with these `names`. It gets arrays only where they give what single copies give.
+
+    A trial decides that. Copies are then checked as they run, at the states that they really reach.
+    """
+
+    def __init__(
+        self, reference: str, function: Callable[..., Any], names: Sequence[str], trial: Sequence[Columns]
+    ) -> None:
+        self._reference = reference
+        self._function = function
+        self._calls = 0
+        self._sizes: dict[str, float] = {}  # of the results, against which rounding is told from a real difference
+        self.takes_arrays = False
         with suppress(Exception), np.errstate(all="ignore"):
-            singly, together = self(trial, self.names, 3), function(*map(dict, trial))
-            pairs = zip(singly, (together[name] for name in self.names), strict=True)
-            self.takes_arrays = all(np.allclose(one, np.broadcast_to(other, 3), 1e-9, 0, True) for one, other in pairs)
+            self.takes_arrays = self._keeps_copies_apart(trial, names)
+
+    def _keeps_copies_apart(self, trial: Sequence[Columns], names: Sequence[str]) -> bool:
+        """Returns whether each copy's results are its own: among the others, and beside one with wild values."""
+        alone = np.full((len(names), TRIAL_COPIES), np.nan)
+        for at in range(TRIAL_COPIES):
+            with suppress(Exception):  # the function may refuse values that no episode has
+                alone[:, [at]] = self._singly(_part(trial, [at]), names, 1)
+        usable = np.flatnonzero(np.isfinite(alone).all(axis=0))
+        trial = _part(trial, usable)
+        alone = alone[:, usable]
+        sizes = np.median(np.abs(alone), axis=1, keepdims=True)
+        self._sizes = dict(zip(names, sizes[:, 0], strict=True))
+        results = [self._together(trial, names, len(usable))]
+        for wild in (np.nan, 1e12, -1e12):
+            beside = [{name: np.append(column, wild) for name, column in columns.items()} for columns in trial]
+            with suppress(Exception):
+                results.append(self._together(beside, names, len(usable) + 1)[:, :-1])
+        return len(usable) > 1 and all(np.allclose(together, alone, 1e-9, 1e-9 * sizes) for together in results)
 
     def __call__(self, arguments: Sequence[Columns], names: Sequence[str], count: int) -> np.ndarray:
         """Returns the results with these names, [names, count]."""
+        if not self.takes_arrays:
+            return self._singly(arguments, names, count)
+        values = self._together(arguments, names, count)
+        self._calls += 1
+        if self._calls % CHECK_EVERY == 0 and count > 1:
+            at = self._calls * 7919 % count
+            alone = self._singly(_part(arguments, [at]), names, 1)[:, 0]
+            for name, single, among in zip(names, alone.tolist(), values[:, at].tolist(), strict=True):
+                if abs(single - among) > 1e-6 * (abs(single) + self._sizes[name]):
+                    raise InputError(
+                        f"{self._reference} gives {name} = {single:g} for one copy, and {among:g} for that copy among "
+                        "others: make it work element by element, or call float() on a value so that it gets no arrays"
+                    )
+        return values
+
+    def _together(self, arguments: Sequence[Columns], names: Sequence[str], count: int) -> np.ndarray:
+        results = self._function(*map(dict, arguments))
         values = np.empty((len(names), count))
-        if self.takes_arrays:
-            results = self._function(*map(dict, arguments))
-            for row, name in enumerate(names):
-                values[row] = results[name]
-            return values
+        for row, name in enumerate(names):
+            values[row] = results[name]
+        return values
+
+    def _singly(self, arguments: Sequence[Columns], names: Sequence[str], count: int) -> np.ndarray:
+        values = np.empty((len(names), count), complex)  # which Python makes of a negative number's root
         lists = [{name: column.tolist() for name, column in columns.items()} for columns in arguments]
         for at in range(count):
             try:
@@ -49,12 +100,16 @@ class ForAllCopies:
                 if isinstance(error, TypeError | ValueError) and not any(x in str(error) for x in ("complex", "math")):
                     raise
                 values[:, at] = np.nan  # as NumPy would answer, so that the integrator tries a shorter step
-        return values
+        return np.where(values.imag == 0, values.real, np.nan)
 
 
-def _locked(array: np.ndarray) -> np.ndarray:
-    array.flags.writeable = False
-    return array
+def _part(arguments: Sequence[Columns], copies: Sequence[int] | np.ndarray) -> list[Columns]:
+    """Returns some of the copies. They are read-only, so a function that writes to its arguments fails the trial."""
+    parts: list[Columns] = [{name: column[copies] for name, column in columns.items()} for columns in arguments]
+    for columns in parts:
+        for column in columns.values():
+            column.flags.writeable = False
+    return parts
 
 
 class Reading:

@@ -4,27 +4,37 @@ Dormand and Prince's explicit pair 5(4) serves until a copy proves stiff, and th
 et al., 1997). SciPy's solvers would take one copy at a time, or one step size for all.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
-STIFF_AFTER = 20  # substeps within one step
-MOST_SUBSTEPS = 20_000
+MOST_SUBSTEPS = 20_000  # these four count the attempts within one step
+MOST_UNDEFINED = 500  # that meet rates which are not finite
+REVIEW_EVERY = 20  # to see which copies are stiff or stuck
+LENIENT_AFTER = 1_000
 
+Rows = np.ndarray | slice  # some of the copies
 Rates = Callable[[np.ndarray], np.ndarray]  # of states [S, n]
 Terms = Callable[[], np.ndarray]  # computes a, b, c, d, e [5, S, n] of x(θ) = a + θ(b + (1−θ)(c + θ(d + (1−θ)e)))
+Attempt = tuple[np.ndarray, np.ndarray, Terms]  # the new states, their error, and the path to them
+
+
+def _weights(*values: float) -> np.ndarray:
+    return np.reshape(values, (-1, 1, 1))
+
 
 _STAGES = (
-    (1 / 5,),
-    (3 / 40, 9 / 40),
-    (44 / 45, -56 / 15, 32 / 9),
-    (19372 / 6561, -25360 / 2187, 64448 / 6561, -212 / 729),
-    (9017 / 3168, -355 / 33, 46732 / 5247, 49 / 176, -5103 / 18656),
-    (35 / 384, 0, 500 / 1113, 125 / 192, -2187 / 6784, 11 / 84),
+    _weights(1 / 5),
+    _weights(3 / 40, 9 / 40),
+    _weights(44 / 45, -56 / 15, 32 / 9),
+    _weights(19372 / 6561, -25360 / 2187, 64448 / 6561, -212 / 729),
+    _weights(9017 / 3168, -355 / 33, 46732 / 5247, 49 / 176, -5103 / 18656),
+    _weights(35 / 384, 0, 500 / 1113, 125 / 192, -2187 / 6784, 11 / 84),
 )
-_ERROR = (71 / 57600, 0, -71 / 16695, 71 / 1920, -17253 / 339200, 22 / 525, -1 / 40)
-_DENSE = (
+_ERROR = _weights(71 / 57600, 0, -71 / 16695, 71 / 1920, -17253 / 339200, 22 / 525, -1 / 40)
+_DENSE = _weights(
     -12715105075 / 11282082432,
     0,
     87487479700 / 32700410799,
@@ -40,7 +50,6 @@ class Substep(NamedTuple):
 
     copies: np.ndarray
     accepted: np.ndarray
-    start: np.ndarray
     terms: Terms
 
 
@@ -48,56 +57,93 @@ class Progress(NamedTuple):
     """What the integrator knows of each copy, along the last axis."""
 
     x: np.ndarray  # the states
-    scales: np.ndarray  # the largest size that each state has had
+    origins: np.ndarray  # where they started
+    scales: np.ndarray  # how far from there each has been
     sizes: np.ndarray  # of the next substep
     stiff: np.ndarray
 
 
 def advance(
-    rates_of: Callable[[np.ndarray], Rates],
+    rates_of: Callable[[Rows], Rates],
     progress: Progress,
     seconds: np.ndarray,
     tolerance: float,
+    roots: list[int],
     record: Callable[[Substep], None],
-) -> None:
-    """Moves the copies on, in place. One that cannot be integrated becomes NaN.
+) -> np.ndarray:
+    """Moves the copies on, in place. Returns which could not be integrated: those stay where they got stuck.
 
-    `rates_of` gives the equations of some copies. A substep may be off by `tolerance` times a state's scale.
+    `rates_of` gives the equations of some copies. A substep may be off by `tolerance` times a state's scale, so that
+    neither its unit nor its zero matters. That cannot be met at a jump in the rates of a state which has barely moved.
+    So a very short substep, and a copy that has needed very many, are measured against the state's size.
+    `roots` are the states whose rates are not smooth at 0, where the estimate of the error is far too low.
     """
-    x, scales, sizes, stiff = progress
-    left = seconds.copy()
-    with np.errstate(all="ignore"):
-        for count in range(MOST_SUBSTEPS):
-            going = left > 0
-            if not going.any():
-                return
-            if count >= STIFF_AFTER:
-                stiff |= going
-            for method, order, chosen in ((_dormand_prince, 5, going & ~stiff), (_rodas3, 3, going & stiff)):
-                rows = np.flatnonzero(chosen)
-                if not len(rows):
-                    continue
-                old = x.take(rows, axis=1)
-                h = np.minimum(sizes[rows], left[rows])
-                new, error, terms = method(rates_of(rows), old, h)
-                reached = np.maximum(scales[:, rows], np.abs(new))
-                size = (np.abs(error) / (tolerance * (reached + 1e-6))).max(axis=0)
-                good = size <= 1
-                wanted = h * np.fmin(np.fmax(0.9 * size ** (-1 / order), 0.2), 5)
-                sizes[rows] = np.where(good & (h < sizes[rows]), np.maximum(sizes[rows], wanted), wanted)
-                lost = wanted < 1e-14 * seconds[rows]
-                x[:, rows] = np.where(good, new, np.where(lost, np.nan, old))
-                scales[:, rows] = np.where(good, reached, scales[:, rows])
-                left[rows] = np.where(good, left[rows] - h, np.where(lost, 0, left[rows]))
-                record(Substep(rows, good, old, terms))
-    x[:, left > 0] = np.nan
+    x, origins, scales, sizes, stiff = progress
+    copies = np.arange(len(seconds))
+    left = seconds * np.isfinite(x).all(axis=0)
+    undefined = np.zeros(len(seconds), int)
+    stuck = np.zeros(len(seconds), bool)
+    for count in range(1, MOST_SUBSTEPS + 1):
+        going = (left > 0) & ~stuck
+        if not np.count_nonzero(going):
+            break
+        if count % REVIEW_EVERY == 0:
+            stuck |= (sizes < 1e-14 * seconds) | (undefined > MOST_UNDEFINED)
+            slow = np.flatnonzero(going & ~stiff & (left > REVIEW_EVERY * sizes))
+            stiff[slow] = _fastest_rate(rates_of(slow), x[:, slow], scales[:, slow]) * sizes[slow] > 1
+        if count == LENIENT_AFTER:
+            np.maximum(scales, going * _size_of(x), out=scales)
+        for method, order, chosen in ((_dormand_prince, 5, going & ~stiff), (_rodas3, 3, going & stiff)):
+            number = np.count_nonzero(chosen)
+            if not number:
+                continue
+            rows: Rows = slice(None) if number == len(chosen) else np.flatnonzero(chosen)
+            old = x[:, rows].copy()
+            h = np.minimum(sizes[rows], left[rows])
+            new, error, terms = method(rates_of(rows), old, scales[:, rows], h)
+            for at in roots:
+                error[at] *= np.where(np.minimum(old[at], new[at]) < np.maximum(old[at], new[at]) / 2, 30, 1)
+            reached = np.maximum(scales[:, rows], np.abs(new - origins[:, rows]))
+            yardstick = reached + 1e-4 * np.abs(new) + 1e-300  # the second term is below what float32 shows
+            very_short = h < 1e-9 * seconds[rows]
+            if np.count_nonzero(very_short):
+                yardstick += very_short * _size_of(new)
+            excess = (np.abs(error) / yardstick).max(axis=0) / tolerance
+            good = excess <= 1
+            wanted = h * np.fmin(np.fmax(0.9 * excess ** (-1 / order), 0.2), 5)
+            sizes[rows] = np.where(good & (h < sizes[rows]), np.maximum(sizes[rows], wanted), wanted)
+            x[:, rows] = np.where(good, new, old)
+            scales[:, rows] = np.where(good, reached, scales[:, rows])
+            left[rows] -= good * h
+            undefined[rows] += np.isnan(excess)
+            record(Substep(copies[rows], good, terms))
+    return left > 0
 
 
-def _dormand_prince(rates: Rates, x: np.ndarray, h: np.ndarray) -> tuple[np.ndarray, np.ndarray, Terms]:
-    slopes = [rates(x)]
-    for weights in _STAGES:
+def _size_of(x: np.ndarray) -> np.ndarray:
+    return np.abs(x) + 1e-6
+
+
+def _jacobian(rates: Rates, x: np.ndarray, scales: np.ndarray, slope: np.ndarray) -> np.ndarray:
+    """Returns [n, S, S] by forward differences. An entry that is not finite becomes 0."""
+    nudges = 1e-7 * (np.abs(x) + 1e-4 * np.where(scales > 0, scales, 1))
+    columns = [(rates(x + unit[:, None] * nudges) - slope) / nudges[at] for at, unit in enumerate(np.eye(len(x)))]
+    return np.nan_to_num(np.array(columns).T, posinf=0, neginf=0)
+
+
+def _fastest_rate(rates: Rates, x: np.ndarray, scales: np.ndarray) -> np.ndarray:
+    """Returns the Jacobian's spectral radius. Near its inverse, an explicit substep is held back by stability alone."""
+    if not x.size:
+        return np.zeros(0)
+    return np.abs(np.linalg.eigvals(_jacobian(rates, x, scales, rates(x)))).max(axis=1)
+
+
+def _dormand_prince(rates: Rates, x: np.ndarray, scales: np.ndarray, h: np.ndarray) -> Attempt:
+    slopes = np.empty((1 + len(_STAGES), *x.shape))
+    slopes[0] = rates(x)
+    for stage, weights in enumerate(_STAGES, 1):
         new = x + h * _combine(weights, slopes)
-        slopes.append(rates(new))
+        slopes[stage] = rates(new)
 
     def terms() -> np.ndarray:
         change = new - x
@@ -107,23 +153,21 @@ def _dormand_prince(rates: Rates, x: np.ndarray, h: np.ndarray) -> tuple[np.ndar
     return new, h * _combine(_ERROR, slopes), terms
 
 
-def _combine(weights: Sequence[float], slopes: list[np.ndarray]) -> np.ndarray:
-    total = weights[0] * slopes[0]
-    for weight, slope in zip(weights[1:], slopes[1:], strict=True):
-        if weight:
-            total += weight * slope
-    return total
+def _combine(weights: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+    """Returns the weighted sum of the first slopes. A matrix product would round differently for each batch size."""
+    return np.add.reduce(weights * slopes[: len(weights)])
 
 
-def _rodas3(rates: Rates, x: np.ndarray, h: np.ndarray) -> tuple[np.ndarray, np.ndarray, Terms]:
+def _rodas3(rates: Rates, x: np.ndarray, scales: np.ndarray, h: np.ndarray) -> Attempt:
     slope = rates(x)
-    nudges = 1e-7 * (np.abs(x) + 1e-4)
-    eye = np.eye(len(x))
-    jacobian = np.array([(rates(x + eye[:, [at]] * nudges) - slope) / nudges[at] for at in range(len(x))]).T
-    matrix = np.nan_to_num(eye * (2 / h)[:, None, None] - jacobian, posinf=0, neginf=0)
+    matrix = np.eye(len(x)) * (2 / h)[:, None, None] - _jacobian(rates, x, scales, slope)
+    singular = np.linalg.slogdet(matrix)[0] == 0
+    matrix[singular] = np.eye(len(x))
+    inverse = np.linalg.inv(matrix).T.copy()
+    inverse[..., singular] = np.nan  # so that the attempt is rejected, and a shorter one is made
 
     def solve(right: np.ndarray) -> np.ndarray:
-        return np.linalg.solve(matrix, right.T[..., None])[..., 0].T
+        return reduce(np.add, inverse * right[:, None])
 
     k1 = solve(slope)
     k2 = solve(slope + 4 * k1 / h)

@@ -5,7 +5,10 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from hytq.plants.schema import Action
+
 Settings = Mapping[str, float]  # the parameters and starts of one episode, by name
+Ranges = Mapping[str, Sequence[float]]  # a low and a high end, by name
 
 
 class Stretch(NamedTuple):
@@ -34,12 +37,21 @@ class Copies(Protocol):
 
 
 class Model(Protocol):
+    actions: dict[str, Action]  # the file's, with levels for those that the model takes as whole numbers
     signals: list[str]  # all that it shows
     settable: list[str]  # the signals that can be set during an episode
     defaults: dict[str, float]  # of its parameters
     takes_arrays: bool  # whether many copies cost little more than one
+    failure: str  # why a copy last became NaN, if that is known
 
     def copies(self, capacity: int) -> Copies: ...
 
     def reads(self, name: str) -> bool:
         """Returns whether a parameter or an input may have an effect."""
+
+
+def as_slice(seats: np.ndarray) -> np.ndarray | slice:
+    """Returns the seats as a slice if they are consecutive, since NumPy copies a slice many times more quickly."""
+    if len(seats) and not np.count_nonzero(seats[1:] - seats[:-1] - 1):
+        return slice(seats[0], seats[-1] + 1)
+    return seats

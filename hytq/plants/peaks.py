@@ -1,12 +1,14 @@
 """The extremes of states and outputs between the ends of a step, from the integrator's dense output."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from hytq.plants.integration import Substep
 
-MOST_KEPT = 1 << 18  # states in the substeps that wait to be looked at
+MOST_KEPT = 1 << 18  # values in the substeps that wait to be looked at
+NEGLIGIBLE = 1e-4  # of what a state spans in a step
 _GRID = np.linspace(0, 1, 9)[:, None]  # shares of a substep
 
 Outputs = Callable[[np.ndarray, np.ndarray], np.ndarray]  # from states [S, n] and their copies [n], to [outputs, n]
@@ -24,7 +26,7 @@ class Peaks:
 
     def add(self, substep: Substep) -> None:
         self._substeps.append(substep)
-        self._kept += substep.start.size
+        self._kept += len(substep.copies) * len(self._lowest)
         if self._kept > MOST_KEPT:
             self._look_inside()
 
@@ -37,38 +39,44 @@ class Peaks:
         if not self._substeps:
             return
         with np.errstate(all="ignore"):
-            copies = np.concatenate([substep.copies[substep.accepted] for substep in self._substeps])
-            terms = np.concatenate([substep.terms().compress(substep.accepted, -1) for substep in self._substeps], -1)
-            lowest, highest = _of_states(terms)
+            copies = np.concatenate([substep.copies for substep in self._substeps])
+            terms = np.concatenate([substep.terms() for substep in self._substeps], axis=-1)
+            accepted = np.concatenate([substep.accepted for substep in self._substeps])
+            if not accepted.all():
+                copies = copies[accepted]
+                terms = terms.compress(accepted, axis=-1)
+            places = np.arange(len(self._lowest))[:, None] * self._lowest.shape[1] + copies
+            states = terms.shape[1]
+            self._look_at_states(terms.reshape(len(terms), -1), places[:states].ravel())
             if self._outputs:
-                low, high = _of_outputs(terms, copies, self._outputs)
-                lowest = np.vstack([lowest, low])
-                highest = np.vstack([highest, high])
-            places = (np.arange(len(lowest))[:, None] * self._lowest.shape[1] + copies).ravel()
-            np.fmin.at(self._lowest.reshape(-1), places, lowest.ravel())
-            np.fmax.at(self._highest.reshape(-1), places, highest.ravel())
+                lowest, highest = _search(partial(_outputs_at, self._outputs, terms, copies))
+                self._note(places[states:], lowest, highest)
         self._substeps = []
         self._kept = 0
 
+    def _look_at_states(self, terms: np.ndarray, places: np.ndarray) -> None:
+        """Searches only the substeps in which a state may turn, and by that pass its extremes so far."""
+        start, change = terms[:2]
+        self._note(places, start, start)
+        bend = np.abs(terms[2:]).sum(axis=0)  # the path is within a quarter of this of a straight line
+        turning = np.flatnonzero(np.abs(change) < bend)
+        lowest = self._lowest.take(places[turning])
+        highest = self._highest.take(places[turning])
+        middle = start[turning] + change[turning] / 2
+        reach = np.abs(change[turning]) / 2 + bend[turning] / 4 - NEGLIGIBLE * (highest - lowest)
+        chosen = turning[(middle + reach > highest) | (middle - reach < lowest)]
+        if len(chosen):
+            self._note(places[chosen], *_search(partial(_interpolate, terms.take(chosen, axis=1)[:, None])))
 
-def _of_states(terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the extremes [states, substeps]. A substep's end is left out, since it is the next one's start."""
-    start, change, second, third, fourth = terms
-    lowest = start.copy()
-    highest = start.copy()
-    turning = np.flatnonzero(np.abs(change) < np.abs(second) + np.abs(third) + 0.2 * np.abs(fourth))
-    curves = terms.reshape(len(terms), 1, -1).take(turning, axis=-1)
-    lowest.flat[turning], highest.flat[turning] = _search(lambda shares: _interpolate(curves, shares))
-    return lowest, highest
+    def _note(self, places: np.ndarray, lowest: np.ndarray, highest: np.ndarray) -> None:
+        np.fmin.at(self._lowest.ravel(), places.ravel(), lowest.ravel())
+        np.fmax.at(self._highest.ravel(), places.ravel(), highest.ravel())
 
 
-def _of_outputs(terms: np.ndarray, copies: np.ndarray, outputs: Outputs) -> tuple[np.ndarray, np.ndarray]:
-    def curve(shares: np.ndarray) -> np.ndarray:
-        states = _interpolate(terms, shares)
-        values = outputs(np.hstack([*states]), np.tile(copies, len(states)))
-        return values.reshape(len(values), len(states), len(copies)).swapaxes(0, 1)
-
-    return _search(curve)
+def _outputs_at(outputs: Outputs, terms: np.ndarray, copies: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    states = _interpolate(terms, shares)
+    values = outputs(np.hstack([*states]), np.tile(copies, len(states)))
+    return values.reshape(len(values), len(states), len(copies)).swapaxes(0, 1)
 
 
 def _interpolate(terms: np.ndarray, shares: np.ndarray) -> np.ndarray:
@@ -86,8 +94,10 @@ def _search(curve: Callable[[np.ndarray], np.ndarray]) -> tuple[np.ndarray, np.n
     the curve really takes, and a signal that saturates is never said to pass its bound.
     """
     samples = curve(_GRID)
-    best = np.stack([samples.argmin(axis=0), samples.argmax(axis=0)]).clip(1, len(_GRID) - 2)
-    before, middle, after = (np.take_along_axis(samples, best + shift, axis=0) for shift in (-1, 0, 1))
+    best = np.array([samples.argmin(axis=0), samples.argmax(axis=0)]).clip(1, len(_GRID) - 2)
+    width = samples[0].size
+    places = best * width + np.arange(width).reshape(samples.shape[1:])
+    before, middle, after = samples.take([places - width, places, places + width])
     offsets = np.fmin(np.fmax((before - after) / (2 * (before - 2 * middle + after)), -1), 1)
     vertices = np.concatenate((best + offsets) / (len(_GRID) - 1))
     values = np.concatenate([samples, curve(vertices)])

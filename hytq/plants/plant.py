@@ -11,12 +11,13 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from hytq import user_code
+from hytq.config.ranges import FAULTS, OWN
 from hytq.config.request import Config
 from hytq.errors import InputError, describe
 from hytq.plants import schema
 from hytq.plants.equations import Equations
-from hytq.plants.functions import ForAllCopies, Reading
-from hytq.plants.model import Model
+from hytq.plants.functions import ForAllCopies, Reading, spread
+from hytq.plants.model import Model, Ranges
 from hytq.policies import actuators
 from hytq.spaces import Spaces
 
@@ -28,7 +29,7 @@ def _means_delay(name: str) -> bool:
 
 
 def load(path: str | Path) -> "Plant":
-    """Read once for each content that its files have had."""
+    """Reads the plant once for each content that its files have had."""
     return _loaded(Path(path).expanduser().resolve(), *user_code.digests("env", str(path)).values())
 
 
@@ -40,6 +41,7 @@ def _loaded(path: Path, *digests: str) -> "Plant":
 class Plant:
     def __init__(self, path: Path) -> None:
         file = schema.read(path)
+        self.native = file.model.lower().endswith(".fmu")  # so that it may crash its process
         self.path = path
         self.file = file
         self.tracked = {name: sensor for name, sensor in file.measured.items() if sensor.setpoint}
@@ -56,10 +58,10 @@ class Plant:
         self.drawn = {name: table.range for name, table in file.parameters.items() if table.start and table.range}
         self.drawn |= file.states
         self.drawn |= {name: table.range or [table.nominal] * 2 for name, table in file.disturbances.items()}
-        inputs = dict(zip(file.actions, self.actuators[actuators.START].tolist(), strict=True))
-        inputs |= {name: sum(self.drawn[name]) / 2 for name in file.disturbances}
-        self.native = file.model.lower().endswith(".fmu")  # so that it may crash its process
+        inputs = {name: [*action.ends] for name, action in file.actions.items()}
+        inputs |= {name: self.drawn[name] for name in file.disturbances}
         self.model = self._model(inputs)
+        self.file = file.model_copy(update={"actions": self.model.actions})
         self.signals = [*self.model.signals, *self.setpoints, *inputs]
 
         # All that can be set, with its value. What an episode draws stands at the middle of its range.
@@ -71,25 +73,30 @@ class Plant:
             self.reward, paid_by = self._reward(user_code.anchored(file.reward, path.parent), inputs)
         self._refuse_unread(paid_by)
 
-    def _model(self, inputs: Mapping[str, float]) -> Model:
+    def _model(self, inputs: Ranges) -> Model:
         if self.native:
             from hytq.plants.fmu import Fmu
 
             return Fmu(self.path, self.file, inputs)
+        if self.file.substeps:
+            raise schema.refusal(self.path, ["substeps"], "is for an FMU; equations follow their tolerance")
         if user_code.is_reference(self.file.model):
             return Equations(self.path, self.file, inputs)
         problem = f"should name a FILE.fmu or a file.py:function, not {self.file.model!r}"
         raise schema.refusal(self.path, ["model"], problem)
 
-    def _reward(self, reference: str, inputs: Mapping[str, float]) -> tuple[ForAllCopies, Reading]:
+    def _reward(self, reference: str, inputs: Ranges) -> tuple[ForAllCopies, Reading]:
         function = user_code.load(reference)
-        example = dict.fromkeys(self.signals, 1.0) | dict(inputs)
-        example |= {name: self.arguments[name] for name in self.file.parameters}
+        ranges = {name: self.drawn.get(name, [1.0, 1.0]) for name in self.signals} | dict(inputs)
+        ranges |= {name: [self.arguments[name]] * 2 for name in self.file.parameters}
+        example = {name: sum(ends) / 2 or 1.0 for name, ends in ranges.items()}
         try:
-            reward = ForAllCopies(lambda signals: {"reward": function(signals) + 0.0}, [example])
+            float(function(dict(example)))
         except Exception as error:
             advice = schema.near(str(error.args[0]), example) if isinstance(error, KeyError) else "it takes one dict"
             raise schema.refusal(self.path, ["reward"], f"failed with {describe(error)}; {advice}") from error
+        trial = [spread(ranges, np.random.default_rng(0))]
+        reward = ForAllCopies(reference, lambda signals: {"reward": function(signals)}, ["reward"], trial)
         return reward, Reading(reference, [example])
 
     def _refuse_unread(self, paid_by: Container[str]) -> None:
@@ -101,17 +108,19 @@ class Plant:
 
     @cached_property
     def actuators(self) -> np.ndarray:
-        """As `policies.actuators` has them."""
-        own = self.file.actions.values()
-        table = actuators.free(*np.array([one.ends for one in own]).reshape(-1, 2).T)
-        levels = np.full((max((len(one.levels or ()) for one in own), default=0), len(own)), np.nan, np.float32)
-        for at, one in enumerate(own):
-            levels[:, at] = np.resize(one.levels, len(levels)) if one.levels else np.nan
-            start = min(one.levels, key=abs) if one.levels else table[actuators.START, at]
-            table[actuators.RATE :, at] = (
-                one.rate or table[actuators.RATE, at],
-                start if one.start is None else one.start,
-            )
+        """The actions' bounds, rates, starts and levels, as the table that `policies.actuators` takes."""
+        actions = self.file.actions.values()
+        table = actuators.free(*np.array([action.ends for action in actions]).reshape(-1, 2).T)
+        most_levels = max((len(action.levels or ()) for action in actions), default=0)
+        levels = np.full((most_levels, len(actions)), np.nan, np.float32)
+        for at, action in enumerate(actions):
+            if action.levels:
+                levels[:, at] = np.resize(action.levels, most_levels)
+                table[actuators.START, at] = min(action.levels, key=abs)
+            if action.start is not None:
+                table[actuators.START, at] = action.start
+            if action.rate:
+                table[actuators.RATE, at] = action.rate
         return np.vstack([table, levels])
 
     @cached_property
@@ -136,7 +145,7 @@ class Plant:
         return getattr(tables.get(name), "unit", None) or ""
 
     def column(self, name: str) -> str:
-        """In a log."""
+        """Returns the signal's name in a log."""
         tables: Any = self.file.measured | self.file.actions | self.file.disturbances
         return getattr(tables.get(name), "column", None) or name
 
@@ -155,11 +164,14 @@ class Plant:
 
     def completed(self, config: Config) -> Config:
         """The config with what the file says, under what the flags say. It is for training and calibration."""
-        own = {name: one.range for name, one in self.file.parameters.items() if one.range and not one.start}
-        own |= {name: delay.range for name, delay in self.delays.items() if delay.range}
-        own = {name: ends for name, ends in own.items() if name not in {*config.env_args, *config.start}}
+        ranges = {name: table.range for name, table in self.file.parameters.items() if not table.start}
+        ranges |= {name: delay.range for name, delay in self.delays.items()}
+        given = {*config.env_args, *config.start}
+        uncertain = {
+            OWN + name if name in FAULTS else name: ends for name, ends in ranges.items() if ends and name not in given
+        }
         if config.step_seconds not in (None, self.file.step):
             raise InputError(
                 f"--step-seconds is {config.step_seconds:g}, and the step in {self.path} is {self.file.step:g}"
             )
-        return config.updated(uncertain=own | config.uncertain, step_seconds=self.file.step)
+        return config.updated(uncertain=uncertain | config.uncertain, step_seconds=self.file.step)

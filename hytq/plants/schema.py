@@ -12,6 +12,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from hytq.errors import InputError
 
 MOST_SIGNALS = 200  # of each table
+MOST_LEVELS = 64  # of an action
 
 
 def _ordered(ends: list[float]) -> list[float]:
@@ -86,7 +87,7 @@ DelayOrSeconds = Annotated[Delay, BeforeValidator(_as_table)]
 class Action(_Table):
     low: float | None = None
     high: float | None = None
-    levels: Annotated[list[float], Field(min_length=2, max_length=64)] | None = None
+    levels: Annotated[list[float], Field(min_length=2, max_length=MOST_LEVELS)] | None = None
     rate: Annotated[float, Field(gt=0)] | None = None
     move_cost: Size = 0.0
     price: float = 0.0
@@ -158,6 +159,7 @@ class PlantFile(_Table):
     horizon: Annotated[int, Field(ge=1, le=10**6)]
     reward: str | None = None
     tolerance: Annotated[float, Field(ge=1e-10, le=0.01)] = 1e-4
+    substeps: Annotated[int, Field(ge=1, le=10**6)] | None = None
     parameters: dict[str, Annotated[Parameter, BeforeValidator(_as_table)]] = {}
     states: dict[str, NumberOrRange] = {}
     actions: Annotated[dict[str, Action], Field(max_length=MOST_SIGNALS)] = {}

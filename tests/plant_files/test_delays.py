@@ -7,8 +7,12 @@ import pytest
 from small_plants import batch_of, written
 
 import hytq
+from hytq.config.limits import Limits
 from hytq.config.request import Config
 from hytq.plants.plant import load
+from hytq.simulators.make import Simulator
+from hytq.simulators.shifts.family import Family, FamilyBatch
+from hytq.simulators.stepping.population import played
 
 MODEL = """
 def f(x, u, p):
@@ -99,6 +103,27 @@ def test_a_stress_test_varies_a_dead_time(tmp_path, name, late):
 
     result = hytq.evaluate(on_off, env=written(tmp_path, MODEL, PIPE), vary={name: [late]}, episodes=2)
     assert result["worst"] < 2 * result["nominal"] < 0
+
+
+@pytest.mark.parametrize(("name", "high"), [("noise", 0.5), ("observation_noise", 9), ("action_delay", 8)])
+def test_the_built_in_shifts_act_in_a_search(tmp_path, name, high):
+    family = Family(Simulator(str(written(tmp_path, MODEL, PIPE))), {name: (0, high)})
+    points = [family.at(np.array([value])) for value in (0, high)]
+
+    def seating(members):
+        return lambda live, columns: 100.0 * (columns[:, :1] < 60)
+
+    batch = FamilyBatch(family, points[0].plant.spaces, 30).batch
+    returns, _ = played(batch, seating, 2, np.array([1, 1]), points, 30, Limits({}))
+    assert returns[0].tolist() == returns[1].tolist()
+    assert returns[0, 1] < 1.2 * returns[0, 0] < 0
+
+
+def test_a_parameter_with_the_name_of_a_built_in_shift_keeps_its_own_range(tmp_path):
+    path = written(tmp_path, MODEL.replace("0.62", 'p["noise"]'), PIPE + "parameters.noise = { range = [0.5, 0.7] }")
+    family = Family(Simulator(str(path)), load(path).completed(Config()).uncertain)
+    shifted = family.at(np.array([0.55]))
+    assert (shifted.args, shifted.noise) == ({"noise": 0.55}, 0)
 
 
 @pytest.mark.parametrize(

@@ -1,15 +1,12 @@
 import faulthandler
 import math
-import re
-import subprocess
 import sys
-import zipfile
-from pathlib import Path
 
 import fmpy
 import numpy as np
 import pytest
 import tomli
+from small_plants import compiled_fmu
 
 import hytq
 
@@ -29,14 +26,8 @@ measured.level = { setpoint = 1, unit = "m" }
 
 
 def tank(folder, alone=False, kind="CoSimulation", platform="linux64"):
-    source = Path(__file__).with_name("tank.c").read_text()
-    asked = set(re.findall(r"['\"](fmi2[A-Z]\w+)['\"]", Path(fmpy.fmi2.__file__).read_text()))
-    source += "".join(f"int {name}(void) {{ return OK; }}\n" for name in asked if f"{name}(" not in source)
-    build = ["cc", "-shared", "-fPIC", f"-DALONE={alone:d}", "-xc", "-", "-lm", "-o", folder / "tank.so"]
-    subprocess.run(build, input=source, text=True, check=True)
-    with zipfile.ZipFile(folder / "tank.fmu", "w") as archive:
-        archive.writestr("modelDescription.xml", DESCRIPTION.format(kind=kind, alone=str(alone).lower()))
-        archive.write(folder / "tank.so", f"binaries/{platform}/tank.{'so' if platform == 'linux64' else 'dll'}")
+    description = DESCRIPTION.format(kind=kind, alone=str(alone).lower())
+    compiled_fmu(folder, "tank", description, f"-DALONE={alone:d}", platform)
     (folder / "tank.toml").write_text(PLANT)
     return folder / "tank.toml"
 

@@ -12,14 +12,13 @@ import gymnasium
 import numpy as np
 
 from hytq import user_code
+from hytq.config.ranges import FAULTS, OWN
 from hytq.errors import InputError
 from hytq.simulators.guests.hosting import at_home
 from hytq.simulators.make import LARGEST, Simulator, no_exit
 from hytq.simulators.shifts import mujoco_names, paths
 from hytq.simulators.shifts.perturb import Shifted
 
-FAULTS = ("noise", "observation_noise", "action_delay", "breakdown")
-OWN = "env."  # before a name, asks for the simulator's own setting where a fault has the same name
 _REAL_FAULTS = ("noise", "observation_noise", "breakdown")
 
 

@@ -87,6 +87,6 @@ def open_seats(simulator: Simulator, spaces: Spaces, horizon: int, pulse: SignOf
     if plant := simulator.plant:
         from hytq.plants.batch import PlantBatch, array_capacity
 
-        count = array_capacity(plant, horizon) if plant.model.takes_arrays else copies
+        count = copies if plant.native else array_capacity(plant, horizon)
         return PlantBatch(plant, simulator, spaces, horizon, pulse, count)
     return SeparateBatch(simulator, spaces, horizon, pulse, copies)

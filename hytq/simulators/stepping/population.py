@@ -30,6 +30,9 @@ def played(
     """
     count = members * len(seeds)
     returns, peaks = np.zeros(count), np.full((count, len(limits.ends)), -np.inf)
+    noise = np.resize([simulator.noise for simulator in simulators or batch.simulators[:1]], len(seeds))
+    shape = (horizon, 1 + batch.spaces.action_size)
+    draws = np.array([np.random.default_rng([seed, 3]).random(shape) for seed in seeds.tolist() if noise.any()])
     with no_exit(), np.errstate(all="ignore"):
         for first in range(0, count, batch.capacity):
             member, episode = np.divmod(np.arange(first, min(count, first + batch.capacity)), len(seeds))
@@ -37,8 +40,13 @@ def played(
                 batch.simulators[: len(episode)] = [simulators[at] for at in episode.tolist()]
             act, live = seating(member), np.arange(len(member))
             columns = batch.reset(seeds[episode])
-            for _ in range(horizon):
-                columns, rewards, terminated, truncated = batch.step(live, act(live, columns))
+            for h in range(horizon):
+                actions = act(live, columns)
+                if noise.any():  # an action slips to a uniform one, at the same steps for every member
+                    now = draws[episode[live], h]
+                    uniform = batch.spaces.uniform_actions(now[:, 1:] if batch.spaces.continuous else now[:, 1])
+                    actions = np.where(now[:, 0] < noise[episode[live]], uniform.T, actions.T).T
+                columns, rewards, terminated, truncated = batch.step(live, actions)
                 ruined = ~np.isfinite(rewards + columns.sum(axis=1))
                 returns[first + live] += np.where(ruined, RUINED, rewards)
                 if limits:

@@ -235,6 +235,8 @@ def check_step(batch: Batch, live: np.ndarray, columns: np.ndarray, rewards: np.
         for row, seat in enumerate(live.tolist()):
             if fault := _fault(batch.spaces, columns[row : row + 1], rewards[row : row + 1]):
                 label = batch.simulators[seat].label if batch.simulators else ""
+                if batch.simulators and (plant := batch.simulators[seat].plant) and plant.model.failure:
+                    fault += f"; {plant.model.failure}"
                 raise RunError(f"at step {np.broadcast_to(h, len(live))[row]}{f' with {label}' * bool(label)}, {fault}")
 
 
