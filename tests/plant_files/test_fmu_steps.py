@@ -171,3 +171,13 @@ def test_the_labs_fmu_follows_its_equations(public_data, tmp_path, step):
         powers = np.repeat([[100, 100], [0, 100], [100, 0], [0, 0], [60, 30]], 40, axis=0)
         temperatures.append([[*map(env.step(power)[-1].get, ("T1", "T2"))] for power in powers])
     assert np.abs(np.subtract(*temperatures)).max() < 0.05
+
+
+def test_an_fmus_delay_lines_start_full_of_what_holds_it(public_data, tmp_path):
+    heaters = "".join(f"actions.{name} = {{ low = 0, high = 100, delay = 60 }}\n" for name in ("Q1", "Q2"))
+    keys = f"parameters.start = 40\n{heaters}measured = {{ T1 = {{}}, T2 = {{}} }}"
+    env = hytq.make(public(public_data, tmp_path, "Board", keys, step=3))
+    env.reset(seed=0)
+    readings = [env.step([0, 0])[0] for _ in range(30)]
+    assert readings[19] == pytest.approx([40, 40], abs=0.01)
+    assert readings[29].max() < 38
