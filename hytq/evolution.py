@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 NEAR = 0.15  # of a limit's margin: an episode that peaks closer than this pays
+BREAKING = 0.25  # the share of members that may break a limit, so that their mean lies well within it
 
 
 @dataclass(frozen=True)
@@ -19,19 +20,20 @@ class Evolution:
         return self.mean + self.deviations * np.vstack([noise, -noise])
 
     def scores(self, returns: np.ndarray, peaks: np.ndarray) -> np.ndarray:
-        """Of each member, from returns [members, episodes] and peaks [members, episodes, limits], in margins."""
+        """Scores each member from returns [members, episodes] and peaks [members, episodes, limits], in margins.
+
+        The peaks may cover more episodes than the returns: hard ones, which say nothing of the average.
+        """
         price = self.multiplier * np.abs(np.median(returns))
         return returns.mean(axis=1) - price * np.maximum(0, peaks + NEAR).sum(axis=2).mean(axis=1)
 
-    def updated(
-        self, members: np.ndarray, returns: np.ndarray, peaks: np.ndarray, risk: float, pace: float = 1
-    ) -> "Evolution":
-        """The multiplier rises while the members break their limits too often, and falls more slowly."""
+    def updated(self, members: np.ndarray, returns: np.ndarray, peaks: np.ndarray, pace: float = 1) -> "Evolution":
+        """The multiplier rises while too many members break a limit, and falls more slowly."""
         size, count = members.shape
         ranks = np.argsort(np.argsort(-self.scores(returns, peaks), kind="stable"), kind="stable")
         utilities = np.maximum(0, math.log(size / 2 + 1) - np.log(ranks + 1))
         utilities, noise = utilities / utilities.sum() - 1 / size, (members - self.mean) / self.deviations
         growth = (3 + math.log(count)) / (10 * math.sqrt(count)) * (utilities @ (noise**2 - 1))
-        multiplier = self.multiplier * (1.15 if (peaks > 0).any(axis=2).mean() > risk else 0.95)
+        multiplier = self.multiplier * (1.15 if (peaks > 0).any(axis=(1, 2)).mean() > BREAKING else 0.95)
         mean = self.mean + pace * self.deviations * (utilities @ noise)
         return Evolution(mean, self.deviations * np.exp(growth), min(max(multiplier, 0.1), 100))

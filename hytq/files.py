@@ -1,12 +1,14 @@
 """Files, written by atomic rename and never pickled: versioned JSON and `.npz`, and the outputs that users name."""
 
+import hashlib
 import json
 import os
 import re
+import shutil
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, Literal
@@ -15,18 +17,29 @@ import numpy as np
 
 from hytq.errors import InputError, RunError
 
-VERSIONS = {"config": 3, "policy": 3, "checkpoint": 3, "transitions": 3, "log": 2, "sweep": 3, "calibration": 2}
+VERSIONS = {
+    "config": 4,
+    "policy": 4,
+    "checkpoint": 3,
+    "transitions": 3,
+    "sweep": 3,
+    "log": 2,
+    "calibration": 2,
+    "outcome": 2,
+    "search": 2,
+}
 PRIVATE = 0o600  # the mode of a file that holds a simulator's arguments, among which may be a password
 Arrays = dict[str, np.ndarray]
 Output = Literal["export", "report", "calibration", "log", "plant"]
 
 # How an output of each kind starts, where it does not hold its `mark`. A log cannot be made again, so none is known.
 _SIGNATURES = {
-    "export": rb"\x08.\x12\x04hytq",  # ONNX: the IR version, then the producer's name
     "report": rb"<!doctype html>.*<title>hytq report|policy,run,algo,divergence,level,seed,",
     "calibration": rb"# For `hytq train --config`\.",
 }
 _HEAD = 1024  # bytes in which a mark or a signature is looked for
+# An export holds this, and `sealed` puts a checksum of the whole in place of the zeros, so that any edit shows.
+SEAL = "Written by hytq, which replaces it only while it is unchanged. Checksum 0000000000000000"
 
 
 @dataclass
@@ -43,19 +56,52 @@ class Stored:
 @contextmanager
 def atomic(path: Path, mode: int = 0o666) -> Iterator[IO[bytes]]:
     """A file that replaces `path` once it is whole and on disk; on any failure `path` stays as it was."""
-    partial = path.with_name(f".{path.name}.partial")
+    with _staging(path) as partial:
+        with _synced(partial, mode) as file:
+            yield file
+        partial.replace(path)
+
+
+def write_together(contents: Mapping[Path, bytes]) -> None:
+    """Replaces all of these files, or on any failure none of them."""
+    with ExitStack() as staged, ExitStack() as undo:
+        partials = {}
+        for path, content in contents.items():
+            partials[path] = staged.enter_context(_staging(path))
+            with _synced(partials[path]) as file:
+                file.write(content)
+        for path, partial in partials.items():
+            if path.exists():
+                older = staged.enter_context(_staging(path, "older"))
+                shutil.copy2(path, older)
+                partial.replace(path)
+                undo.callback(older.replace, path)
+            else:
+                partial.replace(path)
+                undo.callback(path.unlink)
+        undo.pop_all()
+
+
+@contextmanager
+def _staging(path: Path, role: str = "partial") -> Iterator[Path]:
+    """A hidden name beside `path`, of which nothing is left afterwards."""
+    hidden = path.with_name(f".{path.name}.{role}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with open(partial, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
+        yield hidden
     except OSError as error:
         raise RunError(f"cannot write {path}: {error.strerror or error}") from error
     finally:
-        if os.path.lexists(partial):
-            partial.unlink()
+        with suppress(OSError):
+            hidden.unlink()
+
+
+@contextmanager
+def _synced(path: Path, mode: int = 0o666) -> Iterator[IO[bytes]]:
+    with open(path, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
 
 
 @contextmanager
@@ -72,7 +118,16 @@ def check_outputs(paths: Iterable[Path], kind: Output, overwrite: bool = False) 
         if path.exists() and not path.is_file():
             raise InputError(f"{path} is {'a folder' if path.is_dir() else 'not a plain file'}: choose another --out")
         if not (overwrite or is_free(path, kind)):
-            raise InputError(f"{path} already exists: choose another --out, or add --overwrite to replace it")
+            why = ", and is not as this hytq wrote it" if kind == "export" else ""
+            raise InputError(f"{path} already exists{why}: choose another --out, or add --overwrite to replace it")
+
+
+def sealed(content: bytes) -> bytes:
+    """Fills in the checksum of an export that holds `SEAL`, or makes it anew."""
+    opening = SEAL.rstrip("0").encode()
+    before, _, rest = content.partition(opening)
+    after = rest[len(SEAL) - len(opening) :]
+    return before + opening + hashlib.sha256(before + after).hexdigest()[:16].encode() + after
 
 
 def mark(kind: Output) -> str:
@@ -82,6 +137,10 @@ def mark(kind: Output) -> str:
 
 def is_free(path: Path, kind: Output) -> bool:
     """Whether nothing is there, or only an empty file or hytq's own output of this kind."""
+    if kind == "export" and path.is_file():
+        with reading(path):
+            content = path.read_bytes()
+        return not content or content == sealed(content)
     if kind not in _SIGNATURES or not path.is_file():
         return not os.path.lexists(path)
     with reading(path), path.open("rb") as file:
@@ -110,10 +169,6 @@ def read(path: Path, kind: str) -> Stored:
         return unstamped(path, kind, content, arrays)
 
 
-def read_json(path: Path, kind: str) -> dict[str, Any]:
-    return read(path, kind).content
-
-
 def save_arrays(file: IO[bytes], kind: str, metadata: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
     np.savez(file, metadata=np.array(json.dumps(_stamped(kind, metadata))), **arrays)
 
@@ -139,14 +194,14 @@ def under(prefix: str, arrays: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _stamped(kind: str, content: Mapping[str, Any]) -> dict[str, Any]:
-    return {"format": f"hytq-{kind}", "version": VERSIONS.get(kind, 1), **content}
+    return {"format": f"hytq-{kind}", "version": VERSIONS[kind], **content}
 
 
 def unstamped(path: Path, kind: str, content: Any, arrays: Arrays) -> Stored:
     """Checks the format and the version that a file's JSON names."""
     if not isinstance(content, dict) or content.pop("format", None) != f"hytq-{kind}":
         raise InputError(f"{path} is not a hytq {kind} file")
-    if (version := content.pop("version")) > (latest := VERSIONS.get(kind, 1)):
+    if (version := content.pop("version")) > (latest := VERSIONS[kind]):
         raise InputError(f"{path} has format version {version}, and this hytq reads up to {latest}: upgrade hytq")
     return Stored(path, kind, version, content, arrays)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import fmpy
 import numpy as np
 
-from hytq.evaluation.pid_tuning import plant_memory
+from hytq.evaluation.pid_loops import plant_memory
 from hytq.plants.batch import PlantBatch
 from hytq.plants.episodes import Given
 from hytq.plants.plant import load
@@ -32,6 +32,7 @@ actions.power = { low = 0, high = 100, unit = "%", move_cost = 0.01 }
 measured.T = { unit = "°C", noise = 0.1, setpoint = [35, 55], hold = 15 }
 disturbances.room = { range = [18, 22] }
 """
+SENSORS = np.float32([[-40, -40], [150, 150], [10, 10], [70, 70], [0, 0]])  # valid, trained, and not noisy
 
 
 def oven(folder, *changes, model=MODEL):
@@ -47,11 +48,11 @@ def oven(folder, *changes, model=MODEL):
 
 def regulator(path):
     """For the oven: a guarded policy that departs a little from a PID."""
-    gains = np.float32([[4], [0.3], [2], [30], [0.5], [-1e30], [1e30]])
+    gains = np.float32([[4], [0.3], [2], [30], [0.5], [-1e30], [1e30], [0.8]])
     base, rng = replace(plant_memory(load(path)), pairs=np.array([[0], [1]]), gains=gains), np.random.default_rng(0)
     weights = networks.first_weights("mlp", rng, base.wide, 8, 1) | {"head": 0.02 * rng.normal(size=(8, 1))}
     inner = ActorPolicy(base.wide, None, Function.stationary("mlp", weights, Standardiser.identity(base.wide)))
-    return Guarded(base.spaces, None, (base.over(inner),), np.float32([[10, 10], [70, 70]]), base.fallback)
+    return Guarded(base.spaces, None, (base.over(inner),), SENSORS, base.fallback, 20)
 
 
 def written(folder, model, text):

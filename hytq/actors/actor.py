@@ -154,7 +154,8 @@ class Actor:
             message = self._call(lambda: self._replay.receive(slot))
             if message is None or (message.run, message.content["iteration"]) != wanted:
                 return None
-            self._policies[slot] = (*wanted, unpack(message.content["policy"], message.arrays, worker.locate_model))
+            policy = unpack(message.content["policy"], message.arrays, worker.locate_model, worker.locate_controller)
+            self._policies[slot] = (*wanted, policy)
         return self._policies[slot][2]
 
     def _message(self, kind: str, **content: Any) -> Message:

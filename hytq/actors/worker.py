@@ -28,6 +28,8 @@ from hytq.simulators.correction import corrected
 from hytq.simulators.make import Simulator
 from hytq.simulators.probes import Copies, copies_of, deterministic
 from hytq.simulators.shifts.family import Family, FamilyBatch
+from hytq.simulators.shifts.perturb import Shifted
+from hytq.simulators.stepping import trials
 from hytq.simulators.stepping.batches import Batch, open_batch, open_seats
 from hytq.simulators.stepping.population import played
 from hytq.simulators.stepping.regulated import Regulated
@@ -88,6 +90,8 @@ class Worker:
                 episodes, found = self._lanes.serve(ticket, policy)
             elif ticket.members:
                 episodes, found = self._population(ticket, cast(ActorPolicy, policy))
+            elif ticket.starts:
+                episodes, found = self._trials(ticket, policy)
             else:
                 episodes, found = self._episodes(ticket, policy)
         return episodes, findings | found
@@ -162,7 +166,6 @@ class Worker:
 
     def _population(self, ticket: Ticket, policy: ActorPolicy) -> tuple[Episodes, dict[str, Any]]:
         """Each row has a product of its own, so that its bits do not depend on the others."""
-        batch = self._batch.batch if isinstance(self._batch, FamilyBatch) else cast(Batch, self._batch)
         (first, end), actor = ticket.members, policy.actor
         network, standardised = networks.network(actor.model, policy.spaces), cast(Standardiser, actor.standardiser)
 
@@ -178,14 +181,28 @@ class Worker:
 
             return act
 
-        points = np.reshape(ticket.parameters, (ticket.episodes, -1))
-        simulators, seeds = (
-            [*map(self._family.at, points)] if points.size else [],
-            np.random.default_rng(ticket.seed).integers(2**31, size=ticket.episodes),
-        )
-        returns, peaks = played(batch, seating, end - first, seeds, simulators, self._horizon, self._limits)
+        seeds, simulators = np.array(ticket.starts), self._simulators(ticket)
+        returns, peaks = played(self._seats, seating, end - first, seeds, simulators, self._horizon, self._limits)
         found = {"peaks": peaks.reshape(returns.size, -1).tolist() if self._limits else []}
         return Episodes(returns.ravel(), None, returns.size * self._horizon), found
+
+    def _trials(self, ticket: Ticket, policy: Policy) -> tuple[Episodes, dict[str, Any]]:
+        """A whole policy, as it would be handed over, brings its own controller and guard."""
+        batch = self._seats.batch if isinstance(self._seats, Regulated) else self._seats
+        simulators = self._simulators(ticket)
+        noise = np.array([simulator.noise for simulator in simulators] or self._collecting.noise)
+        done = trials.play(batch, policy, np.array(ticket.starts), simulators, noise, self._horizon, self._limits)
+        findings = {name: array.tolist() for name, array in done._asdict().items() if name != "returns"}
+        return Episodes(done.returns, None, ticket.episodes * self._horizon), findings
+
+    @property
+    def _seats(self) -> Batch:
+        return self._batch.batch if isinstance(self._batch, FamilyBatch) else cast(Batch, self._batch)
+
+    def _simulators(self, ticket: Ticket) -> list[Shifted]:
+        """Each episode's simulator, or none if the run has no family."""
+        points = np.reshape(ticket.parameters, (ticket.episodes, -1))
+        return self._family.each(points) if points.size else []
 
     def _findings(self, ticket: Ticket) -> dict[str, Any]:
         config, findings = self._run.config, dict[str, Any](notes=[*self._copies.notes])
@@ -213,6 +230,9 @@ class Worker:
 
     def locate_model(self, model: str) -> str:
         return self._locate("model") if user_code.is_reference(model) else model
+
+    def locate_controller(self, controller: str) -> str:
+        return self._locate("improve")
 
     def _locate(self, role: str) -> str:
         """The user's file on this machine. Only one with the learner's hash is ever imported."""

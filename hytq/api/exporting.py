@@ -12,12 +12,14 @@ from gymnasium.spaces import Dict
 
 from hytq.errors import InputError
 from hytq.exports import c_file, onnx_file
-from hytq.policies import actuators
-from hytq.policies.guarded import HOLD, Guarded, neutral, seen_ranges, whole_ranges
+from hytq.policies import actuators, sensors
+from hytq.policies.guarded import HOLD, Guarded, ranges_in_words
 from hytq.policies.policy import MixturePolicy, Policy
 from hytq.policies.stateful import memory_size
-from hytq.runs.folder import RunFolder, load_policy
-from hytq.spaces import column_names
+from hytq.runs.folder import RunFolder
+from hytq.spaces import Spaces, column_names
+
+MOST_RANGES = 40  # that are printed. The header has them all
 
 
 def export(
@@ -35,54 +37,68 @@ def export(
     """
     if (path := Path(out)).suffix not in (".onnx", ".c") or path.is_dir():
         raise InputError(f"--out must name an .onnx or a .c file, not {out}")
-    policy, folder = load_policy(run_dir), RunFolder(run_dir)
-    own = policy.members[0] if isinstance(policy, Guarded) else policy
-    _check(own, folder, fallback is not None, ignore_limits)
-    rows, notes = _rows(folder), list[str]()
+    folder = RunFolder(run_dir)
+    policy = folder.read_policy()
+    bare = policy.members[0] if isinstance(policy, Guarded) else policy
+    tested = _check(bare, folder, fallback is not None, ignore_limits)
+    rows = _rows(folder, policy.spaces)
+    seen = rows[-1] if rows else None
+    names = getattr(bare, "names", None) or [
+        [] if policy.spaces.images else column_names(policy.spaces.observation),
+        [],
+    ]
+    notes = []
     if isinstance(policy, Guarded) or path.suffix == ".c" or guard or fallback is not None:
-        policy = _guarded(policy, own, rows, fallback, guard is not False)
-        notes = _of_guard(policy, bool(rows) and guard is not False)
-    spaces, seen = policy.spaces, rows[-1][:, : policy.spaces.num_columns] if rows else None
-    if path.suffix == ".onnx":
-        graph = onnx_file.write(policy, path, overwrite, seen).graph
-        inputs, outputs = ([*map(onnx_file.signature, values)] for values in (graph.input, graph.output))
-        return {"inputs": inputs, "outputs": outputs, "notes": [*_of_use(policy, own, onnx=True), *notes]}
-    named = getattr(own, "names", None) or [[] if spaces.images else column_names(spaces.observation), []]
-    written = c_file.write(policy, path, overwrite, seen, (named[0], named[1]))  # type: ignore[arg-type]
+        policy = _with_fallback(_guarded(policy, rows, guard, tested and not ignore_limits), fallback)
+        ranges = zip(names[0][:MOST_RANGES], ranges_in_words(policy), strict=False)
+        notes = [*_of_guard(policy), *(f"{name}: {text}" for name, text in ranges)]
+    notes = [*_of_use(policy, bare, onnx=path.suffix == ".onnx"), *notes]
+    if path.suffix == ".c" and isinstance(policy, Guarded):
+        return _of_c(c_file.write(policy, path, overwrite, seen, names), policy.spaces, notes)
+    graph = onnx_file.write(policy, path, overwrite, seen).graph
+    inputs, outputs = ([*map(onnx_file.signature, values)] for values in (graph.input, graph.output))
+    return {"inputs": inputs, "outputs": outputs, "notes": notes}
+
+
+def _of_c(written: c_file.Written, spaces: Spaces, notes: list[str]) -> dict[str, Any]:
     size = f"about {written.flash / 1000:.1f} kB of flash before the maths library, {written.ram:,} bytes of RAM"
     checked = "The C was compiled, and" if written.compiled else "There is no cc here to compile the C, but its trace"
-    notes += [
-        f"It takes {size}, and at most {written.operations:,} operations a step.",
-        f"{checked} acts as the policy does on {written.steps} steps; {written.paths[2].name} repeats them.",
-    ]
+    mask = [f"mask: unsigned char [{spaces.num_actions}]"] if spaces.masked else []
     return {
-        "inputs": [
-            f"observation: float [{spaces.num_columns}]",
-            *[f"mask: unsigned char [{spaces.num_actions}]"] * spaces.masked,
-        ],
+        "inputs": [f"observation: float [{spaces.num_columns}]", *mask],
         "outputs": [f"action: float [{spaces.action_size}]"],
-        "notes": [*_of_use(policy, own, onnx=False), *notes],
+        "notes": [
+            *notes,
+            f"It takes {size}, and at most {written.operations:,} operations a step.",
+            f"{checked} acts as the policy does on {written.steps} steps; {written.paths[2].name} repeats them.",
+        ],
         "files": [*map(str, written.paths)],
-    } | {name: getattr(written, name) for name in ("flash", "ram", "operations")}
+        "flash": written.flash,
+        "ram": written.ram,
+        "operations": written.operations,
+    }
 
 
-def _check(policy: Policy, folder: RunFolder, has_fallback: bool, ignore_limits: bool) -> None:
+def _check(policy: Policy, folder: RunFolder, has_fallback: bool, ignore_limits: bool) -> bool:
+    """Refuses a policy that cannot or should not be exported. Returns whether it was tested against limits."""
     if controller := getattr(policy, "controller", ""):
         raise InputError(f"this policy needs the controller {controller}, which cannot be exported; only pid can")
-    limits = (folder.read_outcome() or {}).get("limits", {})
-    if folder.holds_run() and folder.read_run().is_judged and not folder.read_outcome():
+    if not (folder.holds_run() and folder.read_run().is_judged):
+        return False
+    if not (outcome := folder.read_outcome()):
         raise InputError(f"{folder.path} has not had its last tests: finish it with train --resume")
-    if (unmet := [one["text"] for one in limits.values() if not one["met"]]) and not ignore_limits:
+    if (unproven := folder.unproven_limits()) and not ignore_limits:
         raise InputError(
-            f"this policy is not shown to keep {', '.join(unmet)}; --ignore-limits exports it all the same"
+            f"this policy is not shown to keep {', '.join(unproven)}; --ignore-limits exports it all the same"
         )
-    if limits and getattr(policy, "fallback", 0) is None and not has_fallback:
+    if outcome["limits"] and getattr(policy, "fallback", 0) is None and not has_fallback:
         raise InputError(
             "this plant has limits, so name the action that is safe when its sensors fail, with --fallback"
         )
+    return bool(outcome["limits"])
 
 
-def _rows(folder: RunFolder) -> list[np.ndarray]:
+def _rows(folder: RunFolder, spaces: Spaces) -> list[np.ndarray]:
     """The observations of training, as far as the folder still has them."""
     parts = []
     with suppress(InputError):
@@ -90,18 +106,32 @@ def _rows(folder: RunFolder) -> list[np.ndarray]:
     with suppress(InputError):
         for iteration in range(folder.read_progress().iteration):
             parts.append(folder.read_online(iteration).observations)
-    return [part for part in parts if len(part)]
+    return [part[:, : spaces.num_columns] for part in parts if len(part)]
 
 
-def _guarded(policy: Policy, own: Policy, rows: list[np.ndarray], fallback: Any, watches: bool) -> Guarded:
-    spaces = policy.spaces
-    if not isinstance(policy, Guarded):
-        policy = Guarded(
-            spaces, policy.horizon, (own,), seen_ranges(spaces, rows) if rows else whole_ranges(spaces), neutral(own)
+def _guarded(policy: Policy, rows: list[np.ndarray], watches: bool | None, as_tested: bool) -> Guarded:
+    """`watches` is the user's --guard. A policy that must stay `as_tested` acts as it did on every true reading."""
+    was_guarded = isinstance(policy, Guarded)
+    if as_tested and watches not in (None, was_guarded):
+        raise InputError(
+            f"the limits were tested {'with' if was_guarded else 'without'} the guard's trained ranges; "
+            "--ignore-limits exports it otherwise all the same"
         )
-    policy = policy if watches else replace(policy, ranges=whole_ranges(spaces))
+    table = trusting = sensors.trusting(policy.spaces)
+    if isinstance(policy, Guarded):
+        table = policy.sensors.copy()
+    elif rows and not as_tested:
+        seen = sensors.extremes(np.vstack([*map(sensors.extremes, rows)]))
+        table = sensors.completed(sensors.of_space(policy.spaces), seen)
+    if watches is False:
+        table[sensors.TRAINED] = trusting[sensors.TRAINED]
+    return replace(policy, sensors=table) if isinstance(policy, Guarded) else Guarded.around(policy, table)
+
+
+def _with_fallback(policy: Guarded, fallback: Sequence[float] | float | str | None) -> Guarded:
     if fallback is None:
         return policy
+    spaces = policy.spaces
     try:
         names = (
             dict(zip(spaces.action_names or (), spaces.actions.tolist(), strict=False)) if spaces.action_names else {}
@@ -110,25 +140,28 @@ def _guarded(policy: Policy, own: Policy, rows: list[np.ndarray], fallback: Any,
         stored = spaces.stored_actions(np.array(words, float).reshape(1, -1)).astype(np.float32).reshape(1, -1)
     except (InputError, ValueError, TypeError) as error:
         raise InputError(f"--fallback takes an action of {spaces.action}, with commas between its values") from error
-    table = getattr(own, "actuators", None)
+    table = policy.regulator.actuators if policy.regulator else None
     levels = np.zeros((0, 0)) if table is None else table[actuators.LEVELS :]
     if len(levels) and not ((levels == stored) | np.isnan(levels)).any(axis=0).all():
         raise InputError("--fallback must give one of its levels to an action that has levels")
     return replace(policy, fallback=stored[0])
 
 
-def _of_guard(policy: Guarded, watches: bool) -> list[str]:
+def _of_guard(policy: Guarded) -> Iterator[str]:
     stored = policy.fallback[None] if policy.spaces.continuous else policy.fallback.astype(int)
     action = ",".join(f"{x:g}" for x in policy.spaces.simulator_actions(stored).ravel().tolist())
-    bad = "is not finite, or lies well outside what training saw" if watches else "is not finite"
-    return [
-        f"If a reading {bad}, the last action is held for {HOLD} steps, and then the fallback is {action} (--fallback)."
-    ]
+    yield (
+        f"If a reading is not finite or not valid, the last action is held for {HOLD} steps, "
+        f"and then the fallback is {action} (--fallback)."
+    )
+    if (policy.sensors[sensors.TRAINED] != sensors.trusting(policy.spaces)[sensors.TRAINED]).any():
+        who = "the PID acts alone" if policy.has_controller else "the policy acts on the reading clipped to that range"
+        yield f"If a valid reading is outside its trained range, {who}."
 
 
-def _of_use(policy: Policy, own: Policy, onnx: bool) -> Iterator[str]:
+def _of_use(policy: Policy, bare: Policy, onnx: bool) -> Iterator[str]:
     spaces = policy.spaces
-    if named := getattr(own, "names", None):
+    if named := getattr(bare, "names", None):
         yield f"The observation is {', '.join(named[0])}. The action is {', '.join(named[1])}."
     elif isinstance(spaces.observation, Dict) and not spaces.images:
         yield f"The columns of observation are {', '.join(column_names(spaces.observation))}."
@@ -143,8 +176,8 @@ def _of_use(policy: Policy, own: Policy, onnx: bool) -> Iterator[str]:
         yield f"The actions are {', '.join(f'{action} for {name}' for action, name in pairs)}."
     if onnx and memory_size(policy):
         yield "memory is zeros at an episode's first step, and after that the last step's next_memory."
-    while not isinstance(own, MixturePolicy) and (members := getattr(own, "members", ())):
-        own = members[0]
-    if isinstance(own, MixturePolicy):
+    while not isinstance(bare, MixturePolicy) and (members := getattr(bare, "members", ())):
+        bare = members[0]
+    if isinstance(bare, MixturePolicy):
         taken = "mean" if spaces.continuous else "most common"
         yield f"The file takes the members' {taken} action; `hytq eval` draws one member an episode."

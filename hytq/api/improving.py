@@ -2,17 +2,20 @@
 
 from contextlib import closing
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from hytq import user_code
 from hytq.config.defaults import filled
-from hytq.config.limits import MARGIN, Limits
+from hytq.config.limits import Limits
 from hytq.config.request import Config
 from hytq.errors import InputError, RunError
 from hytq.evaluation import pid_tuning
+from hytq.evaluation.pid_loops import in_words, loops_of, plant_memory
 from hytq.evaluation.stress import StressTest
+from hytq.evaluation.valid_readings import sensor_table
+from hytq.plants.plant import Plant
 from hytq.policies.controllers.controller import Controller
 from hytq.policies.moment import Chooser
 from hytq.policies.regulator import Regulator
@@ -29,6 +32,7 @@ from hytq.transitions import Transitions
 LOGGED_STEPS = 12_800  # of the controller, for the offline tables
 PLANT_STEPS = 20_000  # of the learner, where no search follows
 SEARCH_STEPS = {True: 18_500_000, False: 3_000_000}  # by whether the plant's model takes arrays
+SEARCH_EPISODES = 15_000  # of any other simulator, within the same steps
 
 
 def with_problem(config: Config, simulator: Simulator) -> Config:
@@ -40,14 +44,19 @@ def with_problem(config: Config, simulator: Simulator) -> Config:
             raise InputError("--action-bins is not for a plant file: give an action levels = [...] there")
         config = plant.completed(config).updated(limit=plant.limits | config.limit)
         horizon, sized = config.horizon or plant.file.horizon, config.iterations or config.episodes
-        config = filled(config, improve="pid" if plant.tracked else "none", model="mlp", width=64, share_steps=True)
+        improve = "pid" if loops_of(plant, Limits(config.limit)) else "none"
+        config = filled(config, improve=improve, model="mlp", width=64, share_steps=True)
         config = filled(config, search_steps=SEARCH_STEPS[plant.model.takes_arrays] * max(horizon, 200) // 200)
         config = filled(config, gamma=None if config.backups == 0 else round(min(0.99, max(0.9, 1 - 5 / horizon)), 4))
         config = filled(config, lanes=None if config.episodes or config.backups == 0 else 16)
         steps = 3 * PLANT_STEPS if not improves(config) else 0 if config.search_steps else PLANT_STEPS
         config = filled(config, step_budget=None if sized else steps)
-    elif config.search_steps and config.improve in (None, "none"):
-        raise InputError("--search-steps needs a plant file, or a controller to --improve")
+    elif not improves(config):
+        if config.search_steps:
+            raise InputError("--search-steps needs a plant file, or a controller to --improve")
+    elif config.search_steps is None and (described := simulator.describe()).spaces.continuous:
+        steps = SEARCH_EPISODES * described.horizon(config.horizon)
+        config = config.updated(search_steps=min(steps, SEARCH_STEPS[False]))
     if config.improve not in (None, "none", "pid") and (
         not user_code.is_file(config.improve) or user_code.is_plant(config.improve)
     ):
@@ -116,20 +125,27 @@ def _prepared(run: Run, simulator: Simulator, log: Transitions) -> tuple[Run, Tr
 
 
 def _base(run: Run, simulator: Simulator, limits: Limits) -> tuple[Regulator | None, list[str]]:
+    """Returns what the policy will sit on, if anything, and what to tell the user of it."""
     config, plant = run.config, simulator.plant
+    horizon, notes = config.horizon or 1, []
+    base = plant_memory(plant) if plant else Regulator(run.spaces, None)
     if config.improve == "pid":
-        base = pid_tuning.tuned(simulator, config.uncertain, limits, config.risk, config.horizon or 1)
-        return replace(base, authority=config.authority or 0), pid_tuning.in_words(base, plant)  # type: ignore[arg-type]
-    if not improves(config):
-        return plant and pid_tuning.plant_memory(plant), []  # type: ignore[return-value]
-    test = StressTest(simulator, config.horizon, vary={})
-    test.check(Controller(config.improve))
-    if test.notes:
-        raise InputError(
-            f"--improve {config.improve} is random or keeps a memory: make it a class, of which each episode gets one"
-        )
-    base = pid_tuning.plant_memory(plant) if plant else Regulator(run.spaces, None)
-    return replace(base, controller=str(config.improve), authority=config.authority or 0), []
+        base = pid_tuning.tuned(simulator, config.uncertain, limits, config.risk, horizon)
+        notes = in_words(base, cast(Plant, plant))
+    elif improves(config):
+        test = StressTest(simulator, horizon, vary={})
+        test.check(Controller(config.improve))
+        if test.notes:
+            raise InputError(
+                f"--improve {config.improve} is random or keeps a memory: "
+                "make it a class, of which each episode gets one"
+            )
+        base = replace(base, controller=str(config.improve))
+    elif not plant:
+        return None, notes
+    if improves(config):
+        base = replace(base, authority=config.authority or 0)
+    return replace(base, sensors=sensor_table(simulator, config.uncertain, horizon) if plant else None), notes
 
 
 def _episodes(
@@ -171,5 +187,4 @@ def _margins(run: Run, simulator: Simulator, limits: Limits) -> list[float]:
                 f"no policy can keep {limits.text(name)}: it is broken at the start of {broken:.0%} of episodes, "
                 "under every action tried"
             )
-    values = limits.values(done.signals, done.recorded.next_observations)
-    return (MARGIN * np.nanstd(values, axis=0) + 1e-6 * np.nanmax(np.abs(values), axis=0) + 1e-9).tolist()
+    return limits.margins(limits.furthest(done.signals, done.recorded.next_observations)).tolist()

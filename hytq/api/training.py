@@ -107,7 +107,7 @@ def train(
 
 
 def _within_limits(folder: RunFolder) -> Policy:
-    if unmet := [one["text"] for one in (folder.read_outcome() or {}).get("limits", {}).values() if not one["met"]]:
+    if unmet := folder.unproven_limits():
         raise RunError(f"the policy in {folder.path} is not shown to keep {', '.join(unmet)}")
     return folder.read_policy()
 

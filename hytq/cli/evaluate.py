@@ -1,14 +1,17 @@
 """`hytq eval`, and the flags of a stress test, which `report` and `sweep` share."""
 
 import contextlib
+import itertools
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Annotated, Any
 
+import numpy as np
 import typer
 from rich.table import Table
 
 from hytq.cli.options import Json, config_flags, print_json, stderr, stdout
+from hytq.config.limits import Limits
 from hytq.evaluation.suites import figure, label
 
 app = typer.Typer()
@@ -95,7 +98,10 @@ def evaluate(
         _print_points(result)
         for rival in result["against"]:
             _print_rival(run_dir, result, rival)
-        _print_indicators({run_dir: result} | {rival["name"]: rival for rival in result["against"]})
+        everyone = {run_dir: result} | {rival["name"]: rival for rival in result["against"]}
+        _print_limits(everyone, Limits(result["limit_ends"]))
+        _print_load_steps(everyone)
+        _print_indicators(everyone)
     if result["guarantee"]:
         stdout.print(f"\n{result['guarantee']['statement']}")
 
@@ -159,19 +165,36 @@ def _print_rival(name: str, result: dict[str, Any], rival: dict[str, Any]) -> No
     stdout.print(f"\n{standing(name, rival)}")
 
 
-def _print_indicators(results: dict[str, dict[str, Any]]) -> None:
-    """Each limit at the point where it is broken most, and the indicators on the nominal simulator."""
+def _print_limits(results: dict[str, dict[str, Any]], limits: Limits) -> None:
+    """Each limit at the point where it is broken most, with the furthest value at any point."""
     rows = []
-    for who, result in results.items():
+    for (who, result), (name, ends) in itertools.product(results.items(), limits.ends.items()):
         points = [result["nominal_point"], *result["points"]]
-        for name in points[0]["limits"]:
-            point = max(points, key=lambda one: one["limits"][name]["steps"])
-            one = point["limits"][name]
-            where = label(point["settings"], 4) if one["broken"] else "-"
-            rows.append([name, who, f"{one['broken']:.1%}", f"{one['upper']:.1%}", one["steps"], one["worst"], where])
+        values = np.array([point["limits"][name]["worst"] for point in points])
+        excess = Limits({name: ends}).past(values)
+        broken = np.array([point["limits"][name]["broken"] for point in points])
+        point = points[np.lexsort([excess, broken])[-1]]
+        figures = point["limits"][name]
+        shares = f"{figures['broken']:.1%}", f"{figures['upper']:.1%}"
+        rows.append([name, who, *shares, figures["steps"], values[excess.argmax()], label(point["settings"], 4)])
     if rows:
         stdout.print()
         print_table(["limit", "policy", "episodes broken", "95% bound", "steps over", "worst", "where"], rows)
+
+
+def _print_load_steps(results: dict[str, dict[str, Any]]) -> None:
+    rows = [
+        [row["load"], row["signal"], who, row["peak"], row["recovery_time"], row["offset"]]
+        for who, result in results.items()
+        for row in result["load_steps"]
+    ]
+    if rows:
+        stdout.print()
+        header = ["load step", "signal", "policy", "peak error", "seconds to recover", "offset"]
+        print_table(header, sorted(rows, key=lambda row: row[:2]))
+
+
+def _print_indicators(results: dict[str, dict[str, Any]]) -> None:
     kpis = [result["nominal_point"]["kpis"] for result in results.values()]
     if names := [name for name in kpis[0] if not name.startswith("action_")][:_MOST_INDICATORS]:
         stdout.print()

@@ -19,7 +19,7 @@ def export(
     ] = None,
     guard: Annotated[
         bool | None,
-        typer.Option(help="Refuse readings far from those of training. Default: in C, and for a plant file's policy."),
+        typer.Option(help="Watch for readings unlike training's. Default: in C, and for a plant file's policy."),
     ] = None,
     ignore_limits: Annotated[
         bool, typer.Option("--ignore-limits", help="Export a policy that is not shown to keep its limits.")

@@ -12,6 +12,7 @@ from hytq.config.reading import gather
 from hytq.config.request import Config, parse
 from hytq.errors import InputError
 from hytq.evaluation import pid_tuning
+from hytq.evaluation.pid_loops import in_words
 from hytq.evaluation.runs import TrainedRun
 from hytq.evaluation.scoring import Player, made_for, wants_mask
 from hytq.evaluation.stress import StressTest
@@ -147,7 +148,7 @@ def stress_test(
             else:
                 tune = partial(pid_tuning.tuned, simulator, family, test.limits, trained.risk, test.horizon)
                 candidate.policy = watched(tune, trained.actor_timeout)
-            test.notes += pid_tuning.in_words(candidate.policy, cast(Plant, plant))
+            test.notes += in_words(candidate.policy, cast(Plant, plant))
         try:
             test.check(player(candidate))
         except InputError as error:

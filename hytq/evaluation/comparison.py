@@ -98,13 +98,14 @@ class Entry:
             **difference(test.averaged),
             "nominal_point": rows[0],
             "points": rows[1:],
+            "load_steps": rival.results[0]["load_steps"],
         }
 
 
 def _pooled(seeds: Sequence[dict[str, Any]]) -> dict[str, Any]:
     """The indicators' means over seeds, and each limit's figures for the seed that breaks it most."""
     first = seeds[0]
-    limits = {name: max((one["limits"][name] for one in seeds), key=lambda x: x["steps"]) for name in first["limits"]}
+    limits = {name: max((one["limits"][name] for one in seeds), key=lambda x: x["broken"]) for name in first["limits"]}
     kpis = {name: float(np.mean([one["kpis"].get(name, x) for one in seeds])) for name, x in first["kpis"].items()}
     trips = {"guard_trips": max(one.get("guard_trips", 0) for one in seeds)} if "guard_trips" in first else {}
     return {"limits": limits, "kpis": kpis, **trips}
@@ -143,9 +144,10 @@ def compare(
 
 
 def _result(candidate: Candidate, test: StressTest, scores: list[Score], fail_reward: float) -> dict[str, Any]:
+    loads = {"load_steps": test.load_steps(player(candidate))}
     if isinstance(candidate, TrainedRun):
-        return candidate.result(test, scores, fail_reward)
-    return test.summary(scores) | {"guarantee": None}
+        return candidate.result(test, scores, fail_reward) | loads
+    return test.summary(scores) | {"guarantee": None} | loads
 
 
 def remarks(entries: Sequence[Entry], test: StressTest | None) -> list[str]:

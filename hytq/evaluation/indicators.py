@@ -14,6 +14,7 @@ from hytq.simulators.stepping.batches import Batch, Outcome
 BAND = 0.05  # of a setpoint's change, within which a signal has settled; and no less than twice its sensor's noise
 SETTLED = 0.25  # the last part of each setpoint's time, over which the settled error is taken
 DRAWN = 4  # observations and actions of a Gymnasium simulator, for the picture
+_FURTHEST = ".furthest"  # after a limited signal's name: where it came nearest to its limit in a step
 
 
 class Watched:
@@ -50,7 +51,9 @@ class Watched:
             )
         if self._limits:
             self._columns = columns[:1]
+            furthest = self._limits.furthest(signals, columns)
             signals |= zip(self._limits.ends, self._limits.values(signals, columns).T, strict=True)
+            signals |= zip((name + _FURTHEST for name in self._limits.ends), furthest.T, strict=True)
         self._steps.append((live, signals))
         return outcome
 
@@ -71,9 +74,11 @@ class Watched:
 
     def _of_limits(self, paths: Arrays) -> Iterator[tuple[tuple[str, ...], np.ndarray]]:
         for name, ends in self._limits.ends.items():
-            (low, high), x = np.array(ends, float), paths[name]
-            excess = np.nan_to_num(np.fmax(x - high, low - x), nan=-np.inf)
-            yield (name, "steps"), (excess > 0).sum(axis=1)
+            x = paths.pop(name + _FURTHEST)
+            excess = Limits({name: ends}).past(x)
+            ends_past = Limits({name: ends}).past(paths[name]) > 0
+            only_starts_past = (x == np.roll(paths[name], 1, axis=1)) & np.roll(ends_past, 1, axis=1) & ~ends_past
+            yield (name, "steps"), ((excess > 0) & ~only_starts_past).sum(axis=1)
             yield (name, "excess"), excess.max(axis=1)
             yield (name, "worst"), x[np.arange(len(x)), excess.argmax(axis=1)]
 
@@ -103,7 +108,9 @@ class Watched:
         for name in self._limits.ends:
             steps, excess, worst = (found[name, kind] for kind in ("steps", "excess", "worst"))
             if np.isnan(worst).all():
-                self._limits.check({key: x[:1] for key, x in self.path.items() if key != name}, self._columns)
+                self._limits.check(
+                    {key: x[:1] for key, x in self.path.items() if key not in (name, name + _FURTHEST)}, self._columns
+                )
             broken = int(np.count_nonzero(steps))
             limits[name] = {"broken": broken / len(steps), "upper": upper_bound(broken, len(steps))}
             limits[name] |= {"steps": float(steps.mean()), "worst": float(worst[excess.argmax()])}

@@ -14,12 +14,13 @@ from scipy.special import stdtrit
 from hytq.config.limits import Limits
 from hytq.config.request import Config
 from hytq.errors import InputError, RunError, describe
-from hytq.evaluation import known
+from hytq.evaluation import known, load_steps
 from hytq.evaluation.indicators import Watched
 from hytq.evaluation.suites import label
 from hytq.exact.model import Model
 from hytq.exact.solver import solve
 from hytq.files import Arrays
+from hytq.plants.batch import PlantBatch
 from hytq.policies.controllers.controller import Controller
 from hytq.policies.policy import Policy
 from hytq.simulators.forking import watched
@@ -178,6 +179,21 @@ class Scorer:
                 faulty, seeing, episodes=episodes, horizon=horizon, seed=trial.seed, noise=noise, record=False
             )
         return played.returns, seen
+
+    def load_steps(self, player: Player, point: Point) -> list[dict[str, Any]]:
+        """How a plant's signals answer a load step under this player. Any other simulator has no such test."""
+        simulator = point.simulator
+        if not ((plant := simulator.plant) and plant.tracked):
+            return []
+        choose = player.chooser(self.spaces) if isinstance(player, Controller) else following(player)
+        copies = load_steps.MOST_LOADS if plant.model.takes_arrays and player not in self.singly else 1
+
+        def measure() -> list[dict[str, Any]]:
+            with closing(PlantBatch(plant, simulator, self.spaces, 2 * self.horizon, lambda: None, copies)) as batch:
+                return load_steps.responses(plant, batch, choose, self.horizon)
+
+        with np.errstate(all="ignore"):
+            return contained(simulator, measure)
 
     def steady(self, controller: Controller, trial: Trial) -> bool:
         """Whether it gives the same actions when it is asked again, in the reverse order."""

@@ -139,6 +139,10 @@ class StressTest:
             self.notes += contained(nominal, lambda: copies_of(nominal, self.spaces, self.horizon).notes)
         return [[rows[at] for at in group] for group in numbers]
 
+    def load_steps(self, player: Player) -> list[dict[str, Any]]:
+        """On the nominal simulator."""
+        return self._scorer([player], 0.0).load_steps(player, self.points[0])
+
     def _search(self, cores: Cores[Trial, Score], players: list[int]) -> None:
         """The search has episodes of its own, so the bad luck that it selects is not in the point's score."""
 
@@ -173,6 +177,7 @@ class StressTest:
             "average": float(np.mean([scores[at].mean for at in self.averaged])),
             "worst_point": worst["settings"],
             "nominal_point": rows[0],
+            "limit_ends": {name: [*ends] for name, ends in self.limits.ends.items()},
             "episodes": self.episodes,
             "horizon": self.horizon,
             "searched": self.searches,

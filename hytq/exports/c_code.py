@@ -48,7 +48,10 @@ def array(name: str, values: np.ndarray, kind: str) -> str:
 
 
 class Program:
-    """`inputs` and `outputs` name the C array of each of the graph's. `examples` is a feed that the graph can run."""
+    """`inputs` and `outputs` name the C array of each of the graph's. `examples` is a feed that the graph can run.
+
+    `definitions` are the constants and helpers of its file so far, to which it adds.
+    """
 
     def __init__(
         self,
@@ -56,8 +59,9 @@ class Program:
         examples: Mapping[str, np.ndarray],
         inputs: Mapping[str, str],
         outputs: Mapping[str, str],
+        definitions: dict[str, str],
     ) -> None:
-        self.definitions: dict[str, str] = {}  # constants and helpers
+        self.definitions = definitions
         self.constant_bytes = self.operations = 0
         self._statements, self._buffers, self._numbers = list[str](), list[tuple[str, int]](), 0
         with np.errstate(all="ignore"):

@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 import tempfile
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from importlib import resources
@@ -19,7 +20,7 @@ from hytq.errors import InputError
 from hytq.exports import c_code, onnx_file
 from hytq.exports.recording import recorded
 from hytq.exports.tracing import Graph
-from hytq.policies.guarded import Guarded
+from hytq.policies.guarded import HOLD, Guarded, ranges_in_words
 from hytq.policies.policy import GreedyPolicy
 from hytq.policies.stateful import picking
 
@@ -38,42 +39,63 @@ class Written:
 
 
 def write(
-    policy: Guarded,
-    path: Path,
-    overwrite: bool = False,
-    seen: np.ndarray | None = None,
-    names: tuple[Sequence[str], Sequence[str]] = ((), ()),
+    policy: Guarded, path: Path, overwrite: bool, seen: np.ndarray | None, names: Sequence[Sequence[str]]
 ) -> Written:
-    """`seen` are columns to check it on, and `names` those of its inputs and outputs."""
+    """`seen` are columns to check it on, and `names` say what its inputs are, and then its outputs."""
     if not re.fullmatch(r"[A-Za-z][\w-]*", path.stem, re.ASCII):
         raise InputError(f"{path.stem!r} cannot start a name in C: choose an --out such as policy.c")
-    paths = [path, path.with_suffix(".h"), path.with_name(f"{path.stem}_test.c")]
-    files.check_outputs(paths, "export", overwrite)
+    paths = {"source": path, "header": path.with_suffix(".h"), "test": path.with_name(f"{path.stem}_test.c")}
+    files.check_outputs(paths.values(), "export", overwrite)
     with onnx_file.explaining(policy):
-        model, recording = _trace(_ranked(policy)), recorded(policy, seen, np.float32, past_horizon=True)
-        onnx_file.check(model, recording)
-        places = {"observation": "observation", "memory": "state->memory", "h": "state->h", "mask": "mask"}
-        feed = onnx_file.feed(model, recording, 0, np.zeros((1, policy.memory_size)))
-        outputs = {"action": "action", "next_memory": "state->memory", "status": "status"}
-        program = c_code.Program(model, feed, {name: places[name] for name in feed}, outputs)
-        environment = jinja2.Environment(undefined=jinja2.StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
-        environment.filters |= {"text": _text, "array": lambda x, name, kind: c_code.array(name, x, kind)}
-        known: dict[str, Any] = {
+        step, track = _programs(policy, seen)
+        arenas = {kind: max(step.arenas.get(kind, 0), track.arenas.get(kind, 0)) for kind in c_code.ARENAS}
+        recording = recorded(policy, seen, np.float32, past_horizon=True, manual=True)
+        values = {
             "stem": path.stem,
             "name": path.stem.replace("-", "_"),
-            "mark": files.mark("export"),
+            "seal": files.SEAL,
+            "build": zlib.crc32(repr([step.definitions, step.statements, track.statements]).encode()),
             "names": names,
+            "ranges": ranges_in_words(policy),
+            "policy": policy,
+            "hold": HOLD,
+            "step": step,
+            "track": track,
+            "arenas": [(kind, c_code.ARENAS[kind], size) for kind, size in arenas.items() if size],
+            "recording": recording,
         }
-        known |= {"policy": policy, "program": program, "recording": recording, "arenas": c_code.ARENAS}
-        templates = (resources.files(__package__).joinpath(f"{one}.jinja") for one in ("source", "header", "test"))
-        texts = [environment.from_string(one.read_text("utf-8")).render(known) for one in templates]
-        compiled = _passes_its_test(dict(zip(paths, texts, strict=True)))
-    for one, text in zip(paths, texts, strict=True):
-        with files.output(one, "export", overwrite) as file:
-            file.write(text.encode())
-    ram = 4 * policy.memory_size + 4 + sum(c_code.BYTES[kind] * size for kind, size in program.arenas.items())
-    flash = program.constant_bytes + CODE_BYTES * sum(one.count("[") for one in program.statements)
-    return Written(paths, flash, -(-ram // 8) * 8, program.operations, len(recording.h), compiled)
+        contents = {path: _rendered(template, values) for template, path in paths.items()}
+        compiled = _passes_its_test(contents)
+    files.write_together(contents)
+    ram = 4 * policy.memory_size + 4 + sum(c_code.BYTES[kind] * size for kind, size in arenas.items())
+    elements = sum(statement.count("[") for statement in step.statements + track.statements)
+    flash = step.constant_bytes + track.constant_bytes + CODE_BYTES * elements
+    return Written([*contents], flash, -(-ram // 8) * 8, step.operations, len(recording.h), compiled)
+
+
+def _programs(policy: Guarded, seen: np.ndarray | None) -> tuple[c_code.Program, c_code.Program]:
+    """Returns the statements of a step, whose trace is checked first, and those of tracking."""
+    model, recording = _trace(_ranked(policy)), recorded(policy, seen, np.float32, past_horizon=True)
+    onnx_file.check(model, recording)
+    feed = onnx_file.feed(model, recording, 0, np.zeros((1, policy.memory_size)))
+    inputs = {"observation": "observation", "memory": "state->memory", "h": "state->h", "mask": "mask"}
+    outputs = {"action": "action", "next_memory": "state->memory", "status": "status"}
+    step = c_code.Program(model, feed, {name: inputs[name] for name in feed}, outputs, {})
+
+    feed = {"observation": feed["observation"], "memory": feed["memory"], "action": recording.actions[:1].astype("f")}
+    inputs = {"observation": "observation", "memory": "state->memory", "action": "action"}
+    xp = Graph()
+    columns, memory, action = (xp.input(name, np.float32, feed[name].shape) for name in inputs)
+    following = policy.track(columns, memory, action, xp)
+    xp.output("next_memory", following, [1, policy.memory_size])
+    return step, c_code.Program(xp.model(), feed, inputs, {"next_memory": "state->memory"}, step.definitions)
+
+
+def _rendered(template: str, values: dict[str, Any]) -> bytes:
+    environment = jinja2.Environment(undefined=jinja2.StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
+    environment.filters |= {"text": _text, "array": lambda x, name, kind: c_code.array(name, x, kind)}
+    text = resources.files(__package__).joinpath(f"{template}.jinja").read_text("utf-8")
+    return files.sealed(environment.from_string(text).render(values).encode())
 
 
 def _trace(policy: Guarded) -> ModelProto:
@@ -108,14 +130,14 @@ def _text(name: str) -> str:
     return re.sub(r"[^ -~]|[*?\\]", lambda found: f"<U+{ord(found[0]):04X}>", name)
 
 
-def _passes_its_test(texts: dict[Path, str]) -> bool:
+def _passes_its_test(contents: dict[Path, bytes]) -> bool:
     """False if this machine has no C compiler."""
     if not (compiler := shutil.which("cc")):
         return False
     with tempfile.TemporaryDirectory() as folder:
-        for path, text in texts.items():
-            Path(folder, path.name).write_text(text)
-        build = [compiler, *FLAGS, *(f"./{path.name}" for path in texts if path.suffix == ".c"), "-lm", "-o", "test"]
+        for path, content in contents.items():
+            Path(folder, path.name).write_bytes(content)
+        build = [compiler, *FLAGS, *(f"./{path.name}" for path in contents if path.suffix == ".c"), "-lm", "-o", "test"]
         for command in (build, ["./test"]):
             done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
             if done.returncode:

@@ -27,6 +27,7 @@ FLOAT32_DEVIATIONS = 1e4  # an input this many deviations from 0 keeps only abou
 
 def write(policy: Policy, path: Path, overwrite: bool = False, seen: np.ndarray | None = None) -> onnx.ModelProto:
     """`seen` are columns to check it on."""
+    files.check_outputs([path], "export", overwrite)
     with explaining(policy):
         xp = _graph(policy)
     if sum(len(one.raw_data) for one in xp.constants) > 0.99 * onnx.checker.MAXIMUM_PROTOBUF:
@@ -37,8 +38,9 @@ def write(policy: Policy, path: Path, overwrite: bool = False, seen: np.ndarray 
     with explaining(policy):
         onnx.checker.check_model(model, full_check=True)
         check(model, recorded(policy, seen, np.promote_types(_type(model.graph.input[0]), np.float32)))
-    with files.output(path, "export", overwrite) as file:
-        file.write(model.SerializeToString())
+    model.doc_string = files.SEAL
+    with files.atomic(path) as file:
+        file.write(files.sealed(model.SerializeToString()))
     return model
 
 

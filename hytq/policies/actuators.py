@@ -20,8 +20,15 @@ def applied(table: np.ndarray, wanted: Any, last: Any, xp: Any = np) -> Any:
         action = xp.minimum(xp.maximum(action, last - table[RATE]), last + table[RATE])
     if len(table) == LEVELS:
         return action
-    nearest = last
+    best = last
     for level in np.nan_to_num(table[LEVELS:]):
-        nearer = xp.where(xp.abs(level - wanted) < xp.abs(nearest - wanted), level, nearest)
-        nearest = xp.where(xp.abs(level - last) <= table[RATE] * 1.000001, nearer, nearest)
-    return xp.where(np.isnan(table[LEVELS]), action, nearest)
+        nearer = xp.where(xp.abs(level - wanted) < xp.abs(best - wanted), level, best)
+        best = xp.where(xp.abs(level - last) <= table[RATE] * 1.000001, nearer, best)
+    return xp.where(np.isnan(table[LEVELS]), action, best)
+
+
+def nearest(table: np.ndarray, wanted: Any, xp: Any = np) -> Any:
+    """The action nearest to `wanted` within the bounds and levels, at any rate."""
+    unhurried = table.copy()
+    unhurried[RATE] = 2 * (table[HIGH] - table[LOW])
+    return applied(unhurried, wanted, wanted * 0 + table[START], xp)

@@ -1,130 +1,240 @@
-"""A guard round a policy: what to do when a reading is not finite, or far from all that training saw."""
+"""A guard round a policy: who acts when a reading is bad or unfamiliar, and how control is handed back.
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from typing import Any
+A true reading never leads to the fallback, since the fallback can keep a plant out of range for good.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from hytq.policies import actuators as limits
+from hytq.policies import actuators, sensors
+from hytq.policies.memory import Remembering
 from hytq.policies.moment import Moment
 from hytq.policies.policy import Mask, Policy
+from hytq.policies.regulator import Regulator
+from hytq.policies.sensors import INVALID, LARGEST, PAST_HORIZON, UNFAMILIAR
 from hytq.policies.stateful import Pick, Stateful, Step, joined, memory_size, parts, stepped
-from hytq.spaces import Spaces
-from hytq.spaces.layout import leaves
 
 HOLD = 3  # steps for which the last good action is held
-RAMP = 5  # steps in which a continuous action goes from the fallback to the policy's own
-MARGIN = 0.25  # of the range that training saw, to either side
-_LARGEST = float(np.finfo(np.float32).max)
+RAMP = 5  # steps in which a continuous action goes from the fallback, or from an operator's, to the policy's own
+STUCK = 20  # repeats of a noisy reading: enough that a sensor which rounds its readings seldom makes as many
+
+
+class _Memory(NamedTuple):
+    """Each part is [B, width]. One of no width is None."""
+
+    begun: Any
+    faults: Any  # steps in a row with a bad reading
+    manual: Any  # 1 if something else chose the last action
+    ramp: Any  # steps that are left of it
+    recovering: Any  # steps until the policy has its whole authority again
+    action: Any  # the last one
+    readings: Any  # the last ones of the noisy sensors
+    repeats: Any  # how many times in a row each of those has come again
+    inner: Any  # the policy's own memory
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Guarded(Stateful):
     members: tuple[Any]
-    ranges: np.ndarray  # [2, columns]: a reading outside is no good
+    sensors: np.ndarray  # as `policies.sensors` has them
     fallback: np.ndarray  # a stored action, as a row
+    recovery: int = 1  # steps after an upset: the controller underneath acts alone for half, and the policy fades in
+
+    @classmethod
+    def around(cls, policy: Policy, table: np.ndarray, recovery: int = 1) -> "Guarded":
+        """Guards a policy. The fallback is its plant file's, or else the action nearest to 0."""
+        zero = np.zeros((1, policy.spaces.action_size), np.float32)
+        guard = cls(policy.spaces, policy.horizon, (policy,), table, zero[0], recovery)
+        named = guard.regulator.fallback if guard.regulator else None
+        return replace(guard, fallback=guard._nearest(zero, np)[0] if named is None else named)
 
     @property
     def checks(self) -> bool:
         return False
 
+    @cached_property
+    def regulator(self) -> Regulator | None:
+        """Its policy, if that is a plant file's."""
+        (policy,) = self.members
+        return policy if isinstance(policy, Regulator) and policy.actuators is not None else None
+
+    @property
+    def has_controller(self) -> bool:
+        """Whether a PID or the user's controller lies underneath, to take over from the policy."""
+        return self.regulator is not None and self.regulator.has_controller
+
+    @cached_property
+    def _noisy(self) -> np.ndarray:
+        return np.flatnonzero(self.sensors[sensors.NOISY])
+
+    @cached_property
+    def _widths(self) -> _Memory:
+        noisy = len(self._noisy)
+        return _Memory(1, 1, 1, 1, 1, len(self.fallback), noisy, noisy, memory_size(self.members[0]))
+
     @property
     def memory_size(self) -> int:
-        """Begun, the bad steps in a row, the steps of the ramp that are left, the last action, and its policy's."""
-        return 3 + len(self.fallback) + memory_size(self.members[0])
+        return sum(self._widths)
 
     def proposer(self) -> Callable[[Moment], Any]:
-        if not getattr(self.members[0], "controller", ""):
+        if not (self.regulator and self.regulator.controller):
             return lambda now: None
-        propose = self.members[0].proposer()
+        propose = self.regulator.proposer()
 
-        def of_good_rows(now: Moment) -> np.ndarray:
-            proposals, good = np.tile(self.fallback, (len(now.columns), 1)), self.status(now.columns)[:, 0] == 0
-            if good.any():
-                proposals[good] = propose(now._replace(columns=now.columns[good], episodes=now.episodes[good]))
+        def of_valid_rows(now: Moment) -> np.ndarray:
+            proposals = np.tile(self.fallback, (len(now.columns), 1))
+            valid = sensors.status(self.sensors, self.spaces, now.columns)[:, 0] < INVALID
+            if valid.any():
+                proposals[valid] = propose(now._replace(columns=now.columns[valid], episodes=now.episodes[valid]))
             return proposals
 
-        return of_good_rows
-
-    def status(self, columns: Any, xp: Any = np) -> Any:
-        """[B, 1]: 0, or 1 if a reading is out of its range, or 2 if one is not finite."""
-        low, high = self.ranges
-        inside = xp.where(columns >= low, xp.where(columns <= high, 0.0, 1.0), 1.0)
-        if self.spaces.sizes.any():
-            inside = xp.where(xp.where(self.spaces.sizes > 0, xp.floor(columns), columns) == columns, inside, 1.0)
-        return xp.max(xp.where(xp.abs(columns) <= _LARGEST, inside, 2.0), axis=1, keepdims=True).astype(np.float32)
+        return of_valid_rows
 
     def step(self, columns: Any, memory: Any, mask: Mask, pick: Pick, xp: Any, proposal: Any, late: Any = None) -> Step:
-        """`late` is 1 past the policy's horizon, which gives the fallback at once and the status 3."""
-        (policy,), size = self.members, len(self.fallback)
-        spoilt = xp.max(xp.where(xp.abs(memory) <= _LARGEST, 0.0, 2.0), axis=1, keepdims=True).astype(np.float32)
-        begun, faults, ramp, last, inner = parts(
-            xp.where(spoilt > 0, 0.0, memory), [1, 1, 1, size, memory_size(policy)], xp
+        """`late` is 1 past the policy's horizon, which gives the fallback at once."""
+        state, status = self._read(columns, memory, xp)
+        if mask is not None:
+            status = xp.maximum(status, (1 - xp.max(mask * 1.0, axis=1, keepdims=True)) * INVALID)
+        if late is not None:
+            status = xp.maximum(status, late * PAST_HORIZON)
+        state, pick = self._with_authority(state, status, pick, xp)
+        wanted, following, _ = stepped(
+            self.members[0], self._usable(columns, status, xp), state.inner, mask, pick, xp, proposal
         )
-        table, status = getattr(policy, "actuators", None), xp.maximum(self.status(columns, xp), spoilt)
-        status = status if mask is None else xp.maximum(status, 1 - xp.max(mask * 1.0, axis=1, keepdims=True))
-        status = status if late is None else xp.maximum(status, late * 3)
-        safe = xp.where(status == 0, columns, np.floor(self.ranges.mean(axis=0)))
-        stored, following, _ = stepped(policy, safe, inner, mask, pick, xp, proposal)
-        own = xp.reshape(stored, (-1, size)).astype(np.float32)
-        status = xp.maximum(status, xp.max(xp.where(xp.abs(own) <= _LARGEST, 0.0, 2.0), axis=1, keepdims=True))
-        good = status == 0
-        faults = xp.where(
-            good, 0.0, xp.where(status == 3, HOLD + 1.0, xp.minimum(faults + 1 + HOLD * (1 - begun), HOLD + 1.0))
+        wanted = xp.reshape(wanted, (-1, len(self.fallback))).astype(np.float32)
+        status = xp.maximum(status, _not_finite(wanted, xp) * INVALID)
+
+        valid = status < INVALID
+        faults = xp.where(valid, 0.0, state.faults + 1 + HOLD * (1 - state.begun))
+        faults = xp.where(status == PAST_HORIZON, HOLD + 1.0, xp.minimum(faults, HOLD + 1.0))
+        given_up = faults > HOLD
+        action = xp.where(valid, self._ramped(wanted, state, xp), xp.where(given_up, self.fallback, state.action))
+        action = self._possible(action, state.action, mask, xp)
+
+        inner = None if state.inner is None else xp.where(valid, following, state.inner)
+        if self.regulator:
+            inner = self.regulator.overruled(inner, action, given_up, xp)
+        state = state._replace(
+            begun=state.begun * 0 + 1,
+            faults=faults,
+            manual=state.manual * 0,
+            ramp=xp.where(valid, xp.maximum(state.ramp - 1, 0.0), xp.where(given_up, float(RAMP), state.ramp)),
+            recovering=xp.where(given_up, float(self.recovery), state.recovering),
+            action=action,
+            inner=inner,
         )
-        last = xp.where(begun > 0, last, self.fallback if table is None else table[limits.START])
         if self.spaces.continuous:
-            own = xp.where(ramp > 1, last + (own - last) / xp.maximum(ramp, 1.0), own)
-        action = xp.where(good, own, xp.where(faults > HOLD, self.fallback, last))
-        if table is not None:
-            action = limits.applied(table, action, last, xp)
-        if mask is not None:  # a held action may be forbidden by now
-            allowed = xp.where(
-                mask, xp.where(action == np.arange(self.spaces.num_actions, dtype=np.float32), 2.0, 1.0), 0.0
-            )
-            action = xp.reshape(xp.argmax(allowed, axis=1), (-1, 1)).astype(np.float32)
-        ramp = xp.where(good, xp.maximum(ramp - 1, 0.0), xp.where(faults > HOLD, float(RAMP), ramp))
-        kept = None if inner is None else xp.where(good, following, inner)
-        memory = joined([begun * 0 + 1, faults, ramp, action, kept], xp)
-        if self.spaces.continuous:
-            return self.spaces.bounded(action, xp), memory, status
-        return xp.reshape(action, (-1,)).astype(np.int64), memory, status
+            return self.spaces.bounded(action, xp), joined(state, xp), status
+        return xp.reshape(action, (-1,)).astype(np.int64), joined(state, xp), status
 
+    def track(self, columns: Any, memory: Any, action: Any, xp: Any = np) -> Any:
+        """Returns the memory after a step in which something else chose `action`, the simulator's, [B, size].
 
-def seen_ranges(spaces: Spaces, observations: Iterable[np.ndarray]) -> np.ndarray:
-    """The range of each column with its margin. A discrete column and an image keep their whole space."""
-    ends = [
-        (one.min(axis=0), one.max(axis=0)) for one in (x[:, : spaces.num_columns] for x in observations) if len(one)
-    ]
-    low, high = np.min(ends, axis=(0, 1)).astype(float), np.max(ends, axis=(0, 1)).astype(float)
-    margin = MARGIN * np.where(high > low, high - low, np.maximum(np.abs(high), 1e-3))
-    ranges = np.where(spaces.sizes > 0, whole_ranges(spaces), [low - margin, high + margin])
-    if spaces.images:
-        boxes: list[Any] = [one for one in leaves(spaces.observation) if hasattr(one, "low")]
-        ranges[:, spaces.sizes == 0] = [
-            np.hstack([getattr(one, end).ravel() for one in boxes]) for end in ("low", "high")
-        ]
-    return ranges.clip(-_LARGEST, _LARGEST).astype(np.promote_types(spaces.dtype, np.float32))
-
-
-def whole_ranges(spaces: Spaces) -> np.ndarray:
-    """Any finite reading, and any value of a discrete column."""
-    ends = np.where(spaces.sizes > 0, [spaces.starts, spaces.starts + spaces.sizes - 1], [[-_LARGEST], [_LARGEST]])
-    return ends.astype(np.promote_types(spaces.dtype, np.float32))
-
-
-def neutral(policy: Policy) -> np.ndarray:
-    """The stored action nearest to 0, as a row."""
-    spaces, table = policy.spaces, getattr(policy, "actuators", None)
-    if not spaces.continuous:
-        return (
-            np.square(spaces.actions.reshape(spaces.num_actions, -1).astype(float))
-            .sum(axis=1)
-            .argmin(keepdims=True)
-            .astype(np.float32)
+        The next `step` repeats that action. A PID underneath goes on from there, and any other policy is ramped in.
+        """
+        (policy,) = self.members
+        state, status = self._read(columns, memory, xp)
+        action = xp.where(_not_finite(action, xp) > 0, state.action, self._nearest(action, xp))
+        usable = self._usable(columns, status, xp)
+        inner = state.inner
+        if self.regulator:
+            inner = xp.where(status < INVALID, self.regulator.tracked(usable, inner, action, xp), inner)
+            inner = self.regulator.overruled(inner, action, status >= INVALID, xp)
+        elif isinstance(policy, Remembering):
+            inner = xp.where(status < INVALID, policy.remembered(usable, inner, action, xp), inner)
+        ones = state.begun * 0 + 1
+        has_pid = self.regulator is not None and self.regulator.gains is not None
+        state = state._replace(
+            begun=ones,
+            faults=ones * 0,
+            manual=ones,
+            ramp=xp.where(status < INVALID, 0.0 if has_pid else RAMP + 1.0, RAMP + 1.0),
+            recovering=ones * self.recovery,
+            action=action,
+            inner=inner,
         )
-    zero = spaces.bounded(np.zeros((1, spaces.action_size), np.float32))[0].astype(np.float32)
-    for at in np.flatnonzero(~np.isnan(table[-1])) if table is not None and len(table) > limits.LEVELS else ():
-        zero[at] = min(table[limits.LEVELS :, at], key=abs)  # type: ignore[index]
-    return zero
+        return joined(state, xp)
+
+    def _read(self, columns: Any, memory: Any, xp: Any) -> tuple[_Memory, Any]:
+        """Returns the memory that has taken in the readings, and their status. A corrupt memory starts afresh."""
+        corrupt = _not_finite(memory, xp)
+        state = _Memory(*parts(xp.where(corrupt > 0, 0.0, memory), self._widths, xp))
+        first = self.fallback if self._actuators is None else self._actuators[actuators.START]
+        state = state._replace(action=xp.where(state.begun > 0, state.action, first))
+        status = xp.maximum(sensors.status(self.sensors, self.spaces, columns, xp), corrupt * INVALID)
+        if not len(self._noisy):
+            return state, status
+        readings = xp.take(columns, self._noisy, axis=1).astype(np.float32)
+        repeats = xp.where(readings == state.readings, xp.minimum(state.repeats + 1, STUCK), 0.0)
+        status = xp.where(xp.max(repeats, axis=1, keepdims=True) >= STUCK, INVALID, status)
+        return state._replace(readings=xp.where(xp.abs(readings) <= LARGEST, readings, 0.0), repeats=repeats), status
+
+    def _with_authority(self, state: _Memory, status: Any, pick: Pick, xp: Any) -> tuple[_Memory, Pick]:
+        """Scales the policy's departures from its controller: to 0 after an upset, and then slowly back."""
+        if not (self.regulator and self.has_controller):
+            return state, pick
+        recovering = xp.where(status == UNFAMILIAR, float(self.recovery), xp.maximum(state.recovering - 1, 0.0))
+        share = xp.maximum(1 - recovering * (2 / self.recovery), 0.0)
+        inner = self.regulator.handed_back(state.inner, share == 0, xp)
+        return state._replace(recovering=recovering, inner=inner), lambda *seen: pick(*seen) * share
+
+    def _usable(self, columns: Any, status: Any, xp: Any) -> Any:
+        """What the policy is shown. A controller can cope with any valid reading, but a network alone cannot."""
+        low, high = self.sensors[sensors.TRAINED]
+        if not self.has_controller:
+            columns = xp.minimum(xp.maximum(columns, low), high)
+        return xp.where(status < INVALID, columns, np.floor(low / 2 + high / 2))
+
+    def _ramped(self, wanted: Any, state: _Memory, xp: Any) -> Any:
+        if not self.spaces.continuous:
+            return wanted
+        part_way = state.action + (wanted - state.action) / xp.maximum(state.ramp, 1.0)
+        return xp.where(state.manual > 0, state.action, xp.where(state.ramp > 1, part_way, wanted))
+
+    @property
+    def _actuators(self) -> np.ndarray | None:
+        return self.regulator.actuators if self.regulator else None
+
+    def _possible(self, action: Any, last: Any, mask: Mask, xp: Any) -> Any:
+        """The action within the actuators' rates and levels. A held one may also be forbidden by now."""
+        if self._actuators is not None:
+            return actuators.applied(self._actuators, action, last, xp)
+        if mask is None:
+            return action
+        preference = xp.where(action == np.arange(self.spaces.num_actions, dtype=np.float32), 2.0, 1.0)
+        return _index_of_highest(xp.where(mask, preference, 0.0), xp)
+
+    def _nearest(self, action: Any, xp: Any) -> Any:
+        """The stored action that is nearest to a simulator's, as a row."""
+        if self._actuators is not None:
+            return actuators.nearest(self._actuators, action, xp)
+        if self.spaces.continuous:
+            return self.spaces.bounded(action, xp).astype(np.float32)
+        choices = self.spaces.actions.reshape(self.spaces.num_actions, -1).astype(np.float32)
+        return _index_of_highest(action @ (2 * choices.T) - np.square(choices).sum(axis=1), xp)
+
+
+def ranges_in_words(guard: Guarded) -> list[str]:
+    """What the guard expects of each reading."""
+
+    def span(low: float, high: float) -> str:
+        return "at any value" if min(-low, high) >= LARGEST else f"from {low:.5g} to {high:.5g}"
+
+    lines = []
+    for column in guard.sensors.T:
+        line = f"valid {span(*column[sensors.VALID])}, trained {span(*column[sensors.TRAINED])}"
+        lines.append(f"{line}, stuck after {STUCK} repeats" if column[sensors.NOISY] else line)
+    return lines
+
+
+def _not_finite(values: Any, xp: Any) -> Any:
+    """1 for each row that holds a NaN or an infinity, and else 0, [B, 1]."""
+    return xp.max(xp.where(xp.abs(values) <= LARGEST, 0.0, 1.0), axis=1, keepdims=True).astype(np.float32)
+
+
+def _index_of_highest(scores: Any, xp: Any) -> Any:
+    return xp.reshape(xp.argmax(scores, axis=1), (-1, 1)).astype(np.float32)

@@ -1,19 +1,48 @@
-"""A PID for each action, with a filtered derivative of the reading, and an integral that cannot wind up."""
+"""A PID for each action, with filters on its reading and its derivative, and an integral that cannot wind up."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-# The rows of a table of gains, a column for each action. I and D are for one step. BIAS is the action at the start, and
-# SMOOTHING how far the filter moves in a step. Setpoints are held between FLOOR and CEILING, to keep a limit.
-P, I, D, BIAS, SMOOTHING, FLOOR, CEILING = range(7)  # noqa: E741
+# The rows of a table of gains, a column for each action. I and D are for one step, and BIAS is the action at the start.
+# SMOOTHING and FILTER are how far the derivative's and the reading's filters move in a step. Setpoints are held between
+# FLOOR and CEILING, to keep a limit.
+P, I, D, BIAS, SMOOTHING, FLOOR, CEILING, FILTER = range(8)  # noqa: E741
 
 
-def step(gains: Any, bounds: np.ndarray, reading: Any, setpoint: Any, integral: Any, smooth: Any, xp: Any) -> tuple:
-    """The action, and the next integral and filtered reading."""
-    error = xp.minimum(xp.maximum(setpoint, gains[FLOOR]), gains[CEILING]) - reading
-    slope = (reading - smooth) * gains[SMOOTHING]
-    wanted = integral + gains[BIAS] + error * gains[P] - slope * gains[D]
-    down, up = xp.minimum(bounds[0] - wanted, 0.0), xp.maximum(bounds[1] - wanted, 0.0)  # the room that is left
-    added = xp.minimum(xp.maximum(error * gains[I], down), up)
-    return xp.minimum(xp.maximum(wanted, bounds[0]), bounds[1]), integral + added, smooth + slope
+class State(NamedTuple):
+    """Each part is [B, actions]."""
+
+    integral: Any
+    filtered: Any  # the reading after its filter
+    smoothed: Any  # that after the derivative's filter too
+
+
+def step(gains: Any, bounds: np.ndarray, reading: Any, setpoint: Any, state: State, xp: Any) -> tuple[Any, State]:
+    """Returns the action and the next state. The integral grows only as far as the action has room."""
+    low, high = bounds
+    error, feedback, state = _feedback(gains, reading, setpoint, state, xp)
+    wanted = state.integral + feedback
+    room_below = xp.minimum(low - wanted, 0.0)
+    room_above = xp.maximum(high - wanted, 0.0)
+    growth = _between(error * gains[I], room_below, room_above, xp)
+    return _between(wanted, low, high, xp), state._replace(integral=state.integral + growth)
+
+
+def track(gains: Any, reading: Any, setpoint: Any, action: Any, state: State, xp: Any) -> State:
+    """Returns the state in which the PID would have chosen `action` itself, for a bumpless transfer."""
+    _, feedback, state = _feedback(gains, reading, setpoint, state, xp)
+    return state._replace(integral=action - feedback)
+
+
+def _feedback(gains: Any, reading: Any, setpoint: Any, state: State, xp: Any) -> tuple[Any, Any, State]:
+    """Returns the error, every term but the integral, and the state whose filters have taken in the reading."""
+    filtered = reading - (reading - state.filtered) * (1 - gains[FILTER])
+    error = _between(setpoint, gains[FLOOR], gains[CEILING], xp) - filtered
+    slope = (filtered - state.smoothed) * gains[SMOOTHING]
+    feedback = error * gains[P] - slope * gains[D] + gains[BIAS]
+    return error, feedback, State(state.integral, filtered, state.smoothed + slope)
+
+
+def _between(value: Any, low: Any, high: Any, xp: Any) -> Any:
+    return xp.minimum(xp.maximum(value, low), high)  # several times quicker than NumPy's clip on small arrays

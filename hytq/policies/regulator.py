@@ -7,13 +7,12 @@ controller proposes, so that 0 is the controller's own behaviour.
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces as gym
 
-from hytq.policies import actuators as limits
-from hytq.policies import pid
+from hytq.policies import actuators, pid
 from hytq.policies.controllers.controller import Controller
 from hytq.policies.moment import Moment, moment
 from hytq.policies.policy import Mask, Policy
@@ -21,6 +20,22 @@ from hytq.policies.stateful import Pick, Stateful, Step, joined, memory_size, pa
 from hytq.spaces import Spaces
 
 FAST, SLOW, LEAK = 0.5, 0.1, 0.95  # how far two filters move in a step, and how much of the integral a step keeps
+
+
+class _Memory(NamedTuple):
+    """Each part is [B, width]. One of no width is None, as are all but the first without a plant file."""
+
+    reading: Any  # 1 while the filters follow the readings. At 0 they start afresh from the next
+    acted: Any = 0  # 1 once there is a last action
+    fast: Any = 0  # the readings after a filter
+    slow: Any = 0
+    summed: Any = 0  # a leaky integral of each error
+    integral: Any = 0  # this and the next two are the PID's state
+    filtered: Any = 0
+    smoothed: Any = 0
+    departure: Any = 0  # how far the last action lay from the PID's
+    action: Any = 0  # the last one
+    inner: Any = 0  # the memory of the policy on top
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -34,22 +49,28 @@ class Regulator(Stateful):
     pairs: np.ndarray | None = None  # [2, actions]: the same two columns for each action's PID
     names: list[list[str]] | None = None  # of a plant file's observations and actions, with their units
     gains: np.ndarray | None = None  # as `policies.pid` has them
-
-    @cached_property
-    def _widths(self) -> list[int]:
-        """Of its memory: begun, two filters, the errors' integrals, the PID's two states, and the last action."""
-        if self.actuators is None:
-            return [1, 0, 0, 0, 0, 0, 0]
-        actions, columns, errors = self.spaces.action_size, self.spaces.num_columns, np.asarray(self.loops).shape[1]
-        return [1, columns, columns, errors, *[actions * (self.gains is not None)] * 2, actions]
+    sensors: np.ndarray | None = None  # of a plant file, as `policies.sensors` has them before training
 
     @property
-    def own_size(self) -> int:
-        return sum(self._widths)
+    def has_controller(self) -> bool:
+        return bool(self.controller) or self.gains is not None
+
+    @cached_property
+    def _widths(self) -> _Memory:
+        inner = sum(map(memory_size, self.members))
+        if self.actuators is None:
+            return _Memory(1, inner=inner)
+        columns = self.spaces.num_columns
+        actions = self.spaces.action_size
+        pids = 0 if self.gains is None else actions
+        return _Memory(1, 1, columns, columns, np.asarray(self.loops).shape[1], pids, pids, pids, pids, actions, inner)
 
     @property
     def memory_size(self) -> int:
-        return self.own_size + sum(map(memory_size, self.members))
+        return sum(self._widths)
+
+    def _unpacked(self, memory: Any, xp: Any) -> _Memory:
+        return _Memory(*parts(memory, self._widths, xp))
 
     @cached_property
     def wide(self) -> Spaces:
@@ -61,12 +82,17 @@ class Regulator(Stateful):
                 None,
                 own.masked,
             )
-        added = 2 * self._widths[1] + 3 * self._widths[3] + self._widths[6] + own.action_size
+        widths = self._widths
+        added = widths.fast + widths.slow + 3 * widths.summed + widths.action + own.action_size
         observation = gym.Tuple([own.observation, gym.Box(-np.inf, np.inf, (added,))])
         return Spaces(observation, gym.Box(-1, 1, (own.action_size,)))
 
     def over(self, inner: Policy | None) -> "Regulator":
         return replace(self, members=(inner,) if inner else (), horizon=inner and inner.horizon)  # type: ignore[arg-type]
+
+    def held_back(self, share: float) -> "Regulator":
+        """The same policy, which departs only `share` as far from its controller."""
+        return replace(self, authority=share * self.authority)
 
     def proposer(self) -> Callable[[Moment], Any]:
         return Controller(self.controller).chooser(self.spaces) if self.controller else lambda now: None
@@ -81,27 +107,40 @@ class Regulator(Stateful):
         self, columns: Any, memory: Any, proposal: Any, xp: Any = np, gains: Any = None
     ) -> tuple[Any, Any, Any]:
         """The wide columns, the memory that has taken them in, and the proposal. `gains` replace its own."""
-        begun, fast, slow, summed, integral, smooth, last = parts(memory, self._widths, xp)
+        state = self._unpacked(memory, xp)
         if self.actuators is None:
             shown = self.spaces.to_unit(proposal) if self.spaces.continuous else proposal[:, None]
-            return np.hstack([columns, shown]).astype(self.wide.dtype), begun * 0 + 1, proposal
-        bounds, loops = self.actuators[: limits.RATE], np.asarray(self.loops)
-        last = xp.where(begun > 0, last, self.actuators[limits.START])
+            return np.hstack([columns, shown]).astype(self.wide.dtype), memory, proposal
+        bounds = self.actuators[: actuators.RATE]
+        last = xp.where(state.acted > 0, state.action, self.actuators[actuators.START])
         if self.gains is not None:
-            reading, setpoint = (xp.take(columns, at, axis=1) for at in np.asarray(self.pairs))
-            own, smooth = self.gains if gains is None else gains, xp.where(begun > 0, smooth, reading)
-            proposal, integral, smooth = pid.step(own, bounds, reading, setpoint, integral, smooth, xp)
+            reading, setpoint, loop = self._pid_inputs(columns, state, xp)
+            proposal, loop = pid.step(self.gains if gains is None else gains, bounds, reading, setpoint, loop, xp)
+            state = state._replace(**loop._asdict())
         elif proposal is None:
             proposal = last * 0 + bounds.mean(axis=0)
-        quick, gradual = (xp.where(begun > 0, columns - one, 0.0) for one in (fast, slow))
-        errors = fine = None
-        if summed is not None:
-            errors = xp.take(columns, loops[1].astype(int), axis=1) - xp.take(columns, loops[0].astype(int), axis=1)
-            fine = xp.tanh(errors / loops[2])
-            summed = summed * LEAK + fine * (1 - LEAK)
-        wide = joined([columns, errors, fine, summed, quick, gradual, last - proposal, proposal], xp)
-        filters = columns - quick * (1 - FAST), columns - gradual * (1 - SLOW)
-        return wide, joined([begun * 0 + 1, *filters, summed, integral, smooth, last], xp), proposal
+        features, state = self._filtered(columns, state._replace(action=last), xp)
+        return joined([columns, *features, last - proposal, proposal], xp), joined(state, xp), proposal
+
+    def _pid_inputs(self, columns: Any, state: _Memory, xp: Any) -> tuple[Any, Any, pid.State]:
+        reading, setpoint = (xp.take(columns, places, axis=1) for places in np.asarray(self.pairs))
+        filtered, smoothed = (xp.where(state.reading > 0, kept, reading) for kept in (state.filtered, state.smoothed))
+        return reading, setpoint, pid.State(state.integral, filtered, smoothed)
+
+    def _filtered(self, columns: Any, state: _Memory, xp: Any) -> tuple[list[Any], _Memory]:
+        """Returns what the policy sees beside the readings and the actions, and the memory with its filters moved."""
+        quick, gradual = (xp.where(state.reading > 0, columns - kept, 0.0) for kept in (state.fast, state.slow))
+        ones = state.reading * 0 + 1
+        fast = columns - quick * (1 - FAST)
+        slow = columns - gradual * (1 - SLOW)
+        state = state._replace(reading=ones, acted=ones, fast=fast, slow=slow)
+        if state.summed is None:
+            return [quick, gradual], state
+        readings, setpoints, typical = np.asarray(self.loops)
+        errors = xp.take(columns, setpoints.astype(int), axis=1) - xp.take(columns, readings.astype(int), axis=1)
+        fine = xp.tanh(errors / typical)
+        summed = state.summed * LEAK + fine * (1 - LEAK)
+        return [errors, fine, summed, quick, gradual], state._replace(summed=summed)
 
     def wide_mask(self, mask: Mask, proposal: Any) -> Mask:
         if mask is None:
@@ -113,21 +152,47 @@ class Regulator(Stateful):
         if not self.spaces.continuous:
             return (proposal + (0 if departure is None else departure)) % self.spaces.num_actions, memory
         if self.actuators is None:
-            unit = self.spaces.to_unit(proposal)
-            return proposal if departure is None else self.spaces.from_unit(
-                unit + 2 * self.authority * departure
-            ), memory
-        rest, last = parts(memory, [self.own_size - self._widths[6], self._widths[6]], xp)
-        reach = self.authority * (self.actuators[limits.HIGH] - self.actuators[limits.LOW])
-        action = limits.applied(
-            self.actuators, proposal if departure is None else proposal + departure * reach, last, xp
-        )
-        return action, joined([rest, action], xp)
+            if departure is None:
+                return proposal, memory
+            return self.spaces.from_unit(self.spaces.to_unit(proposal) + 2 * self.authority * departure), memory
+        state = self._unpacked(memory, xp)
+        low, high = self.actuators[: actuators.RATE]
+        wanted = proposal
+        if departure is not None:
+            wanted = xp.minimum(xp.maximum(proposal + departure * (self.authority * (high - low)), low), high)
+        if self.gains is not None:
+            state = state._replace(departure=wanted - proposal)
+        action = actuators.applied(self.actuators, wanted, state.action, xp)
+        return action, joined(state._replace(action=action), xp)
 
     def step(self, columns: Any, memory: Any, mask: Mask, pick: Pick, xp: Any, proposal: Any) -> Step:
-        own, inner = parts(memory, [self.own_size, self.memory_size - self.own_size], xp)
-        (wide, own, proposal), departure = self.observe(columns, own, proposal, xp), None
+        wide, memory, proposal = self.observe(columns, memory, proposal, xp)
+        departure = None
         if self.members:
-            departure, inner, _ = stepped(self.members[0], wide, inner, self.wide_mask(mask, proposal), pick, xp)
-        action, own = self.departed(own, proposal, departure, xp)
-        return action, joined([own, inner], xp), None
+            state = self._unpacked(memory, xp)
+            departure, inner, _ = stepped(self.members[0], wide, state.inner, self.wide_mask(mask, proposal), pick, xp)
+            memory = memory if inner is None else joined(state._replace(inner=inner), xp)
+        return *self.departed(memory, proposal, departure, xp), None
+
+    def tracked(self, columns: Any, memory: Any, action: Any, xp: Any) -> Any:
+        """Returns the memory that has followed the readings, and whose PID would itself have chosen `action`."""
+        state = self._unpacked(memory, xp)
+        if self.gains is not None:
+            reading, setpoint, loop = self._pid_inputs(columns, state, xp)
+            loop = pid.track(self.gains, reading, setpoint, action, loop, xp)
+            state = state._replace(departure=action * 0, **loop._asdict())
+        return joined(self._filtered(columns, state, xp)[1], xp)
+
+    def overruled(self, memory: Any, action: Any, stale: Any, xp: Any) -> Any:
+        """Returns the memory after the guard's `action`. Where `stale`, the filters will start afresh."""
+        state = self._unpacked(memory, xp)
+        reading = xp.where(stale, 0.0, state.reading)
+        return joined(state._replace(reading=reading, acted=reading * 0 + 1, action=action), xp)
+
+    def handed_back(self, memory: Any, alone: Any, xp: Any) -> Any:
+        """Where the PID is to act `alone`, its integral takes over the policy's departure, so that nothing jumps."""
+        if self.gains is None:
+            return memory
+        state = self._unpacked(memory, xp)
+        taken = xp.where(alone, state.departure, 0.0)
+        return joined(state._replace(integral=state.integral + taken, departure=state.departure - taken), xp)

@@ -1,7 +1,8 @@
 """Policies that carry a state from step to step, and the one step that runs, exports and checks any policy."""
 
+import itertools
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -31,6 +32,10 @@ class Stateful(Policy):
     def proposer(self) -> Callable[[Moment], Any]:
         """For some episodes: what the user's controller underneath proposes, or None if there is none."""
 
+    def track(self, columns: Any, memory: Any, action: Any, xp: Any = np) -> Any:
+        """Returns the memory after a step in which something else chose the action."""
+        raise InputError("only a policy with a guard can track: that of a plant file's finished run")
+
     @property
     def checks(self) -> bool:
         """Whether a bad observation is an error."""
@@ -55,7 +60,7 @@ class Episode(Policy):
 
     @property
     def status(self) -> np.ndarray | None:
-        """Of each row at the last step: 0, or 1 if a reading was far from training's, or 2 if one was not finite."""
+        """Of each row at the last step: 0, or 1 if a reading was far from training's, or 2 if one was not valid."""
         return self.kept.get("status")
 
     def act(self, observations: Any, h: Any = None, mask: Any = None) -> np.ndarray:
@@ -65,10 +70,23 @@ class Episode(Policy):
         stored = self.choose(columns, h, *self._mask(observations, mask))
         return self.spaces.in_parts(self.spaces.simulator_actions(stored))
 
-    def choose(self, columns: Any, h: Any, mask: Mask = None, xp: Any = np) -> Any:
+    def track(self, observations: Any, actions: Any) -> None:
+        """Call it in place of `act` while something else drives the plant, so that the next `act` makes no bump."""
+        columns = self.spaces.columns(observations)
+        taken = np.asarray(actions, np.float32)
+        if taken.size != len(columns) * self.spaces.action_size:
+            raise InputError(f"track takes an action of {self.spaces.action} for each of {len(columns)} observations")
+        with np.errstate(all="ignore"):
+            self.kept["memory"] = self.whole.track(columns, self._memory(columns), taken.reshape(len(columns), -1))
+
+    def _memory(self, columns: np.ndarray) -> np.ndarray:
         memory = self.kept.get("memory", np.zeros((len(columns), self.whole.memory_size), np.float32))
         if len(memory) != len(columns):
             raise InputError(f"this policy follows {len(memory)} episodes, a row each, and was given {len(columns)}")
+        return memory
+
+    def choose(self, columns: Any, h: Any, mask: Mask = None, xp: Any = np) -> Any:
+        memory = self._memory(columns)
         if (h := self.kept.get("h", 0)) == self.horizon:
             raise InputError(f"this policy has {self.horizon} steps, and its episode has had them all")
         proposal = self.propose(moment(columns, h, mask))
@@ -98,13 +116,18 @@ def stepped(policy: Policy, columns: Any, memory: Any, mask: Mask, pick: Pick, x
     return pick(policy, columns, mask), None, None
 
 
-def parts(memory: Any, widths: list[int], xp: Any) -> list[Any]:
+def parts(memory: Any, widths: Sequence[int], xp: Any) -> list[Any]:
     """The first columns of a memory, in parts. One of no width is None."""
-    ends = zip(np.cumsum(widths).tolist(), widths, strict=True)
+    ends = zip(itertools.accumulate(widths), widths, strict=True)
     if xp is np:
         return [memory[:, end - width : end] if width else None for end, width in ends]
     return [xp.take(memory, np.arange(end - width, end), axis=1) if width else None for end, width in ends]
 
 
-def joined(pieces: list[Any], xp: Any) -> Any:
-    return xp.concatenate([one.astype(np.float32) for one in pieces if one is not None], axis=1)
+def joined(pieces: Iterable[Any], xp: Any) -> Any:
+    """The inverse of `parts`. NumPy keeps each column in one piece, which is several times quicker for narrow parts."""
+    present = [piece for piece in pieces if piece is not None]
+    if xp is np:
+        shape = len(present[0]), sum(piece.shape[1] for piece in present)
+        return np.concatenate(present, axis=1, out=np.empty(shape, np.float32, order="F"))
+    return xp.concatenate([piece.astype(np.float32) for piece in present], axis=1)

@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from hytq.files import Arrays
 
-_PROTOCOL = b"hytq items 4"  # part of the key, so that nodes which would misread each other's items drop them
+_PROTOCOL = b"hytq items 5"  # part of the key, so that nodes which would misread each other's items drop them
 _NONCE = 12  # bytes
 
 
@@ -69,6 +69,7 @@ class Ticket(NamedTuple):
     members: tuple[
         int, ...
     ] = ()  # of a search: the first and the end of the policy's slots that each play the episodes
+    starts: tuple[int, ...] = ()  # of a search or a trial of a whole policy: the seed of each episode's reset
 
     @classmethod
     def from_json(cls, values: list[Any]) -> "Ticket":

@@ -108,6 +108,7 @@ class Report:
         shifts = enumerate(self.test.points[1:], 1)
         points = [suites.named(point.settings) | entry.at(index) for index, point in shifts]
         figures = {"nominal": entry.nominal, "worst": entry.worst, "average": entry.average, "points": points}
+        figures["load_steps"] = entry.results[0]["load_steps"]
         return about | figures | {"against": self.against.get(entry.name, [])}
 
     def write(self, page: Path, overwrite: bool = False) -> dict[str, str]:

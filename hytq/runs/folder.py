@@ -170,8 +170,17 @@ class RunFolder:
         """Of the test of the policy that is handed over, unless training has gone on since."""
         if not (path := self.path / "outcome.json").exists():
             return None
-        outcome = files.read_json(path, "outcome")
+        outcome = migrations.read(path, "outcome").content
         return outcome if outcome["iteration"] == self.read_progress().iteration else None
+
+    def write_outcome(self, outcome: dict[str, Any]) -> None:
+        files.write_json(self.path / "outcome.json", "outcome", outcome)
+
+    def unproven_limits(self) -> list[str]:
+        """The limits that the policy is not shown to keep: all of them, if its model does not follow the log."""
+        tests = (self.read_outcome() or {}).get("limits", {})
+        calibration = self.read_run().calibration if tests else None
+        return [test["text"] for test in tests.values() if not test["met"] or (calibration and calibration.misfit)]
 
     def write_run(self, run: Run) -> None:
         content = {name: value for name, value in run.to_json().items() if name != "calibration"}

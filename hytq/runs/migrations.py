@@ -126,6 +126,54 @@ def _sweep_2_to_3(stored: Stored) -> None:
     stored.content["settings"].setdefault("action_mask", False)
 
 
+# From version 3 (commit c894339) to version 4.
+
+
+def _with_no_filter(gains: Any) -> np.ndarray:
+    """Version 3's PID took its reading as it came."""
+    return np.vstack([gains, np.ones(len(gains[0]))]).astype(np.float32)
+
+
+def _config_3_to_4(stored: Stored) -> None:
+    """Version 3 did not know what a plant's sensors can read, so that will follow from what training sees."""
+    if not stored.content.get("base"):
+        return
+    about, arrays = stored.content["base"]
+    if "gains" in arrays:
+        arrays["gains"][1] = _with_no_filter(arrays["gains"][1]).tolist()
+    if "actuators" in arrays:
+        columns = Spaces.from_json(about["spaces"]).num_columns
+        arrays["sensors"] = ["<f4", [[None] * columns] * 4 + [[0] * columns]]
+
+
+def _policy_3_to_4(stored: Stored) -> None:
+    """Version 3's guard had one range, which is now that of training. The valid range is wider by its size."""
+    arrays = stored.arrays
+    for name in arrays.keys() & {"gains", "0/gains"}:
+        arrays[name] = _with_no_filter(arrays[name])
+    if stored.content["kind"] == "guarded":
+        low, high = arrays.pop("ranges")
+        size = np.maximum(high, 0) - np.minimum(low, 0)
+        arrays["sensors"] = np.array([low - size, high + size, low, high, 0 * low])
+        stored.content["recovery"] = 200
+
+
+def _outcome_1_to_2(stored: Stored) -> None:
+    """Version 1 (commit c894339) tested the policy before its guard was added, and at the family's corners alone."""
+    if stored.content["limits"]:
+        stored.content["verdict"].append(
+            "an earlier release made that test, without the guard: train anew to repeat it"
+        )
+    for test in stored.content["limits"].values():
+        test |= {"plants": None, "spacing": None}
+
+
+def _search_1_to_2(stored: Stored) -> None:
+    """Version 1 (commit c894339) kept no hard episodes."""
+    parameters = len(_run_of(stored)["config"]["uncertain"])
+    stored.arrays |= {"points": np.zeros((0, parameters)), "seeds": np.zeros(0, int)}
+
+
 def _calibration_1_to_2(stored: Stored) -> None:
     """Version 1 (commit 2c8ab63) fitted single steps, so it has no free-run errors. It trained on the intervals."""
     summary, stored.content["series"] = stored.content["summary"], None
@@ -137,9 +185,11 @@ def _calibration_1_to_2(stored: Stored) -> None:
 
 
 _STEPS: dict[str, dict[int, Callable[[Stored], None]]] = {  # by kind, and by the version that a step starts from
-    "config": {1: _config_1_to_2, 2: _config_2_to_3},
+    "config": {1: _config_1_to_2, 2: _config_2_to_3, 3: _config_3_to_4},
     "checkpoint": {1: _checkpoint_1_to_2, 2: _checkpoint_2_to_3},
-    "policy": {1: _unchanged, 2: _unchanged},
+    "policy": {1: _unchanged, 2: _unchanged, 3: _policy_3_to_4},
+    "outcome": {1: _outcome_1_to_2},
+    "search": {1: _search_1_to_2},
     "calibration": {1: _calibration_1_to_2},
     "transitions": {1: _transitions_1_to_2, 2: _unchanged},
     "log": {1: _unchanged},

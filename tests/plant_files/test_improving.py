@@ -128,11 +128,21 @@ def test_a_users_controller_is_improved_within_its_authority_or_handed_back(cli,
     (tmp_path / "mine.py").write_text(f"def steady(observation):\n    return [{action}]")
     run, improve = tmp_path / "run", f"{tmp_path}/mine.py:steady"
     learning = {"iterations": 3, "fit_steps": 600} if action < 4 else {"iterations": 1}  # 600 is the default
+    learning["search_steps"] = 0
     policy = hytq.train(run, improve=improve, authority=authority, **LEVER | learning)
     assert earned - 0.1 < hytq.evaluate(run, env=Lever, vary={}, episodes=2)["nominal"] <= earned + 1e-6
     assert (RunFolder(run).read_outcome()["handed_over"] == "the controller") == (action == 4)
     assert policy.for_episode(0).act([[0.0]], 0) == pytest.approx(earned, abs=0.1)
     cli("export", run, "--out", tmp_path / "a.onnx").assert_refused("mine.py")
+
+
+def test_a_controller_on_a_gymnasium_simulator_gets_the_search_with_no_flag(tmp_path, monkeypatch):
+    (tmp_path / "mine.py").write_text("def steady(observation):\n    return [2.0]")
+    settings = LEVER | {"iterations": 1, "fit_steps": 1}
+    monkeypatch.setattr("hytq.api.improving.SEARCH_EPISODES", 1000)
+    hytq.train(run := tmp_path / "run", improve=f"{tmp_path}/mine.py:steady", **settings)
+    assert RunFolder(run).read_outcome()["handed_over"] == "the search's policy"
+    assert hytq.evaluate(run, env=Lever, vary={}, episodes=2)["nominal"] > 3.5
 
 
 def test_the_indicators_and_a_limits_figures_by_hand(tmp_path):

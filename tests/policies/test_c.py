@@ -1,20 +1,18 @@
 """The C of each kind of policy acts as Python does, and its guard copes with any reading."""
 
-import ctypes
-import shutil
 import subprocess
 from dataclasses import replace
 
 import numpy as np
 import onnxruntime
 import pytest
+from compiled import Compiled, run_of
 from gymnasium import spaces as gym
 from made_policies import BOX, GRID, HORIZON, OWN_NETWORK, SPACES, function, greedy, sample
 from small_plants import oven, regulator
 from written_runs import write_run
 
 import hytq
-from hytq.exports.c_file import FLAGS
 from hytq.policies import networks
 from hytq.policies.continuous import ActorPolicy
 from hytq.policies.functions import Function, Standardiser
@@ -25,33 +23,6 @@ from hytq.spaces import Spaces
 
 TORQUE = Spaces(gym.Box(-3, 3, (4,)), gym.Box(np.float32([-2, 1]), np.float32([2, 5])))
 CAMERA = Spaces(gym.Box(0, 255, (9, 9), np.uint8), gym.Discrete(3))
-
-
-def run_of(policy, folder):
-    write_run(folder / "run", policy)
-    if (folder / "net.py").exists():
-        shutil.copy(folder / "net.py", folder / "run" / "model.py")
-    return folder / "run"
-
-
-class Compiled:
-    def __init__(self, policy, folder, **options):
-        self.written = hytq.export(run_of(policy, folder), folder / "policy.c", **options)
-        build = ["cc", *FLAGS, "-Werror", "-O2", "-shared", "-fPIC", "policy.c", "-lm", "-o", "policy.so"]
-        subprocess.run(build, cwd=folder, check=True)
-        self._library, self._size = ctypes.CDLL(folder / "policy.so"), policy.spaces.action_size
-        self.state = np.full(self.written["ram"] // 2, np.nan, np.float32)  # a long is twice as wide here
-        self.reset()
-
-    def reset(self):
-        self._library.policy_reset(self.state.ctypes)
-
-    def step(self, observation, *mask):
-        action, arrays = np.zeros(self._size, np.float32), [np.float32(observation), *map(np.uint8, mask)]
-        status = self._library.policy_step(
-            self.state.ctypes, arrays[0].ctypes, action.ctypes, *(x.ctypes for x in arrays[1:])
-        )
-        return action, status
 
 
 OWN_FEATURES = "\nclass Own(Net):\n    def features(self, xp, weights, x):\n        "
@@ -117,7 +88,7 @@ def test_a_plants_policy_follows_python_in_closed_loop_for_longer_than_an_episod
     assert 5 < action[0] < 95
 
 
-@pytest.mark.parametrize(("reading", "status"), [(-50, 1), (np.nan, 2), (np.inf, 2)])
+@pytest.mark.parametrize(("reading", "status"), [(-270, 2), (np.nan, 2), (np.inf, 2)])
 def test_every_form_holds_falls_back_and_resumes_with_no_bump(tmp_path, guarded, reading, status):
     compiled, episode = Compiled(guarded, tmp_path), guarded.for_episode(0)
     hytq.export(tmp_path / "run", tmp_path / "policy.onnx")

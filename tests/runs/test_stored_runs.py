@@ -14,7 +14,7 @@ from hytq.datasets.logs import read_logs
 from hytq.runs.folder import RunFolder
 
 STORED = ROOT / "tests" / "fixtures" / "runs"
-SECOND = STORED / "version-2"
+SECOND, THIRD = STORED / "version-2", STORED / "version-3"
 
 
 @pytest.mark.parametrize(("name", "stored"), json.loads((STORED / "outputs.json").read_text()).items())
@@ -70,3 +70,22 @@ def test_a_calibrated_run_of_version_2_resumes_and_its_log_holds_the_runs_rows(t
 def test_a_sweep_of_version_2_opens(tmp_path):
     found = hytq.report(shutil.copytree(SECOND / "sweep", tmp_path / "sweep"))
     assert [policy["name"] for policy in found["policies"]] == ["baseline", "slip=0.2"]
+
+
+def test_a_plants_policy_of_version_3_acts_as_it_did_and_has_todays_guard(tmp_path):
+    episode = hytq.load_policy(THIRD / "plant").for_episode(0)
+    for step in json.loads((THIRD / "outputs.json").read_text()):
+        np.testing.assert_allclose(episode.act([step["observation"]])[0], step["action"], atol=1e-3)
+    for reading, status, power in ((5, 1, 100), (-270, 2, 0)):
+        episode = hytq.load_policy(THIRD / "plant").for_episode(0)
+        assert (episode.act([[reading, 45]])[0, 0], episode.status[0]) == (power, status)
+    assert hytq.export(THIRD / "plant", tmp_path / "policy.c")["files"]
+    assert "an earlier release made that test" in RunFolder(THIRD / "plant").read_outcome()["verdict"][-1]
+
+
+def test_a_search_of_version_3_resumes_and_is_tested_with_its_guard(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(THIRD, tmp_path / "stored"))
+    episode = hytq.train("half-searched", resume=True, env="oven.toml", progress=False).for_episode(0)
+    outcome = RunFolder("half-searched").read_outcome()
+    assert not outcome["cut_short"] and outcome["limits"]["T"]["plants"] > 100
+    assert (episode.act([[-270, 45]])[0, 0], episode.status[0]) == (0, 2)

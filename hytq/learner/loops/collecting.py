@@ -11,10 +11,11 @@ from hytq.learner.loops.drawing import Nominal
 from hytq.policies.policy import Policy
 from hytq.replay.dispatcher import Dispatcher, Order, Result
 from hytq.replay.messages import Place, Ticket, places
+from hytq.scenarios import Scenarios, Trials
 
 WARM_UP = 1600  # steps of uniform actions with which lanes start, but at most a tenth of the run
 _POINTS = 64  # of a family, from which an iteration's lanes draw
-_TRAINING, _VALIDATION, _RANKING, _LANES, _JUDGING, _SEARCH = 3, 4, 7, 8, 12, 13  # streams of seeds
+_TRAINING, _VALIDATION, _RANKING, _LANES = 3, 4, 7, 8  # streams of seeds
 
 
 class Collector:
@@ -57,19 +58,27 @@ class Collector:
         """Greedy episodes for TensorBoard, with action noise of `shift` added."""
         return self._greedy(policy, self._drawing.points(0, episodes, True), 0, _VALIDATION, shift)
 
-    def fresh(self, policy: Policy, points: np.ndarray, trial: int) -> Result:
-        """Greedy episodes that training has not seen. One number of `trial` gives every policy the same ones."""
-        return self._greedy(policy, points, trial, _JUDGING)
+    def trials(self, policy: Policy, scenarios: Scenarios, size: int) -> Trials:
+        """Plays a whole policy, with any controller and guard, in tickets of `size` episodes."""
+        order = next(self._orders)
+        parts = [scenarios.take(slice(first, first + size)) for first in range(0, len(scenarios.seeds), size)]
+        tickets = [self._ticket(order, number, part) for number, part in enumerate(parts)]
+        result = self.gather(self._dispatcher.issue(tickets, policy))
+        arrays = (np.concatenate([commit[name] for commit in result.findings]) for name in Trials._fields[1:])
+        return Trials(result.returns, *arrays)
 
-    def population(self, policy: Policy, members: int, share: int, points: np.ndarray, generation: int) -> Result:
+    def population(self, policy: Policy, members: int, share: int, scenarios: Scenarios) -> Result:
         """The same episodes for each of a policy's slots, of which a ticket has `share`."""
-        like = Ticket(
-            next(self._orders), True, 0, self._seed(generation, _SEARCH), len(points), tuple(points.ravel().tolist())
-        )
-        spans = [(first, min(members, first + share)) for first in range(0, members, share)]
-        return self.gather(
-            self._dispatcher.issue([like._replace(number=at, members=own) for at, own in enumerate(spans)], policy)
-        )
+        order = next(self._orders)
+        tickets = [
+            self._ticket(order, number, scenarios)._replace(members=(first, min(members, first + share)))
+            for number, first in enumerate(range(0, members, share))
+        ]
+        return self.gather(self._dispatcher.issue(tickets, policy))
+
+    def _ticket(self, order: int, number: int, scenarios: Scenarios) -> Ticket:
+        points = tuple(scenarios.points.ravel().tolist())
+        return Ticket(order, True, number, 0, len(scenarios.seeds), points, starts=tuple(scenarios.seeds.tolist()))
 
     def ranking(self, policy: Policy, k: int) -> tuple[np.ndarray, Result]:
         """Episodes with no exploring noise, at points that nature draws."""

@@ -18,8 +18,8 @@ from hytq.learner.improvement import Improvement, zero_policy
 from hytq.learner.loops import monitoring
 from hytq.learner.loops.algorithms import Algorithms
 from hytq.learner.loops.collecting import Collector
+from hytq.learner.loops.concluding import conclude
 from hytq.learner.loops.drawing import drawing
-from hytq.learner.loops.judging import Judge
 from hytq.learner.loops.rows import Rows
 from hytq.learner.loops.separating import separate_steps_if_needed
 from hytq.learner.loops.session import Session
@@ -58,10 +58,8 @@ class OnlineLoop:
                 report = chosen(self._config.select, self._session.checkpoint.history)
                 earned, finished = report.get(stopping.VALIDATION), not self._session.run.is_judged
                 if not finished:
-                    earned, finished = (
-                        Judge(self._session, self._collector, self._drawing, self._rows.cache).run(),
-                        True,
-                    )
+                    earned = conclude(self._session, self._collector, self._drawing, self._rows.cache)
+                    finished = True
                 self._session.conclude({"return": earned, "value": report.get("value/robust")})
         finally:
             if self._config.port:

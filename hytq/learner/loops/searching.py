@@ -1,11 +1,18 @@
-"""The last stage: a search on the return itself, from the controller's own behaviour, through the actors."""
+"""A search on the return itself, from the controller's own behaviour, through the actors.
+
+Under limits, a quarter of each generation's episodes are hard ones: those in which the policy has lately come nearest
+to a limit, at that limit's worst point.
+"""
 
 import math
+from typing import cast
 
 import numpy as np
 
 from hytq import files
 from hytq.config.ranges import Ranges
+from hytq.evaluation import worst_case
+from hytq.evaluation.limit_tests import Play
 from hytq.evolution import Evolution
 from hytq.learner.fitting.cache import Cache
 from hytq.learner.loops.collecting import Collector
@@ -14,73 +21,118 @@ from hytq.learner.loops.session import Session
 from hytq.policies import networks
 from hytq.policies.continuous import ActorPolicy
 from hytq.policies.functions import Function, Standardiser
+from hytq.policies.regulator import Regulator
+from hytq.runs import migrations
+from hytq.scenarios import Scenarios
 
 WIDTH = 8
 DEVIATIONS = {"w": 0.07, "b": 0.07, "head": 0.012, "bias": 0.012}  # of the first generation
 GENERATIONS, REPORTS = 180, 10  # that the steps are shared among, if they suffice; and how often the state is saved
+REFRESH = 15  # generations between two searches for hard episodes
 
 
-def searched(
-    session: Session, collector: Collector, drawing: Nominal, cache: Cache, worst: np.ndarray
-) -> tuple[ActorPolicy, bool]:
-    """The policy, and whether the search was cut short. It goes on from its last saved generation.
+class Search:
+    def __init__(self, session: Session, collector: Collector, drawing: Nominal, cache: Cache, play: Play) -> None:
+        self._session = session
+        self._collector = collector
+        self._drawing = drawing
+        self._play = play
+        self._run = run = session.run
+        self._path = session.folder.path / "search.npz"
 
-    `worst` holds each limit's worst point for the controller.
-    """
-    run, config, path = session.run, session.run.config, session.folder.path / "search.npz"
-    budget = (config.search_steps or 0) // (config.horizon or 1)
-    size = 2 ** int(np.clip(math.log2(max(1, budget / GENERATIONS)) // 2 + 2.5, 4 + run.takes_arrays, 7))
-    episodes = max(8 if run.takes_arrays else 2, round(budget / GENERATIONS / size))
-    generations, share = max(1, budget // (size * episodes)), size // (2 if run.takes_arrays else 16)
-    first = networks.first_weights(
-        "shortcut", np.random.default_rng([config.seed, 14]), run.spaces, WIDTH, run.spaces.action_size
-    )
-    rows = cache.offline if len(cache.offline) else cache.online
-    standardiser = Standardiser.fit(run.spaces, rows.observations[:, : run.spaces.num_columns])
+        budget = (run.config.search_steps or 0) // (run.config.horizon or 1)  # in episodes
+        self._size = 2 ** int(np.clip(math.log2(max(1, budget / GENERATIONS)) // 2 + 2.5, 4 + run.takes_arrays, 7))
+        self._episodes = max(8 if run.takes_arrays else 2, round(budget / GENERATIONS / self._size))
+        self._generations = max(1, budget // (self._size * self._episodes))
+        self._hard_episodes = math.ceil(self._episodes / 4) if run.config.limit else 0
 
-    def policy(points: np.ndarray) -> ActorPolicy:
-        parts = np.split(points.astype(np.float32), np.cumsum([x.size for x in first.values()])[:-1], axis=1)
-        weights = {name: part.reshape(-1, *like.shape) for (name, like), part in zip(first.items(), parts, strict=True)}
-        return ActorPolicy(run.spaces, None, Function("shortcut", weights, np.zeros(1, np.int64), standardiser))
+        rng = np.random.default_rng([run.config.seed, 14])
+        self._first = networks.first_weights("shortcut", rng, run.spaces, WIDTH, run.spaces.action_size)
+        rows = cache.offline if len(cache.offline) else cache.online
+        self._standardiser = Standardiser.fit(run.spaces, rows.observations[:, : run.spaces.num_columns])
 
-    deviations = np.concatenate([np.full(x.size, DEVIATIONS[name]) for name, x in first.items()])
-    search, done = Evolution(np.concatenate([x.ravel() for x in first.values()]).astype(float), deviations), 0
-    if path.exists() and (stored := files.read(path, "search")).content["iteration"] == session.checkpoint.iteration:
-        search, done = Evolution(**stored.arrays, multiplier=stored.content["multiplier"]), stored.content["generation"]
-    session.begin(
-        "the search",
-        f"searching on the return (--search-steps): {generations} generations of {size} policies × {episodes} episodes",
-    )
-    for generation in range(done, generations):
-        rng, points = (
-            np.random.default_rng([config.seed, generation, 15]),
-            drawing.points(10**6 + generation, episodes, False),
-        )
-        if config.limit and config.uncertain:  # a limit has its own worst plant, which is usually a corner
-            ranges = Ranges(config.uncertain)
-            points[::2] = ranges.points(ranges.unit(points[::2]).round())
-            points[::4] = worst[rng.integers(len(worst), size=len(points[::4]))]
-        members = search.population(rng, size)
-        result = collector.population(policy(members), size, share, points, generation)
-        peaks = np.array([one for found in result.findings for one in found["peaks"]]).reshape(
-            size, episodes, -1 if config.limit else 0
-        )
-        pace = 2 * min(1.0, 0.1 + 2 * (1 - generation / generations))
-        search = search.updated(
-            members, result.returns.reshape(size, episodes), peaks / np.array(run.margins), config.risk / 4, pace
-        )
-        scalars = {"search/return": float(np.median(result.returns.reshape(size, -1).mean(axis=1)))}
-        if config.limit:
-            scalars |= {"search/multiplier": search.multiplier, "search/broken": float((peaks > 0).any(axis=2).mean())}
-        session.show((generation + 1) * result.steps, scalars)
-        if (late := session.must_end()) or not (generation + 1) % max(1, generations // REPORTS):
-            about = {
-                "iteration": session.checkpoint.iteration,
-                "generation": generation + 1,
-                "multiplier": search.multiplier,
-            }
-            files.write_arrays(path, "search", about, {"mean": search.mean, "deviations": search.deviations})
-            session.say(f"generation {generation + 1}/{generations}, return {scalars['search/return']:.4g}")
-        if late:
-            return policy(search.mean[None]), generation + 1 < generations
-    return policy(search.mean[None]), False
+    def run(self) -> tuple[ActorPolicy, bool]:
+        """Returns the policy, and whether the search was cut short. It goes on from its last saved generation."""
+        evolution, hard, done = self._saved()
+        sizes = f"{self._generations} generations of {self._size} policies × {self._episodes} episodes"
+        self._session.begin("the search", f"searching on the return (--search-steps): {sizes}")
+        while done < self._generations:
+            rng = np.random.default_rng([self._run.config.seed, done, 15])
+            if self._hard_episodes and not (done % REFRESH and len(hard.seeds)):
+                hard = self._refreshed(hard, evolution, rng)
+            evolution, earned = self._generation(done, evolution, hard, rng)
+            done += 1
+            late = self._session.must_end()
+            if late or not done % max(1, self._generations // REPORTS):
+                self._save(evolution, hard, done)
+                self._session.say(f"generation {done}/{self._generations}, return {earned:.4g}")
+            if late:
+                break
+        return self._policy(evolution.mean[None]), done < self._generations
+
+    def _generation(
+        self, number: int, evolution: Evolution, hard: Scenarios, rng: np.random.Generator
+    ) -> tuple[Evolution, float]:
+        """Returns the next distribution, and the mean return of this one's median member."""
+        ordinary = self._episodes - self._hard_episodes
+        scenarios = Scenarios.at(self._drawing.points(10**6 + number, ordinary, False), rng)
+        scenarios = scenarios.then(hard.take(rng.permutation(len(hard.seeds))[: self._hard_episodes]))
+        members = evolution.population(rng, self._size)
+        share = (
+            self._size // 2 if self._run.takes_arrays else max(self._size // 16, 16 // self._episodes)
+        )  # of a ticket
+        result = self._collector.population(self._policy(members), self._size, share, scenarios)
+        returns = result.returns.reshape(self._size, -1)[:, :ordinary]
+        peaks = np.concatenate([commit["peaks"] for commit in result.findings])
+        peaks = peaks.reshape(self._size, len(scenarios.seeds), len(self._run.margins))
+        pace = 2 * min(1.0, 0.1 + 2 * (1 - number / self._generations))
+        evolution = evolution.updated(members, returns, peaks / np.array(self._run.margins), pace)
+
+        scalars = {"search/return": float(np.median(returns.mean(axis=1)))}
+        if self._hard_episodes:
+            scalars["search/multiplier"] = evolution.multiplier
+            scalars["search/broken"] = float((peaks[:, :ordinary] > 0).any(axis=2).mean())
+        self._session.show((number + 1) * result.steps, scalars)
+        return evolution, scalars["search/return"]
+
+    def _refreshed(self, hard: Scenarios, evolution: Evolution, rng: np.random.Generator) -> Scenarios:
+        """The episodes that are hardest for the distribution's mean, and as many of the latest older ones."""
+        policy = cast(Regulator, self._run.base).over(self._policy(evolution.mean[None]))
+
+        def peaks_of(scenarios: Scenarios) -> np.ndarray:
+            return self._play(policy, scenarios).peaks
+
+        ranges = Ranges(self._run.config.uncertain)
+        effort, episodes = (128, 512) if self._run.takes_arrays else (16, 32)
+        newest = worst_case.find(peaks_of, ranges, len(self._run.margins), effort, episodes, rng).hardest
+        return newest.then(hard.take(slice(len(newest.seeds))))
+
+    def _policy(self, points: np.ndarray) -> ActorPolicy:
+        """A policy with a slot for each row of weights."""
+        ends = np.cumsum([like.size for like in self._first.values()])
+        parts = zip(self._first.items(), np.split(points.astype(np.float32), ends[:-1], axis=1), strict=True)
+        weights = {name: part.reshape(-1, *like.shape) for (name, like), part in parts}
+        actor = Function("shortcut", weights, np.zeros(1, np.int64), self._standardiser)
+        return ActorPolicy(self._run.spaces, None, actor)
+
+    def _saved(self) -> tuple[Evolution, Scenarios, int]:
+        """Returns the distribution, the hard episodes and the number of generations that are done."""
+        mean = np.concatenate([like.ravel() for like in self._first.values()]).astype(float)
+        deviations = np.concatenate([np.full(like.size, DEVIATIONS[name]) for name, like in self._first.items()])
+        evolution = Evolution(mean, deviations)
+        hard = Scenarios(np.zeros((0, len(self._run.config.uncertain))), np.zeros(0, int))
+        stored = migrations.read(self._path, "search") if self._path.exists() else None
+        if not stored or stored.content["iteration"] != self._session.checkpoint.iteration:
+            return evolution, hard, 0
+        arrays, content = stored.arrays, stored.content
+        evolution = Evolution(arrays["mean"], arrays["deviations"], content["multiplier"])
+        return evolution, Scenarios(arrays["points"], arrays["seeds"]), content["generation"]
+
+    def _save(self, evolution: Evolution, hard: Scenarios, done: int) -> None:
+        about = {
+            "iteration": self._session.checkpoint.iteration,
+            "generation": done,
+            "multiplier": evolution.multiplier,
+        }
+        arrays = {"mean": evolution.mean, "deviations": evolution.deviations, **hard._asdict()}
+        files.write_arrays(self._path, "search", about, arrays)

@@ -70,8 +70,11 @@ class OnnxFile:
 
         def ask(now: Moment) -> np.ndarray:
             count = len(now.columns)
-            if now.h == 0:
-                memories.update({one: np.zeros((now.episodes.max() + 1, *self._row(one))) for one in self.memories})
+            for name in self.memories if now.h == 0 else ():  # other episodes may be under way
+                kept = memories.get(name, np.zeros((0, *self._row(name))))
+                added = np.zeros((max(0, now.episodes.max() + 1 - len(kept)), *self._row(name)))
+                memories[name] = np.concatenate([kept, added])
+                memories[name][now.episodes] = 0
             mask = np.ones((count, spaces.num_actions)) if now.mask is None else now.mask
             seen = np.moveaxis(now.columns.reshape(count, *own), -1, 1) if channels_first else now.columns
             rows = {self._observation: seen, "h": np.full(count, now.h), "mask": mask}

@@ -4,6 +4,7 @@ import numbers
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -47,6 +48,11 @@ class Family:
 
     def at(self, point: np.ndarray) -> Shifted:
         return self._parameters.shifted(self.ranges.settings(point))
+
+    def each(self, points: np.ndarray) -> list[Shifted]:
+        """The simulator at each of [N, P] points. Equal points share one."""
+        at = cache(self.at)
+        return [at(point) for point in map(tuple, points.tolist())]
 
     def check(self, horizon: int, seconds: float = 60.0) -> list[str]:
         """Tries the ends and the middle of each range, and returns what the user should know before training.

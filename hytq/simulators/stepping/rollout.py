@@ -124,6 +124,7 @@ def rollout(
     record: bool = True,
     watch: bool = False,
     prepare: Callable[[slice], None] = lambda episodes: None,
+    starts: np.ndarray | None = None,
 ) -> Episodes:
     """Runs episodes of at most `horizon` steps. One seed gives every policy the same starts and the same noise.
 
@@ -131,7 +132,7 @@ def rollout(
     chosen action is recorded and the random one is taken. Exploration repeats with probability `persistence`.
     `dither` is the mean deviation, in half ranges, of normal noise on a Box, and `persistence` its correlation.
     `noise` may have an entry an episode. `prepare` is told which episodes the batch is about to start.
-    Episodes that are recorded may also `watch` the numbers in `info`.
+    Episodes that are recorded may also `watch` the numbers in `info`. `starts` gives each episode's reset its seed.
     """
     size, noises = max(batch.capacity, cohort(batch.spaces)), np.broadcast_to(noise, episodes)
     returns, parts, signals, steps = [], [], [], 0
@@ -142,6 +143,8 @@ def rollout(
             action_noise = ActionNoise(
                 batch.spaces, count, rng, noises[start : start + count], exploration, dither, persistence
             )
+            if starts is not None:
+                action_noise.seeds = starts[start : start + count]
             prepare(slice(start + first, start + last))
             with no_exit():
                 seats, infos = np.arange(first, last), list[Arrays]() if watch else None

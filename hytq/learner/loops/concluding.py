@@ -1,0 +1,36 @@
+"""The last stages of a run with a controller, a plant file or limits: the search, and then the acceptance test."""
+
+from functools import partial
+
+from hytq.evaluation.acceptance import Acceptance, comparison_episodes
+from hytq.learner.fitting.cache import Cache
+from hytq.learner.loops.collecting import Collector
+from hytq.learner.loops.drawing import Nominal
+from hytq.learner.loops.searching import Search
+from hytq.learner.loops.session import Session
+from hytq.policies.policy import Policy
+from hytq.runs.selection import CONTROLLER, LEARNER, SEARCH, chosen
+
+TICKET_EPISODES = {True: 1024, False: 16}  # by whether the model steps many copies at about the cost of one
+
+
+def conclude(session: Session, collector: Collector, drawing: Nominal, cache: Cache) -> float:
+    """Writes the policy and the outcome, and returns the policy's mean return."""
+    run, folder = session.run, session.folder
+    play = partial(collector.trials, size=TICKET_EPISODES[run.takes_arrays])
+    candidates: dict[str, Policy] = {}
+    cut_short = False
+    if not run.config.only_searches:
+        candidates[LEARNER] = folder.read_policy(chosen(run.config.select, session.checkpoint.history)["iteration"])
+    if run.config.search_steps:
+        candidates[SEARCH], cut_short = Search(session, collector, drawing, cache, play).run()
+    if run.base:
+        candidates = {name: run.base.over(policy) for name, policy in candidates.items()}
+        if run.base.has_controller:
+            candidates[CONTROLLER] = run.base
+    session.begin("the last tests", "testing the candidates on fresh episodes")
+    points = drawing.points(0, comparison_episodes(run.config.horizon or 1), True)
+    accepted = Acceptance(run, play, points, drawing.score).choose(candidates)
+    folder.write_policy(accepted.policy)
+    folder.write_outcome(accepted.outcome | {"iteration": session.checkpoint.iteration, "cut_short": cut_short})
+    return accepted.outcome["returns"][accepted.outcome["handed_over"]]

@@ -1,0 +1,77 @@
+"""The search for a limit's worst point, and the verdict on it, against made-up risks that are known exactly."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from made_policies import BOX
+
+from hytq.config.ranges import Ranges
+from hytq.config.request import Config
+from hytq.evaluation import worst_case
+from hytq.evaluation.acceptance import Acceptance
+from hytq.runs.folder import Run
+from hytq.scenarios import Trials
+
+
+def luck(seeds):
+    """A uniform number for each seed."""
+    return seeds * 2654435761 % 2**32 / 2**32
+
+
+@pytest.mark.parametrize("effort", [64, 512])
+def test_the_one_bad_corner_of_thirty_parameters_is_found_for_each_limit(effort):
+    weights = np.random.default_rng(0).normal(size=(30, 2))
+    ranges = Ranges({f"k{at}": (0.0, 1.0) for at in range(30)})
+
+    def peaks_of(scenarios):
+        return scenarios.points @ weights + 5 * luck(scenarios.seeds)[:, None]
+
+    worst = worst_case.find(peaks_of, ranges, 2, effort, 10, np.random.default_rng(0))
+    assert worst.points.tolist() == (weights > 0).T.tolist()
+
+
+def test_a_narrow_resonance_inside_a_range_is_found():
+    def peaks_of(scenarios):
+        speed, load = scenarios.points.T
+        return (load / np.hypot(1 - (speed / 1.3) ** 2, 0.01) + 3 * luck(scenarios.seeds))[:, None]
+
+    worst = worst_case.find(
+        peaks_of, Ranges({"speed": (0.8, 3), "load": (1, 2.0)}), 1, 512, 10, np.random.default_rng(0)
+    )
+    assert worst.points[0] == pytest.approx([1.3, 2], abs=0.003) and worst.spacing == 1 / 128
+
+
+class Risky:
+    spaces = BOX
+
+    def __init__(self, risk):
+        self.risk = risk
+
+
+def accepted(risks, seed=0, **run):
+    """Each candidate breaks the limit in exactly its share of episodes."""
+
+    def play(policy, scenarios):
+        peaks = (policy.risk - luck(scenarios.seeds))[:, None]
+        return Trials(np.full(len(peaks), policy.risk), peaks, np.zeros(peaks.shape), np.zeros((2, 1)))
+
+    config = Config(limit={"x": (None, 1.0)}, horizon=10, seed=seed)
+    candidates = {f"policy {at}": Risky(risk) for at, risk in enumerate(risks)}
+    return Acceptance(Run(config, BOX, {}, margins=[1.0], **run), play, np.zeros((20, 0)), np.mean).choose(candidates)
+
+
+@pytest.mark.parametrize("takes_arrays", [True, False])
+def test_the_bound_holds_for_the_whole_choice_and_a_safe_policy_passes(takes_arrays):
+    def met(risks):
+        outcomes = [accepted(risks, seed, takes_arrays=takes_arrays).outcome for seed in range(200)]
+        return np.mean([outcome["limits"]["x"]["met"] for outcome in outcomes])
+
+    assert met([0.0101] * 8) <= 0.07  # eight tests at 95% each would pass a third of the time
+    assert met([0.05, 0.02, 0.0005]) > 0.9
+
+
+def test_a_misfit_leaves_every_limit_unproven():
+    outcome = accepted([0.0], calibration=SimpleNamespace(misfit=["T"])).outcome
+    assert not outcome["limits"]["x"]["met"]
+    assert "NOT proven, since the model does not follow the log on T" in outcome["verdict"][0]
