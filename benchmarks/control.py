@@ -1,9 +1,5 @@
-"""The four control tasks as plant files: trained with no flag, and scored on classes that training never sees.
+"""The four control tasks as plant files: trained with no flag, and scored on classes that training never sees."""
 
-CLASSES is a Python file with Gymnasium classes Lab, Oven, Tanks and Reactor, and their tuned `Pid`.
-"""
-
-import runpy
 import shutil
 import subprocess
 import tempfile
@@ -12,11 +8,13 @@ import timeit
 from pathlib import Path
 from typing import Annotated
 
+import control_tasks
 import numpy as np
 import typer
 from harness import ROOT, hytq, remembered, show, timed
 
 from hytq import evaluate, export, load_policy, make
+from hytq.policies.sensors import NOISY
 from hytq.runs.folder import RunFolder
 
 app = typer.Typer()
@@ -35,7 +33,10 @@ int main(void) {
     float seen[] = {%s}, action[POLICY_OUTPUTS];
     int bad = 0;
     policy_reset(&state);
-    for (long t = 0; t < 1000000; t++) bad |= policy_step(&state, seen, action);
+    for (long t = 0; t < 1000000; t++) {
+        for (int i = 0; i < %d; i++) seen[i] += t %% 2 ? 0.01f : -0.01f; /* or the sensors would be stuck */
+        bad |= policy_step(&state, seen, action);
+    }
     return bad;
 }
 """
@@ -54,18 +55,24 @@ def scored(kind, policy, seeds=range(100, 130)):
 
 @app.command()
 def train(
-    classes: Path,
     tasks: Annotated[list[str] | None, typer.Argument(help=f"Default: {', '.join(TASKS)}; or lab-limited.")] = None,
     seeds: int = 5,
     first: int = 0,
     out: Path = ROOT / "runs" / "control",
 ) -> None:
-    known, rows = runpy.run_path(str(classes)), []
+    known, rows = vars(control_tasks), []
 
     def measure(task, seed, run):
         shutil.rmtree(run, ignore_errors=True)
         name, flags = task.partition("-")[0], LIMITED * task.endswith("limited")
-        seconds = hytq("train", f"--env={ROOT}/benchmarks/plants/{name}.toml", *flags, f"--seed={seed}", f"--out={run}")
+        seconds = hytq(
+            "train",
+            f"--env={ROOT}/benchmarks/plants/{name}.toml",
+            *flags,
+            f"--seed={seed}",
+            "--actors=1",
+            f"--out={run}",
+        )
         folder, kind = RunFolder(run), known[name.title()]
         scores = {"policy": scored(kind, load_policy(run)), "pid": scored(kind, folder.read_run().base)}
         return scores | {"seconds": seconds, "outcome": folder.read_outcome()}
@@ -80,9 +87,9 @@ def train(
 
 
 @app.command()
-def files(classes: Path, episodes: int = 1000) -> None:
+def files(episodes: int = 1000) -> None:
     """Each class's own PID on the class, and on the plant file."""
-    known, rows = runpy.run_path(str(classes)), []
+    known, rows = vars(control_tasks), []
     for task in TASKS:
 
         class Controller:
@@ -106,10 +113,10 @@ def board_file(model, folder):
 
 
 @app.command()
-def board(classes: Path, model: Path, log: Path, out: Path = ROOT / "runs" / "board") -> None:
+def board(model: Path, log: Path, out: Path = ROOT / "runs" / "board") -> None:
     """The lab's FMU with its real log, with the textbook's values, and with the true ones. Lab scores each."""
     out.mkdir(parents=True, exist_ok=True)
-    plant, lab, rows = board_file(model, out), runpy.run_path(str(classes))["Lab"], []
+    plant, lab, rows = board_file(model, out), control_tasks.Lab, []
     known = {"textbook": (10, 10, 0.01, 0.0075, 10), "true": (4.12, 14.19, 0.0071, 0.0029, 18.75)}
     arms = {name: map("--env-arg={}={}".format, BOARD, values) for name, values in known.items()}
 
@@ -136,7 +143,8 @@ def exports(run: Path) -> None:
         told = export(run, f"{folder}/policy.c")
         export(run, f"{folder}/policy.onnx")
         seen = make(RunFolder(run).read_run().config.env).reset(seed=0)[0]
-        Path(folder, "main.c").write_text(STEPPING % ", ".join(map(str, seen)))
+        sensors = np.count_nonzero(load_policy(run).sensors[NOISY])
+        Path(folder, "main.c").write_text(STEPPING % (", ".join(map(str, seen)), sensors))
         target = ["-mcpu=cortex-m4", "-mthumb", "-mfloat-abi=hard", "-mfpu=fpv4-sp-d16", "--specs=nosys.specs"]
         output("arm-none-eabi-gcc", "-Os", *target, "-Wl,--gc-sections", "policy.c", "main.c", "-lm", "-o", "m4")
         output("arm-none-eabi-gcc", "-Os", *target, "-c", "policy.c")

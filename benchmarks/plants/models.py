@@ -1,4 +1,4 @@
-"""Three control tasks as equations. Time is in seconds."""
+"""The benchmarks' plants as equations. Time is in seconds."""
 
 import numpy as np
 
@@ -25,3 +25,18 @@ def reactor(x, u, p):
     burning = x["c"] * 7.2e10 * np.exp(-8750 / x["heat"])
     warming = 350 - x["heat"] + 2.092 * (u["coolant"] - x["heat"]) + 209.2 * burning
     return {"c": (1 - x["c"] - burning) / 60, "heat": warming / 60}
+
+
+def drum(x, u, p):
+    """A surge drum, which integrates: an inflow that is not measured, and a pump behind a lag. All are in percent."""
+    return {"L": (u["inflow"] - x["F"]) / p["hold"], "F": (u["pump"] - x["F"]) / p["lag"]}
+
+
+def pipe(x, u, p):
+    """A mixing loop. Its valve's heat reaches the tank through a pipe, whose dead time is in the plant file."""
+    return {"T": (u["inlet"] + p["K"] * u["valve"] - x["T"]) / p["tau"]}
+
+
+def vessel(x, u, p):
+    """A slow heater in a room whose temperature is measured."""
+    return {"T": (1.2 * u["power"] + u["room"] - x["T"]) / 400}
