@@ -22,6 +22,6 @@ PYENV_VERSION=3.10 "$UV" venv --quiet --python 3.10 env-lowest
 hytq=$PWD/env-lowest/bin/hytq
 cd "$(mktemp -d -p .)"
 "$hytq" demo --out demo
-printf 'observation,action,reward,terminated\n0,0,1,0\n1,1,0,1\n0,1,0,0\n1,0,1,1\n' > log.csv
+printf 'observation,action,reward,terminated,truncated\n0,0,1,0,0\n1,1,0,1,0\n0,1,0,0,0\n1,0,1,1,0\n' > log.csv
 "$hytq" train --algo prorl --data log.csv --out prorl
 "$hytq" export prorl --out prorl.onnx

@@ -73,7 +73,7 @@ def collect(
 @config_flags(_READING)
 def inspect(paths: Logs, settings: dict[str, Any], as_json: Json = False) -> None:
     """Show a log's episodes, returns, endings, actions and rows per step. With --env, check it against a simulator."""
-    from hytq.datasets.rows import brief
+    from hytq.datasets.messages import brief
     from hytq.datasets.summary import Summary
 
     config = parse(gather(None, settings))

@@ -1,1 +1,1 @@
-"""Logs: one reader a format, and one place where episodes become transitions."""
+"""Logs. Each takes one route: a file, a table, typed columns, episodes, and transitions in a run's spaces."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from hytq.datasets import lock_sets
 from hytq.datasets.logs import Log
-from hytq.datasets.rows import brief
+from hytq.datasets.messages import brief
 from hytq.errors import InputError, RunError, describe
 from hytq.policies.controllers.controller import Controller, is_controller
 from hytq.policies.memory import Remembering

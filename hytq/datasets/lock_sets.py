@@ -10,42 +10,36 @@ from hytq.transitions import Transitions
 
 def occupancy(lock: CombinationLock, count: int, horizon: int, noise: float, rng: np.random.Generator) -> Transitions:
     """For each step, `count` one-row episodes: the optimal policy leads up to that step, then one uniform action."""
-    rows = _blank(lock, count * horizon)
-    latents = rng.integers(2, size=count)
+    latents = _first_latents(lock, count, horizon, rng)
+    blocks = []
     for h in range(horizon):
-        block = {name: array[h * count : (h + 1) * count] for name, array in rows.items()}
-        block["observations"][:] = lock.observe(rng, latents, h)
-        _step(lock, block, latents, h, 1.0, noise, rng)
+        blocks.append(_step(lock, lock.observe(rng, latents, h), latents, h, 1.0, noise, rng)[0])
         latents = lock.advance(rng, latents, h, _mixed(lock.right_actions(latents, h), noise, rng))[0]
+    rows = _stacked(blocks, axis=0)
     return Transitions.of(**rows, truncated=~rows["terminated"])
 
 
 def trajectory(lock: CombinationLock, count: int, horizon: int, noise: float, rng: np.random.Generator) -> Transitions:
     """`count` episodes of the optimal policy, with a uniform action at step H/2 and with probability 1/H elsewhere."""
-    rows = _blank(lock, count * horizon)
-    latents = rng.integers(2, size=count)
+    latents = _first_latents(lock, count, horizon, rng)
     observations = lock.observe(rng, latents, 0)
+    blocks = []
     for h in range(horizon):
-        block = {name: array[h::horizon] for name, array in rows.items()}
-        block["observations"][:] = observations
-        latents = _step(lock, block, latents, h, 1.0 if h == horizon // 2 else 1 / horizon, noise, rng)
+        block, latents = _step(lock, observations, latents, h, 1.0 if h == horizon // 2 else 1 / horizon, noise, rng)
         observations = block["next_observations"]
+        blocks.append(block)
+    rows = _stacked(blocks, axis=1)
     return Transitions.of(**rows, truncated=(rows["steps"] == horizon - 1) & ~rows["terminated"])
 
 
-def _blank(lock: CombinationLock, count: int) -> Arrays:
-    shape = (count, *(lock.observation_space.shape or ()))
-    check_size("the offline set", shape)
-    return {
-        "observations": np.empty(shape, np.float32),
-        "actions": np.empty(count, np.int32),
-        "rewards": np.empty(count, np.float32),
-        "next_observations": np.empty(shape, np.float32),
-        "terminated": np.zeros(count, bool),
-        "steps": np.empty(count, np.int32),
-        "bootstraps": np.ones(count, bool),
-        "action_probabilities": np.empty((count, ACTIONS), np.float32),
-    }
+def _first_latents(lock: CombinationLock, count: int, horizon: int, rng: np.random.Generator) -> np.ndarray:
+    check_size("the offline set", (count * horizon, *(lock.observation_space.shape or ())))
+    return rng.integers(2, size=count)
+
+
+def _stacked(blocks: list[Arrays], axis: int) -> Arrays:
+    """Empties the blocks into rows: step after step for axis 0, and episode after episode for axis 1."""
+    return {key: np.concatenate(np.stack([block.pop(key) for block in blocks], axis)) for key in list(blocks[0])}
 
 
 def _mixed(actions: np.ndarray, probability: float, rng: np.random.Generator) -> np.ndarray:
@@ -54,18 +48,26 @@ def _mixed(actions: np.ndarray, probability: float, rng: np.random.Generator) ->
 
 def _step(
     lock: CombinationLock,
-    block: Arrays,
+    observations: np.ndarray,
     latents: np.ndarray,
     h: int,
     exploration: float,
     noise: float,
     rng: np.random.Generator,
-) -> np.ndarray:
-    """Fills in `block`, a view of the rows of step h, and returns the next latent states."""
+) -> tuple[Arrays, np.ndarray]:
+    """Returns the rows of step h, and the next latent states."""
     right = lock.right_actions(latents, h)
-    block["actions"][:] = _mixed(right, exploration, rng)
-    successors, block["rewards"][:] = lock.advance(rng, latents, h, _mixed(block["actions"], noise, rng))
-    block["next_observations"][:] = lock.observe(rng, successors, h + 1)
-    block["steps"][:], block["terminated"][:] = h, h == lock.horizon - 1
-    block["action_probabilities"][:] = (1 - exploration) * np.eye(ACTIONS)[right] + exploration / ACTIONS
-    return successors
+    actions = _mixed(right, exploration, rng).astype(np.int32)
+    successors, rewards = lock.advance(rng, latents, h, _mixed(actions, noise, rng))
+    steps = np.full(len(latents), h)
+    block = {
+        "observations": observations,
+        "actions": actions,
+        "rewards": rewards,
+        "next_observations": lock.observe(rng, successors, h + 1),
+        "terminated": steps == lock.horizon - 1,
+        "steps": steps,
+        "bootstraps": steps >= 0,
+        "action_probabilities": np.float32((1 - exploration) * np.eye(ACTIONS)[right] + exploration / ACTIONS),
+    }
+    return block, successors

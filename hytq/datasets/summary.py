@@ -20,14 +20,11 @@ class Summary:
 
     @classmethod
     def of(cls, log: Log) -> "Summary":
-        rows, spaces = log.transitions, log.spaces
+        rows = log.transitions
+        spaces = log.spaces
         lengths = np.diff(np.flatnonzero(rows.terminated | rows.truncated), prepend=-1)
         returns = np.add.reduceat(rows.rewards, np.cumsum(lengths) - lengths, dtype=np.float64)
-        if rows.steps.max() < len(rows):
-            counts = np.bincount(rows.steps)
-            steps, counts = np.flatnonzero(counts), counts[counts > 0]
-        else:  # a few very late steps, for which a table of every step would be larger than the log
-            steps, counts = np.unique(rows.steps, return_counts=True)
+        steps, counts = np.unique(rows.steps, return_counts=True)
         endings = int(rows.terminated.sum()), int(rows.truncated.sum())
         actions = np.zeros(0) if spaces.continuous else np.bincount(rows.actions, minlength=spaces.num_actions)
         return cls(int(rows.bootstraps.sum()), *endings, returns, lengths, actions, steps, counts)

@@ -44,10 +44,10 @@ def test_termination_wins_and_an_open_episode_is_cut_off():
         assert counted in "\n".join(log.notes)
 
 
-def test_a_lone_done_warns_until_the_time_limit_settles_it():
+def test_a_lone_done_is_a_termination_unless_a_time_limit_says_otherwise():
     data = STEPS | {"done": [0, 1, 0, 0, 1, 1]}
     assert endings(read(data)) == ".T..TT"
-    assert "--time-limit" in warnings(read(data))[0]
+    assert "--time-limit" in read(data).notes[0]
     assert endings(settled := read(data, time_limit=3)) == ".T..cT"
     assert not warnings(settled)
     with pytest.raises(InputError, match="an episode of 3 steps, over --time-limit 2"):
@@ -56,9 +56,11 @@ def test_a_lone_done_warns_until_the_time_limit_settles_it():
 
 def test_time_outs_under_another_name_are_not_passed_over():
     data = STEPS | {"terminals": [0] * 6, "expired": [0, 0, 1, 0, 0, 1]}
-    log = read_logs([data], Config(), SPACES, 3)
+    with pytest.raises(InputError, match="give --time-limit 3 if its time-outs are unmarked, or --time-limit 7"):
+        read_logs([data], Config(), SPACES, 3)
+    log = read_logs([data], Config(time_limit=7), SPACES, 3)
     assert "data: arrays not used: 'expired'" in log.notes
-    assert "give --time-limit 3" in warnings(log)[0]
+    assert endings(log) == ".....c"
     assert endings(read(data, columns={"truncated": "expired"})) == "..c..c"
     for columns, words in [({"truncated": "expire"}, "no 'expire' array"), ({"timeouts": "expired"}, "FIELD is one")]:
         with pytest.raises(InputError, match=words):

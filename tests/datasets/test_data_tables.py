@@ -186,7 +186,7 @@ def test_json_lines_of_mixed_types_in_batches_of_any_size(read, monkeypatch, bat
 def test_a_key_that_appears_late_is_not_passed_over(read, monkeypatch):
     monkeypatch.setattr(json_records, "_BLOCK_BYTES", 1)
     rows = [{key: value for key, value in row.items() if key != "truncated" or value} for row in records()]
-    with pytest.raises(InputError, match="'truncated' is missing from the first lines"):
+    with pytest.raises(InputError, match="line 1: 'truncated' is empty"):
         read("\n".join(map(json.dumps, rows)), "log.jsonl")
 
 

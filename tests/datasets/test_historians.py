@@ -59,9 +59,11 @@ def test_nothing_is_held_across_an_outage(plant, run, tmp_path):
     assert summary["parameters"]["gain"]["value"] == pytest.approx(0.5, rel=0.01)
 
 
-def test_serial_dates_need_their_unit_and_a_step_test_can_be_inspected(cli, plant, run, tmp_path):
+def test_serial_dates_fit_the_step_or_need_their_unit_and_a_step_test_can_be_inspected(cli, plant, run, tmp_path):
     run, inspect = run.assign(time=45299 + run.index / 86400), ("data", "inspect", tmp_path / "log.csv", "--env", plant)
     run.to_csv(tmp_path / "log.csv", index=False)
+    assert cli(*inspect, "--json").json["transitions"] == 239
+    run[::4].to_csv(tmp_path / "log.csv", index=False)
     cli(*inspect).assert_refused("serial dates")
     run.rename(columns={"time": "time (d)"}).to_csv(tmp_path / "log.csv", index=False)
     found = cli(*inspect, "--json").json

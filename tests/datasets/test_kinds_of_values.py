@@ -102,9 +102,10 @@ def test_with_no_simulator_names_are_numbered_by_alphabet_and_shown(read, cli, t
     assert of_arrays(actions=np.array(["n", "s", "none"])).spaces.action_names == ("n", "none", "s")
 
 
-def test_one_name_typed_in_two_ways_is_one_action_or_gets_a_warning():
+def test_one_name_typed_in_two_ways_is_one_action_or_is_refused():
     assert of_arrays(actions=["arrêt", "ARRE\u0302T", "go  on", "go on"]).spaces.num_actions == 2
-    assert said(of_arrays(actions=["repair", "repair.", "wait"]), "'repair' and 'repair.' are read as two actions")
+    with pytest.raises(InputError, match=r"holds both 'repair' and 'repair\.'.*--column action_names="):
+        of_arrays(actions=["repair", "repair.", "wait"])
     assert not said(of_arrays(actions=["order_ten_1", "order_ten_2", "left", "right"]), "warning")
 
 

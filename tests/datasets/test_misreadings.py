@@ -9,7 +9,7 @@ import pytest
 from gymnasium import spaces as gym
 
 from hytq.config.request import Config
-from hytq.datasets.formats import delimited, json_records
+from hytq.datasets.formats import json_records, text_files
 from hytq.datasets.logs import read_logs
 from hytq.errors import InputError
 from hytq.spaces import Spaces
@@ -102,8 +102,8 @@ def test_an_error_names_its_line_after_a_cell_of_several(read, last, problem):
 @pytest.mark.parametrize(
     ("name", "text", "problem"),
     [
-        ("log.jsonl", '{"observation":' + "[" * 100_000 + "]" * 100_000 + "}\n{}\n", "nested over 32 deep"),
-        ("log.json", "[\n" * 100_000, "nested over 32 deep"),
+        ("log.jsonl", '{"observation":' + "[" * 100_000 + "]" * 100_000 + "}\n{}\n", "nested too deep"),
+        ("log.json", "[\n" * 100_000, "nested too deep"),
         ("log.csv", table(",".join(f"observation_{at}" for at in range(100_000)), [[0] * 100_000]), "100,000 columns"),
         ("log.csv.gz", gzip.compress(table(STEPS, [(0, 0, 0)] * 200_001).encode()), "over 200,000 lines"),
         ("log.json.gz", gzip.compress(b"[" + b"{}," * 200_001), "over 200,000 objects"),
@@ -111,7 +111,7 @@ def test_an_error_names_its_line_after_a_cell_of_several(read, last, problem):
     ids=range(5),
 )
 def test_a_file_past_a_limit_is_refused(read, monkeypatch, name, text, problem):
-    for reader in (delimited, json_records):
+    for reader in (text_files, json_records):
         monkeypatch.setattr(reader, "MAX_ROWS", 200_000)
     with pytest.raises(InputError, match=problem):
         read(text, name)

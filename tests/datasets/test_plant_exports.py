@@ -145,11 +145,11 @@ def test_a_bad_time_is_refused_or_skipped(read, cell):
 
 
 @pytest.mark.parametrize(("name", "times"), [("when", MOMENTS), ("Time (s)", range(8)), ("TimeStamp", range(8))])
-def test_a_column_that_is_named_as_a_time_is_used_and_another_gets_a_hint(read, name, times):
+def test_a_column_that_is_named_as_a_time_or_holds_dates_is_used(read, name, times):
     log = read(table(times).replace("when", name), time_limit=8)
-    assert said(log, f"{name!r} looks like a time: --column") == (name == "when")
-    assert said(log, "columns not used") == (name == "when")
-    assert not said(read(table(range(8)), time_limit=8), "looks like")
+    assert said(log, f"{name!r} is read as the time")
+    assert not said(log, "columns not used")
+    assert not said(read(table(range(8)), time_limit=8), "is read as the time")
 
 
 def test_a_time_with_no_values_is_an_outage_even_where_times_are_not_read(read):
@@ -233,9 +233,11 @@ def test_rewards_are_computed_from_the_simulators_own_values(read, reward):
     log = read(UNPAID, spaces=SPACES, reward=reward("10 * seen[:, 0] + taken"))
     assert log.transitions.rewards.tolist() == [9, 21, 70]
     assert not said(log, "warning")
-    log = read(UNPAID, spaces=SPACES, reward=reward("after - seen"))
+    log = read(UNPAID.replace("7,0,1", "7,0,0"), spaces=SPACES, reward=reward("after - seen"))
     assert log.transitions.rewards.tolist() == [1, 2, 0]
     assert said(log, "--reward reads the next observation, which 1 last row")
+    with pytest.raises(InputError, match="log the observation at each termination"):
+        read(UNPAID, spaces=SPACES, reward=reward("after - seen"))
 
 
 def test_reward_fills_the_empty_cells_or_else_replaces_all(read, reward):

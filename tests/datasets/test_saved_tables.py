@@ -14,7 +14,7 @@ import pytest
 from gymnasium import spaces as gym
 
 from hytq.config.request import Config
-from hytq.datasets.formats import json_records, text_files
+from hytq.datasets.formats import text_files
 from hytq.datasets.logs import read_logs
 from hytq.errors import InputError
 from hytq.spaces import Spaces
@@ -182,8 +182,7 @@ def test_json_lines_keep_an_episodes_name_as_written(read, episodes):
     assert read("\n".join(map(json.dumps, lines)), "log.jsonl").transitions.steps.tolist() == [0, 0]
 
 
-def test_plain_json_lines_are_not_parsed_one_by_one(read, monkeypatch):
-    monkeypatch.delattr(json_records, "_record")
+def test_json_lines_may_have_blank_lines_between_them(read):
     assert_cartpole(read(FRAME.to_json(orient="records", lines=True).replace("\n", "\r\n\r\n"), "log.jsonl"))
 
 

@@ -1,10 +1,14 @@
 """A log's actions as they are stored, with the logging policy's probabilities and the masks of allowed actions."""
 
+from dataclasses import replace
+
 import numpy as np
 from gymnasium import spaces as gym
 
 from hytq.datasets.encoding.observations import converted
-from hytq.datasets.rows import MASKS, RawLog, brief, by_row, counted, shown_values
+from hytq.datasets.messages import brief, counted, shown_values
+from hytq.datasets.options import MASKS
+from hytq.datasets.rows import Declared, Rows, flat
 from hytq.errors import InputError
 from hytq.files import Arrays
 from hytq.spaces import Spaces
@@ -12,10 +16,20 @@ from hytq.spaces import Spaces
 _ROUNDING = 0.01  # the share of its range by which a continuous action may pass a bound
 
 
-def stored(rows: RawLog, spaces: Spaces) -> np.ndarray:
-    if rows.action_names:
-        return rows.fields["action"].astype(np.int32)
-    values, space = rows.fields["action"].reshape(len(rows), -1), spaces.action
+def unscaled(rows: Rows, space: gym.Space) -> Rows:
+    """Brings actions that the file's layout holds between −1 and 1 to the simulator's bounds."""
+    if not rows.declared.scaled_actions or not isinstance(space, gym.Box):
+        return rows
+    rows.note(f"its actions are stored between -1 and 1, and are read as actions in {brief(space)}")
+    actions = space.low + (rows["action"] + 1) / 2 * (space.high - space.low)
+    return replace(rows.with_fields(action=actions), declared=Declared(action=space))
+
+
+def stored(rows: Rows, spaces: Spaces) -> np.ndarray:
+    if rows.declared.action_names:
+        return rows["action"].astype(np.int32)
+    values = flat(rows["action"])
+    space = spaces.action
     if values.shape[1] != spaces.action_size:
         expected = f"{spaces.action_size}, for {brief(space)}"
         raise rows.error("action", f"has {values.shape[1]} values a row; expected {expected}")
@@ -29,48 +43,53 @@ def stored(rows: RawLog, spaces: Spaces) -> np.ndarray:
     return result
 
 
-def _within_bounds(rows: RawLog, values: np.ndarray, space: gym.Box) -> np.ndarray:
+def _within_bounds(rows: Rows, values: np.ndarray, space: gym.Box) -> np.ndarray:
     """Clips what was rounded; and anything in a log that declares these bounds, as Minari records actions unclipped."""
-    low, high = space.low.ravel().astype(np.float64), space.high.ravel().astype(np.float64)
-    declared = rows.action_space
-    if isinstance(declared, gym.Box) and declared.is_bounded():
-        if not (own := np.allclose(declared.low, space.low) and np.allclose(declared.high, space.high)):
-            rows.warn(f"its actions are declared as {brief(declared)}, and are read unscaled in {brief(space)}")
-    else:
-        own = False
-    clipped = np.clip(values, low, high)
+    declared = rows.declared.action
+    same_bounds = isinstance(declared, gym.Box) and np.allclose([declared.low, declared.high], [space.low, space.high])
+    if isinstance(declared, gym.Box) and not same_bounds and (np.abs([declared.low, declared.high]) == 1).all():
+        raise rows.error(
+            "action",
+            f"is declared as {brief(declared)}, and may be scaled; the simulator takes {brief(space)}: give it the "
+            "log's bounds, as with Gymnasium's RescaleAction",
+        )
+    clipped = np.clip(values, space.low.ravel(), space.high.ravel(), dtype=np.float64)
     excess = np.abs(values - clipped)
     rounded = excess <= 1e-6 * np.abs(clipped)  # as float32 does to a bound
-    allowed = rounded | own | (excess <= _ROUNDING * (high - low))
+    allowed = rounded | same_bounds | (excess <= _ROUNDING * (space.high - space.low).ravel())
     rows.require("action", allowed, values, f"an action in {brief(space)}")
-    if (moved := ~by_row(rounded)).any():
-        where = rows.place(int(moved.argmax()))
-        rows.warn(
+    moved = ~rounded.all(axis=1)
+    if moved.any():
+        where = rows.place(moved.argmax())
+        rows.source.warn(
             f"clipped {counted(moved.sum(), 'action')} to the bounds, by up to {excess.max():.3g}, first at {where}"
         )
     return clipped
 
 
-def probabilities(rows: RawLog, actions: np.ndarray, spaces: Spaces) -> np.ndarray | None:
-    """The logging policy's probability of each action, if the log has them."""
-    name, count = "action_probability", spaces.num_actions
-    if name not in rows.fields:
+def probabilities(rows: Rows, actions: np.ndarray, spaces: Spaces) -> np.ndarray | None:
+    """Returns the logging policy's probability of each action, if the log has them."""
+    name = "action_probability"
+    count = spaces.num_actions
+    if name not in rows:
         return None
-    distribution = rows.fields[name] = rows.fields[name].reshape(len(rows), -1)
-    if rows.action_bins not in (None, spaces.action_bins):
-        rows.note(f"its action probabilities are dropped: they are for --action-bins {rows.action_bins}")
+    distribution = flat(rows[name])
+    if rows.declared.action_bins not in (None, spaces.action_bins):
+        rows.note(f"its action probabilities are dropped: they are for --action-bins {rows.declared.action_bins}")
         return None
     if spaces.continuous or distribution.shape[1] == 1 < count:
         reason = "the actions are continuous" if spaces.continuous else "it has one value a row, not one an action"
-        rows.warn(f"{rows.label(name)} is ignored: {reason}")
+        rows.note(f"{rows.label(name)} is ignored: {reason}")
         return None
     if distribution.shape[1] != count:
         raise rows.error(name, f"has {distribution.shape[1]} values a row; expected {count}, one for each action")
     # Tables round: a third written as 0.33 is still a third.
     sums_to_one = np.abs(distribution.sum(axis=1) - 1) <= min(0.005 * count + 1e-6, 0.1)
     rows.require(name, sums_to_one & (distribution.min(axis=1) >= 0), distribution, "probabilities that sum to 1")
-    if never := int((distribution[np.arange(len(rows)), actions] == 0).sum()):
-        rows.warn(f"{rows.label(name)} gives the logged action no probability in {never:,} of the rows")
+    never = distribution[np.arange(len(rows)), actions] == 0
+    if never.mean() > 0.1:  # a few may be small probabilities that were rounded
+        problem = f"gives the logged action no probability, as in {never.sum():,} rows: are they in order?"
+        raise rows.error(name, problem, never.argmax())
     return distribution.astype(np.float32, copy=False)
 
 
@@ -78,22 +97,30 @@ class MissingMasks(InputError):
     pass
 
 
-def masks(rows: RawLog, actions: np.ndarray, spaces: Spaces) -> Arrays:
-    """The extras `mask` and `next_mask`. A row that does not know what it may do next no longer bootstraps."""
+def masks(rows: Rows, actions: np.ndarray, spaces: Spaces) -> tuple[Arrays, np.ndarray]:
+    """Returns the extras `mask` and `next_mask`, and `bootstraps` less the rows whose next mask is unknown."""
+    bootstraps = rows["bootstraps"]
     if not spaces.masked:
-        return {}
+        return {}, bootstraps
     if spaces.observes_masks:
-        rows.fields["action_mask"] = spaces.observed_masks(rows.fields["observation"]) > 0
-        rows.fields["next_action_mask"] = spaces.observed_masks(rows.fields["next_observation"]) > 0
-    if "action_mask" not in rows.fields:
-        raise MissingMasks(
-            f"{rows.name} has no 'action_mask_0', 'action_mask_1', …, so its rows would be valued by actions that may "
-            "be forbidden: log the masks, or give --no-action-mask"
+        rows = rows.with_fields(
+            action_mask=spaces.observed_masks(rows["observation"]) > 0,
+            next_action_mask=spaces.observed_masks(rows["next_observation"]) > 0,
         )
-    own, following = (_mask(rows, name, spaces) for name in MASKS)
-    if (forbidden := ~own[np.arange(len(rows)), actions]).any():
-        row = int(forbidden.argmax())
-        taken = repr(rows.action_names[actions[row]]) if rows.action_names else shown_values(rows.fields["action"][row])
+    if "action_mask" not in rows:
+        raise MissingMasks(
+            f"{rows.source.name} has no 'action_mask_0', 'action_mask_1', …, so its rows would be valued by actions "
+            "that may be forbidden: log the masks, or give --no-action-mask"
+        )
+    allowed, following = (_mask(rows, name, spaces) for name in MASKS)
+    forbidden = ~allowed[np.arange(len(rows)), actions]
+    if forbidden.any():
+        row = forbidden.argmax()
+        taken = (
+            repr(rows.declared.action_names[actions[row]])
+            if rows.declared.action_names
+            else shown_values(rows["action"][row])
+        )
         raise rows.error(
             "action",
             f"is {taken}, which the row's mask forbids, as in {counted(forbidden.sum(), 'row')} in all; expected 1 for "
@@ -101,15 +128,14 @@ def masks(rows: RawLog, actions: np.ndarray, spaces: Spaces) -> Arrays:
             row,
         )
     unknown = ~following.any(axis=1)
-    following[unknown] = True
-    if (lost := unknown & rows.fields["bootstraps"] & ~rows.fields["terminated"]).any():
-        rows.fields["bootstraps"] = rows.fields["bootstraps"] & ~lost
+    lost = unknown & bootstraps & ~rows["terminated"]
+    if lost.any():
         rows.note(f"{counted(lost.sum(), 'row')} with no mask for the next step can serve the horizon's last step only")
-    return {"mask": own, "next_mask": following}
+    return {"mask": allowed, "next_mask": following | unknown[:, None]}, bootstraps & ~lost
 
 
-def _mask(rows: RawLog, name: str, spaces: Spaces) -> np.ndarray:
-    values = rows.fields[name].reshape(len(rows), -1)
+def _mask(rows: Rows, name: str, spaces: Spaces) -> np.ndarray:
+    values = flat(rows[name])
     try:
         return values if spaces.action_size == 1 and values.shape[1] == spaces.num_actions else spaces.mask(values)
     except InputError:

@@ -1,14 +1,15 @@
 """The spaces of logs that come with no simulator."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from gymnasium import spaces as gym
 
 from hytq.config.request import Config
 from hytq.datasets.encoding.observations import beyond_float32, same
-from hytq.datasets.rows import OBSERVATIONS, Nested, RawLog, brief, by_row
+from hytq.datasets.messages import brief
+from hytq.datasets.options import OBSERVATIONS
+from hytq.datasets.rows import Nested, Rows, flat
 from hytq.errors import InputError
 from hytq.spaces import Spaces
 from hytq.spaces.translation import MAX_ACTIONS
@@ -17,15 +18,16 @@ MAX_INFERRED_STATES = 10_000
 _AN_ENTRY_AN_ACTION = ("action_probability", "action_mask")
 
 
-def choose_spaces(logs: Sequence[RawLog], config: Config, named: int) -> tuple[Spaces, list[str], list[str]]:
-    """The spaces that the logs declare, else the flags', else inferred ones; notes; and which were inferred.
+def choose_spaces(logs: Sequence[Rows], config: Config, named: int) -> tuple[Spaces, list[str], list[str]]:
+    """Returns the spaces that the logs declare, else the flags', else inferred ones; notes; and which were inferred.
 
     `named` is the number of the actions' names, or 0.
     """
-    observation = next((rows.observation_space for rows in logs if rows.observation_space is not None), None)
-    action = next((rows.action_space for rows in logs if rows.action_space is not None), None)
-    bins = config.action_bins or next((rows.action_bins for rows in logs if rows.action_bins), None)
-    notes, inferred = [], []
+    observation = next((rows.declared.observation for rows in logs if rows.declared.observation is not None), None)
+    action = next((rows.declared.action for rows in logs if rows.declared.action is not None), None)
+    bins = config.action_bins or next((rows.declared.action_bins for rows in logs if rows.declared.action_bins), None)
+    notes = []
+    inferred = []
     for flag, size, space in (("states", config.num_states, observation), ("actions", config.num_actions, action)):
         if size and space is not None and not same(space, gym.Discrete(size)):
             notes.append(f"warning: --num-{flag} {size} is ignored: the log declares {brief(space)}")
@@ -34,7 +36,7 @@ def choose_spaces(logs: Sequence[RawLog], config: Config, named: int) -> tuple[S
     if action is None and (config.num_actions or named):
         action = gym.Discrete(config.num_actions or named)
     if observation is None:
-        observation = _observation_space([rows.fields[name] for rows in logs for name in OBSERVATIONS])
+        observation = _observation_space([rows[name] for rows in logs for name in OBSERVATIONS])
         inferred.append("observation")
         notes.append(f"observations are inferred to be {brief(observation)}; --env or --num-states sets them")
     if action is None or (isinstance(action, gym.Box) and not action.is_bounded()):
@@ -44,7 +46,7 @@ def choose_spaces(logs: Sequence[RawLog], config: Config, named: int) -> tuple[S
     try:
         return Spaces(observation, action, bins), notes, inferred
     except InputError as error:
-        raise InputError(f"{logs[0].name}: {error}") from error
+        raise InputError(f"{logs[0].source.name}: {error}") from error
 
 
 def _whole(array: np.ndarray) -> bool:
@@ -52,53 +54,61 @@ def _whole(array: np.ndarray) -> bool:
 
 
 def _observation_space(samples: Sequence[Nested]) -> gym.Space:
-    """The space of the first sample, wide enough for the values of all that share its structure."""
+    """Returns the space of the first sample, wide enough for the values of all that share its structure."""
     first = samples[0]
     if isinstance(first, Mapping):
-        alike = [one for one in samples if isinstance(one, Mapping) and one.keys() == first.keys()]
-        parts = {key: _observation_space([one[key] for one in alike]) for key in sorted(first)}
+        alike = [sample for sample in samples if isinstance(sample, Mapping) and sample.keys() == first.keys()]
+        parts = {key: _observation_space([sample[key] for sample in alike]) for key in sorted(first)}
         numbered = [str(index) for index in range(len(parts))]
-        return gym.Tuple([parts[key] for key in numbered]) if parts.keys() == {*numbered} else gym.Dict(parts)
-    arrays = [one for one in samples if not isinstance(one, Mapping)]
+        return gym.Tuple([parts[key] for key in numbered]) if parts.keys() == set(numbered) else gym.Dict(parts)
+    arrays = [sample for sample in samples if not isinstance(sample, Mapping)]
     if (first.ndim == 1 or (first.shape[1:] == (1,) and first.dtype.kind != "f")) and all(map(_whole, arrays)):
-        low, high = min(0, *(int(one.min()) for one in arrays)), max(int(one.max()) for one in arrays)
+        low = min(0, *(int(array.min()) for array in arrays))
+        high = max(int(array.max()) for array in arrays)
         if high - low < MAX_INFERRED_STATES:
             return gym.Discrete(high - low + 1, start=low)
-    shape, kind = first.shape[1:] or (1,), np.result_type(*{one.dtype for one in arrays})
+    shape = first.shape[1:] or (1,)
+    kind = np.result_type(*{array.dtype for array in arrays})
     if kind in (np.uint8, bool):
         return gym.Box(0, 255 if kind == np.uint8 else 1, shape, kind.type)
-    return gym.Box(-np.inf, np.inf, shape, np.float64 if any(map(beyond_float32, arrays)) else np.float32)
+    return gym.Box(-np.inf, np.inf, shape, _precision(arrays))
 
 
-def _action_space(logs: Sequence[RawLog], bins: int | None, continuous: bool) -> gym.Space:
-    arrays = [rows.fields["action"].reshape(len(rows), -1) for rows in logs]
+def _precision(arrays: Sequence[np.ndarray]) -> type[np.floating]:
+    return np.float64 if any(map(beyond_float32, arrays)) else np.float32
+
+
+def _action_space(logs: Sequence[Rows], bins: int | None, continuous: bool) -> gym.Space:
+    arrays = [flat(rows["action"]) for rows in logs]
     for rows, array in zip(logs, arrays, strict=True):
         if array.shape[1] != arrays[0].shape[1]:
-            raise rows.error("action", f"has {array.shape[1]} values; expected {arrays[0].shape[1]}, as {logs[0].name}")
+            raise rows.error(
+                "action", f"has {array.shape[1]} values; expected {arrays[0].shape[1]}, as {logs[0].source.name}"
+            )
         if not (bins or continuous or _whole(array)):
-            continuous, whole = True, by_row(array % 1 == 0)
-            if whole.mean() > 0.5:  # perhaps a slip of the hand
-                where = rows.place(int(whole.argmin()))
-                rows.warn(f"{rows.label('action')} is read as continuous: most are whole numbers, but not at {where}")
+            continuous = True
+            whole = (array % 1 == 0).all(axis=1)
+            problem = f"most are whole numbers, but not at {rows.place(whole.argmin())}"
+            if whole.mean() > 0.95:  # a slip of the hand
+                raise rows.error("action", f"may be discrete or continuous: {problem}; mend that, or give --env")
+            if whole.mean() > 0.5:
+                rows.note(f"{rows.label('action')} is read as continuous: {problem}")
     low = np.min([array.min(axis=0) for array in arrays], axis=0).astype(np.float64)
     high = np.max([array.max(axis=0) for array in arrays], axis=0).astype(np.float64)
-    if bins is not None:
-        return gym.Box(low.astype(np.float32), high.astype(np.float32))
     starts = np.minimum(low, 0)
     sizes = high - starts + 1
+    if bins:
+        return gym.Box(low.astype(np.float32), high.astype(np.float32))
     if not continuous and np.log(sizes).sum() > np.log(MAX_ACTIONS + 0.5):
         continuous = True
-        logs[0].warn(f"its actions are whole numbers, but span over {MAX_ACTIONS:,} values: read as continuous")
+        logs[0].source.note(f"its actions are whole numbers, but span over {MAX_ACTIONS:,} values: read as continuous")
     if continuous:
-        return _box(low, high, logs[0].fields["action"].shape[1:] or (1,), any(map(beyond_float32, arrays)))
+        kind = _precision(arrays)
+        shape = logs[0]["action"].shape[1:] or (1,)
+        return gym.Box(low.astype(kind).reshape(shape), high.astype(kind).reshape(shape), dtype=kind)
     if len(sizes) > 1:
         return gym.MultiDiscrete(sizes.astype(np.int64), start=starts.astype(np.int64))
-    widths = [rows.fields[name][0].size for rows in logs for name in _AN_ENTRY_AN_ACTION if name in rows.fields]
+    widths = [rows[name][0].size for rows in logs for name in _AN_ENTRY_AN_ACTION if name in rows]
     if widths and low[0] > 0 and sizes[0] == widths[0] + 1:  # actions 1 to n, with n probabilities
         return gym.Discrete(widths[0], start=1)
     return gym.Discrete(max([int(sizes[0]), *widths]), start=int(starts[0]))
-
-
-def _box(low: np.ndarray, high: np.ndarray, shape: tuple[int, ...], double: bool) -> gym.Box:
-    kind: Any = np.float64 if double else np.float32
-    return gym.Box(low.astype(kind).reshape(shape), high.astype(kind).reshape(shape), dtype=kind)

@@ -6,7 +6,9 @@ from collections.abc import Callable, Mapping
 import numpy as np
 from gymnasium import spaces as gym
 
-from hytq.datasets.rows import OBSERVATIONS, Nested, RawLog, brief, each, listed, shown_values
+from hytq.datasets.messages import brief, listed, shown_values
+from hytq.datasets.options import OBSERVATIONS
+from hytq.datasets.rows import Nested, Rows, each, flat
 from hytq.datasets.tables.headers import field_of, plain
 from hytq.errors import InputError
 from hytq.spaces import Spaces, column_names, space_to_json
@@ -16,51 +18,56 @@ _NUMBER = gym.Box(-np.inf, np.inf, (1,), np.float64)
 _BLOCK_VALUES = 1 << 22
 
 
-def parts(space: gym.Space) -> dict[str, gym.Space]:
+def parts(space: gym.Space | None) -> dict[str, gym.Space]:
     if isinstance(space, gym.Dict):
         return {str(key): part for key, part in space.spaces.items()}
     return {str(index): part for index, part in enumerate(space.spaces)} if isinstance(space, gym.Tuple) else {}
 
 
-def same(one: gym.Space, other: gym.Space) -> bool:
+def same(first: gym.Space, second: gym.Space) -> bool:
     """Whether two spaces are equal but for a Box's bounds and the order of a Dict's keys."""
-    if (ours := parts(one)) and (theirs := parts(other)):
+    if (ours := parts(first)) and (theirs := parts(second)):
         return ours.keys() == theirs.keys() and all(same(ours[key], theirs[key]) for key in ours)
-    if isinstance(one, gym.Box) and isinstance(other, gym.Box):
-        return one.shape == other.shape
-    return space_to_json(one) == space_to_json(other)
+    if isinstance(first, gym.Box) and isinstance(second, gym.Box):
+        return first.shape == second.shape
+    return space_to_json(first) == space_to_json(second)
 
 
-def check_declared(rows: RawLog, spaces: Spaces) -> None:
-    pairs = {"observation": (rows.observation_space, spaces.observation), "action": (rows.action_space, spaces.action)}
-    for name, (declared, expected) in pairs.items():
+def check_declared(rows: Rows, spaces: Spaces) -> None:
+    for name in ("observation", "action"):
+        declared = getattr(rows.declared, name)
+        expected = getattr(spaces, name)
         if declared is not None and not same(declared, expected):
             raise rows.error(name, f"is declared as {brief(declared)}; expected {brief(expected)}")
 
 
-def match_keys(rows: RawLog, space: gym.Space) -> None:
+def in_order_of_keys(rows: Rows, space: gym.Space) -> Rows:
     """Puts a table's listed columns in the order of a Dict's keys, which Gymnasium sorts, by their names."""
-    own = rows.components.get("observation", [])
-    if not isinstance(space, gym.Dict) or len(own) != _width(space):
-        return
-    names, keys = [plain(name) for name in own], column_names(space)
-    keys = [plain(key) for key in keys]
-    fitting = [[at for at, name in enumerate(names) if (name == key if key in names else key in name)] for key in keys]
-    if sorted(fitting) != [[at] for at in range(len(names))]:
-        reading = f"{brief(', '.join(own))} would be read as {brief(', '.join(column_names(space)))}"
-        if len(space.spaces) == 1 or all(field_of(name) == "observation" for name in own):
-            return rows.note(reading.replace(" would be ", " are "))
-        raise InputError(f"{rows.name}: {reading}, by position; name each with --column observation.KEY=NAME")
-    order = [at for (at,) in fitting]
-    for name in OBSERVATIONS:
-        if not isinstance(values := rows.fields[name], Mapping) and values.shape[1:] == (len(order),):
-            rows.fields[name] = values[:, order]
-    rows.components["observation"] = [own[index] for index in order]
+    labels = rows.source.labels.get("observation", [])
+    if not isinstance(space, gym.Dict) or len(labels) != _width(space) or len(labels) == 1:
+        return rows
+    names = list(map(plain, labels))
+    order = []
+    for key in map(plain, column_names(space)):
+        fitting = [names.index(key)] if key in names else [index for index, name in enumerate(names) if key in name]
+        order += fitting if len(fitting) == 1 else [-1]
+    if sorted(order) != list(range(len(names))):
+        reading = f"{brief(', '.join(labels))} would be read as {brief(', '.join(column_names(space)))}"
+        if len(space.spaces) > 1 and any(field_of(name) != "observation" for name in labels):
+            raise InputError(
+                f"{rows.source.name}: {reading}, by position; name each with --column observation.KEY=NAME"
+            )
+        rows.note(reading.replace(" would be ", " are "))
+        return rows
+    rows.source.labels["observation"] = [labels[index] for index in order]
+    listed_fields = [name for name in OBSERVATIONS if getattr(rows[name], "shape", ())[1:] == (len(order),)]
+    return rows.with_fields(**{name: rows[name][:, order] for name in listed_fields})
 
 
-def frames(rows: RawLog, name: str, spaces: Spaces) -> np.ndarray:
-    """An observation field as `Spaces.frames` keeps it, converted in blocks so that bytes are never all widened."""
-    values, size = rows.fields[name], _BLOCK_VALUES // spaces.num_columns + 1
+def frames(rows: Rows, name: str, spaces: Spaces) -> np.ndarray:
+    """Returns observations as `Spaces.frames` keeps them, converted in blocks so that bytes are never all widened."""
+    values = rows[name]
+    size = _BLOCK_VALUES // spaces.num_columns + 1
     _check_shape(rows, name, values, spaces.observation)
 
     def convert(columns: np.ndarray) -> np.ndarray:
@@ -69,10 +76,10 @@ def frames(rows: RawLog, name: str, spaces: Spaces) -> np.ndarray:
 
     result = spaces.frames(np.zeros((0, spaces.num_columns), spaces.dtype))
     if not isinstance(values, Mapping) and values.dtype == result.dtype and not spaces.sizes.any():
-        return values.reshape(len(rows), -1)
+        return flat(values)
     result = np.empty((len(rows), *result.shape[1:]), result.dtype)
     for first in range(0, len(rows), size):
-        columns = _flat(each(lambda array: array[first : first + size], values), spaces.observation)  # noqa: B023
+        columns = _side_by_side(each(lambda array: array[first : first + size], values), spaces.observation)  # noqa: B023
         expected = f"an observation in {brief(spaces.observation)}"
         result[first : first + size] = converted(rows, name, convert, columns, expected, first)
     return result
@@ -87,53 +94,58 @@ def _parts_or_numbers(space: gym.Space) -> dict[str, gym.Space]:
     return parts(space) or dict.fromkeys(map(str, range(_width(space))), _NUMBER)
 
 
-def _check_shape(rows: RawLog, name: str, values: Nested, space: gym.Space) -> None:
+def _check_shape(rows: Rows, name: str, values: Nested, space: gym.Space) -> None:
     if isinstance(values, Mapping):
-        if values.keys() != (own := _parts_or_numbers(space)).keys():
+        expected_parts = _parts_or_numbers(space)
+        if values.keys() != expected_parts.keys():
             raise rows.error(name, f"has the parts {listed(values)}; expected {brief(space)}")
-        for key, part in own.items():
+        for key, part in expected_parts.items():
             _check_shape(rows, name, values[key], part)
         return
-    shape, width = values.shape[1:], _width(space)
+    shape = values.shape[1:]
+    width = _width(space)
     if shape not in (space.shape, (width,)) and not math.prod(shape) == width == 1:
         expected = f"{space.shape or (width,)}, for {brief(space)}"
         raise rows.error(name, f"has shape {shape or (1,)} a row; expected {expected}")
     single = all(column_type(leaf) != np.float64 for leaf in leaves(space))
     if name == "observation" and single and (lost := beyond_float32(values)):
-        column = rows.component(name, lost[0])
-        which = f"value {lost[0]} of {rows.label(name)}" if column == name and width > 1 else rows.label(column)
-        rows.warn(
-            f"{which} is near {values.reshape(len(values), -1)[0, lost[0]]:.3g}, where the space's float32 rounds its "
+        which = rows.label(rows.component(name, lost[0]))
+        rows.source.warn(
+            f"{which} is near {flat(values)[0, lost[0]]:.3g}, where the space's float32 rounds its "
             "changes away: give the simulator's Box dtype=np.float64, or subtract an offset in both"
         )
 
 
 def beyond_float32(values: np.ndarray) -> list[int]:
-    """The columns, such as a clock's, in which float32 would lose whole units or a thousandth of the range."""
+    """Returns the columns, such as a clock's, in which float32 would lose whole units or a thousandth of the range."""
     if np.can_cast(values.dtype, np.float32):
         return []
-    columns = values.reshape(len(values), -1)
-    low, high = columns.min(axis=0).astype(np.float64), columns.max(axis=0).astype(np.float64)
+    columns = flat(values)
+    low = columns.min(axis=0).astype(np.float64)
+    high = columns.max(axis=0).astype(np.float64)
     largest = np.maximum(-low, high)
     coarse = np.spacing(largest.astype(np.float32)) > np.minimum(1, (high - low) / 1000)
     suspects = np.flatnonzero(coarse & (high - low > 1e-12 * largest)).tolist()
     return [index for index in suspects if (columns[:, index].astype(np.float32) != columns[:, index]).any()]
 
 
-def _flat(values: Nested, space: gym.Space) -> np.ndarray:
+def _side_by_side(values: Nested, space: gym.Space) -> np.ndarray:
     if isinstance(values, Mapping):
-        return np.concatenate([_flat(values[key], part) for key, part in _parts_or_numbers(space).items()], axis=1)
-    return values.reshape(len(values), -1)
+        return np.concatenate(
+            [_side_by_side(values[key], part) for key, part in _parts_or_numbers(space).items()], axis=1
+        )
+    return flat(values)
 
 
 def converted(
-    rows: RawLog, name: str, convert: Callable, values: np.ndarray, expected: str, first: int = 0
+    rows: Rows, name: str, convert: Callable, values: np.ndarray, expected: str, first: int = 0
 ) -> np.ndarray:
-    """`convert(values)`, for the rows from `first` on. If it refuses them, bisection finds the first row at fault."""
+    """Converts the rows from `first` on. If they are refused, bisection finds the first row at fault."""
     try:
         return convert(values)
     except InputError:
-        low, high = 0, len(values)
+        low = 0
+        high = len(values)
     while high - low > 1:
         middle = (low + high) // 2
         try:

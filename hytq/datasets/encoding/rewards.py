@@ -4,53 +4,67 @@ import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured
 
 from hytq import user_code
-from hytq.datasets.rows import RawLog, brief, counted
+from hytq.datasets.messages import brief, counted
+from hytq.datasets.rows import Rows
 from hytq.errors import InputError, describe
 from hytq.spaces import Spaces
 
 _PROBES = 1000  # rows on which the function is tried with another next observation
 
 
-def stored(rows: RawLog) -> np.ndarray:
-    """The rewards as float32, unless that loses their differences."""
-    own = rows.fields["reward"].astype(np.float64)
-    kept = own.astype(np.float32)
-    if np.abs(kept - own).max() > np.ptp(own) / 100 > 1e-12 * np.abs(own).max():
+def stored(rows: Rows) -> np.ndarray:
+    """Returns the rewards as float32, unless that loses their differences."""
+    rewards = rows["reward"].astype(np.float64)
+    kept = rewards.astype(np.float32)
+    if np.abs(kept - rewards).max() > np.ptp(rewards) / 100 > 1e-12 * np.abs(rewards).max():
         raise rows.error(
             "reward",
-            f"varies by {np.ptp(own):.3g} around {own.mean():.3g}, which float32 cannot hold: subtract a constant",
+            f"varies by {np.ptp(rewards):.3g} around {rewards.mean():.3g}, too little for float32: subtract a constant",
         )
     return kept
 
 
-def fill(rows: RawLog, actions: np.ndarray, spaces: Spaces, reference: str) -> None:
+def computed(rows: Rows, actions: np.ndarray, spaces: Spaces, reference: str) -> Rows:
     """Computes the rewards that are empty, or all if none is. The observations are frames already."""
     rewards = rows.fields.get("reward", np.full(len(rows), np.nan)).astype(np.float64)
-    if not len(lacking := np.flatnonzero(np.isnan(rewards))):
+    lacking = np.flatnonzero(np.isnan(rewards))
+    if not len(lacking):
         rows.note(f"--reward replaces its own {rows.label('reward')}")
         lacking = np.arange(len(rows))
     # With bins, the reward is still that of the action as it was logged.
-    taken = rows.fields["action"] if spaces.action_bins and not rows.action_names else spaces.simulator_actions(actions)
+    taken = (
+        rows["action"] if spaces.action_bins and not rows.declared.action_names else spaces.simulator_actions(actions)
+    )
     taken = taken.astype(spaces.action.dtype).reshape(len(rows), *(spaces.action.shape or ()))
 
-    def compute(at: np.ndarray, successor: str = "next_observation") -> np.ndarray:
-        frames = [rows.fields[name][at] for name in ("observation", successor)]
-        now, then = (spaces.observations(structured_to_unstructured(x) if x.dtype.names else x) for x in frames)
-        return _called(reference, len(at), now, taken[at], then)
+    def observations(name: str, indices: np.ndarray) -> object:
+        frames = rows[name][indices]
+        return spaces.observations(structured_to_unstructured(frames) if frames.dtype.names else frames)
+
+    def compute(indices: np.ndarray, successor: str = "next_observation") -> np.ndarray:
+        batch = observations("observation", indices), taken[indices], observations(successor, indices)
+        return _called(reference, len(indices), *batch)
 
     rewards[lacking] = compute(lacking)
-    if not (good := np.abs(rewards) <= np.finfo(np.float32).max).all():
-        row = int(good.argmin())
-        raise InputError(f"{rows.name}, {rows.place(row)}: --reward {reference} gave {rewards[row]}; expected a number")
-    rows.fields["reward"] = rewards
-    rows.note(f"{counted(len(lacking), 'reward')} computed by --reward")
-    followed = rows.fields["followed"][lacking]
-    probes = lacking[followed][:: len(lacking) // _PROBES + 1]
-    if not followed.all() and not (len(probes) and np.array_equal(compute(probes), compute(probes, "observation"))):
-        rows.warn(
-            f"--reward reads the next observation, which {counted((~followed).sum(), 'last row')} of episodes lack: "
-            "it was given their own observation instead"
+    good = np.abs(rewards) <= np.finfo(np.float32).max
+    if not good.all():
+        row = good.argmin()
+        raise InputError(
+            f"{rows.source.name}, {rows.place(row)}: --reward {reference} gave {rewards[row]}; expected a number"
         )
+    rows.note(f"{counted(len(lacking), 'reward')} computed by --reward")
+    followed = rows["followed"][lacking]
+    probes = lacking[followed][:: len(lacking) // _PROBES + 1]
+    if not followed.all() and len(probes) and not np.array_equal(compute(probes), compute(probes, "observation")):
+        problem = (
+            f"--reward reads the next observation, which {counted((~followed).sum(), 'last row')} of episodes lack"
+        )
+        if rows["terminated"][lacking[~followed]].any():  # a cut-off row is no transition, but these are
+            raise InputError(
+                f"{rows.source.name}: {problem}; log the observation at each termination, or that step's reward"
+            )
+        rows.note(f"{problem}: it was given their own")
+    return rows.with_fields(reward=rewards)
 
 
 def _called(reference: str, count: int, *batch: object) -> np.ndarray:

@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hytq.datasets.rows import END_FLAGS, RawLog, counted
+from hytq.datasets.messages import counted
+from hytq.datasets.options import END_FLAGS, ReadOptions
+from hytq.datasets.rows import Rows
 from hytq.errors import InputError
 
 
@@ -15,95 +17,119 @@ class Boundaries:
     steps: np.ndarray
 
 
-def has_episodes(rows: RawLog, horizon: int | None) -> bool:
+def has_episodes(rows: Rows, options: ReadOptions) -> bool:
     """False for the record of a system that just runs on. Its `step`, if any, only numbers the rows."""
-    if rows.ends is not None or rows.fields.keys() & END_FLAGS:
+    if options.time_limit or rows.among(["episode", *END_FLAGS]):
         return True
     steps = rows.fields.get("step")
-    return steps is not None and not (horizon and len(steps) > horizon and (np.diff(steps) > 0).all())
+    return steps is not None and not (options.horizon and len(steps) > options.horizon and (np.diff(steps) > 0).all())
 
 
-def by_horizon(rows: RawLog, advances: np.ndarray, bad: np.ndarray, horizon: int | None) -> Boundaries:
-    """For a log with no episodes."""
-    clocked = bool(rows.fields.keys() & {"time", "step"})
-    if horizon is None and not clocked:
-        raise InputError(
-            f"{rows.name} does not say where episodes end: expected 'terminated' and 'truncated', or 'episode'; "
-            "--time-limit N cuts it into episodes of N steps"
-        )
-    breaks = (advances != 1) | bad | (np.diff(rows.fields["step"], append=0) != 1 if "step" in rows.fields else False)
-    breaks[-1] = True
-    if not clocked:  # it may start anew after each horizon's worth of rows, so that every row counts
-        steps = _count_steps(np.arange(len(rows)) == len(rows) - 1, advances) % horizon
-        breaks |= steps + 1 == horizon
-        rows.warn(
-            f"it does not say where episodes end, so it is read as one run, cut into episodes of {horizon:,} steps; if "
-            "the system was ever reset, add an 'episode' or 'terminated' column, or give --time-limit or --column time="
-        )
-        return Boundaries(breaks, breaks, steps)
+def by_horizon(rows: Rows, bad: np.ndarray, options: ReadOptions) -> Boundaries:
+    """Cuts a log that has no episodes."""
+    source = rows.source
+    horizon = options.horizon
+    last = rows.last_of_episodes()
+    breaks = last | bad | (rows["advance"] != 1)
+    if "step" in rows:
+        breaks[:-1] |= np.diff(rows["step"]) != 1
+    elif not rows.clock and (horizon or not options.step_seconds):
+        if horizon is None:
+            raise InputError(
+                f"{source.name} does not say where episodes end: expected 'terminated' and 'truncated', or 'episode'; "
+                "--time-limit N cuts it into episodes of N steps"
+            )
+        if "next_observation" not in rows:  # it may start anew after each horizon's worth of rows
+            steps = _count_steps(last, rows["advance"]) % horizon
+            breaks |= steps + 1 == horizon
+            source.warn(
+                f"it has neither times nor episodes, so it is read as one run, cut into episodes of {horizon:,} steps; "
+                "if the system was ever reset, add an 'episode' or 'terminated' column, or give --time-limit"
+            )
+            return Boundaries(breaks, breaks, steps)
     if horizon is None:
-        rows.note("it has no episodes, so each unbroken segment is one; --time-limit N cuts it after every N steps")
+        source.note("it has no episodes, so each unbroken segment is one; --time-limit N cuts it after every N steps")
         return Boundaries(breaks, breaks, _count_steps(breaks))
-    rows.note(f"it has no episodes, so it is cut into episodes of the horizon, {horizon:,} steps")
+    source.note(f"it has no episodes, so it is cut into episodes of the horizon, {horizon:,} steps")
     steps = _count_steps(breaks) % horizon
     return Boundaries(breaks | (steps + 1 == horizon), breaks, steps)
 
 
-def as_marked(rows: RawLog, advances: np.ndarray, final: np.ndarray, time_limit: int | None) -> Boundaries:
-    """By the log's episodes, flags and steps, and by --time-limit."""
-    flags = {name: rows.fields[name] for name in END_FLAGS if name in rows.fields}
-    steps, gaps = rows.fields.get("step"), advances != 1
-    if rows.ends is None:
-        ends = np.any([*flags.values(), gaps & ("time" in rows.fields) & (steps is None)], axis=0)
+def as_marked(rows: Rows, final: np.ndarray, options: ReadOptions) -> Boundaries:
+    """Cuts a log by its episodes, flags and steps, and by --time-limit."""
+    ends = rows.last_of_episodes()
+    advances = rows["advance"]
+    if "episode" in rows:
+        for name in rows.among(END_FLAGS):
+            early = rows[name] & ~ends & ~np.roll(final, -1)
+            if early.any():
+                problem = "is set, but its episode goes on; expected it on the last step only"
+                raise rows.error(name, problem, early.argmax())
     else:
-        ends = rows.ends.copy()
-        for name, flag in flags.items():
-            if (early := flag & ~ends & ~np.roll(final, -1)).any():
-                problem = "is set, but its episode goes on; expected it on an episode's last step only"
-                raise rows.error(name, problem, int(early.argmax()))
-    ends[-1] = True
-    if steps is None:
+        ends |= rows.flagged()
+    if "step" in rows:
+        ends, steps = _by_steps(rows, ends)
+    elif "episode" in rows:
         steps = _count_steps(ends, advances)
-        unmarked = rows.ends is None and not {"truncated", "done"} & flags.keys()
-        if unmarked and time_limit is not None:  # nothing in the file marks a time-out
-            steps %= time_limit
-            ends |= steps == time_limit - 1
-        return Boundaries(ends | gaps, ends | gaps, steps)
-    breaks = np.append(np.diff(steps) != 1, False) & ~ends
-    if rows.ends is None:
-        stray = np.roll(breaks, 1) & (steps > steps.min())
-        if stray.any() and not ("next_observation" in rows.fields or "time" in rows.fields or rows.skipped):
-            problem = "does not follow the row before; expected rows in order, or an 'episode' to sort them by"
-            raise rows.error("step", problem, int(stray.argmax()))
-        ends |= breaks
-    steps = _from_zero(rows, steps, ends)
-    if rows.ends is not None and breaks.any():
-        where = rows.place(int(breaks.argmax()))
-        rows.warn(f"{counted(breaks.sum(), 'gap')} in {rows.label('step')}, first after {where}: each cuts its episode")
-    ends |= breaks | gaps
+    else:
+        ends, steps = _by_flags(rows, ends | (advances != 1 if rows.clock else advances == 0), options)
+    ends |= advances != 1
     return Boundaries(ends, ends, steps)
 
 
+def _by_flags(rows: Rows, ends: np.ndarray, options: ReadOptions) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the ends with those at the time limit, if nothing in the file marks a time-out, and the steps from 0."""
+    steps = _count_steps(ends, rows["advance"])
+    if "done" in rows or np.any(rows.fields.get("truncated", False)):
+        return ends, steps
+    if options.time_limit:
+        steps %= options.time_limit
+        return ends | (steps == options.time_limit - 1), steps
+    limit = options.simulator_limit
+    if limit and steps.max() >= limit and not rows.clock and "next_observation" not in rows:
+        raise InputError(
+            f"{rows.source.name} has an episode of {steps.max() + 1:,} steps, longer than the simulator's: give "
+            f"--time-limit {limit} if its time-outs are unmarked, or --time-limit {steps.max() + 2} if it did run on"
+        )
+    return ends, steps
+
+
+def _by_steps(rows: Rows, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the ends with those that the steps show, and the steps from 0."""
+    steps = rows["step"]
+    breaks = np.append(np.diff(steps) != 1, False) & ~ends
+    if "episode" in rows:
+        if breaks.any():
+            where = rows.place(breaks.argmax())
+            label = rows.label("step")
+            rows.source.warn(f"{counted(breaks.sum(), 'gap')} in {label}, first after {where}: each cuts its episode")
+        return ends | breaks, _from_zero(rows, steps, ends)
+    stray = np.roll(breaks, 1) & (steps > steps.min())
+    if stray.any() and not ("next_observation" in rows or rows.clock or rows.source.skipped):
+        problem = "does not follow the row before; expected rows in order, or an 'episode' to sort them by"
+        raise rows.error("step", problem, stray.argmax())
+    return ends | breaks, _from_zero(rows, steps, ends | breaks)
+
+
 def _count_steps(ends: np.ndarray, advances: np.ndarray | int = 1) -> np.ndarray:
-    """From 0 in each episode. Steps that the log misses are counted too."""
+    """Counts from 0 in each episode. Steps that the log misses are counted too."""
     advances = np.broadcast_to(np.maximum(advances, 1), ends.shape)
-    totals, lengths = np.cumsum(advances), np.diff(np.flatnonzero(ends), prepend=-1)
-    totals -= advances
-    totals -= np.repeat(totals[np.cumsum(lengths) - lengths], lengths)
-    return totals.clip(max=2**31 - 1, out=totals).astype(np.int32)
+    totals = np.cumsum(advances) - advances
+    totals -= np.maximum.accumulate(np.where(np.roll(ends, 1), totals, 0))
+    return totals.clip(max=2**31 - 1).astype(np.int32)
 
 
-def _from_zero(rows: RawLog, steps: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    """Steps that count from 1, or on through the whole log, as steps from 0. Any others are kept."""
-    if rows.steps_are_h:
+def _from_zero(rows: Rows, steps: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """Renumbers steps that count from 1, or on through the whole log. The native log's `steps` are h as they stand."""
+    if rows.source.kind == "array" and rows.label("step") == "'steps'":
         return steps
     firsts = steps[np.roll(ends, 1)]
     if (firsts == 1).all():
-        rows.note(f"{rows.label('step')} counts from 1; step 1 is h = 0")
+        rows.note("its steps count from 1; step 1 is h = 0")
         return steps - 1
     if len(firsts) > 1 and np.ptp(steps) == len(steps) - 1 and (np.diff(np.sort(steps)) == 1).all():
-        rows.note(f"{rows.label('step')} counts on across episodes; h starts at 0 in each")
+        rows.note("its steps count on across episodes; h starts at 0 in each")
         return _count_steps(ends)
-    if late := int((firsts > 0).sum()):
-        rows.note(f"{counted(late, 'episode')} with a first {rows.label('step')} above 0: h is kept as given")
+    if firsts.any():
+        rows.note("some of its episodes start at a step above 0: h is kept as given")
     return steps

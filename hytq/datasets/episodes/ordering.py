@@ -1,195 +1,186 @@
 """Putting rows in order by episode, step and time, and finding where one does not follow the other."""
 
-import re
-from collections.abc import Sequence
 from dataclasses import replace
 from datetime import timedelta
 
 import numpy as np
-import pyarrow as pa
 
-from hytq.datasets.rows import END_FLAGS, MAX_ROWS, SKIP_HINT, RawLog, counted, leaves
-from hytq.datasets.tables.times import HOUR, seconds, usual_step
-from hytq.errors import InputError
-
-
-def ranks(names: Sequence[str]) -> np.ndarray:
-    """The place of each episode name in natural order, where `run_10` follows `run_9`."""
-
-    def key(index: int) -> tuple[list[str | int], str]:
-        parts = re.split(r"([0-9]+)", names[index])
-        return [int(part) if place % 2 else part for place, part in enumerate(parts)], names[index]
-
-    return np.argsort(np.array(sorted(range(len(names)), key=key), np.int64))
+from hytq.datasets.messages import SKIP_HINT, counted
+from hytq.datasets.options import END_FLAGS, ReadOptions
+from hytq.datasets.rows import MAX_ROWS, Clock, Rows, flat, leaves
+from hytq.datasets.tables.times import clocks_may_change, usual_step
 
 
-def adopt_time(rows: RawLog, label: str, column: pa.Array, wanted: bool) -> bool:
-    """Uses a column of times that nobody named: if one is `wanted`, if the rows run newest first, or if they keep a
-    steady pace. Where episodes are marked, that last takes gaps or rows out of place too.
-    """
-    if rows.fields.keys() & {"time", "step"}:
-        return False
-    trial = replace(rows, fields={**rows.fields}, labels=rows.labels | {"time": label}, notes=[])
-    try:
-        trial.fields["time"] = seconds(trial, column, skip_bad=True)
-    except InputError:
-        return False
-    if np.isnan(trial.fields["time"]).mean() > 0.1 or not len(gaps := (gaps := _gaps(trial))[~np.isnan(gaps)]):
-        return False
-    within = _gaps_within_episodes(trial)
-    uneven = np.abs(within[~np.isnan(within)] / usual_step(within) - 1) >= 0.5
-    restarts = (gaps <= 0).any() and len(np.unique(trial.fields["time"])) < 0.9 * len(rows)  # with each episode
-    steady_but_broken = uneven.any() and uneven.mean() <= 0.1 and not restarts
-    unmarked = not rows.fields.keys() & {"episode", *END_FLAGS}
-    obvious = (gaps >= 0).all() and gaps.any() and (wanted or (unmarked and (uneven.mean() <= 0.1 or not gaps.all())))
-    if not (np.mean(gaps < 0) > 0.5 or ((steady_but_broken or obvious) and "next_observation" not in rows.fields)):
-        return False
-    rows.fields, rows.labels, rows.calendar = trial.fields, trial.labels, trial.calendar
-    rows.notes += trial.notes
-    rows.note(f"{label!r} is read as the time")
-    return True
+def in_order(rows: Rows, options: ReadOptions) -> Rows:
+    if rows.clock:
+        rows = _by_time(rows, rows.clock, options)
+    return _by_episode(rows) if "episode" in rows else rows
 
 
-def order(rows: RawLog, skip_bad: bool) -> np.ndarray:
-    """Sorts the rows, and returns how many steps lie between each and the next: 1 if it follows, 0 if too soon."""
-    if "time" in rows.fields:
-        by_time(rows, skip_bad)
-    if "episode" in rows.fields:
-        _by_episode(rows)
+def with_advances(rows: Rows) -> Rows:
+    """Replaces the times by `advance`, the steps from each row to the next: 1 if it follows, 0 if it is unrelated."""
     advances = np.ones(len(rows), np.int32)
-    if "time" in rows.fields:
-        advances[:-1] = _time_steps(rows)
-    elif (
-        rows.skipped and rows.places is not None and "step" not in rows.fields
-    ):  # nothing else shows where those rows were
-        advances[:-1] += np.abs(np.diff(np.searchsorted(sorted(rows.skipped), rows.places))).astype(np.int32)
-    return advances
+    if rows.clock:
+        gaps = _gaps_within_episodes(rows)
+        step = usual_step(gaps)
+        advances[:-1] = np.ceil(np.nan_to_num(gaps / step, nan=1) - 0.5).clip(0, MAX_ROWS)
+        _report_gaps(rows, gaps, step, advances[:-1])
+        if "run" in rows:
+            advances[:-1][np.diff(rows["run"]) != 0] = 0
+        rows = replace(rows, clock=replace(rows.clock, step=step))
+    elif rows.source.skipped and "step" not in rows:  # nothing else shows where those rows were
+        dropped = np.setdiff1d(list(rows.source.skipped), rows.places)
+        advances[:-1] += np.abs(np.diff(dropped.searchsorted(rows.places)))
+    return rows.with_fields(advance=advances, time=None, run=None)
 
 
-def _by_episode(rows: RawLog) -> None:
-    ids, steps = rows.fields.pop("episode"), rows.fields.get("step")
-    same = ids[1:] == ids[:-1]
-    if not ((ids[1:] > ids[:-1]) | (same if steps is None else same & (steps[1:] > steps[:-1]))).all():
-        order = np.argsort(ids, kind="stable") if steps is None else np.lexsort((steps, ids))
-        rows.take(order)
-        same = ids[order[1:]] == ids[order[:-1]]
-    rows.ends = np.append(~same, True)
-    if steps is not None and (twice := same & (np.diff(rows.fields["step"]) == 0)).any():
-        row = int(twice.argmax())
-        problem = f"repeats step {rows.fields['step'][row]} of the episode at {rows.place(row)}; expected a row a step"
-        raise rows.error("step", problem, row + 1)
-
-
-def _gaps(rows: RawLog) -> np.ndarray:
-    """From each row's time to the next's; NaN between episodes."""
-    gaps = np.diff(rows.fields["time"])
-    if "episode" in rows.fields:
-        gaps[np.diff(rows.fields["episode"]) != 0] = np.nan
-    return gaps if rows.ends is None else np.where(rows.ends[:-1], np.nan, gaps)
-
-
-def _gaps_within_episodes(rows: RawLog) -> np.ndarray:
-    """Once the rows are in order, end flags part episodes too."""
-    gaps = _gaps(rows)
-    for flag in rows.fields.keys() & END_FLAGS:
-        gaps[rows.fields[flag][:-1] == 1] = np.nan
+def time_gaps(rows: Rows) -> np.ndarray:
+    """Returns the time from each row to the next, which is NaN between episodes and where the clock restarts."""
+    gaps = np.diff(rows["time"])
+    for name in rows.among(["episode", "run"]):
+        gaps[np.diff(rows[name]) != 0] = np.nan
     return gaps
 
 
-def by_time(rows: RawLog, skip_bad: bool) -> None:
-    if rows.ends is not None:  # the layout separates episodes, so that sorting must keep them apart
-        rows.fields["episode"], rows.ends = np.cumsum(rows.ends) - rows.ends, None
-    if np.nansum(np.sign(_gaps(rows))) < 0:  # newest first
-        rows.take(np.arange(len(rows))[::-1])
-    if "episode" in rows.fields and (np.diff(rows.fields["episode"]) < 0).any():
-        rows.take(np.argsort(rows.fields["episode"], kind="stable"))
-    _undo_rounding(rows)
-    _drop_copies(rows)
-    _undo_clock_changes(rows)
-    if (_gaps(rows) < 0).any():
-        rows.take(np.lexsort([rows.fields[name] for name in ("time", "episode") if name in rows.fields]))
+def _gaps_within_episodes(rows: Rows) -> np.ndarray:
+    """Once the rows are in order, end flags part episodes too."""
+    return np.where(rows.flagged()[:-1], np.nan, time_gaps(rows))
+
+
+def is_steady(gaps: np.ndarray, share: float) -> bool:
+    """Whether at least this share of the gaps are about the usual one."""
+    gaps = gaps[np.isfinite(gaps)]
+    return bool(len(gaps)) and np.mean(np.abs(gaps / usual_step(gaps) - 1) < 0.5) >= share
+
+
+def _sorted(rows: Rows, *keys: str) -> Rows:
+    """Sorts by those of the keys that the rows have, of which the last comes first. Ties keep their order."""
+    order = np.lexsort([rows[name] for name in rows.among(keys)])
+    return rows.take(order) if (np.diff(order) < 0).any() else rows
+
+
+def _by_episode(rows: Rows) -> Rows:
+    rows = _sorted(rows, "step", "episode")
+    if "step" in rows:
+        twice = (np.diff(rows["episode"]) == 0) & (np.diff(rows["step"]) == 0)
+        if twice.any():
+            row = twice.argmax()
+            problem = f"repeats step {rows['step'][row]} of the episode at {rows.place(row)}"
+            raise rows.error("step", f"{problem}; expected a row a step", row + 1)
+    return rows
+
+
+def _by_time(rows: Rows, clock: Clock, options: ReadOptions) -> Rows:
+    if np.nansum(np.sign(_gaps_within_episodes(rows))) < 0:  # newest first
+        rows = rows.take(np.arange(len(rows))[::-1])
+    if "episode" in rows:
+        rows = _sorted(rows, "episode")
+    gaps = _gaps_within_episodes(rows)
+    asked_for = options.step_seconds or "time" in options.hints
+    if rows.among(["episode", *END_FLAGS]) and not (asked_for or (gaps < 0).any() or is_steady(gaps, 0.9)):
+        rows.note(f"{rows.label('time')} keeps no steady pace, so an episode's rows follow one another")
+        return replace(rows.with_fields(time=None), clock=None)
+    rows = _without_copies(_without_rounding(_with_runs(rows), clock))
+    if (time_gaps(rows) < 0).any():
+        rows = _without_copies(_sorted(rows, "time", "episode"))
+        if (gaps < 0).mean() > 0.1 and "time" not in options.hints and not is_steady(time_gaps(rows), 0.8):
+            problem = "is in no order and keeps no pace: give --column time=NAME to sort by it, or else time=none"
+            raise rows.error("time", problem)
         rows.note(f"its rows are put in the order of {rows.label('time')}")
-        _drop_copies(rows)
-    gaps = _gaps_within_episodes(rows)
-    night = _clocks_may_change(rows)[1:]
-    repeats = np.append(False, (gaps == 0) | (night & (gaps < usual_step(gaps) / 2)))
-    if repeats.any() and not skip_bad:
-        row = int(repeats.argmax())
-        advice = "expected one row a time; if the clock restarts with each episode, give --column episode=NAME"
-        if night[row - 1]:
-            advice = "if this hour came twice at a clock change, export the times in UTC or with their offsets"
-        raise rows.error("time", f"repeats the time at {rows.place(row - 1)}; {advice}{SKIP_HINT}", row)
-    rows.skip(repeats | np.roll(repeats, -1), "time")
+    elif not clock.calendar:
+        rows = _without_events(rows)
+    return _without_repeats(rows, clock, options.skip_bad_rows)
 
 
-def _undo_rounding(rows: RawLog) -> None:
+def _with_runs(rows: Rows) -> Rows:
+    """A clock that only ever turns back to its first value, or at an end flag, starts a new run each time."""
+    times = rows["time"]
+    after_ends = np.roll(rows.flagged(), 1)
+    gaps = np.diff(times, prepend=-np.inf)
+    back = (gaps < 0) | (after_ends & (gaps == 0))
+    restarts = after_ends | (times == times[0])
+    if "episode" in rows or not back.any() or not restarts[back].all():
+        return rows
+    rows.note(f"{rows.label('time')} starts again at {counted(back.sum(), 'row')}, each of a new run")
+    return rows.with_fields(run=np.cumsum(back))
+
+
+def _unchanged(rows: Rows) -> np.ndarray:
+    """Marks, for each row but the last, the values of its observation that the next row shares."""
+    seen = flat(next(leaves(rows["observation"])))[:, :64]
+    return seen[1:] == seen[:-1]
+
+
+def _without_rounding(rows: Rows, clock: Clock) -> Rows:
     """Rows in order, many of which share a stamp, were stamped too coarsely: as a spreadsheet drops the seconds."""
-    gaps, times, count = _gaps(rows), rows.fields["time"], np.arange(len(rows))
-    first = next(leaves(rows.fields["observation"])).reshape(len(rows), -1)
-    shared = (gaps == 0) & (first[1:] != first[:-1]).any(axis=1)
-    if len(gaps) < 8 or shared.mean() < 0.1 or (gaps < 0).any() or _clocks_may_change(rows)[1:][shared].all():
-        return
-    even, grain = np.polyval(np.polyfit(count, times - times[0], 1), count) + times[0], usual_step(gaps)
-    if not np.ptp(even - times) <= 1.05 * grain:
-        advice = "so gaps cannot be told from rounding: export the times with their seconds, or remove the column"
-        raise rows.error("time", f"is too coarse for its rows, many of which share a stamp, {advice}")
-    rows.fields["time"] = even
-    rows.note(f"{rows.label('time')} is rounded to {grain:g} s, and the rows keep a steady pace within that")
+    times = rows["time"]
+    gaps = time_gaps(rows)
+    unchanged = _unchanged(rows)
+    shared = (gaps == 0) & ~(unchanged.all(axis=1) if clock.calendar else unchanged.any(axis=1))  # not a solver's event
+    if len(gaps) < 8 or shared.mean() < 0.1 or (gaps < 0).any() or clock.on_change:
+        return rows
+    if clock.calendar and clocks_may_change(times[1:][shared]).all():
+        return rows
+    counts = np.arange(len(rows))
+    even = np.polyval(np.polyfit(counts, times - times[0], 1), counts) + times[0]
+    grain = usual_step(gaps)
+    if np.ptp(even - times) > 1.05 * grain:
+        raise rows.error(
+            "time",
+            "is too coarse for its rows, many of which share a stamp, so gaps cannot be told from rounding: export the "
+            "times with their seconds, or give --column time=none",
+        )
+    rows.note(f"{rows.label('time')} is rounded to {grain:g} s, and the rows keep a steady pace in that")
+    return rows.with_fields(time=even)
 
 
-def _clocks_may_change(rows: RawLog) -> np.ndarray:
-    """Marks local times in the nights and months in which some country sets its clocks back."""
-    if rows.calendar != "local":
-        return np.zeros(len(rows), bool)
-    months = rows.fields["time"].astype("datetime64[s]").astype("datetime64[M]").astype(int) % 12 + 1
-    return np.isin(rows.fields["time"] // HOUR % 24, (23, 0, 1, 2, 3)) & np.isin(months, (3, 4, 9, 10, 11))
-
-
-def _undo_clock_changes(rows: RawLog) -> None:
-    """Where rows are in order but for an hour that starts again at night, that hour is the later one."""
-    gaps, times = _gaps(rows), rows.fields["time"]
-    back = np.append(False, (gaps < 0) | ((gaps == 0) & (usual_step(gaps) == HOUR)))
-    changes = np.flatnonzero(back)
-    if not len(changes) or not (_clocks_may_change(rows)[changes] & (gaps[changes - 1] > -HOUR)).all():
-        return
-    episodes = rows.fields.get("episode", np.zeros(len(rows)))[changes]
-    if ((np.abs(np.diff(times[changes])) > 24 * HOUR) | (np.diff(episodes) != 0)).all():
-        rows.fields["time"] = times + HOUR * np.cumsum(back)
-        where = rows.place(int(changes[0]))
-        rows.note(f"{rows.label('time')} repeats an hour at {where}: read as a clock change, in the file's order")
-
-
-def _drop_copies(rows: RawLog) -> None:
+def _without_copies(rows: Rows) -> Rows:
     """Drops rows that only repeat the one before, as where two exports overlap."""
-    copies = np.flatnonzero(_gaps(rows) == 0) + 1
-    for array in leaves(rows.fields):
-        own, before = array[copies], array[copies - 1]
-        copies = copies[((own == before) | ((own != own) & (before != before))).all(axis=tuple(range(1, own.ndim)))]
-    if len(copies):
-        rows.take(np.delete(np.arange(len(rows)), copies))
-        rows.note(f"dropped {counted(len(copies), 'row')} with the time and the values of the row before")
+    copies = np.append(False, time_gaps(rows) == 0)
+    for values in map(flat, leaves(rows.fields)):
+        copies[copies] = np.isclose(values[copies], values[np.roll(copies, -1)], 0, 0, equal_nan=True).all(axis=1)
+    if copies.any():
+        rows.note(f"dropped {counted(copies.sum(), 'row')} with the time and the values of the row before")
+    return rows.without(copies)
 
 
-def _time_steps(rows: RawLog) -> np.ndarray:
+def _without_events(rows: Rows) -> Rows:
+    """A solver writes two rows at an event, between which the inputs jump and the state does not. The later counts."""
+    before = np.append((_gaps_within_episodes(rows) == 0) & _unchanged(rows).any(axis=1), False)
+    if before.any():
+        rows.note(f"it has two rows at each of {counted(before.sum(), 'event')}, of which the later counts")
+    return rows.without(before)
+
+
+def _without_repeats(rows: Rows, clock: Clock, skip_bad: bool) -> Rows:
     gaps = _gaps_within_episodes(rows)
-    step = usual_step(gaps)
-    advances = np.ceil(np.nan_to_num(gaps / step, nan=1) - 0.5).clip(0, MAX_ROWS)
+    at_night = clocks_may_change(rows["time"][1:]) & (clock.calendar == "local") & (not clock.on_change)
+    repeats = (gaps == 0) | (at_night & (gaps < usual_step(gaps) / 2))
+    if repeats.any() and not skip_bad:
+        row = repeats.argmax()
+        advice = "expected one row a time; if each episode has its own clock, give --column episode=NAME"
+        if at_night[row]:
+            advice = "if this hour came twice at a clock change, export the times in UTC or with their offsets"
+        raise rows.error("time", f"repeats the time at {rows.place(row)}; {advice}{SKIP_HINT}", row + 1)
+    both = np.append(repeats, False) | np.append(False, repeats)
+    rows.source.skip(rows.places[both], rows.label("time"))
+    return rows.without(both)
 
-    def span(length: float) -> str:
-        return str(timedelta(seconds=length)) if rows.calendar else f"{length:,.10g}"
 
-    usual = f"rows are usually {span(step)} apart"
-    if (long := advances > 1).any():
-        row = int(np.nanargmax(gaps))
-        rows.warn(
-            f"{counted(long.sum(), 'gap')} in {rows.label('time')}, the longest of {span(gaps[row])} after "
-            f"{rows.place(row)}, where {usual}: each cuts its episode"
+def _report_gaps(rows: Rows, gaps: np.ndarray, step: float, advances: np.ndarray) -> None:
+    def span(seconds: float) -> str:
+        return str(timedelta(seconds=seconds)) if rows.clock and rows.clock.calendar else f"{seconds:,.6g}"
+
+    label = rows.label("time")
+    rows.note(f"{label} is read as the time: rows are usually {span(step)} apart")
+    if (advances > 1).any():
+        row = np.nanargmax(gaps)
+        rows.source.warn(
+            f"{counted((advances > 1).sum(), 'gap')} in {label}, the longest of {span(gaps[row])} after "
+            f"{rows.place(row)}: each cuts its episode"
         )
-    if (short := advances == 0).any():
-        rows.warn(
-            f"{counted(short.sum(), 'row')} under half a step before the next, first at "
-            f"{rows.place(int(short.argmax()))}, where {usual}: each cuts its episode"
+    if not advances.all():
+        rows.source.warn(
+            f"{counted((advances == 0).sum(), 'row')} under half a step before the next, first at "
+            f"{rows.place(advances.argmin())}: each cuts its episode"
         )
-    if not (long | short).any():
-        rows.note(f"{rows.label('time')} has no gaps: {usual}")
-    return advances

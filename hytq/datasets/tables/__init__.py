@@ -1,1 +1,1 @@
-"""What all tables share: their headers, their cells and their times."""
+"""From a table to typed columns: its header, its cells, its times, its quality and its tags."""

@@ -1,179 +1,244 @@
-"""A column of times as seconds: dates as people write them, typed timestamps, or plain numbers in any unit."""
+"""A column of times as seconds: dates as people write them, typed timestamps, or plain numbers."""
 
 import contextlib
+import functools
 import re
-import warnings
-from collections.abc import Sequence
 from datetime import datetime, timezone
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from dateutil import parser
 
-from hytq.datasets.rows import SKIP_HINT, RawLog, brief
-from hytq.datasets.tables import cells
+from hytq.datasets.messages import SKIP_HINT, brief
+from hytq.datasets.options import ReadOptions
+from hytq.datasets.tables import cells, time_columns
+from hytq.datasets.tables.numbers import check_marks
+from hytq.datasets.tables.table import Table
+from hytq.datasets.tables.time_columns import UNITS
+from hytq.errors import InputError
 
-HOUR, DAY = 3600, 86_400
-_NUMBER = r"^[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?$"
-_DIGITS_OF_A_DATE = r"^(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d\d){0,3}$"
-_CLOCK = (
-    r"^(?:(?P<date>.*?)[t ,_]+)??(?P<hours>\d+):(?P<minutes>[0-5]\d)(?::(?P<seconds>[0-6]\d(?:[.,]\d+)?))?"
-    r" *(?P<half>[ap]m)? *(?P<zone>[a-z]{1,5})? *(?:(?P<sign>[+-])(?P<zone_hours>\d\d?):?(?P<zone_minutes>\d\d)?)?$"
+HOUR = 3600
+DAY = 86_400
+_COMPACT = r"^((?:19|20)\d\d)(0[1-9]|1[0-2])([0-3]\d)(?:[t _]?([0-2]\d)([0-5]\d)?([0-5]\d(?:\.\d+)?)?)?(z|[+-][\d:]+)?$"
+_STAMP = (
+    r"^(?P<before>.*?)(?P<hours>\d+):(?P<minutes>[0-5]?\d)?(?::(?P<seconds>[0-6]?\d(?:[.,]\d+)?)?)? *"
+    r"(?P<half>[ap]\.?m\b\.?)? *(?P<zone>z|utc|gmt|[a-z]{1,3}[sdeu]t\b|mes?z)? *"
+    r"(?:(?P<sign>[+-])(?P<zone_hours>\d\d?):?(?P<zone_minutes>\d\d)?(?: *\(.*\))?$)?(?P<after>.*)$"
 )
-_DAYS = r"(-?\d+) days?"  # of a duration, as pandas and Python print one
-_READINGS = {
-    "day first": ("%d/%m/%Y", "%d/%m/%y"),
-    "month first": ("%m/%d/%Y", "%m/%d/%y"),
-    "year first": ("%y/%m/%d",),
+_SUMMER_ZONE = r"dt$|^([cew]e|b)st$|^mesz$"
+_NOT_OF_A_DATE = r"^(t|at|of|st|nd|rd|th|mon|tue|wed|thu|fri|sat|sun|[a-z]+day)$"
+_DATE_FORMATS = {
+    "day first": ("%d %m %Y", "%d %m %y", "%d %b %Y", "%d %b %y", "%d %b"),
+    "month first": ("%m %d %Y", "%m %d %y", "%b %d %Y", "%b %d %y", "%b %d", "%b %Y"),
+    "year first": ("%Y %m %d", "%y %m %d", "%Y %b %d", "%Y %m"),
 }
 
 
-def side_by_side(columns: Sequence[pa.Array]) -> pa.Array:
-    """A date and a clock as one text."""
-    return columns[0] if len(columns) == 1 else pc.binary_join_element_wise(*map(_as_text, columns), " ")
-
-
-def end_to_end(blocks: Sequence[pa.Array]) -> pa.Array:
-    return pa.concat_arrays(blocks if len({block.type for block in blocks}) == 1 else [*map(_as_text, blocks)])
-
-
-def _as_text(column: pa.Array) -> pa.Array:
-    return pc.utf8_lower(pc.utf8_trim_whitespace(column.cast(pa.string()))).fill_null("")
-
-
 def usual_step(gaps: np.ndarray) -> float:
-    """The time from one row to the next: the lower median of the gaps above 0."""
-    gaps = gaps[gaps > 0]
+    """Returns the time from one row to the next, as the lower median of the gaps above 0."""
+    gaps = gaps[(gaps > 0) & np.isfinite(gaps)]
     return float(np.quantile(gaps, 0.5, method="lower")) if len(gaps) else 1.0
 
 
-def seconds(rows: RawLog, column: pa.Array, skip_bad: bool) -> np.ndarray:
-    """NaN where a cell is empty, or bad and to be skipped. Sets `rows.calendar`."""
+def read(table: Table, indices: list[int], ignored: np.ndarray, options: ReadOptions) -> tuple[np.ndarray, str | None]:
+    """Returns each row's time in seconds, and the `calendar` of its `Clock`.
+
+    A time is NaN if its cell is empty, or if it is bad and its row is `ignored` or to be skipped.
+    """
+    index = indices[0]
+    column = table.peek(index)
+    if len(column) != len(ignored):
+        raise table.error(index, f"should hold a date or a number in each of {len(ignored):,} rows, as the time")
+    if len(indices) > 1:
+        parts = [pc.replace_substring_regex(cells.words(table.peek(at)), time_columns.PADDING, "") for at in indices]
+        column = cells.side_by_side(*parts)
+    times, calendar = _seconds(table, index, column, options)
+    bad = ~np.isfinite(times) & ~ignored
+    if bad.mean() > (0.5 if options.skip_bad_rows else 0):
+        raise table.error(
+            index,
+            f"is {brief(cells.text(column)[bad.argmax()], 60)!r}; expected a time such as 2024-03-31 14:05, in one "
+            f"format throughout, or a number. If it is not the time, give --column time=NAME or time=none{SKIP_HINT}",
+            bad.argmax(),
+        )
+    too_slow = usual_step(np.abs(np.diff(times))) >= 30 * (options.step_seconds or np.inf)
+    if too_slow and cells.matches(cells.text(column[:1]), r"^\d+:\d\d$").any():
+        raise table.error(index, "may be hours and minutes, or minutes and seconds; write times as 0:14:05")
+    return _without_clock_changes(table, times) if calendar == "local" else (times, calendar)
+
+
+def _seconds(table: Table, index: int, column: pa.Array, options: ReadOptions) -> tuple[np.ndarray, str | None]:
+    if cells.is_text(column) and cells.matches(column[:1], r"^\d{4}-").any():
+        with contextlib.suppress(pa.ArrowInvalid):  # Arrow reads ISO 8601 ten times as fast as a pattern does
+            column = column.cast(pa.timestamp("us", "UTC" if cells.matches(column[:1], r":.*[Z+-]").any() else None))
     if pa.types.is_timestamp(column.type) or pa.types.is_duration(column.type):
-        if pa.types.is_timestamp(column.type):
-            rows.calendar = "zoned" if column.type.tz else "local"
-        return cells.floats(column.cast(pa.int64())) / 1000 ** ["s", "ms", "us", "ns"].index(column.type.unit)
-    if pa.types.is_floating(column.type):
-        return _numbers_or_clock(cells.floats(column))
-    if pa.types.is_nested(column.type):
-        raise rows.error("time", f"holds {brief(column.type)}; expected dates or numbers")
-    text = _as_text(column)
-    numbers, filled = _matches(text, _NUMBER), _matches(text, ".")
-    if 2 * numbers.sum() > filled.sum() and not _matches(text, _DIGITS_OF_A_DATE)[numbers].all():
-        values = _numbers_or_clock(cells.floats(pc.if_else(numbers, pc.replace_substring(text, ",", "."), None)))
-    else:
-        values = _dates(rows, text)
-    if (bad := np.isnan(values) & filled).any() and not skip_bad:
-        row, expected = int(bad.argmax()), "a date such as 2024-03-31 14:05, or a number"
-        raise rows.error("time", f"is {brief(column[row], 60)!r}; expected {expected}{SKIP_HINT}", row)
-    return values
+        times = cells.floats(column.cast(pa.int64())) * UNITS[column.type.unit]
+        if pa.types.is_duration(column.type):
+            return times, None
+        return times, "zoned" if column.type.tz else "local"
+    numbers = cells.plain_numbers(column)
+    is_number = np.isfinite(numbers)
+    compact = cells.matches(cells.words(column[:200]), _COMPACT).mean() > 0.9
+    if compact or 2 * is_number.sum() <= (~cells.blank(column)).sum():
+        return _stamps(table, index, cells.words(column))
+    if cells.is_text(column):
+        check_marks([(column, functools.partial(table.error, index))], table.decimal_commas)
+    given = options.hints.get("time_unit")
+    if given and given.lower() not in UNITS:
+        raise InputError(f"--column time_unit takes ns, us, ms, s, min, h or d; not {given!r}")
+    unit = UNITS[given.lower()] if given else time_columns.stated_unit(table, index)
+    if not unit and (clock := _digits_of_a_clock(numbers)) is not None:
+        return clock, None
+    return numbers * (unit or _fitting_unit(table, index, numbers[is_number], options.step_seconds)), None
 
 
-def _numbers_or_clock(numbers: np.ndarray) -> np.ndarray:
-    """Numbers such as 135900 or 1359 are a clock, if the rows keep a steadier pace by that."""
+def _fitting_unit(table: Table, index: int, numbers: np.ndarray, step: float | None) -> float:
+    """Returns the one unit in which bare numbers suit the simulator's step. With no step, any unit reads alike."""
+    gap = usual_step(np.abs(np.diff(numbers)))
+    if step is None or abs(gap / step - 1) < 0.05:
+        return 1
+    ratios = {name: gap * UNITS[name] / step for name in ("ns", "us", "ms", "s", "min", "h", "d")}
+    # A log that is of any use has rows at most 10 steps apart, and lasts a few dozen steps.
+    possible = {name for name, ratio in ratios.items() if 1e-3 < ratio <= 10 and np.ptp(numbers) / gap * ratio >= 24}
+    exact = [name for name, ratio in ratios.items() if abs(ratio - 1) < 0.05 and "s" not in possible]
+    since_1970 = [
+        name for name in ("ns", "us", "ms", "s") if 1e9 < numbers[0] * UNITS[name] < 4e9 and ratios[name] < 100
+    ]
+    if not (since_1970 or exact or possible == {"s"} or (not possible and 0.1 <= ratios["s"] <= 100)):
+        raise table.error(
+            index,
+            f"has rows {gap:g} apart in no stated unit, and more than one could suit a step of {step:g} s: give "
+            "--column time_unit=s (or ms, min, h, or d for a spreadsheet's serial dates), or end its name in the unit",
+        )
+    name = (*since_1970, *exact, "s")[0]
+    table.source.note(f"{table.header[index]!r} is read in {name}, the one unit that fits a step of {step:g} s")
+    return UNITS[name]
 
-    def uneven(values: np.ndarray) -> int:
-        gaps = np.abs(np.diff(values[~np.isnan(values)]))
-        return int((gaps > 1.5 * usual_step(gaps)).sum())
 
-    readings = [numbers]
+def _digits_of_a_clock(numbers: np.ndarray) -> np.ndarray | None:
+    """Reads numbers such as 135900 or 1359 as a clock, if the rows have fewer gaps by that."""
     for digits in (numbers * 100, numbers):
-        hours, minutes, rest = digits // 10_000, digits // 100 % 100, digits % 100
-        if not ((digits < 0) | (hours > 23) | (minutes > 59) | (rest > 59) | (numbers % 1 > 0)).any():
-            readings.append(_by_clock_alone(hours * HOUR + minutes * 60 + rest))
-    return min(readings, key=uneven)
+        hours, rest = np.divmod(digits, 10_000)
+        minutes, seconds = np.divmod(rest, 100)
+        if not ((digits < 0) | (hours > 23) | (minutes > 59) | (seconds > 59) | (numbers % 1 > 0)).any():
+            clock = _wrapped(hours * HOUR + minutes * 60 + seconds, DAY, HOUR)
+            if _breaks(clock).sum() < _breaks(numbers).sum():
+                return clock
+    return None
 
 
-def _dates(rows: RawLog, text: pa.Array) -> np.ndarray:
-    """Clocks are read by pattern, and each distinct date by dateutil, which would take a minute for a million cells."""
-    # dateutil gives GMT+0200 the sign that POSIX does, which is the opposite of what a log means.
-    text = pc.replace_substring_regex(text, r"(?:gmt|utc) ?([+-]\d[\d:]*)(?: *\([a-z ]+\))?", r"\1")
-    parts = pc.extract_regex(text, _CLOCK)
-    part = {one.name: values for one, values in zip(parts.type, parts.flatten(), strict=True)}
+def _breaks(times: np.ndarray) -> np.ndarray:
+    """Marks the gaps between distinct times that are longer than a step."""
+    gaps = np.diff(np.unique(times[np.isfinite(times)]))
+    return gaps > 1.5 * usual_step(gaps)
+
+
+def _stamps(table: Table, index: int, words: pa.Array) -> tuple[np.ndarray, str | None]:
+    """Reads each cell's clock by a pattern, and what is left of it as a date."""
+    words = pc.replace_substring_regex(words, _COMPACT, r"\1-\2-\3 0\4:\5:\6\7")
+    match = pc.extract_regex(words, _STAMP)
+    parts = {part.name: values.fill_null("") for part, values in zip(match.type, match.flatten(), strict=True)}
 
     def number(name: str) -> np.ndarray:
-        cell = part[name].fill_null("")
-        return cells.floats(pc.if_else(pc.equal(cell, ""), "0", pc.replace_substring(cell, ",", ".")))
+        return cells.plain_numbers(pc.utf8_lpad(parts[name], 1, "0"))
 
-    hours = np.where(_matches(part["half"], "m"), number("hours") % 12, number("hours"))
-    clock = (hours + 12 * _matches(part["half"], "pm")) * HOUR + number("minutes") * 60 + number("seconds")
-    clock += np.where(_matches(part["sign"], "-"), 1, -1) * (number("zone_hours") * HOUR + number("zone_minutes") * 60)
-    dateless = _matches(part["date"], "^$")
-    if 2 * dateless.sum() > len(text):
-        return _by_clock_alone(np.where(dateless, clock, np.nan))
-    zoned = _matches(part["sign"], ".") | _matches(part["zone"], "^(z|utc|gmt)$")
-    rows.calendar = "zoned" if zoned.any() and zoned[_matches(part["hours"], ".")].all() else "local"
-    dates, codes = cells.coded(pa.chunked_array([pc.coalesce(part["date"], text)]))
-    if all(re.fullmatch(_DAYS, one) for one in dates if one):
-        rows.calendar = None
-    # Dates with no year are given one that has a 29 February only if they do.
-    year = 2000 if any(re.search(r"feb[a-z]*\W*29|29\W*feb", one) for one in dates) else 2001
-    readings = {name: np.array([_date(one, name, year) for one in dates])[codes.astype(int)] for name in _READINGS}
-    values = _settled(rows, {name: days + clock for name, days in readings.items()}, text)
-    if any(_date(one, "day first", 2004) < _date(one, "day first", 2008) for one in dates[:2]):  # they have no year
-        return _wrapped(values, (365 + (year == 2000)) * DAY, 300 * DAY)
-    return values
+    has_clock = ~cells.blank(parts["hours"])
+    hours = np.where(cells.blank(parts["half"]), number("hours"), number("hours") % 12)
+    hours += 12 * cells.matches(parts["half"], "p") - cells.matches(parts["zone"], _SUMMER_ZONE)
+    offset = number("zone_hours") * HOUR + number("zone_minutes") * 60
+    clock = hours * HOUR + number("minutes") * 60 + number("seconds")
+    clock += np.where(cells.matches(parts["sign"], "-"), offset, -offset)
+    rest = cells.side_by_side(parts["before"], parts["after"])
+    written, codes = cells.distinct(pc.if_else(has_clock, rest, words))
+    dateless = cells.blank(rest) & has_clock
+    if cells.matches(written, r"^\d+ days?,?$").any():  # durations, as pandas and Python print them
+        days = cells.plain_numbers(pc.replace_substring_regex(written, " days?,?", ""))
+        return np.where(dateless, 0, days[codes] * DAY) + clock, None
+    if 2 * dateless.sum() > (~cells.blank(words)).sum():
+        return _wrapped(np.where(dateless, clock, np.nan), DAY, HOUR), None
+    zoned = cells.matches(parts["zone"], "^(z|utc|gmt)$") | ~cells.blank(parts["sign"])
+    calendar = "zoned" if zoned.any() and zoned[has_clock].all() else "local"
+    return _by_one_format(table, index, list(map(_date_words, written.to_pylist())), codes, clock), calendar
 
 
-def _date(text: str, reading: str, year: int) -> float:
-    """Seconds from 1970 to the date's start, or NaN. `year` is for a date that has none."""
-    if days := re.fullmatch(_DAYS, text):
-        return int(days[1]) * DAY
-    text += "00" * bool(re.fullmatch(r"\d{10}", text))  # dateutil reads an hour only with its minutes
-    if numeric := re.fullmatch(r"(?:[a-z]+\.?,? )?(\d\d?)[-/.] ?(\d\d?)[-/.] ?(\d{4}|\d\d)", text):
-        for pattern in _READINGS[reading]:
-            with contextlib.suppress(ValueError):
-                return datetime.strptime("/".join(numeric.groups()), pattern).replace(tzinfo=timezone.utc).timestamp()
-    elif re.search(r"\d{4}|\d.*[a-z]{3}|[a-z]{3}.*\d", text):
-        with contextlib.suppress(ValueError, OverflowError), warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # of zones that it does not know
-            moment = parser.parse(text.upper(), default=datetime(year, 1, 1))
-            return moment.replace(tzinfo=moment.tzinfo or timezone.utc).timestamp()
-    return np.nan
+def _date_words(date: str) -> str:
+    """Returns a date's numbers and its month's three letters, with one space between each two."""
+    tokens = [token for token in re.findall(r"\d+|[^\W\d_]+", date) if not re.match(_NOT_OF_A_DATE, token)]
+    return " ".join(token if token.isdigit() else token[:3] for token in tokens)
 
 
-def _settled(rows: RawLog, readings: dict[str, np.ndarray], text: pa.Array) -> np.ndarray:
-    """The reading under which most cells are dates, and then under which most rows follow one another."""
-    first, *others = readings.values()
-    if all(np.array_equal(first, one, equal_nan=True) for one in others):
-        return first
-
-    def merit(values: np.ndarray) -> tuple[int, int]:
-        gaps = np.diff(np.unique(values[~np.isnan(values)]))
-        return -int(np.isnan(values).sum()), int((gaps <= 1.5 * usual_step(gaps)).sum())
-
-    merits = {name: merit(values) for name, values in readings.items()}
-    best, *rivals = [name for name in readings if merits[name] == max(merits.values())]
+def _by_one_format(table: Table, index: int, dates: list[str], codes: np.ndarray, clock: np.ndarray) -> np.ndarray:
+    """Returns the times under the format that makes the most cells dates, and then the most rows follow one another."""
+    year = 2000 if {"29 feb", "feb 29"} & set(dates) else 2001  # for dates that have none
+    readings = {}
+    for order, formats in _DATE_FORMATS.items():
+        for pattern in formats:
+            if not np.isnan([_midnight(date, pattern, year) for date in dates[:50]]).all():
+                times = np.array([_midnight(date, pattern, year) for date in dates])[codes] + clock
+                if "%y" not in pattern.lower():
+                    times = _wrapped(times, (365 + (year == 2000)) * DAY, 300 * DAY)
+                readings[order, pattern] = times
+    if not readings:
+        return np.full(len(codes), np.nan)
+    merits = {key: (np.isfinite(times).sum(), -_breaks(times).sum()) for key, times in readings.items()}
+    best, *rivals = [key for key in readings if merits[key] == max(merits.values())]
     for rival in rivals:
-        if not np.array_equal(_shape(readings[best]), _shape(readings[rival])):
-            row = int((np.abs(readings[best] - readings[rival]) > 0).argmax())
-            problem = f"which could be {best} or {rival}, and the file does not settle it; write dates as 2024-03-31"
-            raise rows.error("time", f"is {text[row].as_py()!r}, {problem}", row)
-    if not rivals:
-        rows.note(f"the dates in {rows.label('time')} are read {best}, as the file shows")
+        # Formats that differ only by a shift in time read alike.
+        if (np.abs(np.diff(readings[best] - readings[rival])) > 1).any():
+            row = (readings[best] != readings[rival]).argmax()
+            raise table.error(
+                index,
+                f"is {brief(table.peek(index)[row])!r}, which could be {best[0]} or {rival[0]}, and the file does not "
+                "settle it; write dates as 2024-03-31",
+                row,
+            )
+    if len(readings) > 1 and not rivals:
+        table.source.note(f"the dates in {table.header[index]!r} are read {best[0]}, as the file shows")
     return readings[best]
 
 
-def _shape(values: np.ndarray) -> np.ndarray:
-    """All that times decide: the order of the rows, and where they are cut."""
-    gaps = np.diff(values[order := np.argsort(values, kind="stable")])
-    return np.append(order, gaps > 1.5 * usual_step(gaps))
-
-
-def _by_clock_alone(clock: np.ndarray) -> np.ndarray:
-    """With no dates, the rows are in order, and a new day starts where the clock turns back by over an hour."""
-    return _wrapped(clock, DAY, HOUR)
+def _midnight(date: str, pattern: str, year: int) -> float:
+    """Returns the seconds from 1970 to the start of a date, or NaN if it does not fit the pattern."""
+    if "%y" not in pattern.lower():
+        date = f"{date} {year}"
+        pattern += " %Y"
+    try:
+        return datetime.strptime(date, pattern).replace(tzinfo=timezone.utc).timestamp()
+    except ValueError:
+        return np.nan
 
 
 def _wrapped(times: np.ndarray, period: float, least: float) -> np.ndarray:
-    """Adds a period wherever times that are in order turn back by over `least`."""
-    known = ~np.isnan(times)
-    gaps = np.diff(times[known], prepend=times[known][:1])
-    direction = -1 if np.sign(gaps).sum() < 0 else 1
-    times[known] += direction * period * np.cumsum(direction * gaps < -least)
+    """Adds a period wherever times that are otherwise in order turn back by over `least`."""
+    known, gaps, direction = _advances(times)
+    times[known] += direction * period * np.cumsum(gaps < -least)
     return times
 
 
-def _matches(text: pa.Array, pattern: str) -> np.ndarray:
-    return pc.match_substring_regex(text, pattern).fill_null(False).to_numpy(zero_copy_only=False)
+def _advances(times: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
+    """Returns the rows that have a time, how far each lies past the one before, and −1 if they run newest first."""
+    known = np.flatnonzero(np.isfinite(times))
+    gaps = np.diff(times[known], prepend=times[known[:1]])
+    direction = -1 if np.sign(gaps).sum() < 0 else 1
+    return known, direction * gaps, direction
+
+
+def clocks_may_change(times: np.ndarray) -> np.ndarray:
+    """Marks local times in the nights and months in which some country sets its clocks back."""
+    months = times.astype("datetime64[s]").astype("datetime64[M]").astype(int) % 12 + 1
+    return np.isin(times // HOUR % 24, (23, 0, 1, 2, 3)) & np.isin(months, (3, 4, 9, 10, 11))
+
+
+def _without_clock_changes(table: Table, times: np.ndarray) -> tuple[np.ndarray, str]:
+    """Where local times are in order but for an hour that starts again at night, that hour is the later one."""
+    known, gaps, direction = _advances(times)
+    back = (gaps < 0) | ((gaps == 0) & (usual_step(gaps) == HOUR))
+    back[:1] = False
+    changes = times[known[back]]
+    # The hour comes again in whole, so the clock turns back by an hour less one step.
+    by_an_hour = np.abs(gaps[back] + HOUR - usual_step(gaps)) < max(usual_step(gaps), 600)
+    if not back.any() or not (clocks_may_change(changes) & by_an_hour).all() or (np.abs(np.diff(changes)) < DAY).any():
+        return times, "local"
+    times[known] += direction * HOUR * np.cumsum(back)
+    table.source.note("an hour of its times comes twice: that is read as a clock change, in the file's order")
+    return times, "shifted"

@@ -1,0 +1,72 @@
+"""Whether each episode terminated or was cut off. A log that does not tell the two apart is refused."""
+
+import numpy as np
+
+from hytq.datasets.messages import counted
+from hytq.datasets.options import END_FLAGS, ReadOptions
+from hytq.datasets.rows import Rows, flat, leaves
+from hytq.errors import InputError
+
+
+def terminations(rows: Rows, ends: np.ndarray, options: ReadOptions) -> np.ndarray:
+    """Marks those of the episodes' `ends` that are terminations."""
+    never = np.zeros_like(ends)
+    flags = rows.among(END_FLAGS)
+    truncated = rows.fields.get("truncated", never)
+    terminated = rows.fields.get("terminated", rows.fields.get("done", never) & ~truncated)
+    lengths = rows["step"] + 1
+    if (terminated & truncated).any():
+        rows.note(f"{counted((terminated & truncated).sum(), 'row')} with both end flags set: termination wins")
+    limit = options.time_limit
+    # A lone flag may stand for both kinds of end, unless the user names it as the terminations.
+    lone = flags in (["done"], ["terminated"]) and "terminated" not in options.columns
+    if limit and (rows.flagged() & ~terminated | truncated).any():
+        rows.note("it marks its own time-outs, so --time-limit is not applied to it")
+        limit = None
+    elif limit and lengths.max() > limit:
+        raise InputError(f"{rows.source.name} has an episode of {lengths.max():,} steps, over --time-limit {limit}")
+    elif not limit and lone and lengths.max() == options.simulator_limit:
+        limit = options.simulator_limit
+    elif not limit and lone and options.for_training:
+        _refuse_hidden_time_outs(rows, flags[0], lengths[terminated], lengths.max())
+    elif not limit and not flags and options.for_training:
+        _refuse_hidden_terminations(rows, ends, options)
+    timed_out = ends & (lengths == limit)
+    if limit:
+        rows.note(f"{counted(timed_out.sum(), 'episode')} of {limit:,} steps timed out, at the time limit")
+    left_open = ends & ~rows.flagged() & ~timed_out
+    if left_open.any():
+        rows.note(f"{counted(left_open.sum(), 'episode')} left open, with no end flag: read as truncated")
+    return terminated & ~timed_out
+
+
+def _refuse_hidden_time_outs(rows: Rows, flag: str, lengths: np.ndarray, greatest: int) -> None:
+    """A time limit piles episodes up at one greatest length, where real endings would thin out."""
+    count = (lengths == greatest).sum()
+    piled = count > max(1, len(lengths) / 10) or count > 3 + 2 * (lengths == greatest - 1).sum()
+    if piled and greatest > 1:
+        raise rows.error(
+            flag,
+            f"ends {count:,} episodes at the greatest length, {greatest:,} steps: give --time-limit {greatest} if "
+            f"those timed out, or --column terminated={rows.source.labels[flag][0]} if not",
+        )
+    if flag == "done" and len(lengths):
+        rows.note("its episodes show no time limit, so each end is a termination; --time-limit N sets one")
+
+
+def _refuse_hidden_terminations(rows: Rows, ends: np.ndarray, options: ReadOptions) -> None:
+    """Refuses episodes with no flags if they seem to end: most differ in length, or stop in states of their own."""
+    lengths = rows["step"][ends] + 1
+    cut_by_time = rows.clock and (options.step_seconds or "time" in options.hints or (rows["advance"] > 1).any())
+    if "episode" not in rows or rows.source.skipped or cut_by_time or (lengths == options.simulator_limit).all():
+        return
+    seen = np.column_stack([flat(array)[:, :8] for array in leaves(rows["observation"])])
+    last = [row.tobytes() for row in seen[ends][:1000]]
+    inner = {row.tobytes() for row in seen[~ends][:100_000]}
+    only_last = inner and 2 * len(set(last)) <= len(last) and inner.isdisjoint(last)
+    if len(lengths) >= 5 and (only_last or np.bincount(lengths).max() < len(lengths) / 2):
+        sign = "end in states that no episode goes on from" if only_last else "differ in length"
+        raise InputError(
+            f"{rows.source.name} has no 'terminated' flag, yet its episodes {sign}: add one, or if all were only cut "
+            f"off, give --time-limit {lengths.max()}"
+        )
