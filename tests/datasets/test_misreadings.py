@@ -127,6 +127,17 @@ def test_an_npz_that_claims_huge_text_is_refused_unread(tmp_path, key):
         read_logs([tmp_path / "log.npz"], Config())
 
 
+def test_a_quote_that_is_left_open_does_not_swallow_the_rows_below(read):
+    with pytest.raises(InputError, match="a cell of 'remark' holds whole rows"):
+        read(f'{STEPS},terminated,remark\n0,0,0,0,"a\n1,0,0,0,b\n2,0,0,1,c\n')
+
+
+def test_times_in_an_array_of_one_column_are_read():
+    rows = np.arange(60.0)
+    data = {"observations": rows + 0.5, "actions": 0 * rows, "rewards": 0 * rows, "time": 10 * rows[:, None]}
+    assert pairs(read_logs([data], Config(step_seconds=20))) == [[row + 0.5, row + 2.5] for row in range(0, 58, 2)]
+
+
 def test_deep_toml_is_refused(cli, tmp_path):
     (tmp_path / "deep.toml").write_text("data = " + "[" * 100_000 + "]" * 100_000)
     cli("train", "--config", tmp_path / "deep.toml", "--out", tmp_path / "run").assert_refused("deep.toml")

@@ -23,13 +23,14 @@ def choose_spaces(logs: Sequence[Rows], config: Config, named: int) -> tuple[Spa
 
     `named` is the number of the actions' names, or 0.
     """
-    observation = next((rows.declared.observation for rows in logs if rows.declared.observation is not None), None)
-    action = next((rows.declared.action for rows in logs if rows.declared.action is not None), None)
-    bins = config.action_bins or next((rows.declared.action_bins for rows in logs if rows.declared.action_bins), None)
+    declared = [rows.declared for rows in logs]
+    observation = next((log.observation for log in declared if log.observation), None)
+    action = next((log.action for log in declared if log.action), None)
+    bins = config.action_bins or next((log.action_bins for log in declared if log.action_bins), None)
     notes = []
     inferred = []
     for flag, size, space in (("states", config.num_states, observation), ("actions", config.num_actions, action)):
-        if size and space is not None and not same(space, gym.Discrete(size)):
+        if size and space and not same(space, gym.Discrete(size)):
             notes.append(f"warning: --num-{flag} {size} is ignored: the log declares {brief(space)}")
     if observation is None and config.num_states:
         observation = gym.Discrete(config.num_states)

@@ -40,7 +40,7 @@ def known(given: str | None, spaces: Spaces | None) -> tuple[str, ...]:
 def choose(logs: Sequence[Rows], names: tuple[str, ...], fixed: bool) -> tuple[tuple[str, ...], bool]:
     """Returns the names by index, and whether their order is merely alphabetical. A simulator makes it `fixed`."""
     named = [rows for rows in logs if rows.declared.action_names]
-    declared = (rows.declared.action_names or () for rows in named if rows.declared.action is not None)
+    declared = (rows.declared.action_names or () for rows in named if rows.declared.action)
     names = names or next(declared, ())
     if names or not named:
         return names, False
@@ -79,7 +79,7 @@ def renumbered(rows: Rows, names: tuple[str, ...], skip_bad: bool) -> Rows:
         row = unknown.argmax()
         name = brief(written[int(rows["action"][row])], 40)
         raise rows.error("action", f"is {name!r}; expected one of {listed(names)}{SKIP_HINT}", row)
-    if rows.declared.action is not None:  # its masks and probabilities are in the order of its own names
+    if rows.declared.action:  # its masks and probabilities are in the order of its own names
         for name in rows.among(["action_probability", *MASKS]):
             rows = rows.with_fields(**{name: rows[name][:, np.argsort(table)]})
     return replace(rows.with_fields(action=actions), declared=replace(rows.declared, action_names=names))

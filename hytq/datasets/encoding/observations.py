@@ -37,7 +37,7 @@ def check_declared(rows: Rows, spaces: Spaces) -> None:
     for name in ("observation", "action"):
         declared = getattr(rows.declared, name)
         expected = getattr(spaces, name)
-        if declared is not None and not same(declared, expected):
+        if declared and not same(declared, expected):
             raise rows.error(name, f"is declared as {brief(declared)}; expected {brief(expected)}")
 
 

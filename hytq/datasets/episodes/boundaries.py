@@ -100,9 +100,8 @@ def _by_steps(rows: Rows, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     breaks = np.append(np.diff(steps) != 1, False) & ~ends
     if "episode" in rows:
         if breaks.any():
-            where = rows.place(breaks.argmax())
-            label = rows.label("step")
-            rows.source.warn(f"{counted(breaks.sum(), 'gap')} in {label}, first after {where}: each cuts its episode")
+            gaps = f"{counted(breaks.sum(), 'gap')} in {rows.label('step')}"
+            rows.source.warn(f"{gaps}, first after {rows.place(breaks.argmax())}: each cuts its episode")
         return ends | breaks, _from_zero(rows, steps, ends)
     stray = np.roll(breaks, 1) & (steps > steps.min())
     if stray.any() and not ("next_observation" in rows or rows.clock or rows.source.skipped):

@@ -86,7 +86,7 @@ def _by_time(rows: Rows, clock: Clock, options: ReadOptions) -> Rows:
         if (gaps < 0).mean() > 0.1 and "time" not in options.hints and not is_steady(time_gaps(rows), 0.8):
             problem = "is in no order and keeps no pace: give --column time=NAME to sort by it, or else time=none"
             raise rows.error("time", problem)
-        rows.note(f"its rows are put in the order of {rows.label('time')}")
+        rows.note("its rows are put in the order of their times")
     elif not clock.calendar:
         rows = _without_events(rows)
     return _without_repeats(rows, clock, options.skip_bad_rows)
@@ -101,7 +101,7 @@ def _with_runs(rows: Rows) -> Rows:
     restarts = after_ends | (times == times[0])
     if "episode" in rows or not back.any() or not restarts[back].all():
         return rows
-    rows.note(f"{rows.label('time')} starts again at {counted(back.sum(), 'row')}, each of a new run")
+    rows.note("its times start again, and each time a new run begins")
     return rows.with_fields(run=np.cumsum(back))
 
 
@@ -130,7 +130,7 @@ def _without_rounding(rows: Rows, clock: Clock) -> Rows:
             "is too coarse for its rows, many of which share a stamp, so gaps cannot be told from rounding: export the "
             "times with their seconds, or give --column time=none",
         )
-    rows.note(f"{rows.label('time')} is rounded to {grain:g} s, and the rows keep a steady pace in that")
+    rows.note(f"its times are rounded to {grain:g} s, and the rows keep a steady pace within that")
     return rows.with_fields(time=even)
 
 
@@ -139,17 +139,19 @@ def _without_copies(rows: Rows) -> Rows:
     copies = np.append(False, time_gaps(rows) == 0)
     for values in map(flat, leaves(rows.fields)):
         copies[copies] = np.isclose(values[copies], values[np.roll(copies, -1)], 0, 0, equal_nan=True).all(axis=1)
-    if copies.any():
-        rows.note(f"dropped {counted(copies.sum(), 'row')} with the time and the values of the row before")
-    return rows.without(copies)
+    return _dropped(rows, copies, "with the time and the values of the row before")
 
 
 def _without_events(rows: Rows) -> Rows:
     """A solver writes two rows at an event, between which the inputs jump and the state does not. The later counts."""
     before = np.append((_gaps_within_episodes(rows) == 0) & _unchanged(rows).any(axis=1), False)
-    if before.any():
-        rows.note(f"it has two rows at each of {counted(before.sum(), 'event')}, of which the later counts")
-    return rows.without(before)
+    return _dropped(rows, before, "from just before an event")
+
+
+def _dropped(rows: Rows, marks: np.ndarray, kind: str) -> Rows:
+    if marks.any():
+        rows.note(f"dropped {counted(marks.sum(), 'row')} {kind}")
+    return rows.without(marks)
 
 
 def _without_repeats(rows: Rows, clock: Clock, skip_bad: bool) -> Rows:

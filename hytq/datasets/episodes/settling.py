@@ -83,8 +83,7 @@ def _cut_at_jumps(rows: Rows, cuts: np.ndarray) -> tuple[Rows, np.ndarray]:
     jumps &= inner
     if not jumps.any():
         return rows, jumps
-    label = rows.label("next_observation")
-    what = f"{counted(jumps.sum(), 'row')} with a {label} that is not the following row's observation"
+    what = f"{counted(jumps.sum(), 'row')} with a next observation that is not the following row's observation"
     if 2 * jumps.sum() > inner.sum():
         rows.source.warn(
             f"{what}: each is a transition, but if the rows are shuffled, their steps and returns mean nothing"

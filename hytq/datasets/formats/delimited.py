@@ -125,6 +125,7 @@ def _cells(source: Source, body: bytes, layout: _Layout, skip_bad: bool) -> tupl
     columns = table.columns
     heights = np.ones(len(table) + len(passed), np.int64)  # the number of lines that each row takes
     kept = np.ones(len(heights), bool)
+    whole_row = rf"\n(.*[{layout.delimiter}]){{{min(100, len(names) - 1)}}}"
     del table
     for row in passed:
         kept[row.number - 1] = False
@@ -134,6 +135,10 @@ def _cells(source: Source, body: bytes, layout: _Layout, skip_bad: bool) -> tupl
         pa.default_memory_pool().release_unused()
         if b"\n" in bytes(columns[index].buffers()[2]):
             heights[kept] += pc.count_substring(columns[index], "\n").to_numpy()
+            if cells.matches(columns[index], whole_row).any():
+                raise InputError(
+                    f"{source.name}: a cell of {layout.header[index]!r} holds whole rows; is a quote left open?"
+                )
     lines = layout.start + 1 + np.cumsum(heights) - heights
     for row in passed:
         if not row.text.strip(f' \t"{layout.delimiter}\x1a') or row.text.startswith("#"):

@@ -16,7 +16,7 @@ Arrays = dict[str, Nested]
 def table_of(name: str, stored: Mapping[str, Nested]) -> Table:
     has_array_names = stored.keys() & {"observations", "obs", "actions", "acts", "num_episodes"}
     source = Source(name, kind="array" if has_array_names else "column")
-    arrays = dict(stored)
+    arrays = dict(stored.items())
     if {"num_episodes", "columns"} <= arrays.keys():
         arrays = _d3rlpy_2(source, arrays)
     elif "episode_terminals" in arrays:

@@ -29,7 +29,6 @@ def read(folder: Path, options: ReadOptions) -> Iterator[Table]:
     check_size(str(folder), (count,))
     keys = [column.name for column in pyarrow.parquet.read_schema(paths[0]) if not pa.types.is_struct(column.type)]
     steps = pa.concat_tables(pyarrow.parquet.ParquetFile(path).read(keys) for path in paths)
-    steps = steps.sort_by([("episode_index", "ascending"), ("frame_index", "ascending")])
     # `next.done` also closes an episode that was merely cut off, and either flag may be set on the last few frames.
     last = np.diff(steps["episode_index"], append=-1) != 0
     succeeded = last & ("next.success" in keys and np.asarray(steps["next.success"], bool))

@@ -13,6 +13,7 @@ from hytq.errors import InputError
 
 MAX_CELL_BYTES = 1024  # in an array of text, where NumPy gives each character four
 _UNIT_ROWS = 3  # the most rows of units and descriptions below a header
+_NOTHING = Declared()
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Table:
     header: list[str]
     columns: list[Nested]
     places: np.ndarray | None = None  # each row's number in the file, where that is not its index
-    declared: Declared = field(default_factory=Declared)
+    declared: Declared = _NOTHING
     titles: tuple[str, ...] = ()  # the names of the file and the sheet, and any lines above the header
     decimal_commas: bool = False
     on_change: bool | None = None  # whether an empty cell means that the value stays, if the format settles that
@@ -33,8 +34,8 @@ class Table:
     bad: Mapping[int, np.ndarray] = field(default_factory=dict)  # marks a column's cells whose quality is bad
 
     @classmethod
-    def of(cls, source: Source, columns: Mapping[str, Nested], declared: Declared | None = None) -> "Table":
-        return cls(source, list(columns), list(columns.values()), declared=declared or Declared())
+    def of(cls, source: Source, columns: Mapping[str, Nested], declared: Declared = _NOTHING) -> "Table":
+        return cls(source, list(columns), list(columns.values()), declared=declared)
 
     @property
     def is_arrow(self) -> bool:
@@ -57,11 +58,12 @@ class Table:
     def peek(self, index: int) -> pa.Array:
         """Returns a column that may go unused. It is empty if it has no single plain value a row."""
         column = self.columns[index]
-        if isinstance(column, pa.Array):
-            plain = not pa.types.is_nested(column.type) and column.type not in (pa.binary(), pa.large_binary())
-        else:
-            plain = len(getattr(column, "shape", None) or ()) == 1 and column.dtype.kind in "iufMmU"
-        return self.load(index) if plain else pa.nulls(0)
+        shape = getattr(column, "shape", None)
+        if shape and shape[1:] in ((), (1,)) and column.dtype.kind in "iufMmU":
+            return cells.column_of(np.ravel(self.load(index)))
+        if isinstance(column, pa.Array) and not (pa.types.is_nested(column.type) or "binary" in str(column.type)):
+            return column
+        return pa.nulls(0)
 
     def error(self, index: int, problem: str, row: int | np.integer | None = None) -> InputError:
         place = row if row is None or self.places is None else self.places[row]

@@ -79,7 +79,7 @@ def _kind(table: Table, index: int, options: ReadOptions) -> str | None:
     if not len(top):
         return None
     dated = cells.matches(top, _DATE).mean() > 0.5
-    if cells.matches(top, r"\d:\d\d|^\d{8}t\d").mean() > 0.3:
+    if cells.matches(top, r"\d:\d\d|^\d{8}t\d|^[\d.]+ ?(ms|s|sec|min)$").mean() > 0.3:
         return "stamp" if dated or cells.matches(top, r"^\d{8}|\d days?").any() else "clock"
     if dated:
         return "date"
