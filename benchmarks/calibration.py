@@ -1,5 +1,6 @@
 """Calibration on real logs beside a SciPy fit, and on made-up plants. docs/calibration.md has the figures."""
 
+import math
 import os
 import tempfile
 import time
@@ -12,7 +13,9 @@ import gymnasium
 import numpy as np
 import typer
 from harness import ROOT, show
+from scipy.io import loadmat
 from scipy.optimize import least_squares
+from scipy.signal import lfilter
 
 import hytq
 from hytq import user_code
@@ -137,6 +140,167 @@ def plants(count: int = 100, first: int = 0) -> None:
         [f"the width of {name}'s, over what the spread needs", f"{1 / np.std(x):.2f}"] for name, x in scores.items()
     ]
     show([f"Of {count}", "Measured"], [*map(list, tally.items()), *widths])
+
+
+INTEGRATING = """
+model = "model.py:{kind}"
+step = 1.0
+horizon = 100
+[parameters]
+gain = {{ value = 1, range = [0.1, 10] }}
+bias = {{ value = 0, range = [-0.5, 0.5] }}
+{more}
+[actions]
+u = {{ low = -5, high = 5 }}
+[measured]
+y = {{ setpoint = 0, noise = {noise} }}
+"""
+MODELS = """
+def tank(x, u, p):
+    return {"y": 0.05 * p["gain"] * (u["u"] - p["bias"])}
+def lagged(x, u, p):
+    return {"y": 0.05 * x["v"], "v": (p["gain"] * (u["u"] - p["bias"]) - x["v"]) / p["lag"]}
+def cart(x, u, p):
+    return {"y": 0.1 * x["v"], "v": 0.1 * p["gain"] * (u["u"] - p["bias"])}
+"""
+TABLES = {
+    "tank": "[states]\ny = [-1, 1]",
+    "lagged": "lag = { value = 5, range = [1, 30] }\n[states]\ny = [-1, 1]\nv = [-1, 1]",
+    "cart": "[states]\ny = [-1, 1]\nv = [-1, 1]",
+}
+
+
+def under_feedback(seed, rows=800):
+    """Returns the kind, the gain, the sensor's noise and the log of an integrating plant under a PID.
+
+    The setpoint steps, and a load that the model lacks wanders slowly. The PID sees only the noisy sensor.
+    """
+    rng = np.random.default_rng([seed, 4])
+    kind = [*TABLES][seed % 3]
+    gain, bias, lag = np.exp(rng.uniform(np.log(0.4), np.log(4))), rng.uniform(-0.2, 0.2), rng.uniform(3, 10)
+    noise, load_size, lasting = (
+        np.exp(rng.uniform(np.log(0.002), np.log(0.03))),
+        rng.uniform(0, 0.3),
+        rng.uniform(0.9, 0.995),
+    )
+    gains = {"tank": (2, 0.05, 0), "lagged": (1.2, 0.015, 3), "cart": (1, 0.015, 16)}[kind]
+    proportional, integral, derivative = np.array(gains) * rng.uniform(0.7, 1.3) / gain
+    setpoints = np.repeat(rng.uniform(-1, 1, rows), rng.integers(30, 100, rows))[:rows]
+    y = v = load = total = slope = last = 0.0
+    log = []
+    for setpoint in setpoints:
+        seen = y + noise * rng.standard_normal()
+        slope += 0.5 * (seen - last - slope)
+        total += setpoint - seen
+        last = seen
+        u = float(np.clip(proportional * (setpoint - seen) + integral * total - derivative * slope, -5, 5))
+        log.append((u, seen))
+        load = lasting * load + load_size * np.sqrt(1 - lasting**2) * rng.standard_normal()
+        push = gain * (u - bias) + load
+        if kind == "tank":
+            y += 0.05 * push
+        elif kind == "lagged":
+            fade = np.exp(-1 / lag)
+            y, v = y + 0.05 * (push + (v - push) * lag * (1 - fade)), push + (v - push) * fade
+        else:
+            y, v = y + 0.1 * v + 0.005 * push, v + 0.1 * push
+    return kind, gain, noise, dict(zip("uy", np.array(log).T, strict=True))
+
+
+def scipy_gain(kind, log):
+    """The gain by least squares on a free run, with its start fitted too."""
+
+    def errors(values):
+        gain, bias, lag, y, v = values
+        push = gain * (log["u"][:-1] - bias)
+        fade = np.exp(-1 / lag)
+        speeds = {"tank": push, "lagged": lfilter([1 - fade], [1, -fade], push), "cart": 2 * (v + 0.1 * push.cumsum())}
+        return y + 0.05 * speeds[kind].cumsum() - log["y"][1:]
+
+    return least_squares(errors, [1, 0, 5, 0, 0], bounds=([0.1, -0.5, 1, -1, -1], [10, 0.5, 30, 1, 1])).x[0]
+
+
+@app.command()
+def integrating(count: int = 100, first: int = 0) -> None:
+    """Tanks, lagged tanks and carts, each logged under feedback for 800 rows."""
+    tally = Counter()
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "model.py").write_text(MODELS)
+        for seed in range(first, first + count):
+            kind, gain, noise, log = under_feedback(seed)
+            (plant := Path(folder, "plant.toml")).write_text(
+                INTEGRATING.format(kind=kind, more=TABLES[kind], noise=noise)
+            )
+            summary = hytq.calibrate(env=plant, real=log)
+            found = summary["parameters"]["gain"]
+            tally["the gain is within 10%"] += abs(found["value"] / gain - 1) <= 0.1
+            tally["its interval holds the truth"] += found["low"] <= gain <= found["high"]
+            tally["it is identified"] += found["identified"]
+            tally["a misfit is left"] += bool(summary["misfit"])
+            tally["SciPy's fit of a free run is within 10%"] += abs(scipy_gain(kind, log) / gain - 1) <= 0.1
+    show([f"Of {count}", "Measured"], [*map(list, tally.items())])
+
+
+@app.command()
+def million() -> None:
+    """A million rows of a heater, which loses 40% of its power after 600,000."""
+    rng, rows, fade = np.random.default_rng(0), 10**6, np.exp(-20 / 400)
+    power = np.repeat(rng.integers(0, 101, rows // 50), 50)
+    air = 20 + lfilter([0, 1 - fade], [1, -fade], np.where(np.arange(rows) < 600_000, 1.2, 0.72) * power)
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "model.py").write_text(HEATER)
+        Path(folder, "plant.toml").write_text(HEATER_FILE)
+        table = np.column_stack([20 * np.arange(rows), power, air + rng.normal(0, 0.3, rows)])
+        np.savetxt(Path(folder, "log.csv"), table, "%.2f", ",", header="time,power,T", comments="")
+        began = sum(os.times()[:4])
+        summary = hytq.calibrate(env=Path(folder, "plant.toml"), real=Path(folder, "log.csv"))
+    print(f"{sum(os.times()[:4]) - began:.0f} CPU seconds.", *summary["verdict"])
+
+
+HEATER = """
+def derivatives(x, u, p):
+    return {"T": (20 + p["gain"] * u["power"] - x["T"]) / p["lag"]}
+"""
+HEATER_FILE = """
+model = "model.py:derivatives"
+step = 20.0
+horizon = 60
+parameters = { gain = { value = 1, range = [0.2, 3] }, lag = { value = 300, range = [50, 1500] } }
+states = { T = 20 }
+actions = { power = { low = 0, high = 100 } }
+measured = { T = { noise = 0.3, setpoint = [50, 80] } }
+"""
+
+
+@app.command()
+def drive(folder: Path) -> None:
+    """FOLDER holds emps.mat and emps_pulses.mat. SciPy fits the same free run, with four Euler steps a row."""
+    began, logs = sum(os.times()[:4]), [folder / "emps.mat", folder / "emps_pulses.mat"]
+    summary = hytq.calibrate(env=ROOT / "benchmarks/plants/drive.toml", real=logs[0], test=logs[1])
+    seconds = sum(os.times()[:4]) - began
+
+    def errors(values, log):
+        mass, viscous, dry, offset = values.tolist()
+        positions = log["qm"].ravel()
+        place, speed, path = float(positions[0]), 0.0, []
+        for volts in log["vir"].ravel()[:-1].tolist():
+            for _ in range(4):
+                force = 35.15065188 * volts - viscous * speed - dry * math.tanh(speed / 1e-3) - offset
+                place, speed = place + 2.5e-4 * speed, speed + 2.5e-4 * force / mass
+            path.append(place)
+        return positions[1:] - path
+
+    fit, test = map(loadmat, logs)
+    bounds = [40, 50, 2, -10], [200, 400, 50, 10]
+    best = least_squares(
+        errors, [70, 120, 10, 0.5], bounds=bounds, x_scale=[70, 120, 10, 3], diff_step=1e-3, args=[fit]
+    )
+    ours = np.array([found["value"] for found in summary["parameters"].values()])
+    sizes = summary["error"]["qm"]["after"], *(np.sqrt(np.mean(errors(x, test) ** 2)) for x in (ours, best.x))
+    show(
+        ["As reported", "The same values, replayed here", "SciPy", "CPU seconds"],
+        [[*(f"{size:.4f}" for size in sizes), f"{seconds:.0f}"]],
+    )
 
 
 @app.command()

@@ -81,6 +81,31 @@ class WeakMotor(gymnasium.Wrapper):
         return np.float32([np.cos(angle), np.sin(angle), speed]), reward, *rest
 
 
+class Tank(gymnasium.Env):
+    """A pump fills a leaking tank, whose level should stay at 2. The real one `seeps`. It has no `set_observation`."""
+
+    observation_space = gymnasium.spaces.Box(0, 10, (1,))
+    action_space = gymnasium.spaces.Box(0, 100, (1,))
+
+    def __init__(self, pump=1.0, leak=0.2, seeps=False):
+        self.pump, self.leak, self.seeps = pump, leak, seeps
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.level = self.np_random.uniform(0.5, 3.5)
+        return np.float32([self.level]), {}
+
+    def step(self, action):
+        inflow = self.seeps * (0.25 * np.cos(2.2 * self.level - 4.2) - 0.08)
+        change = self.pump * float(action[0]) / 100 - self.leak * self.level**0.5 + inflow
+        self.level = float(np.clip(self.level + change + 0.02 * self.np_random.normal(), 0, 10))
+        return np.float32([self.level]), -abs(self.level - 2), False, False, {}
+
+
+def seeping_tank():
+    return gymnasium.wrappers.TimeLimit(Tank(2.2, 0.45, seeps=True), 30)
+
+
 def pendulum(m=1.0, l=1.0):  # noqa: E741
     env = gymnasium.make("Pendulum-v1", disable_env_checker=True)
     env.unwrapped.m, env.unwrapped.l = m, l
@@ -100,12 +125,14 @@ HOPPER = (
     {"env": "Hopper-v5", "step_budget": 300_000},
     {"gravity": (-19.62, -2.943), "body.thigh.mass": (0.3 * THIGH, 3 * THIGH)},
 )
+TANK = {"env": f"{__file__}:Tank", "horizon": 30, "step_budget": 15_000}, {"pump": (0.5, 3.0), "leak": (0.1, 0.6)}
 # The simulator's settings and ranges, the real system, and the rows of its log.
 TRANSFERS = {
     "wrong-parameters": (*PENDULUM, partial(pendulum, 2.4, 1.2), 2000),  # m = 2 may cost too little to show
     "missing-force": (*PENDULUM, lambda: WeakMotor(pendulum()), 5000),
     "right": (*PENDULUM, pendulum, 2000),
     "hopper": (*HOPPER, hopper, 5000),
+    "seeping": (*TANK, seeping_tank, 600),
 }
 ARMS = ("simulator", "real", "oracle", "data", "wide", "rpq")
 
@@ -171,7 +198,7 @@ def trained(folder, **settings):
 
 def real_log(options, seed, case):
     settings, _, system, rows = TRANSFERS[case]
-    policy = trained(options.out / settings["env"] / f"simulator-{seed}", seed=seed, **settings)
+    policy = trained(options.out / Path(settings["env"]).name / f"simulator-{seed}", seed=seed, **settings)
     return record(system(), lambda seen, h: policy.act([seen], h)[0], rows, seed)
 
 
@@ -184,7 +211,7 @@ def transfer(options, seed, case, arm):
         own = {"real": log, "uncertain": ranges} if arm == "real" else {"data": log}
     if arm == "rpq":
         settings = {"algo": "rpq", "env": settings["env"], "divergence": "none"}
-    folder = options.out / (settings["env"] if arm in ("simulator", "wide") else case) / f"{arm}-{seed}"
+    folder = options.out / (Path(settings["env"]).name if arm in ("simulator", "wide") else case) / f"{arm}-{seed}"
     trained(folder, seed=seed, **settings | own)
     return {"return": hytq.evaluate(folder, env=system, vary={}, episodes=100, seed=1000 + seed)["nominal"]}
 
@@ -206,7 +233,7 @@ CASES = {
     "hopper-calibration": ({"uniform actions": hopper_calibration}, 3),
     **{
         case: ({arm: partial(transfer, case=case, arm=arm) for arm in ARMS[: 2 if case == "right" else None]}, seeds)
-        for case, seeds in zip(TRANSFERS, (5, 5, 5, 3), strict=True)
+        for case, seeds in zip(TRANSFERS, (5, 5, 5, 3, 3), strict=True)
     },
 }
 

@@ -24,7 +24,7 @@ VERSIONS = {
     "transitions": 3,
     "sweep": 3,
     "log": 2,
-    "calibration": 2,
+    "calibration": 3,
     "outcome": 2,
     "search": 2,
 }

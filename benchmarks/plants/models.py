@@ -40,3 +40,9 @@ def pipe(x, u, p):
 def vessel(x, u, p):
     """A slow heater in a room whose temperature is measured."""
     return {"T": (1.2 * u["power"] + u["room"] - x["T"]) / 400}
+
+
+def drive(x, u, p):
+    """The positioning drive of the EMPS benchmark: a mass with viscous and dry friction."""
+    friction = p["viscous"] * x["speed"] + p["dry"] * np.tanh(x["speed"] / 1e-3)
+    return {"qm": x["speed"], "speed": (35.15065188 * u["vir"] - friction - p["offset"]) / p["mass"]}

@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 
 from hytq import files
 from hytq.calibration import intake
-from hytq.calibration.study import Study
+from hytq.calibration.study import MAX_DELAY, Study
 from hytq.config.calibrating import SETTINGS
 from hytq.config.reading import gather
 from hytq.config.request import Config, flag, parse
@@ -30,7 +30,7 @@ from hytq.simulators.shifts.parameters import Parameters
 from hytq.user_code import FACTORY
 
 CONFIG, PICTURE = "calibrated.toml", "trajectories.png"
-MAX_PARAMETERS, MAX_DELAY = 20, 20
+MAX_PARAMETERS = 20
 
 
 @ending_guests()

@@ -1,5 +1,6 @@
 """`hytq calibrate --run`: is the plant still one that a policy was trained for?"""
 
+import json
 import os
 import shlex
 from collections.abc import Callable, Iterator, Mapping
@@ -8,8 +9,10 @@ from typing import Any
 
 from hytq import user_code
 from hytq.api.evaluating import evaluate
+from hytq.calibration.fitting import is_delay
 from hytq.calibration.verdict import listed, shown
-from hytq.config.request import Config, parse
+from hytq.config.calibrating import OF_THE_LOG, SETTINGS
+from hytq.config.request import PAIR_FLAGS, RANGE_FLAGS, Config, flag, parse
 from hytq.errors import InputError, RunError
 from hytq.evaluation.suites import figure
 from hytq.runs.calibration import Calibration
@@ -22,6 +25,7 @@ SLACK = 0.05  # of an end's size, and of the range that the user gave: a paramet
 WORSE = 2  # times the error that training's calibration, or noise, left
 
 Ends = dict[str, tuple[float, float]]
+Summary = Mapping[str, Any]
 
 
 def drift(
@@ -29,85 +33,131 @@ def drift(
 ) -> Calibration:
     """`given` are the user's settings, which override the run's. The summary gains `drift`."""
     run = RunFolder(run_dir).read_run()
-    family = {name: x for name, x in run.config.uncertain.items() if name not in {MEMBER, *run.config.start}}
-    asked = family | (run.calibration.given if run.calibration else {})
-    logs = {"real": tuple(one if isinstance(one, str) else "<arrays>" for one in given["real"])}
+    family = {name: ends for name, ends in run.config.uncertain.items() if name not in {MEMBER, *run.config.start}}
+    fitted = run.calibration.summary["parameters"] if run.calibration else {}
+    asked = family | {name: tuple(parameter["range"]) for name, parameter in fitted.items()}
+    logs = {"real": tuple(log if isinstance(log, str) else "<arrays>" for log in given["real"])}
     config = parse(run.config.model_dump() | {**given} | logs)
     if not config.env:
         raise InputError(f"{run_dir} has no simulator: name one with --env")
-    simulator, own = Simulator.of(config, factory), parse({**given} | logs).uncertain
+    simulator = Simulator.of(config, factory)
+    given_ranges = parse({**given} | logs).uncertain
     try:
-        ranges = {name: _wider(*ends) for name, ends in asked.items()} | own
-        calibration = fit(config.updated(uncertain=ranges), simulator)
+        config = config.updated(uncertain={name: _wider(name, *ends) for name, ends in asked.items()} | given_ranges)
+        calibration = fit(config, simulator)
     except (InputError, RunError):  # the simulator may not take the wider values
-        calibration = fit(config.updated(uncertain=(ranges := asked | own)), simulator)
-    found = calibration.summary["parameters"]
-    left = [name for name in family if _is_out(found[name], family[name], asked[name])]
-    worse = [
-        name for name, one in calibration.summary["error"].items() if one["after"] > WORSE * _usual(run, name, one)
-    ]
-    worse = [name for name in worse if name in calibration.summary["unexplained"]]
-    simulating: dict[str, Any] = {
-        "env": factory or given.get("env"),
-        "env_args": given.get("env_args"),
-        "corrected": bool(run.calibration),
-    }
-    scored = evaluate(run_dir, vary={name: [x] for name, x in calibration.values.items()}, grid=True, **simulating)
-    now = [scored["nominal_point"], *scored["points"]][-1]
-    result = {"drifted": bool(left or worse), "left": left, "worse": worse}
-    result |= {"return": now["mean"], "trained_return": scored["nominal"], "limits": now["limits"]}
-    command = _command(run_dir, config, ranges) if left or worse else None
-    verdict = [*_verdict(calibration, family, result), *[f"To train for it as it now is: {command}"] * bool(command)]
-    return replace(
-        calibration, summary=calibration.summary | {"drift": result | {"command": command, "verdict": verdict}}
+        config = config.updated(uncertain=asked | given_ranges)
+        calibration = fit(config, simulator)
+
+    summary = calibration.summary
+    for name, parameter in summary["parameters"].items():
+        if parameter["tried"]:  # a dead time that the policy was trained without
+            family[name], asked[name] = (parameter["nominal"], parameter["nominal"]), parameter["range"]
+    before = summary["change"]["before"] if summary["change"] else {}
+    left, left_before = (
+        [name for name in family if name in found and _is_out(found[name], family[name], asked[name])]
+        for found in (summary["parameters"], before)
     )
+    worse = [name for name in summary["unexplained"] if _is_worse(run, summary, name)]
+    scored = evaluate(
+        run_dir,
+        vary={name: [value] for name, value in calibration.values.items()},
+        grid=True,
+        env=factory or given.get("env"),
+        env_args=given.get("env_args"),
+        corrected=bool(run.calibration),
+    )
+    now = [scored["nominal_point"], *scored["points"]][-1]
+    result = {
+        "drifted": bool(left or left_before or worse),
+        "left": left,
+        "left_before": left_before,
+        "worse": worse,
+        "return": now["mean"],
+        "trained_return": scored["nominal"],
+        "limits": now["limits"],
+        "command": _command(run_dir, config, given) if left or worse else None,
+    }
+    result["verdict"] = [*_verdict(summary, family, result)]
+    return replace(calibration, summary=summary | {"drift": result})
 
 
-def _wider(low: float, high: float) -> tuple[float, float]:
+def _wider(name: str, low: float, high: float) -> tuple[float, float]:
     if isinstance(low, int) and isinstance(high, int):
         return max(min(low, 1), low - 2) if low >= 0 else low - 2, high + 2
+    if is_delay(name):
+        return 0.0, high * WIDER
     if low >= 0 or high <= 0:
         return min(low * WIDER, low / WIDER), max(high * WIDER, high / WIDER)
     return low * WIDER, high * WIDER
 
 
-def _is_out(found: dict[str, Any], family: tuple[float, float], asked: tuple[float, float]) -> bool:
-    """Its whole 95% interval is."""
+def _is_out(parameter: Summary, family: tuple[float, float], asked: tuple[float, float]) -> bool:
+    """Whether its whole 95% interval is outside the family."""
     below, above = (SLACK * min(abs(end), asked[1] - asked[0]) for end in family)
-    return found["high"] < family[0] - below or found["low"] > family[1] + above
+    return parameter["high"] < family[0] - below or parameter["low"] > family[1] + above
 
 
-def _usual(run: Run, name: str, error: dict[str, float]) -> float:
-    former = run.calibration.summary["error"] if run.calibration else {}
-    return max(error["noise"], former.get(name, {}).get("after", 0))
+def _is_worse(run: Run, summary: Summary, name: str) -> bool:
+    """Whether its error has grown: on all rows, on the held-out ones, or by twice as much in one stretch."""
+    former = run.calibration.summary if run.calibration else {"error": {}, "all_rows": {}}
+    error, all_rows = summary["error"][name], summary["all_rows"][name]
+    usual = max(error["noise"], former["error"].get(name, {}).get("after", 0))
+    usual_worst = max(2 * usual, former["all_rows"].get(name, {}).get("worst", 0))
+    return max(error["after"], all_rows["error"]) > WORSE * usual or all_rows["worst"] > WORSE * usual_worst
 
 
-def _verdict(calibration: Calibration, family: Ends, result: dict[str, Any]) -> Iterator[str]:
-    found = calibration.summary["parameters"]
-    for name in result["left"]:
-        one, (low, high) = found[name], family[name]
-        value, trained = shown(one["value"], one["low"], one["high"]), [shown(x, low, high) for x in (low, high)]
-        yield f"{name} has left the family: it is now {value}, and the policy was trained for {' to '.join(trained)}."
-    if result["worse"]:
-        yield f"The plant has changed in a way that no parameter explains: see the error on {listed(result['worse'])}."
+def _verdict(summary: Summary, family: Ends, result: Summary) -> Iterator[str]:
+    parameters, change = summary["parameters"], summary["change"]
+    for name in dict.fromkeys([*result["left"], *result["left_before"]]):
+        trained = f"the policy was trained for {' to '.join(shown(end, *family[name]) for end in family[name])}"
+        if name not in result["left"]:
+            value = change["before"][name]["value"]
+            yield f"{name} was outside the family until {change['when']}: it was {value:.3g}, and {trained}."
+            continue
+        value = shown(*(parameters[name][key] for key in ("value", "low", "high")))
+        since = f" by {change['when']}" if change and name not in result["left_before"] else ""
+        yield f"{name} has left the family{since}: it is now {value}, and {trained}."
+    for name in result["worse"]:
+        yield (
+            f"The plant has changed in a way that no one setting of the parameters explains: {name} is furthest off "
+            f"from {summary['all_rows'][name]['when']}."
+        )
     if not result["drifted"]:
         yield "Nothing in this log puts the plant outside the family that the policy was trained for."
-    if untold := [name for name in family if not found[name]["identified"] and name not in result["left"]]:
+    if untold := [name for name in family if not parameters[name]["identified"] and name not in result["left"]]:
         yield f"The log says little about {listed(untold)}, so a change there could go unseen."
-    if found:
+    if parameters:
         now, then = figure(result["return"]), figure(result["trained_return"])
         yield f"With the fitted parameters the policy earns {now} in simulation, against {then} as trained."
-    for name, one in result["limits"].items():
-        yield f"There, {one['broken']:.0%} of its episodes break the limit on {name}."
+    for name, limit in result["limits"].items():
+        yield f"There, {limit['broken']:.0%} of its episodes break the limit on {name}."
+    if result["command"]:
+        yield f"To train for it as it now is: {result['command']}"
 
 
-def _command(run_dir: str | os.PathLike, config: Config, ranges: Ends) -> str:
-    words = ["hytq", "train", "--init", str(run_dir), *(word for log in config.real for word in ("--real", log))]
-    words += ["--env", "FILE.py:NAME"] if config.env == user_code.FACTORY else []
-    words += [
-        word for name, (low, high) in ranges.items() for word in ("--uncertain", f"{name}={_text(low)}:{_text(high)}")
-    ]
+def _command(run_dir: str | os.PathLike, config: Config, given: Mapping[str, Any]) -> str:
+    """`--init` brings the run's settings but for those of its log. Those are spelled out, with all that was given."""
+    words = ["hytq", "train", "--init", str(run_dir)]
+    changed = config.model_dump(exclude_defaults=True)
+    if config.env == user_code.FACTORY:
+        words += ["--env", "FILE.py:NAME"]
+    for name in SETTINGS:
+        if name in changed and name in {*OF_THE_LOG, *given, "uncertain"} and changed[name] != user_code.FACTORY:
+            words += _as_flags(name, changed[name])
     return shlex.join([*words, "--out", f"{os.path.normpath(run_dir)}-new"])
+
+
+def _as_flags(name: str, value: Any) -> list[str]:
+    if isinstance(value, bool):
+        return [flag(name if value else f"no_{name}")]
+    if name in RANGE_FLAGS:
+        texts = [f"{key}={_text(low)}:{_text(high)}" for key, (low, high) in value.items()]
+    elif name in PAIR_FLAGS:
+        texts = [f"{key}={json.dumps(x) if name == 'env_args' else x}" for key, x in value.items()]
+    else:
+        texts = [*map(str, value if isinstance(value, list | tuple) else [value])]
+    return [word for text in texts for word in (flag(name), text)]
 
 
 def _text(end: float) -> str:

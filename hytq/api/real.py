@@ -87,6 +87,6 @@ def _steps(sources: Sequence[Any], config: Config, simulator: Simulator, describ
 
 
 def _unresolved_parameters(calibration: Calibration) -> list[str]:
-    widths = {name: high - low for name, (low, high) in calibration.given.items()}
+    widths = {name: np.ptp(found["range"]) for name, found in calibration.summary["parameters"].items()}
     names = [name for name, (low, high) in calibration.narrowed.items() if high - low > SETTLED * widths[name]]
     return names + ["the correction away from the log"] * (calibration.family != calibration.narrowed)

@@ -8,7 +8,7 @@ import numpy as np
 from hytq.calibration import errors as sizes
 from hytq.calibration.intake import LEAST_ROWS, check_size, names_of
 from hytq.calibration.prediction import Predictor
-from hytq.calibration.segments import logged, places, segments_of, sources, thinned
+from hytq.calibration.segments import logged, places, sample, segments_of, sources
 from hytq.datasets.logs import Log
 from hytq.simulators.forking import in_fork
 from hytq.simulators.make import Simulator
@@ -34,7 +34,7 @@ def compare(simulator: Simulator, log: Log) -> str | None:
     if len(log.transitions) < LEAST_ROWS or simulator.action_bins or simulator.plant:  # bins have moved the actions
         return None
     segments = segments_of(log.transitions[: 100 * ROWS], spaces, range(spaces.num_columns), log.has_rewards)
-    segments = thinned([one.first(max(25, ROWS // len(segments))) for one in segments], ROWS)
+    segments = sample([run.first(max(25, ROWS // len(segments))) for run in segments], spaces, ROWS)
     parameters, source = Parameters(replace(simulator, noise=0.0, copies=1)), sources(spaces)
     values, steps = logged(spaces, segments), places(segments)
     changes = np.where((steps > 0)[:, None], values - np.roll(values, 1, axis=0), np.nan)

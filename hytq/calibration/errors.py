@@ -4,7 +4,8 @@ import numpy as np
 
 GLITCHES = 0.01  # the share of rows that may be plain wrong, as a stuck sensor's are
 TOLERANCE = 0.01  # of the log's spread: a smaller error is no disagreement
-ORDER = 6  # of the autoregression that whitens errors
+PRECISION = 1e-4  # of the log's spread: smaller errors are not told apart
+WHITE = 0.15  # errors whose correlation is within this of 0 are new at each step
 ECHOES = 4  # steps
 FLIPS = 4000
 
@@ -57,27 +58,11 @@ def lasting_steps(errors: np.ndarray) -> float:
     return longest
 
 
-class Whitener:
-    """Takes out of each error what the ones before it predict. That makes a fit a prediction-error method."""
-
-    def __init__(self, errors: np.ndarray, places: np.ndarray) -> None:
-        self._weights, self._shares = np.zeros((ORDER, errors.shape[1])), np.ones(errors.shape[1])
-        past, self._places = self._past(errors), places
-        for at, column in enumerate(errors.T):
-            rows = (places >= ORDER) & np.isfinite(column + past[..., at].sum(axis=0))
-            if rows.sum() > 10 * ORDER and column[rows].any():
-                self._weights[:, at] = np.linalg.lstsq(past[:, rows, at].T, column[rows], rcond=1e-3)[0]
-                self._shares[at] = np.std(column[rows] - self._weights[:, at] @ past[:, rows, at]) / np.std(
-                    column[rows]
-                )
-
-    @staticmethod
-    def _past(errors: np.ndarray) -> np.ndarray:
-        return np.array([np.roll(errors, lag, axis=-2) for lag in range(1, ORDER + 1)])
-
-    def __call__(self, errors: np.ndarray) -> np.ndarray:
-        new = errors - np.einsum("k...c,kc->...c", self._past(errors), self._weights)
-        return np.where((self._places >= ORDER)[:, None] & np.isfinite(new), new, errors * self._shares)
+def are_white(errors: np.ndarray, places: np.ndarray, scale: np.ndarray) -> bool:
+    """Whether the errors of every outcome are new at each step, or too small to tell apart on its `scale`."""
+    exact = np.abs(np.nan_to_num(errors)).max(axis=0) <= 10 * PRECISION * scale
+    lasting = np.mean([correlation(errors, places, lag) for lag in range(2, 10)], axis=0)
+    return bool((exact | ((np.abs(correlation(errors, places)) < WHITE) & (lasting < WHITE / 2))).all())
 
 
 def explained(errors: np.ndarray, causes: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,171 +1,117 @@
 """Fitting a simulator's parameters, and each run's start, to replays of a log."""
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from hytq.calibration import errors as sizes
 from hytq.calibration.intervals import Estimate, estimates
 from hytq.calibration.prediction import BySegment, Predictor
-from hytq.calibration.replay import WHOLE, Settings
+from hytq.calibration.replay import Settings
+from hytq.calibration.schemes import Scheme
 from hytq.calibration.search import Problem
-from hytq.calibration.segments import Segment, places, sources, thinned
+from hytq.calibration.segments import Segment, actions_of, places, sample, sources
 from hytq.config.ranges import Ranges
 
-SEARCHED_ROWS, FITTED_ROWS = 1000, 4000
-WHITE = 0.15  # one-step errors whose correlation is within this of 0 are new at each step
-PRECISION = 1e-4  # of the log's spread: smaller errors are not told apart
-FIRST_STEPS = 8  # steps of the first replays, where single ones cannot be played
-OPENING = 50  # rows, but at most a tenth of its run, on which the start of a held-out run is fitted
+SEARCHED_ROWS, FITTED_ROWS = 1000, 4000  # or four times as many, of a model that takes arrays
+MOST_STARTS = 40  # runs whose starts are fitted at once
+OPENING = 50  # rows, but at most a tenth of its run, on which the start of any other run is fitted
 
 Ends = Mapping[str, tuple[float, float]]
 Errors = Callable[[list[BySegment]], np.ndarray]
 
 
-@dataclass(frozen=True)
-class Judgement:
-    """The root mean square errors of each column, and last of the reward."""
-
-    error: np.ndarray
-    noise: np.ndarray  # of a log of the simulator itself, or of the sensor if that is more
-    own_noise: np.ndarray  # the first of those alone
-    wrong: np.ndarray  # whether the error is beyond what the noise would leave
+def is_delay(name: str) -> bool:
+    return name == "action_delay" or name.endswith(".delay")
 
 
 class Fit:
-    """`nominal` holds the simulator's own value of every parameter and start."""
+    """The best values so far. `nominal` holds the simulator's own value of every parameter and start."""
 
     def __init__(self, predictor: Predictor, ranges: Ends, starts: Ends, nominal: Settings) -> None:
-        self.predictor, self._nominal, self._sources = predictor, nominal, sources(predictor.spaces)
+        self.predictor = predictor
         self.values = {name: low for name, (low, high) in ranges.items() if low == high}
         self.found = {name: Estimate(low, low, low, True) for name, low in self.values.items()}
+        self.on_reward = False  # whether a parameter acts on the reward alone
+        self._nominal = nominal
         self._box = Ranges({name: ends for name, ends in ranges.items() if name not in self.found}, logarithmic=True)
-        self._starts, self._scale = Ranges(starts), predictor.spread[self._sources]
-        self.values |= self._box.settings(self._box.nearest(_placed(self._box, nominal)))
+        self._starts = Ranges(starts)
         self._started: dict[int, np.ndarray] = {}  # in the unit cube, by run
-        self.every, self.by_steps, self.on_reward = WHOLE, False, False
-
-    def _problem(self, box: Ranges, segments: Sequence[Segment], errors: Errors, starts: bool = True) -> Problem:
-        def residuals(points: Sequence[np.ndarray]) -> np.ndarray:
-            candidates: list[BySegment] = []
-            for point in points:
-                shared = self.values | box.settings(box.nearest(point[: len(box.names)]))
-                own = point[len(box.names) :].reshape(len(segments), -1) if starts else map(self._start, segments)
-                candidates.append([shared | self._starts.settings(self._starts.nearest(unit)) for unit in own])
-            return errors(candidates)
-
-        jumpy = self.predictor.random and (self.predictor.spaces.sizes.any() or "noise" in box.names)
-        runs = np.repeat(np.arange(len(segments)), [*map(len, segments)])
-        return Problem(residuals, box, runs, len(self._starts.names) * starts, 0.1 if jumpy else 1e-3)
-
-    def _start(self, segment: Segment) -> np.ndarray:
-        """Its own if that has been fitted, or else the mean of the others."""
-        usual = np.mean([*self._started.values()], axis=0) if self._started else _placed(self._starts, self._nominal)
-        return self._started.get(_identity(segment), usual)
-
-    def _point(self, box: Ranges, segments: Sequence[Segment]) -> np.ndarray:
-        return np.concatenate([_placed(box, self.values), *map(self._start, segments)])
-
-    def _keep(self, box: Ranges, segments: Sequence[Segment], point: np.ndarray) -> None:
-        self.values |= box.settings(box.nearest(point[: len(box.names)]))
-        if len(point) > len(box.names):
-            self._started |= zip(
-                map(_identity, segments), point[len(box.names) :].reshape(len(segments), -1), strict=True
-            )
+        self._sources = sources(predictor.spaces)
+        self.scale = predictor.spread[self._sources]  # of each outcome
+        self.values |= self._box.settings(self._box.nearest(_placed(self._box, nominal)))
 
     def settings(self, segments: Sequence[Segment], values: Settings | None = None) -> BySegment:
         shared = dict(self.values if values is None else values)
-        return [shared | self._starts.settings(self._starts.nearest(self._start(one))) for one in segments]
+        usual = self._usual_start()
+        return [shared | self._start_settings(self._started.get(part.run, usual)) for part in segments]
 
-    def errors(self, segments: Sequence[Segment], every: int) -> np.ndarray:
-        return self.predictor.errors([self.settings(segments)], segments, every)[0]
+    def errors(self, segments: Sequence[Segment], scheme: Scheme) -> np.ndarray:
+        return scheme.errors(self.predictor, [self.settings(segments)], segments)[0]
 
-    def _of_readings(
-        self, segments: Sequence[Segment], every: int, scale: np.ndarray, view: Callable = lambda x: x
-    ) -> Problem:
-        return self._problem(
-            self._box, segments, lambda own: (view(self.predictor.errors(own, segments, every)) / scale)[..., :-1]
-        )
+    def sample(self, runs: Sequence[Segment], scheme: Scheme, rows: int = FITTED_ROWS) -> list[Segment]:
+        """Returns segments from the rows that the fit may use. With fitted starts, each run's first is one."""
+        segments = scheme.segments(self.predictor, [run.first(run.fitted) for run in runs if run.fitted])
+        rows *= 4 if self.predictor.replay.takes_arrays else 1
+        if not scheme.cuts:
+            segments = [part.first(max(rows, scheme.length)) for part in segments]
+        chosen = sample(segments, self.predictor.spaces, rows)
+        if not self._starts.names:
+            return chosen
+        numbers = sorted({part.run for part in chosen})
+        numbers = numbers[:: 1 + (len(numbers) - 1) // MOST_STARTS]
+        return [part for part in segments if part.run in numbers and (part.row == part.run or part in chosen)]
 
-    def run(self, segments: Sequence[Segment]) -> None:
-        """Short replays first, since a long one that is far off shows no way back."""
-        predictor, box, few = self.predictor, self._box, self._some(segments, SEARCHED_ROWS)
-        fitting = bool(box.names or self._starts.names)
-        if predictor.sets == "whole":
-            if fitting:
-                self._keep(box, few, self._of_readings(few, 1, self._scale).search([self._point(box, few)]))
-            one_step = self.errors(few, 1)[:, :-1]
-            exact = ~(np.nanmax(np.abs(np.nan_to_num(one_step)), axis=0) > 10 * PRECISION * self._scale[:-1])
-            self.by_steps = bool((exact | (np.abs(sizes.correlation(one_step, places(few))) < WHITE)).all())
-        elif fitting and len(few) >= 3:
-            self._keep(box, few, self._of_readings(few, FIRST_STEPS, self._scale).search([self._point(box, few)]))
-        self.every = predictor.free_steps(self.settings(few)[0])
-        if not fitting:
+    def search(self, runs: Sequence[Segment], scheme: Scheme) -> None:
+        """Moves to the best of several local minima, on a small sample."""
+        if not (self._box.names or self._starts.names):
             return
-        if not self.by_steps:
-            guesses = [
-                self._point(box, few),
-                np.append(_placed(box, self._nominal), self._point(box, few)[len(box.names) :]),
-            ]
-            self._keep(box, few, self._of_readings(few, self.every, self._scale).search(guesses))
-            self.every = predictor.free_steps(self.settings(few)[0])
-        self.refine(segments)
+        segments = self.sample(runs, scheme, SEARCHED_ROWS)
+        here = self._point(segments)
+        guesses = [here, np.append(_placed(self._box, self._nominal), here[len(self._box.names) :])]
+        for at, name in enumerate(self._box.names):
+            if is_delay(name):  # each time that the actions repeat themselves makes a minimum
+                line = np.tile(here, (17, 1))
+                line[:, at] = np.linspace(0, 1, 17) ** 2
+                line[:, : len(self._box.names)] = self._box.snapped(line[:, : len(self._box.names)])
+                guesses += [*line]
+        self._keep(segments, self._of_readings(segments, scheme, self.scale).search(guesses))
 
-    def _some(self, segments: Sequence[Segment], rows: int) -> list[Segment]:
-        parts = [one.first(one.fitted) for one in segments if one.fitted]
-        return thinned(parts, rows, 40 if self._starts.names else 400)
-
-    def refine(self, segments: Sequence[Segment], far: bool = False) -> None:
-        """From the present values to the nearest best ones, with their intervals. If they may be `far`, so are the
-        sizes of the errors, and a first descent mends those."""
-        every, parts = 1 if self.by_steps else self.every, self._some(segments, FITTED_ROWS)
-        for _ in range(1 + far):
-            problem, point = self._refined(parts, every, lambda x: x)
-        left = self.errors(parts, every)
-        if (
-            not self.by_steps
-            and sizes.correlation(left, places(parts))[:-1].max() > WHITE
-            and not self.judged(parts).wrong[:-1].any()
-        ):
-            problem, point = self._refined(parts, every, sizes.Whitener(left, places(parts)))
+    def refine(self, segments: Sequence[Segment], scheme: Scheme, evaluations: int = 30) -> None:
+        """Moves to the nearest minimum, with each column on the scale of its own errors, and gives it intervals."""
+        if not (self._box.names or self._starts.names):
+            return
+        size = sizes.rms(self.errors(segments, scheme), self._sources, trimmed=True)[self._sources]
+        problem = self._of_readings(segments, scheme, np.fmax(size, sizes.PRECISION * self.scale))
+        point = problem.descend(self._point(segments), evaluations)[0]
+        self._keep(segments, point)
         if self._box.names:
             self.found |= estimates(problem, point)
-            self._the_rest(self._some(segments, SEARCHED_ROWS), every)
 
-    def _refined(self, segments: Sequence[Segment], every: int, view: Callable) -> tuple[Problem, np.ndarray]:
-        """With each column on the scale of its own errors."""
-        own = sizes.rms(view(self.errors(segments, every)), self._sources, trimmed=True)[self._sources]
-        problem = self._of_readings(segments, every, np.fmax(own, PRECISION * self._scale), view)
-        self._keep(self._box, segments, point := problem.descend(self._point(self._box, segments))[0])
-        return problem, point
+    def copy(self) -> "Fit":
+        twin = copy.copy(self)
+        twin.values, twin.found, twin._started = dict(self.values), dict(self.found), dict(self._started)
+        return twin
 
-    def _the_rest(self, segments: Sequence[Segment], every: int) -> None:
+    def fit_the_unfelt(self, runs: Sequence[Segment], scheme: Scheme) -> None:
         """A parameter that moves no reading may act on the reward, or set the size of the noise."""
-        predictor, left = self.predictor, self.errors(segments, every)
-        sensor = self._sensor(segments)
-        squares = np.square(left[:, :-1])
-        usual = np.fmax(np.square(sizes.rms(left, self._sources)), np.square(PRECISION * predictor.spread))[
-            self._sources
-        ][:-1]
+        if all(estimate.felt for estimate in self.found.values()):
+            return
+        predictor, every = self.predictor, scheme.every
+        segments = self.sample(runs, scheme, SEARCHED_ROWS)
+        left = predictor.errors([self.settings(segments)], segments, every)[0]
+        sensor = self.sensor_noise(segments, every, left)
+        usual = np.fmax(sizes.rms(left, self._sources), sizes.PRECISION * predictor.spread)[self._sources][:-1]
 
-        def of_rewards(own: list[BySegment]) -> np.ndarray:
-            return predictor.errors(own, segments, every)[..., -1:] / self._scale[-1]
+        def of_rewards(candidates: list[BySegment]) -> np.ndarray:
+            return predictor.errors(candidates, segments, every)[..., -1:] / self.scale[-1]
 
-        def of_noise(own: list[BySegment]) -> np.ndarray:
-            made = [
-                np.square(predictor.own_errors(one, segments, every, sensor, 3)[..., :-1]).mean(axis=0) for one in own
-            ]
-            return (
-                (
-                    squares
-                    - np.array([np.nan_to_num(one).sum(axis=0) / np.isfinite(one).sum(axis=0).clip(1) for one in made])[
-                        :, None
-                    ]
-                )
-                / usual
-                / 10
-            )
+        def of_noise(candidates: list[BySegment]) -> np.ndarray:
+            draws = [predictor.own_errors(settings, segments, every, sensor, 3)[..., :-1] for settings in candidates]
+            variances = np.nan_to_num(np.nanmean(np.square(draws), axis=(1, 2)))
+            return (np.square(left[:, :-1]) - variances[:, None]) / np.square(usual) / 10
 
         for errors in (of_rewards, of_noise):
             box = self._box.only(np.array([not self.found[name].felt for name in self._box.names]))
@@ -174,64 +120,88 @@ class Fit:
             if box.names and (errors is of_noise or np.isfinite(left[:, -1]).any()):
                 problem = self._problem(box, segments, errors, starts=False)
                 point = problem.descend(_placed(box, self.values).clip(0.05, 0.95))[0]
-                found = {name: one for name, one in estimates(problem, point, 1.15).items() if one.felt}
-                self.found, self.values = self.found | found, self.values | {name: x.value for name, x in found.items()}
-                self.on_reward |= bool(found) and errors is of_rewards
+                felt = {name: estimate for name, estimate in estimates(problem, point, 1.15).items() if estimate.felt}
+                self.found |= felt
+                self.values |= {name: estimate.value for name, estimate in felt.items()}
+                self.on_reward |= bool(felt) and errors is of_rewards
 
-    def fit_starts(self, segments: Sequence[Segment]) -> None:
-        """Of runs that the fit has not seen, on their first rows. If those tell little, it is as in the others."""
-        new = [
-            one.first(min(OPENING, max(5, len(one) // 10))) for one in segments if _identity(one) not in self._started
-        ]
-        if new and self._starts.names:
-            none, usual = Ranges({}), self._point(Ranges({}), new)
-            problem = self._problem(
-                none, new, lambda own: self.predictor.errors(own, new, self.every)[..., :-1] / self._scale[:-1] / 0.05
-            )
-            fitted, firsts = problem.residuals, np.flatnonzero(places(new) == 0)
+    def fit_other_starts(self, runs: Sequence[Segment], every: int) -> None:
+        """Fits the start of each run that no fit has seen, on its first rows. A prior holds it near the others."""
+        openings = [run.first(min(OPENING, max(5, len(run) // 10))) for run in runs if run.run not in self._started]
+        for first in range(0, len(openings) if self._starts.names else 0, MOST_STARTS):
+            self._fit_openings(openings[first : first + MOST_STARTS], every)
 
-            def with_prior(points: Sequence[np.ndarray]) -> np.ndarray:
-                residuals = fitted(points)
-                pulls = np.zeros((*residuals.shape[:2], problem.starts))
-                pulls[:, firsts] = (np.array(points) - usual).reshape(len(points), len(new), -1) / 0.5
-                return np.concatenate([residuals, pulls], axis=2)
+    def _fit_openings(self, segments: Sequence[Segment], every: int) -> None:
+        usual = np.tile(self._usual_start(), len(segments))
+        firsts = np.flatnonzero(places(segments) == 0)
 
-            self._keep(none, new, replace(problem, residuals=with_prior).descend(usual)[0])
+        def errors(candidates: list[BySegment]) -> np.ndarray:
+            return self.predictor.errors(candidates, segments, every)[..., :-1] / self.scale[:-1] / 0.05
 
-    def _sensor(self, segments: Sequence[Segment]) -> np.ndarray:
-        """The noise of the log's readings, by column."""
-        steps, actions = places(segments) % self.every, np.concatenate([one.actions for one in segments])
-        actions = self.predictor.spaces.simulator_actions(actions).reshape(len(steps), -1)
-        errors = sizes.without_echoes(self.errors(segments, self.every), actions)
-        own = sizes.sensor_noise(errors, steps if self.every > 3 else 0 * steps)
-        return sizes.rms(own[None], self._sources) * (np.append(self.predictor.spaces.sizes, 0) == 0)
+        def with_prior(points: Sequence[np.ndarray]) -> np.ndarray:
+            residuals = problem.residuals(points)
+            pulls = np.zeros((*residuals.shape[:2], problem.starts))
+            pulls[:, firsts] = (np.array(points) - usual).reshape(len(points), len(segments), -1) / 0.5
+            return np.concatenate([residuals, pulls], axis=2)
 
-    def sensor_is_noisy(self, segments: Sequence[Segment]) -> bool:
-        """Whether one-step errors are much undone at the next step, which is a sensor's mark."""
-        errors = self.errors(segments, 1)
-        large = sizes.rms(errors, self._sources)[self._sources] > 10 * PRECISION * self._scale
-        undone = sizes.correlation(errors, places(segments)) < -2 * WHITE
-        return bool((large & undone & (self._sensor(segments)[self._sources] > 0.02 * self._scale))[:-1].any())
+        problem = self._problem(Ranges({}), segments, errors)
+        self._keep_starts(segments, replace(problem, residuals=with_prior).descend(usual)[0])
 
-    def judged(
-        self, segments: Sequence[Segment], values: Settings | None = None, rows: np.ndarray | None = None
-    ) -> Judgement:
-        """A free run, at the fitted values or at others. It must be within the noise on all rows, and on `rows`."""
-        predictor, settings, sensor = self.predictor, self.settings(segments, values), self._sensor(segments)
-        errors = predictor.errors([settings], segments, self.every)[0]
-        own, wrong = predictor.own_errors(settings, segments, self.every, sensor, 8), np.zeros(len(sensor), bool)
-        for part in [slice(None), *([] if rows is None else [rows])]:
-            draws = sizes.rms(own[:, part], self._sources)
-            noise = np.fmax(np.sqrt(np.square(draws).mean(axis=0)), sensor)
-            allowed = np.fmax(np.fmax(1.5 * noise, 1.25 * draws.max(axis=0)), sizes.TOLERANCE * predictor.spread)
-            wrong |= sizes.rms(errors[part], self._sources, trimmed=True) > allowed
-        return Judgement(sizes.rms(errors[part], self._sources), noise, np.sqrt(np.square(draws).mean(axis=0)), wrong)
+    def sensor_noise(self, segments: Sequence[Segment], every: int, errors: np.ndarray) -> np.ndarray:
+        """Returns the noise of the log's readings by column, from the errors of free runs of `every` steps."""
+        spaces, steps = self.predictor.spaces, places(segments) % every
+        errors = sizes.without_echoes(errors, actions_of(spaces, segments))
+        noise = sizes.sensor_noise(errors, steps if every > 3 else 0 * steps)
+        return sizes.rms(noise[None], self._sources) * (np.append(spaces.sizes, 0) == 0)
+
+    def _of_readings(self, segments: Sequence[Segment], scheme: Scheme, scale: np.ndarray) -> Problem:
+        def errors(candidates: list[BySegment]) -> np.ndarray:
+            return (scheme.errors(self.predictor, candidates, segments) / scale)[..., :-1]
+
+        return self._problem(self._box, segments, errors)
+
+    def _problem(self, box: Ranges, segments: Sequence[Segment], errors: Errors, starts: bool = True) -> Problem:
+        """A point holds the parameters of the box, and then with `starts` the start of each run."""
+        runs, run_of = np.unique([part.run for part in segments], return_inverse=True)
+
+        def candidate(point: np.ndarray) -> BySegment:
+            shared, own_starts = np.split(point, [len(box.names)])
+            values = self.values | box.settings(box.nearest(shared))
+            if not starts:
+                return self.settings(segments, values)
+            by_run = [values | self._start_settings(start) for start in own_starts.reshape(len(runs), -1)]
+            return [by_run[number] for number in run_of]
+
+        jumpy = self.predictor.random and (self.predictor.spaces.sizes.any() or "noise" in box.names)
+        return Problem(
+            lambda points: errors([*map(candidate, points)]),
+            box,
+            np.repeat(run_of, [*map(len, segments)]),
+            len(self._starts.names) if starts else 0,
+            0.1 if jumpy else 1e-3,
+        )
+
+    def _usual_start(self) -> np.ndarray:
+        return np.mean([*self._started.values()], axis=0) if self._started else _placed(self._starts, self._nominal)
+
+    def _start_settings(self, start: np.ndarray) -> dict[str, float]:
+        return self._starts.settings(self._starts.nearest(start)) if len(start) else {}
+
+    def _point(self, segments: Sequence[Segment]) -> np.ndarray:
+        usual = self._usual_start()
+        starts = [self._started.get(run, usual) for run in sorted({part.run for part in segments})]
+        return np.concatenate([_placed(self._box, self.values), *starts])
+
+    def _keep(self, segments: Sequence[Segment], point: np.ndarray) -> None:
+        shared, starts = np.split(point, [len(self._box.names)])
+        self.values |= self._box.settings(self._box.nearest(shared))
+        self._keep_starts(segments, starts)
+
+    def _keep_starts(self, segments: Sequence[Segment], starts: np.ndarray) -> None:
+        runs = sorted({part.run for part in segments})
+        if len(starts):
+            self._started |= zip(runs, starts.reshape(len(runs), -1), strict=True)
 
 
 def _placed(box: Ranges, settings: Settings) -> np.ndarray:
     return box.unit(np.array([settings[name] for name in box.names], float).clip(box.low, box.high))
-
-
-def _identity(segment: Segment) -> int:
-    """The same for a run and for its first part."""
-    return segment.actions.__array_interface__["data"][0]

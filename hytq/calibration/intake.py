@@ -4,6 +4,7 @@ import difflib
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,18 @@ class Intake:
     names: list[str]  # of the simulator's columns, and last of the reward
     disturbances: list[str]
     notes: list[str]
+
+    @property
+    def tested_apart(self) -> bool:
+        return len(self.segments) > self.real_runs
+
+    def when(self, row: int) -> str:
+        """Names a row's place in the log, for a sentence."""
+        if row >= len(self.log.transitions):
+            return f"step {row - len(self.log.transitions):,} of --test"
+        if not self.log.step_seconds:
+            return f"step {row:,} of the log"
+        return f"step {row:,} of the log, after {timedelta(seconds=round(row * self.log.step_seconds))} of logging"
 
 
 def check_size(spaces: Spaces) -> None:
@@ -55,6 +68,8 @@ def read(
     shown = spaces if whole else replace(spaces, observation=Box(-np.inf, np.inf, (len(observed),), np.float64))
     reading, pushes, optional = config.updated(horizon=10**7), dict(config.disturbance), set()  # no run is cut
     if plant:
+        low, high = np.array([action.ends for action in plant.file.actions.values()], np.float32).reshape(-1, 2).T
+        shown = replace(shown, action=Box(2 * low - high, 2 * high - low))  # a file's bounds are those of its policy
         reading = plant.reading(reading, [names[at] for at in observed])
         own = {name: one for name, one in plant.file.disturbances.items() if name not in config.env_args}
         optional = {name for name, one in own.items() if not one.column and name not in pushes}
@@ -71,12 +86,15 @@ def read(
 
     logs = [log_of(one) for one in (real, test) if one]
     _check_alike(logs, pushes)
-    parts = [segments_of(log.transitions, spaces, observed, log.has_rewards) for log in logs]
+    parts = [
+        segments_of(log.transitions, spaces, observed, log.has_rewards, first_row)
+        for log, first_row in zip(logs, (0, len(logs[0].transitions)), strict=False)
+    ]
     if (count := sum(np.isfinite(one.columns[1:]).any(axis=1).sum() for one in parts[0])) < LEAST_ROWS:
         raise InputError(f"the log has {count} rows that show the next observation, and calibration needs {LEAST_ROWS}")
     for at, name in zip(observed, () if plant else logs[0].names, strict=False):
         names[at] = name
-    segments = [*parts[0], *(replace(one, fitted=0) for one in parts[1])] if test else held_out(parts[0])
+    segments = [*parts[0], *(replace(one, fitted=0) for one in parts[1])] if test else held_out(parts[0], spaces)
     segments, periods = without_holds(segments, spaces)
     of_training = "episodes of", "it has no episodes", "cut-off row"
     notes = [note for log in logs for note in log.notes if not any(words in note for words in of_training)]

@@ -1,5 +1,6 @@
 """What a simulator predicts for a log: how its replays start, how long they may run free, and how noisy they are."""
 
+import itertools
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -8,14 +9,13 @@ from typing import Any
 import numpy as np
 
 from hytq.calibration.replay import WHOLE, Play, Replayer, Settings
-from hytq.calibration.segments import Segment, logged, outcomes, places, sources
+from hytq.calibration.segments import Segment, log_rows, logged, outcomes, places, sources
 from hytq.simulators import states
 from hytq.simulators.shifts.parameters import Parameters
 from hytq.spaces import Spaces
 
 SEED = 1_234_567_000  # far from the seeds that a made-up log is likely to have used
 STILL = 1e-3  # of the spread: a smaller difference is rounding
-FORGOTTEN = 0.03  # of a difference at its largest
 DRAWS, RESETS = 4, 256
 
 BySegment = Sequence[Settings]  # the settings for each run of a log
@@ -42,17 +42,19 @@ class Predictor:
         fitted_starts: bool = False,
     ) -> None:
         self.spaces, self._typical = parameters.spaces, typical
+        self.of_plant = parameters.base.plant is not None
         self.spread, self._sources = spread_of(self.spaces, segments), sources(self.spaces)
         self._observed = np.isfinite(np.vstack([one.columns for one in segments])).any(axis=0)
         limits = np.where(self._observed & (self.spaces.sizes == 0), self.spread[:-1], np.inf)
-        self.replay = Replayer(parameters, max(8, *map(len, segments)), disturbances, limits)
+        self.replay = Replayer(parameters, disturbances, limits)
         self._longest = sorted(segments, key=len)[-8:]
         self.sets, self.why_not = self._tried_setting(parameters)
         self._resets: np.ndarray | None = None
         self._anchors: dict[bytes, tuple[np.ndarray, np.ndarray]] = {}
         trial = self._longest[-1].first(40)
         first, *others = self.replay([Play(typical, trial, SEED + draw, WHOLE * bool(self.sets)) for draw in range(4)])
-        self.random = any(self._differ(first, other, reward=True) for other in others)
+        rewarded = bool(np.isfinite(trial.rewards).any())
+        self.random = any(self._differ(first, other, rewarded) for other in others)
         if self.random and not (self.sets or fitted_starts):
             resets = self.replay.starts(typical, SEED + np.arange(RESETS))
             self._resets = resets if np.ptp(resets[:, self._observed], axis=0).any() else None
@@ -98,8 +100,8 @@ class Predictor:
         Where the state cannot be set, they interpolate between the resets nearest to the log's first reading.
         """
         if self._resets is None:
-            draws = DRAWS if self.random else 1
-            return SEED + DRAWS * number + np.arange(draws), np.full(draws, 1 / draws)
+            seeds = SEED + DRAWS * number + np.arange(DRAWS) if self.random else np.array([SEED])
+            return seeds, np.full(len(seeds), 1 / len(seeds))
         if (key := segment.columns[0].tobytes()) not in self._anchors:
             offsets = self._offsets(segment)
             nearest = np.argsort(np.square(offsets).sum(axis=1), kind="stable")[: min(2 * offsets.shape[1] + 2, 16)]
@@ -126,24 +128,29 @@ class Predictor:
         offsets = (weights @ self.replay.starts(settings, seeds) - segment.columns[0]) / self.spread[:-1]
         return self.sets != "whole" and bool((np.abs(offsets[self.spaces.sizes == 0]) > 0.5).any())
 
-    def washout(self, segment: Segment, settings: Settings) -> int:
-        """The steps in which the simulator forgets its start, if that is under half the run; and else a fifth."""
-        own = segment.first(min(len(segment) // 2, 2000))
-        uniform = self.spaces.uniform_actions(np.random.default_rng(0).random(own.actions[:2].shape))
-        other = replace(own, actions=np.concatenate([uniform, own.actions[2:]]))
-        paths = self.replay([Play(settings, one, SEED) for one in (own, other)])
-        apart = (np.abs(np.subtract(*paths)) / self.spread)[:, :-1][:, self._observed].max(axis=1)
-        steps = len(apart) - int((apart[::-1] > FORGOTTEN * apart.max()).argmax())
-        return steps if steps < len(apart) else min(len(segment) // 5, 500)
+    def response(self, segment: Segment, settings: Settings) -> np.ndarray:
+        """Returns how far other first actions move the readings at each later step, as shares of their spread."""
+        uniform = self.spaces.uniform_actions(np.random.default_rng(0).random(segment.actions[:2].shape))
+        other = replace(segment, actions=np.concatenate([uniform, segment.actions[2:]]))
+        plain, moved = self.replay([Play(settings, played, SEED) for played in (segment, other)])
+        return (np.abs(moved - plain) / self.spread)[:, :-1][:, self._observed].max(axis=1)
+
+    def own_log(self, segment: Segment, settings: Settings, every: int) -> Segment:
+        """Returns the segment with the simulator's own readings in place of the log's."""
+        (path,) = self.replay([Play(settings, segment, SEED, every if self.sets else 0)])
+        columns = np.vstack([segment.columns[:1], path[:, :-1]])
+        return replace(segment, columns=np.where(np.isnan(segment.columns), np.nan, columns))
 
     def errors(self, candidates: Sequence[BySegment], segments: Sequence[Segment], every: int) -> np.ndarray:
         """The log less the replays, [candidates, rows, outcomes]. NaN where nothing counts.
 
         The state is set from the log after each `every` steps. Where it cannot be, only the first so many count.
         """
-        errors = logged(self.spaces, segments) - self.predicted(candidates, segments, every)
-        skipped = np.concatenate([np.arange(len(one)) < one.skipped for one in segments])
-        errors[:, skipped | ((places(segments) >= every) & (not self.sets))] = np.nan
+        return self.errors_of(self.predicted(candidates, segments, every), segments, every)
+
+    def errors_of(self, predicted: np.ndarray, segments: Sequence[Segment], every: int) -> np.ndarray:
+        errors = logged(self.spaces, segments) - predicted
+        errors[:, (log_rows(segments) < 0) | ((places(segments) >= every) & (not self.sets))] = np.nan
         return errors
 
     def predicted(self, candidates: Sequence[BySegment], segments: Sequence[Segment], every: int) -> np.ndarray:
@@ -200,15 +207,19 @@ class Predictor:
             found.append(np.vstack([*map(self._outcomes, made)]) - mean + 0 * like)
         return np.array(found)
 
-    def free_steps(self, settings: Settings) -> int:
-        """How many steps a replay can run before a small error in its start has grown too large."""
+    def free_steps(self, settings: Settings, or_lost: bool = True) -> int:
+        """How many steps a replay can run before a small error in its start has grown too large.
+
+        With `or_lost`, a replay also ends once it has lost the log and does not forget, as it will never find it.
+        """
         rng, real = np.random.default_rng(0), self._observed & (self.spaces.sizes == 0)
         if not real.any() or not (self.sets or self._resets is not None):
             return 1 if self.sets == "whole" else WHOLE
         plays, gaps, ends = [], [], []
         # A wrong simulator soon leaves the states in which the plant is unstable, so it starts from all along the log.
         shares = (0, 0.25, 0.5, 0.75) if self.sets == "whole" else (0,)
-        for one in (one.after(int(share * len(one))).first(1000) for one in self._longest for share in shares):
+        for run, share in itertools.product(self._longest, shares):
+            one = run.part(int(share * len(run)), len(run)).first(1000)
             if self.sets:
                 gaps.append(STILL * real * rng.choice([-1, 1], len(real)))
                 nudged = replace(one, columns=one.columns + gaps[-1] * self.spread[:-1])
@@ -221,7 +232,7 @@ class Predictor:
         for gap, play, path, other in zip(gaps, plays[::2], paths[::2], paths[1::2], strict=True):
             apart = (np.abs(path - other) / self.spread)[:, :-1][:, real].max(axis=1)
             grown = apart > (30 * STILL if self.sets else max(4 * np.abs(gap[real]).max(), 0.5))
-            if self.sets == "whole":  # a replay that has lost the log, and does not forget, will never find it again
+            if self.sets == "whole" and or_lost:
                 lost = (np.abs(path[:, :-1] - play.segment.columns[1:]) > self.spread[:-1])[:, real].any(axis=1)
                 grown |= lost & (apart > STILL)
             ends.append(int(grown.argmax()) if grown.any() else WHOLE)

@@ -10,17 +10,21 @@ from hytq.calibration.segments import Segment
 from hytq.errors import RunError
 from hytq.simulators.probes import copies_of
 from hytq.simulators.shifts.parameters import Parameters
+from hytq.simulators.shifts.perturb import Shifted
 from hytq.simulators.stepping.batches import Batch, open_seats
 from hytq.simulators.stepping.faults import Faulty
 
 RUNAWAY = 1e4  # times the log's spread: a replay that is this far off has run away, and is only a bad fit
 WHOLE = 1 << 40  # as `every`: the state is set at the start alone
+LEAST_HORIZON = 1000
 
 Settings = Mapping[str, float]
 
 
 class Replayable(Batch, Protocol):
     """All that calibration asks of a simulator. A Gymnasium simulator needs only `reset` and `step` to be one."""
+
+    as_logged: bool  # whether actions reach a plant's model with no bounds, rate or levels
 
     def quieten(self, seats: np.ndarray) -> None:
         """Takes away what noise can be, until the next reset."""
@@ -41,30 +45,56 @@ class Play(NamedTuple):
 
 
 class Replayer:
-    """`spread` is that of the log's columns, and `horizon` at least its longest run."""
+    """`spread` is that of the log's columns."""
 
-    def __init__(self, parameters: Parameters, horizon: int, disturbances: Sequence[str], spread: np.ndarray) -> None:
-        self.spaces, self._parameters, self._disturbances = parameters.spaces, parameters, disturbances
-        base, self.spread = parameters.shifted({}), spread
-        copies = copies_of(base, self.spaces, min(horizon, 100)).count
-        self._seats = cast(Replayable, open_seats(base, self.spaces, horizon + 1, lambda: None, copies))
-        self._batch, self._shifted = Faulty(self._seats, base, horizon + 1, 0.0), dict[tuple, Any]()
+    def __init__(self, parameters: Parameters, disturbances: Sequence[str], spread: np.ndarray) -> None:
+        self.spaces = parameters.spaces
+        self.spread = spread
+        self._parameters = parameters
+        self._disturbances = disturbances
+        self._shifted: dict[tuple, Shifted] = {}
+        plant = parameters.base.plant
+        self.takes_arrays = bool(plant and plant.model.takes_arrays)  # so that more replays cost little more
+        # An FMU's state cannot be set, but a measured signal may be one of the starts that it is given.
+        measured = [*plant.file.measured] if plant and plant.native else []
+        self._shown_starts = {name: at for at, name in enumerate(measured) if plant and name in plant.file.states}
+        self._open(LEAST_HORIZON)
+
+    def _open(self, horizon: int) -> None:
+        base = self._parameters.shifted({})
+        seats = open_seats(base, self.spaces, horizon + 1, lambda: None, copies_of(base, self.spaces, 100).count)
+        self._horizon = horizon
+        self._seats = cast(Replayable, seats)
+        self._seats.as_logged = True
+        self._batch = Faulty(seats, base, horizon + 1, 0.0)
 
     def starts(self, settings: Settings, seeds: np.ndarray) -> np.ndarray:
-        """The first observation for each seed."""
-        size, seats = min(self._batch.capacity, 8), self._batch.simulators
-        seats[:size] = [self._simulator(settings, False)] * size
+        """Returns the first observation for each seed."""
+        size = min(self._batch.capacity, 8)
+        self._batch.simulators[:size] = [self._simulator(settings, False)] * size
         return np.vstack([self._batch.reset(seeds[first : first + size]) for first in range(0, len(seeds), size)])
 
     def __call__(self, plays: Sequence[Play]) -> list[np.ndarray]:
-        """For each: the columns after each step, and last the reward."""
-        self._shifted, size = dict([*self._shifted.items()][-256:]), self._batch.capacity
+        """Returns for each play the columns after each step, and last the reward."""
+        horizon = max(LEAST_HORIZON, *(len(play.segment) for play in plays))
+        if not horizon <= self._horizon < 4 * horizon:  # each episode of a plant costs as much as its horizon
+            self.close()
+            self._open(horizon)
+        self._shifted = dict([*self._shifted.items()][-256:])
+        size = self._batch.capacity
         with np.errstate(all="ignore"):
             return [
                 path for first in range(0, len(plays), size) for path in self._lockstep(plays[first : first + size])
             ]
 
-    def _simulator(self, settings: Settings, noisy: bool) -> Any:
+    def _settings(self, play: Play) -> Settings:
+        """A replay that starts in the middle of a run starts from its own first readings."""
+        if play.segment.row == play.segment.run:
+            return play.settings
+        readings = {name: float(play.segment.columns[0, at]) for name, at in self._shown_starts.items()}
+        return {**play.settings, **{name: value for name, value in readings.items() if np.isfinite(value)}}
+
+    def _simulator(self, settings: Settings, noisy: bool) -> Shifted:
         if (key := (*settings.items(), noisy)) not in self._shifted:
             shifted = replace(self._parameters.shifted(settings), breakdown=0.0)
             self._shifted[key] = shifted if noisy else replace(shifted, observation_noise=0.0)
@@ -72,7 +102,7 @@ class Replayer:
 
     def _lockstep(self, plays: Sequence[Play]) -> list[np.ndarray]:
         batch, seats, count = self._batch, self._seats, len(plays)
-        batch.simulators[:count] = [self._simulator(one.settings, one.noisy) for one in plays]
+        batch.simulators[:count] = [self._simulator(self._settings(play), play.noisy) for play in plays]
         lengths, every = np.array([(len(one.segment), one.every) for one in plays]).T
         logged, pushes = (
             _padded([getattr(one.segment, name) for one in plays]) for name in ("columns", "disturbances")

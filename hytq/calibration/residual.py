@@ -5,12 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from hytq.calibration import errors as sizes
 from hytq.calibration.fitting import Fit
+from hytq.calibration.methods import Method
 from hytq.calibration.prediction import SEED, STILL, Predictor
 from hytq.calibration.replay import Play, Settings
 from hytq.calibration.ridge import Ridge
-from hytq.calibration.segments import Segment, sources
-from hytq.runs.correction import Correction, Features, situations
+from hytq.calibration.segments import Segment, places, sources
+from hytq.runs.correction import Correction, Features, StateAttribute, situations
 from hytq.spaces.layout import leaves
 
 DRAWS = 2  # each gives two members, one to either side of the best fit
@@ -30,8 +32,22 @@ def reward_reads_outcome(fit: Fit, segment: Segment, others: Sequence[Settings])
     return not any(one[:-1].any() for one in moved) or any(one[-1] and one[:-1].any() for one in moved)
 
 
+def sensor_is_noisy(method: Method, segments: Sequence[Segment]) -> bool:
+    """Whether one-step errors are much undone at the next step, which is a sensor's mark."""
+    fit, source, every = method.fit, sources(method.fit.predictor.spaces), method.scoring.every
+    errors, free = (fit.predictor.errors([fit.settings(segments)], segments, steps)[0] for steps in (1, every))
+    large = sizes.rms(errors, source)[source] > 10 * sizes.PRECISION * fit.scale
+    undone = sizes.correlation(errors, places(segments)) < -2 * sizes.WHITE
+    return bool((large & undone & (fit.sensor_noise(segments, every, free)[source] > 0.02 * fit.scale))[:-1].any())
+
+
 def learned(
-    fit: Fit, segments: Sequence[Segment], wanted: np.ndarray, before: bool, with_it: Callable[[Correction], Predictor]
+    fit: Fit,
+    segments: Sequence[Segment],
+    wanted: np.ndarray,
+    before: bool,
+    attributes: Sequence[StateAttribute],
+    with_it: Callable[[Correction], Predictor],
 ) -> Correction:
     """A correction of the `wanted` columns, from single steps. `with_it` gives the corrected simulator's predictor."""
     spaces, settings, rng = fit.predictor.spaces, fit.settings(segments), np.random.default_rng(0)
@@ -39,7 +55,7 @@ def learned(
         [np.full(int(np.prod(x.shape or ())), np.dtype(x.dtype).kind == "f") for x in leaves(spaces.observation)]
     )
     last = np.flatnonzero(np.diff(sources(spaces), append=-1))  # each column's last outcome
-    errors = fit.errors(segments, 1)[:, last]
+    errors = fit.predictor.errors([settings], segments, 1)[0][:, last]
     lag = int(fit.values.get("action_delay", 0))
     actions = np.concatenate([one.actions[np.maximum(np.arange(len(one)) - lag, 0)] for one in segments])
     columns = np.vstack([one.columns[:-1] for one in segments])
@@ -49,10 +65,10 @@ def learned(
     if before and targets.any():
         targets[:, :-1][:, real] = _before_the_step(fit, segments, np.flatnonzero(real), last, targets[:, :-1][:, real])
     features = Features.around(points, rng)
-    model = _regressed(features, points, targets[rows], before)
+    model = replace(_regressed(features, points, targets[rows], before), attributes=attributes)
     if wanted[-1]:
         targets[:, -1] = np.nan_to_num(with_it(model).errors([settings], segments, 1)[0, :, -1])
-        model = _regressed(features, points, targets[rows], before)
+        model = replace(_regressed(features, points, targets[rows], before), attributes=attributes)
     return model
 
 

@@ -77,7 +77,7 @@ class Problem:
             bounds=(0, 1),
             loss="soft_l1",
             f_scale=OUTLIER,
-            ftol=1e-4,
+            ftol=1e-5,
             xtol=1e-7,
             gtol=1e-12,
             max_nfev=evaluations,
@@ -88,7 +88,8 @@ class Problem:
         """The best of several local minima, from the guesses and an even spread. It stops when two agree."""
         shared, first = len(self.box.names), guesses[0]
         spread = qmc.Sobol(max(1, shared), seed=0).random_base2((4 * shared + 3).bit_length())[:, :shared]
-        points = [*guesses, *(np.append(self.box.snapped(one), first[shared:]) for one in spread[: 64 * shared])]
+        spread_points = [np.append(self.box.snapped(point), first[shared:]) for point in spread[: 64 * shared]]
+        points = [*{point.round(9).tobytes(): point for point in [*guesses, *spread_points]}.values()]
         found: list[tuple[np.ndarray, float]] = []
         for at in np.argsort(self.costs(points), kind="stable")[:STARTS]:
             found.append(self.descend(points[at], 20))

@@ -62,9 +62,9 @@ def print_summary(summary: dict[str, Any]) -> None:
 
     stages = {"before": "as given"} | ({"fitted": "parameters fitted"} if summary["parameters"] else {})
     stages |= ({"after": "and corrected"} if summary["corrected"] else {}) | {"noise": "noise alone"}
-    stdout.print(
-        f"The root mean square error of a free run, in the log's units, on {summary['held_out_rows']:,} held-out rows:"
-    )
+    steps, rows = summary.get("free_steps"), summary["held_out_rows"]
+    replay = f"a free run of {steps} steps" if steps else "a free run"
+    stdout.print(f"The root mean square error of {replay}, in the log's units, on {rows:,} held-out rows:")
     table, errors, gaps = Table("", *stages.values()), summary["error"], summary["gap"]["columns"]
     furthest = sorted(errors, key=lambda name: -gaps[name]["before"])[:_SHOWN]
     for name in (name for name in errors if name in furthest):

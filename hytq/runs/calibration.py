@@ -41,7 +41,7 @@ class Calibration:
     @property
     def given(self) -> dict[str, tuple[float, float]]:
         """The ranges that the user gave."""
-        return {name: (*found["range"],) for name, found in self.summary["parameters"].items()}
+        return {name: (*found["range"],) for name, found in self.summary["parameters"].items() if not found["tried"]}
 
     @property
     def narrowed(self) -> dict[str, tuple[float, float]]:
@@ -57,16 +57,7 @@ class Calibration:
     @property
     def misfit(self) -> list[str]:
         """The logged signals on which calibration leaves an error that the family for training does not explain."""
-        summary = self.summary
-        widened = any(
-            found["family"][1] - found["family"][0] > 3.5 * (found["high"] - found["low"])
-            for found in summary["parameters"].values()
-        )
-        enclosed = summary.get("enclosed")
-        vouched_for = not widened and (enclosed is None or enclosed >= 0.95)
-        gaps = summary["gap"]["columns"]
-        largest = (0.3 if enclosed is None else 0.7) if vouched_for else 0.05
-        return [name for name in summary["unexplained"] if gaps[name]["after"] > largest]
+        return self.summary["misfit"]
 
     def to_json(self) -> dict[str, Any]:
         correction = self.correction and self.correction.to_json()

@@ -1,7 +1,8 @@
 """A learned correction of a simulator's step: a few linear models over shared random features."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces as gym
@@ -52,6 +53,14 @@ class Features:
         return weights * np.column_stack([np.ones(len(points)), features])
 
 
+class StateAttribute(NamedTuple):
+    """Where a simulator keeps the value of one column of its observation."""
+
+    name: str
+    element: int | None  # of a sequence
+    column: int
+
+
 @dataclass(frozen=True)
 class Correction:
     """What to add to the state's columns and, last, to the reward.
@@ -65,6 +74,7 @@ class Correction:
     acts: bool  # whether the simulator's state can be set, without which it is not applied
     before: bool  # whether the state is moved before each step, or after it
     ends: np.ndarray | None = None  # [2, inputs] of the log: beyond them the best fit stays as it is there
+    attributes: Sequence[StateAttribute] = ()  # through which the state is set, if the simulator has no way of its own
 
     def __call__(self, points: np.ndarray, member: int = 0) -> np.ndarray:
         features, held = self.features(points), points if self.ends is None else points.clip(*self.ends)
@@ -84,6 +94,7 @@ class Correction:
             "acts": self.acts,
             "before": self.before,
             "ends": None if self.ends is None else self.ends.tolist(),
+            "attributes": [*map(list, self.attributes)],
         }
 
     @classmethod
@@ -91,4 +102,5 @@ class Correction:
         features = Features(**{name: np.array(values, float) for name, values in content["features"].items()})
         weights, limits = (np.array(content[name], float) for name in ("weights", "limits"))
         ends = content["ends"] and np.array(content["ends"], float)
-        return cls(features, weights, limits, content["acts"], content["before"], ends)
+        attributes = [StateAttribute(*attribute) for attribute in content["attributes"]]
+        return cls(features, weights, limits, content["acts"], content["before"], ends, attributes)

@@ -184,13 +184,39 @@ def _calibration_1_to_2(stored: Stored) -> None:
         stored.content["correction"] |= {"before": False, "ends": None}
 
 
+def _is_slow(log: np.ndarray, replay: np.ndarray) -> bool:
+    """Whether the replay's error changes much less than the log does, over four rows."""
+    of_error, of_log = (np.nansum(np.square(values[4:] - values[:-4])) for values in (log - replay, log))
+    return bool(of_error < 0.4**2 * of_log)
+
+
+def _calibration_2_to_3(stored: Stored) -> None:
+    """Version 2 (commit c894339) did not measure the response to the actions. So an error that it left unexplained is
+    a misfit unless it is small, or it is slow and twice the intervals enclosed it."""
+    summary = stored.content["summary"]
+    parameters = summary["parameters"].values()
+    widened = any(x["family"][1] - x["family"][0] > 3.5 * (x["high"] - x["low"]) for x in parameters)
+    enclosed = not widened and (summary.get("enclosed") or 0) >= 0.95
+    summary["misfit"] = []
+    for name in summary["unexplained"]:
+        paths = stored.content["trajectories"][0].get(name) if enclosed else None
+        harmless = 0.5 if paths and _is_slow(np.array(paths["log"], float), np.array(paths["after"], float)) else 0.05
+        if summary["gap"]["columns"][name]["after"] > harmless:
+            summary["misfit"].append(name)
+    summary |= {"all_rows": {}, "change": None}
+    for parameter in parameters:
+        parameter["tried"] = False
+    if stored.content["correction"]:
+        stored.content["correction"]["attributes"] = []
+
+
 _STEPS: dict[str, dict[int, Callable[[Stored], None]]] = {  # by kind, and by the version that a step starts from
     "config": {1: _config_1_to_2, 2: _config_2_to_3, 3: _config_3_to_4},
     "checkpoint": {1: _checkpoint_1_to_2, 2: _checkpoint_2_to_3},
     "policy": {1: _unchanged, 2: _unchanged, 3: _policy_3_to_4},
     "outcome": {1: _outcome_1_to_2},
     "search": {1: _search_1_to_2},
-    "calibration": {1: _calibration_1_to_2},
+    "calibration": {1: _calibration_1_to_2, 2: _calibration_2_to_3},
     "transitions": {1: _transitions_1_to_2, 2: _unchanged},
     "log": {1: _unchanged},
     "sweep": {1: _sweep_1_to_2, 2: _sweep_2_to_3},

@@ -1,5 +1,7 @@
 """A simulator as a calibration leaves it: with its logged disturbances, and its learned correction."""
 
+from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -8,10 +10,70 @@ import gymnasium
 import numpy as np
 
 from hytq.runs.calibration import Calibration
-from hytq.runs.correction import Correction, situations
+from hytq.runs.correction import Correction, StateAttribute, situations
 from hytq.simulators import states
 from hytq.simulators.make import Simulator
 from hytq.spaces import Spaces
+
+TRIAL_STEPS = 5
+
+
+class Settable(gymnasium.Wrapper):
+    """Sets the state of a simulator that keeps its observation in public attributes."""
+
+    def __init__(self, attributes: Sequence[StateAttribute], env: gymnasium.Env) -> None:
+        super().__init__(env)
+        self._attributes = attributes
+
+    def set_observation(self, observation: np.ndarray) -> None:
+        core, values = vars(self.unwrapped), np.ravel(observation).tolist()
+        for name, element, column in self._attributes:
+            if element is None:
+                core[name] = values[column]
+            else:
+                items = [values[column] if at == element else x for at, x in enumerate(core[name])]
+                is_array = isinstance(core[name], np.ndarray)
+                core[name] = np.array(items, core[name].dtype) if is_array else type(core[name])(items)
+
+
+def state_attributes(simulator: Simulator) -> list[StateAttribute]:
+    """Returns the public attributes that equal the observation at every step of a trial, if they hold all of it.
+
+    It returns none for a simulator that has its own way to set the state.
+    """
+    if simulator.plant or simulator.python:
+        return []
+    with closing(simulator.make(TRIAL_STEPS)) as env:
+        if states.can_put(env) or not isinstance(env.observation_space, gymnasium.spaces.Box):
+            return []
+        env.action_space.seed(0)
+        observations, matches = [], []
+        for seed in range(2):
+            observation, _ = env.reset(seed=seed)
+            for _ in range(TRIAL_STEPS):
+                observations.append(np.array(observation, float).ravel())
+                matches.append(_equal_attributes(env.unwrapped, observations[-1]))
+                observation, _, terminated, truncated, _ = env.step(env.action_space.sample())
+                if terminated or truncated:
+                    break
+    moving = np.ptp(observations, axis=0) > 0
+    attributes = [match for match in matches[0] if moving[match.column] and all(match in other for other in matches)]
+    return attributes if {match.column for match in attributes} == {*np.flatnonzero(moving)} else []
+
+
+def _equal_attributes(core: gymnasium.Env, observation: np.ndarray) -> list[StateAttribute]:
+    matches = []
+    for name, value in vars(core).items():
+        is_sequence = type(value) in (list, tuple) or (type(value) is np.ndarray and value.ndim == 1)
+        for element, number in enumerate(value[:1000]) if is_sequence else [(None, value)]:
+            if not name.startswith("_") and isinstance(number, float | np.floating):
+                columns = np.flatnonzero(np.abs(observation - number) <= 1e-6 * abs(float(number)))
+                matches += [StateAttribute(name, element, column) for column in columns.tolist()]
+    return matches
+
+
+def with_state(simulator: Simulator, attributes: Sequence[StateAttribute]) -> Simulator:
+    return replace(simulator, wrap=partial(Settable, attributes)) if attributes else simulator
 
 
 class Corrected(gymnasium.Wrapper):
@@ -21,7 +83,7 @@ class Corrected(gymnasium.Wrapper):
     """
 
     def __init__(self, model: Correction, env: gymnasium.Env) -> None:
-        super().__init__(env)
+        super().__init__(Settable(model.attributes, env) if model.attributes else env)
         self._model, self.correction, self._spaces = model, 0, Spaces(env.observation_space, env.action_space)
 
     def notice(self, observation: Any) -> None:

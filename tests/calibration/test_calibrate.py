@@ -71,6 +71,12 @@ def test_a_delay_is_a_whole_number():
     assert holds(summary["parameters"]["gain"], 1.3)
 
 
+def test_a_delay_that_nobody_named_is_found():
+    summary = hytq.calibrate(env=OpenTank, real=logged(Tank(lag=1)))
+    assert summary["parameters"]["action_delay"]["family"] == [1, 1] and "dead time" in verdict(summary)
+    assert not (summary["matches"] or summary["unexplained"] or summary["misfit"])
+
+
 def test_a_limit_that_the_log_never_reaches_is_bounded_on_one_side():
     log = logged(gymnasium.make("Pendulum-v1"), episodes=8, steps=4)
     found = hytq.calibrate(env="Pendulum-v1", real=log, uncertain={"max_speed": (0.5, 20.0)})["parameters"]["max_speed"]
@@ -84,7 +90,7 @@ def test_a_limit_that_the_log_never_reaches_is_bounded_on_one_side():
     [
         ({"bend": 0.3}, RANGES, "lacks an effect", "corrected"),
         ({"gain": 4}, RANGES, "widen the range", "corrected"),
-        ({"lag": 1}, {}, "action_delay", "unexplained"),
+        ({"lag": 1}, {"action_delay": (0, 0)}, "does not respond to the actions", "unexplained"),
         ({"sensor": 0.2}, {}, "observation_noise", "matches"),
         ({"sigma": 0.2}, {}, "noise that the simulator lacks", "unexplained"),
     ],

@@ -1,0 +1,211 @@
+"""Choosing how to fit a log, by what the plant is like and by what its errors turn out to be.
+
+| The plant, or its errors | What is fitted |
+|---|---|
+| The log shows its state, and the errors of single steps are independent | single steps |
+| It forgets its start | free runs, which start again from the log if it is unstable |
+| It integrates | short segments, whose starts are left open |
+| The errors last, and do not follow the actions: a disturbance | their innovations |
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from hytq.calibration import errors as sizes
+from hytq.calibration.autoregression import MOST_ORDER, Influence, detrended, influence, innovations
+from hytq.calibration.fitting import SEARCHED_ROWS, Fit
+from hytq.calibration.intervals import Estimate
+from hytq.calibration.schemes import Scheme
+from hytq.calibration.segments import Segment, actions_of, logged
+
+FIRST_STEPS = 8  # of the first replays, where single steps cannot be played
+SHORT, LONG = 128, 1000  # steps of a fitted segment: where the start is set or left open, and of a free run
+SCORED, LONGEST = 5000, 30_000  # steps of a scored free run: of a plant that forgets its start, and of any other
+MOST_LEAD = 4000
+AHEAD = 10  # steps for which a plant that drifts away is predicted
+FORGOTTEN = 0.03  # of a response at its largest
+CLOSE = 0.2  # of the spread: an integrating plant whose free run is this near the log does not drift away
+FAR = 2.0  # of it: a free run that is this far off is not worth fitting
+DISTURBANCE = 0.05  # errors are a disturbance's if the actions explain less than this share of their innovations
+
+
+class Missed(NamedTuple):
+    """The response to the actions that is left in a fit's errors. Both are [horizons, outcomes but the reward]."""
+
+    sizes: np.ndarray = np.zeros((1, 1))  # as shares of the log's spread
+    shares: np.ndarray = np.zeros((1, 1))  # as shares of the log's own response, where it shows one
+    error: float = 0.0  # the fit's whole error in the outcome that is furthest off, as a share of its spread
+
+
+@dataclass(frozen=True)
+class Method:
+    fit: Fit
+    fitting: Scheme
+    scoring: Scheme
+    by_steps: bool = False
+    disturbed: bool = False  # its errors last, and do not follow the actions
+    drifts: bool = False  # so that its errors are those of a prediction `AHEAD` steps ahead
+    missed: Missed = field(default_factory=Missed)
+    beside_correction: Mapping[str, Estimate] = field(default_factory=dict)  # if a correction takes up the rest
+
+
+def memory(fit: Fit, runs: Sequence[Segment]) -> tuple[int | None, bool]:
+    """Returns the steps in which the response to an action settles, or None; and whether the plant integrates."""
+    longest = max(runs, key=len)
+    for length in (LONG, 2 * MOST_LEAD):
+        segment = longest.first(length)
+        response = fit.predictor.response(segment, fit.settings([segment])[0])
+        integrates = response[-1] > 0.5 * response.max()
+        fading = np.abs(np.diff(response, prepend=0)) if integrates else response
+        steps = int(np.flatnonzero(fading > FORGOTTEN * fading.max()).max(initial=-1)) + 1
+        if integrates:  # friction may stir it again
+            steps = int(
+                fading.argmax() + np.argmax(np.append(fading[fading.argmax() :], 0) <= FORGOTTEN * fading.max())
+            )
+        settled = steps < 0.7 * len(response)
+        if (settled and not integrates) or len(longest) < 2 * length:
+            break
+    return steps if settled else None, integrates and len(longest) > SHORT
+
+
+def missed_response(fit: Fit, runs: Sequence[Segment], scheme: Scheme) -> Missed:
+    segments = fit.sample(runs, scheme)
+    errors = fit.errors(segments, replace(scheme, view=None))
+    readings = logged(fit.predictor.spaces, segments) + 0 * errors
+    missed, whole = (_influence(fit, values, segments, scheme).sizes / fit.scale[:-1] for values in (errors, readings))
+    shares = missed / np.where(whole > 10 * sizes.PRECISION, whole, np.inf)
+    return Missed(missed, shares, _distance(fit, errors))
+
+
+def _influence(fit: Fit, values: np.ndarray, segments: Sequence[Segment], scheme: Scheme) -> Influence:
+    return influence(values[:, :-1], scheme.places(segments), actions_of(fit.predictor.spaces, segments))
+
+
+def fit_log(fit: Fit, runs: Sequence[Segment], delay: int) -> Method:
+    """`delay` is the most steps that any dead time may have. Short replays come first, since a long one that is far
+    off shows no way back."""
+    method = _by_steps(fit, runs, delay) or _by_free_runs(fit, runs, delay)
+    method.fit.fit_the_unfelt(runs, method.fitting)
+    return replace(method, missed=missed_response(method.fit, runs, method.fitting))
+
+
+def _by_steps(fit: Fit, runs: Sequence[Segment], delay: int) -> Method | None:
+    predictor = fit.predictor
+    if predictor.sets != "whole":
+        if len(runs) >= 3:
+            fit.search([run.first(FIRST_STEPS + run.skipped) for run in runs], Scheme(LONG))
+        return None
+    steps = Scheme(SHORT, delay, every=1)
+    fit.search(runs, steps)
+    segments = fit.sample(runs, steps, SEARCHED_ROWS)
+    if not _white(fit, segments, steps):
+        return None
+    # Errors that follow the actions are the model's own. Only a Gymnasium simulator can have them corrected.
+    if predictor.of_plant and _influence(fit, fit.errors(segments, steps), segments, steps).shares.max() > DISTURBANCE:
+        return None
+    fit.refine(fit.sample(runs, steps), steps)
+    every = predictor.free_steps(fit.settings(runs[:1])[0])
+    return Method(fit, steps, Scheme(SCORED, delay, every), by_steps=True)
+
+
+def _by_free_runs(fit: Fit, runs: Sequence[Segment], delay: int) -> Method:
+    for searched in (False, True):  # what the plant is like depends on the values
+        settings = fit.settings(runs[:1])[0]
+        steps, integrates = memory(fit, runs)
+        if integrates and fit.predictor.free_steps(settings, or_lost=False) > SHORT:
+            return _in_segments(fit, runs, delay + min(steps or 0, LONG))
+        lead = min(MOST_LEAD if steps is None else steps, MOST_LEAD)
+        length = max(LONG, lead)
+        if fit.predictor.sets == "whole" and not delay:
+            lead = 0
+        free = Scheme(length, lead + delay, fit.predictor.free_steps(settings))
+        free = _cut_if_possible(fit, runs, free)
+        if not searched:
+            fit.search(runs, free)
+
+    segments = fit.sample(runs, free)
+    fit.refine(segments, free)
+    scoring = replace(free, length=SCORED)
+    if not _white(fit, segments, free):
+        whitened = replace(free, view=partial(innovations, from_rest=True))
+        if disturbed := _with_disturbance(fit, segments, whitened):
+            return Method(disturbed, whitened, scoring, disturbed=True)
+    return Method(fit, free, scoring)
+
+
+def _in_segments(fit: Fit, runs: Sequence[Segment], lead: int) -> Method:
+    """A free run of an integrating plant drifts away with any disturbance, so it is fitted only where it stays near."""
+    readings = np.isfinite(np.vstack([run.columns for run in runs])).sum(axis=0)
+    period = round(sum(map(len, runs)) / readings[readings > 0].min()) or 1  # of the slowest sensor
+    short = Scheme(max(SHORT * period, lead), lead, view=detrended, overlap=MOST_ORDER * period)
+    short = _cut_if_possible(fit, runs, short)
+    whole = Scheme(LONGEST if max(map(len, runs)) <= LONGEST else SCORED, lead, cuts=short.cuts)
+    ahead = max(1, AHEAD // period)
+    predicted = replace(short, view=partial(innovations, ahead=ahead), overlap=(MOST_ORDER + ahead - 1) * period)
+    fit.search(runs, short)
+    segments = fit.sample(runs, short)
+
+    if _white(fit, segments, short):  # only the sensor is noisy, as it is in a run's first reading
+        level = replace(whole, length=SCORED, view=partial(detrended, slope=False))
+        trial = fit.copy()
+        parts = trial.sample(runs, level)
+        trial.refine(parts, level)
+        if _white(trial, parts, level):
+            return Method(trial, level, level)
+
+    whitened = replace(short, view=innovations)
+    # Where the next reading can be told almost exactly, the log is sampled so fast that innovations are mere rounding.
+    oversampled = _distance(fit, fit.errors(segments, whitened)) < sizes.PRECISION
+    if oversampled and (method := _staying_close(fit, runs, whole)):
+        return method
+    if disturbed := _with_disturbance(fit, segments, whitened):
+        return Method(disturbed, whitened, predicted, disturbed=True, drifts=True)
+    if not oversampled and (method := _staying_close(fit, runs, whole)):
+        return method
+    fit.refine(segments, short)
+    return Method(fit, short, predicted, drifts=True)
+
+
+def _cut_if_possible(fit: Fit, runs: Sequence[Segment], scheme: Scheme) -> Scheme:
+    """Tries on the simulator's own log whether a replay can start in mid-run. A hidden clock rules that out."""
+    predictor, run = fit.predictor, max(runs, key=len)
+    if predictor.sets == "whole" or len(run) <= scheme.length + scheme.lead:
+        return scheme
+    stop = min(len(run), scheme.lead + LONG)
+    (settings,) = fit.settings([run])
+    made_up = predictor.own_log(run.first(stop), settings, scheme.every)
+    errors = scheme.errors(predictor, [[settings]], [made_up.part(stop - SHORT, stop, scheme.lead)])[0]
+    return replace(scheme, cuts=_distance(fit, errors) < 2 * FORGOTTEN)
+
+
+def _staying_close(fit: Fit, runs: Sequence[Segment], whole: Scheme) -> Method | None:
+    """Returns the fit of an integrating plant's free runs, if they stay close to the log."""
+    trial = fit.copy()
+    segments = trial.sample(runs, whole)
+    if _distance(trial, trial.errors(segments, whole)) > FAR:
+        return None
+    trial.refine(segments, whole, evaluations=12)
+    return Method(trial, whole, whole) if _distance(trial, trial.errors(segments, whole)) < CLOSE else None
+
+
+def _with_disturbance(fit: Fit, segments: Sequence[Segment], whitened: Scheme) -> Fit | None:
+    """Returns the prediction-error fit, if the errors that it leaves are a disturbance's and not the model's own."""
+    trial = fit.copy()
+    trial.refine(segments, whitened, evaluations=15)
+    errors = trial.errors(segments, replace(whitened, view=None))
+    shares = _influence(trial, errors, segments, whitened).shares
+    return trial if shares.max() < DISTURBANCE else None
+
+
+def _white(fit: Fit, segments: Sequence[Segment], scheme: Scheme) -> bool:
+    return sizes.are_white(fit.errors(segments, scheme)[:, :-1], scheme.places(segments), fit.scale[:-1])
+
+
+def _distance(fit: Fit, errors: np.ndarray) -> float:
+    """Returns the error of the outcome that is furthest off, as a share of its spread."""
+    errors = errors[:, :-1] / fit.scale[:-1]
+    return float(np.nan_to_num(sizes.rms(errors, np.arange(errors.shape[1]))).max())
