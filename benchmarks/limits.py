@@ -137,7 +137,7 @@ def lowest_peak(plant, ceiling, rng):
 def measure(number, folder, search_steps):
     plant, rng = MadeUp(number), np.random.default_rng([number, 2])
     following, held_in = lowest_peak(plant, 1, rng), lowest_peak(plant, 0.5, rng)
-    limit = round(rng.choice([following, held_in]) + rng.uniform(-0.02, 0.02), 4)
+    limit = round(float(rng.choice([following, held_in])) + rng.uniform(-0.02, 0.02), 4)
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     try:
