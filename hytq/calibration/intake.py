@@ -77,7 +77,7 @@ def read(
 
     def log_of(sources: Sequence[Any]) -> Log:
         options: dict[str, Any] = {"needs_rewards": False, "disturbances": pushes, "optional": optional}
-        if whole or not all(str(one).endswith(".npz") for one in sources):
+        if (whole and not plant) or not all(str(one).endswith(".npz") for one in sources):
             return read_logs(sources, reading, shown, described.time_limit, **options)
         with suppress(InputError):  # one that `data collect` wrote holds the whole observation
             rows = (log := read_logs(sources, reading, spaces, described.time_limit, **options)).transitions
