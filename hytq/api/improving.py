@@ -103,7 +103,8 @@ def _prepared(run: Run, simulator: Simulator, log: Transitions) -> tuple[Run, Tr
             count > len(log)
         )
     parts = [log] * bool(len(log))
-    for dither in (0.0, 0.1) if improves(config) else ():  # departures show the critic what they are worth
+    # Departures show the critic what they are worth, and a search scales its inputs by these rows.
+    for dither in (0.0, 0.1) if improves(config) or config.only_searches else ():
         done = _episodes(run, simulator, base, max(2, LOGGED_STEPS // 2 // (config.horizon or 1)), dither)
         parts.append(
             done.recorded.with_extras(

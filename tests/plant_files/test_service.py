@@ -69,6 +69,11 @@ def test_a_comfort_band_with_a_price_and_no_setpoint_gets_a_baseline_and_is_kept
         assert point["limits"]["T"]["broken"] <= 0.01 and point["kpis"]["T"] < 20
 
 
+def test_the_search_alone_needs_no_controller(tmp_path):
+    policy = hytq.train(tmp_path / "run", env=oven(tmp_path), improve="none", step_budget=0, **QUICK)
+    assert 0 < policy.for_episode(0).act([[20, 45]])[0, 0] <= 100
+
+
 def test_a_limit_that_cannot_be_kept_comes_with_what_stands_in_the_way(tmp_path):
     with pytest.raises(hytq.RunError, match="not shown to keep"):  # 18 of heat cannot hold 19 below an outside of 1
         hytq.train(run := tmp_path / "run", env=plant(tmp_path, ROOM_RATES, ROOM % 18), **QUICK)
