@@ -10,6 +10,7 @@ from typing import Any
 from hytq import user_code
 from hytq.api.evaluating import evaluate
 from hytq.calibration.fitting import is_delay
+from hytq.calibration.study import MAX_DELAY
 from hytq.calibration.verdict import listed, shown
 from hytq.config.calibrating import OF_THE_LOG, SETTINGS
 from hytq.config.request import PAIR_FLAGS, RANGE_FLAGS, Config, flag, parse
@@ -83,6 +84,8 @@ def drift(
 
 
 def _wider(name: str, low: float, high: float) -> tuple[float, float]:
+    if name == "action_delay":
+        return max(0, low - 2), min(high + 2, MAX_DELAY)
     if isinstance(low, int) and isinstance(high, int):
         return max(min(low, 1), low - 2) if low >= 0 else low - 2, high + 2
     if is_delay(name):

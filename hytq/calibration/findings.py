@@ -66,19 +66,31 @@ class Findings:
 
     @property
     def lost(self) -> np.ndarray:
-        """By column, whether the fit does not follow the log."""
-        return np.append(self.final.beyond_noise[:-1] > LOST * self.spread[:-1], False)
+        """By column, whether the fit does not follow the log, even with the disturbances that the family has."""
+        excused = self.has_unlogged and self._disturbed and self._enclosed
+        return np.append(self.final.beyond_noise[:-1] > LOST * self.spread[:-1], False) & (not excused)
+
+    @property
+    def _disturbed(self) -> bool:
+        return self.method.disturbed and not any(estimate.at_end for estimate in self.method.fit.found.values())
+
+    @property
+    def _enclosed(self) -> bool:
+        return (self.enclosure.share or 0) >= ENCLOSED
 
     @property
     def trusted(self) -> bool:
         """Whether the fitted values are the plant's, and do not make up for something that the simulator lacks."""
-        disturbed = self.method.disturbed and not any(estimate.at_end for estimate in self.method.fit.found.values())
-        return not self.missed.any() and (disturbed or not self.lost.any())
+        return not self.missed.any() and (self._disturbed or not self.lost.any())
+
+    @property
+    def narrows(self) -> bool:
+        """A fit that does not follow the log narrows none of the given ranges."""
+        return self.trusted and not self.lost.any()
 
     @property
     def family(self) -> Ends:
-        """A fit that does not follow the log narrows none of the given ranges."""
-        if self.trusted and not self.lost.any():
+        if self.narrows:
             return self.enclosure.family
         return {name: self.enclosure.family[name] if name in self.tried else x for name, x in self.ranges.items()}
 
@@ -86,8 +98,7 @@ class Findings:
     def misfit(self) -> np.ndarray:
         """By column, whether an error is left that the family does not explain."""
         large = np.append(self.final.beyond_noise[:-1] > LARGE * self.spread[:-1], False)
-        enclosed = self.trusted and (self.enclosure.share or 0) >= ENCLOSED
-        return self.missed | (large & (not enclosed)) | (self.lost & (not self.has_unlogged))
+        return self.missed | self.lost | (large & (not (self.narrows and self._enclosed)))
 
     @property
     def noisier(self) -> np.ndarray:

@@ -60,12 +60,12 @@ def memory(fit: Fit, runs: Sequence[Segment]) -> tuple[int | None, bool]:
         segment = longest.first(length)
         response = fit.predictor.response(segment, fit.settings([segment])[0])
         integrates = response[-1] > 0.5 * response.max()
-        fading = np.abs(np.diff(response, prepend=0)) if integrates else response
-        steps = int(np.flatnonzero(fading > FORGOTTEN * fading.max()).max(initial=-1)) + 1
-        if integrates:  # friction may stir it again
-            steps = int(
-                fading.argmax() + np.argmax(np.append(fading[fading.argmax() :], 0) <= FORGOTTEN * fading.max())
-            )
+        if integrates:  # it settles when its slope first fades, though friction may stir it again
+            slopes = np.abs(np.diff(response, prepend=0))
+            faded = (slopes <= FORGOTTEN * slopes.max()) & (np.arange(len(slopes)) >= slopes.argmax())
+            steps = int(np.append(faded, True).argmax())
+        else:
+            steps = int(np.flatnonzero(response > FORGOTTEN * response.max()).max(initial=-1)) + 1
         settled = steps < 0.7 * len(response)
         if (settled and not integrates) or len(longest) < 2 * length:
             break
@@ -86,14 +86,17 @@ def _influence(fit: Fit, values: np.ndarray, segments: Sequence[Segment], scheme
 
 
 def fit_log(fit: Fit, runs: Sequence[Segment], delay: int) -> Method:
-    """`delay` is the most steps that any dead time may have. Short replays come first, since a long one that is far
-    off shows no way back."""
+    """Fits the rows that are not held out. `delay` is the most steps that any dead time may have.
+
+    Short replays come first, since a long one that is far off shows no way back.
+    """
     method = _by_steps(fit, runs, delay) or _by_free_runs(fit, runs, delay)
     method.fit.fit_the_unfelt(runs, method.fitting)
     return replace(method, missed=missed_response(method.fit, runs, method.fitting))
 
 
 def _by_steps(fit: Fit, runs: Sequence[Segment], delay: int) -> Method | None:
+    """Moves the fit by short replays. Returns the fit of single steps, if their errors are independent."""
     predictor = fit.predictor
     if predictor.sets != "whole":
         if len(runs) >= 3:
@@ -118,7 +121,7 @@ def _by_free_runs(fit: Fit, runs: Sequence[Segment], delay: int) -> Method:
         steps, integrates = memory(fit, runs)
         if integrates and fit.predictor.free_steps(settings, or_lost=False) > SHORT:
             return _in_segments(fit, runs, delay + min(steps or 0, LONG))
-        lead = min(MOST_LEAD if steps is None else steps, MOST_LEAD)
+        lead = MOST_LEAD if steps is None else min(steps, MOST_LEAD)
         length = max(LONG, lead)
         if fit.predictor.sets == "whole" and not delay:
             lead = 0

@@ -176,36 +176,29 @@ class Predictor:
         self, settings: BySegment, segments: Sequence[Segment], every: int, sensor: np.ndarray, draws: int
     ) -> np.ndarray:
         """What `errors` would give for noisy logs of the simulator itself. `sensor` is the noise of the readings."""
-        found, rng = [], np.random.default_rng(0)
+        rng = np.random.default_rng(0)
         like = self.errors([settings], segments, every)[0]
         mean = logged(self.spaces, segments) - like
-        blur, seeds = (
-            sensor[:-1] * (self.spaces.sizes == 0),
-            SEED + 10**6 + np.arange(draws * len(segments)).reshape(draws, -1),
-        )
-        plays = [
-            Play(
-                own,
-                replace(one, columns=one.columns + blur * rng.standard_normal(one.columns.shape)),
-                seed,
-                every * bool(self.sets),
-                True,
-            )
-            for row in seeds.tolist()
-            for own, one, seed in zip(settings, segments, row, strict=True)
-        ]
+        blur = sensor[:-1] * (self.spaces.sizes == 0)
+        seeds = SEED + 10**6 + np.arange(draws * len(segments)).reshape(draws, -1)
+        plays = []
+        for draw in seeds.tolist():
+            for values, segment, seed in zip(settings, segments, draw, strict=True):
+                blurred = replace(segment, columns=segment.columns + blur * rng.standard_normal(segment.columns.shape))
+                plays.append(Play(values, blurred, seed, every if self.sets else 0, noisy=True))
         paths = iter(self.replay(plays))
-        for row in seeds:
-            made = [next(paths) for _ in segments]
+        errors = []
+        for draw in seeds:
+            made = np.vstack([self._outcomes(next(paths)) for _ in segments])
             if self._resets is not None:  # each starts elsewhere, and so has a prediction of its own
-                firsts = np.where(self._observed, self.replay.starts(self._typical, row), np.nan)
+                firsts = np.where(self._observed, self.replay.starts(self._typical, draw), np.nan)
                 starts = [
-                    replace(one, columns=np.vstack([first, one.columns[1:]]))
-                    for one, first in zip(segments, firsts, strict=True)
+                    replace(segment, columns=np.vstack([first, segment.columns[1:]]))
+                    for segment, first in zip(segments, firsts, strict=True)
                 ]
                 mean = self.predicted([settings], starts, every)[0]
-            found.append(np.vstack([*map(self._outcomes, made)]) - mean + 0 * like)
-        return np.array(found)
+            errors.append(np.where(np.isnan(like), np.nan, made - mean))
+        return np.array(errors)
 
     def free_steps(self, settings: Settings, or_lost: bool = True) -> int:
         """How many steps a replay can run before a small error in its start has grown too large.

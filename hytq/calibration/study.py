@@ -47,13 +47,13 @@ class Study:
         for name, (low, high) in {**ranges, **starts}.items():
             nominal = self._nominal[name]
             self._typical[name] = type(low)(np.clip((low + high) / 2 if nominal is None else nominal, low, high))
+        self._attributes = state_attributes(simulator)
+        self._plain = self._predictor(with_state(simulator, self._attributes))
         self._given = {name: self._typical[name] for name in ranges if self._nominal[name] is None}
 
     def run(self, wants_rewards: bool = False) -> tuple[Calibration, np.ndarray | None]:
         """Also returns, if wanted, the calibrated simulator's reward for every row of the log."""
         with self._open:
-            self._attributes = state_attributes(self._simulator)
-            self._plain = self._predictor(with_state(self._simulator, self._attributes))
             findings = self._tested(self._intake.segments)
             periods = self._either_side_of_a_change(findings) or [findings]
             *earlier, findings = map(self._with_family, periods)

@@ -34,6 +34,7 @@ def summary(findings: Findings, earlier: Findings | None = None) -> dict[str, An
     stages["noise"] = findings.after.noise
     known = [at for at in findings.columns if np.isfinite(findings.before.error[at])]
     gaps = {names[at]: {stage: float(x[at] / findings.spread[at]) for stage, x in stages.items()} for at in known}
+    first = findings.runs[0].row
     parameters = _parameters(findings)
     for name in findings.ranges.keys() & (earlier.ranges if earlier else ()):
         ends = [end for period in periods for end in period.family[name]]
@@ -46,8 +47,7 @@ def summary(findings: Findings, earlier: Findings | None = None) -> dict[str, An
         | {"columns": gaps},
         "all_rows": {names[at]: _on_all_rows(periods, at) for at in known},
         "parameters": parameters,
-        "change": earlier
-        and {"row": findings.runs[0].row, "when": intake.when(findings.runs[0].row)} | {"before": _parameters(earlier)},
+        "change": {"row": first, "when": intake.when(first), "before": _parameters(earlier)} if earlier else None,
         "unexplained": findings.named(np.any([period.final.wrong for period in periods], axis=0)),
         "misfit": findings.named(np.any([period.misfit for period in periods], axis=0)),
         "corrected": findings.correction is not None,
@@ -63,13 +63,20 @@ def summary(findings: Findings, earlier: Findings | None = None) -> dict[str, An
 
 
 def _parameters(findings: Findings) -> dict[str, dict[str, Any]]:
-    return {
-        name: {"value": estimate.value, "low": estimate.low, "high": estimate.high}
-        | {"identified": estimate.identified and findings.trusted, "nominal": findings.nominal[name]}
-        | {"range": [*ends], "family": [*findings.family[name]], "tried": name in findings.tried}
-        for name, ends in findings.ranges.items()
-        for estimate in [findings.method.fit.found[name]]
-    }
+    parameters = {}
+    for name, ends in findings.ranges.items():
+        estimate = findings.method.fit.found[name]
+        parameters[name] = {
+            "value": estimate.value,
+            "low": estimate.low,
+            "high": estimate.high,
+            "identified": estimate.identified and findings.trusted,
+            "nominal": findings.nominal[name],
+            "range": [*ends],
+            "family": [*findings.family[name]],
+            "tried": name in findings.tried,
+        }
+    return parameters
 
 
 def _on_all_rows(periods: Sequence[Findings], column: int) -> dict[str, Any]:
@@ -217,9 +224,9 @@ def _of_family(findings: Findings) -> Iterator[str]:
             f"off by {findings.final.overall[at]:.3g}, and its deviation is {findings.spread[at]:.3g}."
         )
     share = findings.enclosure.share
-    if findings.family != findings.enclosure.family:
+    if findings.ranges and not findings.narrows:
         yield "So the family for training keeps the given ranges."
-    elif share is not None:
+    elif share is not None and findings.narrows:
         if findings.family == findings.ranges:
             how = "keeps the given ranges"
         else:
@@ -228,3 +235,5 @@ def _of_family(findings: Findings) -> Iterator[str]:
         yield f"The family for training {how}, and its replays enclose {amount} of the held-out readings."
     if misfit := findings.named(findings.misfit):
         yield f"The family does not explain the misfit on {listed(misfit)}, so no limit can be called met."
+        if findings.method.disturbed and findings.trusted and findings.method.fit.predictor.of_plant:
+            yield "Log the disturbance, or give it a range under [disturbances] that is wide enough."

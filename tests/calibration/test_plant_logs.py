@@ -23,6 +23,8 @@ def lag(x, u, p):
     return {"y": (p["gain"] * u["u"] - x["y"]) / p["tau"]}
 def daily(x, u, p):
     return {"y": (p["gain"] * u["u"] + 10 * np.sin(x["clock"] / 50) - x["y"]) / p["tau"], "clock": 1 + 0 * x["y"]}
+def loaded(x, u, p):
+    return {"y": (p["gain"] * u["u"] + u["load"] - x["y"]) / p["tau"]}
 def cart(x, u, p):
     return {"y": 0.1 * x["v"], "v": 0.1 * p["gain"] * u["u"]}
 """
@@ -75,7 +77,7 @@ def test_a_dead_time_is_found_and_trained_on(tmp_path, action):
 def test_a_model_of_the_wrong_structure_is_a_misfit_and_narrows_nothing(tmp_path):
     resonant = log_of(steps(160), denominator=(9, 1, 1))
     summary = hytq.calibrate(env=plant_file(tmp_path), real=resonant, env_args={"u.delay": 0})
-    assert summary["misfit"] == ["y"] and "no limit can be called met" in summary["verdict"][-1]
+    assert summary["misfit"] == ["y"] and "no limit can be called met" in " ".join(summary["verdict"])
     assert all(x["family"] == x["range"] and not x["identified"] for x in summary["parameters"].values())
 
 
@@ -106,6 +108,22 @@ def test_an_integrating_plant_under_feedback(tmp_path):
     summary = hytq.calibrate(env=env, real=dict(zip("uy", np.array(rows).T, strict=True)))
     low, high = summary["parameters"]["gain"]["family"]
     assert 3.6 < low < 4 < high < 4.4 and summary["free_steps"] == 10 and summary["misfit"] == []
+
+
+def test_a_drifting_plant_under_feedback_is_explained_by_a_disturbance_in_its_file(tmp_path):
+    rng, rows = np.random.default_rng(0), []
+    level, total, drift = 30.0, 50.0, 0.0
+    for setpoint in np.repeat(rng.uniform(28, 32, 10), 30):
+        seen = level + rng.normal(0, 0.1)
+        total += 0.4 * (setpoint - seen)
+        rows.append((action := total + 3 * (setpoint - seen), seen))
+        drift = 0.995 * drift + rng.normal(0, 0.3)
+        level += (0.6 * action + drift - level) * (1 - np.exp(-1 / 6))
+    env = plant_file(tmp_path, "loaded", states="y = 0\n[disturbances]\nload.range = [-12, 12]")
+    summary = hytq.calibrate(env=env, real=dict(zip("uy", np.array(rows).T, strict=True)))
+    gain = summary["parameters"]["gain"]
+    assert gain["low"] < 0.6 < gain["high"] and gain["identified"] and gain["family"][1] < 1.2
+    assert summary["unexplained"] == ["y"] and summary["misfit"] == []
 
 
 def test_a_hidden_clock_keeps_a_long_run_whole(tmp_path):
