@@ -88,7 +88,7 @@ class Fit:
         point = problem.descend(self._point(segments), evaluations)[0]
         self._keep(segments, point)
         if self._box.names:
-            self.found |= estimates(problem, point)
+            self.found |= estimates(problem, point, scheme.widening)
 
     def copy(self) -> "Fit":
         twin = copy.copy(self)

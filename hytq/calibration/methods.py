@@ -29,6 +29,7 @@ MOST_LEAD = 4000
 AHEAD = 10  # steps for which a plant that drifts away is predicted
 FORGOTTEN = 0.03  # of a response at its largest
 CLOSE = 0.2  # of the spread: an integrating plant whose free run is this near the log does not drift away
+WIDENING = 1.15  # of a whitened fit's intervals: on made-up plants, the plain ones held the truth only 90 times in 100
 FAR = 2.0  # of it: a free run that is this far off is not worth fitting
 DISTURBANCE = 0.05  # errors are a disturbance's if the actions explain less than this share of their innovations
 
@@ -134,7 +135,7 @@ def _by_free_runs(fit: Fit, runs: Sequence[Segment], delay: int) -> Method:
     fit.refine(segments, free)
     scoring = replace(free, length=SCORED)
     if not _white(fit, segments, free):
-        whitened = replace(free, view=partial(innovations, from_rest=True))
+        whitened = replace(free, view=partial(innovations, from_rest=True), widening=WIDENING)
         if disturbed := _with_disturbance(fit, segments, whitened):
             return Method(disturbed, whitened, scoring, disturbed=True)
     return Method(fit, free, scoring)
@@ -160,7 +161,7 @@ def _in_segments(fit: Fit, runs: Sequence[Segment], lead: int) -> Method:
         if _white(trial, parts, level):
             return Method(trial, level, level)
 
-    whitened = replace(short, view=innovations)
+    whitened = replace(short, view=innovations, widening=WIDENING)
     # Where the next reading can be told almost exactly, the log is sampled so fast that innovations are mere rounding.
     oversampled = _distance(fit, fit.errors(segments, whitened)) < sizes.PRECISION
     if oversampled and (method := _staying_close(fit, runs, whole)):

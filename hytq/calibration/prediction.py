@@ -130,8 +130,11 @@ class Predictor:
 
     def response(self, segment: Segment, settings: Settings) -> np.ndarray:
         """Returns how far other first actions move the readings at each later step, as shares of their spread."""
-        uniform = self.spaces.uniform_actions(np.random.default_rng(0).random(segment.actions[:2].shape))
-        other = replace(segment, actions=np.concatenate([uniform, segment.actions[2:]]))
+        first = segment.actions[:2]
+        shares = np.broadcast_to(np.random.default_rng(0).uniform(0, 0.2, first.shape[1:]), first.shape)
+        near_either_end = [self.spaces.uniform_actions(end) for end in (shares, 1 - shares)]
+        furthest = max(near_either_end, key=lambda actions: np.abs(actions - first).sum())
+        other = replace(segment, actions=np.concatenate([furthest, segment.actions[2:]]))
         plain, moved = self.replay([Play(settings, played, SEED) for played in (segment, other)])
         return (np.abs(moved - plain) / self.spread)[:, :-1][:, self._observed].max(axis=1)
 
