@@ -121,7 +121,7 @@ def _online(request: Request, config: Config, say: Callable[[str], None]) -> tup
             config,
             simulator,
             described,
-            config.tail if improving.improves(config) else request.settings.get("tail"),
+            request.settings.get("tail") or (1.0 if improving.improves(config) else None),
         )
         digests = run.digests | {"real": real_digest(request.real, config, simulator, described)}
         run = Run(learned.config, log.spaces, digests, calibration=learned.calibration)

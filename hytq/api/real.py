@@ -68,7 +68,8 @@ def learn_from(
             simulated = config.anneal_steps or config.step_budget or episodes
             share = round(min(max(WORTH * len(rows) / (WORTH * len(rows) + simulated), LEAST_SHARE), MOST_SHARE), 2)
         notes.append(f"the {len(rows):,} real rows make up {share:.0%} of each batch; --offline-share sets that")
-    return RealLog(config.updated(uncertain=family, tail=tail, offline_share=share), calibration, rows, notes)
+    config = config.updated(uncertain=family, tail=tail if family else None, offline_share=share)
+    return RealLog(config, calibration, rows, notes)
 
 
 def real_digest(sources: Sequence[Any], config: Config, simulator: Simulator, described: Description) -> str:

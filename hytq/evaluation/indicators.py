@@ -9,7 +9,7 @@ import numpy as np
 from hytq.config.limits import Limits, upper_bound
 from hytq.files import Arrays
 from hytq.plants.plant import Plant
-from hytq.simulators.stepping.batches import Batch, Outcome
+from hytq.simulators.stepping.batches import Batch, BatchWrapper, Outcome
 
 BAND = 0.05  # of a setpoint's change, within which a signal has settled; and no less than twice its sensor's noise
 SETTLED = 0.25  # the last part of each setpoint's time, over which the settled error is taken
@@ -17,18 +17,14 @@ DRAWN = 4  # observations and actions of a Gymnasium simulator, for the picture
 _FURTHEST = ".furthest"  # after a limited signal's name: where it came nearest to its limit in a step
 
 
-class Watched:
+class Watched(BatchWrapper):
     """A batch whose episodes start together. `path` is its first episode, each signal by step."""
 
     def __init__(self, batch: Batch, limits: Limits, plant: Plant | None) -> None:
-        self.spaces, self.capacity, self.simulators = batch.spaces, batch.capacity, batch.simulators
-        self._batch, self._limits, self._plant, self.masks, self.signals = (
-            batch,
-            limits,
-            plant,
-            batch.masks,
-            batch.signals,
-        )
+        super().__init__(batch)
+        self._batch = batch
+        self._limits = limits
+        self._plant = plant
         self._steps: list[tuple[np.ndarray, Arrays]] = []
         self._found: dict[tuple[str, ...], list[np.ndarray]] = defaultdict(list)
         self.path: Arrays = {}
@@ -56,9 +52,6 @@ class Watched:
             signals |= zip((name + _FURTHEST for name in self._limits.ends), furthest.T, strict=True)
         self._steps.append((live, signals))
         return outcome
-
-    def close(self) -> None:
-        self._batch.close()
 
     def _sum_up(self) -> None:
         steps, self._steps = self._steps, []

@@ -13,7 +13,7 @@ from hytq.evaluation.indicators import SETTLED
 from hytq.plants.batch import PlantBatch
 from hytq.plants.plant import Plant
 from hytq.policies.moment import Chooser
-from hytq.simulators.stepping.batches import Outcome
+from hytq.simulators.stepping.batches import BatchWrapper, Outcome
 from hytq.simulators.stepping.rollout import rollout
 
 ACTUATOR_LOSS = 0.1  # of an action's range
@@ -77,16 +77,11 @@ def _figures(errors: np.ndarray, noise: float, step: float) -> dict[str, float |
     return {"peak": peak, "recovery_time": recovery_time, "offset": float(errors[-settled:].mean())}
 
 
-class _Loaded:
+class _Loaded(BatchWrapper):
     """A plant's batch with steady setpoints and disturbances, in which each episode meets one of the loads."""
 
     def __init__(self, plant: Plant, batch: PlantBatch, usual: dict[str, float], loads: list[_Load], at: int) -> None:
-        self.spaces = batch.spaces
-        self.capacity = batch.capacity
-        self.simulators = batch.simulators
-        self.masks = batch.masks
-        self.signals = batch.signals
-        self.close = batch.close
+        super().__init__(batch)
         self.loads = loads
         self.errors = np.zeros((len(loads), 2 * at, len(plant.tracked)))  # of each signal, less its setpoint
         self._plant = plant

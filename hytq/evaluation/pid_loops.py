@@ -15,6 +15,7 @@ from hytq.policies.regulator import Regulator
 # The numbers of each action's loop, on scales that suit a search. The first three are logarithms, with times in steps,
 # and the next three logits. The last two say how far the setpoint is held in from each end of its range, in spreads.
 GAIN, INTEGRAL_TIME, DERIVATIVE_TIME, BIAS, SMOOTHING, FILTER, FLOOR, CEILING = range(8)
+SLOWEST = 4  # integral time, in horizons. A longer one may earn more in an episode, but leaves an offset
 _FREE = 1e30  # a floor or a ceiling that holds nothing
 
 
@@ -95,7 +96,7 @@ class Pairing:
     base: Regulator
     loops: Sequence[Loop]
     responses: np.ndarray
-    horizon: int  # the longest integral time, in steps. A longer one may earn more in an episode, but leaves an offset
+    horizon: int
 
     def gains(self, points: np.ndarray) -> np.ndarray:
         """Turns points of the search, [points, actions × 8], into `policies.pid`'s gains, [8, points, actions]."""
@@ -103,7 +104,7 @@ class Pairing:
         low, high = np.asarray(self.base.actuators)[: actuators.RATE]
         gains = np.empty(numbers.shape, np.float32)
         gains[pid.P] = np.exp(numbers[GAIN]) * np.sign(self.responses)
-        gains[pid.I] = gains[pid.P] / np.minimum(np.exp(numbers[INTEGRAL_TIME]), self.horizon)
+        gains[pid.I] = gains[pid.P] / np.minimum(np.exp(numbers[INTEGRAL_TIME]), SLOWEST * self.horizon)
         gains[pid.D] = gains[pid.P] * np.exp(numbers[DERIVATIVE_TIME])
         gains[pid.BIAS] = low + (high - low) * expit(numbers[BIAS])
         gains[pid.SMOOTHING] = expit(numbers[SMOOTHING])

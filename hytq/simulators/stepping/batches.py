@@ -32,6 +32,18 @@ class Batch(Protocol):
     def close(self) -> None: ...
 
 
+class BatchWrapper:
+    """Passes on all but `reset` and `step`, which a subclass supplies."""
+
+    def __init__(self, batch: Batch) -> None:
+        self.spaces = batch.spaces
+        self.capacity = batch.capacity
+        self.simulators = batch.simulators
+        self.masks = batch.masks
+        self.signals = batch.signals
+        self.close = batch.close
+
+
 class VectorBatch:
     """A simulator's own vector form. Its episodes start together, and what it does after one's end is ignored."""
 

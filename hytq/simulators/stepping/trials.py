@@ -9,7 +9,7 @@ from hytq.policies.policy import Policy
 from hytq.policies.sensors import extremes
 from hytq.scenarios import Trials
 from hytq.simulators.make import Simulator
-from hytq.simulators.stepping.batches import Batch, Outcome
+from hytq.simulators.stepping.batches import Batch, BatchWrapper, Outcome
 from hytq.simulators.stepping.rollout import following, rollout
 
 
@@ -43,16 +43,11 @@ def play(
     return Trials(done.returns, recorder.peaks, recorder.steps_kept, recorder.extremes)
 
 
-class _Recorder:
+class _Recorder(BatchWrapper):
     """A batch that keeps a few figures of each episode in place of its rows. Its seat 0 plays episode `first`."""
 
     def __init__(self, batch: Batch, limits: Limits, episodes: int) -> None:
-        self.spaces = batch.spaces
-        self.capacity = batch.capacity
-        self.simulators = batch.simulators
-        self.masks = batch.masks
-        self.signals = batch.signals
-        self.close = batch.close
+        super().__init__(batch)
         self._batch = batch
         self._limits = limits
         self.first = 0
