@@ -127,7 +127,7 @@ def _by_free_runs(fit: Fit, runs: Sequence[Segment], delay: int) -> Method:
         if fit.predictor.sets == "whole" and not delay:
             lead = 0
         free = Scheme(length, lead + delay, fit.predictor.free_steps(settings))
-        free = _cut_if_possible(fit, runs, free)
+        free = _with_enough_lead(fit, runs, free, sizes.TOLERANCE / 5)
         if not searched:
             fit.search(runs, free)
 
@@ -146,8 +146,8 @@ def _in_segments(fit: Fit, runs: Sequence[Segment], lead: int) -> Method:
     readings = np.isfinite(np.vstack([run.columns for run in runs])).sum(axis=0)
     period = round(sum(map(len, runs)) / readings[readings > 0].min()) or 1  # of the slowest sensor
     short = Scheme(max(SHORT * period, lead), lead, view=detrended, overlap=MOST_ORDER * period)
-    short = _cut_if_possible(fit, runs, short)
-    whole = Scheme(LONGEST if max(map(len, runs)) <= LONGEST else SCORED, lead, cuts=short.cuts)
+    short = _with_enough_lead(fit, runs, short, 2 * FORGOTTEN)
+    whole = Scheme(LONGEST if max(map(len, runs)) <= LONGEST else SCORED, short.lead, cuts=short.cuts)
     ahead = max(1, AHEAD // period)
     predicted = replace(short, view=partial(innovations, ahead=ahead), overlap=(MOST_ORDER + ahead - 1) * period)
     fit.search(runs, short)
@@ -174,16 +174,26 @@ def _in_segments(fit: Fit, runs: Sequence[Segment], lead: int) -> Method:
     return Method(fit, short, predicted, drifts=True)
 
 
-def _cut_if_possible(fit: Fit, runs: Sequence[Segment], scheme: Scheme) -> Scheme:
-    """Tries on the simulator's own log whether a replay can start in mid-run. A hidden clock rules that out."""
+def _with_enough_lead(fit: Fit, runs: Sequence[Segment], scheme: Scheme, tolerance: float) -> Scheme:
+    """Doubles the lead until replays that start in mid-run follow the simulator's own log, to a share of its spread.
+
+    If none does, as with a hidden clock, the runs are not cut.
+    """
     predictor, run = fit.predictor, max(runs, key=len)
     if predictor.sets == "whole" or len(run) <= scheme.length + scheme.lead:
         return scheme
-    stop = min(len(run), scheme.lead + LONG)
     (settings,) = fit.settings([run])
-    made_up = predictor.own_log(run.first(stop), settings, scheme.every)
-    errors = scheme.errors(predictor, [[settings]], [made_up.part(stop - SHORT, stop, scheme.lead)])[0]
-    return replace(scheme, cuts=_distance(fit, errors) < 2 * FORGOTTEN)
+    lead = scheme.lead
+    while len(run) > scheme.length + lead:
+        made_up = predictor.own_log(run.first(lead + LONG), settings, scheme.every)
+        stops = range(len(made_up), lead + SHORT - 1, -2 * SHORT)
+        parts = [made_up.part(stop - SHORT, stop, lead) for stop in stops]
+        if _distance(fit, scheme.errors(predictor, [[settings] * len(parts)], parts)[0]) < tolerance:
+            return replace(scheme, lead=lead)
+        if lead >= MOST_LEAD:
+            break
+        lead = min(2 * lead + SHORT // 4, MOST_LEAD)
+    return replace(scheme, cuts=False)
 
 
 def _staying_close(fit: Fit, runs: Sequence[Segment], whole: Scheme) -> Method | None:

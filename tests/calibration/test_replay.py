@@ -71,6 +71,12 @@ def test_a_hidden_state_and_a_noisy_sensor():
     assert not fit(step_test(), env_args={"gain": 0.725, "lag": 0.15}, uncertain={})["matches"]
 
 
+def test_a_long_run_is_played_in_parts_that_have_forgotten_their_starts():
+    summary = fit(step_test(steps=2400, noise=0.01), env_args={"noise": 0.01})
+    assert_found(summary, noise=0.01)
+    assert summary["parameters"]["lag"]["value"] == pytest.approx(0.15, rel=0.001)
+
+
 def test_each_run_has_its_own_start():
     logs = [step_test(seed, 120, start=start) for seed, start in enumerate([8.0, 2.0, 5.0])]
     assert_found(fit(logs, start={"start": (0.0, 10.0)}))
