@@ -12,6 +12,7 @@ import numpy as np
 from gymnasium.spaces import Discrete
 from scipy.special import softmax
 
+from hytq.config.plan import plan_of
 from hytq.config.request import Config
 from hytq.learner.prorl.algorithm import make_prorl
 from hytq.learner.prorl.defaults import defaults
@@ -113,8 +114,8 @@ def telling(policy: np.ndarray) -> Transitions:
 
 def learn(data: Transitions, episodes: int, **settings: float) -> np.ndarray:
     config = Config(algo="prorl", model="tabular", gamma=GAMMA)
-    config = config.updated(**defaults(config, data) | {"density_alpha": 1 / episodes} | settings)
-    algorithm = make_prorl(config, SPACES, data)
+    plan = plan_of(config.updated(**defaults("tabular", GAMMA, data) | {"density_alpha": 1 / episodes} | settings))
+    algorithm = make_prorl(plan, plan.fitting, SPACES, data)
     state, _ = algorithm.iterate(algorithm.start({}), range(1))
     return algorithm.policy(state).distribution(SPACES.columns(np.arange(STATES)), 0)
 

@@ -154,7 +154,7 @@ class Bench:
         flags += [f"--data={log}"] * bool(log) + SMOKE_FLAGS * self.smoke
         result = timed([*HYTQ, "train", *flags, f"--seed={seed}", f"--out={run}"])
         series = {tag: values for tag, values in scalars(run).items() if "_by_h" not in tag}
-        return result | {"lam": RunFolder(run).read_run().config.lam, "series": series}
+        return result | {"lam": RunFolder(run).read_run_as_trained().config.lam, "series": series}
 
     def _train_peer(self, task: Peer, name: str, seed: int, log: Path | None, policy: Path) -> dict:
         steps, rows = SMOKE_STEPS if self.smoke else task.steps, policy.with_name("offline.npz")

@@ -20,7 +20,8 @@ from hytq.errors import InputError, RunError
 VERSIONS = {
     "config": 4,
     "policy": 4,
-    "checkpoint": 3,
+    "checkpoint": 4,
+    "learned": 1,
     "transitions": 3,
     "sweep": 3,
     "log": 2,

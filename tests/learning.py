@@ -6,9 +6,10 @@ from contextlib import closing
 import numpy as np
 from gymnasium.spaces import Discrete
 
-from hytq.config import settings as parts
 from hytq.config.defaults import for_hytq, for_rpq
 from hytq.config.models import traits
+from hytq.config.modes import StationaryQ
+from hytq.config.plan import hytq_plan, plan_of
 from hytq.config.request import Config
 from hytq.exact.model import Model
 from hytq.learner.building import function_class
@@ -73,34 +74,29 @@ def random_log(simulator, episodes, horizon):
 def improved(data, spaces, iterations=1, soft=None, **settings):
     usual = {"gamma": 1, "share_steps": True, "fail_reward": 0, "model": "tabular", "slip": 0, "backups": 0}
     config = Config(**usual | settings)
-    config = for_hytq(config, spaces, config.horizon, False, lambda: 16)
-    cache, state, own = (
-        Cache(data, None if config.backups else config.horizon, config.share_steps),
-        {},
-        traits(config.model),
-    )
-    fitting, robustness = parts.fitting(config, config.model), parts.robustness(config)
-    functions = function_class(
-        fitting, spaces, Standardiser.fit(spaces, cache.observations()), bool(config.backups) if soft is None else soft
-    )
-    if config.backups:
-        algorithm = Continuing(spaces, functions, robustness, own)
+    plan = hytq_plan(for_hytq(config, spaces, config.horizon, False, lambda: 16))
+    cache = Cache(data, plan.policy_horizon, plan.share_steps)
+    stationary = isinstance(plan.form, StationaryQ)
+    inputs = Standardiser.fit(spaces, cache.observations())
+    functions = function_class(plan.fitting, spaces, inputs, stationary if soft is None else soft)
+    robustness = plan.robustness(plan.fail_reward)
+    if stationary:
+        algorithm = Continuing(spaces, functions, robustness, traits(plan.model))
     else:
-        algorithm = Hytq(spaces, functions, robustness, parts.part(parts.Passes, config), own.averages)
+        algorithm = Hytq(spaces, functions, robustness, plan)
+    state = {}
     for iteration in range(iterations):
-        if config.backups:
+        if stationary:
             algorithm.begin(cache, state, np.random.default_rng(iteration))
-            algorithm.fit(config.backups, iteration / max(1, iterations - 1))
-        result = algorithm.end() if config.backups else algorithm.improve(cache, state, iteration)
+            algorithm.fit(plan.form.backups, iteration / max(1, iterations - 1))
+        result = algorithm.end() if stationary else algorithm.improve(cache, state, iteration)
         state = result.state
     return result
 
 
 def rpq(data, spaces, iterations, **settings):
-    config = for_rpq(
-        Config(**{"algo": "rpq", "fail_reward": 0, "model": "tabular"} | settings), spaces, settings["gamma"]
-    )
-    own = parts.fitting(config, config.model), parts.robustness(config), parts.part(parts.Guarding, config)
-    algorithm = Rpq(spaces, data, *own, config.seed)
+    config = Config(**{"algo": "rpq", "fail_reward": 0, "model": "tabular"} | settings)
+    plan = plan_of(for_rpq(config, spaces, settings["gamma"]))
+    algorithm = Rpq(spaces, data, plan.fitting, plan.robustness(plan.fail_reward), plan.guarding, plan.seed)
     state, scalars = algorithm.iterate(algorithm.start({}), range(iterations))
     return algorithm.policy(state), scalars

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from hytq.config.defaults import filled, for_hytq, for_rpq
 from hytq.config.request import parse
 from hytq.exact.model import Model
 from hytq.exact.solver import solve
@@ -12,9 +13,21 @@ from hytq.simulators.make import Simulator
 from hytq.transitions import Transitions
 
 
+def resolved(spaces, **settings):
+    """Returns a config with these settings, and with the defaults of all others that a plan needs."""
+    config = filled(parse(settings), model="mlp", divergence="none", share_steps=True)
+    if config.algo == "rpq":
+        return for_rpq(config, spaces, config.gamma)
+    return for_hytq(filled(config, gamma=1.0), spaces, config.horizon, False, lambda: 1)
+
+
 def write_run(path, policy, history=(), offline=None, **settings):
+    """A stationary policy with no horizon stands for one that RPQ has learned."""
     folder = RunFolder(path)
-    config = parse({"horizon": policy.horizon, "gamma": 1.0, "divergence": "none", **settings})
+    usual = {"horizon": policy.horizon, "iterations": history[-1]["iteration"] if history else None}
+    if not (policy.horizon or settings.get("horizon")):
+        usual |= {"algo": "rpq", "gamma": 0.99}
+    config = resolved(policy.spaces, **usual | settings)
     folder.create(Run(config, policy.spaces, {}), offline or Transitions.empty(policy.spaces))
     folder.write_policy(policy)
     for iteration in range(len(history)):

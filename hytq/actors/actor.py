@@ -43,15 +43,22 @@ class Actor:
         patience: float,
         head: str | None = None,
     ) -> None:
-        self._replay, self._make_worker, self._say, self._outer_pulse = replay, make_worker, say, pulse
-        self._patience, self._name = patience, secrets.token_hex(8)
-        self._head, self._host = head, socket.gethostname()
-        self._run_id, self._timeout, self._tables = "", 60.0, 1
+        self._replay = replay
+        self._make_worker = make_worker
+        self._say = say
+        self._outer_pulse = pulse
+        self._patience = patience
+        self._head = head
+        self._name = secrets.token_hex(8)
+        self._host = socket.gethostname()
+        self._run_id = ""
+        self._timeout = 60.0
+        self._tables = 1
         self._worker: Worker | None = None
         self._policies: dict[str, tuple[str, int, Policy]] = {}  # by slot: the run, the iterate and the policy
         self._ticket: int | None = None  # the serial number of the one in hand
         self._seat: int | None = None
-        self._lanes = 0
+        self._needs_seat = False
         self._receiving: dict[str, futures.Future[Message | None]] = {}  # by table
         self._idle_since: float | None = None
         self._progressed = self._heard = self._noticed = time.monotonic()
@@ -90,16 +97,20 @@ class Actor:
             run = Run.from_json(message.content)
             if self._worker:
                 self._worker.close()
-            self._timeout, self._tables = run.config.actor_timeout, tables.step_tables(run.config)
-            self._seat, self._lanes = None, run.config.lanes or 0
+            self._timeout = run.hytq.actor_timeout
+            self._tables = tables.step_tables(run.hytq)
+            self._seat = None
+            self._needs_seat = bool(run.hytq.lanes)
             self._pulse()
-            self._worker, self._run_id = self._make_worker(run, self._pulse), message.run
+            self._worker = self._make_worker(run, self._pulse)
+            self._run_id = message.run
             if self._head:
                 self._say(f"serving {self._head}")
 
     def step(self) -> None:
         """Serves one ticket, unless it proves to be forged or out of date."""
-        self._ticket, self._idle_since = None, time.monotonic()
+        self._ticket = None
+        self._idle_since = time.monotonic()
         message = self._next()
         self._idle_since = None
         self._pulse()
@@ -107,7 +118,8 @@ class Actor:
             return
         if message.run != self._run_id:
             self.join()  # the run was resumed
-        ticket, self._ticket = Ticket.from_json(message.content["ticket"]), message.content["serial"]
+        ticket = Ticket.from_json(message.content["ticket"])
+        self._ticket = message.content["serial"]
         worker = self._worker
         if message.run != self._run_id or worker is None or (policy := self._fetch(ticket.iteration, worker)) is None:
             return
@@ -131,8 +143,10 @@ class Actor:
     def _next(self) -> Message | None:
         """From the queue of all, or from this actor's seat. A call that does not answer first stays open."""
         while True:
-            own = [tables.SEATS] * bool(self._lanes) if self._seat is None else [tables.seat_table(self._seat)]
-            for table in {tables.TICKETS, *own} - self._receiving.keys():
+            queues = {tables.TICKETS}
+            if self._needs_seat:
+                queues.add(tables.SEATS if self._seat is None else tables.seat_table(self._seat))
+            for table in queues - self._receiving.keys():
                 self._receiving[table] = in_background(partial(self._replay.receive, table))
             futures.wait(self._receiving.values(), TICK, futures.FIRST_COMPLETED)
             self._pulse()
@@ -149,7 +163,8 @@ class Actor:
                 self._seat = message.content["seat"]
 
     def _fetch(self, iteration: int, worker: Worker) -> Policy | None:
-        slot, wanted = tables.policy_table(iteration), (self._run_id, iteration)
+        slot = tables.policy_table(iteration)
+        wanted = self._run_id, iteration
         if self._policies.get(slot, ())[:2] != wanted:
             message = self._call(lambda: self._replay.receive(slot))
             if message is None or (message.run, message.content["iteration"]) != wanted:
@@ -165,7 +180,8 @@ class Actor:
     def _beat(self) -> None:
         """Tells the learner what this actor is doing, and listens for the end of the run."""
         while not self._ended:
-            now, idle_since = time.monotonic(), self._idle_since
+            now = time.monotonic()
+            idle_since = self._idle_since
             beat = self._message("heartbeat", idle=idle_since is not None and now - idle_since > 3 * HEARTBEAT)
             if idle_since is None and now - self._progressed > self._timeout / 2:
                 beat.content["at"] = whereabouts.read()[1]
@@ -175,7 +191,8 @@ class Actor:
                 if (message := self._replay.receive(tables.RUN)) is not None:
                     self._heard = time.monotonic()
                     if message.kind == "ended" and message.run == self._run_id:
-                        self._failed, self._ended = message.content["failed"], True
+                        self._failed = message.content["failed"]
+                        self._ended = True
                     elif message.kind == "run" and message.run != self._run_id:
                         self._replay.send(tables.COMMITS, Message("heartbeat", message.run, beat.content))
             except RuntimeError:

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from hytq.config.defaults import segment_steps
-from hytq.config.settings import Collecting
+from hytq.config.modes import segment_steps
+from hytq.config.plan import HytqPlan
 from hytq.policies.continuous import ActorPolicy, soft_deviations
 from hytq.policies.memory import Window
 from hytq.policies.policy import Mask, Policy
@@ -25,7 +25,9 @@ from hytq.transitions import Transitions
 
 CALM = 4  # in a family, one lane in this many does not explore, so that nature can rank plants by its returns
 BOLD = 8  # one lane in this many holds uniform actions for long, early in a run: jitter never finds a distant goal
-FIRST_LENGTH, LENGTHENING = 50, 1.1  # an exploring lane's episodes are cut short at first, so that it sees more starts
+# An exploring lane's episodes are cut short at first, so that it sees more starts.
+FIRST_LENGTH = 50
+LENGTHENING = 1.1
 
 # For an episode's point in the family: its simulator, or None for the batch's own; and its --noise.
 Opener = Callable[[tuple[float, ...]], tuple[Any, float]]
@@ -36,13 +38,19 @@ class Lane:
     """One episode under way, in one seat of a batch."""
 
     def __init__(self, seat: int, window: Window) -> None:
-        self.seat, self._window = seat, window
+        self.seat = seat
+        self._window = window
         self.place: Place | None = None  # as of its last segment
 
     def begin(self, place: Place, rng: np.random.Generator, noise: float, columns: np.ndarray, mask: Mask) -> None:
         self.lane, self.episode, self.point = place[:3]
-        self._rng, self._noise, self._columns, self.mask = rng, noise, columns, mask
-        self.total, self.actions, self.whole = 0.0, list[bytes](), False
+        self._rng = rng
+        self._noise = noise
+        self._columns = columns
+        self.mask = mask
+        self.total = 0.0
+        self.actions = list[bytes]()
+        self.whole = False
         self.length = round(FIRST_LENGTH * LENGTHENING ** min(self.episode, 300) * rng.uniform(0.5, 1.5))
         self.recent: deque[tuple] = deque(maxlen=max(1, self._window.length - 1))  # rows
 
@@ -53,7 +61,8 @@ class Lane:
         past = [*reversed(self.recent)]
         observations = [self._columns, *(row[0] for row in past)]
         actions = [self._window.noted(row[1]) for row in past]
-        nothing, lacking = np.zeros((1, self._window.action_width), np.float32), older - len(past)
+        nothing = np.zeros((1, self._window.action_width), np.float32)
+        lacking = older - len(past)
         return self._window.columns(observations + observations[-1:] * lacking, actions + [nothing] * lacking)
 
     def slipped(self, action: np.ndarray) -> np.ndarray:
@@ -67,7 +76,9 @@ class Lane:
         row = self._columns, action, reward, after, terminated, ended, [len(self.actions)], self.mask, mask, explored
         self.recent.append((*row, np.array([self.point]), excess))
         self.actions.append(action.tobytes())
-        self._columns, self.mask, self.total = after, mask, self.total + float(reward[0])
+        self._columns = after
+        self.mask = mask
+        self.total += float(reward[0])
 
     def pause(self) -> Place:
         self.place = Place(self.lane, self.episode, self.point, base64.b64encode(b"".join(self.actions)).decode())
@@ -75,45 +86,54 @@ class Lane:
 
 
 class Lanes:
-    """Those that one actor holds, a seat of the batch each. `parameters` is how many a family has."""
+    """Those that one actor holds, a seat of the batch each."""
 
-    def __init__(
-        self, batch: Batch, window: Window, settings: Collecting, opener: Opener, parameters: int, excess: Excess
-    ) -> None:
-        self._batch, self._window, self._spaces, self._settings = batch, window, window.spaces, settings
-        self._opener, self._parameters, self._excess = opener, parameters, excess
+    def __init__(self, batch: Batch, window: Window, plan: HytqPlan, opener: Opener, excess: Excess) -> None:
+        self._batch = batch
+        self._window = window
+        self._spaces = window.spaces
+        self._plan = plan
+        self._opener = opener
+        self._excess = excess
+        self._count = len(plan.lanes)
+        self._parameters = len(plan.uncertain)
         self._action_type = self._spaces.action.dtype if self._spaces.continuous else np.dtype(np.int32)
         self._held: list[Lane] = []  # the least recently used first
 
     def serve(self, ticket: Ticket, policy: Policy) -> tuple[Episodes, dict[str, Any]]:
         """The rows, lane after lane; the returns of the episodes that ended; and where the lanes now are."""
         inner = policy.members[0] if self._window.length > 1 else policy  # type: ignore[attr-defined]
-        parts, places, ended, self._replayed = list[Transitions](), list[Place](), list[Any](), 0
+        parts = list[Transitions]()
+        places = list[Place]()
+        ended = list[Any]()
+        self._replayed = 0
         with no_exit():
             for first in range(0, len(ticket.places), self._batch.capacity):
                 lanes = self._at(ticket.places[first : first + self._batch.capacity], ticket)
                 parts += self._segments(lanes, ticket, inner, ended)
                 places += [lane.pause() for lane in lanes]
         ended.sort(key=lambda one: one[:2])
-        steps = len(places) * segment_steps(self._settings.lanes)
+        steps = len(places) * segment_steps(self._count)
         calm = [[total, *point] for lane, _, total, point in ended if self._is_calm(lane)]
         episodes = Episodes(np.array([one[2] for one in ended]), Transitions.concatenate(parts), steps)
         return episodes, {"places": places, "calm": calm, "replayed": self._replayed}
 
     def _is_calm(self, lane: int) -> bool:
-        return bool(self._parameters) and lane % CALM == min(1, self._settings.lanes - 1)
+        return bool(self._parameters) and lane % CALM == min(1, self._count - 1)
 
     def _is_cut(self, lane: int) -> bool:
-        return bool(self._settings.exploration) and not self._is_calm(lane) and lane % BOLD != BOLD - 1
+        return bool(self._plan.exploration) and not self._is_calm(lane) and lane % BOLD != BOLD - 1
 
     def _at(self, places: tuple[Place, ...], ticket: Ticket) -> list[Lane]:
         own = {lane.place.lane: lane for lane in self._held if lane.place}
         lanes = [own.get(place.lane) for place in places]
         spare = sorted((lane for lane in self._held if lane not in lanes), key=lambda lane: lane.place is not None)
-        count, chosen = len(self._held), list[Lane]()
+        count = len(self._held)
+        chosen = list[Lane]()
         for lane in lanes:
             if lane is None and count < self._batch.capacity and not (spare and spare[0].place is None):
-                lane, count = Lane(count, self._window), count + 1
+                lane = Lane(count, self._window)
+                count += 1
             chosen.append(lane or spare.pop(0))
         self._held = spare + chosen
         behind = {lane: place for lane, place in zip(chosen, places, strict=True) if lane.place != place}
@@ -138,7 +158,8 @@ class Lanes:
                 left[lane].clear()
 
     def _start(self, lane: Lane, place: Place) -> None:
-        rng, seat = np.random.default_rng([self._settings.seed, place.lane, place.episode, 6]), np.array([lane.seat])
+        rng = np.random.default_rng([self._plan.seed, place.lane, place.episode, 6])
+        seat = np.array([lane.seat])
         simulator, noise = self._opener(place.point)
         if simulator:
             self._batch.simulators[lane.seat] = simulator
@@ -148,11 +169,12 @@ class Lanes:
 
     def _step(self, lanes: list[Lane], actions: np.ndarray, explored: np.ndarray) -> np.ndarray:
         """Returns whose episodes have ended. A time limit is no termination."""
-        seats, h = np.array([lane.seat for lane in lanes]), np.array([len(lane.actions) for lane in lanes])
+        seats = np.array([lane.seat for lane in lanes])
+        h = np.array([len(lane.actions) for lane in lanes])
         taken = np.concatenate([lane.slipped(actions[at : at + 1]) for at, lane in enumerate(lanes)])
         after, rewards, terminated, truncated = self._batch.step(seats, taken)
         check_step(self._batch, seats, after, rewards, h)
-        last = h + 1 == self._settings.horizon
+        last = h + 1 == self._plan.horizon
         whole = terminated | truncated | last
         ended = whole | (h + 1 == [lane.length * self._is_cut(lane.lane) for lane in lanes])
         masks = masks_of(self._batch, seats, ended, int(h.max()) + 1)
@@ -170,12 +192,15 @@ class Lanes:
 
     def _segments(self, lanes: list[Lane], ticket: Ticket, policy: Policy, ended: list[Any]) -> list[Transitions]:
         """With --history, each starts with the rows that its first one remembers, marked as no transitions."""
-        spaces, count, steps = self._spaces, self._settings.lanes, segment_steps(self._settings.lanes)
+        spaces = self._spaces
+        count = self._count
+        steps = segment_steps(self._count)
         rows = [[*lane.recent] if self._window.length > 1 else [] for lane in lanes]
         draws = [self._exploring(ticket, lane.lane, steps) for lane in lanes]
         explores, uniform, normal = (np.stack(field, axis=1) for field in zip(*draws, strict=True))
         # The last bits of a matrix product depend on its shape and on the row, so each lane has its own of them all.
-        seats, mine = [lane.lane for lane in lanes], np.zeros(count, int)
+        seats = [lane.lane for lane in lanes]
+        mine = np.zeros(count, int)
         mine[seats] = np.arange(len(lanes))
         for t in range(steps):
             columns = np.concatenate([lane.seen() for lane in lanes])
@@ -198,23 +223,26 @@ class Lanes:
 
     def _exploring(self, ticket: Ticket, lane: int, steps: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For each step: whether it takes a uniform action, the numbers for that, and the soft actor's noise."""
-        own, rng, spaces = self._settings, np.random.default_rng([ticket.seed, lane]), self._spaces
+        rng = np.random.default_rng([ticket.seed, lane])
+        spaces = self._spaces
         shape = (steps, spaces.action_size) if spaces.continuous else (steps,)
-        uniform, normal, (starts, holds) = (
-            rng.random(shape),
-            rng.standard_normal(shape, np.float32),
-            rng.random((2, steps)),
-        )
+        uniform = rng.random(shape)
+        normal = rng.standard_normal(shape, np.float32)
+        starts, holds = rng.random((2, steps))
         left = max(0.0, 1 - ticket.annealed)
-        rate, persistence = own.exploration * (not spaces.continuous) * (0.1 + 0.9 * left), own.persistence
-        if not own.exploration or self._is_calm(lane):
-            rate, normal = 0.0, 0 * normal
+        rate = self._plan.exploration * (not spaces.continuous) * (0.1 + 0.9 * left)
+        persistence = self._plan.persistence
+        if not self._plan.exploration or self._is_calm(lane):
+            rate = 0.0
+            normal = 0 * normal
         elif lane % BOLD == BOLD - 1 and left > 0.5:
-            rate, persistence = 1.0 if lane % (2 * BOLD) == BOLD - 1 else 0.05, 0.95
+            rate = 1.0 if lane % (2 * BOLD) == BOLD - 1 else 0.05
+            persistence = 0.95
         explores = starts < (1 if ticket.uniform else rate)
         for t in range(1, steps):
             if explores[t - 1] and holds[t] < persistence:
-                explores[t], uniform[t] = True, uniform[t - 1]
+                explores[t] = True
+                uniform[t] = uniform[t - 1]
         return explores, uniform, normal
 
     def close(self) -> None:
@@ -224,7 +252,8 @@ class Lanes:
 
 def sampled(outputs: np.ndarray, normal: np.ndarray) -> np.ndarray:
     """An actor's action before its tanh: with its own noise, if it is a soft one."""
-    means, spreads = outputs[:, : normal.shape[1]], outputs[:, normal.shape[1] :]
+    means = outputs[:, : normal.shape[1]]
+    spreads = outputs[:, normal.shape[1] :]
     return means + soft_deviations(spreads) * normal if spreads.size else means
 
 

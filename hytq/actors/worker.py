@@ -13,9 +13,8 @@ import numpy as np
 
 from hytq import user_code
 from hytq.actors.lanes import Lanes
-from hytq.config.limits import Limits
 from hytq.config.models import traits
-from hytq.config.settings import Collecting, part
+from hytq.config.modes import Derived, InLanes, PricedCaution
 from hytq.errors import InputError
 from hytq.policies import networks
 from hytq.policies.continuous import ActorPolicy
@@ -55,7 +54,10 @@ class Worker:
         factory: Callable[..., gymnasium.Env] | None = None,
         python: str | None = None,
     ) -> None:
-        self._run, self._pulse, self._folder = run, pulse, folder
+        self._run = run
+        self._plan = run.hytq
+        self._pulse = pulse
+        self._folder = folder
         here = run.config.updated(env_python=python or run.config.env_python)
         if "env" in run.digests:
             here = here.updated(env=self._locate("env"))
@@ -63,13 +65,13 @@ class Worker:
                 factory = user_code.load(str(here.env))  # once, so that a later edit of the file changes nothing
         elif changed := user_code.changed(run.digests, "env", str(run.config.env)):
             raise InputError(f"{changed} differs from the learner's: copy that here")
-        self._collecting = part(Collecting, run.config)
         self._simulator = corrected(Simulator.of(here, factory), run.calibration)
-        self._base, self._limits = run.base, Limits(run.config.limit)
+        self._base = run.base
+        self._limits = self._plan.limits
         if run.base and run.base.controller:
             self._base = replace(run.base, controller=self._locate("improve"))
         self._spaces = run.base.spaces if run.base else run.spaces  # the simulator's own
-        self._horizon = self._collecting.horizon
+        self._horizon = self._plan.horizon
         self._batch: Batch | FamilyBatch | None = None
         self._lanes: Lanes | None = None
         self._copies = Copies(1, True, [])
@@ -98,27 +100,27 @@ class Worker:
 
     def _open(self) -> None:
         """Left until the first ticket, so that a simulator that fails in its trial is reported as in any episode."""
-        config = self._run.config
-        if config.uncertain:
-            self._family = Family(self._simulator, config.uncertain)
+        plan = self._plan
+        if plan.uncertain:
+            self._family = Family(self._simulator, plan.uncertain)
         self._batch, self._copies = self._opened(whole_episodes=True)
-        if config.lanes:
-            batch, window = self._opened(whole_episodes=False)[0], Window(self._run.spaces, config.history)
-            own = batch.batch if isinstance(batch, FamilyBatch) else batch
+        if isinstance(plan.collection, InLanes):
+            batch = self._opened(whole_episodes=False)[0]
+            slots = batch.batch if isinstance(batch, FamilyBatch) else batch
 
             def excess(seats: np.ndarray, columns: np.ndarray) -> np.ndarray | None:
-                return self._limits.excess(own.signals(seats), columns) if self._limits else None
+                return self._limits.excess(slots.signals(seats), columns) if self._limits else None
 
-            self._lanes = Lanes(own, window, self._collecting, self._at, len(config.uncertain), excess)
+            self._lanes = Lanes(slots, Window(self._run.spaces, plan.history), plan, self._at, excess)
 
     def _opened(self, whole_episodes: bool) -> tuple[Batch | FamilyBatch, Copies]:
-        config, setting = self._run.config, (self._spaces, self._horizon)
+        setting = self._spaces, self._horizon
 
         def regulated(batch: Batch) -> Batch:
             return Regulated(batch, self._base, self._horizon) if self._base else batch
 
-        if config.uncertain:
-            batch = FamilyBatch(self._family, *setting, config.fail_reward or 0.0, self._pulse)
+        if self._plan.uncertain:
+            batch = FamilyBatch(self._family, *setting, self._plan.breakdown_reward, self._pulse)
             batch.batch = regulated(batch.batch)
             return batch, batch.copies
         copies = copies_of(self._simulator, *setting, self._pulse)
@@ -128,21 +130,22 @@ class Worker:
 
     def _at(self, point: tuple[float, ...]) -> tuple[Simulator | None, float]:
         shifted = self._family.at(np.array(point)) if point else None
-        return shifted, shifted.noise if shifted else self._collecting.noise
+        return shifted, shifted.noise if shifted else self._plan.noise
 
     def _episodes(self, ticket: Ticket, policy: Policy) -> tuple[Episodes, dict[str, Any]]:
         """A validation's rows stay here, and only give each episode's discounted return and the sums of `info`."""
-        own, batch, config = self._collecting, cast(Batch | FamilyBatch, self._batch), self._run.config
+        plan = self._plan
+        batch = cast(Batch | FamilyBatch, self._batch)
         options: dict[str, Any] = {
             "seed": ticket.seed,
-            "persistence": own.persistence,
+            "persistence": plan.persistence,
             "watch": ticket.validation or bool(self._limits),
         }
         choose = following(policy)
-        if own.exploration and not ticket.validation:
+        if plan.exploration and not ticket.validation:
             kind = "dither" if self._run.spaces.continuous else "exploration"
-            options |= {"exploration": 1.0} if ticket.uniform else {kind: own.exploration}
-            choose = _trying_ties(policy) if traits(config.model).exact else choose
+            options |= {"exploration": 1.0} if ticket.uniform else {kind: plan.exploration}
+            choose = _trying_ties(policy) if traits(plan.model).exact else choose
         if isinstance(batch, FamilyBatch):
             done = batch.rollout(choose, np.reshape(ticket.parameters, (ticket.episodes, -1)), ticket.shift, **options)
         else:
@@ -151,7 +154,7 @@ class Worker:
                 choose,
                 episodes=ticket.episodes,
                 horizon=self._horizon,
-                noise=min(1, own.noise + ticket.shift),
+                noise=min(1, plan.noise + ticket.shift),
                 **options,
             )
         rows = done.recorded
@@ -159,15 +162,17 @@ class Worker:
         if not ticket.validation:
             return replace(done, transitions=rows.with_extras(excess=excess)), {}
         peaks = [] if excess is None else np.maximum.reduceat(excess, np.flatnonzero(rows.steps == 0)).tolist()
-        discounted = np.bincount(np.cumsum(rows.steps == 0) - 1, rows.rewards * (config.gamma or 1.0) ** rows.steps)
+        discounted = np.bincount(np.cumsum(rows.steps == 0) - 1, rows.rewards * ticket.gamma**rows.steps)
         known = {name: x[np.isfinite(x)] for name, x in itertools.islice(done.signals.items(), MOST_SIGNALS)}
         info = {name: [float(values.sum()), len(values)] for name, values in known.items() if len(values)}
         return replace(done, transitions=None), {"discounted": discounted.tolist(), "info": info, "peaks": peaks}
 
     def _population(self, ticket: Ticket, policy: ActorPolicy) -> tuple[Episodes, dict[str, Any]]:
         """Each row has a product of its own, so that its bits do not depend on the others."""
-        (first, end), actor = ticket.members, policy.actor
-        network, standardised = networks.network(actor.model, policy.spaces), cast(Standardiser, actor.standardiser)
+        first, end = ticket.members
+        actor = policy.actor
+        network = networks.network(actor.model, policy.spaces)
+        standardised = cast(Standardiser, actor.standardiser)
 
         def seating(members: np.ndarray) -> Any:
             weights = {
@@ -181,7 +186,8 @@ class Worker:
 
             return act
 
-        seeds, simulators = np.array(ticket.starts), self._simulators(ticket)
+        seeds = np.array(ticket.starts)
+        simulators = self._simulators(ticket)
         returns, peaks = played(self._seats, seating, end - first, seeds, simulators, self._horizon, self._limits)
         found = {"peaks": peaks.reshape(returns.size, -1).tolist() if self._limits else []}
         return Episodes(returns.ravel(), None, returns.size * self._horizon), found
@@ -190,7 +196,7 @@ class Worker:
         """A whole policy, as it would be handed over, brings its own controller and guard."""
         batch = self._seats.batch if isinstance(self._seats, Regulated) else self._seats
         simulators = self._simulators(ticket)
-        noise = np.array([simulator.noise for simulator in simulators] or self._collecting.noise)
+        noise = np.array([simulator.noise for simulator in simulators] or self._plan.noise)
         done = trials.play(batch, policy, np.array(ticket.starts), simulators, noise, self._horizon, self._limits)
         findings = {name: array.tolist() for name, array in done._asdict().items() if name != "returns"}
         return Episodes(done.returns, None, ticket.episodes * self._horizon), findings
@@ -205,13 +211,14 @@ class Worker:
         return self._family.each(points) if points.size else []
 
     def _findings(self, ticket: Ticket) -> dict[str, Any]:
-        config, findings = self._run.config, dict[str, Any](notes=[*self._copies.notes])
-        if self._copies.alone and config.launch == "threads" and config.actors != 1:
+        plan = self._plan
+        findings: dict[str, Any] = {"notes": [*self._copies.notes]}
+        if self._copies.alone and self._run.config.launch == "threads" and self._run.config.actors != 1:
             findings["notes"].append(
                 "actors on threads take turns with one copy: --launch processes gives each its own"
             )
-        chooses = "divergence" in self._run.derived or (config.lanes and config.recency is None)
-        if (config.needs_noise or (chooses and not config.noise)) and ticket.first:
+        chooses = isinstance(plan.caution, PricedCaution) or plan.recency is Derived.FROM_DATA
+        if ticket.first and (plan.needs_noise or (chooses and not plan.noise)):
             self.close()  # the trial makes a copy of its own
             findings["deterministic"] = deterministic(self._simulator, self._spaces, self._horizon, self._pulse)
         return findings

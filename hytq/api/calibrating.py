@@ -20,6 +20,7 @@ from hytq.config.calibrating import SETTINGS
 from hytq.config.reading import gather
 from hytq.config.request import Config, flag, parse
 from hytq.errors import InputError
+from hytq.notes import NoEffectNote
 from hytq.runs.calibration import Calibration
 from hytq.runs.correction import MEMBER
 from hytq.simulators.forking import watched
@@ -29,7 +30,8 @@ from hytq.simulators.shifts.family import Family
 from hytq.simulators.shifts.parameters import Parameters
 from hytq.user_code import FACTORY
 
-CONFIG, PICTURE = "calibrated.toml", "trajectories.png"
+CONFIG = "calibrated.toml"
+PICTURE = "trajectories.png"
 MAX_PARAMETERS = 20
 
 
@@ -97,7 +99,8 @@ def calibrated(
     simulator = replace(simulator, noise=0.0, action_bins=None, action_mask=False)
     described = simulator.describe()
     logs = intake.read(config.updated(action_mask=False, action_bins=None), simulator, described, real, test)
-    ranges, starts = {name: x for name, x in config.uncertain.items() if name not in config.start}, dict(config.start)
+    ranges = {name: x for name, x in config.uncertain.items() if name not in config.start}
+    starts = dict(config.start)
     if plant := simulator.plant:
         drawn = {name: (low, high) for name, (low, high) in plant.drawn.items() if low < high}
         known = {*config.env_args, *ranges, *logs.disturbances, *({*plant.model.settable} & {*plant.file.measured})}
@@ -109,12 +112,13 @@ def calibrated(
             raise InputError(
                 f"--disturbance {name} should name {'a disturbance of the file' if plant else 'an attribute'}"
             )
-    family, starts = Family(simulator, ranges), dict(Family(simulator, starts, "--start").ranges.ends)
+    family = Family(simulator, ranges)
+    starts = dict(Family(simulator, starts, "--start").ranges.ends)
     horizon = config.horizon or described.time_limit or max(map(len, logs.segments))
     notes = (
         []
         if training
-        else [note for note in family.check(horizon, config.actor_timeout) if "changes nothing" not in note]
+        else [note for note in family.check(horizon, config.actor_timeout) if not isinstance(note, NoEffectNote)]
     )
 
     def study() -> tuple[Calibration, np.ndarray | None]:

@@ -5,55 +5,68 @@ from typing import Any
 
 import gymnasium
 
-from hytq.config.models import traits
-from hytq.config.request import Config
+from hytq.config.modes import StepBudget
+from hytq.config.plan import HytqPlan
+from hytq.config.settings import Fitting, Table
 from hytq.errors import describe
-from hytq.evaluation.suites import figure
+from hytq.evaluation.stress import MOST_GRIDDED
+from hytq.evaluation.suites import figure, label
+from hytq.notes import warning
 from hytq.runs import stopping
-from hytq.runs.folder import RunFolder
+from hytq.runs.folder import Run, RunFolder
 from hytq.runs.selection import CAUTION, chosen, robust_value
 from hytq.runs.stopping import VALIDATION, Reports
 from hytq.simulators.forking import in_fork
 
 EPISODES = 20
+RANGE_VALUES = 3  # of each range, among which the worst point is looked for: the ends and the middle
 _LEAST_SECONDS = 60  # that playing may take; a long run allows as long as it took itself
 
 
 def ending(folder: RunFolder, factory: Callable[..., gymnasium.Env] | None) -> Iterator[str]:
-    config, history = folder.read_run().config, folder.read_checkpoint().history
+    checkpoint = folder.read_checkpoint()
+    run = folder.read_run().as_trained(checkpoint.learned)
+    config = run.config
+    history = checkpoint.history
     last = history[-1]
     if config.env:
-        played = in_fork(lambda: _played(folder, config, factory), max(_LEAST_SECONDS, last["time/elapsed"]))
-        yield played or "warning: the policy's return is not measured, since the simulator crashed or took too long"
+        yield from _returns(folder, run, factory, max(_LEAST_SECONDS, last["time/elapsed"]))
     if last.get("tv/capped_share") == 0:
-        yield f"warning: λ = {config.lam:g} caps no target, so it adds no caution; lower --lam for a robust policy"
-    report, outcome = chosen(config.select, history), folder.read_outcome()
-    if outcome:
+        yield warning(f"λ = {config.lam:g} caps no target, so it adds no caution; lower --lam for a robust policy")
+    if outcome := folder.read_outcome():
         yield from outcome["verdict"]
         yield f"the policy is in {folder.path}"
         return
+    report = chosen(config.select, history)
     if CAUTION in report:
         yield _caution(report, history, bool(config.uncertain))
     parts = [f"finished {last['iteration']} iterations"]
-    if config.lanes:
-        yield f"stopped since {stopping.reason(config, history) or 'time ran out or a callback said so'}"
     if report is not last:
         parts.append(f"handing over iterate {report['iteration']}")
-    if config.step_budget or config.lanes:
-        parts.append(f"{last['steps/simulator']:,.0f} steps of the simulator")
+    if isinstance(plan := run.plan, HytqPlan):
+        if plan.lanes:
+            yield f"stopped since {stopping.reason(plan, history) or 'time ran out or a callback said so'}"
+        if plan.lanes or isinstance(plan.budget, StepBudget):
+            parts.append(f"{last['steps/simulator']:,.0f} steps of the simulator")
     if (value := robust_value(config.select, history)) is not None:
-        exact = "exact for the data's own model, where an untried action is worth 0"
-        basis = "an estimate" if config.shrink else exact if traits(config.model).exact else "a fitted estimate"
-        basis = "measured, since the learner's own estimate was higher" if "value/estimate" in report else basis
-        parts.append(f"robust value {value:.4g}{' with its slips' * bool(config.slip)} ({basis})")
+        slips = " with its slips" if plan.slip else ""
+        parts.append(f"robust value {value:.4g}{slips} ({_basis(plan.fitting, report)})")
     if "tv/capped_share" in last:
         parts.append(f"{last['tv/capped_share']:.0%} of targets capped")
     yield f"{', '.join(parts)}; the policy is in {folder.path}"
 
 
+def _basis(fitting: Fitting | Table, report: dict[str, Any]) -> str:
+    if "value/estimate" in report:
+        return "measured, since the learner's own estimate was higher"
+    if isinstance(fitting, Fitting):
+        return "a fitted estimate"
+    return "an estimate" if fitting.shrink else "exact for the data's own model, where an untried action is worth 0"
+
+
 def _caution(report: dict[str, Any], history: Reports, family: bool) -> str:
     if not report[CAUTION]:
-        if any(one[CAUTION] and VALIDATION in one for one in history):
+        if any(earlier[CAUTION] and VALIDATION in earlier for earlier in history):
             return "it has no added caution: each level tried cost over 5% in validation"
         if family:
             return "it has no added caution beyond the family's"
@@ -62,7 +75,7 @@ def _caution(report: dict[str, Any], history: Reports, family: bool) -> str:
         kind = f"the simulator is random, so its caution is --divergence kl --lam {report['caution/lam']:g}"
     else:
         kind = f"the simulator is deterministic, so its caution is --slip {report['caution/slip']:g}"
-    plain = max(one[VALIDATION] for one in history if VALIDATION in one and not one[CAUTION])
+    plain = max(earlier[VALIDATION] for earlier in history if VALIDATION in earlier and not earlier[CAUTION])
     price = (plain - report[VALIDATION]) / (abs(plain) or 1)
     return (
         f"{kind}; it earns {figure(report[VALIDATION])} in validation, against {figure(plain)} for the best "
@@ -70,19 +83,48 @@ def _caution(report: dict[str, Any], history: Reports, family: bool) -> str:
     )
 
 
-def _played(folder: RunFolder, config: Config, factory: Callable[..., gymnasium.Env] | None) -> str:
-    from hytq.api.evaluating import evaluate
+def _returns(
+    folder: RunFolder, run: Run, factory: Callable[..., gymnasium.Env] | None, seconds: float
+) -> Iterator[str]:
+    """Yields the policy's nominal return, and then its return at the worst point of its family, if it has one."""
+    from hytq.api.evaluating import evaluate  # late, so that its imports do not delay the run's start
 
-    calibrated = folder.read_run().calibration is not None
-    given: dict[str, Any] = {"env": factory, "env_args": config.env_args} if factory else {}
-    try:
-        point = evaluate(folder.path, vary={}, episodes=EPISODES, corrected=calibrated or None, **given)[
-            "nominal_point"
-        ]
-    except Exception as error:
-        return f"warning: the policy's return is not measured: {describe(error)}"
-    where = f"the {'calibrated' if calibrated else 'nominal'} simulator"
+    settings: dict[str, Any] = {"episodes": EPISODES, "corrected": True if run.calibration else None}
+    kind = "calibrated" if run.calibration else "nominal"
+    spans = {name: f"{low}:{high}:{RANGE_VALUES}" for name, (low, high) in run.config.uncertain.items() if low < high}
+    if factory:
+        settings |= {"env": factory, "env_args": run.config.env_args}
+
+    def nominal() -> str:
+        point = evaluate(folder.path, vary={}, **settings)["nominal_point"]
+        return f"the policy earns {_earned(point, f'on the {kind} simulator')}"
+
+    def worst() -> str:
+        points = evaluate(folder.path, vary=spans, grid=len(spans) <= MOST_GRIDDED, **settings)["points"]
+        point = min(points, key=lambda point: point["mean"])
+        where = f"at {label(point['settings'], 3)}, the worst of {len(points)} points tried in its family"
+        return f"it earns {_earned(point, where)}"
+
+    yield _measured("return", nominal, seconds)
+    if spans:
+        yield _measured("worst point", worst, seconds)
+
+
+def _measured(what: str, play: Callable[[], str], seconds: float) -> str:
+    """Returns the line that `play` gives in a process of its own, or a warning."""
+
+    def attempt() -> str:
+        try:
+            return play()
+        except Exception as error:
+            return warning(f"the policy's {what} is not measured: {describe(error)}")
+
+    line = in_fork(attempt, seconds)
+    return line or warning(f"the policy's {what} is not measured, since the simulator crashed or took too long")
+
+
+def _earned(point: dict[str, Any], where: str) -> str:
     if point["exact"]:
-        return f"the policy earns {figure(point['mean'])} on {where}, exactly, by its model"
+        return f"{figure(point['mean'])} {where}, exactly, by its model"
     spread = figure(point["high"] - point["mean"], 2)
-    return f"the policy earns {figure(point['mean'])} ± {spread} on {where}, over {EPISODES} fresh episodes"
+    return f"{figure(point['mean'])} ± {spread} {where}, over {EPISODES} fresh episodes"

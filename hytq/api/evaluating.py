@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from hytq import files
-from hytq.config import settings as settings_of
 from hytq.config.defaults import filled, fitting_defaults
+from hytq.config.plan import plan_of
 from hytq.config.reading import gather
 from hytq.config.request import LEVELS, Config, flag, parse
 from hytq.errors import InputError, RunError
@@ -85,16 +85,18 @@ def _estimate(run: TrainedRun, data: Any, settings: dict[str, Any]) -> dict[str,
     config = _estimating(run, given)
     log = read_logs(listed(data), config, run.policy.spaces)
 
-    lowest = default_fail_reward(float(log.transitions.rewards.min()))
-    config, policy, model = filled(config, fail_reward=lowest), run.policy, run.folder.locate_model(str(config.model))
-    robustness, fitting = settings_of.robustness(config), settings_of.fitting(config, model)
+    fail_reward = config.fail_reward
+    if fail_reward is None:
+        fail_reward = default_fail_reward(float(log.transitions.rewards.min()))
+    plan = plan_of(config.updated(model=run.folder.locate_model(run.plan.model)))
+    robustness = plan.robustness(fail_reward)
 
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     with _without_native_logs():
         from hytq.learner import fqe  # loads TensorFlow, so it waits until the input has been checked
 
         nominal, robust, coverage_notes = fqe.judge(
-            policy, log.transitions, config.share_steps is not False, fitting, robustness, config.seed
+            run.policy, log.transitions, config.share_steps is not False, plan.fitting, robustness, plan.seed
         )
     if not math.isfinite(nominal + robust):
         raise RunError("the estimates overflow: the rewards, the fail reward or the level are too far from 1")
@@ -133,7 +135,7 @@ def _estimating(run: TrainedRun, given: dict[str, Any]) -> Config:
     if given.get("divergence", own.chosen_divergence) != own.chosen_divergence:
         kept |= {"lam": None, "alpha": None, "rho": None}
     if own.algo == "prorl":  # its config admits no divergence; RPQ's describes the same discounted problem
-        kept |= {"algo": "rpq", "divergence": "none", "density_alpha": None, "density_bound": None}
+        kept |= {"algo": "rpq", "divergence": "none", "guard": False, "density_alpha": None, "density_bound": None}
     config = parse(kept | given)
     if config.level is None and LEVELS[config.chosen_divergence]:
         raise InputError(f"--divergence {config.chosen_divergence} needs --lam for an estimate")

@@ -10,29 +10,36 @@ from typing import Any
 
 import gymnasium
 
+from hytq.config.plan import HytqPlan
 from hytq.launch.launcher import Listener
 from hytq.runs.folder import RunFolder
 from hytq.simulators.forking import in_fork
 
 FILMS = 4  # in a run, at most
-PAUSE, PATIENCE = 30.0, 60.0  # seconds between two at least, and for one at most
+PAUSE = 30.0  # seconds between two, at least
+PATIENCE = 60.0  # seconds for one, at most
 
 
 class Gallery:
     """Listens to a run's events, and passes them on."""
 
     def __init__(self, folder: RunFolder, factory: Callable[..., gymnasium.Env] | None, listen: Listener) -> None:
-        self._folder, self._factory, self._listen = folder, factory, listen
-        config = folder.read_run().config
-        self._wanted = config.algo == "hytq" and config.monitor > 0
-        self._every, self._done, self._drawn = (config.iterations or 1) / FILMS, 0, time.monotonic()
+        self._folder = folder
+        self._factory = factory
+        self._listen = listen
+        plan = folder.read_run().plan
+        self._wanted = isinstance(plan, HytqPlan) and plan.monitor > 0
+        self._every = plan.iterations / FILMS
+        self._done = 0
+        self._drawn = time.monotonic()
         self._pool = futures.ThreadPoolExecutor(1)
 
     def __call__(self, event: dict[str, Any]) -> None:
         self._listen(event)
         due = event["kind"] == "progress" and event["iteration"] - self._done >= min(self._every, 10)
         if self._wanted and due and time.monotonic() - self._drawn > PAUSE:
-            self._done, self._drawn = event["iteration"], time.monotonic()
+            self._done = event["iteration"]
+            self._drawn = time.monotonic()
             self._pool.submit(self._draw)
 
     def finish(self) -> None:

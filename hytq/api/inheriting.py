@@ -24,12 +24,13 @@ _SHAPES = ("algo", "width", "history", "action_bins", "action_mask", "unwrap")
 def settings(given: Mapping[str, Any]) -> dict[str, Any]:
     """The given settings, over those of the earlier run that concern neither its log nor its machine."""
     folder = RunFolder(given["init"])
-    run = folder.read_run()
+    run = folder.read_run_as_trained()
     if run.config.algo == "prorl":
         raise InputError("--init starts HyTQ or RPQ from a run of the same; PRO-RL starts afresh from all its logs")
     if not folder.holds_progress():
         raise InputError(f"--init {folder.path} has finished no iteration, so there is nothing to start from")
-    own = run.config.model_dump(exclude_defaults=True) | {"model": folder.locate_model(str(run.config.model))}
+    earlier = run.config.model_dump(exclude_defaults=True)
+    earlier |= {"model": folder.locate_model(run.plan.model), "action_mask": run.config.action_mask}
     dropped = (
         _OF_ITS_LOG
         | {"anneal_steps"}
@@ -40,12 +41,11 @@ def settings(given: Mapping[str, Any]) -> dict[str, Any]:
         dropped |= {"dual"}
     if given.get("episodes"):
         dropped |= {"lanes", "iteration_steps"}
-    own |= {"action_mask": run.config.action_mask}
     if run.calibration:  # a new log is judged against the ranges as they were given
-        own |= {"uncertain": run.calibration.given, "tail": None}
+        earlier |= {"uncertain": run.calibration.given, "tail": None}
     if given.get("divergence", run.config.divergence) != run.config.divergence:
         dropped |= {*filter(None, LEVELS.values()), "dual"}
-    kept = {name: value for name, value in own.items() if name not in dropped and value is not None}
+    kept = {name: value for name, value in earlier.items() if name not in dropped and value is not None}
     return kept | dict(given) | {name: kept[name] | given[name] for name in PAIR_FLAGS.keys() & kept & given.keys()}
 
 
@@ -71,7 +71,8 @@ class Inheritance:
     @classmethod
     def of(cls, new: Run) -> "Inheritance":
         folder = RunFolder(str(new.config.init))
-        old, checkpoint = folder.read_run(), folder.read_progress()
+        checkpoint = folder.read_progress()
+        old = folder.read_run().as_trained(checkpoint.learned)
         changed = [name for name in _SHAPES if getattr(old.config, name) != getattr(new.config, name)]
         if old.digests.get("model", old.config.model) != new.digests.get("model", new.config.model):
             changed.append("model")
@@ -97,7 +98,8 @@ class Inheritance:
             return cls(state, [], policy, [])
         if difference := _difference(old, new):
             return cls(state, [], policy, [f"the online rows of {folder.path} are left out, since {difference}"])
-        paths, room = folder.batch_paths(checkpoint.iteration), 1e9 * (new.config.memory or 0) / COPIES_OF_A_ROW
+        paths = folder.batch_paths(checkpoint.iteration)
+        room = 1e9 * new.hytq.memory / COPIES_OF_A_ROW
         newer = np.cumsum([0, *(path.stat().st_size for path in reversed(paths))])[-2::-1]
         batches = folder.read_batches(
             [path for path, size in zip(paths, newer, strict=True) if size < room], room / PARTS

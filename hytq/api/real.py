@@ -11,6 +11,7 @@ from hytq.api.calibrating import calibrated
 from hytq.api.request import digest, read
 from hytq.calibration import intake
 from hytq.calibration.verdict import listed, shown
+from hytq.config.plan import hytq_plan
 from hytq.config.ranges import TAIL
 from hytq.config.request import Config
 from hytq.datasets.encoding.actions import MissingMasks
@@ -19,7 +20,8 @@ from hytq.simulators.make import Description, Simulator
 from hytq.transitions import Transitions
 
 WORTH = 5  # of a real row, in simulated ones
-LEAST_SHARE, MOST_SHARE = 0.05, 0.5
+LEAST_SHARE = 0.05
+MOST_SHARE = 0.5
 SETTLED = 0.04  # of its given range: no policy can tell the ends of a narrower family apart
 
 
@@ -36,7 +38,8 @@ def learn_from(
 ) -> RealLog:
     """`config` has its defaults, and `tail` is what the user gave."""
     calibration, rewards = calibrated(config, simulator, sources, training=True)
-    summary, share = calibration.summary, config.offline_share
+    summary = calibration.summary
+    share = config.offline_share
     notes = [*summary["notes"], *summary["verdict"]]
     if calibration.narrowed:
         ends = {name: [shown(end, *both) for end in both] for name, both in calibration.narrowed.items()}
@@ -45,7 +48,8 @@ def learn_from(
         notes.append("a correction learned from the log changes each step of the simulator")
     if calibration.series:
         notes.append(f"each episode plays a segment of the log's {listed(calibration.series.names)}")
-    family, unresolved = config.uncertain | calibration.family, _unresolved_parameters(calibration)
+    family = config.uncertain | calibration.family
+    unresolved = _unresolved_parameters(calibration)
     if family:
         tail = tail or (TAIL if unresolved else 1.0)
         if unresolved and tail < 1:
@@ -53,7 +57,7 @@ def learn_from(
                 f"training for the worst {tail:.0%} of what the log leaves open, {listed(unresolved)}; --tail sets that"
             )
 
-    usable = summary["transitions"] and not config.limit and config.improve in (None, "none")
+    usable = summary["transitions"] and not config.limit and not config.improves
     if (rows := _steps(sources, config, simulator, described) if usable else None) is None:
         rows = Transitions.empty(described.spaces)
         notes.append(
@@ -64,8 +68,8 @@ def learn_from(
             rows = replace(rows, rewards=rewards.astype(np.float32))
             notes.append("the log has no rewards, so its rows take those of the calibrated simulator")
         if share is None:
-            episodes = (config.iterations or 1) * (config.episodes or 1) * (config.horizon or 1)
-            simulated = config.anneal_steps or config.step_budget or episodes
+            plan = hytq_plan(config)
+            simulated = config.anneal_steps or config.step_budget or plan.iterations * plan.collection.iteration_steps
             share = round(min(max(WORTH * len(rows) / (WORTH * len(rows) + simulated), LEAST_SHARE), MOST_SHARE), 2)
         notes.append(f"the {len(rows):,} real rows make up {share:.0%} of each batch; --offline-share sets that")
     config = config.updated(uncertain=family, tail=tail if family else None, offline_share=share)

@@ -23,17 +23,20 @@ def resumed_run(request: Request, folder: RunFolder) -> Run:
         for role in ("env", "model", "improve")
         if role in run.digests and _same_name(settings.get(role), run, role)
     }
+    checkpoint = folder.read_checkpoint()
     asked = run.config.updated(uncertain=run.calibration.given) if run.calibration else run.config
-    for name in settings.keys() & Config.model_fields.keys() - OPERATIONAL - moved:
-        added = name in ("uncertain", "limit") and (user_code.is_plant(asked.env) or asked.start)  # to what was given
-        if (getattr(asked, name) | settings[name] if added else settings[name]) != getattr(asked, name):
+    trained = replace(run, config=asked).as_trained(checkpoint.learned).config
+    fixed = settings.keys() & Config.model_fields.keys() - OPERATIONAL - moved
+    for name in fixed:
+        value = settings[name]
+        if name in ("uncertain", "limit") and (user_code.is_plant(asked.env) or asked.start):  # which add their own
+            value = getattr(asked, name) | value
+        if value not in (getattr(asked, name), getattr(trained, name)):
             raise InputError(
-                f"--resume cannot change the problem: {flag(name)} is {getattr(asked, name)!r} in {folder.path}, "
+                f"--resume cannot change the problem: {flag(name)} is {getattr(trained, name)!r} in {folder.path}, "
                 f"not {settings[name]!r}"
             )
-    config = run.config.updated(
-        **settings | {"uncertain": run.config.uncertain, "limit": run.config.limit}
-    )  # 1:3 equals 1.0:3.0, but is whole
+    config = run.config.updated(**{name: value for name, value in settings.items() if name not in fixed})
     if config.only_searches and not run.config.only_searches:
         raise InputError("--resume cannot leave the learner out of a run that has it: give a --step-budget above 0")
     if config.algo == "hytq":
@@ -42,16 +45,22 @@ def resumed_run(request: Request, folder: RunFolder) -> Run:
         if changed := user_code.changed(run.digests, role, getattr(config, role) or ""):
             raise InputError(f"--resume cannot change the problem: {changed} has changed since the run began")
     described = Description(run.base.spaces if run.base else run.spaces)
-    found = {"data": digest(trimmed(read(request.logs, config, described).transitions, config))} if request.logs else {}
+    digests = {}
+    if request.logs:
+        digests["data"] = digest(trimmed(read(request.logs, config, described).transitions, config))
     if request.real:
         from hytq.api.real import real_digest
 
-        found["real"] = real_digest(request.real, config, Simulator.of(config, request.factory), described)
-    for name in (name for name in found if found[name] != run.digests.get(name)):
-        raise InputError(f"--resume cannot change the problem: --{name} is not the log that the run began with")
-    if (done := folder.read_checkpoint().iteration) > (config.iterations or 0):
-        raise InputError(f"{folder.path} has finished {done} iterations, more than --iterations {config.iterations}")
-    return replace(run, config=config)
+        digests["real"] = real_digest(request.real, config, Simulator.of(config, request.factory), described)
+    for name, value in digests.items():
+        if value != run.digests.get(name):
+            raise InputError(f"--resume cannot change the problem: --{name} is not the log that the run began with")
+    run = replace(run, config=config)
+    if checkpoint.iteration > run.plan.iterations:
+        raise InputError(
+            f"{folder.path} has finished {checkpoint.iteration} iterations, more than --iterations {config.iterations}"
+        )
+    return run
 
 
 def _same_name(reference: Any, run: Run, role: str) -> bool:

@@ -9,7 +9,6 @@ import tempfile
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,13 +18,14 @@ import gymnasium
 from hytq import files
 from hytq.api.ending import ending
 from hytq.api.gallery import Gallery
-from hytq.api.prepare import new_run
 from hytq.api.request import Request
+from hytq.api.resolving import resolve
 from hytq.api.resuming import resumed_run
-from hytq.config.models import traits
+from hytq.config.modes import PricedCaution
+from hytq.config.plan import HytqPlan, Launching, ProRlPlan
 from hytq.config.reading import gather
-from hytq.config.request import LEVELS, LOG_FLAGS, Config
-from hytq.config.settings import Launching, part
+from hytq.config.request import LEVELS, LOG_FLAGS
+from hytq.config.settings import Table
 from hytq.errors import InputError, RunError
 from hytq.launch import hosts, ports, slurm_script
 from hytq.launch.display import Display
@@ -34,7 +34,7 @@ from hytq.launch.launcher import Listener, head_start, run_program
 from hytq.launch.signals import orderly_end
 from hytq.policies.policy import Policy
 from hytq.runs import stopping
-from hytq.runs.folder import HEAD_LOCK, Run, RunFolder
+from hytq.runs.folder import HEAD_LOCK, Checkpoint, Run, RunFolder
 from hytq.runs.selection import hand_over
 from hytq.simulators.guests.hosting import ending_guests
 from hytq.user_code import FACTORY
@@ -58,44 +58,40 @@ def train(
 
     Raises InputError for bad input, and RunError if the run fails or its policy is not shown to keep its limits.
     """
-    started, folder, request = time.time(), RunFolder(out), _request(config, settings)
+    started = time.time()
+    folder = RunFolder(out)
+    request = _request(config, settings)
     with head_start(), ExitStack() as held, closing(Display(quiet=not progress)) as display:
-        resolved, lock, port = _claim(folder, request, resume, held, display)
+        run, lock, port = _claim(folder, request, resume, held, display)
         checkpoint = folder.read_checkpoint()
-        whole, judged = _has_policy(folder), folder.read_run().is_judged
-        outcome = folder.read_outcome()
-        complete = whole and outcome and not outcome.get("cut_short") if judged else whole or resolved.algo == "hytq"
-        if stopping.reason(resolved, checkpoint.history) and complete:
-            # A run that was stopped on its way to a later end has yet to hand over this end's policy.
-            later = resolved.select == "mixture" or folder.holds_iterate(checkpoint.iteration + 1)
-            if not judged and (later or not whole):
-                hand_over(folder, resolved.select, checkpoint.history, last=True)
-            if not whole:
-                display.say("policy.npz was missing or damaged, and is rebuilt from the iterates")
+        run = run.as_trained(checkpoint.learned)
+        if _has_finished(folder, run, checkpoint, display):
             display.say(f"{folder.path} has finished; more --iterations would extend it")
             return _within_limits(folder)
-        display.say(_heading(folder.read_run()))
-        display.begin(checkpoint.iteration, resolved.iterations or 0)
-        own = part(Launching, resolved)
-        registered = gymnasium.registry.get(resolved.env or "")
-        horizon = resolved.horizon if resolved.algo == "hytq" else None
-        job = Job(own.launch, own.actors, folder.path.resolve(), horizon, port[0] if port else 0)
-        job = replace(job, started=started, factory=request.factory, registered=registered)
-        job = replace(job, threads=own.threads, asks=callback is not None)
+        display.say(_heading(run))
+        display.begin(checkpoint.iteration, run.plan.iterations)
+        job = Job(
+            **vars(Launching.of(run.config)),
+            folder=folder.path.resolve(),
+            online=isinstance(run.plan, HytqPlan),
+            port=port[0] if port else 0,
+            started=started,
+            asks=callback is not None,
+            factory=request.factory,
+            registered=gymnasium.registry.get(str(run.config.env)),
+        )
         listen = _answering(folder, display, callback) if callback else display
-        listen = gallery = held.enter_context(closing(Gallery(folder, request.factory, listen)))
+        gallery = held.enter_context(closing(Gallery(folder, request.factory, listen)))
         try:
-            if resolved.launch == "slurm":
+            if job.launch == "slurm":
                 from hytq.launch.slurm import run_on_slurm
 
-                run_on_slurm(folder, resolved, job, listen)
+                run_on_slurm(folder, run.config, job, gallery)
             else:
-                if resolved.port:
-                    display.say(_invitation(folder, resolved.port))
-                token = folder.token() if port else ""
-                (hosts.run_head if resolved.port else run_program)(
-                    job, token, folder.node_log, listen, [lock, *port[1:]]
-                )
+                if run.config.port:
+                    display.say(_invitation(folder, run.config.port))
+                start = hosts.run_head if run.config.port else run_program
+                start(job, folder.token() if port else "", folder.node_log, gallery, [lock, *port[1:]])
         except KeyboardInterrupt:
             display.say(f"interrupted; continue with: hytq train --resume --out {shlex.quote(str(folder.path))}")
             raise
@@ -104,6 +100,25 @@ def train(
         for line in ending(folder, request.factory) if progress else ():
             display.say(line)
     return _within_limits(folder)
+
+
+def _has_finished(folder: RunFolder, run: Run, checkpoint: Checkpoint, display: Display) -> bool:
+    """Returns whether no node needs to start. HyTQ's policy is then brought up to date from its iterates."""
+    plan = run.plan
+    if not stopping.reason(plan, checkpoint.history):
+        return False
+    whole = _has_policy(folder)
+    if run.is_judged:
+        outcome = folder.read_outcome()
+        return bool(whole and outcome and not outcome.get("cut_short"))
+    if not isinstance(plan, HytqPlan):
+        return whole
+    # A run that was stopped on its way to a later end has yet to hand over this end's policy.
+    if not whole or plan.select == "mixture" or folder.holds_iterate(checkpoint.iteration + 1):
+        hand_over(folder, plan.select, checkpoint.history, last=True)
+    if not whole:
+        display.say("policy.npz was missing or damaged, and is rebuilt from the iterates")
+    return True
 
 
 def _within_limits(folder: RunFolder) -> Policy:
@@ -151,14 +166,14 @@ def _request(file: str | os.PathLike | None, settings: dict[str, Any]) -> Reques
 
 def _claim(
     folder: RunFolder, request: Request, resume: bool, held: ExitStack, display: Display
-) -> tuple[Config, int, tuple[int, ...]]:
+) -> tuple[Run, int, tuple[int, ...]]:
     """Checks everything, takes the folder and the port, and writes the run. A refused run leaves nothing behind."""
-    plan = None
+    new = None
     if not (resume and folder.holds_run()):
         _check_unused(folder)
-        plan = new_run(request, display.say)
-    lock = None if plan else held.enter_context(folder.locked())
-    run = plan.run if plan else resumed_run(request, folder)
+        new = resolve(request, display.say)
+    lock = None if new else held.enter_context(folder.locked())
+    run = new.run if new else resumed_run(request, folder)
     needs_port = run.config.algo == "hytq" and run.config.launch != "slurm"
     port = held.enter_context(ports.reserved(run.config.port)) if needs_port else ()
     if run.config.launch == "slurm":
@@ -168,16 +183,16 @@ def _claim(
         head.enter_context(folder.locked(HEAD_LOCK))
         if run.config.launch != "slurm":  # where it is the head's job that holds this
             held.push(head.pop_all())
-    if plan is None:
+    if new is None:
         folder.write_run(run)
     else:
         _check_unused(folder)  # another run may have come first
-        if plan.inheritance:
-            plan.inheritance.write(folder)
-        folder.create(run, plan.offline)
-        for note in plan.notes:
+        if new.inheritance:
+            new.inheritance.write(folder)
+        folder.create(run, new.offline)
+        for note in new.notes:
             display.say(note)
-    return run.config, lock, port
+    return run, lock, port
 
 
 def _check_unused(folder: RunFolder) -> None:
@@ -193,30 +208,36 @@ def _check_unused(folder: RunFolder) -> None:
 
 
 def _heading(run: Run) -> str:
-    config, spaces = run.config, run.spaces
+    """Returns the settings that say most about how the run learns."""
+    config = run.config
+    plan = run.plan
     if config.only_searches:
         return f"horizon {config.horizon}, the search alone (a --step-budget adds the learner)"
-    name = LEVELS[config.chosen_divergence]
-    level = f" --{name} {config.level:g}" if config.level is not None else ""
-    horizon = f", horizon {config.horizon}" if config.algo == "hytq" else ""
-    robustness = "" if config.algo == "prorl" else f"divergence {config.divergence}{level}, "
-    if "divergence" in run.derived:
-        robustness = "caution chosen by its price, "
+    parts = [f"model {plan.model}", f"gamma {plan.gamma:g}"]
+    if isinstance(plan.caution, PricedCaution):
+        parts.insert(0, "caution chosen by its price")
+    elif not isinstance(plan, ProRlPlan):
+        level = "" if config.level is None else f" --{LEVELS[config.chosen_divergence]} {config.level:g}"
+        parts.insert(0, f"divergence {config.divergence}{level}")
+    if isinstance(plan, HytqPlan):
+        parts.append(f"horizon {plan.horizon}")
+        if plan.lanes:
+            parts.append(f"{len(plan.lanes)} lanes, {plan.collection.iteration_steps:,} steps an iteration")
+    if config.recency not in (None, 1):
+        parts.append(f"recency {config.recency:g}")
     choices = {
-        f"{config.lanes} lanes, {config.iteration_steps or 0:,} steps an iteration": config.lanes,
-        f"slip {config.slip or 0:g}": config.slip,
+        f"slip {plan.slip:g}": plan.slip,
         f"one Q for all steps, with --backups {config.backups} an iteration": config.backups,
-        f"lookahead {config.lookahead}": (config.lookahead or 1) > 1,
-        f"recency {config.recency or 1:g}": (config.recency or 1) > 1,
-        f"doubt {config.doubt or 0:g}": spaces.continuous and config.algo != "prorl",
-        f"history {config.history}": config.history > 1,
+        f"lookahead {plan.lookahead}": plan.lookahead > 1,
+        f"doubt {plan.doubt:g}": run.spaces.continuous and not isinstance(plan, ProRlPlan),
+        f"history {plan.history}": plan.history > 1,
         "collecting while it fits (--no-overlap turns that off)": config.overlap,
         f"starting from {config.init}": config.init,
-        f"actions {', '.join(spaces.action_names or ())}": spaces.action_names,
-        "rare pairs shrunk (--no-shrink turns that off)": config.shrink and traits(config.model).exact,
+        f"actions {', '.join(run.spaces.action_names or ())}": run.spaces.action_names,
+        "rare pairs shrunk (--no-shrink turns that off)": plan.fitting == Table(shrink=True),
     }
-    stated = "".join(f", {text}" for text, on in choices.items() if on)
-    return f"{config.algo}: {robustness}model {config.model}, gamma {config.gamma:g}{horizon}{stated}"
+    parts += [text for text, chosen in choices.items() if chosen]
+    return f"{config.algo}: {', '.join(parts)}"
 
 
 def _invitation(folder: RunFolder, port: int) -> str:

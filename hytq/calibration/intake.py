@@ -14,10 +14,12 @@ from hytq.calibration.segments import Segment, held_out, segments_of, without_ho
 from hytq.config.request import Config
 from hytq.datasets.logs import Log, read_logs
 from hytq.errors import InputError
+from hytq.notes import EpisodesNote
 from hytq.simulators.make import Description, Simulator
 from hytq.spaces import Spaces, column_names
 
-LEAST_ROWS, MAX_INPUTS = 24, 1000
+LEAST_ROWS = 24
+MAX_INPUTS = 1000
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,9 @@ def read(
     observed = [_column(word.strip(), names[:-1]) for word in given.split(",")] if given else [*range(len(names) - 1)]
     whole = observed == [*range(spaces.num_columns)]
     shown = spaces if whole else replace(spaces, observation=Box(-np.inf, np.inf, (len(observed),), np.float64))
-    reading, pushes, optional = config.updated(horizon=10**7), dict(config.disturbance), set()  # no run is cut
+    reading = config.updated(horizon=10**7)  # so that no run is cut
+    pushes = dict(config.disturbance)
+    optional = set()
     if plant:
         low, high = np.array([action.ends for action in plant.file.actions.values()], np.float32).reshape(-1, 2).T
         shown = replace(shown, action=Box(2 * low - high, 2 * high - low))  # a file's bounds are those of its policy
@@ -96,8 +100,7 @@ def read(
         names[at] = name
     segments = [*parts[0], *(replace(one, fitted=0) for one in parts[1])] if test else held_out(parts[0], spaces)
     segments, periods = without_holds(segments, spaces)
-    of_training = "episodes of", "it has no episodes", "cut-off row"
-    notes = [note for log in logs for note in log.notes if not any(words in note for words in of_training)]
+    notes = [note for log in logs for note in log.notes if not isinstance(note, EpisodesNote)]
     notes += [
         f"{names[at]} changes only every {rows} rows, so it counts only where it changes"
         for at, rows in periods.items()

@@ -13,10 +13,14 @@ from rich.table import Table
 from hytq.cli.options import Json, config_flags, print_json, stderr, stdout
 from hytq.config.limits import Limits
 from hytq.evaluation.suites import figure, label
+from hytq.notes import WarningNote
 
 app = typer.Typer()
 
-_MOST_POINTS, _WORST, _MOST_INDICATORS = 25, 5, 24  # in a table
+# How many of each a table shows.
+_MOST_POINTS = 25
+_WORST = 5
+_MOST_INDICATORS = 24
 
 
 def _option(*names: str, help: str, metavar: str | None = None) -> Any:
@@ -108,7 +112,7 @@ def evaluate(
 
 def print_notes(notes: Iterable[str]) -> None:
     for note in notes:
-        stderr.print(note if note.startswith("warning:") else f"note: {note}")
+        stderr.print(note if isinstance(note, WarningNote) else f"note: {note}")
 
 
 def _print_estimates(result: dict[str, Any]) -> None:
@@ -153,7 +157,8 @@ def _print_points(result: dict[str, Any]) -> None:
 def _print_rival(name: str, result: dict[str, Any], rival: dict[str, Any]) -> None:
     from hytq.evaluation.verdict import standing
 
-    theirs, every = _shown(rival, "difference"), [result["nominal_point"], *result["points"]]
+    theirs = _shown(rival, "difference")
+    every = [result["nominal_point"], *result["points"]]
     ours = [next(one for one in every if one["settings"] == their["settings"]) for their in theirs]
     rows = [
         [label(our["settings"], 4), our["mean"], their["mean"], gap["mean"], _interval(gap, their["exact"])]
@@ -212,5 +217,11 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     for index, name in enumerate(header):
         table.add_column(name, justify="right" if index else "left", overflow="fold")
     for row in rows:
-        table.add_row(*("-" if cell is None else cell if isinstance(cell, str) else figure(cell) for cell in row))
+        table.add_row(*map(_cell, row))
     stdout.print(table)
+
+
+def _cell(value: str | float | None) -> str:
+    if value is None:
+        return "-"
+    return value if isinstance(value, str) else figure(value)

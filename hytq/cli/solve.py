@@ -29,7 +29,8 @@ def solve(settings: dict[str, Any], as_json: Json = False) -> None:
     from hytq.simulators.make import Simulator
 
     config = parse(gather(None, settings))
-    simulator, gamma = Simulator.of(config), config.gamma or 1.0
+    simulator = Simulator.of(config)
+    gamma = settings.get("gamma", 1.0)
     with contextlib.redirect_stdout(sys.stderr):  # a simulator may print
         model = Model.of(simulator)
         horizon = config.horizon if gamma < 1 else simulator.describe().horizon(config.horizon)

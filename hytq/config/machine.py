@@ -6,7 +6,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hytq.config.defaults import filled
+from hytq.config.modes import InLanes, StepBudget
+from hytq.config.plan import HytqPlan, Plan
 from hytq.config.request import Config
+from hytq.config.settings import Fitting
 from hytq.errors import InputError
 from hytq.spaces import Spaces
 from hytq.transitions import Transitions
@@ -33,13 +36,15 @@ def gigabytes() -> float:
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     group = Path("/sys/fs/cgroup", Path("/proc/self/cgroup").read_text().strip().rpartition(":")[2].lstrip("/"))
     for path in (folder / "memory.max" for folder in (group, *group.parents)):
-        limits += [int(text)] if path.exists() and (text := path.read_text().strip()).isdecimal() else []
+        if path.exists() and (text := path.read_text().strip()).isdecimal():
+            limits.append(int(text))
     return min(limits) / 1e9
 
 
-def threads(config: Config) -> int:
+def threads(plan: Plan) -> int:
     """It never follows the number of actors, since the order of a sum may follow it."""
-    return cores() if config.model == "cnn" or (config.width or 0) >= WIDE else 1
+    wide = isinstance(plan.fitting, Fitting) and plan.fitting.width >= WIDE
+    return cores() if wide or plan.model == "cnn" else 1
 
 
 def actors(cost: StepCost, steps: int, tickets: int) -> int:
@@ -49,22 +54,24 @@ def actors(cost: StepCost, steps: int, tickets: int) -> int:
     return min(tickets, MOST_ACTORS, math.floor(max(1, cores() - 1) * max(1, cost.wall / max(cost.cpu, 1e-9))))
 
 
-def with_memory(config: Config, spaces: Spaces, log: Transitions, steps: int) -> tuple[Config, list[str]]:
-    """The config with its bound on the online data, checked against the most that an iteration's `steps` could hold."""
+def with_memory(config: Config, plan: HytqPlan, spaces: Spaces, log: Transitions) -> tuple[Config, list[str]]:
+    """The config with its bound on the online data, checked against the most that an iteration could collect."""
     room = gigabytes() - 2 * sum(array.nbytes for array in log.arrays().values()) / 1e9
-    if config.launch != "slurm" and room < (config.memory or 0):
+    if config.memory and config.memory > room and config.launch != "slurm":
         raise InputError(f"beside the log, this machine has {max(room, 0):.3g} GB: lower --memory, or shorten the log")
+    steps = plan.collection.iteration_steps
     each = COPIES_OF_A_ROW * Transitions.empty(spaces).row_bytes * steps / 1e9
     memory = config.memory or float(f"{max(room, 0.2) / 2:.2g}")
     if each > memory:
+        size = "--iteration-steps" if isinstance(plan.collection, InLanes) else "--episodes"
         raise InputError(
-            f"one iteration's rows may take {each:.3g} GB, and --memory is {memory:g}: raise it, or lower "
-            + ("--iteration-steps" if config.lanes else "--episodes")
+            f"one iteration's rows may take {each:.3g} GB, and --memory is {memory:g}: raise it, or lower {size}"
         )
-    note = (
-        f"if every episode runs to the horizon, the online data fills --memory {memory:g} (GB) after "
-        f"{int(memory / each)} iterations; fits then leave out the oldest rows"
-    )
-    return filled(config, memory=memory), [note] if each * min(
-        config.iterations or 1, (config.step_budget or math.inf) / steps
-    ) > memory else []
+    affordable = plan.budget.step_budget / steps if isinstance(plan.budget, StepBudget) else math.inf
+    notes = []
+    if each * min(plan.iterations, affordable) > memory:
+        notes.append(
+            f"if every episode runs to the horizon, the online data fills --memory {memory:g} (GB) after "
+            f"{int(memory / each)} iterations; fits then leave out the oldest rows"
+        )
+    return filled(config, memory=memory), notes

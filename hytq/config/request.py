@@ -58,12 +58,15 @@ def _read_by(*algos: str) -> Callable[..., Any]:
     return option
 
 
-_option, _robust = _read_by("hytq", "rpq", "prorl"), _read_by("hytq", "rpq")
-_online, _rpq, _prorl = _read_by("hytq"), _read_by("rpq"), _read_by("prorl")
+_option = _read_by("hytq", "rpq", "prorl")
+_robust = _read_by("hytq", "rpq")
+_online = _read_by("hytq")
+_rpq = _read_by("rpq")
+_prorl = _read_by("prorl")
 
 
 class Config(BaseModel):
-    """None means "derive it"; the saved config of a run holds the derived values."""
+    """None means "derive it". A run stores its config once that is resolved, and its nodes read it as a `Plan`."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -250,6 +253,10 @@ class Config(BaseModel):
     @property
     def only_searches(self) -> bool:
         return self.step_budget == 0
+
+    @property
+    def improves(self) -> bool:
+        return self.improve not in (None, "none")
 
     @property
     def chosen_divergence(self) -> str:

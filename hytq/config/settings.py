@@ -1,14 +1,9 @@
-"""A resolved config, in the small parts that each role reads. None of them holds None."""
+"""The small parts of a plan that the algorithms are given."""
 
 import math
-from dataclasses import dataclass, fields
-from typing import Any, TypeVar
+from dataclasses import dataclass
 
-from hytq.config.models import traits
-from hytq.config.request import LEVELS, Config
-
-T = TypeVar("T")
-DERIVE = math.inf  # as a level: λ is to come from the data
+NO_CAUTION = math.inf  # as λ grows, the robust backup becomes the plain one
 
 
 @dataclass(frozen=True)
@@ -22,10 +17,7 @@ class Robustness:
     slip: float = 0.0
     dual: str = "fitted"
     doubt: float = 0.25
-
-    @property
-    def derives(self) -> bool:
-        return self.level == DERIVE and self.divergence != "none"
+    derives: bool = False  # whether λ is to come from the data, in place of `level`
 
 
 @dataclass(frozen=True)
@@ -43,34 +35,6 @@ class Fitting:
 
 
 @dataclass(frozen=True)
-class Passes:
-    """Of HyTQ's backward pass."""
-
-    horizon: int
-    share_steps: bool
-    seed: int
-
-
-@dataclass(frozen=True)
-class Collecting:
-    horizon: int
-    lanes: int  # 0 where whole episodes are collected
-    noise: float
-    exploration: float
-    persistence: float
-    overlap: bool
-    memory: float  # GB, for the online rows
-    seed: int
-
-
-@dataclass(frozen=True)
-class Launching:
-    launch: str
-    actors: int
-    threads: int
-
-
-@dataclass(frozen=True)
 class Guarding:
     guard: bool
     guard_threshold: float
@@ -79,21 +43,3 @@ class Guarding:
     def margin(self) -> float:
         """In log-odds."""
         return -math.log(self.guard_threshold)
-
-
-def part(kind: type[T], config: Config, **known: Any) -> T:
-    """Those of the config's values that `kind` names."""
-    values = {field.name: known.get(field.name, getattr(config, field.name)) for field in fields(kind)}  # type: ignore[arg-type]
-    if unresolved := [name for name, value in values.items() if value is None]:
-        raise ValueError(f"{unresolved[0]} has not been resolved")
-    return kind(**values)
-
-
-def robustness(config: Config, derive: bool = False) -> Robustness:
-    derived = config.level is None or (derive and LEVELS[config.chosen_divergence] == "lam")
-    return part(Robustness, config, level=DERIVE if derived else config.level)
-
-
-def fitting(config: Config, model: str) -> Fitting | Table:
-    """`model` is the config's, as it is found on this machine."""
-    return part(Table, config) if traits(model).exact else part(Fitting, config, model=model)

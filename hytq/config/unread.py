@@ -6,6 +6,7 @@ from typing import Any
 from hytq.config.models import traits
 from hytq.config.request import Config, flag, readers
 from hytq.errors import InputError
+from hytq.notes import warning
 from hytq.spaces import Spaces
 
 
@@ -19,7 +20,7 @@ def refuse_foreign(given: Mapping[str, Any], algo: str) -> None:
 def warnings(given: Mapping[str, Any], config: Config, spaces: Spaces) -> list[str]:
     """`config` is resolved."""
     reasons = {name: reason for names, reason in _unread(config, spaces) for name in names}
-    return [f"warning: {flag(name)} is ignored: {reasons[name]}" for name in _asked(given) if name in reasons]
+    return [warning(f"{flag(name)} is ignored: {reasons[name]}") for name in _asked(given) if name in reasons]
 
 
 def _asked(given: Mapping[str, Any]) -> list[str]:
@@ -28,7 +29,7 @@ def _asked(given: Mapping[str, Any]) -> list[str]:
 
 
 def _unread(config: Config, spaces: Spaces) -> Iterator[tuple[tuple[str, ...], str]]:
-    online, exact = config.algo == "hytq", traits(config.model).exact
+    online = config.algo == "hytq"
     if not online:
         running = "actors", "launch", "actor_timeout", "copies"
         yield running, f"{config.algo} learns from the log alone, in one process"
@@ -41,7 +42,7 @@ def _unread(config: Config, spaces: Spaces) -> Iterator[tuple[tuple[str, ...], s
         yield ("observed", "disturbance"), "there is no --real"
     if online and not config.limit:
         yield ("risk",), "there is no --limit"
-    if online and (config.improve in (None, "none") or not spaces.continuous):
+    if online and not (config.improves and spaces.continuous):
         yield ("authority",), "it is for --improve, with continuous actions"
     if config.env and config.num_states != spaces.num_states:
         yield ("num_states",), f"the simulator's observations are {spaces.observation}"
@@ -49,7 +50,7 @@ def _unread(config: Config, spaces: Spaces) -> Iterator[tuple[tuple[str, ...], s
         yield ("num_actions",), f"the simulator's actions are {spaces.action}"
     if online and config.launch != "slurm":
         yield ("slurm",), "the run is local; --launch slurm would submit it"
-    if exact:
+    if traits(config.model).exact:
         yield ("width", "fit_steps", "batch_size", "learning_rate", "recency"), "a table is fitted exactly"
         yield ("guard_threshold",), "a table's guard allows the pairs that the log shows"
     else:

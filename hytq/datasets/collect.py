@@ -9,6 +9,7 @@ from hytq.datasets import lock_sets
 from hytq.datasets.logs import Log
 from hytq.datasets.messages import brief
 from hytq.errors import InputError, RunError, describe
+from hytq.notes import warning
 from hytq.policies.controllers.controller import Controller, is_controller
 from hytq.policies.memory import Remembering
 from hytq.policies.policy import MixturePolicy, Policy
@@ -42,7 +43,9 @@ def collect(
     if episodes < 1:
         raise InputError(f"--episodes should be at least 1, not {episodes}")
     description = simulator.describe()
-    spaces, trained, notes = description.spaces, None, set(description.notes)
+    spaces = description.spaces
+    trained = None
+    notes = set(description.notes)
     if policy in _LOCK_SETS:
         if exploration:
             raise InputError(f"--policy {policy} sets its own random actions and takes no --exploration")
@@ -53,11 +56,12 @@ def collect(
         if (controller := Controller(policy)).masked and simulator.action_mask is False:
             raise InputError(f"{policy} asks for the allowed actions: leave out --no-action-mask")
         choose = controller.chooser(
-            spaces, lambda: notes.add(f"warning: actions of {policy} were clipped to the bounds")
+            spaces, lambda: notes.add(warning(f"actions of {policy} were clipped to the bounds"))
         )
     else:
         trained = _trained(policy, spaces, horizon)
-        choose, horizon = following(trained), horizon or trained.horizon
+        choose = following(trained)
+        horizon = horizon or trained.horizon
     horizon = description.horizon(horizon)
     with closing(open_batch(simulator, spaces, horizon)) as batch:
         try:

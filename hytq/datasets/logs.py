@@ -29,7 +29,7 @@ class Log:
 
     transitions: Transitions
     spaces: Spaces
-    notes: list[str] = field(default_factory=list)  # lines for the user; warnings start with "warning: "
+    notes: list[str] = field(default_factory=list)  # lines for the user, of the kinds in `hytq.notes`
     inferred: tuple[str, ...] = ()  # of "observation" and "action", the spaces that are only guessed from the values
     has_rewards: bool = True  # if not, all are 0
     names: tuple[str, ...] = ()  # a table's own name for each column of the observations, if it has one for each

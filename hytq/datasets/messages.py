@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from hytq.errors import InputError
+from hytq.notes import WarningNote, warning
 
 SKIP_HINT = "; --skip-bad-rows drops such rows"
 
@@ -23,11 +24,11 @@ class Source:
     labels: dict[str, list[str]] = field(default_factory=dict)  # the file's own names for the columns of each field
     skipped: dict[int, str] = field(default_factory=dict)  # why each bad row is left out, by its place
 
-    def note(self, text: str) -> None:
-        self.notes.append(f"{self.name}: {text}")
+    def note(self, text: str, kind: type[str] = str) -> None:
+        self.notes.append(kind(f"{self.name}: {text}"))
 
-    def warn(self, text: str) -> None:
-        self.notes.append(f"warning: {self.name}: {text}")
+    def warn(self, text: str, kind: type[WarningNote] = WarningNote) -> None:
+        self.notes.append(warning(f"{self.name}: {text}", kind))
 
     def label(self, name: str) -> str:
         """Returns the file's own name for a field, in quotes."""

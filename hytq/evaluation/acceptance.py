@@ -21,7 +21,9 @@ from hytq.runs.folder import Run
 from hytq.runs.selection import CONTROLLER
 from hytq.scenarios import Scenarios
 
-TEST_STEPS, FEWEST, MOST = 40_000, 20, 400  # of a comparison; and its episodes
+TEST_STEPS = 40_000  # of a comparison
+FEWEST = 20  # of its episodes
+MOST = 400
 SHARES = (0.85, 0.7, 0.5, 0.3, 0.15)  # of its authority, to which a policy is held back to keep the limits
 _STREAM = 12  # of random numbers
 
@@ -54,7 +56,7 @@ class Acceptance:
         self._play = play
         self._points = points
         self._score = score
-        self._rng = np.random.default_rng([run.config.seed, _STREAM])
+        self._rng = np.random.default_rng([run.plan.seed, _STREAM])
         self._limits = LimitTester(run, play, self._rng)
         self._rival = "the PID" if run.config.improve == "pid" else str(run.config.improve).rpartition("/")[2]
         self._remarks: dict[str, list[str]] = {}  # on each candidate, for the verdict
@@ -92,7 +94,7 @@ class Acceptance:
         """
         whole = self._guarded(policy)
         departs = isinstance(policy, Regulator) and policy.members and policy.has_controller
-        if not (self._run.config.limit and departs and policy.spaces.continuous):
+        if not (self._run.hytq.limits and departs and policy.spaces.continuous):
             return whole
         worst = self._limits.worst(whole)
         crowded = self._limits.crowding(worst.peaks)
@@ -115,7 +117,7 @@ class Acceptance:
         ranges = self._limits.ranges
         places = worst_case.survey(len(ranges.names), self._limits.effort, self._rng)
         seen = sensors.extremes(self._play(policy, Scenarios.at(ranges.points(places), self._rng)).extremes)
-        return Guarded.around(policy, sensors.completed(policy.sensors, seen), recovery=self._run.config.horizon or 1)
+        return Guarded.around(policy, sensors.completed(policy.sensors, seen), recovery=self._run.hytq.horizon)
 
     def _gain(self, policy: Policy, controller: Policy) -> Gain:
         scenarios = Scenarios.at(self._points, self._rng)
@@ -136,7 +138,7 @@ class Acceptance:
         if gain is None and best != CONTROLLER:
             return f"handing over {best}"
         if gain is None:
-            within = " within the limits" if self._run.config.limit else ""
+            within = " within the limits" if self._run.hytq.limits else ""
             return f"nothing beat {rival}{within}, so its own behaviour is handed over"
         test = (
             f"{gain.mean:+.3g} ± {gain.high - gain.mean:.2g} against {rival}'s {gain.controller:.4g}, "

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hytq.config.limits import CONFIDENCE, Limits, upper_bound
+from hytq.config.limits import CONFIDENCE, upper_bound
 from hytq.config.ranges import Ranges
 from hytq.evaluation import worst_case
 from hytq.evaluation.suites import label
@@ -44,13 +44,13 @@ class LimitTest:
 
 class LimitTester:
     def __init__(self, run: Run, play: Play, rng: np.random.Generator) -> None:
-        self.ranges = Ranges(run.config.uncertain)
+        self.ranges = Ranges(run.hytq.uncertain)
         self.effort = EFFORT[run.takes_arrays]
         self._run = run
         self._play = play
         self._rng = rng
-        self._limits = Limits(run.config.limit)
-        self._risk = run.config.risk
+        self._limits = run.hytq.limits
+        self._risk = run.hytq.risk
         self._episodes = math.ceil(EPISODES[run.takes_arrays] / self._risk)
         self._worst: dict[Policy, WorstCase] = {}
 
@@ -61,7 +61,8 @@ class LimitTester:
             return self._play(policy, scenarios).peaks
 
         if policy not in self._worst:
-            count, episodes = len(self._limits.ends), math.ceil(self._episodes / 2)
+            count = len(self._limits.ends)
+            episodes = math.ceil(self._episodes / 2)
             self._worst[policy] = worst_case.find(peaks_of, self.ranges, count, self.effort, episodes, self._rng)
         return self._worst[policy]
 

@@ -11,6 +11,8 @@ import numpy as np
 
 from hytq import user_code
 from hytq.config.models import traits
+from hytq.config.modes import BuiltInPid, UsersController
+from hytq.config.plan import HytqPlan
 from hytq.config.request import LEVELS, Config
 from hytq.evaluation import known
 from hytq.evaluation.guarantee import Guarantee
@@ -28,11 +30,17 @@ from hytq.values import default_fail_reward
 class TrainedRun:
     def __init__(self, path: str | os.PathLike) -> None:
         self.folder = RunFolder(path)
-        run = self.folder.read_run()
-        self.config, self.calibration, self._digests = run.config, run.calibration, run.digests
-        self.policy, self.base, self.outcome = self.folder.read_policy(), run.base, self.folder.read_outcome()
         checkpoint = self.folder.read_progress()
-        self.iterations, self.history = checkpoint.iteration, checkpoint.history
+        run = self.folder.read_run().as_trained(checkpoint.learned)
+        self.config = run.config
+        self.plan = run.plan
+        self.calibration = run.calibration
+        self.base = run.base
+        self.policy = self.folder.read_policy()
+        self.outcome = self.folder.read_outcome()
+        self.iterations = checkpoint.iteration
+        self.history = checkpoint.history
+        self._digests = run.digests
 
     def offline(self) -> Transitions:
         return self.folder.read_offline()
@@ -55,8 +63,9 @@ class TrainedRun:
 
     def notes(self, simulator: Simulator | None = None) -> list[str]:
         """Why the figures may not be those that the user expects of this run, on `simulator`."""
-        notes, env = [], str(self.config.env)
-        if self.history and self.config.iterations is not None and not stopping.reason(self.config, self.history):
+        notes = []
+        env = str(self.config.env)
+        if self.history and not stopping.reason(self.plan, self.history):
             notes.append(
                 f"{self.folder.path} has not run all its iterations ({self.iterations} of {self.config.iterations}): "
                 "this is its policy so far, and train --resume goes on"
@@ -68,9 +77,10 @@ class TrainedRun:
     @property
     def improved(self) -> str | None:
         """The controller under its policy, as --against names one."""
-        if (given := self.config.improve) in (None, "none"):
-            return None
-        return given if given == "pid" else self.folder.locate_controller(str(given))
+        controller = self.plan.controller if isinstance(self.plan, HytqPlan) else None
+        if isinstance(controller, UsersController):
+            return self.folder.locate_controller(controller.improve)
+        return "pid" if isinstance(controller, BuiltInPid) else None
 
     @property
     def breaks_ties(self) -> bool:
@@ -82,9 +92,7 @@ class TrainedRun:
         result: dict[str, Any] = {**test.summary(scores), "guarantee": None}
         if self.config.level is None or (self.outcome and self.outcome["handed_over"] != LEARNER):
             return result
-        guarantee = Guarantee(
-            self.config.chosen_divergence, self.config.level, self.config.gamma or 1, self.fail_reward
-        )
+        guarantee = Guarantee(self.config.chosen_divergence, self.config.level, self.plan.gamma, self.fail_reward)
         trained_on = known.known_model(replace(test.points[0].simulator, noise=self.config.noise), test.horizon)
         if trained_on is not None and known.tabulates(self.policy):
             with np.errstate(all="ignore"):
@@ -92,15 +100,14 @@ class TrainedRun:
             rows = [result["nominal_point"], *result["points"]]
             for at, floor in floors.items():
                 rows[at]["guaranteed"] = floor if math.isfinite(floor) else None
-            exact, basis = (
-                True,
-                f"The robust value is exact: P° is the simulator's known model, with noise {self.config.noise:g}.",
-            )
+            exact = True
+            basis = f"The robust value is exact: P° is the simulator's known model, with noise {self.config.noise:g}."
         else:
             estimate = robust_value(self.config.select, self.history)
             value = estimate if estimate is not None and self.policy.horizon in (None, test.horizon) else math.nan
-            exact, basis = False, self._estimate_basis()
-            guarantee = replace(guarantee, block=self.config.lookahead or 1)
+            exact = False
+            basis = self._estimate_basis()
+            guarantee = replace(guarantee, block=self.plan.lookahead)
         if math.isfinite(value):
             return result | {"guarantee": guarantee.to_json(value, basis, exact)}
         why = "the robust value overflows" if exact else "the learner has no robust value for this policy and horizon"
@@ -110,7 +117,8 @@ class TrainedRun:
         self, guarantee: Guarantee, trained_on: Model, test: StressTest, fail_reward: float
     ) -> tuple[float, dict[int, float]]:
         """The robust value, and by point the return that it promises there, or NaN."""
-        nominal, floors = known.with_fail_state(trained_on, 0, self.fail_reward), {}
+        nominal = known.with_fail_state(trained_on, 0, self.fail_reward)
+        floors = {}
         tables = list(known.tables(self.policy, trained_on, test.horizon))
         for at, point in enumerate(test.points):
             if point.model is not None and guarantee.gamma == 1:  # the points hold undiscounted returns

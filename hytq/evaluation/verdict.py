@@ -8,6 +8,7 @@ from typing import Any
 from hytq.config.request import OPERATIONAL, flag
 from hytq.errors import InputError
 from hytq.evaluation.comparison import Entry
+from hytq.evaluation.runs import TrainedRun
 from hytq.evaluation.scoring import CONFIDENCE
 from hytq.evaluation.stress import StressTest
 from hytq.evaluation.suites import figure, label
@@ -50,14 +51,14 @@ class Verdict:
 
 def baselines(entries: Sequence[Entry]) -> list[Entry]:
     """Those that ask for no robustness: no divergence, no tail, and the least slip. PRO-RL is a rival, not one."""
-    configs = [(one, one.runs[0].config) for one in entries if not one.rival and one.runs]
-    plain = [
-        (one, config.slip or 0)
-        for one, config in configs
-        if config.chosen_divergence == "none" and config.algo != "prorl"
-        if config.tail == 1 or config.uncertain.keys() <= {MEMBER}  # with no range given, no tail was asked for
-    ]
-    return [one for one, slip in plain if slip == min(slip for _, slip in plain)]
+    plain = [entry for entry in entries if not entry.rival and entry.runs and _is_plain(entry.runs[0])]
+    least_slip = min((entry.runs[0].plan.slip for entry in plain), default=0)
+    return [entry for entry in plain if entry.runs[0].plan.slip == least_slip]
+
+
+def _is_plain(run: TrainedRun) -> bool:
+    has_tail = run.plan.tail < 1 and run.config.uncertain.keys() - {MEMBER}  # with no range given, none was asked for
+    return run.config.chosen_divergence == "none" and run.config.algo != "prorl" and not has_tail
 
 
 def recommend(entries: Sequence[Entry], test: StressTest, budget: Budget) -> Verdict | None:
@@ -65,7 +66,8 @@ def recommend(entries: Sequence[Entry], test: StressTest, budget: Budget) -> Ver
 
     None if there is no baseline or no robust setting to compare.
     """
-    trained, plain = [one for one in entries if not one.rival and one.runs], baselines(entries)
+    trained = [one for one in entries if not one.rival and one.runs]
+    plain = baselines(entries)
     robust = sorted((one for one in trained if one not in plain), key=lambda one: (-one.worst, -one.nominal))
     if not robust or not plain:
         return None
@@ -114,13 +116,16 @@ def _within(mean: float, half_width: float) -> str:
 def _differences(entry: Entry, other: Entry) -> list[str]:
     """The settings in which two entries were trained differently."""
 
-    def traits(one: Entry) -> dict[str, Any]:
-        config = one.runs[0].config
-        found = {name: value for name, value in config.model_dump().items() if name not in _INCIDENTAL}
-        found |= {"divergence": (config.chosen_divergence, config.level), "tail": config.tail or 1}
-        return found | {"slip": config.slip or 0, "tie_break": one.runs[0].breaks_ties}
+    def settings(run: TrainedRun) -> dict[str, Any]:
+        return run.config.model_dump(exclude=_INCIDENTAL) | {
+            "divergence": (run.config.chosen_divergence, run.config.level),
+            "tail": run.plan.tail,
+            "slip": run.plan.slip,
+            "tie_break": run.breaks_ties,
+        }
 
-    ours, theirs = traits(entry), traits(other)
+    ours = settings(entry.runs[0])
+    theirs = settings(other.runs[0])
     return [name for name in ours if ours[name] != theirs[name]]
 
 
@@ -142,7 +147,8 @@ def _owed(choice: Entry, baseline: Entry, entries: Sequence[Entry]) -> Iterator[
 
 def standing(name: str, against: dict[str, Any]) -> str:
     """One entry of a result's `against`, in words."""
-    rows, mean = against["points"] or [against["nominal_point"]], against["difference"]
+    rows = against["points"] or [against["nominal_point"]]
+    mean = against["difference"]
     better = sum(row["difference"]["low"] > 0 for row in rows)
     worse = [row for row in rows if row["difference"]["high"] < 0]
     most = min(worse, key=lambda row: row["difference"]["mean"], default=None)

@@ -7,6 +7,8 @@ import numpy as np
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn, TimeRemainingColumn
 
+from hytq.notes import WarningNote
+
 _SHOWN = {"return/training": "return", "return/validation": "validation", "value/robust": "robust value"}
 _SILENCE = 30.0  # seconds after which output with no live bar says what is going on
 
@@ -28,11 +30,14 @@ class Display:
             speed_estimate_period=3600,
             redirect_stdout=False,
         )
-        self._printed, self._doing, self._last = time.monotonic(), "", np.zeros(2)
+        self._printed = time.monotonic()
+        self._doing = ""
+        self._last = np.zeros(2)
 
     def begin(self, done: int, total: int) -> None:
         self._task = self._bar.add_task("starting", completed=done, total=total)
-        self._total, self._doing = total, "the nodes to start"
+        self._total = total
+        self._doing = "the nodes to start"
         self._next = done + 1
         if not self._bar.disable:
             self._bar.start()
@@ -42,12 +47,12 @@ class Display:
             self._bar.stop()
 
     def say(self, text: str) -> None:
-        self._console.print(text, style="yellow" if text.startswith("warning:") else None)
+        self._console.print(text, style="yellow" if isinstance(text, WarningNote) else None)
         self._printed = time.monotonic()
 
     def __call__(self, event: dict[str, Any]) -> None:
         if event["kind"] == "note":
-            self.say(event["text"])
+            self.say(WarningNote(event["text"]) if event.get("warning") else event["text"])
             self._doing = event.get("doing", self._doing)
         elif event["kind"] == "started":
             self._doing = f"iteration {self._next} to finish"
@@ -63,7 +68,8 @@ class Display:
         summary = ", ".join(f"{name} {event[tag]:.4g}" for tag, name in _SHOWN.items() if tag in shown)
         if "steps/simulator" in event:
             now = np.array([event["steps/simulator"], event["time/elapsed"]])
-            (steps, seconds), self._last = now - self._last, now
+            steps, seconds = now - self._last
+            self._last = now
             summary += f", actors {event['actors/alive']}, {steps / max(seconds, 1e-3):,.0f} steps a second"
         self._bar.update(self._task, completed=event["iteration"], description=summary or "training")
         self._doing = f"iteration {event['iteration'] + 1} to finish"

@@ -11,6 +11,7 @@ from typing import Any
 from gymnasium.envs.registration import EnvSpec
 
 from hytq.errors import RunError
+from hytq.notes import WarningNote
 from hytq.processes import ending
 
 REPORTED = 70  # the exit status of a node that has sent its error
@@ -23,7 +24,7 @@ class Job:
     launch: str  # "threads" or "processes"
     actors: int
     folder: Path | None = None
-    horizon: int | None = None  # None for an offline run, which has only a learner
+    online: bool = True  # an offline run has only a learner
     port: int = 0
     address: str = ""
     patience: float = float("inf")
@@ -46,6 +47,8 @@ class Channel:
     def notify(self, kind: str, **content: Any) -> None:
         # A write of under 4,096 bytes is never interleaved with another node's.
         short = {key: value[:1000] if isinstance(value, str) else value for key, value in content.items()}
+        if isinstance(content.get("text"), WarningNote):
+            short["warning"] = True
         line = json.dumps({"kind": kind, **short}, ensure_ascii=False)
         os.write(self.descriptor, line.encode(errors="replace") + b"\n")
 

@@ -51,8 +51,8 @@ def reporting(channel: Channel, node: str) -> Iterator[None]:
 
 def replay(job: Job) -> object:
     """The run's Reverb server, which serves for as long as it is held."""
-    config = RunFolder(job.folder or "").read_run().config
-    server = tables.serve(tables.step_tables(config), job.port, config.lanes or 0)
+    plan = RunFolder(job.folder or "").read_run().hytq
+    server = tables.serve(tables.step_tables(plan), job.port, len(plan.lanes))
     loopback.confine(job.port)
     return server
 
@@ -61,20 +61,21 @@ def learner(job: Job, channel: Channel, address: str) -> None:
     with reporting(channel, "learner"):
         os.environ["TF_NUM_INTRAOP_THREADS"] = str(job.threads)  # read when TensorFlow first computes
         session = Session(RunFolder(job.folder or ""), channel.notify, job.started, job.asks)
-        if not traits(session.run.config.model).exact:
+        if not traits(session.run.plan.model).exact:
             xla.configure()  # before any actor has a run to make a simulator for
         channel.notify("started")
-        if job.horizon is None:
+        if job.online:
+            OnlineLoop(session, Replay(address, os.environ["HYTQ_TOKEN"])).run()
+        else:
             from hytq.learner.loops.offline import run_offline  # with SciPy and a solver, which HyTQ can do without
 
             run_offline(session)
-        else:
-            OnlineLoop(session, Replay(address, os.environ["HYTQ_TOKEN"])).run()
 
 
 def actor(job: Job, channel: Channel, address: str, number: int) -> None:
     with reporting(channel, "actor"):
-        pulse, local = Pulse(channel.scratch, number), job.folder is not None
+        pulse = Pulse(channel.scratch, number)
+        local = job.folder is not None
         say = channel.say if number == 0 and not local else lambda text: None  # a head's learner speaks for its own
         make_worker = partial(
             _local_worker if local else Worker,

@@ -19,7 +19,7 @@ def run(job: Job, channel: Channel) -> int:
     with nodes.reporting(channel, "program"):
         if job.registered is not None:
             gymnasium.registry[job.registered.id] = job.registered
-        if job.folder is not None and job.horizon is None:
+        if not job.online:
             nodes.learner(job, channel, "")
             return 0
         pulses = [Pulse(channel.scratch, number) for number in range(job.actors)]

@@ -14,6 +14,7 @@ from hytq.learner.fitting.cache import Cache
 from hytq.learner.guard import Guard, cloned
 from hytq.learner.hytq import backward
 from hytq.learner.stationary import ONE_SLOT, OneQ
+from hytq.notes import warning
 from hytq.policies.continuous import ActorPolicy
 from hytq.policies.functions import Standardiser
 from hytq.policies.memory import Remembering
@@ -36,29 +37,32 @@ def judge(
     if isinstance(fitting, Table):
         if (lost := uncovered(policy, cache, robustness.gamma)) > 0.01:
             warnings.append(
-                f"warning: with probability {lost:.0%} the policy takes an action never logged in that state; "
+                f"with probability {lost:.0%} the policy takes an action never logged in that state; "
                 "the estimates count all that follows as 0, and may be far off"
             )
     elif log.bootstraps.any() and (share := unsupported(policy, Cache(log, None), seed)) > 0.05:
         warnings.append(
-            f"warning: in {share:.0%} of the log's states the policy takes an action that the log hardly ever shows "
+            f"in {share:.0%} of the log's states the policy takes an action that the log hardly ever shows "
             "there; the estimates then rest on a network's guess, and may be far off"
         )
-    return nominal, robust, warnings
+    return nominal, robust, [*map(warning, warnings)]
 
 
 def estimate(policy: Policy, cache: Cache, fitting: Fitting | Table, robustness: Robustness, seed: int) -> np.ndarray:
     """The nominal and the robust value from the log's start states, with the policy's horizon."""
     if isinstance(policy, MixturePolicy):
         return np.mean([estimate(member, cache, fitting, robustness, seed) for member in policy.members], axis=0)
-    spaces, exact, (starts, mask) = policy.spaces, isinstance(fitting, Table), cache.starts()
+    spaces = policy.spaces
+    exact = isinstance(fitting, Table)
+    starts, mask = cache.starts()
     if not len(starts):
         raise InputError("the log has no first step of an episode, so its start states are unknown")
     values = ValueRange(robustness.gamma, policy.horizon, *cache.reward_range(), robustness.fail_reward)
     functions = function_class(fitting, spaces, Standardiser.fit(spaces, cache.observations()))
 
     def value(own: Robustness) -> float:
-        backup, rng = Backup(functions, own, under_policy(functions, policy)), np.random.default_rng([seed, 0, 5])
+        backup = Backup(functions, own, under_policy(functions, policy))
+        rng = np.random.default_rng([seed, 0, 5])
         if policy.horizon is not None:
             ((_, step),) = deque(backward(backup, cache, values, own.level, rng), maxlen=1)
             vectors = step.vectors
@@ -80,15 +84,15 @@ def estimate(policy: Policy, cache: Cache, fitting: Fitting | Table, robustness:
 
 def unsupported(policy: Policy, cache: Cache, seed: int) -> float:
     """For a network: the share of the log's states in which the policy's action is one that the log hardly shows."""
-    spaces, log = policy.spaces, cache.offline
+    spaces = policy.spaces
+    log = cache.offline
     clone = cloned(spaces, Standardiser.fit(spaces, cache.observations()), cache.whole(), np.random.default_rng(seed))
     rows = np.arange(0, len(log), 1 + len(log) // 5000)
-    columns, steps, masks = (
-        cache.drawn(log, rows).columns,
-        log.steps[rows] % (policy.horizon or 1),
-        log.extras.get("mask"),
-    )
-    guard, admitted = Guard(spaces, clone, _RARE.margin), 0
+    columns = cache.drawn(log, rows).columns
+    steps = log.steps[rows] % (policy.horizon or 1)
+    masks = log.extras.get("mask")
+    guard = Guard(spaces, clone, _RARE.margin)
+    admitted = 0
     for h in np.unique(steps):
         mask = None if masks is None else masks[rows[steps == h]]
         admitted += guard.admits(columns[steps == h], policy.choose(columns[steps == h], h, mask)).sum()
@@ -99,9 +103,13 @@ def uncovered(policy: Policy, cache: Cache, gamma: float) -> float:
     """The discounted probability, in the log's model, that a table's policy takes an action never logged there."""
     if isinstance(policy, MixturePolicy):
         return float(np.mean([uncovered(member, cache, gamma) for member in policy.members]))
-    spaces, log, lost = policy.spaces, cache.offline, 0.0
-    count, starts = spaces.num_states or 0, spaces.states(cache.starts()[0])
-    mass, masks = np.bincount(starts, minlength=count) / len(starts), np.ones((count, spaces.num_actions), bool)
+    spaces = policy.spaces
+    log = cache.offline
+    lost = 0.0
+    count = spaces.num_states or 0
+    starts = spaces.states(cache.starts()[0])
+    mass = np.bincount(starts, minlength=count) / len(starts)
+    masks = np.ones((count, spaces.num_actions), bool)
     if "mask" in log.extras:
         masks[spaces.states(log.observations)] = log.extras["mask"]
     for h in range(policy.horizon or backups_to_converge(gamma, 1e-3)):

@@ -6,7 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from hytq.config.settings import DERIVE, Passes, Robustness
+from hytq.config.models import traits
+from hytq.config.plan import HytqPlan
+from hytq.config.settings import NO_CAUTION, Robustness
 from hytq.files import Arrays, nested, under
 from hytq.learner import lam
 from hytq.learner.backup import Backup, Fit, Fitted
@@ -38,25 +40,28 @@ def backward(
 
 
 class Hytq:
-    """`averages` says whether the function class gains from a mean of neighbouring fits."""
-
-    def __init__(
-        self, spaces: Spaces, functions: FunctionClass, robustness: Robustness, passes: Passes, averages: bool
-    ) -> None:
-        self._spaces, self._robustness, self._seed, self._horizon = spaces, robustness, passes.seed, passes.horizon
-        self._backup, self._blocks = improving(functions, robustness), averages and passes.share_steps
+    def __init__(self, spaces: Spaces, functions: FunctionClass, robustness: Robustness, plan: HytqPlan) -> None:
+        self._spaces = spaces
+        self._robustness = robustness
+        self._seed = plan.seed
+        self._horizon = plan.horizon
+        self._backup = improving(functions, robustness)
+        self._blocks = traits(plan.model).averages and plan.share_steps
 
     def improve(self, cache: Cache, last: Arrays, iteration: int, level: float | None = None) -> Improvement:
         """π_{iteration+1}. `last` carries the networks' features, and a derived λ, from one iteration to the next."""
-        own, backup, rng = self._robustness, self._backup, np.random.default_rng([self._seed, iteration, 1])
-        values = ValueRange(own.gamma, self._horizon, *cache.reward_range(), own.fail_reward)
+        robustness = self._robustness
+        backup = self._backup
+        rng = np.random.default_rng([self._seed, iteration, 1])
+        values = ValueRange(robustness.gamma, self._horizon, *cache.reward_range(), robustness.fail_reward)
         inputs = under("inputs", last) or vars(Standardiser.fit(self._spaces, cache.observations()))
         backup.functions.standardise(Standardiser(**inputs))
-        level = level or own.level
-        if own.derives:
+        level = level or robustness.level
+        if robustness.derives:
             level = lam.kept(last, bool(len(cache.offline))) or self._nominal_lam(cache, values)
 
-        slots, estimator = Slots(self._horizon, self._blocks), LamEstimator(values)
+        slots = Slots(self._horizon, self._blocks)
+        estimator = LamEstimator(values)
         by_step: dict[str, dict[int, float]] = defaultdict(dict)
         for h, step in backward(backup, cache, values, level, rng, under("robust", last)):
             slots.add(h, step.vectors)
@@ -67,12 +72,13 @@ class Hytq:
 
         state = {name: np.asarray(x) for name, x in nested("robust", step.fit).items()} | nested("inputs", inputs)
         scalars = {tag: float(np.mean([*series.values()])) for tag, series in by_step.items()} | estimator.scalars()
-        if own.derives:
-            state, scalars["lam/used"] = state | lam.stored(level, own.divergence, scalars), level
+        if robustness.derives:
+            state |= lam.stored(level, robustness.divergence, scalars)
+            scalars["lam/used"] = level
         first = backup.policy(self._spaces, values, backup.functions_of(step.vectors, ONE_SLOT))  # not its block's mean
         return Improvement(policy, state, scalars | start_value(first, cache), by_step)
 
     def _nominal_lam(self, cache: Cache, values: ValueRange) -> float:
         nominal = improving(self._backup.functions, replace(self._robustness, divergence="none"))
-        steps = backward(nominal, cache, values, DERIVE, np.random.default_rng([self._seed, 0, 2]))
+        steps = backward(nominal, cache, values, NO_CAUTION, np.random.default_rng([self._seed, 0, 2]))
         return lam.derived(values, (step for _, step in steps), self._robustness.divergence)

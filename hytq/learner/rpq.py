@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from hytq.config.settings import DERIVE, Fitting, Guarding, Robustness, Table
+from hytq.config.settings import NO_CAUTION, Fitting, Guarding, Robustness, Table
 from hytq.files import Arrays, nested, under
 from hytq.learner import lam
 from hytq.learner.building import function_class, improving
 from hytq.learner.fitting.cache import Cache
 from hytq.learner.guard import Guard, cloned, cloning_model, seen_pairs
 from hytq.learner.stationary import ONE_SLOT, OneQ
+from hytq.notes import warning
 from hytq.policies.functions import Function, Standardiser
 from hytq.spaces import Spaces
 from hytq.transitions import Transitions
@@ -29,16 +30,23 @@ class Rpq:
         guarding: Guarding,
         seed: int,
     ) -> None:
-        self._spaces, self._robustness, self._guarding, self._seed = spaces, robustness, guarding, seed
-        self._cache, self._exact = Cache(data, None), isinstance(fitting, Table)
-        self._pool, self._fitting = self._cache.whole(), fitting
+        self._spaces = spaces
+        self._fitting = fitting
+        self._robustness = robustness
+        self._guarding = guarding
+        self._seed = seed
+        self._exact = isinstance(fitting, Table)
+        self._cache = Cache(data, None)
+        self._pool = self._cache.whole()
         self._values = ValueRange(robustness.gamma, None, *self._cache.reward_range(), robustness.fail_reward)
         self._guard: Guard | None = None
         self.iterations_per_report = 100 if self._exact else 25
 
     def start(self, stored: Arrays) -> Arrays:
         """Fills in what `stored` lacks: all of it at first, and the guard and λ after --init."""
-        spaces, rng, state = self._spaces, np.random.default_rng([self._seed, 0, 0]), dict(stored)
+        spaces = self._spaces
+        rng = np.random.default_rng([self._seed, 0, 0])
+        state = dict(stored)
         inputs = under("inputs", state) or vars(Standardiser.fit(spaces, self._cache.observations()))
         self._functions = function_class(self._fitting, spaces, standardiser := Standardiser(**inputs))
         if self._guarding.guard:
@@ -48,7 +56,7 @@ class Rpq:
             function = Function.from_arrays("tabular" if self._exact else cloning_model(spaces), under("guard", state))
             self._guard = Guard(spaces, function, self._guarding.margin)
         self._backup = improving(self._functions, self._robustness, self._guard)
-        if self._robustness.level == DERIVE and self._robustness.divergence != "none" and "lam" not in state:
+        if self._robustness.derives and "lam" not in state:
             state["lam"] = np.array(self._derived_lam())
         kept = {name: array for name, array in state.items() if name.startswith(("guard/", "mean/", "lam"))}
         return kept | self._backup.restored(state, rng) | nested("inputs", inputs)
@@ -59,7 +67,7 @@ class Rpq:
         rng = np.random.default_rng([self._seed, 0, 2])
         fit = backup.zero(rng)
         for _ in range(backups_to_converge(self._values.gamma, 0.02)):
-            step = backup(fit, self._pool, self._values, 0, DERIVE, rng)
+            step = backup(fit, self._pool, self._values, 0, NO_CAUTION, rng)
             fit = step.fit
         return lam.derived(self._values, [step], self._robustness.divergence)
 
@@ -85,7 +93,8 @@ class Rpq:
 
     def findings(self, state: Arrays) -> list[str]:
         log = self._cache.offline[:: max(1, len(self._cache.offline) // 20_000)]
-        columns, mask = log.observations, log.extras.get("mask")
+        columns = log.observations
+        mask = log.extras.get("mask")
         if self._guard and self._spaces.continuous:
             width = np.ptp(self._guard.bounds(columns), axis=0).mean() / 2
             return [f"the guard allows {width:.0%} of each action's range in the log's states"]
@@ -97,7 +106,5 @@ class Rpq:
             return []
         seen = seen_pairs(self._spaces, self._pool)(self._spaces, columns)
         blind = (seen[np.arange(len(log)), self.policy(state).choose(columns, 0, mask)] < 0).mean()
-        warning = (
-            f"warning: in {blind:.1%} of the log's states the policy takes an action never logged there; see --guard"
-        )
-        return [warning] if blind else []
+        text = f"in {blind:.1%} of the log's states the policy takes an action never logged there; see --guard"
+        return [warning(text)] if blind else []

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from hytq.errors import RunError
+from hytq.notes import warning
 from hytq.policies.packing import pack
 from hytq.policies.policy import Policy
 from hytq.replay import tables
@@ -29,16 +30,24 @@ class Dispatcher:
     """A thread of its own hears the actors and issues lost tickets again, so the learner is free between calls."""
 
     def __init__(self, replay: Replay, run: Run, say: Callable[[str], None]) -> None:
-        self._replay, self._run, self._say = replay, run, say
-        self._id, self._tables = secrets.token_hex(16), tables.step_tables(run.config)
-        self._ledger, self._changed = Ledger(), threading.Condition()
+        self._replay = replay
+        self._run = run
+        self._say = say
+        self._id = secrets.token_hex(16)
+        self._tables = tables.step_tables(run.hytq)
+        self._ledger = Ledger()
+        self._changed = threading.Condition()
         self._policies: dict[str, Message] = {}  # by slot
         self._publishing = threading.Lock()  # so that a policy sent again cannot overtake a newer one
-        self._roster, self._behind, self._stuck = Roster(say), False, set[str]()
+        self._roster = Roster(say)
+        self._behind = False
+        self._stuck: set[str] = set()
+        self._free: list[int] = []  # seats
         self._dropped_by: dict[str, int] = {}
-        self._noticed = time.monotonic()
-        self._started, self._waiting, self._free, self._busy = self._noticed, 0.0, list[int](), 0.0
-        self.reissued, self.waited = 0, 0.0  # tickets; and seconds of the learner, for actors
+        self._started = self._noticed = time.monotonic()
+        self._waiting = self._busy = 0.0
+        self.reissued = 0  # tickets
+        self.waited = 0.0  # seconds of the learner, for actors
 
     @property
     def dropped(self) -> int:
@@ -63,23 +72,26 @@ class Dispatcher:
     def start(self) -> Transitions:
         """Opens the run to actors. Returns the log as the offline tables hold it."""
         self._call(self._announce)
-        self._offer(range(self._run.config.lanes or 0))
+        self._offer(self._run.hytq.lanes)
         self._listener = in_background(self._listen)
         return self._call(lambda: self._replay.read_offline(self._log))
 
     def shares(self) -> dict[int, int]:
         """How many lanes each seat's actor should serve. The seat of one that has left is offered again."""
         with self._changed:
-            now, free, self._free = time.monotonic(), self._free, []
-            shares = self._roster.shares(self._run.config.lanes or 0, now)
+            free = self._free
+            self._free = []
+            shares = self._roster.shares(len(self._run.hytq.lanes), time.monotonic())
         self._offer(free)
         return shares
 
     def status(self) -> dict[str, Any]:
         """Since this launch."""
         with self._changed:
-            now, out = time.monotonic(), len(self._ledger.due)
-            actors, waited = self._roster.to_json(now), self.waited + (now - (self._waiting or now))
+            now = time.monotonic()
+            out = len(self._ledger.due)
+            actors = self._roster.to_json(now)
+            waited = self.waited + (now - (self._waiting or now))
         idle = waited / max(now - self._started, 1e-9)
         queued = max(0, out - sum(not one["lagging"] for one in actors))
         return {"actors": actors, "tickets_out": out, "queue": queued, "learner_idle_share": idle, "time": time.time()}
@@ -133,12 +145,14 @@ class Dispatcher:
             if self._listener.done():
                 self._listener.result()
             if time.monotonic() - self._noticed > NOTICE:
-                advice = "" if self.actors or not self._run.config.port else "; start some with `hytq actor HOST:PORT`"
+                needs_actors = self._run.hytq.invites_actors and not self.actors
+                advice = "; start some with `hytq actor HOST:PORT`" if needs_actors else ""
                 self._noticed = now = time.monotonic()
                 self._say(f"waiting for {episodes} episodes from {self.actors} actors ({now - start:.0f} s){advice}")
                 self._call(self._announce)
         with self._changed:
-            self.waited, self._waiting = self.waited + time.monotonic() - start, 0.0
+            self.waited += time.monotonic() - start
+            self._waiting = 0.0
             for entry in (entry for entry in order if entry.copies and entry.commit):
                 if entry.holder != entry.commit[0].content["actor"]:  # type: ignore[index]
                     self._roster.lags(entry.holder)
@@ -153,11 +167,12 @@ class Dispatcher:
             now = time.monotonic()
             with self._changed:
                 self._roster.hear(message, now)
-                self._behind, self._busy = bool(waiting), self._busy + message.content.get("seconds", 0)
+                self._behind = bool(waiting)
+                self._busy += message.content.get("seconds", 0)
                 self._free += [] if waiting else self._roster.drop_silent(now)
             if message.content.get("at") and message.content["at"] not in self._stuck:
                 self._stuck.add(message.content["at"])
-                self._say(f"warning: the simulator does not answer{message.content['at']}")
+                self._say(warning(f"the simulator does not answer{message.content['at']}"))
             self._dropped_by = self._dropped_by | {message.content["actor"]: message.content["dropped"]}
             if waiting and message.content.get("idle"):
                 continue  # claims may be among those, and duplicates would put the learner still further behind

@@ -70,6 +70,7 @@ class Ticket(NamedTuple):
         int, ...
     ] = ()  # of a search: the first and the end of the policy's slots that each play the episodes
     starts: tuple[int, ...] = ()  # of a search or a trial of a whole policy: the seed of each episode's reset
+    gamma: float = 1.0  # of a validation's discounted returns
 
     @classmethod
     def from_json(cls, values: list[Any]) -> "Ticket":

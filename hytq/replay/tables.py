@@ -2,7 +2,7 @@
 
 import reverb
 
-from hytq.config.request import Config
+from hytq.config.plan import HytqPlan
 
 RUN = "run"  # one slot: what an actor needs to join, and whether the run has ended
 TICKETS = "tickets"  # a queue from the learner to any actor
@@ -22,10 +22,9 @@ def seat_table(seat: int) -> str:
     return f"seat/{seat}"
 
 
-def step_tables(config: Config) -> int:
+def step_tables(plan: HytqPlan) -> int:
     """How many offline tables there are, and how many online ones. Many steps that share their data share a table."""
-    horizon = config.horizon or 1
-    return 1 if config.share_steps and horizon > FEW_STEPS else horizon
+    return 1 if plan.share_steps and plan.horizon > FEW_STEPS else plan.horizon
 
 
 def step_table(source: str, h: int) -> str:

@@ -13,10 +13,13 @@ from hytq.evaluation.comparison import Entry
 def write(folder: Path, entry: Entry) -> None:
     """An event file a seed, which replaces that of an earlier evaluation."""
     for run, result in zip(entry.runs, entry.results, strict=True):
-        config, place = run.config, folder.absolute() / f"seed-{run.config.seed}"
-        columns = {"divergence": config.chosen_divergence, "level": config.level or 0, "slip": config.slip or 0}
+        place = folder.absolute() / f"seed-{run.plan.seed}"
+        columns = {"divergence": run.config.chosen_divergence, "slip": run.plan.slip}
+        # Each column needs a number in every row, so 0 stands for no level and for no family.
+        columns["level"] = 0 if run.config.level is None else run.config.level
+        columns["tail"] = run.plan.tail if entry.family else 0
         # Not `add_hparams`, which cannot name the row that several seeds share.
-        row = hparams_pb(columns | {"tail": config.tail or 0}, trial_id=entry.name)
+        row = hparams_pb(columns, trial_id=entry.name)
         try:
             for stale in place.glob("events.out.tfevents.*"):
                 stale.unlink()

@@ -18,7 +18,10 @@ from hytq.simulators.make import Simulator
 from hytq.simulators.stepping.rollout import Moment, following, rollout
 from hytq.simulators.stepping.separate import SeparateBatch
 
-STEPS, FRAMES, SIDE = 300, 100, 240  # of a film, at most
+# The most that a film has.
+STEPS = 300
+FRAMES = 100
+SIDE = 240
 
 
 def write(folder: RunFolder, factory: Callable[..., Any] | None) -> None:
@@ -53,13 +56,18 @@ def _losses(losses: Arrays) -> bytes:
 def _film(folder: RunFolder, factory: Callable[..., Any] | None) -> bytes | None:
     """An animated GIF of one episode's start."""
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
-    config, policy, frames = folder.read_run().config, folder.read_policy(), list[Image.Image]()
-    simulator, steps = Simulator.of(config, factory), min(config.horizon or 1, STEPS)
+    run = folder.read_run()
+    policy = folder.read_policy()
+    simulator = Simulator.of(run.config, factory)
+    steps = min(run.hytq.horizon, STEPS)
+    frames: list[Image.Image] = []
     with closing(simulator.make()) as env:
-        modes, rate = env.metadata.get("render_modes", ()), env.metadata.get("render_fps") or 30
+        modes = env.metadata.get("render_modes", ())
+        rate = env.metadata.get("render_fps") or 30
     if "rgb_array" not in modes:
         return None
-    choose, stride = following(policy), -(-steps // FRAMES)
+    choose = following(policy)
+    stride = -(-steps // FRAMES)
 
     def filming(now: Moment) -> np.ndarray:
         if not now.h % stride:

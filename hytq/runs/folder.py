@@ -9,13 +9,16 @@ import shutil
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from hytq import files, user_code
+from hytq.config.defaults import with_separate_steps
+from hytq.config.plan import HytqPlan, Plan, hytq_plan, plan_of
 from hytq.config.request import Config, parse
 from hytq.errors import InputError
 from hytq.policies.packing import pack, unpack
@@ -23,10 +26,12 @@ from hytq.policies.policy import Policy
 from hytq.policies.regulator import Regulator
 from hytq.runs import migrations
 from hytq.runs.calibration import Calibration
+from hytq.runs.learned import Learned
 from hytq.spaces import Spaces
 from hytq.transitions import Transitions
 
 HEAD_LOCK = ".head-lock"  # held for the learner, which under Slurm is on another host than the command
+_PLAIN_FIELDS = ("digests", "derived", "margins", "takes_arrays")  # of a run, which JSON holds as they are
 
 
 class LostCheckpoint(InputError):
@@ -37,14 +42,35 @@ class LostCheckpoint(InputError):
 class Run:
     """What is fixed about a run."""
 
-    config: Config
+    config: Config  # resolved, by the names of the flags
     spaces: Spaces
     digests: dict[str, str]  # SHA-256 of the logs, of the user's "env" and "model" files, and of what those import
-    derived: Sequence[str] = ()  # settings that follow the data, so that the config holds only their latest values
+    derived: Sequence[str] = ()  # settings that the user left to the run, which may revise them
     calibration: Calibration | None = None  # with --real. The config's ranges are then the narrowed ones
     base: Regulator | None = None  # what the policy sits on. `spaces` are then its wide ones
     margins: Sequence[float] = ()  # of each limit
     takes_arrays: bool = False  # whether a plant's model steps many copies at about the cost of one
+
+    @cached_property
+    def plan(self) -> Plan:
+        return plan_of(self.config, self.derived)
+
+    @cached_property
+    def hytq(self) -> HytqPlan:
+        """The plan, for the parts that only HyTQ has."""
+        return hytq_plan(self.config, self.derived)
+
+    def with_separate_steps(self) -> "Run":
+        return replace(self, config=with_separate_steps(self.config, self.derived))
+
+    def as_trained(self, learned: Learned) -> "Run":
+        """Returns the run with the config that describes its policy, in which what it has learned is filled in."""
+        changes = {name: value for name, value in vars(learned).items() if value is not None}
+        del changes["separate_steps"]
+        if learned.divergence:  # whose λ, or lack of one, replaces any other
+            changes["lam"] = learned.lam
+        run = replace(self, config=self.config.updated(**changes))
+        return run.with_separate_steps() if learned.separate_steps else run
 
     @property
     def is_judged(self) -> bool:
@@ -52,21 +78,24 @@ class Run:
         return bool(self.base or self.config.limit)
 
     def to_json(self) -> dict[str, Any]:
-        parts = {"config": self.config.model_dump(mode="json"), "spaces": self.spaces.to_json()}
-        about, arrays = pack(self.base) if self.base else (None, {})
-        nothing: Any = None
-        listed = {name: [x.dtype.str, np.where(np.isnan(x), nothing, x).tolist()] for name, x in arrays.items()}
-        base = about and [about, listed]
-        return vars(self) | parts | {"calibration": self.calibration and self.calibration.to_json(), "base": base}
+        content = {name: getattr(self, name) for name in _PLAIN_FIELDS}
+        content |= {"config": self.config.model_dump(mode="json"), "spaces": self.spaces.to_json(), "base": None}
+        if self.base:
+            about, arrays = pack(self.base)
+            nothing: Any = None
+            listed = {name: [x.dtype.str, np.where(np.isnan(x), nothing, x).tolist()] for name, x in arrays.items()}
+            content["base"] = [about, listed]
+        return content | {"calibration": self.calibration and self.calibration.to_json()}
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "Run":
-        calibration = Calibration.from_json(content["calibration"]) if content.get("calibration") else None
-        config, spaces = parse(content["config"]), Spaces.from_json(content["spaces"])
-        base: Any = content.get("base")
-        base = base and unpack(base[0], {name: np.array(x, kind) for name, (kind, x) in base[1].items()}, str)
-        own = {name: content[name] for name in ("digests", "derived", "margins", "takes_arrays") if name in content}
-        return cls(config, spaces, calibration=calibration, base=base, **own)
+        parts = {name: content[name] for name in _PLAIN_FIELDS if name in content}
+        if content.get("calibration"):
+            parts["calibration"] = Calibration.from_json(content["calibration"])
+        if content.get("base"):
+            about, listed = content["base"]
+            parts["base"] = unpack(about, {name: np.array(x, kind) for name, (kind, x) in listed.items()}, str)
+        return cls(parse(content["config"]), Spaces.from_json(content["spaces"]), **parts)
 
 
 @dataclass(frozen=True)
@@ -76,6 +105,7 @@ class Checkpoint:
     iteration: int = 0  # how many are finished
     state: files.Arrays = field(default_factory=dict)
     history: list[dict[str, Any]] = field(default_factory=list)  # each report's "iteration" and scalars, by tag
+    learned: Learned = field(default_factory=Learned)
 
 
 class RunFolder:
@@ -105,6 +135,7 @@ class RunFolder:
             "checkpoint.npz",
             "policy.npz",
             "history.jsonl",
+            "learned.json",
             "start.npz",
             "inherited",
             "model.py",
@@ -142,7 +173,7 @@ class RunFolder:
 
     def create(self, run: Run, offline: Transitions) -> None:
         """Writes a new run. The config comes last, because it is what makes the folder a run."""
-        for stale in ("config.json", "history.jsonl"):
+        for stale in ("config.json", "history.jsonl", "learned.json"):
             (self.path / stale).unlink(missing_ok=True)
         files.write_arrays(self.path / "offline.npz", "transitions", {}, offline.arrays())
         if run.calibration:
@@ -192,11 +223,15 @@ class RunFolder:
         content = migrations.read(self.path / "config.json", "config").content
         try:
             run = Run.from_json(content)
+            plan_of(run.config)
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"{self.path / 'config.json'} is damaged: {error}") from error
-        return (
-            replace(run, calibration=Calibration.read(self.path / "calibration.json")) if "real" in run.digests else run
-        )
+        if "real" in run.digests:
+            return replace(run, calibration=Calibration.read(self.path / "calibration.json"))
+        return run
+
+    def read_run_as_trained(self) -> Run:
+        return self.read_run().as_trained(self.read_progress().learned)
 
     def token(self) -> str:
         """The key that signs this run's messages: `HYTQ_TOKEN`, or a file that only its owner can read."""
@@ -232,7 +267,7 @@ class RunFolder:
         shutil.rmtree(self.path / "inherited", ignore_errors=True)  # of a run that never started
         for number, rows in enumerate(batches):
             files.write_arrays(self._numbered("inherited", number), "transitions", {}, rows.arrays())
-        files.write_arrays(self.path / "start.npz", "checkpoint", {"iteration": 0}, state)
+        files.write_arrays(self.path / "start.npz", "checkpoint", {"iteration": 0, "learned": {}}, state)
 
     def _read_transitions(self, path: Path) -> Transitions:
         return Transitions.from_arrays(migrations.read(path, "transitions").arrays)
@@ -241,9 +276,10 @@ class RunFolder:
         """Adds the newest report to the history, which `write_history` must have begun, and replaces the state."""
         if checkpoint.history:
             files.append_line(self.path / "history.jsonl", json.dumps(checkpoint.history[-1]))
-        files.write_arrays(
-            self.path / "checkpoint.npz", "checkpoint", {"iteration": checkpoint.iteration}, checkpoint.state
-        )
+        learned = asdict(checkpoint.learned)
+        files.write_json(self.path / "learned.json", "learned", learned)  # a copy, which outlives a lost checkpoint
+        about = {"iteration": checkpoint.iteration, "learned": learned}
+        files.write_arrays(self.path / "checkpoint.npz", "checkpoint", about, checkpoint.state)
 
     def write_history(self, history: list[dict[str, Any]]) -> None:
         with files.atomic(self.path / "history.jsonl") as file:
@@ -261,20 +297,19 @@ class RunFolder:
                 f"{error}, so the run cannot go on. Its policy is untouched, and --init starts a new run from it"
             ) from error
         iteration = stored.content["iteration"]
-        history = stored.content.get("history") or [
-            one for one in self._read_history() if one["iteration"] <= iteration
-        ]
-        return Checkpoint(iteration, stored.arrays, history)
+        history = stored.content.get("history") or self._read_history()
+        finished = [report for report in history if report["iteration"] <= iteration]
+        return Checkpoint(iteration, stored.arrays, finished, Learned(**stored.content["learned"]))
 
     def read_progress(self) -> Checkpoint:
-        """The checkpoint; or if that is lost, what the other files tell, with no state."""
-        try:
+        """The checkpoint; or if that is lost, what the other files tell, with no arrays."""
+        with suppress(LostCheckpoint):
             return self.read_checkpoint()
-        except LostCheckpoint:
-            history = self._read_history()
-            return Checkpoint(
-                history[-1]["iteration"] if history else len([*self.path.glob("online/*.npz")]), {}, history
-            )
+        history = self._read_history()
+        iteration = history[-1]["iteration"] if history else len([*self.path.glob("online/*.npz")])
+        copy = self.path / "learned.json"
+        learned = migrations.read(copy, "learned").content if copy.exists() else {}
+        return Checkpoint(iteration, {}, history, Learned(**learned))
 
     def _read_history(self) -> list[dict[str, Any]]:
         """A line that a crash cut short has no newline, and is left out."""

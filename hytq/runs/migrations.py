@@ -74,14 +74,17 @@ def _checkpoint_1_to_2(stored: Stored) -> None:
 
 def _name_weights(stored: Stored, role: str) -> None:
     """Version 1 held a network's weights as one flat array. Its optimiser starts afresh."""
-    run, flat = _run_of(stored), stored.arrays.pop(f"{role}/weights")
-    spaces, model = Spaces.from_json(run["spaces"]), run["config"]["model"]
+    run = _run_of(stored)
+    flat = stored.arrays.pop(f"{role}/weights")
+    spaces = Spaces.from_json(run["spaces"])
+    model = run["config"]["model"]
     model = f"{stored.path.parent / 'model.py'}:{model.rpartition(':')[2]}" if ":" in model else model
     first = first_weights(model, np.random.default_rng(0), spaces, run["config"]["width"], spaces.num_actions + 1)
     for name, like in first.items():
-        own, flat = flat[: like.size].reshape(like.shape), flat[like.size :]
-        zero = np.zeros_like(own)
-        stored.arrays |= {f"{role}/weights/{name}": own, f"{role}/mean/{name}": zero, f"{role}/square/{name}": zero}
+        part = flat[: like.size].reshape(like.shape)
+        flat = flat[like.size :]
+        zero = np.zeros_like(part)
+        stored.arrays |= {f"{role}/weights/{name}": part, f"{role}/mean/{name}": zero, f"{role}/square/{name}": zero}
     stored.arrays[f"{role}/updates"] = np.zeros((), np.float32)
     del stored.arrays[f"{role}/momentum"], stored.arrays[f"{role}/variance"]
 
@@ -89,7 +92,8 @@ def _name_weights(stored: Stored, role: str) -> None:
 def _transitions_1_to_2(stored: Stored) -> None:
     """Version 1 held both observations of each row, as float32."""
     pairs: dict[str, Any] = stored.arrays
-    rows, spaces = Transitions.of(**pairs), Spaces.from_json(_run_of(stored)["spaces"])
+    rows = Transitions.of(**pairs)
+    spaces = Spaces.from_json(_run_of(stored)["spaces"])
     stored.arrays = replace(rows, frames=spaces.frames(rows.frames)).arrays()
 
 
@@ -146,6 +150,11 @@ def _config_3_to_4(stored: Stored) -> None:
         arrays["sensors"] = ["<f4", [[None] * columns] * 4 + [[0] * columns]]
 
 
+def _checkpoint_3_to_4(stored: Stored) -> None:
+    """Version 3 wrote what it learned into its config, where it stays, as the values from which the run goes on."""
+    stored.content["learned"] = {}
+
+
 def _policy_3_to_4(stored: Stored) -> None:
     """Version 3's guard had one range, which is now that of training. The valid range is wider by its size."""
     arrays = stored.arrays
@@ -176,7 +185,8 @@ def _search_1_to_2(stored: Stored) -> None:
 
 def _calibration_1_to_2(stored: Stored) -> None:
     """Version 1 (commit 2c8ab63) fitted single steps, so it has no free-run errors. It trained on the intervals."""
-    summary, stored.content["series"] = stored.content["summary"], None
+    stored.content["series"] = None
+    summary = stored.content["summary"]
     summary["error"] = {}
     for found in summary["parameters"].values():
         found["family"] = [found["low"], found["high"]]
@@ -212,7 +222,7 @@ def _calibration_2_to_3(stored: Stored) -> None:
 
 _STEPS: dict[str, dict[int, Callable[[Stored], None]]] = {  # by kind, and by the version that a step starts from
     "config": {1: _config_1_to_2, 2: _config_2_to_3, 3: _config_3_to_4},
-    "checkpoint": {1: _checkpoint_1_to_2, 2: _checkpoint_2_to_3},
+    "checkpoint": {1: _checkpoint_1_to_2, 2: _checkpoint_2_to_3, 3: _checkpoint_3_to_4},
     "policy": {1: _unchanged, 2: _unchanged, 3: _policy_3_to_4},
     "outcome": {1: _outcome_1_to_2},
     "search": {1: _search_1_to_2},

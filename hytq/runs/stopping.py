@@ -1,33 +1,42 @@
 """When a run is over, and why. It follows from the reports alone, so a resumed run agrees."""
 
+import math
 from typing import Any
 
-from hytq.config.request import Config
+from hytq.config.modes import InLanes, Patience, SearchOnly, StepBudget, TargetReturn
+from hytq.config.plan import HytqPlan, Plan
 
 Reports = list[dict[str, Any]]
 VALIDATION = "return/validation"
 IMPROVEMENT = 0.01  # of the range of the validation returns so far
 
 
-def training_steps_left(config: Config, history: Reports) -> float:
+def training_steps_left(plan: HytqPlan, history: Reports) -> float:
     """Within the step budget, less what the last validation may take."""
-    if config.step_budget is None:
-        return float("inf")
-    reserve = (config.validation_episodes or 0) * (config.horizon or 0) if config.lanes else 0
-    spent = history[-1].get("steps/simulator", 0) if history else 0
-    return config.step_budget - min(reserve, config.step_budget // 10) - spent
+    match plan.budget:
+        case SearchOnly():
+            return 0
+        case StepBudget(steps):
+            reserve = plan.validation_episodes * plan.horizon if isinstance(plan.collection, InLanes) else 0
+            spent = history[-1].get("steps/simulator", 0) if history else 0
+            return steps - min(reserve, steps // 10) - spent
+    return math.inf
 
 
-def reason(config: Config, history: Reports) -> str | None:
+def reason(plan: Plan, history: Reports) -> str | None:
     if not history:
         return None
-    if config.target_return is not None and history[-1].get(VALIDATION, -float("inf")) >= config.target_return:
-        return "validation reached --target-return"
-    if training_steps_left(config, history) <= 0:
-        return "--step-budget is spent"
-    if config.patience and _stalled(history, config.patience, (config.anneal_steps or 0) / 2):
-        return f"validation has not improved for {config.patience} iterations; --step-budget would train on"
-    return "its --iterations are done" if history[-1]["iteration"] >= (config.iterations or 0) else None
+    if isinstance(plan, HytqPlan):
+        spent = training_steps_left(plan, history) <= 0
+        for rule in plan.early_stops:
+            match rule:
+                case TargetReturn(target) if history[-1].get(VALIDATION, -math.inf) >= target:
+                    return "validation reached --target-return"
+                case Patience(iterations, least_steps) if not spent and _stalled(history, iterations, least_steps):
+                    return f"validation has not improved for {iterations} iterations; --step-budget would train on"
+        if spent:
+            return "--step-budget is spent"
+    return "its --iterations are done" if history[-1]["iteration"] >= plan.iterations else None
 
 
 def _stalled(history: Reports, patience: int, least_steps: float) -> bool:

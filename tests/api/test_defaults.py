@@ -21,7 +21,7 @@ def elsewhere(tmp_path, monkeypatch):
 def test_a_run_earns_the_best_return_and_says_so_first(cli, name, best):
     said = cli("train", "--env", env(name), "--horizon", 10, "--out", "run").err
     assert said.index(f"the policy earns {best} ") < said.index("robust value")
-    assert RunFolder("run").read_run().config.share_steps == (name == "Stall")
+    assert RunFolder("run").read_run_as_trained().config.share_steps == (name == "Stall")
     if name == "Stall":  # with no mask given, it still sells only what it has
         assert hytq.load_policy("run").act([0] * 10, np.arange(10)).tolist() == [0] * 10
 

@@ -1,5 +1,6 @@
 """Training on a family, through the real nodes."""
 
+import re
 from pathlib import Path
 
 import gymnasium
@@ -55,9 +56,13 @@ class Aim(gymnasium.Env):
         return np.zeros(1, np.float32), -((float(action[0]) - 0.8 + 0.7 * self.where**4) ** 2), True, False, {}
 
 
-def test_a_small_tail_finds_the_safest_continuous_action(tmp_path):
+def test_a_small_tail_finds_the_safest_continuous_action_and_says_what_the_worst_point_earns(tmp_path, capsys):
     family = {"uncertain": {"where": (0.0, 1.0)}, "tail": 0.05, "divergence": "none", "fit_steps": 200}
-    assert 0.4 <= hytq.train(tmp_path, env=Aim, horizon=1, progress=False, **family).act([[0.0]], 0) <= 0.52
+    aim = hytq.train(tmp_path, env=Aim, horizon=1, **family).act([[0.0]], 0).item()
+    assert 0.4 <= aim <= 0.52
+    worst, where = min((-((aim - 0.8 + 0.7 * where**4) ** 2), where) for where in (0, 0.5, 1))
+    said = re.search(r"it earns (\S+) ± \S+ at where=(\S+), the worst of 3 points", capsys.readouterr().err)
+    assert [*map(float, said.groups())] == pytest.approx([worst, where], abs=1e-3)
 
 
 def test_a_family_gets_no_slip_where_one_simulator_does(tmp_path, capsys):
@@ -66,7 +71,9 @@ def test_a_family_gets_no_slip_where_one_simulator_does(tmp_path, capsys):
     for name, family, slips in [("one", {}, True), ("family", {"uncertain": {"action_delay": (0, 1)}}, False)]:
         hytq.train(tmp_path / name, **lake, **family)
         assert any("caution/slip" in one for one in RunFolder(tmp_path / name).read_checkpoint().history) == slips
-    assert "no added caution beyond the family's" in capsys.readouterr().err
+    said = capsys.readouterr().err
+    assert "no added caution beyond the family's" in said
+    assert said.count("the worst of 2 points tried") == 1  # since the first run has no family
 
 
 @pytest.mark.parametrize(

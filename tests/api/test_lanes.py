@@ -7,6 +7,7 @@ import pytest
 from live_runs import fingerprint
 
 import hytq
+from hytq.evaluation.runs import TrainedRun
 from hytq.runs.folder import RunFolder
 
 GRID = np.linspace(-1, 1, 21)[:, None]
@@ -35,7 +36,7 @@ def test_box_actions_are_learned_online_within_the_budget(tmp_path):
     # The best gain costs 12.07 on these episodes, and doing nothing 27.
     assert hytq.evaluate(tmp_path, vary={}, episodes=400)["nominal"] > -12.5
     assert 15_000 < RunFolder(tmp_path).read_checkpoint().history[-1]["steps/simulator"] <= 16_400
-    assert RunFolder(tmp_path).read_run().config.recency == 1  # since its outcomes are random
+    assert RunFolder(tmp_path).read_run_as_trained().config.recency == 1  # since its outcomes are random
 
 
 @pytest.mark.parametrize(
@@ -71,11 +72,32 @@ def test_a_long_task_that_depends_on_the_step_turns_to_the_pass(tmp_path, capsys
     assert policy.act([0, 0], [1, 30]).tolist() == [1, 0]
 
 
+def test_what_a_run_learns_is_its_state_and_leaves_its_config_alone(tmp_path):
+    """It derives a fail reward and a λ, and turns from lanes to a Q for each step."""
+    given = {"env": f"{faults.__file__}:HappyHour", "horizon": 70, "model": "mlp", "width": 4, "divergence": "kl"}
+    given |= {"lanes": 16, "iteration_steps": 2400, "iterations": 2, "progress": False}
+    hytq.train(tmp_path / "whole", **given)
+    hytq.train(tmp_path / "run", callback=lambda report: True, **given)
+    hytq.train(tmp_path / "run", resume=True, **given)
+    assert fingerprint(tmp_path / "run") == fingerprint(tmp_path / "whole")
+
+    folder = RunFolder(tmp_path / "run")
+    planned = folder.read_run().config
+    assert (planned.lam, planned.fail_reward, planned.recency, planned.lanes) == (None, None, None, 16)
+    history = folder.read_checkpoint().history
+    assert history[-1]["value/robust"] == RunFolder(tmp_path / "whole").read_checkpoint().history[-1]["value/robust"]
+    for _ in range(2):  # the second time, with the checkpoint lost
+        trained = TrainedRun(folder.path).config
+        assert trained.lam == history[-1]["lam/used"]
+        assert (trained.lanes, trained.share_steps, trained.gamma) == (0, False, 1)
+        (folder.path / "checkpoint.npz").unlink(missing_ok=True)
+
+
 def test_init_goes_on_choosing_its_caution_and_takes_a_new_family(tmp_path):
     given = {"env": "Pendulum-v1", "horizon": 70, "width": 8, "iteration_steps": 400, "backups": 2, "iterations": 1}
     hytq.train(tmp_path / "first", progress=False, **given)
     hytq.train(tmp_path / "next", progress=False, init=tmp_path / "first", uncertain={"g": (9.0, 11.0)})
-    run = RunFolder(tmp_path / "next").read_run()
+    run = RunFolder(tmp_path / "next").read_run_as_trained()
     assert (run.config.lanes, run.config.recency, "divergence" in run.derived) == (16, 3, True)
 
 

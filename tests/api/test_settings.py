@@ -1,16 +1,20 @@
 """What a run derives, says and refuses before it starts."""
 
+from dataclasses import FrozenInstanceError
+
 import numpy as np
 import pytest
+from conftest import ROOT
 from live_runs import SIMULATORS
 
 import hytq
-from hytq.api.prepare import new_run
 from hytq.api.request import Request
-from hytq.config import machine
+from hytq.api.resolving import resolve
+from hytq.config import machine, modes
 from hytq.config.reading import gather
 from hytq.config.request import Config, flag
 from hytq.errors import InputError
+from hytq.notes import WarningNote
 
 LOG = {"observations": [0, 1, 2], "actions": [0, 1, 1], "rewards": [0, 0, 1], "terminations": [False, False, True]}
 TABLE = {"env": f"{SIMULATORS}:Walk", "horizon": 8, "actors": 1}
@@ -20,7 +24,7 @@ NETWORK, RPQ = TABLE | {"model": "mlp"}, {"algo": "rpq", "data": LOG}
 def prepared(**settings):
     given = gather(None, settings)
     logs = given.pop("data", ())
-    return new_run(Request(given | ({"data": ("<arrays>",)} if logs else {}), logs, None))
+    return resolve(Request(given | ({"data": ("<arrays>",)} if logs else {}), logs, None))
 
 
 # For each setting that some run does not read: a value, and such a run.
@@ -134,6 +138,33 @@ def test_a_setting_that_nothing_reads_is_named(name):
 )
 def test_what_is_derived(settings, derived):
     assert prepared(**settings).run.config.model_dump(include=set(derived)) == derived
+
+
+CARTPOLE = {"env": "CartPole-v1", "actors": 1}
+OVEN = {"env": ROOT / "tests/fixtures/runs/version-3/oven.toml", "improve": "none", "actors": 1}
+
+
+@pytest.mark.parametrize(
+    ("settings", "parts"),
+    [
+        (CARTPOLE, [modes.StationaryQ, modes.InLanes, modes.NoBudget, modes.PricedCaution, modes.NoSearch]),
+        (CARTPOLE | {"backups": 0, "divergence": "kl"}, [modes.BackwardPass, modes.InEpisodes, modes.DerivedLam]),
+        (CARTPOLE | {"lanes": 0, "step_budget": 9000}, [modes.StationaryQ, modes.InEpisodes, modes.StepBudget]),
+        (OVEN | {"step_budget": 0}, [modes.SearchOnly, modes.ReturnSearch, modes.NoController, modes.NotRobust]),
+        (RPQ | {"lam": 2}, [modes.GivenLevel]),
+    ],
+)
+def test_each_mode_is_a_type(settings, parts):
+    plan = prepared(**settings).run.plan
+    assert set(parts) <= set(map(type, vars(plan).values()))
+    assert None not in vars(plan).values()
+    with pytest.raises(FrozenInstanceError):
+        plan.gamma = 0.5
+
+
+def test_only_a_warning_is_of_that_kind():
+    notes = prepared(**TABLE, width=8, memory=1e-4).notes
+    assert {note.startswith("warning: "): isinstance(note, WarningNote) for note in notes} == {True: True, False: False}
 
 
 def test_a_simulators_mask_is_kept_to_unless_the_user_says_otherwise():

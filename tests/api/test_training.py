@@ -92,7 +92,7 @@ def test_the_demo_finds_the_heaters_faults_and_reaches_the_options_exact_returns
 def test_the_cliff_needs_no_flag_but_its_horizon(tmp_path, capsys):
     log = random_log(tmp_path / "log.npz", "CliffWalking-v1", 100, 50)
     hytq.train(tmp_path / "run", env="CliffWalking-v1", horizon=50, data=log)
-    config = RunFolder(tmp_path / "run").read_run().config
+    config = RunFolder(tmp_path / "run").read_run_as_trained().config
     assert (config.divergence, config.model, config.fail_reward) == ("none", "tabular", -100)
     assert f"deterministic, so its caution is --slip {config.slip:g};" in capsys.readouterr().err
     assert hytq.evaluate(tmp_path / "run", vary={})["nominal"] >= -17
@@ -147,7 +147,7 @@ def test_the_latent_class_opens_a_short_lock(tmp_path):
     lock = Simulator("hytq/CombinationLock-v0", {"horizon": 8})
     write_log(tmp_path / "log.npz", collect(lock, "occupancy", episodes=1000))
     hytq.train(tmp_path / "run", config=ROOT / "examples" / "lock.toml", env_args=lock.args, data=tmp_path / "log.npz")
-    assert RunFolder(tmp_path / "run").read_run().config.share_steps is False
+    assert RunFolder(tmp_path / "run").read_run_as_trained().config.share_steps is False
     assert hytq.evaluate(tmp_path / "run", vary={})["nominal"] >= 0.95
 
 

@@ -87,6 +87,6 @@ def test_taxi_never_takes_a_forbidden_action(tmp_path):
 
 def test_cartpole_learns_to_balance_and_its_caution_is_stated_and_recorded(tmp_path, capsys):
     hytq.train(tmp_path, env="CartPole-v1", width=32, step_budget=50_000)
-    slip = json.loads((tmp_path / "config.json").read_text())["config"]["slip"]
+    slip = json.loads((tmp_path / "learned.json").read_text())["slip"]
     assert (f"--slip {slip:g};" if slip else "no added caution") in capsys.readouterr().err
     assert hytq.evaluate(tmp_path, vary={})["nominal"] > 300  # a uniform policy lasts 22 steps

@@ -7,8 +7,8 @@ import pytest
 from plants import OpenTank, Tank, logged
 
 import hytq
-from hytq.api.prepare import new_run
 from hytq.api.request import Request
+from hytq.api.resolving import resolve
 from hytq.calibration import check
 from hytq.config.reading import gather
 from hytq.config.request import Config, parse
@@ -178,7 +178,7 @@ def test_the_command_writes_a_picture_and_a_config_that_train_reads(tmp_path, cl
     found = cli("calibrate", *flags, "--json").json["parameters"]["loss"]
     settings = gather(tmp_path / "out" / "calibrated.toml", {})
     assert holds(found, 0.135) and parse(settings).uncertain == {"loss": (*found["family"],)}
-    run = new_run(Request(settings, (), None, settings["real"])).run
+    run = resolve(Request(settings, (), None, settings["real"])).run
     assert run.config.env_args == {"power": 4} and run.calibration.values["loss"] == pytest.approx(0.135, rel=0.05)
 
 

@@ -11,8 +11,8 @@ from plants import logged
 from scipy.signal import cont2discrete, lfilter
 
 import hytq
-from hytq.api.prepare import new_run
 from hytq.api.request import Request
+from hytq.api.resolving import resolve
 from hytq.runs.calibration import Calibration
 from hytq.simulators.correction import corrected
 from hytq.simulators.make import Simulator
@@ -67,7 +67,7 @@ def test_a_dead_time_is_found_and_trained_on(tmp_path, action):
     actions = steps(160)
     log = log_of(actions, 0.6 * np.append(np.full(4, actions[0]), actions[:-4]))
     settings = {"env": str(plant_file(tmp_path, action=action)), "real": ("log",), "improve": "none"}
-    run = new_run(Request(settings, (), None, [log])).run
+    run = resolve(Request(settings, (), None, [log])).run
     assert run.calibration.values == pytest.approx({"gain": 0.6, "tau": 6, "u.delay": 4}, rel=0.03)
     low, high = run.config.uncertain["u.delay"]
     assert 3.6 < low < 4 < high < 4.4 and run.calibration.misfit == []
@@ -215,7 +215,7 @@ class Seeping(gymnasium.Env):
 def test_a_state_in_a_public_attribute_is_set_and_corrected():
 
     settings = {"env": "<factory>", "horizon": 25, "real": ("log",), "uncertain": {"pump": (0.5, 3.0)}}
-    run = new_run(Request(settings, (), Seeping, [logged(Seeping(1.3, 0.25))])).run
+    run = resolve(Request(settings, (), Seeping, [logged(Seeping(1.3, 0.25))])).run
     calibration = Calibration.from_json(json.loads(json.dumps(run.calibration.to_json())))
     ours, real = corrected(Simulator(Seeping, calibration.values), calibration).make(), Seeping(1.3, 0.25)
     for env in (ours, real):

@@ -8,8 +8,8 @@ import pytest
 from plants import OpenTank, Tank, logged
 
 import hytq
-from hytq.api.prepare import new_run
 from hytq.api.request import Request
+from hytq.api.resolving import resolve
 from hytq.calibration import check
 from hytq.runs.correction import situations
 from hytq.runs.folder import Run, RunFolder
@@ -22,7 +22,7 @@ PLANT = {"gain": 1.4, "bend": 0.3}
 
 
 def planned(env, log, **settings):
-    return new_run(Request({"env": "<factory>", "horizon": 25, "real": ("log",), **settings}, (), env, [log]))
+    return resolve(Request({"env": "<factory>", "horizon": 25, "real": ("log",), **settings}, (), env, [log]))
 
 
 def errors(rows):
@@ -80,7 +80,7 @@ def test_a_right_simulator_is_left_alone_and_gives_the_rewards():
 def test_plain_data_that_disagrees_is_refused_unless_its_share_is_set(monkeypatch):
     def notes(gain, **settings):
         request = Request({"env": "<factory>", "horizon": 25, **settings}, [logged(Tank(gain=gain))], OpenTank)
-        return " ".join(new_run(request).notes)
+        return " ".join(resolve(request).notes)
 
     monkeypatch.setattr(check, "SECONDS", 60)
     assert "--real" not in notes(1)

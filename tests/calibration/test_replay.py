@@ -10,8 +10,8 @@ from gymnasium import spaces as gym
 from plants import logged
 
 import hytq
-from hytq.api.prepare import new_run
 from hytq.api.request import Request
+from hytq.api.resolving import resolve
 from hytq.runs.correction import WAVES, Correction, Features
 from hytq.simulators.correction import corrected, with_correction
 from hytq.simulators.make import Simulator
@@ -145,7 +145,7 @@ def test_a_reward_in_the_log_does_not_bend_a_wide_range():
 
 def test_rewards_and_masks_follow_the_corrected_state():
     settings = {"env": "<factory>", "horizon": 20, "real": ("log",)}
-    run = new_run(Request(settings, (), Tank, [logged(Tank(leak=0.4), 24, 20, rewards=False)])).run
+    run = resolve(Request(settings, (), Tank, [logged(Tank(leak=0.4), 24, 20, rewards=False)])).run
     simulator = corrected(Simulator(Tank, action_mask=True), run.calibration)
     with closing(open_batch(simulator, run.spaces, 20)) as batch:
         rows = rollout(batch, uniformly(run.spaces), episodes=8, horizon=20, seed=0).recorded

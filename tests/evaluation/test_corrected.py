@@ -9,8 +9,8 @@ from plants import Tank, logged
 from written_runs import cliff_run, linear_policy
 
 import hytq
-from hytq.api.prepare import new_run
 from hytq.api.request import Request
+from hytq.api.resolving import resolve
 from hytq.runs.folder import RunFolder
 
 REAL = {"gain": 1.4, "bend": 0.3}
@@ -21,7 +21,7 @@ def run(tmp_path_factory):
     """Its policy fills the tank below the level 1, and drains it above."""
     settings = {"env": f"{plants.__file__}:OpenTank", "horizon": 25, "real": ("log",), "divergence": "none"}
     log = logged(Tank(**REAL), episodes=24)
-    plan = new_run(Request(settings | {"uncertain": {"gain": (0.5, 2.0)}}, (), None, [log]))
+    plan = resolve(Request(settings | {"uncertain": {"gain": (0.5, 2.0)}}, (), None, [log]))
     folder = RunFolder(tmp_path_factory.mktemp("real"))
     folder.create(plan.run, plan.offline)
     folder.write_policy(linear_policy(plan.run.spaces, [[1, 0, -1]], [-1.5, 0, 0.5]))

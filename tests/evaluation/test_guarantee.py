@@ -106,7 +106,7 @@ def test_the_guarantee_is_about_the_model_with_its_training_noise(tmp_path):
 def test_a_fitted_value_is_called_an_estimate_and_the_baseline_promises_nothing(tmp_path):
     policy = linear_policy(Simulator("hytq/PutOption-v0").describe().spaces, [[0, 0]])
     history = [{"iteration": 1, "value/robust": 1.0}, {"iteration": 2, "value/robust": 2.25}]
-    run = write_run(tmp_path / "tv", policy, history, env="hytq/PutOption-v0", divergence="tv", lam=3)
+    run = write_run(tmp_path / "tv", policy, history, env="hytq/PutOption-v0", horizon=20, divergence="tv", lam=3)
     guarantee = hytq.evaluate(run, vary={}, episodes=2)["guarantee"]
     assert (guarantee["robust_value"], guarantee["exact"]) == (2.25, False)
     for words in ("2.25 − 3·E_P[Σ_t TV(P, P°)]", "expected reward r(s,a) unchanged", "estimate"):

@@ -5,9 +5,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from made_policies import BOX
+from written_runs import resolved
 
 from hytq.config.ranges import Ranges
-from hytq.config.request import Config
 from hytq.evaluation import worst_case
 from hytq.evaluation.acceptance import Acceptance
 from hytq.runs.folder import Run
@@ -56,7 +56,7 @@ def accepted(risks, seed=0, **run):
         peaks = (policy.risk - luck(scenarios.seeds))[:, None]
         return Trials(np.full(len(peaks), policy.risk), peaks, np.zeros(peaks.shape), np.zeros((2, 1)))
 
-    config = Config(limit={"x": (None, 1.0)}, horizon=10, seed=seed)
+    config = resolved(BOX, limit={"x": (None, 1.0)}, horizon=10, seed=seed)
     candidates = {f"policy {at}": Risky(risk) for at, risk in enumerate(risks)}
     return Acceptance(Run(config, BOX, {}, margins=[1.0], **run), play, np.zeros((20, 0)), np.mean).choose(candidates)
 

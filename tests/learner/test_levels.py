@@ -1,8 +1,10 @@
 """The search for a level by its price, which iterate is handed over, and when a run stops."""
 
 import pytest
+from learning import LAKE_SPACES
+from written_runs import resolved
 
-from hytq.config.request import Config
+from hytq.config.plan import plan_of
 from hytq.learner.levels import SPREAD, Caution
 from hytq.runs import stopping
 from hytq.runs.selection import CAUTION, chosen
@@ -37,5 +39,6 @@ def test_at_a_given_level_an_early_iterate_does_not_win_by_its_recklessness():
 @pytest.mark.parametrize(("returns", "stops"), [([0, 100, 100, 100.5], True), ([0, 100, 90, 105], False)])
 def test_a_run_stops_when_validation_stops_improving(returns, stops):
     history = [{"iteration": k, VALIDATION: one, "steps/simulator": 100 * k} for k, one in enumerate(returns, 1)]
-    assert bool(stopping.reason(Config(iterations=9, patience=2, anneal_steps=100), history)) == stops
-    assert not stopping.reason(Config(iterations=9, patience=2, anneal_steps=1000), history)
+    config = resolved(LAKE_SPACES, horizon=5, iterations=9, patience=2, anneal_steps=100)
+    assert bool(stopping.reason(plan_of(config), history)) == stops
+    assert not stopping.reason(plan_of(config.updated(anneal_steps=1000)), history)

@@ -9,6 +9,7 @@ import tensorflow as tf
 from gymnasium.spaces import Box, Discrete
 from scipy import optimize
 
+from hytq.config.plan import plan_of
 from hytq.config.request import Config
 from hytq.errors import InputError
 from hytq.learner.prorl import losses
@@ -53,8 +54,9 @@ def random_log(seed, dead_end=0.0, size=600):
 
 def make(data, spaces=SPACES, **settings):
     config = Config(algo="prorl", **{"model": "tabular", "gamma": GAMMA} | settings)
-    config = config.updated(**defaults(config, data) | settings)
-    return make_prorl(config, spaces, data), config
+    config = config.updated(**defaults(config.model, config.gamma, data) | settings)
+    plan = plan_of(config)
+    return make_prorl(plan, plan.fitting, spaces, data), config
 
 
 def train(data, spaces=SPACES, **settings):

@@ -6,8 +6,8 @@ import gymnasium
 import numpy as np
 import pytest
 from live_runs import free_port, until
+from written_runs import resolved
 
-from hytq.config.request import Config
 from hytq.errors import RunError
 from hytq.replay import dispatcher, ledger, tables
 from hytq.replay.client import Replay
@@ -68,7 +68,7 @@ def served(monkeypatch):
     spaces = Spaces(gymnasium.spaces.Discrete(2), gymnasium.spaces.Discrete(2))
     server = tables.serve(1, port := free_port())
     actor, learner = (Replay(f"localhost:{port}", "key") for _ in range(2))
-    head = dispatcher.Dispatcher(learner, Run(Config(horizon=1), spaces, {}), print)
+    head = dispatcher.Dispatcher(learner, Run(resolved(spaces, horizon=1), spaces, {}), print)
     head.fill_offline(Transitions.empty(spaces))
     yield actor, head
     server.stop()

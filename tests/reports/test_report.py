@@ -8,16 +8,18 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from bowl import bowl_run
+from gymnasium.spaces import Discrete
 from matplotlib.figure import Figure
 from matplotlib.image import imread
-from written_runs import cartpole_run, cliff_run, write_run
+from written_runs import cartpole_run, cliff_run, resolved, write_run
 
 import hytq
-from hytq.config.request import parse
+from hytq.config.plan import plan_of
 from hytq.evaluation.comparison import Entry
 from hytq.evaluation.scoring import Score
 from hytq.evaluation.verdict import Budget, recommend
 from hytq.runs.folder import Checkpoint, RunFolder
+from hytq.spaces import Spaces
 from hytq.transitions import Transitions
 
 
@@ -160,11 +162,14 @@ def test_a_searched_family_shows_each_point(tmp_path, drawn):
     assert sorted(marks) == sorted([point["settings"]["gears"], point["mean"]] for point in policy["points"])
 
 
+def trained(algo="hytq", **settings):
+    config = resolved(Spaces(Discrete(2), Discrete(2)), horizon=1, **settings)
+    return SimpleNamespace(config=config.updated(algo=algo), plan=plan_of(config), breaks_ties=False)
+
+
 def entry(name, nominal, shifted, **settings):
     """`shifted` holds for each seed an exact mean, or the episodes' returns."""
-    run = SimpleNamespace(
-        config=parse({"divergence": "none" if name == "baseline" else "kl", **settings}), breaks_ties=False
-    )
+    run = trained(**{"divergence": "none" if name == "baseline" else "kl", **settings})
     scores = [
         [
             Score(nominal, True, np.zeros(2)),
@@ -203,9 +208,7 @@ def test_a_gain_within_the_noise_of_seeds_is_not_recommended():
 
 
 def test_prorl_is_a_rival_and_never_the_baseline():
-    prorl = replace(
-        entry("prorl", 5, [9, 9]), runs=[SimpleNamespace(config=parse({"algo": "prorl"}), breaks_ties=False)] * 2
-    )
+    prorl = replace(entry("prorl", 5, [9, 9]), runs=[trained("prorl", gamma=0.9)] * 2)
     found = verdict(entry("baseline", 5, [1, 1]), entry("kl", 5, [2, 2]), prorl)
     assert (found.baseline.name, found.choice.name) == ("baseline", "prorl")
 

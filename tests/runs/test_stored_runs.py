@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import is_dataclass
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ import hytq
 from hytq.config.request import Config
 from hytq.datasets.logs import read_logs
 from hytq.runs.folder import RunFolder
+from hytq.runs.selection import chosen
 
 STORED = ROOT / "tests" / "fixtures" / "runs"
 SECOND, THIRD = STORED / "version-2", STORED / "version-3"
@@ -81,6 +83,28 @@ def test_a_plants_policy_of_version_3_acts_as_it_did_and_has_todays_guard(tmp_pa
         assert (episode.act([[reading, 45]])[0, 0], episode.status[0]) == (power, status)
     assert hytq.export(THIRD / "plant", tmp_path / "policy.c")["files"]
     assert "an earlier release made that test" in RunFolder(THIRD / "plant").read_outcome()["verdict"][-1]
+
+
+def test_lanes_of_version_3_resume_with_what_they_had_derived(tmp_path):
+    out = shutil.copytree(THIRD / "lanes", tmp_path / "run")
+    folder = RunFolder(out)
+
+    def derived():
+        return folder.read_run_as_trained().config.model_dump(include={"slip", "recency", "fail_reward"})
+
+    assert derived() == {"slip": 0.2, "recency": 3, "fail_reward": 0}
+    hytq.train(out, resume=True, lanes=2, progress=False)
+    history = folder.read_checkpoint().history
+    assert [report.get("caution/slip") for report in history] == [None, None, None, 0.1, 0.2, 0.4]
+    assert derived() == {"slip": chosen("cautious", history).get("caution/slip", 0), "recency": 3, "fail_reward": 0}
+
+
+@pytest.mark.parametrize("config", sorted(STORED.rglob("config.json")), ids=lambda path: str(path.relative_to(STORED)))
+def test_every_stored_run_has_a_plan_with_no_none(config):
+    def leaves(value):
+        return [leaf for part in vars(value).values() for leaf in leaves(part)] if is_dataclass(value) else [value]
+
+    assert None not in leaves(RunFolder(config.parent).read_run().plan)
 
 
 def test_a_search_of_version_3_resumes_and_is_tested_with_its_guard(tmp_path, monkeypatch):

@@ -11,6 +11,7 @@ from hytq.datasets.messages import brief
 from hytq.datasets.options import OBSERVATIONS
 from hytq.datasets.rows import Nested, Rows, flat
 from hytq.errors import InputError
+from hytq.notes import warning
 from hytq.spaces import Spaces
 from hytq.spaces.translation import MAX_ACTIONS
 
@@ -27,11 +28,11 @@ def choose_spaces(logs: Sequence[Rows], config: Config, named: int) -> tuple[Spa
     observation = next((log.observation for log in declared if log.observation), None)
     action = next((log.action for log in declared if log.action), None)
     bins = config.action_bins or next((log.action_bins for log in declared if log.action_bins), None)
-    notes = []
+    notes: list[str] = []
     inferred = []
     for flag, size, space in (("states", config.num_states, observation), ("actions", config.num_actions, action)):
         if size and space and not same(space, gym.Discrete(size)):
-            notes.append(f"warning: --num-{flag} {size} is ignored: the log declares {brief(space)}")
+            notes.append(warning(f"--num-{flag} {size} is ignored: the log declares {brief(space)}"))
     if observation is None and config.num_states:
         observation = gym.Discrete(config.num_states)
     if action is None and (config.num_actions or named):

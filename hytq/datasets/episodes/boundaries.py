@@ -8,6 +8,7 @@ from hytq.datasets.messages import counted
 from hytq.datasets.options import END_FLAGS, ReadOptions
 from hytq.datasets.rows import Rows
 from hytq.errors import InputError
+from hytq.notes import EpisodesNote, EpisodesWarning
 
 
 @dataclass(frozen=True)
@@ -44,13 +45,17 @@ def by_horizon(rows: Rows, bad: np.ndarray, options: ReadOptions) -> Boundaries:
             breaks |= steps + 1 == horizon
             source.warn(
                 f"it has neither times nor episodes, so it is read as one run, cut into episodes of {horizon:,} steps; "
-                "if the system was ever reset, add an 'episode' or 'terminated' column, or give --time-limit"
+                "if the system was ever reset, add an 'episode' or 'terminated' column, or give --time-limit",
+                EpisodesWarning,
             )
             return Boundaries(breaks, breaks, steps)
     if horizon is None:
-        source.note("it has no episodes, so each unbroken segment is one; --time-limit N cuts it after every N steps")
+        source.note(
+            "it has no episodes, so each unbroken segment is one; --time-limit N cuts it after every N steps",
+            EpisodesNote,
+        )
         return Boundaries(breaks, breaks, _count_steps(breaks))
-    source.note(f"it has no episodes, so it is cut into episodes of the horizon, {horizon:,} steps")
+    source.note(f"it has no episodes, so it is cut into episodes of the horizon, {horizon:,} steps", EpisodesNote)
     steps = _count_steps(breaks) % horizon
     return Boundaries(breaks | (steps + 1 == horizon), breaks, steps)
 

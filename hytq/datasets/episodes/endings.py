@@ -6,6 +6,7 @@ from hytq.datasets.messages import counted
 from hytq.datasets.options import END_FLAGS, ReadOptions
 from hytq.datasets.rows import Rows, flat, leaves
 from hytq.errors import InputError
+from hytq.notes import EpisodesNote
 
 
 def terminations(rows: Rows, ends: np.ndarray, options: ReadOptions) -> np.ndarray:
@@ -33,7 +34,8 @@ def terminations(rows: Rows, ends: np.ndarray, options: ReadOptions) -> np.ndarr
         _refuse_hidden_terminations(rows, ends, options)
     timed_out = ends & (lengths == limit)
     if limit:
-        rows.note(f"{counted(timed_out.sum(), 'episode')} of {limit:,} steps timed out, at the time limit")
+        count = counted(timed_out.sum(), "episode")
+        rows.source.note(f"{count} of {limit:,} steps timed out, at the time limit", EpisodesNote)
     left_open = ends & ~rows.flagged() & ~timed_out
     if left_open.any():
         rows.note(f"{counted(left_open.sum(), 'episode')} left open, with no end flag: read as truncated")

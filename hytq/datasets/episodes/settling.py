@@ -6,6 +6,7 @@ from hytq.datasets.episodes import boundaries, checks, endings, ordering, resamp
 from hytq.datasets.messages import counted
 from hytq.datasets.options import END_FLAGS, FLAGS, MASKS, ReadOptions
 from hytq.datasets.rows import Rows, each, flat, leaves
+from hytq.notes import EpisodesNote
 
 
 def settled(rows: Rows, options: ReadOptions) -> Rows:
@@ -38,7 +39,7 @@ def settled(rows: Rows, options: ReadOptions) -> Rows:
     bootstraps = rows["followed"] | terminated
     if not bootstraps.all():
         count = counted((~bootstraps).sum(), "cut-off row")
-        rows.note(f"{count} with no next observation can serve the horizon's last step only")
+        rows.source.note(f"{count} with no next observation can serve the horizon's last step only", EpisodesNote)
     return rows.with_fields(terminated=terminated, truncated=ends & ~terminated, bootstraps=bootstraps)
 
 

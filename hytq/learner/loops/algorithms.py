@@ -4,8 +4,8 @@ from dataclasses import replace
 from typing import Any
 
 from hytq.config.models import traits
-from hytq.config.request import Config
-from hytq.config.settings import Passes, Robustness, part
+from hytq.config.modes import InLanes, PricedCaution, StationaryQ
+from hytq.config.settings import Robustness
 from hytq.learner.building import function_class
 from hytq.learner.continuing import Continuing
 from hytq.learner.fitting.cache import Cache
@@ -19,55 +19,51 @@ from hytq.policies.functions import Standardiser
 class Algorithms:
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._algorithm: tuple[Robustness, Any] | None = None
+        self._plan = session.run.hytq
+        self._traits = traits(self._plan.model)
+        self._compiled: tuple[Robustness, Continuing | Hytq] | None = None
         self.scalars: dict[str, float] = {}  # of the caution that was last chosen
 
-    @property
-    def _config(self) -> Config:
-        return self._session.run.config
-
     def functions(self, soft: bool) -> FunctionClass:
-        spaces, parameters = self._session.window.wide, len(self._config.uncertain)
-        return function_class(self._session.fitting(), spaces, Standardiser.identity(spaces), soft, parameters)
+        spaces = self._session.window.wide
+        inputs = Standardiser.identity(spaces)
+        return function_class(self._session.fitting(), spaces, inputs, soft, len(self._plan.uncertain))
 
     def current(self, cache: Cache, deterministic: bool | None) -> tuple[Any, float]:
         """The algorithm, and its level. It is compiled anew only when more than the level has changed.
 
         `deterministic` is known in the first iteration, and later read from the reports.
         """
-        session, own = self._session, traits(self._config.model)
-        robustness = session.robustness(cache.offline, cache.online)
-        if "divergence" in session.run.derived:
-            caution, may_slip = self._caution(deterministic), "slip" in session.run.derived
-            plain = replace(robustness, divergence="none", level=1.0, slip=0.0 if may_slip else robustness.slip)
-            robustness = caution.applied(plain, own.descends)
+        robustness = self._session.robustness(cache.offline, cache.online)
+        if isinstance(self._plan.caution, PricedCaution):
+            caution = self._caution(self._plan.caution, deterministic)
+            robustness = caution.applied(robustness, self._traits.descends)
             self.scalars = caution.scalars
-        if self._algorithm is None or replace(self._algorithm[0], level=robustness.level) != robustness:
-            spaces, config = session.window.wide, self._config
-            if config.backups:
-                self._algorithm = robustness, Continuing(spaces, self.functions(soft=True), robustness, own)
-            else:
-                functions = self.functions(soft=False)
-                self._algorithm = robustness, Hytq(spaces, functions, robustness, part(Passes, config), own.averages)
-        return self._algorithm[1], robustness.level
+        if self._compiled is None or replace(self._compiled[0], level=robustness.level) != robustness:
+            self._compiled = robustness, self._algorithm(robustness)
+        return self._compiled[1], robustness.level
 
-    def _caution(self, deterministic: bool | None) -> Caution:
-        config, history = self._config, self._session.checkpoint.history
+    def _algorithm(self, robustness: Robustness) -> Continuing | Hytq:
+        spaces = self._session.window.wide
+        if isinstance(self._plan.form, StationaryQ):
+            return Continuing(spaces, self.functions(soft=True), robustness, self._traits)
+        return Hytq(spaces, self.functions(soft=False), robustness, self._plan)
+
+    def _caution(self, priced: PricedCaution, deterministic: bool | None) -> Caution:
+        plan = self._plan
+        history = self._session.checkpoint.history
         deterministic = bool(history[0][DETERMINISTIC] if history else deterministic)
-        if config.lanes:
-            begun = self._session.last.get("steps/simulator", 0) >= (config.anneal_steps or 0) / 2
+        if isinstance(plan.collection, InLanes):
+            begun = self._session.last.get("steps/simulator", 0) >= plan.collection.anneal_steps / 2
         else:
-            begun = len(history) >= (15 if traits(config.model).exact else 4)
-        run = self._session.run
-        may_slip = "slip" in run.derived and not (run.spaces.continuous or config.uncertain)
+            begun = len(history) >= (15 if self._traits.exact else 4)
+        may_slip = priced.chooses_slip and not (self._session.run.spaces.continuous or plan.uncertain)
         return Caution.following(history, deterministic, begun, may_slip)
 
     def record_caution(self, report: dict[str, Any]) -> None:
-        """The stored config describes the policy that is handed over."""
-        lam = report.get("caution/lam")
-        changes = {"divergence": "kl" if lam else "none", "lam": lam}
-        changes |= {"slip": report.get("caution/slip", 0.0)} if "slip" in self._session.run.derived else {}
-        if any(getattr(self._config, name) != value for name, value in changes.items()):
-            self._session.update(
-                **changes, dual="closed-form" if lam and traits(self._config.model).descends else "fitted"
-            )
+        """Keeps the caution of the iterate that is handed over, if the run has chosen it."""
+        if isinstance(self._plan.caution, PricedCaution):
+            lam = report.get("caution/lam")
+            slip = report.get("caution/slip", 0.0) if self._plan.caution.chooses_slip else None
+            dual = "closed-form" if lam and self._traits.descends else "fitted"
+            self._session.learn(divergence="kl" if lam else "none", lam=lam, dual=dual, slip=slip)

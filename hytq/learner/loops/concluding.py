@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from hytq.config.modes import ReturnSearch, SearchOnly
 from hytq.evaluation.acceptance import Acceptance, comparison_episodes
 from hytq.learner.fitting.cache import Cache
 from hytq.learner.loops.collecting import Collector
@@ -16,20 +17,22 @@ TICKET_EPISODES = {True: 1024, False: 16}  # by whether the model steps many cop
 
 def conclude(session: Session, collector: Collector, drawing: Nominal, cache: Cache) -> float:
     """Writes the policy and the outcome, and returns the policy's mean return."""
-    run, folder = session.run, session.folder
+    run = session.run
+    plan = run.hytq
+    folder = session.folder
     play = partial(collector.trials, size=TICKET_EPISODES[run.takes_arrays])
     candidates: dict[str, Policy] = {}
     cut_short = False
-    if not run.config.only_searches:
-        candidates[LEARNER] = folder.read_policy(chosen(run.config.select, session.checkpoint.history)["iteration"])
-    if run.config.search_steps:
-        candidates[SEARCH], cut_short = Search(session, collector, drawing, cache, play).run()
+    if not isinstance(plan.budget, SearchOnly):
+        candidates[LEARNER] = folder.read_policy(chosen(plan.select, session.checkpoint.history)["iteration"])
+    if isinstance(plan.search, ReturnSearch):
+        candidates[SEARCH], cut_short = Search(plan.search, session, collector, drawing, cache, play).run()
     if run.base:
         candidates = {name: run.base.over(policy) for name, policy in candidates.items()}
         if run.base.has_controller:
             candidates[CONTROLLER] = run.base
     session.begin("the last tests", "testing the candidates on fresh episodes")
-    points = drawing.points(0, comparison_episodes(run.config.horizon or 1), True)
+    points = drawing.points(0, comparison_episodes(plan.horizon), True)
     accepted = Acceptance(run, play, points, drawing.score).choose(candidates)
     folder.write_policy(accepted.policy)
     folder.write_outcome(accepted.outcome | {"iteration": session.checkpoint.iteration, "cut_short": cut_short})

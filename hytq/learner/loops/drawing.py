@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from hytq.config.plan import HytqPlan
 from hytq.config.ranges import Ranges
-from hytq.config.request import Config
 from hytq.files import Arrays
 from hytq.learner.fitting.cache import Cache
 
@@ -30,10 +30,12 @@ class Nominal:
 
 
 class Drawing(Nominal):
-    def __init__(self, config: Config, tail: float, state: Arrays) -> None:
+    def __init__(self, plan: HytqPlan, state: Arrays) -> None:
         from hytq.learner.nature import Nature  # SciPy's statistics take half a second to import
 
-        self._nature, self._seed, self._weighs = Nature(Ranges(config.uncertain), tail, state), config.seed, tail < 1
+        self._nature = Nature(Ranges(plan.uncertain), plan.tail, state)
+        self._seed = plan.seed
+        self._weighs = plan.tail < 1
 
     @property
     def state(self) -> Arrays:
@@ -55,5 +57,5 @@ class Drawing(Nominal):
         return self._nature.tail_return(self._nature.validation_points(len(returns)), returns)
 
 
-def drawing(config: Config, state: Arrays) -> Nominal:
-    return Drawing(config, config.tail, state) if config.tail else Nominal()
+def drawing(plan: HytqPlan, state: Arrays) -> Nominal:
+    return Drawing(plan, state) if plan.uncertain else Nominal()

@@ -8,18 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from hytq.config.request import Config
+from hytq.config.modes import NoBudget
+from hytq.config.plan import HytqPlan
 from hytq.runs.folder import RunFolder
 
 SHIFT = 0.1  # the action noise of `return/shifted`
 STATUS_SECONDS = 2.0
 
 
-def monitored_episodes(config: Config, scalars: dict[str, Any], spent: float, length: float) -> int:
+def monitored_episodes(plan: HytqPlan, scalars: dict[str, Any], spent: float, length: float) -> int:
     """How many greedy episodes of about `length` steps to play, with the shift and without. `spent` steps have been."""
-    room = config.monitor * scalars["steps/simulator"] - spent
+    room = plan.monitor * scalars["steps/simulator"] - spent
     count = int(min(16, room / (2 * length)))
-    return count if count >= 2 else 2 * bool(room > 0 and config.monitor and not config.step_budget)
+    if count >= 2:
+        return count
+    return 2 if room > 0 and isinstance(plan.budget, NoBudget) else 0
 
 
 def greedy_scalars(result: Any) -> dict[str, float]:
@@ -57,5 +60,6 @@ class IdleShares:
 
     def __call__(self, waited: float, busy: float) -> dict[str, float]:
         now = np.array([time.monotonic(), waited, busy])
-        (seconds, waited, busy), self._last = now - self._last, now
+        seconds, waited, busy = now - self._last
+        self._last = now
         return {"idle/learner": min(1.0, waited / seconds), "idle/actors": float(np.clip(1 - busy / seconds, 0, 1))}

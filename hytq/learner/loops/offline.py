@@ -1,8 +1,8 @@
 """The loop of the algorithms that learn from a log alone."""
 
-from typing import Protocol
+from typing import Protocol, cast
 
-from hytq.config.settings import Guarding, part
+from hytq.config.plan import ProRlPlan, RpqPlan
 from hytq.files import Arrays
 from hytq.learner.loops.session import Session
 from hytq.learner.prorl.algorithm import make_prorl
@@ -24,20 +24,22 @@ class OfflineAlgorithm(Protocol):
     def policy(self, state: Arrays) -> Policy: ...
 
     def findings(self, state: Arrays) -> list[str]:
-        """Lines to print at the end. Those that start with "warning:" are warnings."""
+        """Notes to print at the end."""
 
 
 def run_offline(session: Session) -> None:
     with session.phase("fit"):
         algorithm, rows = _make(session)
         state = algorithm.start(session.checkpoint.state)
-    iteration, total = session.checkpoint.iteration, session.run.config.iterations or 0
+    iteration = session.checkpoint.iteration
+    total = session.run.plan.iterations
     if iteration == total:  # resumed, since its policy was lost
         session.folder.write_policy(session.window.policy(algorithm.policy(state)))
     while iteration < total:
         iterations = range(iteration, min(total, iteration + algorithm.iterations_per_report))
         with session.phase("fit"):
-            (state, scalars), iteration = algorithm.iterate(state, iterations), iterations.stop
+            state, scalars = algorithm.iterate(state, iterations)
+        iteration = iterations.stop
         with session.phase("save"):
             session.folder.write_policy(session.window.policy(algorithm.policy(state)))
         session.finish(iteration, state, {**scalars, "tables/offline_rows": rows}, {})
@@ -49,9 +51,9 @@ def run_offline(session: Session) -> None:
 
 
 def _make(session: Session) -> tuple[OfflineAlgorithm, int]:
-    data, config, spaces = session.window.rows(session.folder.read_offline()), session.run.config, session.window.wide
-    if config.algo == "prorl":
-        return make_prorl(config.updated(model=session.folder.locate_model(str(config.model))), spaces, data), len(data)
-    return Rpq(spaces, data, session.fitting(), session.robustness(data), part(Guarding, config), config.seed), len(
-        data
-    )
+    data = session.window.rows(session.folder.read_offline())
+    spaces = session.window.wide
+    plan = cast(RpqPlan | ProRlPlan, session.run.plan)
+    if isinstance(plan, ProRlPlan):
+        return make_prorl(plan, session.fitting(), spaces, data), len(data)
+    return Rpq(spaces, data, session.fitting(), session.robustness(data), plan.guarding, plan.seed), len(data)

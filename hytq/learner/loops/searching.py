@@ -10,6 +10,7 @@ from typing import cast
 import numpy as np
 
 from hytq import files
+from hytq.config.modes import ReturnSearch
 from hytq.config.ranges import Ranges
 from hytq.evaluation import worst_case
 from hytq.evaluation.limit_tests import Play
@@ -27,12 +28,15 @@ from hytq.scenarios import Scenarios
 
 WIDTH = 8
 DEVIATIONS = {"w": 0.07, "b": 0.07, "head": 0.012, "bias": 0.012}  # of the first generation
-GENERATIONS, REPORTS = 180, 10  # that the steps are shared among, if they suffice; and how often the state is saved
+GENERATIONS = 180  # that the steps are shared among, if they suffice
+REPORTS = 10  # how often the state is saved
 REFRESH = 15  # generations between two searches for hard episodes
 
 
 class Search:
-    def __init__(self, session: Session, collector: Collector, drawing: Nominal, cache: Cache, play: Play) -> None:
+    def __init__(
+        self, search: ReturnSearch, session: Session, collector: Collector, drawing: Nominal, cache: Cache, play: Play
+    ) -> None:
         self._session = session
         self._collector = collector
         self._drawing = drawing
@@ -40,13 +44,13 @@ class Search:
         self._run = run = session.run
         self._path = session.folder.path / "search.npz"
 
-        budget = (run.config.search_steps or 0) // (run.config.horizon or 1)  # in episodes
+        budget = search.search_steps // run.hytq.horizon  # in episodes
         self._size = 2 ** int(np.clip(math.log2(max(1, budget / GENERATIONS)) // 2 + 2.5, 4 + run.takes_arrays, 7))
         self._episodes = max(8 if run.takes_arrays else 2, round(budget / GENERATIONS / self._size))
         self._generations = max(1, budget // (self._size * self._episodes))
-        self._hard_episodes = math.ceil(self._episodes / 4) if run.config.limit else 0
+        self._hard_episodes = math.ceil(self._episodes / 4) if run.hytq.limits else 0
 
-        rng = np.random.default_rng([run.config.seed, 14])
+        rng = np.random.default_rng([run.hytq.seed, 14])
         self._first = networks.first_weights("shortcut", rng, run.spaces, WIDTH, run.spaces.action_size)
         rows = cache.offline if len(cache.offline) else cache.online
         self._standardiser = Standardiser.fit(run.spaces, rows.observations[:, : run.spaces.num_columns])
@@ -57,7 +61,7 @@ class Search:
         sizes = f"{self._generations} generations of {self._size} policies × {self._episodes} episodes"
         self._session.begin("the search", f"searching on the return (--search-steps): {sizes}")
         while done < self._generations:
-            rng = np.random.default_rng([self._run.config.seed, done, 15])
+            rng = np.random.default_rng([self._run.hytq.seed, done, 15])
             if self._hard_episodes and not (done % REFRESH and len(hard.seeds)):
                 hard = self._refreshed(hard, evolution, rng)
             evolution, earned = self._generation(done, evolution, hard, rng)
@@ -102,7 +106,7 @@ class Search:
         def peaks_of(scenarios: Scenarios) -> np.ndarray:
             return self._play(policy, scenarios).peaks
 
-        ranges = Ranges(self._run.config.uncertain)
+        ranges = Ranges(self._run.hytq.uncertain)
         effort, episodes = (128, 512) if self._run.takes_arrays else (16, 32)
         newest = worst_case.find(peaks_of, ranges, len(self._run.margins), effort, episodes, rng).hardest
         return newest.then(hard.take(slice(len(newest.seeds))))
@@ -120,11 +124,12 @@ class Search:
         mean = np.concatenate([like.ravel() for like in self._first.values()]).astype(float)
         deviations = np.concatenate([np.full(like.size, DEVIATIONS[name]) for name, like in self._first.items()])
         evolution = Evolution(mean, deviations)
-        hard = Scenarios(np.zeros((0, len(self._run.config.uncertain))), np.zeros(0, int))
+        hard = Scenarios(np.zeros((0, len(self._run.hytq.uncertain))), np.zeros(0, int))
         stored = migrations.read(self._path, "search") if self._path.exists() else None
         if not stored or stored.content["iteration"] != self._session.checkpoint.iteration:
             return evolution, hard, 0
-        arrays, content = stored.arrays, stored.content
+        arrays = stored.arrays
+        content = stored.content
         evolution = Evolution(arrays["mean"], arrays["deviations"], content["multiplier"])
         return evolution, Scenarios(arrays["points"], arrays["seeds"]), content["generation"]
 

@@ -7,9 +7,12 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
-from hytq.config import settings
+from hytq.config.modes import Derived, StationaryQ
+from hytq.config.plan import HytqPlan
+from hytq.config.settings import Fitting, Robustness, Table
 from hytq.files import Arrays
 from hytq.learner.loops.board import Board
+from hytq.notes import warning
 from hytq.policies.memory import Window
 from hytq.runs.folder import Checkpoint, RunFolder
 from hytq.transitions import Transitions
@@ -19,17 +22,27 @@ Notify = Callable[..., None]  # (kind, **content), to whoever launched the run
 
 
 class Session:
+    """`run` is the one whose plan is being followed, and `learned` is saved with each checkpoint."""
+
     def __init__(self, folder: RunFolder, notify: Notify, started: float, asks: bool = False) -> None:
         """With `asks`, the launcher answers each report."""
-        self.folder, self._notify, self._started = folder, notify, started
-        self.run, self.checkpoint = folder.read_run(), folder.read_checkpoint()
-        self.window, self._asks = Window(self.run.spaces, self.run.config.history), asks
+        self.folder = folder
+        self.checkpoint = folder.read_checkpoint()
+        self.learned = self.checkpoint.learned
+        self.run_as_begun = self.run = folder.read_run()
+        if self.learned.separate_steps:
+            self.separate_steps()
+        self.window = Window(self.run.spaces, self.run.plan.history)
         folder.write_history(self.checkpoint.history)  # without any report that a crash left past the checkpoint
+        self._notify = notify
+        self._started = started
+        self._asks = asks
         self._board = Board(folder.tensorboard)
-        self._earlier = self.checkpoint.history[-1]["time/elapsed"] if self.checkpoint.history else 0.0
+        self._earlier = self.last.get("time/elapsed", 0.0)
         self._phases: dict[str, float] = {}
         self._said: set[str] = set()
-        self._first_report, self._stopped = True, False
+        self._first_report = True
+        self._stopped = False
 
     @property
     def last(self) -> dict[str, Any]:
@@ -56,8 +69,7 @@ class Session:
 
     def must_end(self) -> bool:
         """Whether time has run out, or a callback has said to stop."""
-        budget = self.run.config.time_budget
-        return self._stopped or (budget is not None and time.time() - self._started >= budget)
+        return self._stopped or time.time() - self._started >= self.run.plan.time_budget
 
     def told_to_stop(self) -> bool:
         """Waits for the answer to the last report, so that a run stops after exactly that iteration."""
@@ -70,26 +82,38 @@ class Session:
             time.sleep(0.005)
         return False
 
-    def fitting(self) -> settings.Fitting | settings.Table:
-        return settings.fitting(self.run.config, self.folder.locate_model(str(self.run.config.model)))
+    def learn(self, **values: Any) -> None:
+        self.learned = replace(self.learned, **values)
 
-    def robustness(self, *data: Transitions) -> settings.Robustness:
-        """Fixes f for the whole run from its first data, if the user has not, and saves it."""
-        if self.run.config.fail_reward is None:
-            self.update(fail_reward=default_fail_reward(min(float(one.rewards.min(initial=0)) for one in data)))
-        return settings.robustness(self.run.config, "lam" in self.run.derived)
+    def separate_steps(self) -> None:
+        """Turns to the plan for a simulator that depends on the step."""
+        self.learn(separate_steps=True)
+        self.run = self.run_as_begun.with_separate_steps()
 
-    def update(self, **changes: Any) -> None:
-        self.run = replace(self.run, config=self.run.config.updated(**changes))
-        self.folder.write_run(self.run)
+    def fitting(self) -> Fitting | Table:
+        """Returns the plan's function class, as it is found on this machine."""
+        fitting = self.run.plan.fitting
+        if isinstance(fitting, Table):
+            return fitting
+        return replace(fitting, model=self.folder.locate_model(fitting.model))
 
-    def _tell_lam(self) -> None:
-        config = self.run.config
-        found = f"--lam {config.lam:g} (the fail state pays {config.fail_reward:g} a step)"
-        if config.backups:
-            self.say_once("lam", f"derived λ from the data: {found}; it follows the values, and --lam would fix it")
+    def robustness(self, *data: Transitions) -> Robustness:
+        """The run's first data fixes the fail reward, if the user has not."""
+        plan = self.run.plan
+        fail_reward = self.learned.fail_reward if plan.fail_reward is Derived.FROM_DATA else plan.fail_reward
+        if fail_reward is None:
+            fail_reward = default_fail_reward(min(float(rows.rewards.min(initial=0)) for rows in data))
+            self.learn(fail_reward=fail_reward)
+        return plan.robustness(fail_reward)
+
+    def _learn_lam(self, lam: float) -> None:
+        self.learn(lam=lam)
+        plan = self.run.plan
+        text = f"derived λ from the data: --lam {lam:g} (the fail state pays {self.robustness().fail_reward:g} a step)"
+        if isinstance(plan, HytqPlan) and isinstance(plan.form, StationaryQ):
+            self.say_once("lam", f"{text}; it follows the values, and --lam would fix it")
         else:
-            self.say(f"derived λ from the data: {found}")
+            self.say(text)
 
     def show(self, later: int, scalars: dict[str, float]) -> None:
         """In TensorBoard, `later` steps after the last report."""
@@ -103,23 +127,20 @@ class Session:
 
     def finish(self, iteration: int, state: Arrays, scalars: dict[str, float], detail: dict[str, float]) -> None:
         """Makes the iteration durable and reports it. `detail` goes to TensorBoard alone."""
-        if (lam := scalars.get("lam/used", self.run.config.lam)) != self.run.config.lam:
-            self.update(lam=lam)
-            self._tell_lam()
+        if (lam := scalars.get("lam/used")) and lam != self.learned.lam:
+            self._learn_lam(lam)
         entry = {"iteration": iteration, **scalars, "time/elapsed": self._earlier + time.time() - self._started}
-        self.checkpoint = Checkpoint(iteration, state, [*self.checkpoint.history, entry])
+        self.checkpoint = Checkpoint(iteration, state, [*self.checkpoint.history, entry], self.learned)
         with self.phase("save"):
             self.folder.write_checkpoint(self.checkpoint)
         step = int(entry.get("steps/simulator", iteration))
         if self._first_report:
-            self._board.config(self.run.config, step)
+            self._board.config(self.run_as_begun.as_trained(self.learned).config, step)
         shown = {tag: value for tag, value in entry.items() if tag != "iteration"}
         self._board.scalars(step, shown | self._phases | detail)
         self._notify("progress", **entry)
-        self._phases, self._first_report = {}, False
+        self._phases = {}
+        self._first_report = False
         if (capped := scalars.get("tv/capped_share", 0)) > 0.5:
-            self.say_once(
-                "capped",
-                f"warning: λ = {self.run.config.lam:g} caps {capped:.0%} of the targets, which flattens Q; "
-                "raise --lam, or choose another --divergence",
-            )
+            text = f"λ = {lam or self.robustness().level:g} caps {capped:.0%} of the targets, which flattens Q"
+            self.say_once("capped", warning(f"{text}; raise --lam, or choose another --divergence"))

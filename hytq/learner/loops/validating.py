@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from hytq.config.modes import InLanes, StepBudget
 from hytq.learner.levels import SPREAD
 from hytq.learner.loops.session import Session
 from hytq.runs import stopping
@@ -15,14 +16,17 @@ VALIDATION_SHARE = 0.1  # of the steps, where lanes run on a budget
 
 def validates(session: Session, scalars: dict[str, Any]) -> bool:
     """The last iterate always is, to check its value. On a budget, so are later ones, within their share."""
-    config = session.run.config
-    if config.target_return is not None or config.patience or config.limit:
+    plan = session.run.hytq
+    if plan.early_stops or plan.limits:
         return True
-    if stopping.reason(config, [*session.checkpoint.history, scalars]) or session.must_end():
+    if stopping.reason(plan, [*session.checkpoint.history, scalars]) or session.must_end():
         return True
-    if config.select not in ("best", "cautious") or not (config.lanes and config.step_budget):
-        return config.select in ("best", "cautious")
-    steps, planned = scalars["steps/simulator"], config.anneal_steps or 1
+    if plan.select not in ("best", "cautious"):
+        return False
+    if not (isinstance(plan.collection, InLanes) and isinstance(plan.budget, StepBudget)):
+        return True
+    steps = scalars["steps/simulator"]
+    planned = plan.collection.anneal_steps
     if steps >= planned / 2 > session.last.get("steps/simulator", 0):  # caution is priced against this iterate
         return True
     spent = scalars["steps/validation"] - session.last.get("steps/monitoring", 0)
@@ -34,8 +38,8 @@ def judged(score: float, returns: np.ndarray, measured: np.ndarray, scalars: dic
 
     `measured` holds the discounted returns.
     """
-    found = {VALIDATION: score, SPREAD: float(returns.std())}
+    result = {VALIDATION: score, SPREAD: float(returns.std())}
     noise = 3 * measured.std() / math.sqrt(len(measured)) + 1e-6 * np.abs(measured).max()
     if scalars.get("value/robust", -math.inf) > measured.mean() + noise:
-        found |= {"value/estimate": scalars["value/robust"], "value/robust": float(measured.mean())}
-    return found
+        result |= {"value/estimate": scalars["value/robust"], "value/robust": float(measured.mean())}
+    return result

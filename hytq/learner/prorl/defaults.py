@@ -5,20 +5,20 @@ from typing import Any
 import numpy as np
 
 from hytq.config.models import traits
-from hytq.config.request import Config
 from hytq.learner.prorl.problem import rows_and_starts
 from hytq.transitions import Transitions
 
 STEP_SHARE = 0.3  # α is at most this share of what one more step costs
 
 
-def defaults(config: Config, data: Transitions) -> dict[str, Any]:
+def defaults(model: str, gamma: float, data: Transitions) -> dict[str, Any]:
     """Values by field name. α is in units of reward, so it follows the log's rewards."""
     rows, starts = rows_and_starts(data)
-    rewards, ends = rows.rewards.astype(np.float64), rows.terminated
+    rewards = rows.rewards.astype(np.float64)
+    ends = rows.terminated
     # f pulls w towards 1, and so pays α for each step that an episode lasts. That must not outweigh a step's cost.
     usual = float(np.median(rewards[~ends])) if not ends.all() else 0.0
-    if traits(config.model).exact:
+    if traits(model).exact:
         alpha = (float(np.abs(rewards).max()) or 1.0) / len(starts)
         alpha = min(alpha, STEP_SHARE * -usual) if usual < 0 and ends.any() else alpha
         return {"iterations": 1, "density_alpha": alpha, "density_bound": 100.0}
@@ -26,11 +26,11 @@ def defaults(config: Config, data: Transitions) -> dict[str, Any]:
         alpha = float(np.abs(rewards - usual).mean()) or 1.0
     else:
         alpha = float(np.abs(rewards).mean()) or 1.0
-        cost = (1 - (config.gamma or 0)) * float(rewards[ends].mean()) - usual  # a step also delays the last reward
+        cost = (1 - gamma) * float(rewards[ends].mean()) - usual  # a step also delays the last reward
         alpha = min(alpha, STEP_SHARE * cost) if cost > 0 and not ends.all() else alpha
     return {
         "iterations": 20,
-        "width": {"linear": 64, "latent": 16}.get(config.model or "", 32),
+        "width": {"linear": 64, "latent": 16}.get(model, 32),
         "fit_steps": 1000,
         "batch_size": 256,
         "learning_rate": 0.01,

@@ -12,13 +12,6 @@ from hytq.transitions import Transitions
 
 
 @dataclass(frozen=True)
-class Density:
-    gamma: float
-    density_alpha: float
-    density_bound: float
-
-
-@dataclass(frozen=True)
 class Problem:
     rows: Transitions  # those that terminate or have a successor
     starts: np.ndarray  # [episodes, columns]
@@ -39,7 +32,8 @@ class Problem:
 
 
 def rows_and_starts(data: Transitions) -> tuple[Transitions, np.ndarray]:
-    usable, first = data.bootstraps | data.terminated, data.steps == 0
+    usable = data.bootstraps | data.terminated
+    first = data.steps == 0
     if not usable.any():
         raise InputError("--algo prorl needs transitions, and no row of the log terminates or has a next observation")
     if not first.any():

@@ -11,6 +11,7 @@ import numpy as np
 
 from hytq.config.ranges import Ranges
 from hytq.errors import InputError, describe
+from hytq.notes import NoEffectNote, warning
 from hytq.simulators.forking import watched
 from hytq.simulators.make import Simulator
 from hytq.simulators.probes import copies_of
@@ -62,7 +63,8 @@ class Family:
         return watched(lambda: self._checked(horizon), seconds) if self.ranges.names else []
 
     def _checked(self, horizon: int) -> list[str]:
-        ranges, notes = self.ranges, []
+        ranges = self.ranges
+        notes = []
         for index, name in enumerate(ranges.names):
             unit = np.full((3, len(ranges.names)), 0.5)
             unit[:, index] = 0, 0.5, 1
@@ -77,7 +79,8 @@ class Family:
             if flat := self._flat(points, horizon):
                 why = _FRICTION if name.endswith(".friction") else ""
                 span = f"from {points[flat[0], index]:g} to {points[flat[-1] + 1, index]:g}"
-                notes.append(f"warning: {name} changes nothing {span}, in {_TRIALS[-1][0]} random episodes{why}")
+                text = f"{name} changes nothing {span}, in {_TRIALS[-1][0]} random episodes{why}"
+                notes.append(warning(text, NoEffectNote))
         return notes
 
     def _flat(self, points: np.ndarray, horizon: int) -> list[int]:
@@ -106,9 +109,12 @@ class FamilyBatch:
     def __init__(
         self, family: Family, spaces: Spaces, horizon: int, fail_reward: float = 0.0, pulse: SignOfLife = lambda: None
     ) -> None:
-        low, high = family.at(family.ranges.low), family.at(family.ranges.high)
+        low = family.at(family.ranges.low)
+        high = family.at(family.ranges.high)
         self.copies = copies_of(low, spaces, horizon, pulse, other=high)
-        self._family, self._horizon, seats = family, horizon, open_seats(low, spaces, horizon, pulse, self.copies.count)
+        self._family = family
+        self._horizon = horizon
+        seats = open_seats(low, spaces, horizon, pulse, self.copies.count)
         self.batch: Batch = Faulty(seats, low, horizon, fail_reward, stored=True)
 
     def rollout(self, choose: Chooser, points: np.ndarray, shift: float = 0.0, **options: Any) -> Episodes:
@@ -118,7 +124,8 @@ class FamilyBatch:
         def prepare(episodes: slice) -> None:
             self.batch.simulators[: episodes.stop - episodes.start] = simulators[episodes]
 
-        noise, horizon = np.array([min(1, one.noise + shift) for one in simulators]), self._horizon
+        noise = np.array([min(1, one.noise + shift) for one in simulators])
+        horizon = self._horizon
         done = rollout(
             self.batch, choose, episodes=len(points), horizon=horizon, noise=noise, prepare=prepare, **options
         )

@@ -1,0 +1,222 @@
+"""The plan of a run: its resolved settings, frozen and typed. This is the one place that reads a stored zero or None.
+
+The nodes of a run read its plan. What they learn as they go is kept apart, in `runs.learned`.
+"""
+
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any, Literal, TypeVar
+
+from hytq.config import modes
+from hytq.config.limits import Limits
+from hytq.config.models import traits
+from hytq.config.modes import Derived
+from hytq.config.request import LEVELS, MAX_HORIZON, Config
+from hytq.config.settings import NO_CAUTION, Fitting, Guarding, Robustness, Table
+
+T = TypeVar("T")
+
+# What each of these settings means in a run that has no use for it, or that is to learn it.
+_UNSET = {
+    "slip": 0.0,
+    "doubt": 0.0,
+    "lookahead": 1,
+    "recency": 1.0,
+    "tail": 1.0,
+    "shrink": False,
+    "anneal_steps": 0,
+    "time_budget": math.inf,
+    "memory": math.inf,
+    "fail_reward": Derived.FROM_DATA,
+    "offline_share": Derived.FROM_DATA,
+}
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What every algorithm is told. A field with the name of a flag holds that flag's value."""
+
+    seed: int
+    gamma: float
+    history: int
+    model: str
+    fitting: Fitting | Table
+    caution: modes.NotRobust | modes.GivenLevel | modes.DerivedLam | modes.PricedCaution
+    fail_reward: float | Derived
+    slip: float
+    doubt: float
+    lookahead: int
+    tail: float
+    iterations: int
+    time_budget: float
+
+    def robustness(self, fail_reward: float) -> Robustness:
+        """Returns what the backup computes, before any caution that the run chooses by its price."""
+        plain = Robustness("none", NO_CAUTION, self.gamma, fail_reward, self.slip, doubt=self.doubt)
+        match self.caution:
+            case modes.GivenLevel(divergence, dual, level):
+                return replace(plain, divergence=divergence, dual=dual, level=level)
+            case modes.DerivedLam(divergence, dual):
+                return replace(plain, divergence=divergence, dual=dual, derives=True)
+            case modes.PricedCaution(chooses_slip=True):
+                return replace(plain, slip=0.0)
+        return plain
+
+
+@dataclass(frozen=True)
+class RpqPlan(Plan):
+    guarding: Guarding
+
+
+@dataclass(frozen=True)
+class ProRlPlan(Plan):
+    density_alpha: float
+    density_bound: float
+
+
+@dataclass(frozen=True)
+class HytqPlan(Plan):
+    horizon: int
+    noise: float
+    uncertain: Mapping[str, tuple[float, float]]
+    breakdown_reward: float
+    limits: Limits
+    risk: float
+    controller: modes.NoController | modes.BuiltInPid | modes.UsersController
+    inherits: bool  # whether it starts from an earlier run's policy
+
+    form: modes.BackwardPass | modes.StationaryQ
+    share_steps: bool
+    if_steps_differ: Literal["ignore", "separate", "refuse"]
+    offline_share: float | Derived
+    recency: float | Derived
+    memory: float  # GB, for the online rows
+
+    collection: modes.InEpisodes | modes.InLanes
+    exploration: float
+    persistence: float
+    overlap: bool
+    needs_noise: bool  # whether the divergence has nothing to reweight unless the simulator is random
+    actor_timeout: float
+    invites_actors: bool  # whether actors on other hosts may join
+
+    budget: modes.NoBudget | modes.StepBudget | modes.SearchOnly
+    early_stops: tuple[modes.TargetReturn | modes.Patience, ...]
+    validation_episodes: int
+    monitor: float
+    select: str
+    search: modes.NoSearch | modes.ReturnSearch
+
+    @property
+    def improves(self) -> bool:
+        return not isinstance(self.controller, modes.NoController)
+
+    @property
+    def policy_horizon(self) -> int | None:
+        """The horizon as policies take it, which is None for a stationary one."""
+        return self.horizon if isinstance(self.form, modes.BackwardPass) else None
+
+    @property
+    def lanes(self) -> range:
+        """The numbers of the lanes. Whole episodes have none."""
+        return range(self.collection.lanes if isinstance(self.collection, modes.InLanes) else 0)
+
+
+@dataclass(frozen=True)
+class Launching:
+    """Where the nodes run, on which no result depends but for the learner's `threads`."""
+
+    launch: str
+    actors: int
+    threads: int
+
+    @classmethod
+    def of(cls, config: Config) -> "Launching":
+        return _part(cls, config)
+
+
+def plan_of(config: Config, derived: Collection[str] = ()) -> Plan:
+    """Returns the plan of a resolved config. `derived` names the settings that the user left to the run."""
+    if config.algo == "hytq":
+        return hytq_plan(config, derived)
+    if config.algo == "rpq":
+        return _plan(RpqPlan, config, derived, guarding=_part(Guarding, config))
+    return _plan(ProRlPlan, config, derived)
+
+
+def hytq_plan(config: Config, derived: Collection[str] = ()) -> HytqPlan:
+    learns_recency = {"recency": Derived.FROM_DATA} if config.lanes and config.recency is None else {}
+    return _plan(
+        HytqPlan,
+        config,
+        derived,
+        breakdown_reward=0.0 if config.fail_reward is None else config.fail_reward,
+        limits=Limits(config.limit),
+        controller=_controller(config),
+        inherits=bool(config.init),
+        form=_part(modes.StationaryQ, config) if config.backups else modes.BackwardPass(),
+        if_steps_differ=_if_steps_differ(config, derived),
+        collection=_part(modes.InLanes if config.lanes else modes.InEpisodes, config),
+        invites_actors=bool(config.port),
+        budget=_budget(config),
+        early_stops=_early_stops(config),
+        search=_part(modes.ReturnSearch, config) if config.search_steps else modes.NoSearch(),
+        **learns_recency,
+    )
+
+
+def _plan(kind: type[T], config: Config, derived: Collection[str], **parts: object) -> T:
+    fitting = _part(Table if traits(config.model).exact else Fitting, config)
+    return _part(kind, config, fitting=fitting, caution=_caution(config, derived), **parts)
+
+
+def _part(kind: type[T], config: Config, **parts: object) -> T:
+    """Returns a `kind` made of `parts`, and of the settings that its other fields name."""
+    names = [field.name for field in fields(kind) if field.name not in parts]  # type: ignore[arg-type]
+    return kind(**{name: _setting(config, name) for name in names}, **parts)
+
+
+def _setting(config: Config, name: str) -> Any:
+    if (value := getattr(config, name)) is not None:
+        return value
+    if name not in _UNSET:
+        raise ValueError(f"{name} has not been resolved")
+    return _UNSET[name]
+
+
+def _caution(config: Config, derived: Collection[str]) -> object:
+    if "divergence" in derived:
+        return modes.PricedCaution("slip" in derived)
+    level = LEVELS[config.chosen_divergence]
+    if level is None:
+        return modes.NotRobust()
+    return _part(modes.DerivedLam if level in derived or config.level is None else modes.GivenLevel, config)
+
+
+def _controller(config: Config) -> object:
+    if not config.improves:
+        return modes.NoController()
+    return _part(modes.BuiltInPid if config.improve == "pid" else modes.UsersController, config)
+
+
+def _if_steps_differ(config: Config, derived: Collection[str]) -> str:
+    if not (config.share_steps and "share_steps" in derived):
+        return "ignore"
+    needs_one_q = "backups" not in derived or _setting(config, "horizon") > MAX_HORIZON
+    return "refuse" if config.backups and needs_one_q else "separate"
+
+
+def _budget(config: Config) -> object:
+    if config.only_searches:
+        return modes.SearchOnly()
+    return _part(modes.StepBudget, config) if config.step_budget else modes.NoBudget()
+
+
+def _early_stops(config: Config) -> tuple[object, ...]:
+    rules: list[object] = []
+    if config.target_return is not None:
+        rules.append(modes.TargetReturn(config.target_return))
+    if config.patience:
+        rules.append(modes.Patience(config.patience, _setting(config, "anneal_steps") / 2))
+    return tuple(rules)
