@@ -13,9 +13,9 @@ import numpy as np
 
 from hytq.config.defaults import segment_steps
 from hytq.config.settings import Collecting
-from hytq.policies.continuous import ActorPolicy, soft_deviations
+from hytq.policies.arrays import Mask, rows_of
 from hytq.policies.memory import Window
-from hytq.policies.policy import Mask, Policy
+from hytq.policies.policy import Context, Policy
 from hytq.replay.messages import Place, Ticket
 from hytq.simulators.make import no_exit
 from hytq.simulators.stepping.batches import Batch
@@ -41,20 +41,11 @@ class Lane:
 
     def begin(self, place: Place, rng: np.random.Generator, noise: float, columns: np.ndarray, mask: Mask) -> None:
         self.lane, self.episode, self.point = place[:3]
-        self._rng, self._noise, self._columns, self.mask = rng, noise, columns, mask
+        self._rng, self._noise, self.columns, self.mask = rng, noise, columns, mask
         self.total, self.actions, self.whole = 0.0, list[bytes](), False
         self.length = round(FIRST_LENGTH * LENGTHENING ** min(self.episode, 300) * rng.uniform(0.5, 1.5))
         self.recent: deque[tuple] = deque(maxlen=max(1, self._window.length - 1))  # rows
-
-    def seen(self) -> np.ndarray:
-        """The columns that the policy reads."""
-        if (older := self._window.length - 1) == 0:
-            return self._columns
-        past = [*reversed(self.recent)]
-        observations = [self._columns, *(row[0] for row in past)]
-        actions = [self._window.noted(row[1]) for row in past]
-        nothing, lacking = np.zeros((1, self._window.action_width), np.float32), older - len(past)
-        return self._window.columns(observations + observations[-1:] * lacking, actions + [nothing] * lacking)
+        self.memory = np.zeros((1, self._window.memory_size), np.float32)
 
     def slipped(self, action: np.ndarray) -> np.ndarray:
         if self._noise and self._rng.random() < self._noise:
@@ -64,10 +55,11 @@ class Lane:
     def record(self, action: np.ndarray, reward: np.ndarray, after: np.ndarray, *rest: Any) -> None:
         """Adds a row to `recent`."""
         terminated, ended, mask, explored, excess = rest
-        row = self._columns, action, reward, after, terminated, ended, [len(self.actions)], self.mask, mask, explored
+        row = self.columns, action, reward, after, terminated, ended, [len(self.actions)], self.mask, mask, explored
         self.recent.append((*row, np.array([self.point]), excess))
         self.actions.append(action.tobytes())
-        self._columns, self.mask, self.total = after, mask, self.total + float(reward[0])
+        self.memory = self._window.remembered(self.memory, self.columns, action)
+        self.columns, self.mask, self.total = after, mask, self.total + float(reward[0])
 
     def pause(self) -> Place:
         self.place = Place(self.lane, self.episode, self.point, base64.b64encode(b"".join(self.actions)).decode())
@@ -87,12 +79,11 @@ class Lanes:
 
     def serve(self, ticket: Ticket, policy: Policy) -> tuple[Episodes, dict[str, Any]]:
         """The rows, lane after lane; the returns of the episodes that ended; and where the lanes now are."""
-        inner = policy.members[0] if self._window.length > 1 else policy  # type: ignore[attr-defined]
         parts, places, ended, self._replayed = list[Transitions](), list[Place](), list[Any](), 0
         with no_exit():
             for first in range(0, len(ticket.places), self._batch.capacity):
                 lanes = self._at(ticket.places[first : first + self._batch.capacity], ticket)
-                parts += self._segments(lanes, ticket, inner, ended)
+                parts += self._segments(lanes, ticket, policy, ended)
                 places += [lane.pause() for lane in lanes]
         ended.sort(key=lambda one: one[:2])
         steps = len(places) * segment_steps(self._settings.lanes)
@@ -178,13 +169,11 @@ class Lanes:
         seats, mine = [lane.lane for lane in lanes], np.zeros(count, int)
         mine[seats] = np.arange(len(lanes))
         for t in range(steps):
-            columns = np.concatenate([lane.seen() for lane in lanes])
+            memory = np.concatenate([lane.memory for lane in lanes])
+            columns = np.concatenate([lane.columns for lane in lanes])
             mask = np.concatenate([lane.mask for lane in lanes]) if spaces.masked else None
-            if isinstance(policy, ActorPolicy):
-                outputs = policy.actor(policy.spaces, columns[mine])[seats]
-                chosen = spaces.from_unit(np.tanh(sampled(outputs, normal[t])))
-            else:
-                chosen = policy.choose(columns[mine], 0, None if mask is None else mask[mine])[seats]
+            context = Context(0, normal=normal[t][mine])
+            chosen = policy.step(memory[mine], columns[mine], rows_of(mask, mine), context).action[seats]
             chosen = np.where(explores[t], spaces.uniform_actions(uniform[t], mask).T, chosen.T).T
             over = self._step(lanes, chosen.astype(self._action_type), explores[t])
             for at, lane in enumerate(lanes):
@@ -220,12 +209,6 @@ class Lanes:
     def close(self) -> None:
         self._held = []
         self._batch.close()
-
-
-def sampled(outputs: np.ndarray, normal: np.ndarray) -> np.ndarray:
-    """An actor's action before its tanh: with its own noise, if it is a soft one."""
-    means, spreads = outputs[:, : normal.shape[1]], outputs[:, normal.shape[1] :]
-    return means + soft_deviations(spreads) * normal if spreads.size else means
 
 
 def _transitions(spaces: Spaces, rows: list[tuple], steps: int) -> Transitions:

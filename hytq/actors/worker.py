@@ -18,6 +18,7 @@ from hytq.config.models import traits
 from hytq.config.settings import Collecting, part
 from hytq.errors import InputError
 from hytq.policies import networks
+from hytq.policies.arrays import NUMPY
 from hytq.policies.continuous import ActorPolicy
 from hytq.policies.functions import Standardiser
 from hytq.policies.memory import Window
@@ -33,7 +34,7 @@ from hytq.simulators.stepping import trials
 from hytq.simulators.stepping.batches import Batch, open_batch, open_seats
 from hytq.simulators.stepping.population import played
 from hytq.simulators.stepping.regulated import Regulated
-from hytq.simulators.stepping.rollout import Chooser, Episodes, following, rollout
+from hytq.simulators.stepping.rollout import Chooser, Episodes, Following, rollout
 from hytq.spaces import sample
 
 MOST_SIGNALS = 100  # of the numbers in `info`, for TensorBoard
@@ -138,7 +139,7 @@ class Worker:
             "persistence": own.persistence,
             "watch": ticket.validation or bool(self._limits),
         }
-        choose = following(policy)
+        choose: Chooser = Following(policy)
         if own.exploration and not ticket.validation:
             kind = "dither" if self._run.spaces.continuous else "exploration"
             options |= {"exploration": 1.0} if ticket.uniform else {kind: own.exploration}
@@ -177,7 +178,9 @@ class Worker:
 
             def act(live: np.ndarray, columns: np.ndarray) -> np.ndarray:
                 own = weights if len(live) == len(members) else {name: x[live] for name, x in weights.items()}
-                return np.tanh(networks.forward(np, network, own, standardised(policy.spaces, columns)[:, None])[:, 0])
+                return np.tanh(
+                    networks.forward(NUMPY, network, own, standardised(policy.spaces, columns)[:, None])[:, 0]
+                )
 
             return act
 

@@ -14,8 +14,7 @@ from hytq.errors import InputError
 from hytq.exports import c_file, onnx_file
 from hytq.policies import actuators, sensors
 from hytq.policies.guarded import HOLD, Guarded, ranges_in_words
-from hytq.policies.policy import MixturePolicy, Policy
-from hytq.policies.stateful import memory_size
+from hytq.policies.policy import Policy
 from hytq.runs.folder import RunFolder
 from hytq.spaces import Spaces, column_names
 
@@ -39,22 +38,18 @@ def export(
         raise InputError(f"--out must name an .onnx or a .c file, not {out}")
     folder = RunFolder(run_dir)
     policy = folder.read_policy()
-    bare = policy.members[0] if isinstance(policy, Guarded) else policy
-    tested = _check(bare, folder, fallback is not None, ignore_limits)
+    tested = _check(policy, folder, fallback is not None, ignore_limits)
     rows = _rows(folder, policy.spaces)
     seen = rows[-1] if rows else None
-    names = getattr(bare, "names", None) or [
-        [] if policy.spaces.images else column_names(policy.spaces.observation),
-        [],
-    ]
+    names = _signals(policy) or [[] if policy.spaces.images else column_names(policy.spaces.observation), []]
     notes = []
-    if isinstance(policy, Guarded) or path.suffix == ".c" or guard or fallback is not None:
+    if policy.safeguard or path.suffix == ".c" or guard or fallback is not None:
         policy = _with_fallback(_guarded(policy, rows, guard, tested and not ignore_limits), fallback)
         ranges = zip(names[0][:MOST_RANGES], ranges_in_words(policy), strict=False)
         notes = [*_of_guard(policy), *(f"{name}: {text}" for name, text in ranges)]
-    notes = [*_of_use(policy, bare, onnx=path.suffix == ".onnx"), *notes]
-    if path.suffix == ".c" and isinstance(policy, Guarded):
-        return _of_c(c_file.write(policy, path, overwrite, seen, names), policy.spaces, notes)
+    notes = [*_of_use(policy, onnx=path.suffix == ".onnx"), *notes]
+    if path.suffix == ".c" and policy.safeguard:
+        return _of_c(c_file.write(policy.safeguard, path, overwrite, seen, names), policy.spaces, notes)
     graph = onnx_file.write(policy, path, overwrite, seen).graph
     inputs, outputs = ([*map(onnx_file.signature, values)] for values in (graph.input, graph.output))
     return {"inputs": inputs, "outputs": outputs, "notes": notes}
@@ -81,8 +76,11 @@ def _of_c(written: c_file.Written, spaces: Spaces, notes: list[str]) -> dict[str
 
 def _check(policy: Policy, folder: RunFolder, has_fallback: bool, ignore_limits: bool) -> bool:
     """Refuses a policy that cannot or should not be exported. Returns whether it was tested against limits."""
-    if controller := getattr(policy, "controller", ""):
-        raise InputError(f"this policy needs the controller {controller}, which cannot be exported; only pid can")
+    regulator = policy.regulator
+    if regulator and regulator.controller:
+        raise InputError(
+            f"this policy needs the controller {regulator.controller}, which cannot be exported; only pid can"
+        )
     if not (folder.holds_run() and folder.read_run().is_judged):
         return False
     if not (outcome := folder.read_outcome()):
@@ -91,7 +89,7 @@ def _check(policy: Policy, folder: RunFolder, has_fallback: bool, ignore_limits:
         raise InputError(
             f"this policy is not shown to keep {', '.join(unproven)}; --ignore-limits exports it all the same"
         )
-    if outcome["limits"] and getattr(policy, "fallback", 0) is None and not has_fallback:
+    if outcome["limits"] and regulator and regulator.fallback is None and not has_fallback:
         raise InputError(
             "this plant has limits, so name the action that is safe when its sensors fail, with --fallback"
         )
@@ -111,21 +109,21 @@ def _rows(folder: RunFolder, spaces: Spaces) -> list[np.ndarray]:
 
 def _guarded(policy: Policy, rows: list[np.ndarray], watches: bool | None, as_tested: bool) -> Guarded:
     """`watches` is the user's --guard. A policy that must stay `as_tested` acts as it did on every true reading."""
-    was_guarded = isinstance(policy, Guarded)
-    if as_tested and watches not in (None, was_guarded):
+    guard = policy.safeguard
+    if as_tested and watches not in (None, guard is not None):
         raise InputError(
-            f"the limits were tested {'with' if was_guarded else 'without'} the guard's trained ranges; "
+            f"the limits were tested {'with' if guard else 'without'} the guard's trained ranges; "
             "--ignore-limits exports it otherwise all the same"
         )
     table = trusting = sensors.trusting(policy.spaces)
-    if isinstance(policy, Guarded):
-        table = policy.sensors.copy()
+    if guard:
+        table = guard.sensors.copy()
     elif rows and not as_tested:
         seen = sensors.extremes(np.vstack([*map(sensors.extremes, rows)]))
         table = sensors.completed(sensors.of_space(policy.spaces), seen)
     if watches is False:
         table[sensors.TRAINED] = trusting[sensors.TRAINED]
-    return replace(policy, sensors=table) if isinstance(policy, Guarded) else Guarded.around(policy, table)
+    return replace(guard, sensors=table) if guard else Guarded.around(policy, table)
 
 
 def _with_fallback(policy: Guarded, fallback: Sequence[float] | float | str | None) -> Guarded:
@@ -133,10 +131,10 @@ def _with_fallback(policy: Guarded, fallback: Sequence[float] | float | str | No
         return policy
     spaces = policy.spaces
     try:
-        names = (
-            dict(zip(spaces.action_names or (), spaces.actions.tolist(), strict=False)) if spaces.action_names else {}
-        )
-        words = [names.get(one.strip(), one) for one in fallback.split(",")] if isinstance(fallback, str) else fallback
+        words: Sequence[object] | float = fallback
+        if isinstance(fallback, str):
+            names = dict(zip(spaces.action_names, spaces.actions.tolist(), strict=False)) if spaces.action_names else {}
+            words = [names.get(word.strip(), word) for word in fallback.split(",")]
         stored = spaces.stored_actions(np.array(words, float).reshape(1, -1)).astype(np.float32).reshape(1, -1)
     except (InputError, ValueError, TypeError) as error:
         raise InputError(f"--fallback takes an action of {spaces.action}, with commas between its values") from error
@@ -159,9 +157,14 @@ def _of_guard(policy: Guarded) -> Iterator[str]:
         yield f"If a valid reading is outside its trained range, {who}."
 
 
-def _of_use(policy: Policy, bare: Policy, onnx: bool) -> Iterator[str]:
+def _signals(policy: Policy) -> list[list[str]] | None:
+    """The names of a plant file's observations, and of its actions."""
+    return policy.regulator.names if policy.regulator else None
+
+
+def _of_use(policy: Policy, onnx: bool) -> Iterator[str]:
     spaces = policy.spaces
-    if named := getattr(bare, "names", None):
+    if named := _signals(policy):
         yield f"The observation is {', '.join(named[0])}. The action is {', '.join(named[1])}."
     elif isinstance(spaces.observation, Dict) and not spaces.images:
         yield f"The columns of observation are {', '.join(column_names(spaces.observation))}."
@@ -174,10 +177,8 @@ def _of_use(policy: Policy, bare: Policy, onnx: bool) -> Iterator[str]:
     if spaces.action_names:
         pairs = zip(spaces.actions.tolist(), spaces.action_names, strict=True)
         yield f"The actions are {', '.join(f'{action} for {name}' for action, name in pairs)}."
-    if onnx and memory_size(policy):
+    if onnx and policy.memory_size:
         yield "memory is zeros at an episode's first step, and after that the last step's next_memory."
-    while not isinstance(bare, MixturePolicy) and (members := getattr(bare, "members", ())):
-        bare = members[0]
-    if isinstance(bare, MixturePolicy):
+    if policy.core.components != (policy.core,):
         taken = "mean" if spaces.continuous else "most common"
         yield f"The file takes the members' {taken} action; `hytq eval` draws one member an episode."

@@ -11,7 +11,6 @@ from hytq.config.machine import COPIES_OF_A_ROW, PARTS
 from hytq.config.request import LEVELS, OPERATIONAL, PAIR_FLAGS, flag
 from hytq.errors import InputError
 from hytq.files import Arrays, nested
-from hytq.policies.functions import Function
 from hytq.policies.policy import Policy
 from hytq.runs.folder import Run, RunFolder
 from hytq.transitions import Transitions
@@ -90,8 +89,7 @@ class Inheritance:
         shapes = {(bool(one.backups), len(one.uncertain)) for one in (old.config, new.config)}
         left = "lam", "nature/", "guard/", "lanes/", *["robust/"] * (new.spaces.continuous and len(shapes) > 1)
         state = {name: x for name, x in checkpoint.state.items() if not name.startswith(left)}
-        inner = getattr(policy, "members", [policy])[0]
-        function: Function = getattr(inner, "actor", None) or inner.q
+        function = policy.functions[0]
         state |= nested("inputs", vars(function.standardiser)) if function.standardiser else {}
         if not online:
             return cls(state, [], policy, [])

@@ -10,14 +10,12 @@ from hytq.datasets.logs import Log
 from hytq.datasets.messages import brief
 from hytq.errors import InputError, RunError, describe
 from hytq.policies.controllers.controller import Controller, is_controller
-from hytq.policies.memory import Remembering
-from hytq.policies.policy import MixturePolicy, Policy
-from hytq.policies.stateful import Stateful
+from hytq.policies.policy import Policy
 from hytq.runs.folder import load_policy
 from hytq.simulators.make import Simulator
 from hytq.simulators.probes import copies_of
 from hytq.simulators.stepping.batches import open_batch
-from hytq.simulators.stepping.rollout import following, rollout, uniformly
+from hytq.simulators.stepping.rollout import Following, rollout, uniformly
 from hytq.simulators.tasks.lock import CombinationLock
 from hytq.spaces import Spaces
 from hytq.transitions import Transitions
@@ -57,7 +55,7 @@ def collect(
         )
     else:
         trained = _trained(policy, spaces, horizon)
-        choose, horizon = following(trained), horizon or trained.horizon
+        choose, horizon = Following(trained), horizon or trained.horizon
     horizon = description.horizon(horizon)
     with closing(open_batch(simulator, spaces, horizon)) as batch:
         try:
@@ -76,7 +74,7 @@ def collect(
             raise RunError(f"{simulator.name} failed: {describe(error)}") from error
     rows = result.recorded
     if not spaces.continuous and (
-        policy == "random" or not (trained is None or isinstance(trained, MixturePolicy | Remembering | Stateful))
+        policy == "random" or (trained and trained.tabulates and trained.components == (trained,))
     ):
         rows = rows.with_extras(action_probabilities=_probabilities(rows, spaces, trained, exploration))
     return Log(rows, spaces, [*sorted(notes), *copies_of(simulator, spaces, horizon).notes])

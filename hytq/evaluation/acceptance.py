@@ -6,7 +6,7 @@ Every test is of a whole policy, with its controller and its guard, and the one 
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from scipy.special import stdtrit
@@ -16,7 +16,6 @@ from hytq.evaluation.limit_tests import LimitTest, LimitTester, Play
 from hytq.policies import sensors
 from hytq.policies.guarded import Guarded
 from hytq.policies.policy import Policy
-from hytq.policies.regulator import Regulator
 from hytq.runs.folder import Run
 from hytq.runs.selection import CONTROLLER
 from hytq.scenarios import Scenarios
@@ -91,15 +90,16 @@ class Acceptance:
         A search ends at the very edge of its limits, so the policy may have to depart less from its controller.
         """
         whole = self._guarded(policy)
-        departs = isinstance(policy, Regulator) and policy.members and policy.has_controller
-        if not (self._run.config.limit and departs and policy.spaces.continuous):
+        regulator = policy.regulator
+        departs = regulator and regulator.members and regulator.has_controller
+        if not (self._run.config.limit and regulator and departs and policy.spaces.continuous):
             return whole
         worst = self._limits.worst(whole)
         crowded = self._limits.crowding(worst.peaks)
         for share in SHARES:
             if not crowded:
                 break
-            weaker = self._guarded(cast(Regulator, policy).held_back(share))
+            weaker = self._guarded(regulator.held_back(share))
             peaks = self._play(weaker, worst.scenarios).peaks.reshape(worst.peaks.shape)
             if self._limits.crowding(peaks) < crowded / 2:
                 whole = weaker
@@ -110,12 +110,12 @@ class Acceptance:
 
     def _guarded(self, policy: Policy) -> Policy:
         """A plant's policy gets a guard, to which the readings of the policy's own episodes are familiar."""
-        if not (isinstance(policy, Regulator) and policy.sensors is not None):
+        if not policy.regulator or (table := policy.regulator.sensors) is None:
             return policy
         ranges = self._limits.ranges
         places = worst_case.survey(len(ranges.names), self._limits.effort, self._rng)
         seen = sensors.extremes(self._play(policy, Scenarios.at(ranges.points(places), self._rng)).extremes)
-        return Guarded.around(policy, sensors.completed(policy.sensors, seen), recovery=self._run.config.horizon or 1)
+        return Guarded.around(policy, sensors.completed(table, seen), recovery=self._run.config.horizon or 1)
 
     def _gain(self, policy: Policy, controller: Policy) -> Gain:
         scenarios = Scenarios.at(self._points, self._rng)

@@ -6,7 +6,7 @@ from contextlib import closing
 import numpy as np
 
 from hytq.exact.model import Model, UnknownModel
-from hytq.policies.policy import GreedyPolicy, MixturePolicy, Policy, StochasticPolicy
+from hytq.policies.policy import Policy
 from hytq.simulators.make import enforced_limit
 from hytq.simulators.shifts.perturb import Shifted
 from hytq.simulators.stepping.batches import Outcome
@@ -38,15 +38,11 @@ def with_fail_state(model: Model, breakdown: float, fail_reward: float) -> Model
         (model.terminated, model.terminated),
     ]
     arrays = [np.concatenate(pair, axis=-1) if breakdown else pair[0] for pair in halves]
-    own = (1 / arrays[0].shape[-1], fail, fail_reward, False)
-    padded = [np.concatenate([array, np.full_like(array[:1], value)]) for array, value in zip(arrays, own, strict=True)]
+    failed = (1 / arrays[0].shape[-1], fail, fail_reward, False)
+    padded = [
+        np.concatenate([array, np.full_like(array[:1], value)]) for array, value in zip(arrays, failed, strict=True)
+    ]
     return Model(*[*padded, np.append(model.start, 0)])
-
-
-def tabulates(policy: Policy) -> bool:
-    """Whether the policy's probabilities follow from the state and the step alone."""
-    members = policy.members if isinstance(policy, MixturePolicy) else [policy]
-    return all(isinstance(member, GreedyPolicy | StochasticPolicy) for member in members)
 
 
 def tables(policy: Policy, model: Model, horizon: int) -> Iterator[np.ndarray]:
@@ -54,7 +50,7 @@ def tables(policy: Policy, model: Model, horizon: int) -> Iterator[np.ndarray]:
     spaces = policy.spaces
     columns = (spaces.starts + np.arange(spaces.sizes[0])[:, None]).astype(np.float32)
     mask = np.broadcast_to(model.allowed, model.probabilities.shape[:2]) if spaces.masked else None
-    for member in policy.members if isinstance(policy, MixturePolicy) else [policy]:
+    for member in policy.components:
         table = np.stack(
             [member.distribution(columns, h, mask) for h in range(1 if member.horizon is None else horizon)]
         )
@@ -67,7 +63,9 @@ class ModelBatch:
     capacity = 4096
 
     def __init__(self, model: Model, spaces: Spaces) -> None:
-        self.spaces, self._model, self.simulators = spaces, model, list[Shifted]()
+        self.spaces = spaces
+        self.simulators: list[Shifted] = []
+        self._model = model
 
     def reset(self, seeds: np.ndarray, seats: np.ndarray | None = None) -> np.ndarray:
         self._rng = np.random.default_rng(seeds[:4])
@@ -75,7 +73,8 @@ class ModelBatch:
         return self._columns(self._states)
 
     def step(self, live: np.ndarray, actions: np.ndarray) -> Outcome:
-        model, pair = self._model, (self._states[live], actions)
+        model = self._model
+        pair = self._states[live], actions
         outcome = (*pair, sample(model.probabilities[pair], self._rng.random(len(self._states))[live]))
         self._states[live] = model.successors[outcome]
         ended = model.terminated[outcome]

@@ -75,7 +75,7 @@ class TrainedRun:
     @property
     def breaks_ties(self) -> bool:
         """Whether the policy has a second value. Its config may only have allowed one."""
-        return any(getattr(one, "tiebreak", None) for one in getattr(self.policy, "members", [self.policy]))
+        return self.policy.breaks_ties
 
     def result(self, test: StressTest, scores: list[Score], fail_reward: float) -> dict[str, Any]:
         """What `eval --json` prints."""
@@ -86,7 +86,7 @@ class TrainedRun:
             self.config.chosen_divergence, self.config.level, self.config.gamma or 1, self.fail_reward
         )
         trained_on = known.known_model(replace(test.points[0].simulator, noise=self.config.noise), test.horizon)
-        if trained_on is not None and known.tabulates(self.policy):
+        if trained_on is not None and self.policy.tabulates:
             with np.errstate(all="ignore"):
                 value, floors = self._exactly(guarantee, trained_on, test, fail_reward)
             rows = [result["nominal_point"], *result["points"]]

@@ -29,7 +29,7 @@ from hytq.simulators.probes import copies_of
 from hytq.simulators.shifts.perturb import Shifted
 from hytq.simulators.stepping.batches import Batch, open_batch
 from hytq.simulators.stepping.faults import Faulty
-from hytq.simulators.stepping.rollout import Chooser, Moment, following, rollout
+from hytq.simulators.stepping.rollout import Chooser, Following, Moment, rollout
 from hytq.simulators.stepping.separate import SeparateBatch
 from hytq.spaces import Spaces
 
@@ -135,12 +135,13 @@ class Scorer:
             raise kind(f"the evaluation failed at {where}: {describe(error)}") from error
 
     def _score(self, trial: Trial) -> Score:
-        player, point, clips, trips = self.players[trial.player], trial.point, list[bool](), list[int]()
+        player, point, clips, trips = self.players[trial.player], trial.point, list[bool](), None
         if isinstance(player, Controller):
             returns, seen = self._returns(trial, player.chooser(self._spaces_of(player), lambda: clips.append(True)))
         else:
-            returns, seen = self._returns(trial, following(player, trips))
-        figures = seen.figures() | ({"guard_trips": sum(trips) / len(returns)} if trips else {})
+            returns, seen = self._returns(trial, choose := Following(player))
+            trips = choose.trips
+        figures = seen.figures() | ({} if trips is None else {"guard_trips": trips / len(returns)})
         score = Score(float(returns.mean()), False, returns, bool(clips), figures, seen.path)
         if (model := self._model(point)) is None or isinstance(player, Controller):
             return score
@@ -152,7 +153,7 @@ class Scorer:
 
     def _model(self, point: Point) -> Model | None:
         """A model scores only what can be tabulated, and episodes pair up only if all are drawn alike."""
-        tabulated = all(isinstance(one, Policy) and known.tabulates(one) for one in self.players)
+        tabulated = all(player.tabulates for player in self.players)
         return point.model if tabulated and not self.limits else None
 
     def _spaces_of(self, player: Player) -> Spaces:
@@ -185,7 +186,7 @@ class Scorer:
         simulator = point.simulator
         if not ((plant := simulator.plant) and plant.tracked):
             return []
-        choose = player.chooser(self.spaces) if isinstance(player, Controller) else following(player)
+        choose = player.chooser(self.spaces) if isinstance(player, Controller) else Following(player)
         copies = load_steps.MOST_LOADS if plant.model.takes_arrays and player not in self.singly else 1
 
         def measure() -> list[dict[str, Any]]:

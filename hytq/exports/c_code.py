@@ -3,9 +3,9 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 from onnx import ModelProto, NodeProto, helper
@@ -33,15 +33,15 @@ def c_type(dtype: np.dtype) -> str:
     return "double" if dtype == np.float64 else {"f": "float", "b": "unsigned char"}.get(dtype.kind, "long")
 
 
-def literal(number: Any, kind: str) -> str:
+def literal(number: float, kind: str) -> str:
     if kind not in ("float", "double"):
         return str(int(number))
     if not np.isfinite(number):
-        return "NAN" if np.isnan(number) else "-INFINITY" if number < 0 else "INFINITY"
+        return {np.inf: "INFINITY", -np.inf: "-INFINITY"}.get(float(number), "NAN")
     return f"{np.float32(number)!s}f" if kind == "float" else repr(float(number))
 
 
-def array(name: str, values: np.ndarray, kind: str) -> str:
+def array(values: np.ndarray, name: str, kind: str) -> str:
     words = [literal(x, kind) for x in values.ravel()]
     lines = ",\n".join("    " + ", ".join(words[at : at + 8]) for at in range(0, len(words), 8))
     return f"static const {kind} {name}[{len(words)}] = {{\n{lines}\n}};"
@@ -63,18 +63,22 @@ class Program:
     ) -> None:
         self.definitions = definitions
         self.constant_bytes = self.operations = 0
-        self._statements, self._buffers, self._numbers = list[str](), list[tuple[str, int]](), 0
+        self._statements: list[str] = []
+        self._buffers: list[tuple[str, int]] = []  # the C type and the size of each
+        self._numbers = 0  # in all constants
         with np.errstate(all="ignore"):
             self._known = cast(dict, ReferenceEvaluator(model).run(None, dict(examples), intermediate=True))
         self._values = {name: Value(examples[name], f"{place}[{{}}]".format) for name, place in inputs.items()}
-        nodes, self._uses = list[NodeProto](), Counter(outputs.keys())
+        nodes: list[NodeProto] = []
+        self._uses = Counter(outputs.keys())
         for node in reversed(model.graph.node):
             if node.output[0] in self._uses:
                 nodes.insert(0, node)
                 self._uses.update(node.input)
         self._varying = set(inputs)
         for node in (node for node in nodes if self._varying & {*node.input}):
-            value = self._node(node, np.asarray(self._known[name := node.output[0]]))
+            name = node.output[0]
+            value = self._node(node, np.asarray(self._known[name]))
             self._values[name] = self._stored(value) if self._uses[name] > 1 else value
             self._varying.add(name)
         for place, value in [(place, self._stored(self._value(name))) for name, place in outputs.items()]:
@@ -88,22 +92,27 @@ class Program:
 
     def _constant(self, values: np.ndarray) -> Value:
         """In the smallest type that holds it exactly."""
-        own, first = c_type(values.dtype), values.flat[0]
+        kind = c_type(values.dtype)
+        first = values.flat[0]
         if (values == first).all():
-            return Value(values, lambda _: f"({literal(first, own)})")
-        if (count := self._numbers + values.size) > MOST_CONSTANTS:
+            return Value(values, lambda _: f"({literal(first, kind)})")
+        self._numbers += values.size
+        if self._numbers > MOST_CONSTANTS:
             raise InputError(f"the policy holds over {MOST_CONSTANTS:,} numbers, which is too many for a C file")
+        smaller: dict[str, type] = {"unsigned char": np.uint8, "short": np.int16}
+        if kind != "long":
+            smaller["float"] = np.float32
         with np.errstate(all="ignore"):
-            kinds = {"unsigned char": np.uint8, "short": np.int16, "float": np.float32} if own != "long" else {}
-            kinds = kinds or {"unsigned char": np.uint8, "short": np.int16}
-            kind = next((name for name, one in kinds.items() if (values.astype(one) == values).all()), own)
-        name, self._numbers = f"constant{len(self.definitions)}", count
-        self.definitions[name] = array(name, values, kind)
-        self.constant_bytes += values.size * BYTES[kind]
-        return Value(values, lambda i: f"({own})" * (kind != own) + f"{name}[{i}]")
+            stored = next((name for name, dtype in smaller.items() if (values.astype(dtype) == values).all()), kind)
+        name = f"constant{len(self.definitions)}"
+        self.definitions[name] = array(values, name, stored)
+        self.constant_bytes += values.size * BYTES[stored]
+        conversion = "" if stored == kind else f"({kind})"
+        return Value(values, lambda i: f"{conversion}{name}[{i}]")
 
     def _buffer(self, example: np.ndarray) -> Value:
-        self._buffers.append((kind := c_type(example.dtype), example.size))
+        kind = c_type(example.dtype)
+        self._buffers.append((kind, example.size))
         return Value(example, f"state->{ARENAS[kind]}[@{len(self._buffers) - 1}@ + {{}}]".format)
 
     def _stored(self, value: Value) -> Value:
@@ -120,32 +129,43 @@ class Program:
         self._statements.append(body)
 
     def _node(self, node: NodeProto, result: np.ndarray) -> Value:
-        op, given = node.op_type, {one.name: helper.get_attribute_value(one) for one in node.attribute}
+        op = node.op_type
+        given = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
         if op in ("Identity", "Reshape", "Flatten"):
             return replace(self._value(node.input[0]), example=result)
         if op == "Gather":
             return self._gather(node.input[0], node.input[1], given.get("axis", 0), result)
-        if op == "ArgMax" or op.startswith("Reduce"):
-            axes = [given["axis"]] if op == "ArgMax" else self._known[node.input[1]] if node.input[1:] else None
-            return self._reduce(op.removeprefix("Reduce"), self._value(node.input[0]), axes, result)
+        if op == "ArgMax":
+            return self._reduce(op, self._value(node.input[0]), [given["axis"]], result)
+        if op.startswith("Reduce"):
+            value = self._value(node.input[0])
+            axes = self._known[node.input[1]] if node.input[1:] else range(value.example.ndim)
+            return self._reduce(op.removeprefix("Reduce"), value, axes, result)
         operands = [*map(self._value, node.input)]
         if op == "Concat":
             return self._concatenate(operands, given["axis"], result)
         if op == "MatMul":
-            return self._product(*map(self._stored, operands), result)  # type: ignore[call-arg, arg-type]
-        form, parts = self._form(op, c_type(result.dtype)), [self._broadcast(one, result.shape) for one in operands]
-        self.operations += result.size * (op != "Cast")
+            left, right = map(self._stored, operands)
+            return self._product(left, right, result)
+        form = self._form(op, c_type(result.dtype))
+        parts = [self._broadcast(operand, result.shape) for operand in operands]
+        if op != "Cast":
+            self.operations += result.size
         return Value(result, lambda i: form.format(*(part(i) for part in parts)), stored=False)
 
     def _form(self, op: str, kind: str) -> str:
         if op in _INFIX:
             return f"({{}} {_INFIX[op]} {{}})"
         if op in _CALLS:
-            return f"{_CALLS[op]}{'f' * (kind == 'float')}({{}}{', {}' * (op == 'Pow')})"
+            function = _CALLS[op] + ("f" if kind == "float" else "")
+            return function + ("({}, {})" if op == "Pow" else "({})")
         if op == "Cast":
             return "({} != 0)" if kind == "unsigned char" else f"(({kind}){{}})"
         if op in ("Max", "Min"):  # a NaN comes through, as in NumPy
-            name, test = f"{op.lower()}_{kind}", f"a {'>' if op == 'Max' else '<'} b{' || a != a' * (kind != 'long')}"
+            name = f"{op.lower()}_{kind}"
+            test = "a > b" if op == "Max" else "a < b"
+            if kind != "long":
+                test += " || a != a"
             self.definitions[name] = f"static {kind} {name}({kind} a, {kind} b) {{ return {test} ? a : b; }}"
             return f"{name}({{}}, {{}})"
         return _FORMS[op]
@@ -153,16 +173,18 @@ class Program:
     def _broadcast(self, value: Value, shape: tuple[int, ...]) -> Callable[[str], str]:
         if value.example.size == math.prod(shape):
             return value.at
-        value, own = self._stored(value), (1,) * (len(shape) - value.example.ndim) + value.example.shape
-        terms = [(math.prod(shape[at + 1 :]), n, math.prod(own[at + 1 :])) for at, n in enumerate(own) if n > 1]
+        value = self._stored(value)
+        padded = (1,) * (len(shape) - value.example.ndim) + value.example.shape
+        terms = [(math.prod(shape[at + 1 :]), n, math.prod(padded[at + 1 :])) for at, n in enumerate(padded) if n > 1]
         return lambda i: value.at(" + ".join(f"({i}) / {a} % {n} * {b}" for a, n, b in terms) or "0")
 
     def _gather(self, source: str, indices: str, axis: int, result: np.ndarray) -> Value:
         data = self._stored(self._value(source))
         outer, count, inner = _split(data.example.shape, [axis])
         if indices in self._varying:
-            own, low, high = self._value(indices), self._form("Max", "long"), self._form("Min", "long")
-            places = self._stored(Value(own.example, lambda i: high.format(low.format(own.at(i), 0), count - 1), False))
+            wanted = self._value(indices)
+            clipped = self._form("Min", "long").format(self._form("Max", "long").format("{}", 0), count - 1)
+            places = self._stored(Value(wanted.example, lambda i: clipped.format(wanted.at(i)), stored=False))
         else:
             fixed = np.ravel(self._known[indices]) % count
             if outer == 1 and (np.diff(fixed) == 1).all():
@@ -177,18 +199,26 @@ class Program:
 
         return Value(result, at, stored=False)
 
-    def _reduce(self, op: str, value: Value, axes: Any, result: np.ndarray) -> Value:
-        outer, count, inner = _split(value.example.shape, range(value.example.ndim) if axes is None else axes)
-        value, kind = self._stored(value) if op == "ArgMax" else value, c_type(result.dtype)
-        if count == 1 and op != "ArgMax":
-            return replace(value, example=result)
-        out, element = self._buffer(result), lambda k: value.at(f"(i * {count} + {k}) * {inner} + j")
+    def _reduce(self, op: str, value: Value, axes: Iterable[int], result: np.ndarray) -> Value:
+        outer, count, inner = _split(value.example.shape, axes)
         if op == "ArgMax":
-            first, step = "0", f"if ({element('k')} > {element('total')}) total = k;"
+            value = self._stored(value)
+        elif count == 1:
+            return replace(value, example=result)
+        kind = c_type(result.dtype)
+        out = self._buffer(result)
+
+        def element(k: str) -> str:
+            return value.at(f"(i * {count} + {k}) * {inner} + j")
+
+        if op == "ArgMax":
+            first = "0"
+            step = f"if ({element('k')} > {element('total')}) total = k;"
         else:
-            form = self._form(op if op in ("Max", "Min") else "Add", kind)
-            first, step = element("0"), f"total = {form.format('total', element('k'))};"
-        last = f"{out.at(f'i * {inner} + j')} = total{f' / {count}' * (op == 'Mean')};"
+            first = element("0")
+            step = f"total = {self._form(op if op in ('Max', 'Min') else 'Add', kind).format('total', element('k'))};"
+        total = f"total / {count}" if op == "Mean" else "total"
+        last = f"{out.at(f'i * {inner} + j')} = {total};"
         self._loop(
             {"i": outer, "j": inner}, f"{{ {kind} total = {first}; for (long k = 1; k < {count}; k++) {step} {last} }}"
         )
@@ -196,7 +226,9 @@ class Program:
         return out
 
     def _concatenate(self, parts: Sequence[Value], axis: int, result: np.ndarray) -> Value:
-        out, (outer, count, inner), first = self._buffer(result), _split(result.shape, [axis]), 0
+        out = self._buffer(result)
+        outer, count, inner = _split(result.shape, [axis])
+        first = 0
         for part in parts:
             width = part.example.size // outer
             target = out.at(f"i * {count * inner} + {first} + j")
@@ -207,7 +239,9 @@ class Program:
     def _product(self, left: Value, right: Value, result: np.ndarray) -> Value:
         if right.example.ndim > 2:
             raise InputError("in C, the right side of @ has at most two axes")
-        inner, kind, out = left.example.shape[-1], c_type(result.dtype), self._buffer(result)
+        inner = left.example.shape[-1]
+        kind = c_type(result.dtype)
+        out = self._buffer(result)
         width = right.example.size // inner
         self._loop({"i": result.size}, f"{out.at('i')} = 0;")
         row = f"for (long j = 0; j < {width}; j++) {out.at(f'i * {width} + j')} += x * {right.at(f'k * {width} + j')};"
@@ -218,24 +252,27 @@ class Program:
 
     def _allocated(self) -> tuple[dict[str, int], list[str]]:
         """The size of each type's arena, and the statements with each buffer at the lowest place that is free."""
-        used = [[*map(int, re.findall(r"@(\d+)@", one))] for one in self._statements]
-        last, places, arenas = (
-            {one: at for at, own in enumerate(used) for one in own},
-            dict[int, int](),
-            dict[str, int](),
-        )
-        for at, new in ((at, one) for at, own in enumerate(used) for one in own if one not in places):
-            (kind, size), place = self._buffers[new], 0
-            live = (one for one in places if last[one] >= at and self._buffers[one][0] == kind)
-            for start, length in sorted((places[one], self._buffers[one][1]) for one in live):
-                place = place if place + size <= start else max(place, start + length)
-            places[new], arenas[kind] = place, max(arenas.get(kind, 0), place + size)
-        return arenas, [re.sub(r"@(\d+)@", lambda found: str(places[int(found[1])]), one) for one in self._statements]
+        used = [[*map(int, re.findall(r"@(\d+)@", statement))] for statement in self._statements]
+        last_use = {buffer: at for at, buffers in enumerate(used) for buffer in buffers}
+        places: dict[int, int] = {}
+        arenas: dict[str, int] = {}
+        for at, new in ((at, buffer) for at, buffers in enumerate(used) for buffer in buffers if buffer not in places):
+            kind, size = self._buffers[new]
+            live = [buffer for buffer in places if last_use[buffer] >= at and self._buffers[buffer][0] == kind]
+            place = 0
+            for start, length in sorted((places[buffer], self._buffers[buffer][1]) for buffer in live):
+                if place + size > start:
+                    place = max(place, start + length)
+            places[new] = place
+            arenas[kind] = max(arenas.get(kind, 0), place + size)
+        return arenas, [re.sub(r"@(\d+)@", lambda match: str(places[int(match[1])]), line) for line in self._statements]
 
 
-def _split(shape: Sequence[int], axes: Any) -> tuple[int, int, int]:
+def _split(shape: Sequence[int], axes: Iterable[int]) -> tuple[int, int, int]:
     """The number of elements before these axes, along them, and after them."""
-    own = sorted(int(axis) % len(shape) for axis in axes)
-    if own != [*range(own[0], own[-1] + 1)]:
+    ordered = sorted(int(axis) % len(shape) for axis in axes)
+    start = ordered[0]
+    end = ordered[-1] + 1
+    if ordered != [*range(start, end)]:
         raise InputError("in C, the axes of a reduction must be next to each other")
-    return math.prod(shape[: own[0]]), math.prod(shape[own[0] : own[-1] + 1]), math.prod(shape[own[-1] + 1 :])
+    return math.prod(shape[:start]), math.prod(shape[start:end]), math.prod(shape[end:])

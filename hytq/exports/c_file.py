@@ -6,10 +6,10 @@ import subprocess
 import tempfile
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import jinja2
 import numpy as np
@@ -20,9 +20,9 @@ from hytq.errors import InputError
 from hytq.exports import c_code, onnx_file
 from hytq.exports.recording import recorded
 from hytq.exports.tracing import Graph
+from hytq.policies.arrays import Array, ArrayModule
 from hytq.policies.guarded import HOLD, Guarded, ranges_in_words
-from hytq.policies.policy import GreedyPolicy
-from hytq.policies.stateful import picking
+from hytq.policies.policy import Policy
 
 FLAGS = ("-std=c99", "-pedantic", "-Wall", "-Wextra")
 CODE_BYTES = 17  # of an array's element in a statement, as gcc -Os makes it for a Cortex-M4
@@ -75,59 +75,54 @@ def write(
 
 def _programs(policy: Guarded, seen: np.ndarray | None) -> tuple[c_code.Program, c_code.Program]:
     """Returns the statements of a step, whose trace is checked first, and those of tracking."""
-    model, recording = _trace(_ranked(policy)), recorded(policy, seen, np.float32, past_horizon=True)
+    model = _trace(policy.ranked())
+    recording = recorded(policy, seen, np.float32, past_horizon=True)
     onnx_file.check(model, recording)
-    feed = onnx_file.feed(model, recording, 0, np.zeros((1, policy.memory_size)))
+    feed = onnx_file.feed(model, recording, 0, policy.blank_memory(1))
     inputs = {"observation": "observation", "memory": "state->memory", "h": "state->h", "mask": "mask"}
     outputs = {"action": "action", "next_memory": "state->memory", "status": "status"}
     step = c_code.Program(model, feed, {name: inputs[name] for name in feed}, outputs, {})
 
-    feed = {"observation": feed["observation"], "memory": feed["memory"], "action": recording.actions[:1].astype("f")}
+    feed["action"] = recording.actions[:1].astype(np.float32)
     inputs = {"observation": "observation", "memory": "state->memory", "action": "action"}
     xp = Graph()
-    columns, memory, action = (xp.input(name, np.float32, feed[name].shape) for name in inputs)
-    following = policy.track(columns, memory, action, xp)
-    xp.output("next_memory", following, [1, policy.memory_size])
+    columns, memory, action = (cast(Array, xp.input(name, np.float32, feed[name].shape)) for name in inputs)
+    following = policy.track(memory, columns, action, cast(ArrayModule, xp))
+    xp.output("next_memory", xp.asarray(following), [1, policy.memory_size])
     return step, c_code.Program(xp.model(), feed, inputs, {"next_memory": "state->memory"}, step.definitions)
 
 
 def _rendered(template: str, values: dict[str, Any]) -> bytes:
     environment = jinja2.Environment(undefined=jinja2.StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
-    environment.filters |= {"text": _text, "array": lambda x, name, kind: c_code.array(name, x, kind)}
+    environment.filters |= {"text": _text, "array": c_code.array}
     text = resources.files(__package__).joinpath(f"{template}.jinja").read_text("utf-8")
     return files.sealed(environment.from_string(text).render(values).encode())
 
 
-def _trace(policy: Guarded) -> ModelProto:
-    spaces, xp, late = policy.spaces, Graph(), None
-    step: Any = 0
-    columns = xp.input("observation", np.float32, [1, spaces.num_columns])
-    memory = xp.input("memory", np.float32, [1, policy.memory_size])
-    if policy.horizon is not None:
+def _trace(policy: Policy) -> ModelProto:
+    spaces = policy.spaces
+    xp = Graph()
+    inputs = {
+        "observation": xp.input("observation", np.float32, [1, spaces.num_columns]),
+        "memory": xp.input("memory", np.float32, [1, policy.memory_size]),
+    }
+    if spaces.masked:
+        inputs["mask"] = xp.input("mask", bool, [1, spaces.num_actions])
+    if policy.horizon is None:
+        step = xp.step(policy, inputs, 0)
+    else:
         h = xp.input("h", np.int64, [1])
-        late, step = xp.reshape(h >= policy.horizon, (1, 1)) * 1, xp.minimum(h, policy.horizon - 1)[0]
-    mask = xp.input("mask", bool, [1, spaces.num_actions]) if spaces.masked else None
-    stored, following, status = policy.step(columns, memory, mask, picking(step, xp), xp, None, late)
-    xp.output("action", xp.reshape(spaces.simulator_actions(stored, xp), (1, -1)), [1, spaces.action_size])
-    xp.output("next_memory", following, [1, policy.memory_size])
-    xp.output("status", status, [1, 1])
+        late = xp.reshape(h >= policy.horizon, (1, 1)) * 1
+        step = xp.step(policy, inputs, xp.minimum(h, policy.horizon - 1)[0], late)
+    xp.output("action", xp.reshape(spaces.simulator_actions(step["action"], xp), (1, -1)), [1, spaces.action_size])
+    xp.output("next_memory", step["memory"], [1, policy.memory_size])
+    xp.output("status", step["status"], [1, 1])
     return xp.model()
-
-
-def _ranked(policy: Any) -> Any:
-    """With each plain table's values replaced by their ranks among the actions, which take a byte and choose alike."""
-    if members := getattr(policy, "members", ()):
-        return replace(policy, members=tuple(map(_ranked, members)))
-    if not (isinstance(policy, GreedyPolicy) and "table" in policy.q.weights) or policy.tiebreak:
-        return policy
-    table = policy.q.weights["table"]
-    ranks = sum((table > table[..., [action]]).astype(np.float32) for action in range(table.shape[-1]))
-    return replace(policy, q=replace(policy.q, weights={"table": np.asarray(ranks)}))
 
 
 def _text(name: str) -> str:
     """Nothing in it can end a comment, or join two lines."""
-    return re.sub(r"[^ -~]|[*?\\]", lambda found: f"<U+{ord(found[0]):04X}>", name)
+    return re.sub(r"[^ -~]|[*?\\]", lambda match: f"<U+{ord(match[0]):04X}>", name)
 
 
 def _passes_its_test(contents: dict[Path, bytes]) -> bool:

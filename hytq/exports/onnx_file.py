@@ -1,10 +1,10 @@
-"""A policy as one ONNX file: its own `choose`, traced, between checks of the inputs."""
+"""A policy as one ONNX file: its own `step`, traced, between checks of the inputs."""
 
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import numpy as np
 import onnx
@@ -14,11 +14,13 @@ from onnx import helper
 from hytq import files
 from hytq.errors import InputError, describe
 from hytq.exports.recording import Recording, recorded
-from hytq.exports.tracing import Graph, Tensor
-from hytq.policies.functions import Function
-from hytq.policies.guarded import Guarded
-from hytq.policies.policy import Policy, StochasticPolicy
-from hytq.policies.stateful import memory_size, stepped
+from hytq.exports.tracing import Graph, Named, Tensor
+from hytq.files import Arrays
+from hytq.policies import sensors
+from hytq.policies.arrays import Array, ArrayModule
+from hytq.policies.controllers.onnx_controller import open_session
+from hytq.policies.policy import Policy
+from hytq.spaces import Spaces
 from hytq.user_code import is_reference
 
 BATCH = "batch"
@@ -30,7 +32,7 @@ def write(policy: Policy, path: Path, overwrite: bool = False, seen: np.ndarray 
     files.check_outputs([path], "export", overwrite)
     with explaining(policy):
         xp = _graph(policy)
-    if sum(len(one.raw_data) for one in xp.constants) > 0.99 * onnx.checker.MAXIMUM_PROTOBUF:
+    if sum(len(constant.raw_data) for constant in xp.constants) > 0.99 * onnx.checker.MAXIMUM_PROTOBUF:
         raise InputError("the policy is larger than the 2 GB that one ONNX file can hold")
     model = xp.model()
     about = {"format": "hytq-onnx", "version": 1, "horizon": policy.horizon, **policy.spaces.to_json()}
@@ -49,33 +51,35 @@ def explaining(policy: Policy) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        own = [one.model for one in _functions(policy) if is_reference(one.model)]
-        advice = "; docs/export.md lists what `features` may use" * bool(own)
-        raise InputError(f"{[*own, 'the policy'][0]} cannot be exported: {describe(error)}{advice}") from error
+        models = [function.model for function in policy.functions if is_reference(function.model)]
+        if not models:
+            raise InputError(f"the policy cannot be exported: {describe(error)}") from error
+        advice = "docs/export.md lists what `features` may use"
+        raise InputError(f"{models[0]} cannot be exported: {describe(error)}; {advice}") from error
 
 
-def feed(model: onnx.ModelProto, recording: Recording, step: int, memory: Any) -> dict[str, np.ndarray]:
+def feed(model: onnx.ModelProto, recording: Recording, step: int, memory: np.ndarray) -> dict[str, np.ndarray]:
     rows = {
         "observation": recording.columns[step],
         "h": recording.h[step],
         "mask": recording.masks[step],
         "memory": memory,
     }
-    shapes = {one.name: [size.dim_value or 1 for size in one.type.tensor_type.shape.dim] for one in model.graph.input}
-    return {one.name: np.reshape(rows[one.name], shapes[one.name]).astype(_type(one)) for one in model.graph.input}
+    inputs = {}
+    for value in model.graph.input:
+        shape = [size.dim_value or 1 for size in value.type.tensor_type.shape.dim]
+        inputs[value.name] = np.reshape(rows[value.name], shape).astype(_type(value))
+    return inputs
 
 
 def check(model: onnx.ModelProto, recording: Recording) -> None:
-    import onnxruntime
-
-    options, steps = onnxruntime.SessionOptions(), list[dict[str, Any]]()
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
-    first = np.zeros([one.shape[1] for one in session.get_inputs() if one.name == "memory"])
+    session = open_session(model.SerializeToString())
+    blank = np.zeros([value.shape[1] for value in session.get_inputs() if value.name == "memory"])
+    steps: list[Arrays] = []
     for step, h in enumerate(recording.h):
-        outputs = session.run(None, feed(model, recording, step, steps[-1].get("next_memory") if h else first))
-        steps.append(dict(zip((one.name for one in model.graph.output), outputs, strict=True)))
-    recording.check([one["action"] for one in steps], [one.get("status", 0) for one in steps])
+        outputs = session.run(None, feed(model, recording, step, steps[-1].get("next_memory", blank) if h else blank))
+        steps.append(dict(zip((value.name for value in model.graph.output), outputs, strict=True)))
+    recording.check([step["action"] for step in steps], [step.get("status", np.zeros(1)) for step in steps])
 
 
 def _type(value: onnx.ValueInfoProto) -> np.dtype:
@@ -89,63 +93,64 @@ def signature(value: onnx.ValueInfoProto) -> str:
 
 
 def _graph(policy: Policy) -> Graph:
-    spaces, xp, space = policy.spaces, Graph(), policy.spaces.observation
-    whole = isinstance(space, gym.Discrete | gym.MultiDiscrete | gym.MultiBinary)
-    shape = (spaces.num_columns,) if isinstance(space, gym.Tuple | gym.Dict) else space.shape or ()
-    scales = [one.standardiser for one in _functions(policy) if one.standardiser]
-    far = spaces.dtype == np.float64 and any(
-        (np.abs(one.mean) > FLOAT32_DEVIATIONS * one.scale).any() for one in scales
-    )
-    observation = xp.input("observation", np.int64 if whole else np.float64 if far else np.float32, [BATCH, *shape])
-    h = xp.input("h", np.int64, ["one_or_batch"])
-    columns, guarded = (
-        xp.node("Flatten", observation, axis=1).astype(np.float64 if far else np.float32),
-        isinstance(policy, Guarded),
-    )
-    columns, mask, memory = columns if guarded else _checked_columns(xp, columns, policy), None, None
-    if spaces.masked:
-        mask = xp.input("mask", bool, [BATCH, spaces.num_actions])
-        mask = xp.checked(mask * 1, xp.max(mask, axis=1), "a mask allows no action") > 0
-    if size := memory_size(policy):
-        memory = xp.input("memory", np.float32 if guarded else columns.dtype, [BATCH, size])
-        memory = memory if guarded else _finite(xp, memory, "memory is not finite")
-    if policy.horizon is not None:
+    spaces = policy.spaces
+    xp = Graph()
+    inputs, h = _inputs(xp, policy)
+    shapes = {
+        "action": [spaces.action_size] if spaces.continuous else [],
+        "probabilities": [spaces.num_actions],
+        "memory": [policy.memory_size],
+        "status": [1],
+    }
+    if policy.horizon is None:
+        step = xp.step(policy, inputs, 0)
+    else:
         h = xp.checked(h, (h >= 0) * (h < policy.horizon), f"h must be from 0 to {policy.horizon - 1}")
-
-    picked: list[tuple[Any, Tensor]] = []
-
-    def pick(own: Policy, seen: Tensor, allowed: Tensor | None) -> Tensor:
-        picked.append((own, seen))
-        if own.horizon is None:
-            return own.choose(seen, 0, allowed, xp)
-        form: Any = ([spaces.action_size], own.spaces.action.dtype) if spaces.continuous else ([], np.int64)
-        arrays = [seen] if allowed is None else [seen, allowed]
-        return xp.by_key(h, arrays, lambda step, rows, part=None: own.choose(rows, step, part, xp), *form)
-
-    stored, following, status = stepped(policy, columns, memory, mask, pick, xp)
-    if spaces.continuous and not guarded:
+        step = xp.by_key(h, inputs, lambda h, rows: xp.step(policy, rows, h), shapes)
+    stored = step["action"]
+    if spaces.continuous and not policy.safeguard:
         stored = _finite(xp, stored, "the network overflows on this observation")
     xp.output("action", spaces.simulator_actions(stored, xp), [BATCH, *(spaces.action.shape or ())])
-    for own, seen in (one for one in picked if isinstance(one[0], StochasticPolicy)):
-        xp.output("probabilities", own.distribution(seen, 0, mask, xp).astype(np.float32), [BATCH, spaces.num_actions])
-    if size:
-        xp.output("next_memory", following, [BATCH, size])
-    if guarded:
-        xp.output("status", xp.reshape(status, [-1]).astype(np.int64), [BATCH])
+    if "probabilities" in step:
+        xp.output("probabilities", step["probabilities"].astype(np.float32), [BATCH, spaces.num_actions])
+    if "memory" in step:
+        xp.output("next_memory", step["memory"], [BATCH, policy.memory_size])
+    if "status" in step:
+        xp.output("status", xp.reshape(step["status"], [-1]).astype(np.int64), [BATCH])
     return xp
+
+
+def _inputs(xp: Graph, policy: Policy) -> tuple[Named, Tensor]:
+    """Declares the file's inputs. Returns those of a step, which are checked unless a guard will do that, and `h`."""
+    spaces = policy.spaces
+    space = spaces.observation
+    real = np.float64 if _needs_float64(policy) else np.float32
+    whole = isinstance(space, gym.Discrete | gym.MultiDiscrete | gym.MultiBinary)
+    shape = (spaces.num_columns,) if isinstance(space, gym.Tuple | gym.Dict) else space.shape or ()
+    observation = xp.input("observation", np.int64 if whole else real, [BATCH, *shape])
+    h = xp.input("h", np.int64, ["one_or_batch"])
+    columns = xp.node("Flatten", observation, axis=1).astype(real)
+    inputs = {"observation": columns if policy.safeguard else _checked_columns(xp, columns, spaces)}
+    if spaces.masked:
+        mask = xp.input("mask", bool, [BATCH, spaces.num_actions])
+        inputs["mask"] = xp.checked(mask * 1, xp.max(mask, axis=1), "a mask allows no action") > 0
+    if policy.safeguard:
+        inputs["memory"] = xp.input("memory", np.float32, [BATCH, policy.memory_size])
+    elif policy.memory_size:
+        inputs["memory"] = _finite(xp, xp.input("memory", real, [BATCH, policy.memory_size]), "memory is not finite")
+    return inputs, h
+
+
+def _needs_float64(policy: Policy) -> bool:
+    scales = [function.standardiser for function in policy.functions if function.standardiser]
+    far = any((np.abs(inputs.mean) > FLOAT32_DEVIATIONS * inputs.scale).any() for inputs in scales)
+    return far and policy.spaces.dtype == np.float64
 
 
 def _finite(xp: Graph, values: Tensor, message: str) -> Tensor:
     return xp.checked(values, xp.abs(values.astype(np.float64)) <= np.finfo(np.float64).max, message)
 
 
-def _checked_columns(xp: Graph, columns: Tensor, policy: Policy) -> Tensor:
-    sizes, starts, largest = policy.spaces.sizes, policy.spaces.starts, np.finfo(np.float32).max
-    low, high = np.where(sizes > 0, starts, -largest), np.where(sizes > 0, starts + sizes - 1, largest)
-    whole = xp.maximum(xp.floor(columns) == columns, sizes == 0)
-    return xp.checked(columns, (columns >= low) * (columns <= high) * whole, "observation is not in its space")
-
-
-def _functions(policy: Policy) -> list[Function]:
-    own = [one for one in vars(policy).values() if isinstance(one, Function)]
-    return own + [one for member in getattr(policy, "members", ()) for one in _functions(member)]
+def _checked_columns(xp: Graph, columns: Tensor, spaces: Spaces) -> Tensor:
+    status = sensors.status(sensors.trusting(spaces), spaces, cast(Array, columns), cast(ArrayModule, xp))
+    return xp.checked(columns, xp.asarray(status) == sensors.GOOD, "observation is not in its space")

@@ -2,17 +2,18 @@
 
 import copy
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from hytq.errors import InputError
-from hytq.policies.guarded import HOLD, Guarded
-from hytq.policies.policy import Policy
-from hytq.policies.stateful import memory_size, picking, stepped
+from hytq.policies.guarded import HOLD
+from hytq.policies.policy import Context, Policy
 
-STEPS, MOST_VALUES = 200, 4000
-TOLERANCE, TIES = 1e-4, 0.01  # of a continuous action's range; and the share of steps that may differ, as ties do
+STEPS = 200
+MOST_VALUES = 4000
+TOLERANCE = 1e-4  # of a continuous action's range
+TIES = 0.01  # the share of steps that may differ, as ties do
 MANUAL = slice(-7, -5)  # the steps that an operator takes, where a recording has such
 
 
@@ -32,17 +33,18 @@ class Recording:
     def allowed(self) -> int:
         return int(TIES * len(self.h))
 
-    def check(self, actions: Any, statuses: Any) -> None:
+    def check(self, actions: ArrayLike, statuses: ArrayLike) -> None:
         near = (np.abs(np.reshape(actions, self.actions.shape) - self.actions) <= self.tolerances).all(axis=1)
         if (wrong := np.count_nonzero(~near | (np.ravel(statuses) != self.statuses))) > self.allowed:
             raise InputError(f"its export acts otherwise in {wrong} of {len(near)} steps")
 
 
 def recorded(
-    policy: Policy, seen: np.ndarray | None, dtype: Any, past_horizon: bool = False, manual: bool = False
+    policy: Policy, seen: np.ndarray | None, dtype: DTypeLike, past_horizon: bool = False, manual: bool = False
 ) -> Recording:
     """Plays the columns `seen`, or else random ones. A guard also meets bad readings, and if asked an operator."""
-    spaces, rng = policy.spaces, np.random.default_rng(0)
+    spaces = policy.spaces
+    rng = np.random.default_rng(0)
     columns = _columns(policy, seen, rng).astype(dtype)
     count = len(columns)
     masks = rng.random((count, spaces.num_actions * spaces.masked)) < 0.7
@@ -52,24 +54,35 @@ def recorded(
     operators = spaces.simulator_actions(
         spaces.uniform_actions(np.full((1, spaces.action_size) if spaces.continuous else 1, 0.4))
     )
-    steps, actions, statuses = [], [], []
+    steps = []
+    actions = []
+    statuses = []
     h = 0
     for row, mask, tracks in zip(columns[:, None], masks[:, None], by_hand, strict=True):
         if not h:
-            memory = np.zeros((1, memory_size(policy)), dtype)
+            memory = policy.blank_memory(1)
         steps.append(h)
         with np.errstate(all="ignore"):
-            if tracks and isinstance(policy, Guarded):
-                action, status = operators, 0
-                memory = policy.track(row, memory, operators.reshape(1, -1).astype(np.float32))
+            if tracks:
+                memory = policy.track(memory, row, operators.reshape(1, -1).astype(np.float32))
+                action = operators
+                status = None
             else:
-                action, memory, status = _step(policy, row, memory, mask if spaces.masked else None, h)
+                context = _context(h, policy.horizon)
+                stored, memory, status, _ = policy.step(memory, row, mask if spaces.masked else None, context)
+                action = spaces.simulator_actions(stored)
                 h = (h + 1) % ((policy.horizon or count) + past_horizon)
         actions.append(action.ravel())
-        statuses.append(status)
+        statuses.append(0 if status is None else int(status[0, 0]))
     ends = spaces.from_unit(np.array([[-1], [1]])).astype(float) if spaces.continuous else np.zeros((2, 1))
     tolerances = np.broadcast_to(TOLERANCE * (ends[1] - ends[0]), len(actions[0]))
     return Recording(columns, masks, np.array(steps), np.array(actions), np.array(statuses), tolerances, by_hand)
+
+
+def _context(h: int, horizon: int | None) -> Context:
+    if horizon is None:
+        return Context(0)
+    return Context(h) if h < horizon else Context(horizon - 1, late=1)
 
 
 def _columns(policy: Policy, seen: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
@@ -81,17 +94,9 @@ def _columns(policy: Policy, seen: np.ndarray | None, rng: np.random.Generator) 
         seen = spaces.columns([space.sample() for _ in range(count)])
         seen = np.where((np.abs(seen) > 1e6) & (spaces.sizes == 0), rng.normal(size=seen.shape), seen)
     columns = seen[np.arange(count) % len(seen)].astype(float)
-    if isinstance(policy, Guarded) and not spaces.sizes.all():
-        column, start = int(spaces.sizes.argmin()), count - 24  # late, since the policy then rests for a while
+    if policy.safeguard and not spaces.sizes.all():
+        column = int(spaces.sizes.argmin())
+        start = count - 24  # late, since the policy then rests for a while
         columns[start + 6, column] = -1e30
         columns[start + 10 : start + 12 + HOLD, column] = np.nan
     return columns
-
-
-def _step(policy: Policy, row: np.ndarray, memory: Any, mask: np.ndarray | None, h: int) -> tuple[np.ndarray, Any, int]:
-    """Returns the simulator's action, the next memory and the status."""
-    if h == policy.horizon and isinstance(policy, Guarded):
-        stored, memory, status = policy.step(row, memory, mask, picking(h - 1), np, None, late=1)
-    else:
-        stored, memory, status = stepped(policy, row, memory, mask, picking(h), np)
-    return policy.spaces.simulator_actions(stored), memory, 0 if status is None else int(status[0, 0])

@@ -1,43 +1,56 @@
 """An array module that records ONNX nodes, so that a policy exports as it is written."""
 
 import itertools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, cast
 
 import numpy as np
+from numpy.typing import DTypeLike
 from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from hytq.errors import InputError
+from hytq.policies.arrays import NOTHING, ArrayModule
+from hytq.policies.policy import Context, Policy
 
-OPSET, IR_VERSION = 18, 8
+OPSET = 18
+IR_VERSION = 8
 _COMPARISONS = {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"}
-_ELEMENTWISE = {"exp": "Exp", "log": "Log", "cos": "Cos", "sin": "Sin", "tanh": "Tanh", "sqrt": "Sqrt", "abs": "Abs"}
-_ELEMENTWISE |= {"floor": "Floor"}
-_BINARY = {"maximum": "Max", "minimum": "Min", "matmul": "MatMul"}
-_REDUCTIONS = {"sum": "ReduceSum", "mean": "ReduceMean", "max": "ReduceMax", "min": "ReduceMin"}
+_ELEMENTWISE = {name: name.title() for name in ("exp", "log", "cos", "sin", "tanh", "sqrt", "abs", "floor")}
+_ELEMENTWISE |= {"maximum": "Max", "minimum": "Min", "matmul": "MatMul"}
+_REDUCTIONS = ("sum", "mean", "max", "min")
 
 
-def onnx_type(dtype: Any) -> int:
+def onnx_type(dtype: DTypeLike) -> int:
     return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 
 
-def _operator(op: str, reflected: bool = False) -> Callable[["Tensor", Any], "Tensor"]:
-    return lambda self, other: self.graph.combine(op, *((other, self) if reflected else (self, other)))
+def _operator(op: str) -> Callable[["Tensor", Any], "Tensor"]:
+    return lambda self, other: self.graph.combine(op, self, other)
+
+
+def _both_ways(op: str) -> tuple[Callable[["Tensor", Any], "Tensor"], ...]:
+    """Returns an operator and its reflected form."""
+    return _operator(op), lambda self, other: self.graph.combine(op, other, self)
 
 
 class Tensor:
     def __init__(self, graph: "Graph", name: str, dtype: np.dtype) -> None:
-        self.graph, self.name, self.dtype = graph, name, dtype
+        self.graph = graph
+        self.name = name
+        self.dtype = dtype
 
     __array_ufunc__ = None  # so that an array on the left defers to the reflected operator
-    __add__, __radd__ = _operator("Add"), _operator("Add", True)
-    __sub__, __rsub__ = _operator("Sub"), _operator("Sub", True)
-    __mul__, __rmul__ = _operator("Mul"), _operator("Mul", True)
-    __truediv__, __rtruediv__ = _operator("Div"), _operator("Div", True)
-    __matmul__, __rmatmul__ = _operator("MatMul"), _operator("MatMul", True)
-    __pow__, __rpow__ = _operator("Pow"), _operator("Pow", True)
-    __lt__, __le__ = _operator("Less"), _operator("LessOrEqual")
-    __gt__, __ge__ = _operator("Greater"), _operator("GreaterOrEqual")
+    __add__, __radd__ = _both_ways("Add")
+    __sub__, __rsub__ = _both_ways("Sub")
+    __mul__, __rmul__ = _both_ways("Mul")
+    __truediv__, __rtruediv__ = _both_ways("Div")
+    __matmul__, __rmatmul__ = _both_ways("MatMul")
+    __pow__, __rpow__ = _both_ways("Pow")
+    __lt__ = _operator("Less")
+    __le__ = _operator("LessOrEqual")
+    __gt__ = _operator("Greater")
+    __ge__ = _operator("GreaterOrEqual")
     __eq__: Any = _operator("Equal")
 
     def __ne__(self, other: Any) -> Any:
@@ -54,11 +67,14 @@ class Tensor:
             raise InputError("it slices an array")
         return self.graph.take(self, index, axis=0)
 
-    def astype(self, dtype: Any) -> "Tensor":
+    def astype(self, dtype: DTypeLike) -> "Tensor":
         return self if self.dtype == dtype else self.graph.node("Cast", self, dtype=dtype, to=onnx_type(dtype))
 
     def info(self, shape: Sequence[int | str | None] | None) -> ValueInfoProto:
         return helper.make_tensor_value_info(self.name, onnx_type(self.dtype), shape)
+
+
+Named = dict[str, Tensor]
 
 
 class Graph:
@@ -73,10 +89,10 @@ class Graph:
         self.constants: list[TensorProto] = []
         self._numbers = itertools.count()
 
-    def tensor(self, dtype: Any, name: str | None = None) -> Tensor:
+    def tensor(self, dtype: DTypeLike, name: str | None = None) -> Tensor:
         return Tensor(self, name or f"t{next(self._numbers)}", np.dtype(dtype))
 
-    def input(self, name: str, dtype: Any, shape: Sequence[int | str]) -> Tensor:
+    def input(self, name: str, dtype: DTypeLike, shape: Sequence[int | str]) -> Tensor:
         tensor = self.tensor(dtype, name)
         self.inputs.append(tensor.info(shape))
         return tensor
@@ -89,7 +105,7 @@ class Graph:
         opsets = [helper.make_opsetid("", OPSET)]
         return helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION, producer_name="hytq")
 
-    def asarray(self, value: Any, dtype: Any = None) -> Tensor:
+    def asarray(self, value: Any, dtype: DTypeLike | None = None) -> Tensor:
         if isinstance(value, Tensor):
             return value if dtype is None else value.astype(dtype)
         array = np.asarray(value, dtype)
@@ -97,18 +113,20 @@ class Graph:
         self.constants.append(numpy_helper.from_array(array, tensor.name))
         return tensor
 
-    def node(self, op: str, *inputs: Any, dtype: Any = None, name: str | None = None, **attributes: Any) -> Tensor:
+    def node(
+        self, op: str, *inputs: Any, dtype: DTypeLike | None = None, name: str | None = None, **attributes: Any
+    ) -> Tensor:
         """One node. Its output has the first input's type unless `dtype` says otherwise."""
-        tensors = [one if isinstance(one, Tensor) else self.asarray(one) for one in inputs]
+        tensors = [self.asarray(value) for value in inputs]
         output = self.tensor(tensors[0].dtype if dtype is None else dtype, name)
-        self.nodes.append(helper.make_node(op, [one.name for one in tensors], [output.name], output.name, **attributes))
+        self.nodes.append(helper.make_node(op, [x.name for x in tensors], [output.name], output.name, **attributes))
         return output
 
     def alike(self, values: Sequence[Any]) -> list[Tensor]:
         """The values in one type: that of the first tensor that is not boolean, or else float32."""
-        kinds = [one.dtype for one in values if isinstance(one, Tensor) and one.dtype != bool]
+        kinds = [value.dtype for value in values if isinstance(value, Tensor) and value.dtype != bool]
         dtype = kinds[0] if kinds else np.float32
-        return [one.astype(dtype) if isinstance(one, Tensor) else self.asarray(one, dtype) for one in values]
+        return [self.asarray(value, dtype) for value in values]
 
     def combine(self, op: str, *values: Any) -> Tensor:
         return self.node(op, *self.alike(values), dtype=bool if op in _COMPARISONS else None)
@@ -119,30 +137,51 @@ class Graph:
         return value + self.node("Gather", np.zeros(1, value.dtype), faults, name=message)
 
     def by_key(
-        self, keys: Tensor, arrays: Sequence[Tensor], body: Callable[..., Tensor], shape: Sequence[int], dtype: Any
-    ) -> Tensor:
-        """`body(key, *arrays)` once for each different key, on the rows that have it. It gives `shape` a row."""
-        count = self.node("Shape", arrays[0], dtype=np.int64, end=1)
+        self, keys: Tensor, arrays: Named, body: Callable[[Tensor, Named], Named], shapes: Mapping[str, Sequence[int]]
+    ) -> Named:
+        """Calls `body(key, arrays)` once for each different key, on the rows that have it, and joins its results.
+
+        `shapes` has the shape of a row of each result.
+        """
+        count = self.node("Shape", next(iter(arrays.values())), dtype=np.int64, end=1)
         keys = self.node("Expand", keys, count)
         needed = self.node("Unique", keys)
-        first = self.node("Expand", np.zeros((), dtype), self.concatenate([count, shape]))
-        outer, self.nodes = self.nodes, []
-        index, going, carried = self.tensor(np.int64), self.tensor(bool), self.tensor(dtype)
+        outer = self.nodes
+        self.nodes = []
+        index = self.tensor(np.int64)
+        going = self.tensor(bool)
         rows = self.node("Transpose", self.node("NonZero", keys == needed[index], dtype=np.int64))
-        values = body(needed[index], *(self.node("GatherND", array, rows) for array in arrays))
-        outputs = [self.node("Identity", going).info([]), self.node("ScatterND", carried, rows, values).info(None)]
-        inner = helper.make_graph(self.nodes, "body", [index.info([]), going.info([]), carried.info(None)], outputs)
+        results = body(needed[index], {name: self.node("GatherND", array, rows) for name, array in arrays.items()})
+        inputs = [index.info([]), going.info([])]
+        outputs = [self.node("Identity", going).info([])]
+        for result in results.values():
+            carried = self.tensor(result.dtype)
+            inputs.append(carried.info(None))
+            outputs.append(self.node("ScatterND", carried, rows, result).info(None))
+        inner = helper.make_graph(self.nodes, "body", inputs, outputs)
         self.nodes = outer
-        return self.node("Loop", self.node("Size", needed), True, first, dtype=dtype, body=inner)
+        operands = [self.node("Size", needed), self.asarray(True)]
+        for name, result in results.items():
+            operands.append(self.node("Expand", np.zeros((), result.dtype), self.concatenate([count, shapes[name]])))
+        joined = {name: self.tensor(result.dtype) for name, result in results.items()}
+        names = [tensor.name for tensor in joined.values()]
+        self.nodes.append(helper.make_node("Loop", [tensor.name for tensor in operands], names, body=inner))
+        return joined
+
+    def step(self, policy: Policy, inputs: Mapping[str, Any], h: Any, late: Any = None) -> Named:
+        """Traces `policy.step` on the `observation`, `memory` and `mask` among `inputs`. Returns its parts by name."""
+        context = Context(h, cast(ArrayModule, self), late=late)
+        step = policy.step(inputs.get("memory", NOTHING), inputs["observation"], inputs.get("mask"), context)
+        return {name: part for name, part in step._asdict().items() if isinstance(part, Tensor)}
 
     def __getattr__(self, name: str) -> Callable[..., Tensor]:
-        if op := (_ELEMENTWISE | _BINARY).get(name):
+        if op := _ELEMENTWISE.get(name):
             return lambda *values: self.combine(op, *values)
         if name in _REDUCTIONS:
-            return lambda x, axis=None, keepdims=False: self._reduce(_REDUCTIONS[name], x, axis, keepdims)
+            return partial(self._reduce, f"Reduce{name.title()}")
         raise InputError(f"xp.{name} has no ONNX form here")
 
-    def _reduce(self, op: str, x: Tensor, axis: Any, keepdims: bool) -> Tensor:
+    def _reduce(self, op: str, x: Tensor, axis: int | Sequence[int] | None = None, keepdims: bool = False) -> Tensor:
         axes = [] if axis is None else [np.atleast_1d(axis)]
         return self.node(op, *self.alike([x]), *axes, keepdims=int(keepdims))
 

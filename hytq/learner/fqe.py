@@ -16,8 +16,7 @@ from hytq.learner.hytq import backward
 from hytq.learner.stationary import ONE_SLOT, OneQ
 from hytq.policies.continuous import ActorPolicy
 from hytq.policies.functions import Standardiser
-from hytq.policies.memory import Remembering
-from hytq.policies.policy import MixturePolicy, Policy
+from hytq.policies.policy import Policy
 from hytq.transitions import Transitions
 from hytq.values import ValueRange, backups_to_converge
 
@@ -28,13 +27,13 @@ def judge(
     policy: Policy, log: Transitions, share_steps: bool, fitting: Fitting | Table, robustness: Robustness, seed: int
 ) -> tuple[float, float, list[str]]:
     """The nominal and the robust value, and a warning if the log cannot support them."""
-    if isinstance(policy, Remembering):
-        policy, log = policy.members[0], policy.window.rows(log)
+    policy, log = policy.without_history(log)
     cache = Cache(log, policy.horizon, share_steps)
-    nominal, robust = estimate(policy, cache, fitting, robustness, seed).tolist()
+    estimates = [estimate(component, cache, fitting, robustness, seed) for component in policy.components]
+    nominal, robust = np.mean(estimates, axis=0).tolist()
     warnings = []
     if isinstance(fitting, Table):
-        if (lost := uncovered(policy, cache, robustness.gamma)) > 0.01:
+        if (lost := np.mean([uncovered(component, cache, robustness.gamma) for component in policy.components])) > 0.01:
             warnings.append(
                 f"warning: with probability {lost:.0%} the policy takes an action never logged in that state; "
                 "the estimates count all that follows as 0, and may be far off"
@@ -49,8 +48,6 @@ def judge(
 
 def estimate(policy: Policy, cache: Cache, fitting: Fitting | Table, robustness: Robustness, seed: int) -> np.ndarray:
     """The nominal and the robust value from the log's start states, with the policy's horizon."""
-    if isinstance(policy, MixturePolicy):
-        return np.mean([estimate(member, cache, fitting, robustness, seed) for member in policy.members], axis=0)
     spaces, exact, (starts, mask) = policy.spaces, isinstance(fitting, Table), cache.starts()
     if not len(starts):
         raise InputError("the log has no first step of an episode, so its start states are unknown")
@@ -97,8 +94,6 @@ def unsupported(policy: Policy, cache: Cache, seed: int) -> float:
 
 def uncovered(policy: Policy, cache: Cache, gamma: float) -> float:
     """The discounted probability, in the log's model, that a table's policy takes an action never logged there."""
-    if isinstance(policy, MixturePolicy):
-        return float(np.mean([uncovered(member, cache, gamma) for member in policy.members]))
     spaces, log, lost = policy.spaces, cache.offline, 0.0
     count, starts = spaces.num_states or 0, spaces.states(cache.starts()[0])
     mass, masks = np.bincount(starts, minlength=count) / len(starts), np.ones((count, spaces.num_actions), bool)

@@ -28,7 +28,7 @@ class Guard:
     function: Function  # the logging policy's log-odds; or for continuous actions, its means and log deviations
     margin: float  # in log-odds, below the likeliest action's
 
-    def allowed(self, columns: np.ndarray, mask: Mask = None) -> Mask:
+    def allowed(self, columns: np.ndarray, mask: Mask = None) -> np.ndarray:
         return guarded(self.function(self.spaces, columns), self.margin, mask)
 
     def bounds(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -5,6 +5,7 @@ If so, steps must not share their rows. The test errs towards sharing, which nee
 
 import numpy as np
 
+from hytq.policies.arrays import NUMPY
 from hytq.policies.networks import FourierFeatures
 from hytq.spaces import Spaces
 from hytq.transitions import Transitions
@@ -84,7 +85,7 @@ def _halves_error(
     inputs = np.column_stack([columns, actions])
     inputs = (inputs - inputs.mean(axis=0)) / (inputs.std(axis=0) + 1e-9)
     fourier = FourierFeatures()
-    features = fourier.features(np, fourier.init(rng, inputs.shape[1], _FEATURES), inputs)
+    features = fourier.features(NUMPY, fourier.init(rng, inputs.shape[1], _FEATURES), inputs)
     plain = np.column_stack([np.ones(len(inputs)), features])
     if _held_out_errors(plain, steps[:, None] * 1.0, odd)[0] < 0.02 * steps.var():  # the observation tells the step
         return False

@@ -1,8 +1,8 @@
 """What actuators can do in one step: their bounds, their largest change, and their levels."""
 
-from typing import Any
-
 import numpy as np
+
+from hytq.policies.arrays import NUMPY, Array, ArrayModule, clipped
 
 # The rows of a table with a column for each action. The levels follow, and are NaN for a continuous action.
 LOW, HIGH, RATE, START, LEVELS = range(5)
@@ -13,11 +13,11 @@ def free(low: np.ndarray, high: np.ndarray) -> np.ndarray:
     return np.array([low, high, 2 * (high - low), np.clip(0, low, high)], np.float32)
 
 
-def applied(table: np.ndarray, wanted: Any, last: Any, xp: Any = np) -> Any:
+def applied(table: np.ndarray, wanted: Array, last: Array, xp: ArrayModule = NUMPY) -> Array:
     """The action nearest to `wanted` that can follow `last`. Each is [B, actions]."""
-    action = xp.minimum(xp.maximum(wanted, table[LOW]), table[HIGH])
+    action = clipped(wanted, table[LOW], table[HIGH], xp)
     if (table[RATE] < table[HIGH] - table[LOW]).any():
-        action = xp.minimum(xp.maximum(action, last - table[RATE]), last + table[RATE])
+        action = clipped(action, last - table[RATE], last + table[RATE], xp)
     if len(table) == LEVELS:
         return action
     best = last
@@ -27,7 +27,7 @@ def applied(table: np.ndarray, wanted: Any, last: Any, xp: Any = np) -> Any:
     return xp.where(np.isnan(table[LEVELS]), action, best)
 
 
-def nearest(table: np.ndarray, wanted: Any, xp: Any = np) -> Any:
+def nearest(table: np.ndarray, wanted: Array, xp: ArrayModule = NUMPY) -> Array:
     """The action nearest to `wanted` within the bounds and levels, at any rate."""
     unhurried = table.copy()
     unhurried[RATE] = 2 * (table[HIGH] - table[LOW])

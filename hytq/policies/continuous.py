@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces as gym
+from numpy.typing import ArrayLike
 
 from hytq.errors import InputError
+from hytq.policies.arrays import NUMPY, Array, ArrayModule, Mask
 from hytq.policies.functions import Function
-from hytq.policies.policy import Mask, Policy
+from hytq.policies.policy import Context, Policy, Step
 from hytq.spaces import Spaces
 
 LOG_DEVIATIONS = (-4.0, 0.5)  # the range of a cloned policy's
@@ -23,14 +25,19 @@ class ActorPolicy(Policy):
     guard: Function | None = None  # the logging policy's means and log deviations
     guard_margin: float = 0.0  # an action is allowed if its log density is within this of the highest
 
-    def unit(self, columns: Any, h: Any, xp: Any = np) -> Any:
-        """The action between −1 and 1, [B, action_size]."""
-        logged = self.guard and self.guard(self.spaces, columns, 0, xp)
-        ends = None if logged is None else guard_bounds(logged, self.guard_margin, self.spaces.action_size, xp)
-        return squashed(self.actor(self.spaces, columns, h, xp), ends, xp)
+    def step(self, memory: Array, columns: Array, mask: Mask, context: Context) -> Step:
+        if context.normal is None:
+            unit = self.unit(columns, context.h, context.xp)
+        else:
+            unit = np.tanh(sampled(self.actor(self.spaces, columns, context.h), context.normal))
+        return Step(self.spaces.from_unit(unit, context.xp), memory)
 
-    def choose(self, columns: Any, h: Any, mask: Mask = None, xp: Any = np) -> Any:
-        return self.spaces.from_unit(self.unit(columns, h, xp), xp)
+    def unit(self, columns: Array, h: int, xp: ArrayModule = NUMPY) -> Array:
+        """The action between −1 and 1, [B, action_size]."""
+        ends = None
+        if self.guard is not None:
+            ends = guard_bounds(self.guard(self.spaces, columns, 0, xp), self.guard_margin, self.spaces.action_size, xp)
+        return squashed(self.actor(self.spaces, columns, h, xp), ends, xp)
 
     def value(self, columns: np.ndarray, h: int, mask: Mask = None) -> np.ndarray:
         return self.value_of(columns, h)
@@ -44,25 +51,32 @@ class ActorPolicy(Policy):
         values = np.mean([critic(*pairs, h)[:, 0] for critic in (self.q, self.twin) if critic], axis=0)
         return values if self.bounds is None else np.clip(values, *self.bounds[h])
 
-    def q_values(self, observations: Any, h: Any = None, actions: Any = None) -> np.ndarray:
+    def q_values(self, observations: Any, h: ArrayLike | None = None, actions: ArrayLike | None = None) -> np.ndarray:
         """The robust value of an action for each observation, by default the policy's own, [B]."""
-        given = [] if actions is None else [self.spaces.stored_actions(np.asarray(actions))]
-        return self._apply(self.value_of, observations, h, *given)
+        given = None if actions is None else self.spaces.stored_actions(np.asarray(actions))
+        return self._apply(self.value_of, observations, h, given)
 
 
-def guard_bounds(logged: Any, margin: float, size: int, xp: Any = np) -> tuple[Any, Any]:
+def guard_bounds(logged: Array, margin: float, size: int, xp: ArrayModule = NUMPY) -> tuple[Array, Array]:
     """The lowest and highest action that a guard allows: where a normal density is `margin` below its peak, in logs."""
-    mean, log_deviation = (xp.take(logged, first + np.arange(size), axis=1) for first in (0, size))
+    mean = xp.take(logged, np.arange(size), axis=1)
+    log_deviation = xp.take(logged, size + np.arange(size), axis=1)
     half = (2 * margin) ** 0.5 * xp.exp(xp.clip(log_deviation, *LOG_DEVIATIONS))
     return xp.clip(mean - half, -1.0, 1.0), xp.clip(mean + half, -1.0, 1.0)
 
 
-def soft_deviations(outputs: Any, xp: Any = np) -> Any:
+def soft_deviations(outputs: Array, xp: ArrayModule = NUMPY) -> Array:
     """A soft actor's deviations before its tanh, from the second half of its outputs."""
     return xp.exp(3 * xp.tanh(outputs / 3 + 0.5) - 2)
 
 
-def squashed(outputs: Any, ends: tuple[Any, Any] | None, xp: Any = np) -> Any:
+def sampled(outputs: np.ndarray, normal: np.ndarray) -> np.ndarray:
+    """An actor's action before its tanh: with its own noise, if it is a soft one."""
+    means, spreads = np.hsplit(outputs, [normal.shape[1]])
+    return means + soft_deviations(spreads) * normal if spreads.size else means
+
+
+def squashed(outputs: Array, ends: tuple[Array, Array] | None, xp: ArrayModule = NUMPY) -> Array:
     """An actor's outputs as an action between `ends`, by default −1 and 1."""
     return xp.tanh(outputs) if ends is None else ends[0] + (ends[1] - ends[0]) * (xp.tanh(outputs) + 1) / 2
 

@@ -1,12 +1,11 @@
 """The `cnn` function class. A convolution is written as patches times a matrix, which every array module can do."""
 
-from typing import Any
-
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from hytq.errors import InputError
 from hytq.files import Arrays
+from hytq.policies.arrays import Array, ArrayModule, normalised_relu
 from hytq.spaces import Spaces
 
 FILTERS = 16
@@ -25,39 +24,47 @@ class Convolutional:
         sizes = dict.fromkeys(image.shape[:2] for image in spaces.images)
         stacks = [np.dstack([image for image in spaces.images if image.shape[:2] == size]) for size in sizes]
         self._patches = [*map(_patches, stacks)]
-        self._rest = np.setdiff1d(np.arange(spaces.num_inputs), np.concatenate([one.ravel() for one in stacks]))
+        self._rest = np.setdiff1d(np.arange(spaces.num_inputs), np.concatenate([stack.ravel() for stack in stacks]))
 
     def init(self, rng: np.random.Generator, inputs: int, width: int) -> Arrays:
-        weights, read = {}, 0
+        weights = {}
+        read = 0
 
         def layer(name: str, fan_in: int, fan_out: int) -> None:
-            weights[f"w{name}"], weights[f"b{name}"] = rng.normal(0, fan_in**-0.5, (fan_in, fan_out)), np.zeros(fan_out)
+            weights[f"w{name}"] = rng.normal(0, fan_in**-0.5, (fan_in, fan_out))
+            weights[f"b{name}"] = np.zeros(fan_out)
 
         for number, patches in enumerate(self._patches):
             blocks, members, pixels = patches.shape
             layer(f"{number}.1", pixels, FILTERS)
             if members > 1:
                 layer(f"{number}.2", members * FILTERS, 2 * FILTERS)
-            read += blocks * FILTERS * (1 + (members > 1))
+            read += blocks * _filters(members)
         layer("", read, width)
-        return weights | (
-            {"rest": rng.normal(0, len(self._rest) ** -0.5, (len(self._rest), width))} if len(self._rest) else {}
-        )
+        if len(self._rest):
+            weights["rest"] = rng.normal(0, len(self._rest) ** -0.5, (len(self._rest), width))
+        return weights
 
-    def features(self, xp: Any, weights: dict[str, Any], x: Any) -> Any:
-        def layer(name: str, values: Any, fan_in: int) -> Any:
+    def features(self, xp: ArrayModule, weights: Arrays, x: Array) -> Array:
+        def layer(name: str, values: Array, fan_in: int) -> Array:
             return xp.maximum(xp.reshape(values, (-1, fan_in)) @ weights[f"w{name}"] + weights[f"b{name}"], 0.0)
 
         maps = []
         for number, patches in enumerate(self._patches):
             blocks, members, pixels = patches.shape
-            found = layer(f"{number}.1", xp.take(x, patches.ravel(), axis=1), pixels)
-            found = layer(f"{number}.2", found, members * FILTERS) if members > 1 else found
-            maps.append(xp.reshape(found, (-1, blocks * FILTERS * (1 + (members > 1)))))
+            filtered = layer(f"{number}.1", xp.take(x, patches.ravel(), axis=1), pixels)
+            if members > 1:
+                filtered = layer(f"{number}.2", filtered, members * FILTERS)
+            maps.append(xp.reshape(filtered, (-1, blocks * _filters(members))))
         hidden = xp.concatenate(maps, axis=1) @ weights["w"] + weights["b"]
         if len(self._rest):
             hidden = hidden + xp.take(x, self._rest, axis=1) @ weights["rest"]
-        return xp.maximum(hidden, 0.0) * (1 / xp.sqrt(xp.mean(hidden * hidden, axis=1, keepdims=True) + 1e-6))
+        return normalised_relu(hidden, xp)
+
+
+def _filters(members: int) -> int:
+    """How many filters the last convolution has, given the places in a block."""
+    return 2 * FILTERS if members > 1 else FILTERS
 
 
 def _patches(image: np.ndarray) -> np.ndarray:

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from hytq.files import Arrays, nested, under
 from hytq.policies import networks
+from hytq.policies.arrays import NUMPY, Array, ArrayModule
 from hytq.spaces import Spaces
 
 
@@ -29,7 +29,8 @@ class Standardiser:
         result = cls.identity(spaces)
         continuous = spaces.sizes == 0
         sample = columns[:: max(1, len(columns) // 50_000), continuous].astype(np.float64)
-        mean, deviation = sample.mean(axis=0), sample.std(axis=0)
+        mean = sample.mean(axis=0)
+        deviation = sample.std(axis=0)
         places = np.repeat(continuous, np.maximum(spaces.sizes, 1))
         result.mean[places] = mean
         spreads = np.zeros(spaces.num_inputs)
@@ -40,7 +41,7 @@ class Standardiser:
             result.scale[image] = 4 * np.sqrt(np.mean(np.square(spreads[image]))) or 1
         return result
 
-    def __call__(self, spaces: Spaces, columns: Any, xp: Any = np) -> Any:
+    def __call__(self, spaces: Spaces, columns: Array, xp: ArrayModule = NUMPY) -> Array:
         return xp.asarray((spaces.inputs(columns, xp) - self.mean) / self.scale, np.float32)
 
 
@@ -65,11 +66,12 @@ class Function:
     def _made(self) -> dict[str, networks.Network]:
         return {}
 
-    def __call__(self, spaces: Spaces, columns: Any, h: Any = 0, xp: Any = np) -> Any:
-        """[B, outputs]"""
+    def __call__(self, spaces: Spaces, columns: Array, h: int = 0, xp: ArrayModule = NUMPY) -> Array:
+        """Returns its outputs at step `h`, [B, outputs]."""
         slot = xp.asarray(self.slots)[h] if len(self.slots) > 1 else int(self.slots[0])
         if self.standardiser is None:
-            _, states, actions = (table := self.weights["table"]).shape
+            table = self.weights["table"]
+            _, states, actions = table.shape
             return xp.take(table.reshape(-1, actions), spaces.states(columns, xp) + slot * states, axis=0)
         weights = {name: xp.asarray(array, np.float32)[slot] for name, array in self.weights.items()}
         return networks.forward(xp, self._network(spaces), weights, self.standardiser(spaces, columns, xp))

@@ -3,20 +3,19 @@
 A true reading never leads to the fallback, since the fallback can keep a plant out of range for good.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from hytq.policies import actuators, sensors
-from hytq.policies.memory import Remembering
-from hytq.policies.moment import Moment
-from hytq.policies.policy import Mask, Policy
+from hytq.policies.arrays import NOTHING, NUMPY, Array, ArrayModule, Mask, clipped, joined, split
+from hytq.policies.moment import Moment, Proposer
+from hytq.policies.policy import Context, Policy, Step
 from hytq.policies.regulator import Regulator
 from hytq.policies.sensors import INVALID, LARGEST, PAST_HORIZON, UNFAMILIAR
-from hytq.policies.stateful import Pick, Stateful, Step, joined, memory_size, parts, stepped
+from hytq.policies.wrapper import Wrapper
 
 HOLD = 3  # steps for which the last good action is held
 RAMP = 5  # steps in which a continuous action goes from the fallback, or from an operator's, to the policy's own
@@ -24,22 +23,21 @@ STUCK = 20  # repeats of a noisy reading: enough that a sensor which rounds its 
 
 
 class _Memory(NamedTuple):
-    """Each part is [B, width]. One of no width is None."""
+    """Each part is [B, width]."""
 
-    begun: Any
-    faults: Any  # steps in a row with a bad reading
-    manual: Any  # 1 if something else chose the last action
-    ramp: Any  # steps that are left of it
-    recovering: Any  # steps until the policy has its whole authority again
-    action: Any  # the last one
-    readings: Any  # the last ones of the noisy sensors
-    repeats: Any  # how many times in a row each of those has come again
-    inner: Any  # the policy's own memory
+    begun: Array
+    faults: Array  # steps in a row with a bad reading
+    manual: Array  # 1 if something else chose the last action
+    ramp: Array  # steps that are left of it
+    recovering: Array  # steps until the policy has its whole authority again
+    action: Array  # the last one
+    readings: Array  # the last ones of the noisy sensors
+    repeats: Array  # how many times in a row each of those has come again
+    inner: Array  # the policy's own memory
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Guarded(Stateful):
-    members: tuple[Any]
+class Guarded(Wrapper):
     sensors: np.ndarray  # as `policies.sensors` has them
     fallback: np.ndarray  # a stored action, as a row
     recovery: int = 1  # steps after an upset: the controller underneath acts alone for half, and the policy fades in
@@ -50,17 +48,15 @@ class Guarded(Stateful):
         zero = np.zeros((1, policy.spaces.action_size), np.float32)
         guard = cls(policy.spaces, policy.horizon, (policy,), table, zero[0], recovery)
         named = guard.regulator.fallback if guard.regulator else None
-        return replace(guard, fallback=guard._nearest(zero, np)[0] if named is None else named)
+        return replace(guard, fallback=guard._nearest(zero, NUMPY)[0] if named is None else named)
 
     @property
-    def checks(self) -> bool:
-        return False
+    def safeguard(self) -> "Guarded":
+        return self
 
     @cached_property
     def regulator(self) -> Regulator | None:
-        """Its policy, if that is a plant file's."""
-        (policy,) = self.members
-        return policy if isinstance(policy, Regulator) and policy.actuators is not None else None
+        return self.inner.regulator
 
     @property
     def has_controller(self) -> bool:
@@ -72,17 +68,18 @@ class Guarded(Stateful):
         return np.flatnonzero(self.sensors[sensors.NOISY])
 
     @cached_property
-    def _widths(self) -> _Memory:
-        noisy = len(self._noisy)
-        return _Memory(1, 1, 1, 1, 1, len(self.fallback), noisy, noisy, memory_size(self.members[0]))
+    def _widths(self) -> dict[str, int]:
+        counters = dict.fromkeys(["begun", "faults", "manual", "ramp", "recovering"], 1)
+        noisy = dict.fromkeys(["readings", "repeats"], len(self._noisy))
+        return {**counters, "action": len(self.fallback), **noisy, "inner": self.inner.memory_size}
 
     @property
     def memory_size(self) -> int:
-        return sum(self._widths)
+        return sum(self._widths.values())
 
-    def proposer(self) -> Callable[[Moment], Any]:
+    def proposer(self) -> Proposer:
         if not (self.regulator and self.regulator.controller):
-            return lambda now: None
+            return super().proposer()
         propose = self.regulator.proposer()
 
         def of_valid_rows(now: Moment) -> np.ndarray:
@@ -94,18 +91,16 @@ class Guarded(Stateful):
 
         return of_valid_rows
 
-    def step(self, columns: Any, memory: Any, mask: Mask, pick: Pick, xp: Any, proposal: Any, late: Any = None) -> Step:
-        """`late` is 1 past the policy's horizon, which gives the fallback at once."""
+    def step(self, memory: Array, columns: Array, mask: Mask, context: Context) -> Step:
+        xp = context.xp
         state, status = self._read(columns, memory, xp)
         if mask is not None:
             status = xp.maximum(status, (1 - xp.max(mask * 1.0, axis=1, keepdims=True)) * INVALID)
-        if late is not None:
-            status = xp.maximum(status, late * PAST_HORIZON)
-        state, pick = self._with_authority(state, status, pick, xp)
-        wanted, following, _ = stepped(
-            self.members[0], self._usable(columns, status, xp), state.inner, mask, pick, xp, proposal
-        )
-        wanted = xp.reshape(wanted, (-1, len(self.fallback))).astype(np.float32)
+        if context.late is not None:
+            status = xp.maximum(status, context.late * PAST_HORIZON)
+        state, share = self._authority(state, status, xp)
+        step = self.inner.step(state.inner, self._usable(columns, status, xp), mask, context._replace(share=share))
+        wanted = xp.reshape(step.action, (-1, len(self.fallback))).astype(np.float32)
         status = xp.maximum(status, _not_finite(wanted, xp) * INVALID)
 
         valid = status < INVALID
@@ -115,7 +110,7 @@ class Guarded(Stateful):
         action = xp.where(valid, self._ramped(wanted, state, xp), xp.where(given_up, self.fallback, state.action))
         action = self._possible(action, state.action, mask, xp)
 
-        inner = None if state.inner is None else xp.where(valid, following, state.inner)
+        inner = _updated(state.inner, step.memory, valid, xp)
         if self.regulator:
             inner = self.regulator.overruled(inner, action, given_up, xp)
         state = state._replace(
@@ -128,24 +123,22 @@ class Guarded(Stateful):
             inner=inner,
         )
         if self.spaces.continuous:
-            return self.spaces.bounded(action, xp), joined(state, xp), status
-        return xp.reshape(action, (-1,)).astype(np.int64), joined(state, xp), status
+            stored = self.spaces.bounded(action, xp)
+        else:
+            stored = xp.reshape(action, (-1,)).astype(np.int64)
+        return Step(stored, joined(state, xp), status, step.probabilities)
 
-    def track(self, columns: Any, memory: Any, action: Any, xp: Any = np) -> Any:
+    def track(self, memory: Array, columns: Array, action: Array, xp: ArrayModule = NUMPY) -> Array:
         """Returns the memory after a step in which something else chose `action`, the simulator's, [B, size].
 
         The next `step` repeats that action. A PID underneath goes on from there, and any other policy is ramped in.
         """
-        (policy,) = self.members
         state, status = self._read(columns, memory, xp)
         action = xp.where(_not_finite(action, xp) > 0, state.action, self._nearest(action, xp))
-        usable = self._usable(columns, status, xp)
-        inner = state.inner
+        tracked = self.inner.track(state.inner, self._usable(columns, status, xp), action, xp)
+        inner = _updated(state.inner, tracked, status < INVALID, xp)
         if self.regulator:
-            inner = xp.where(status < INVALID, self.regulator.tracked(usable, inner, action, xp), inner)
             inner = self.regulator.overruled(inner, action, status >= INVALID, xp)
-        elif isinstance(policy, Remembering):
-            inner = xp.where(status < INVALID, policy.remembered(usable, inner, action, xp), inner)
         ones = state.begun * 0 + 1
         has_pid = self.regulator is not None and self.regulator.gains is not None
         state = state._replace(
@@ -159,10 +152,10 @@ class Guarded(Stateful):
         )
         return joined(state, xp)
 
-    def _read(self, columns: Any, memory: Any, xp: Any) -> tuple[_Memory, Any]:
+    def _read(self, columns: Array, memory: Array, xp: ArrayModule) -> tuple[_Memory, Array]:
         """Returns the memory that has taken in the readings, and their status. A corrupt memory starts afresh."""
         corrupt = _not_finite(memory, xp)
-        state = _Memory(*parts(xp.where(corrupt > 0, 0.0, memory), self._widths, xp))
+        state = _Memory(**split(xp.where(corrupt > 0, 0.0, memory), self._widths, xp))
         first = self.fallback if self._actuators is None else self._actuators[actuators.START]
         state = state._replace(action=xp.where(state.begun > 0, state.action, first))
         status = xp.maximum(sensors.status(self.sensors, self.spaces, columns, xp), corrupt * INVALID)
@@ -173,23 +166,23 @@ class Guarded(Stateful):
         status = xp.where(xp.max(repeats, axis=1, keepdims=True) >= STUCK, INVALID, status)
         return state._replace(readings=xp.where(xp.abs(readings) <= LARGEST, readings, 0.0), repeats=repeats), status
 
-    def _with_authority(self, state: _Memory, status: Any, pick: Pick, xp: Any) -> tuple[_Memory, Pick]:
-        """Scales the policy's departures from its controller: to 0 after an upset, and then slowly back."""
+    def _authority(self, state: _Memory, status: Array, xp: ArrayModule) -> tuple[_Memory, Array | None]:
+        """Returns the memory, and the policy's share of its authority: 0 after an upset, and then slowly back to 1."""
         if not (self.regulator and self.has_controller):
-            return state, pick
+            return state, None
         recovering = xp.where(status == UNFAMILIAR, float(self.recovery), xp.maximum(state.recovering - 1, 0.0))
         share = xp.maximum(1 - recovering * (2 / self.recovery), 0.0)
         inner = self.regulator.handed_back(state.inner, share == 0, xp)
-        return state._replace(recovering=recovering, inner=inner), lambda *seen: pick(*seen) * share
+        return state._replace(recovering=recovering, inner=inner), share
 
-    def _usable(self, columns: Any, status: Any, xp: Any) -> Any:
+    def _usable(self, columns: Array, status: Array, xp: ArrayModule) -> Array:
         """What the policy is shown. A controller can cope with any valid reading, but a network alone cannot."""
         low, high = self.sensors[sensors.TRAINED]
         if not self.has_controller:
-            columns = xp.minimum(xp.maximum(columns, low), high)
+            columns = clipped(columns, low, high, xp)
         return xp.where(status < INVALID, columns, np.floor(low / 2 + high / 2))
 
-    def _ramped(self, wanted: Any, state: _Memory, xp: Any) -> Any:
+    def _ramped(self, wanted: Array, state: _Memory, xp: ArrayModule) -> Array:
         if not self.spaces.continuous:
             return wanted
         part_way = state.action + (wanted - state.action) / xp.maximum(state.ramp, 1.0)
@@ -199,7 +192,7 @@ class Guarded(Stateful):
     def _actuators(self) -> np.ndarray | None:
         return self.regulator.actuators if self.regulator else None
 
-    def _possible(self, action: Any, last: Any, mask: Mask, xp: Any) -> Any:
+    def _possible(self, action: Array, last: Array, mask: Mask, xp: ArrayModule) -> Array:
         """The action within the actuators' rates and levels. A held one may also be forbidden by now."""
         if self._actuators is not None:
             return actuators.applied(self._actuators, action, last, xp)
@@ -208,7 +201,7 @@ class Guarded(Stateful):
         preference = xp.where(action == np.arange(self.spaces.num_actions, dtype=np.float32), 2.0, 1.0)
         return _index_of_highest(xp.where(mask, preference, 0.0), xp)
 
-    def _nearest(self, action: Any, xp: Any) -> Any:
+    def _nearest(self, action: Array, xp: ArrayModule) -> Array:
         """The stored action that is nearest to a simulator's, as a row."""
         if self._actuators is not None:
             return actuators.nearest(self._actuators, action, xp)
@@ -231,10 +224,15 @@ def ranges_in_words(guard: Guarded) -> list[str]:
     return lines
 
 
-def _not_finite(values: Any, xp: Any) -> Any:
+def _updated(old: Array, new: Array, valid: Array, xp: ArrayModule) -> Array:
+    """Returns the policy's new memory where its readings were valid."""
+    return old if old is NOTHING else xp.where(valid, new, old)
+
+
+def _not_finite(values: Array, xp: ArrayModule) -> Array:
     """1 for each row that holds a NaN or an infinity, and else 0, [B, 1]."""
     return xp.max(xp.where(xp.abs(values) <= LARGEST, 0.0, 1.0), axis=1, keepdims=True).astype(np.float32)
 
 
-def _index_of_highest(scores: Any, xp: Any) -> Any:
+def _index_of_highest(scores: Array, xp: ArrayModule) -> Array:
     return xp.reshape(xp.argmax(scores, axis=1), (-1, 1)).astype(np.float32)

@@ -1,5 +1,6 @@
 """--history: the last few steps as one wide observation, so that a policy with memory is an ordinary one on that."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -8,8 +9,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces as gym
 
-from hytq.errors import InputError
-from hytq.policies.policy import Mask, Policy
+from hytq.policies.arrays import NOTHING, NUMPY, Array, ArrayModule, Mask, sliced
+from hytq.policies.policy import Context, MixturePolicy, Policy, Step
+from hytq.policies.wrapper import Wrapper
 from hytq.spaces import Spaces
 from hytq.transitions import Transitions
 
@@ -21,6 +23,8 @@ class Window:
 
     An older continuous value is held as its change to the next step, which is where a plant's parameters show. Images
     are stacked as they are, and without the actions.
+
+    Its memory is a row for each episode: 1 once that has begun, the older observations, and the actions since.
     """
 
     spaces: Spaces
@@ -30,29 +34,65 @@ class Window:
     def wide(self) -> Spaces:
         if self.length == 1:
             return self.spaces
-        own, older = self.spaces, self.length - 1
-        action = gym.Box(-1, 1, (own.action_size,)) if own.continuous else gym.Discrete(own.num_actions + 1)
-        return replace(own, observation=gym.Tuple([own.observation] * self.length + [action] * older * self._acts))
-
-    @cached_property
-    def _acts(self) -> bool:
-        return not self.spaces.images
+        spaces = self.spaces
+        parts = [spaces.observation] * self.length
+        if not spaces.images:
+            action = (
+                gym.Box(-1, 1, (spaces.action_size,)) if spaces.continuous else gym.Discrete(spaces.num_actions + 1)
+            )
+            parts += [action] * (self.length - 1)
+        return replace(spaces, observation=gym.Tuple(parts))
 
     @cached_property
     def action_width(self) -> int:
         return self.spaces.action_size if self.spaces.continuous else 1
 
-    def noted(self, actions: Any, xp: Any = np) -> Any:
-        """Stored actions as columns, in which 0 stands for none."""
-        own = self.spaces.to_unit(actions) if self.spaces.continuous else xp.reshape(actions + 1, (-1, 1))
-        return own.astype(np.float32)
+    @cached_property
+    def first_action(self) -> int:
+        """The column of the memory at which the actions start."""
+        return 1 + (self.length - 1) * self.spaces.num_columns
 
-    def columns(self, observations: list[Any], actions: list[Any], xp: Any = np) -> Any:
-        if not self._acts:
+    @cached_property
+    def memory_size(self) -> int:
+        return self.first_action + (self.length - 1) * self.action_width if self.length > 1 else 0
+
+    def noted(self, actions: Array, xp: ArrayModule = NUMPY) -> Array:
+        """Returns stored actions as columns, in which 0 stands for none."""
+        columns = self.spaces.to_unit(actions) if self.spaces.continuous else xp.reshape(actions + 1, (-1, 1))
+        return columns.astype(np.float32)
+
+    def columns(self, observations: list[Array], actions: list[Array], xp: ArrayModule = NUMPY) -> Array:
+        """Returns the wide columns."""
+        if self.spaces.images:
             return xp.concatenate(observations, axis=1)
-        seen = [one.astype(np.float64 if one.dtype == np.float64 else np.float32) for one in observations]
+        seen: list[Array] = [x.astype(np.float64 if x.dtype == np.float64 else np.float32) for x in observations]
         older = [xp.where(self.spaces.sizes == 0, new - old, old) for new, old in pairwise(seen)]
         return xp.concatenate([seen[0], *older, *actions], axis=1)
+
+    def recalled(self, memory: Array, columns: Array, xp: ArrayModule = NUMPY) -> Array:
+        """Returns the wide columns of this step."""
+        return self.columns(*self._past(memory, columns, xp), xp)
+
+    def remembered(self, memory: Array, columns: Array, action: Array, xp: ArrayModule = NUMPY) -> Array:
+        """Returns the memory after a step with these columns and stored actions."""
+        if self.length == 1:
+            return memory
+        observations, actions = self._past(memory, columns, xp)
+        begun = sliced(memory, 0, 1, xp) * 0 + 1
+        return xp.concatenate([begun, *observations[:-1], self.noted(action, xp), *actions[:-1]], axis=1)
+
+    def _past(self, memory: Array, columns: Array, xp: ArrayModule) -> tuple[list[Array], list[Array]]:
+        """Returns the observations and the actions, newest first."""
+        begun = sliced(memory, 0, 1, xp) > 0
+        observations = [columns]
+        for start, end in pairwise(range(1, self.first_action + 1, self.spaces.num_columns)):
+            observations.append(xp.where(begun, sliced(memory, start, end, xp), columns).astype(columns.dtype))
+        return observations, self.actions(memory, xp)
+
+    def actions(self, memory: Array, xp: ArrayModule) -> list[Array]:
+        """Returns the actions in a memory, newest first."""
+        ends = range(self.first_action, self.memory_size + 1, self.action_width)
+        return [sliced(memory, start, end, xp) for start, end in pairwise(ends)]
 
     def rows(self, data: Transitions) -> Transitions:
         """The same rows and frames, which give wide columns."""
@@ -60,7 +100,8 @@ class Window:
             return data
         leads = np.zeros(len(data.frames), bool)  # whether a row leads to this frame
         actions = np.zeros((len(data.frames), self.action_width), np.float32)
-        leads[data.places + 1], actions[data.places + 1] = True, self.noted(data.actions)
+        leads[data.places + 1] = True
+        actions[data.places + 1] = self.noted(data.actions)
         firsts = np.maximum.accumulate(np.where(leads, 0, np.arange(len(leads))))
         return _Recalled(**vars(data), recall=(self, firsts, actions))
 
@@ -75,18 +116,17 @@ class _Recalled(Transitions):
     def columns(self, places: np.ndarray) -> np.ndarray:
         window, firsts, actions = self.recall
         past = [np.maximum(places - back, firsts[places]) for back in range(window.length)]
-        return window.columns([Transitions.columns(self, one) for one in past], [actions[one] for one in past[:-1]])
+        return window.columns([Transitions.columns(self, at) for at in past], [actions[at] for at in past[:-1]])
 
     def __getitem__(self, rows: np.ndarray | slice) -> Transitions:
-        own: Any = {name: array[rows] for name, array in self.fields().items() if name not in self.extras}
-        return replace(self, **own, extras={name: array[rows] for name, array in self.extras.items()})
+        fields: Any = {name: array[rows] for name, array in self.fields().items() if name not in self.extras}
+        return replace(self, **fields, extras={name: array[rows] for name, array in self.extras.items()})
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Remembering(Policy):
-    """Its memory is a row an episode: 1 once it has begun, the older observations, and the actions since."""
+class Remembering(Wrapper):
+    """Shows its member the wide columns of a window."""
 
-    members: tuple[Any]  # the policy for the window's wide columns
     history: int
 
     @cached_property
@@ -95,70 +135,35 @@ class Remembering(Policy):
 
     @property
     def memory_size(self) -> int:
-        return 1 + (self.history - 1) * (self.spaces.num_columns + self.window.action_width)
+        return self.window.memory_size
 
-    def _unpacked(self, columns: Any, memory: Any, xp: Any) -> tuple[list[Any], list[Any]]:
-        widths = [1, *np.repeat([self.spaces.num_columns, self.window.action_width], self.history - 1)]
-        ends = zip(np.cumsum(widths), widths, strict=True)
-        begun, *parts = (xp.take(memory, np.arange(end - width, end), axis=1) for end, width in ends)
-        older = [xp.where(begun > 0, part, columns).astype(columns.dtype) for part in parts[: self.history - 1]]
-        return [columns, *older], parts[self.history - 1 :]
+    def step(self, memory: Array, columns: Array, mask: Mask, context: Context) -> Step:
+        step = self.inner.step(NOTHING, self.window.recalled(memory, columns, context.xp), mask, context)
+        return step._replace(memory=self.track(memory, columns, step.action, context.xp))
 
-    def recalled(self, columns: Any, memory: Any, xp: Any = np) -> Any:
-        """The wide columns."""
-        return self.window.columns(*self._unpacked(columns, memory, xp), xp)
+    def track(self, memory: Array, columns: Array, action: Array, xp: ArrayModule = NUMPY) -> Array:
+        return self.window.remembered(memory, columns, action, xp)
 
-    def remembered(self, columns: Any, memory: Any, actions: Any, xp: Any = np) -> Any:
-        """The memory after these stored actions."""
-        seen, taken = self._unpacked(columns, memory, xp)
-        begun = xp.take(memory, np.arange(1), axis=1) * 0 + 1
-        return xp.concatenate([begun, *seen[:-1], self.window.noted(actions, xp), *taken[:-1]], axis=1)
+    def amended(self, memory: Array, action: Array, xp: ArrayModule = NUMPY) -> Array:
+        window = self.window
+        older = window.actions(memory, xp)[1:]
+        return xp.concatenate([sliced(memory, 0, window.first_action, xp), window.noted(action, xp), *older], axis=1)
 
-    def choose(self, columns: Any, h: Any, mask: Mask = None, xp: Any = np) -> Any:
-        raise InputError(
-            f"this policy remembers its last {self.history} steps (--history): "
-            "call policy.for_episode(seed) as each episode starts, and act on what that returns"
-        )
+    def without_history(self, rows: Transitions) -> tuple[Policy, Transitions]:
+        return self.inner, self.window.rows(rows)
 
-    def q_values(self, *arguments: Any, **named: Any) -> np.ndarray:
-        return self.choose(None, None)
+    def shown(self, memory: Array, columns: Array) -> tuple[Policy, Array]:
+        return self.inner, self.window.recalled(memory, columns)
 
-    def for_episode(self, seed: int) -> "Policy":
-        return _Episode(self.spaces, self.horizon, self, self.members[0].for_episode(seed), [])
+    def drawn(self, seed: int) -> Policy:
+        return replace(self, members=(self.inner.drawn(seed),))
+
+    def q_values(self, *arguments: object, **named: object) -> None:
+        self._refuse_memory()
 
 
-@dataclass(frozen=True, repr=False, eq=False)
-class _Episode(Policy):
-    """Each row of its batch is one episode, and each `act` one step of them all."""
-
-    whole: Remembering
-    inner: Any
-    memory: list[np.ndarray]  # empty until the first step
-
-    def _recalled(self, observations: Any) -> tuple[np.ndarray, np.ndarray, Any]:
-        columns = self.spaces.columns(observations)
-        memory = self.memory[0] if self.memory else np.zeros((len(columns), self.whole.memory_size))
-        if len(memory) != len(columns):
-            raise InputError(f"this policy follows {len(memory)} episodes, a row each, and was given {len(columns)}")
-        return columns, memory, self.inner.spaces.observations(self.whole.recalled(columns, memory))
-
-    def act(self, observations: Any, h: Any = None, mask: Any = None) -> np.ndarray:
-        columns, memory, wide = self._recalled(observations)
-        actions = self.inner.act(wide, h, self._given_or_observed(observations, mask))
-        self.memory[:] = [
-            self.whole.remembered(columns, memory, self.spaces.stored_actions(self.spaces.flattened(actions)))
-        ]
-        return actions
-
-    def q_values(self, observations: Any, *arguments: Any, **named: Any) -> np.ndarray:
-        """For the step that `act` would take next. The memory stays as it is."""
-        return self.inner.q_values(self._recalled(observations)[2], *arguments, **named)
-
-    def probabilities(self, observations: Any, mask: Any = None) -> np.ndarray:
-        return self.inner.probabilities(self._recalled(observations)[2], self._given_or_observed(observations, mask))
-
-    def choose(self, columns: Any, h: Any, mask: Mask = None, xp: Any = np) -> Any:
-        return self.spaces.stored_actions(self.spaces.flattened(self.act(self.spaces.observations(columns), h, mask)))
-
-    def for_episode(self, seed: int) -> "Policy":
-        return self.whole.for_episode(seed)
+def mixture(iterates: Sequence[Policy]) -> Policy:
+    """Returns the uniform mixture of a run's iterates. With --history, its members share one window."""
+    first = iterates[0]
+    mixed = MixturePolicy(first.core.spaces, first.horizon, tuple(iterate.core for iterate in iterates))
+    return first.window.policy(mixed) if isinstance(first, Remembering) else mixed

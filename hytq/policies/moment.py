@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hytq.policies.policy import Mask
+from hytq.policies.arrays import Mask
 
 
 class Moment(NamedTuple):
@@ -23,6 +23,7 @@ class Moment(NamedTuple):
 
 
 Chooser = Callable[[Moment], np.ndarray]  # gives stored actions
+Proposer = Callable[[Moment], np.ndarray | None]  # the same, or None where there is no controller to ask
 
 
 def moment(columns: np.ndarray, h: int, mask: Mask = None, episodes: np.ndarray | None = None) -> Moment:

@@ -4,13 +4,14 @@
 in a policy. A user's class (`--model file.py:Name`) has the same two methods.
 """
 
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
 from hytq import user_code
 from hytq.errors import InputError, describe
 from hytq.files import Arrays
+from hytq.policies.arrays import NUMPY, Array, ArrayModule, normalised_relu, softmax
 from hytq.policies.convolution import Convolutional
 from hytq.spaces import Spaces
 
@@ -19,7 +20,7 @@ class Network(Protocol):
     def init(self, rng: np.random.Generator, inputs: int, width: int) -> Arrays:
         """The first weights, by name."""
 
-    def features(self, xp: Any, weights: dict[str, Any], x: Any) -> Any:
+    def features(self, xp: ArrayModule, weights: Arrays, x: Array) -> Array:
         """[B, inputs] standardised inputs to [B, any number] features."""
 
 
@@ -34,10 +35,9 @@ class Mlp:
             "b2": np.zeros(width),
         }
 
-    def features(self, xp: Any, weights: dict[str, Any], x: Any) -> Any:
+    def features(self, xp: ArrayModule, weights: Arrays, x: Array) -> Array:
         hidden = xp.maximum(x @ weights["w1"] + weights["b1"], 0.0)
-        hidden = hidden @ weights["w2"] + weights["b2"]
-        return xp.maximum(hidden, 0.0) * (1 / xp.sqrt(xp.mean(hidden * hidden, axis=1, keepdims=True) + 1e-6))
+        return normalised_relu(hidden @ weights["w2"] + weights["b2"], xp)
 
 
 class FourierFeatures:
@@ -50,7 +50,7 @@ class FourierFeatures:
             "phases": rng.uniform(0, 2 * np.pi, width),
         }
 
-    def features(self, xp: Any, weights: dict[str, Any], x: Any) -> Any:
+    def features(self, xp: ArrayModule, weights: Arrays, x: Array) -> Array:
         return xp.concatenate([x, xp.cos(x @ weights["frequencies"] + weights["phases"])], axis=1)
 
 
@@ -60,10 +60,8 @@ class SoftmaxEncoder:
     def init(self, rng: np.random.Generator, inputs: int, width: int) -> Arrays:
         return {"encoder": rng.normal(0, 0.1 * inputs**-0.5, (inputs, width))}
 
-    def features(self, xp: Any, weights: dict[str, Any], x: Any) -> Any:
-        logits = x @ weights["encoder"]
-        odds = xp.exp(logits - xp.max(logits, axis=1, keepdims=True))
-        return odds / xp.sum(odds, axis=1, keepdims=True)
+    def features(self, xp: ArrayModule, weights: Arrays, x: Array) -> Array:
+        return softmax(x @ weights["encoder"], xp)
 
 
 class Shortcut:
@@ -72,23 +70,31 @@ class Shortcut:
     def init(self, rng: np.random.Generator, inputs: int, width: int) -> Arrays:
         return {"w": rng.normal(0, inputs**-0.5, (inputs, width)), "b": rng.normal(0, 0.5, width)}
 
-    def features(self, xp: Any, weights: dict[str, Any], x: Any) -> Any:
-        return xp.concatenate([x, xp.tanh(x @ weights["w"] + weights["b"])], axis=x.ndim - 1 if xp is np else 1)
+    def features(self, xp: ArrayModule, weights: Arrays, x: Array) -> Array:
+        return xp.concatenate([x, xp.tanh(x @ weights["w"] + weights["b"])], axis=x.ndim - 1 if xp is NUMPY else 1)
+
+
+_BUILT_IN: dict[str, type[Network]] = {
+    "mlp": Mlp,
+    "linear": FourierFeatures,
+    "latent": SoftmaxEncoder,
+    "shortcut": Shortcut,
+}
 
 
 def network(model: str, spaces: Spaces) -> Network:
     if model == "cnn":
         return Convolutional(spaces)
-    own: Any = {"mlp": Mlp, "linear": FourierFeatures, "latent": SoftmaxEncoder, "shortcut": Shortcut}.get(model)
-    return (own or user_code.load(model))()
+    return (_BUILT_IN.get(model) or user_code.load(model))()
 
 
 def first_weights(model: str, rng: np.random.Generator, spaces: Spaces, width: int, outputs: int) -> Arrays:
     """A network's first weights in float32, with a zero `head` [features, outputs] and `bias` [outputs]."""
     try:
-        net, inputs = network(model, spaces), spaces.num_inputs
+        net = network(model, spaces)
+        inputs = spaces.num_inputs
         weights = {name: np.asarray(array, np.float32) for name, array in net.init(rng, inputs, width).items()}
-        rows, features = net.features(np, weights, np.zeros((2, inputs), np.float32)).shape
+        rows, features = net.features(NUMPY, weights, np.zeros((2, inputs), np.float32)).shape
         if rows != 2 or {"head", "bias"} & set(weights):
             raise InputError("features must have a row an input, and no weight may be named 'head' or 'bias'")
     except Exception as error:
@@ -96,6 +102,6 @@ def first_weights(model: str, rng: np.random.Generator, spaces: Spaces, width: i
     return {**weights, "head": np.zeros((features, outputs), np.float32), "bias": np.zeros(outputs, np.float32)}
 
 
-def forward(xp: Any, net: Network, weights: dict[str, Any], x: Any) -> Any:
+def forward(xp: ArrayModule, net: Network, weights: Arrays, x: Array) -> Array:
     """[B, outputs]: the head on the network's features."""
     return net.features(xp, weights, x) @ weights["head"] + weights["bias"]

@@ -11,11 +11,11 @@ from hytq.policies.continuous import ActorPolicy
 from hytq.policies.functions import Function
 from hytq.policies.guarded import Guarded
 from hytq.policies.memory import Remembering
-from hytq.policies.policy import GreedyPolicy, MixturePolicy, Policy, StochasticPolicy
+from hytq.policies.policy import Composite, GreedyPolicy, MixturePolicy, Policy, StochasticPolicy
 from hytq.policies.regulator import Regulator
 from hytq.spaces import Spaces
 
-_KINDS: dict[str, Any] = {
+_KINDS: dict[str, type[Policy]] = {
     "greedy": GreedyPolicy,
     "stochastic": StochasticPolicy,
     "mixture": MixturePolicy,
@@ -27,10 +27,12 @@ _KINDS: dict[str, Any] = {
 
 
 def pack(policy: Policy) -> tuple[dict[str, Any], Arrays]:
-    kind = next(name for name, one in _KINDS.items() if isinstance(policy, one))
+    kind = next(name for name, cls in _KINDS.items() if isinstance(policy, cls))
     metadata: dict[str, Any] = {"kind": kind, "spaces": policy.spaces.to_json(), "horizon": policy.horizon}
     arrays: Arrays = {}
-    for name, value in ((one.name, getattr(policy, one.name)) for one in fields(policy)):
+    for field in fields(policy):
+        name = field.name
+        value = getattr(policy, name)
         if isinstance(value, Function):
             metadata.setdefault("models", {})[name] = value.model
             arrays |= nested(name, value.arrays())
@@ -38,9 +40,9 @@ def pack(policy: Policy) -> tuple[dict[str, Any], Arrays]:
             arrays[name] = value
         elif isinstance(value, int | float | str | list):
             metadata[name] = value
-    for index, (member, own) in enumerate(map(pack, getattr(policy, "members", ()))):
+    for index, (member, member_arrays) in enumerate(map(pack, policy.members if isinstance(policy, Composite) else ())):
         metadata.setdefault("members", []).append(member)
-        arrays |= nested(str(index), own)
+        arrays |= nested(str(index), member_arrays)
     return metadata, arrays
 
 
@@ -56,6 +58,8 @@ def unpack(
         parts["controller"] = controller(parts["controller"])
     if "members" in parts:
         parts["members"] = tuple(
-            unpack(one, under(str(n), arrays), locate, controller) for n, one in enumerate(parts["members"])
+            unpack(member, under(str(index), arrays), locate, controller)
+            for index, member in enumerate(parts["members"])
         )
-    return _KINDS[parts.pop("kind")](**parts | {"spaces": Spaces.from_json(parts["spaces"])})
+    parts["spaces"] = Spaces.from_json(parts["spaces"])
+    return _KINDS[parts.pop("kind")](**parts)

@@ -4,43 +4,45 @@ The learner sees an ordinary problem. Its observations are the `wide` ones, and 
 controller proposes, so that 0 is the controller's own behaviour.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from gymnasium import spaces as gym
 
 from hytq.policies import actuators, pid
+from hytq.policies.arrays import NOTHING, NUMPY, Array, ArrayModule, Mask, clipped, joined, split
 from hytq.policies.controllers.controller import Controller
-from hytq.policies.moment import Moment, moment
-from hytq.policies.policy import Mask, Policy
-from hytq.policies.stateful import Pick, Stateful, Step, joined, memory_size, parts, stepped
+from hytq.policies.moment import Proposer
+from hytq.policies.policy import Context, Policy, Step
+from hytq.policies.wrapper import Wrapper
 from hytq.spaces import Spaces
 
-FAST, SLOW, LEAK = 0.5, 0.1, 0.95  # how far two filters move in a step, and how much of the integral a step keeps
+FAST = 0.5  # how far a filter moves in a step
+SLOW = 0.1
+LEAK = 0.95  # how much of an integral a step keeps
 
 
 class _Memory(NamedTuple):
-    """Each part is [B, width]. One of no width is None, as are all but the first without a plant file."""
+    """Each part is [B, width]. Without a plant file, only `inner` can have a width."""
 
-    reading: Any  # 1 while the filters follow the readings. At 0 they start afresh from the next
-    acted: Any = 0  # 1 once there is a last action
-    fast: Any = 0  # the readings after a filter
-    slow: Any = 0
-    summed: Any = 0  # a leaky integral of each error
-    integral: Any = 0  # this and the next two are the PID's state
-    filtered: Any = 0
-    smoothed: Any = 0
-    departure: Any = 0  # how far the last action lay from the PID's
-    action: Any = 0  # the last one
-    inner: Any = 0  # the memory of the policy on top
+    reading: Array = NOTHING  # 1 while the filters follow the readings. At 0 they start afresh from the next
+    acted: Array = NOTHING  # 1 once there is a last action
+    fast: Array = NOTHING  # the readings after a filter
+    slow: Array = NOTHING
+    summed: Array = NOTHING  # a leaky integral of each error
+    integral: Array = NOTHING  # this and the next two are the PID's state
+    filtered: Array = NOTHING
+    smoothed: Array = NOTHING
+    departure: Array = NOTHING  # how far the last action lay from the PID's
+    action: Array = NOTHING  # the last one
+    inner: Array = NOTHING  # the memory of the policy on top
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Regulator(Stateful):
-    members: tuple[Any, ...] = ()  # the policy for the wide problem; none for the controller's own behaviour
+class Regulator(Wrapper):
+    members: tuple[Policy, ...] = ()  # the policy for the wide problem; none for the controller's own behaviour
     authority: float = 0.5
     controller: str = ""  # the user's, as file.py:name or FILE.onnx
     actuators: np.ndarray | None = None  # of a plant file, as `policies.actuators` has them
@@ -55,86 +57,124 @@ class Regulator(Stateful):
     def has_controller(self) -> bool:
         return bool(self.controller) or self.gains is not None
 
-    @cached_property
-    def _widths(self) -> _Memory:
-        inner = sum(map(memory_size, self.members))
-        if self.actuators is None:
-            return _Memory(1, inner=inner)
-        columns = self.spaces.num_columns
-        actions = self.spaces.action_size
-        pids = 0 if self.gains is None else actions
-        return _Memory(1, 1, columns, columns, np.asarray(self.loops).shape[1], pids, pids, pids, pids, actions, inner)
+    @property
+    def regulator(self) -> "Regulator":
+        return self
 
     @property
-    def memory_size(self) -> int:
-        return sum(self._widths)
+    def remembers(self) -> bool:
+        return self.memory_size > 0 or Controller(self.controller).remembers
 
-    def _unpacked(self, memory: Any, xp: Any) -> _Memory:
-        return _Memory(*parts(memory, self._widths, xp))
+    @cached_property
+    def _widths(self) -> dict[str, int]:
+        widths = {}
+        if self.actuators is not None:
+            columns = self.spaces.num_columns
+            actions = self.spaces.action_size
+            setpoints = np.asarray(self.loops).shape[1]
+            widths = {"reading": 1, "acted": 1, "fast": columns, "slow": columns, "summed": setpoints}
+            if self.gains is not None:
+                widths |= dict.fromkeys([*pid.State._fields, "departure"], actions)
+            widths["action"] = actions
+        return widths | {"inner": self.inner.memory_size if self.members else 0}
+
+    @cached_property
+    def memory_size(self) -> int:
+        return sum(self._widths.values())
+
+    def _unpacked(self, memory: Array, xp: ArrayModule) -> _Memory:
+        return _Memory(**split(memory, self._widths, xp))
 
     @cached_property
     def wide(self) -> Spaces:
-        own = self.spaces
-        if not own.continuous:
-            return Spaces(
-                gym.Tuple([own.observation, gym.Discrete(own.num_actions)]),
-                gym.Discrete(own.num_actions),
-                None,
-                own.masked,
-            )
-        widths = self._widths
-        added = widths.fast + widths.slow + 3 * widths.summed + widths.action + own.action_size
-        observation = gym.Tuple([own.observation, gym.Box(-np.inf, np.inf, (added,))])
-        return Spaces(observation, gym.Box(-1, 1, (own.action_size,)))
+        spaces = self.spaces
+        if not spaces.continuous:
+            action = gym.Discrete(spaces.num_actions)
+            return Spaces(gym.Tuple([spaces.observation, action]), action, None, spaces.masked)
+        added = spaces.action_size
+        if self.actuators is not None:
+            added += 2 * spaces.num_columns + 3 * self._widths["summed"] + spaces.action_size
+        observation = gym.Tuple([spaces.observation, gym.Box(-np.inf, np.inf, (added,))])
+        return Spaces(observation, gym.Box(-1, 1, (spaces.action_size,)))
 
     def over(self, inner: Policy | None) -> "Regulator":
-        return replace(self, members=(inner,) if inner else (), horizon=inner and inner.horizon)  # type: ignore[arg-type]
+        if inner is None:
+            return replace(self, members=(), horizon=None)
+        return replace(self, members=(inner,), horizon=inner.horizon)
 
     def held_back(self, share: float) -> "Regulator":
         """The same policy, which departs only `share` as far from its controller."""
         return replace(self, authority=share * self.authority)
 
-    def proposer(self) -> Callable[[Moment], Any]:
-        return Controller(self.controller).chooser(self.spaces) if self.controller else lambda now: None
+    def proposer(self) -> Proposer:
+        return Controller(self.controller).chooser(self.spaces) if self.controller else super().proposer()
 
-    def choose(self, columns: Any, h: Any, mask: Mask = None, xp: Any = np) -> Any:
-        if self.memory_size > 1 or Controller(self.controller).remembers:
-            return super().choose(columns, h, mask, xp)
-        memory, proposal = np.zeros((len(columns), 1), np.float32), self.proposer()(moment(columns, h, mask))
-        return self.step(columns, memory, mask, lambda inner, *seen: inner.choose(seen[0], h, seen[1]), np, proposal)[0]
+    def step(self, memory: Array, columns: Array, mask: Mask, context: Context) -> Step:
+        xp = context.xp
+        wide, state, proposal = self._observed(self._unpacked(memory, xp), columns, context.proposal, self.gains, xp)
+        departure = None
+        if self.members:
+            departure, inner, *_ = self.inner.step(state.inner, wide, self.wide_mask(mask, proposal), context)
+            if context.share is not None:
+                departure = departure * context.share
+                inner = self.inner.amended(inner, departure, xp)
+            state = state._replace(inner=inner)
+        action, state = self._departed(state, proposal, departure, xp)
+        return Step(action, joined(state, xp))
 
     def observe(
-        self, columns: Any, memory: Any, proposal: Any, xp: Any = np, gains: Any = None
-    ) -> tuple[Any, Any, Any]:
-        """The wide columns, the memory that has taken them in, and the proposal. `gains` replace its own."""
-        state = self._unpacked(memory, xp)
+        self, memory: Array, columns: Array, proposal: Array | None, gains: Array | None = None
+    ) -> tuple[Array, Array, Array]:
+        """The first half of a step, for training. Returns the wide columns, the memory, and the proposal.
+
+        `gains` replace its own.
+        """
+        gains = self.gains if gains is None else gains
+        wide, state, proposal = self._observed(self._unpacked(memory, NUMPY), columns, proposal, gains, NUMPY)
+        return wide, joined(state, NUMPY), proposal
+
+    def depart(self, memory: Array, proposal: Array, departure: Array) -> tuple[Array, Array]:
+        """The second half of a step. Returns the action and the memory."""
+        action, state = self._departed(self._unpacked(memory, NUMPY), proposal, departure, NUMPY)
+        return action, joined(state, NUMPY)
+
+    def departure(self, proposal: Array, action: Array) -> Array:
+        """Returns the departure from the proposal that gives this stored action."""
+        if self.spaces.continuous:
+            return (self.spaces.to_unit(action) - self.spaces.to_unit(proposal)) / (2 * self.authority)
+        return ((action - proposal) % self.spaces.num_actions).astype(np.int32)
+
+    def _observed(
+        self, state: _Memory, columns: Array, proposal: Array | None, gains: Array | None, xp: ArrayModule
+    ) -> tuple[Array, _Memory, Array]:
         if self.actuators is None:
+            proposal = np.asarray(proposal)
             shown = self.spaces.to_unit(proposal) if self.spaces.continuous else proposal[:, None]
-            return np.hstack([columns, shown]).astype(self.wide.dtype), memory, proposal
+            return np.hstack([columns, shown]).astype(self.wide.dtype), state, proposal
         bounds = self.actuators[: actuators.RATE]
         last = xp.where(state.acted > 0, state.action, self.actuators[actuators.START])
-        if self.gains is not None:
+        if gains is not None:
             reading, setpoint, loop = self._pid_inputs(columns, state, xp)
-            proposal, loop = pid.step(self.gains if gains is None else gains, bounds, reading, setpoint, loop, xp)
+            proposal, loop = pid.step(gains, bounds, reading, setpoint, loop, xp)
             state = state._replace(**loop._asdict())
         elif proposal is None:
             proposal = last * 0 + bounds.mean(axis=0)
         features, state = self._filtered(columns, state._replace(action=last), xp)
-        return joined([columns, *features, last - proposal, proposal], xp), joined(state, xp), proposal
+        return joined([columns, *features, last - proposal, proposal], xp), state, proposal
 
-    def _pid_inputs(self, columns: Any, state: _Memory, xp: Any) -> tuple[Any, Any, pid.State]:
+    def _pid_inputs(self, columns: Array, state: _Memory, xp: ArrayModule) -> tuple[Array, Array, pid.State]:
         reading, setpoint = (xp.take(columns, places, axis=1) for places in np.asarray(self.pairs))
         filtered, smoothed = (xp.where(state.reading > 0, kept, reading) for kept in (state.filtered, state.smoothed))
         return reading, setpoint, pid.State(state.integral, filtered, smoothed)
 
-    def _filtered(self, columns: Any, state: _Memory, xp: Any) -> tuple[list[Any], _Memory]:
+    def _filtered(self, columns: Array, state: _Memory, xp: ArrayModule) -> tuple[list[Array], _Memory]:
         """Returns what the policy sees beside the readings and the actions, and the memory with its filters moved."""
         quick, gradual = (xp.where(state.reading > 0, columns - kept, 0.0) for kept in (state.fast, state.slow))
         ones = state.reading * 0 + 1
         fast = columns - quick * (1 - FAST)
         slow = columns - gradual * (1 - SLOW)
         state = state._replace(reading=ones, acted=ones, fast=fast, slow=slow)
-        if state.summed is None:
+        if not self._widths["summed"]:
             return [quick, gradual], state
         readings, setpoints, typical = np.asarray(self.loops)
         errors = xp.take(columns, setpoints.astype(int), axis=1) - xp.take(columns, readings.astype(int), axis=1)
@@ -142,39 +182,30 @@ class Regulator(Stateful):
         summed = state.summed * LEAK + fine * (1 - LEAK)
         return [errors, fine, summed, quick, gradual], state._replace(summed=summed)
 
-    def wide_mask(self, mask: Mask, proposal: Any) -> Mask:
+    def wide_mask(self, mask: Mask, proposal: Array) -> Mask:
         if mask is None:
             return None
         return np.take_along_axis(mask, (proposal[:, None] + np.arange(mask.shape[1])) % mask.shape[1], axis=1)
 
-    def departed(self, memory: Any, proposal: Any, departure: Any, xp: Any = np) -> tuple[Any, Any]:
-        """The action, and the memory that has taken it in."""
-        if not self.spaces.continuous:
-            return (proposal + (0 if departure is None else departure)) % self.spaces.num_actions, memory
+    def _departed(
+        self, state: _Memory, proposal: Array, departure: Array | None, xp: ArrayModule
+    ) -> tuple[Array, _Memory]:
         if self.actuators is None:
             if departure is None:
-                return proposal, memory
-            return self.spaces.from_unit(self.spaces.to_unit(proposal) + 2 * self.authority * departure), memory
-        state = self._unpacked(memory, xp)
+                return proposal, state
+            if not self.spaces.continuous:
+                return (proposal + departure) % self.spaces.num_actions, state
+            return self.spaces.from_unit(self.spaces.to_unit(proposal) + 2 * self.authority * departure), state
         low, high = self.actuators[: actuators.RATE]
         wanted = proposal
         if departure is not None:
-            wanted = xp.minimum(xp.maximum(proposal + departure * (self.authority * (high - low)), low), high)
+            wanted = clipped(proposal + departure * (self.authority * (high - low)), low, high, xp)
         if self.gains is not None:
             state = state._replace(departure=wanted - proposal)
         action = actuators.applied(self.actuators, wanted, state.action, xp)
-        return action, joined(state._replace(action=action), xp)
+        return action, state._replace(action=action)
 
-    def step(self, columns: Any, memory: Any, mask: Mask, pick: Pick, xp: Any, proposal: Any) -> Step:
-        wide, memory, proposal = self.observe(columns, memory, proposal, xp)
-        departure = None
-        if self.members:
-            state = self._unpacked(memory, xp)
-            departure, inner, _ = stepped(self.members[0], wide, state.inner, self.wide_mask(mask, proposal), pick, xp)
-            memory = memory if inner is None else joined(state._replace(inner=inner), xp)
-        return *self.departed(memory, proposal, departure, xp), None
-
-    def tracked(self, columns: Any, memory: Any, action: Any, xp: Any) -> Any:
+    def track(self, memory: Array, columns: Array, action: Array, xp: ArrayModule = NUMPY) -> Array:
         """Returns the memory that has followed the readings, and whose PID would itself have chosen `action`."""
         state = self._unpacked(memory, xp)
         if self.gains is not None:
@@ -183,13 +214,13 @@ class Regulator(Stateful):
             state = state._replace(departure=action * 0, **loop._asdict())
         return joined(self._filtered(columns, state, xp)[1], xp)
 
-    def overruled(self, memory: Any, action: Any, stale: Any, xp: Any) -> Any:
+    def overruled(self, memory: Array, action: Array, stale: Array, xp: ArrayModule) -> Array:
         """Returns the memory after the guard's `action`. Where `stale`, the filters will start afresh."""
         state = self._unpacked(memory, xp)
         reading = xp.where(stale, 0.0, state.reading)
         return joined(state._replace(reading=reading, acted=reading * 0 + 1, action=action), xp)
 
-    def handed_back(self, memory: Any, alone: Any, xp: Any) -> Any:
+    def handed_back(self, memory: Array, alone: Array, xp: ArrayModule) -> Array:
         """Where the PID is to act `alone`, its integral takes over the policy's departure, so that nothing jumps."""
         if self.gains is None:
             return memory

@@ -1,16 +1,17 @@
 """What the guard knows of each reading: what a working sensor can give, and what training saw."""
 
-from typing import Any
-
 import numpy as np
+from gymnasium.spaces import Box
 
+from hytq.policies.arrays import NUMPY, Array, ArrayModule, Operand
 from hytq.spaces import Spaces
 from hytq.spaces.layout import leaves
 
 # The rows of a table with a column for each reading. NOISY is 1 where a working sensor never repeats itself for long.
 # An end that is not known yet is NaN.
 VALID_LOW, VALID_HIGH, TRAINED_LOW, TRAINED_HIGH, NOISY = range(5)
-VALID, TRAINED = slice(VALID_LOW, VALID_HIGH + 1), slice(TRAINED_LOW, TRAINED_HIGH + 1)
+VALID = slice(VALID_LOW, VALID_HIGH + 1)
+TRAINED = slice(TRAINED_LOW, TRAINED_HIGH + 1)
 
 GOOD, UNFAMILIAR, INVALID, PAST_HORIZON = range(4)  # the guard's statuses
 MARGIN = 0.1  # of the range that training saw, to either side
@@ -27,7 +28,7 @@ def trusting(spaces: Spaces) -> np.ndarray:
 def of_space(spaces: Spaces) -> np.ndarray:
     """The table for a Gymnasium simulator. Its Box says what is valid, with a margin since simulators pass it."""
     table = trusting(spaces)
-    boxes: list[Any] = [leaf for leaf in leaves(spaces.observation) if hasattr(leaf, "low")]
+    boxes = [leaf for leaf in leaves(spaces.observation) if isinstance(leaf, Box)]
     if boxes:
         bounds = np.hstack([[box.low.ravel(), box.high.ravel()] for box in boxes]).astype(float).clip(-LARGEST, LARGEST)
         table[VALID, spaces.sizes == 0] = widened(bounds, size(bounds))
@@ -57,10 +58,10 @@ def widened(ends: np.ndarray, margin: np.ndarray | float) -> np.ndarray:
     return np.array([ends[0] - margin, ends[1] + margin]).clip(-LARGEST, LARGEST)
 
 
-def status(table: np.ndarray, spaces: Spaces, columns: Any, xp: Any = np) -> Any:
+def status(table: np.ndarray, spaces: Spaces, columns: Array, xp: ArrayModule = NUMPY) -> Array:
     """The status of each row's worst reading, [B, 1]. NaN fails every comparison, and so is not valid."""
 
-    def inside(ends: np.ndarray, then: Any, otherwise: float) -> Any:
+    def inside(ends: np.ndarray, then: Operand, otherwise: float) -> Array:
         return xp.where(columns >= ends[0], xp.where(columns <= ends[1], then, otherwise), otherwise)
 
     statuses = inside(table[VALID], inside(table[TRAINED], float(GOOD), UNFAMILIAR), INVALID)

@@ -22,7 +22,6 @@ from hytq.evaluation.comparison import Entry, remarks
 from hytq.evaluation.runs import TrainedRun, setting
 from hytq.evaluation.stress import StressTest
 from hytq.evaluation.verdict import Verdict, standing
-from hytq.policies.memory import Remembering
 from hytq.reports import trajectories
 from hytq.reports.answers import answers
 from hytq.reports.figures import Figures
@@ -194,8 +193,7 @@ def _shares(entry: Entry) -> list[tuple[str, float, float]]:
         return []
     rows, policy, names = run.offline(), run.policy, run.policy.spaces.action_names or ()
     logged, chosen = np.bincount(rows.actions, minlength=len(names)) / max(1, len(rows)), np.zeros(len(names))
-    if isinstance(policy, Remembering):
-        rows, policy = policy.window.rows(rows), policy.members[0]
+    policy, rows = policy.without_history(rows)
     rows = rows[:: 1 + len(rows) // 10_000]
     steps = np.minimum(rows.steps, (policy.horizon or 1) - 1)
     for h in np.unique(steps):

@@ -15,7 +15,7 @@ from tensorboardX.writer import FileWriter
 from hytq.files import Arrays, under
 from hytq.runs.folder import RunFolder
 from hytq.simulators.make import Simulator
-from hytq.simulators.stepping.rollout import Moment, following, rollout
+from hytq.simulators.stepping.rollout import Following, Moment, rollout
 from hytq.simulators.stepping.separate import SeparateBatch
 
 STEPS, FRAMES, SIDE = 300, 100, 240  # of a film, at most
@@ -59,7 +59,7 @@ def _film(folder: RunFolder, factory: Callable[..., Any] | None) -> bytes | None
         modes, rate = env.metadata.get("render_modes", ()), env.metadata.get("render_fps") or 30
     if "rgb_array" not in modes:
         return None
-    choose, stride = following(policy), -(-steps // FRAMES)
+    choose, stride = Following(policy), -(-steps // FRAMES)
 
     def filming(now: Moment) -> np.ndarray:
         if not now.h % stride:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces as gym
 
+from hytq.policies.arrays import NUMPY
 from hytq.policies.networks import FourierFeatures
 from hytq.spaces import Spaces
 
@@ -48,7 +49,7 @@ class Features:
         return (points - self.middle) / self.scale
 
     def __call__(self, points: np.ndarray) -> np.ndarray:
-        features = FourierFeatures().features(np, vars(self), self.standardised(points))
+        features = FourierFeatures().features(NUMPY, vars(self), self.standardised(points))
         weights = np.append(np.full(1 + len(self.scale), LINEAR_WEIGHT), self.heights)
         return weights * np.column_stack([np.ones(len(points)), features])
 

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from hytq.policies.memory import Remembering
-from hytq.policies.policy import MixturePolicy, Policy
+from hytq.policies.memory import mixture
 from hytq.runs.folder import RunFolder
 from hytq.runs.stopping import VALIDATION, Reports
 
@@ -41,19 +40,12 @@ def robust_value(select: str | None, history: list[dict[str, Any]]) -> float | N
     return chosen(select, history).get("value/robust") if history and select != "mixture" else None
 
 
-def _mixed(members: tuple[Any, ...]) -> Policy:
-    if isinstance(first := members[0], Remembering):
-        return first.window.policy(_mixed(tuple(member.members[0] for member in members)))
-    return MixturePolicy(first.spaces, first.horizon, members)
-
-
 def hand_over(folder: RunFolder, select: str | None, history: list[dict[str, Any]], last: bool) -> set[int]:
     """Writes the policy that users get from the stored iterates. Returns those that are still needed."""
     newest, taken = history[-1]["iteration"], chosen(select, history)["iteration"]
     policy = folder.read_policy(taken)
     if select == "mixture" and last:  # not sooner, since it grows with every iteration
-        members: Any = tuple(folder.read_policy(iterate) for iterate in range(newest))
-        policy = _mixed(members)
+        policy = mixture([folder.read_policy(iterate) for iterate in range(newest)])
     if base := folder.read_run().base:  # until a test on fresh episodes says otherwise, the controller stays
         policy = base.over(None if base.controller or base.gains is not None else policy)
     folder.write_policy(policy)

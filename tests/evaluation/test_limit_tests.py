@@ -44,6 +44,7 @@ def test_a_narrow_resonance_inside_a_range_is_found():
 
 class Risky:
     spaces = BOX
+    regulator = None
 
     def __init__(self, risk):
         self.risk = risk

@@ -18,7 +18,7 @@ from hytq.policies.packing import pack, unpack
 from hytq.policies.policy import GreedyPolicy
 from hytq.simulators.make import Simulator
 from hytq.simulators.stepping.batches import open_batch
-from hytq.simulators.stepping.rollout import following, rollout
+from hytq.simulators.stepping.rollout import Following, rollout
 from hytq.spaces import Spaces
 
 
@@ -45,7 +45,7 @@ def test_every_way_of_acting_agrees(env, horizon, tmp_path):
     )
     policy = unpack(*pack(window.policy(inner)), str)
     with closing(open_batch(simulator, spaces, 12)) as batch:
-        data = rollout(batch, following(policy), episodes=5, horizon=12, seed=0).recorded
+        data = rollout(batch, Following(policy), episodes=5, horizon=12, seed=0).recorded
     assert len(np.unique(data.actions)) > 1
     np.testing.assert_allclose(inner.choose(window.rows(data).observations, 0), data.actions, atol=1e-5)
 

@@ -12,7 +12,7 @@ from hytq.config.defaults import for_hytq
 from hytq.config.request import parse
 from hytq.policies import networks
 from hytq.policies.functions import Function, Standardiser
-from hytq.policies.policy import GreedyPolicy
+from hytq.policies.policy import GreedyPolicy, Step
 from hytq.replay.messages import Ticket
 from hytq.runs.folder import Run
 from hytq.simulators import probes
@@ -20,7 +20,7 @@ from hytq.simulators.make import Simulator
 from hytq.simulators.shifts.parameters import Parameters
 from hytq.simulators.stepping.batches import open_batch
 from hytq.simulators.stepping.faults import Faulty
-from hytq.simulators.stepping.rollout import following, rollout
+from hytq.simulators.stepping.rollout import Following, rollout
 
 GUESS = f"{Path(__file__).with_name('plants.py')}:Guess"
 
@@ -86,8 +86,8 @@ def test_actors_on_threads_take_turns_with_such_a_simulator(tmp_path, args):
 class Telling(GreedyPolicy):
     """Shows its network's last bits, which an argmax would nearly always hide."""
 
-    def choose(self, columns, h, mask=None, xp=np):
-        return self.q(self.spaces, columns, h)[:, :1]
+    def step(self, memory, columns, mask, context):
+        return Step(self.q(self.spaces, columns, context.h)[:, :1], memory)
 
 
 @pytest.mark.parametrize(
@@ -104,6 +104,6 @@ def test_any_number_of_copies_gives_the_same_bits(options):
         simulator = Parameters(Simulator("Pendulum-v1", copies=copies)).checked(faults)
         with closing(Faulty(open_batch(simulator, spaces, 20), simulator, 20, -1)) as batch:
             assert batch.capacity == copies
-            rows = rollout(batch, following(policy), episodes=70, horizon=20, seed=0, **options).recorded
+            rows = rollout(batch, Following(policy), episodes=70, horizon=20, seed=0, **options).recorded
         found.add(b"".join(array.tobytes() for array in rows.arrays().values()))
     assert len(found) == 1

@@ -244,10 +244,10 @@ class OnlineLoop:
         return separated and had_one
 
     def _guarded(self, policy: Policy) -> Policy:
-        if not (policy.spaces.masked and traits(self._config.model).exact and isinstance(policy, GreedyPolicy)):
+        if not (policy.spaces.masked and traits(self._config.model).exact):
             return policy
         guard = ever_allowed(policy.spaces, self._rows.cache.offline, self._rows.cache.online)
-        return replace(policy, guard=guard, guard_margin=0.5)
+        return replace(cast(GreedyPolicy, policy), guard=guard, guard_margin=0.5)
 
     def _counts(self) -> dict[str, float]:
         validating = sum(one.steps for one in self._results if one.transitions is None)

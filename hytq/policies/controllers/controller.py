@@ -31,6 +31,7 @@ def _is_onnx(source: object) -> bool:
 @dataclass(frozen=True)
 class Controller:
     source: Any  # file.py:name, the path of an ONNX file, or a Python callable
+    tabulates = False  # as `Policy.tabulates`: it is scored only by playing it
 
     @property
     def name(self) -> str:
@@ -62,7 +63,7 @@ class Controller:
             except (Exception, SystemExit) as error:
                 raise RunError(f"{self.name} failed at step {now.h}: {describe(error)}") from error
             try:
-                actions = np.array([names.get(one.item(), one) if names and one.size == 1 else one for one in answers])
+                actions = np.array([names.get(x.item(), x) if names and x.size == 1 else x for x in answers])
                 if spaces.continuous and isinstance(box := spaces.action, gym.Box):
                     wanted = actions.astype(np.float64).reshape(len(actions), *box.shape)
                     actions = np.where(np.isfinite(wanted), np.clip(wanted, box.low, box.high), wanted)
@@ -87,9 +88,9 @@ class _Function:
         if inspect.isclass(self.target) and "__call__" not in dir(self.target):
             raise InputError(f"the class {controller.name} should have a method __call__(self, observation)")
         self.named = inspect.signature(method).parameters
-        own = [one for one in self.named.values() if one.name != "mask"]
-        positional = [one for one in own if one.kind in (one.POSITIONAL_ONLY, one.POSITIONAL_OR_KEYWORD)]
-        if not own or sum(one.default is one.empty for one in positional) > 2:
+        others = [parameter for parameter in self.named.values() if parameter.name != "mask"]
+        positional = [parameter for parameter in others if parameter.kind <= parameter.POSITIONAL_OR_KEYWORD]
+        if not others or sum(parameter.default is parameter.empty for parameter in positional) > 2:
             raise InputError(f"{controller.name} should take (observation) or (observation, h), and return an action")
         second = positional[1] if len(positional) > 1 else None
         self._step = second if second and (second.default is second.empty or second.name == "h") else None

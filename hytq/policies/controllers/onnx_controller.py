@@ -17,6 +17,16 @@ from hytq.spaces import Spaces
 _TYPES = {"float": "float32", "double": "float64"}  # ONNX's other names are NumPy's
 
 
+def open_session(model: str | bytes) -> Any:
+    """Returns ONNX Runtime's session for a path or a file's bytes, on one thread and with no log."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 4
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
 class OnnxFile:
     """Its inputs are the observation, and by name `h`, `mask`, and any memory X that comes back as `next_X`.
 
@@ -25,26 +35,25 @@ class OnnxFile:
     """
 
     def __init__(self, path: str) -> None:
-        import onnxruntime
-
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = 1, 4
         try:
-            self._session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+            self._session = open_session(path)
             about = json.loads(self._session.get_modelmeta().custom_metadata_map.get("hytq", "{}"))
         except Exception as error:  # the runtime's errors have no common class
             raise InputError(f"cannot run {path} as ONNX: {error}") from error
-        self.spaces, self.horizon = Spaces.from_json(about) if about else None, about.get("horizon")
-        self._inputs = {one.name: one for one in self._session.get_inputs()}
-        outputs = [one.name for one in self._session.get_outputs()]
-        self.masked, self.memories = "mask" in self._inputs, [one for one in self._inputs if f"next_{one}" in outputs]
-        self._outputs = ["action" if "action" in outputs else outputs[0], *(f"next_{one}" for one in self.memories)]
+        self.spaces = Spaces.from_json(about) if about else None
+        self.horizon = about.get("horizon")
+        self._inputs = {value.name: value for value in self._session.get_inputs()}
+        outputs = [value.name for value in self._session.get_outputs()]
+        self.masked = "mask" in self._inputs
+        self.memories = [name for name in self._inputs if f"next_{name}" in outputs]
+        self._outputs = ["action" if "action" in outputs else outputs[0], *(f"next_{name}" for name in self.memories)]
         others = [name for name in self._inputs if name not in ("h", "mask", *self.memories)]
         if len(others) != 1:
             raise InputError(
                 f"{path} should take one observation, and perhaps h and mask, not {', '.join(self._inputs)}"
             )
-        self._path, self._observation = path, others[0]
+        self._path = path
+        self._observation = others[0]
         self._squashed = not about and _ends_in_tanh(path, self._outputs[0])
 
     @staticmethod
@@ -65,8 +74,8 @@ class OnnxFile:
                 f"and those of {spaces.observation} have {spaces.num_columns}"
             )
 
-        own = spaces.observation.shape or ()
-        channels_first = len(own) == 3 and tuple(row[-3:]) == (own[2], *own[:2]) != own
+        given = spaces.observation.shape or ()
+        channels_first = len(given) == 3 and tuple(row[-3:]) == (given[2], *given[:2]) != given
 
         def ask(now: Moment) -> np.ndarray:
             count = len(now.columns)
@@ -76,7 +85,7 @@ class OnnxFile:
                 memories[name] = np.concatenate([kept, added])
                 memories[name][now.episodes] = 0
             mask = np.ones((count, spaces.num_actions)) if now.mask is None else now.mask
-            seen = np.moveaxis(now.columns.reshape(count, *own), -1, 1) if channels_first else now.columns
+            seen = np.moveaxis(now.columns.reshape(count, *given), -1, 1) if channels_first else now.columns
             rows = {self._observation: seen, "h": np.full(count, now.h), "mask": mask}
             rows |= {name: memory[now.episodes] for name, memory in memories.items()}
             actions, *following = self._run(rows, count)
@@ -101,11 +110,11 @@ class OnnxFile:
             feed = {}
             for name, wanted in self._inputs.items():
                 kind = wanted.type.removeprefix("tensor(").removesuffix(")")
-                shape = [
-                    size if isinstance(size, int) else -1 if at else len(part) for at, size in enumerate(wanted.shape)
-                ]
+                shape = [size if isinstance(size, int) else -1 for size in wanted.shape]
+                if shape[:1] == [-1]:
+                    shape[0] = len(part)
                 feed[name] = rows[name][part].reshape(shape).astype(_TYPES.get(kind, kind))
-            results.append([np.reshape(one, (len(part), -1)) for one in self._session.run(self._outputs, feed)])
+            results.append([np.reshape(output, (len(part), -1)) for output in self._session.run(self._outputs, feed)])
         return [np.concatenate(parts) for parts in zip(*results, strict=True)]
 
 

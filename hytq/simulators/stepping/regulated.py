@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hytq.files import Arrays
+from hytq.policies.arrays import rows_of
 from hytq.policies.moment import moment
 from hytq.policies.regulator import Regulator
 from hytq.simulators.stepping.batches import Batch, Outcome
@@ -16,12 +16,14 @@ class Regulated:
         self.spaces = base.wide
         self.capacity = batch.capacity
         self.simulators = batch.simulators
+        self.signals = batch.signals
+        self.close = batch.close
         self.batch = batch
         self.gains: np.ndarray | None = None
         self._base = base
         self._horizon = horizon
         self._propose = base.proposer()
-        self._memory = np.zeros((self.capacity, base.memory_size), np.float32)
+        self._memory = base.blank_memory(self.capacity)
         self._h = np.zeros(self.capacity, int)
         self._proposals = np.zeros(self.capacity, int)
         if base.spaces.continuous:
@@ -34,7 +36,7 @@ class Regulated:
         return self._wide(started, self.batch.reset(seeds, seats))
 
     def step(self, live: np.ndarray, actions: np.ndarray) -> Outcome:
-        taken, self._memory[live] = self._base.departed(self._memory[live], self._proposals[live], actions)
+        taken, self._memory[live] = self._base.depart(self._memory[live], self._proposals[live], actions)
         columns, rewards, terminated, truncated = self.batch.step(live, taken)
         self._h[live] = np.minimum(self._h[live] + 1, self._horizon - 1)
         return self._wide(live, columns), rewards, terminated, truncated
@@ -43,14 +45,15 @@ class Regulated:
         proposals = self._proposed(seats, columns) if self._base.controller else None
         gains = None if self.gains is None else self.gains[:, seats]
         wide, self._memory[seats], self._proposals[seats] = self._base.observe(
-            columns, self._memory[seats], proposals, np, gains
+            self._memory[seats], columns, proposals, gains
         )
         return wide
 
     def _proposed(self, seats: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """Asks the user's controller, once for each step that the seats are at. Each seat is an episode to it."""
         masks = self.batch.masks(seats) if self.spaces.masked else None
-        proposals, steps = self._proposals[seats], self._h[seats]
+        proposals = self._proposals[seats]
+        steps = self._h[seats]
         for h in set(steps.tolist()):
             rows = steps == h
             mask = None if masks is None else masks[rows] | ~masks[rows].any(axis=1, keepdims=True)
@@ -58,40 +61,35 @@ class Regulated:
         return proposals
 
     def masks(self, live: np.ndarray) -> np.ndarray:
-        return self._base.wide_mask(self.batch.masks(live), self._proposals[live])
-
-    def signals(self, live: np.ndarray) -> Arrays:
-        return self.batch.signals(live)
-
-    def close(self) -> None:
-        self.batch.close()
+        return np.asarray(self._base.wide_mask(self.batch.masks(live), self._proposals[live]))
 
 
 def as_departures(base: Regulator, rows: Transitions) -> Transitions:
     """A log's rows in the wide problem. One whose action lies beyond the authority is no transition there."""
-    own, before, after, departures, masks = base.spaces, [], [], [], rows.extras.get("mask")
-    for run in np.split(np.arange(len(rows)), np.flatnonzero(np.diff(rows.places) != 1) + 1):
-        memory, propose = np.zeros((1, base.memory_size), np.float32), base.proposer()
+    spaces = base.spaces
+    masks = rows.extras.get("mask")
+    next_masks = rows.extras.get("next_mask")
+    wide = []
+    proposals = []
+    departures = []
+    runs = np.split(np.arange(len(rows)), np.flatnonzero(np.diff(rows.places) != 1) + 1)
+    for run in runs:
+        memory = base.blank_memory(1)
+        propose = base.proposer()
         for h, columns in enumerate(rows.columns(np.append(rows.places[run], rows.places[run[-1]] + 1))[:, None]):
-            mask = (
-                None if masks is None else masks[run[h : h + 1]] if h < len(run) else rows.extras["next_mask"][run[-1:]]
-            )
-            wide, memory, proposal = base.observe(columns, memory, propose(moment(columns, min(h, len(run) - 1), mask)))
-            after += [(wide, proposal)] * (h > 0)
-            if h < len(run):
-                before.append((wide, proposal))
-                action = rows.actions[run[h : h + 1]]
-                gap = (own.to_unit(action) - own.to_unit(proposal)) / (2 * base.authority) if own.continuous else None
-                departures.append((action - proposal) % own.num_actions if gap is None else gap)
-                memory = base.departed(memory, proposal, departures[-1])[1]
-    (seen, proposals), (successors, next_proposals) = (
-        map(np.concatenate, zip(*one, strict=True)) for one in (before, after)
-    )
-    taken, wide = np.concatenate(departures).astype(np.float32 if own.continuous else np.int32), base.wide
-    within = (np.abs(taken) <= 1 + 1e-5).all(axis=1) if own.continuous else np.ones(len(rows), bool)
-    extras = {
-        "mask": base.wide_mask(masks, proposals),
-        "next_mask": base.wide_mask(rows.extras.get("next_mask"), next_proposals),
-    }
+            row = run[h : h + 1]  # empty at the run's last observation
+            mask = rows_of(masks, row) if len(row) else rows_of(next_masks, run[-1:])
+            seen, memory, proposal = base.observe(memory, columns, propose(moment(columns, min(h, len(run) - 1), mask)))
+            wide.append(seen)
+            proposals.append(proposal)
+            if len(row):
+                departures.append(base.departure(proposal, rows.actions[row]))
+                _, memory = base.depart(memory, proposal, departures[-1])
+    frames = base.wide.frames(np.concatenate(wide))
+    proposed = np.concatenate(proposals)
+    at = np.concatenate([run + number for number, run in enumerate(runs)])  # each run has one frame more than rows
+    taken = np.concatenate(departures)
+    extras = {"mask": base.wide_mask(masks, proposed[at]), "next_mask": base.wide_mask(next_masks, proposed[at + 1])}
     flags = rows.terminated, rows.truncated, rows.steps, rows.bootstraps
-    return Transitions.of(wide.frames(seen), taken, rows.rewards, wide.frames(successors), *flags, **extras)[within]
+    within = (np.abs(taken) <= 1 + 1e-5).all(axis=1) if spaces.continuous else np.ones(len(rows), bool)
+    return Transitions.of(frames[at], taken, rows.rewards, frames[at + 1], *flags, **extras)[within]

@@ -10,7 +10,7 @@ from hytq.policies.sensors import extremes
 from hytq.scenarios import Trials
 from hytq.simulators.make import Simulator
 from hytq.simulators.stepping.batches import Batch, BatchWrapper, Outcome
-from hytq.simulators.stepping.rollout import following, rollout
+from hytq.simulators.stepping.rollout import Following, rollout
 
 
 def play(
@@ -31,7 +31,7 @@ def play(
 
     done = rollout(
         recorder,
-        following(policy),
+        Following(policy),
         episodes=len(seeds),
         horizon=horizon,
         seed=int(seeds[0]),
