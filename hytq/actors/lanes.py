@@ -13,9 +13,9 @@ import numpy as np
 
 from hytq.config.modes import segment_steps
 from hytq.config.plan import HytqPlan
-from hytq.policies.continuous import ActorPolicy, soft_deviations
+from hytq.policies.arrays import Mask, rows_of
 from hytq.policies.memory import Window
-from hytq.policies.policy import Mask, Policy
+from hytq.policies.policy import Context, Policy
 from hytq.replay.messages import Place, Ticket
 from hytq.simulators.make import no_exit
 from hytq.simulators.stepping.batches import Batch
@@ -46,24 +46,14 @@ class Lane:
         self.lane, self.episode, self.point = place[:3]
         self._rng = rng
         self._noise = noise
-        self._columns = columns
+        self.columns = columns
         self.mask = mask
         self.total = 0.0
         self.actions = list[bytes]()
         self.whole = False
         self.length = round(FIRST_LENGTH * LENGTHENING ** min(self.episode, 300) * rng.uniform(0.5, 1.5))
         self.recent: deque[tuple] = deque(maxlen=max(1, self._window.length - 1))  # rows
-
-    def seen(self) -> np.ndarray:
-        """The columns that the policy reads."""
-        if (older := self._window.length - 1) == 0:
-            return self._columns
-        past = [*reversed(self.recent)]
-        observations = [self._columns, *(row[0] for row in past)]
-        actions = [self._window.noted(row[1]) for row in past]
-        nothing = np.zeros((1, self._window.action_width), np.float32)
-        lacking = older - len(past)
-        return self._window.columns(observations + observations[-1:] * lacking, actions + [nothing] * lacking)
+        self.memory = np.zeros((1, self._window.memory_size), np.float32)
 
     def slipped(self, action: np.ndarray) -> np.ndarray:
         if self._noise and self._rng.random() < self._noise:
@@ -73,10 +63,11 @@ class Lane:
     def record(self, action: np.ndarray, reward: np.ndarray, after: np.ndarray, *rest: Any) -> None:
         """Adds a row to `recent`."""
         terminated, ended, mask, explored, excess = rest
-        row = self._columns, action, reward, after, terminated, ended, [len(self.actions)], self.mask, mask, explored
+        row = self.columns, action, reward, after, terminated, ended, [len(self.actions)], self.mask, mask, explored
         self.recent.append((*row, np.array([self.point]), excess))
         self.actions.append(action.tobytes())
-        self._columns = after
+        self.memory = self._window.remembered(self.memory, self.columns, action)
+        self.columns = after
         self.mask = mask
         self.total += float(reward[0])
 
@@ -102,7 +93,6 @@ class Lanes:
 
     def serve(self, ticket: Ticket, policy: Policy) -> tuple[Episodes, dict[str, Any]]:
         """The rows, lane after lane; the returns of the episodes that ended; and where the lanes now are."""
-        inner = policy.members[0] if self._window.length > 1 else policy  # type: ignore[attr-defined]
         parts = list[Transitions]()
         places = list[Place]()
         ended = list[Any]()
@@ -110,7 +100,7 @@ class Lanes:
         with no_exit():
             for first in range(0, len(ticket.places), self._batch.capacity):
                 lanes = self._at(ticket.places[first : first + self._batch.capacity], ticket)
-                parts += self._segments(lanes, ticket, inner, ended)
+                parts += self._segments(lanes, ticket, policy, ended)
                 places += [lane.pause() for lane in lanes]
         ended.sort(key=lambda one: one[:2])
         steps = len(places) * segment_steps(self._count)
@@ -203,13 +193,11 @@ class Lanes:
         mine = np.zeros(count, int)
         mine[seats] = np.arange(len(lanes))
         for t in range(steps):
-            columns = np.concatenate([lane.seen() for lane in lanes])
+            memory = np.concatenate([lane.memory for lane in lanes])
+            columns = np.concatenate([lane.columns for lane in lanes])
             mask = np.concatenate([lane.mask for lane in lanes]) if spaces.masked else None
-            if isinstance(policy, ActorPolicy):
-                outputs = policy.actor(policy.spaces, columns[mine])[seats]
-                chosen = spaces.from_unit(np.tanh(sampled(outputs, normal[t])))
-            else:
-                chosen = policy.choose(columns[mine], 0, None if mask is None else mask[mine])[seats]
+            context = Context(0, normal=normal[t][mine])
+            chosen = policy.step(memory[mine], columns[mine], rows_of(mask, mine), context).action[seats]
             chosen = np.where(explores[t], spaces.uniform_actions(uniform[t], mask).T, chosen.T).T
             over = self._step(lanes, chosen.astype(self._action_type), explores[t])
             for at, lane in enumerate(lanes):
@@ -248,13 +236,6 @@ class Lanes:
     def close(self) -> None:
         self._held = []
         self._batch.close()
-
-
-def sampled(outputs: np.ndarray, normal: np.ndarray) -> np.ndarray:
-    """An actor's action before its tanh: with its own noise, if it is a soft one."""
-    means = outputs[:, : normal.shape[1]]
-    spreads = outputs[:, normal.shape[1] :]
-    return means + soft_deviations(spreads) * normal if spreads.size else means
 
 
 def _transitions(spaces: Spaces, rows: list[tuple], steps: int) -> Transitions:

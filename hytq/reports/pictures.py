@@ -15,7 +15,7 @@ from tensorboardX.writer import FileWriter
 from hytq.files import Arrays, under
 from hytq.runs.folder import RunFolder
 from hytq.simulators.make import Simulator
-from hytq.simulators.stepping.rollout import Moment, following, rollout
+from hytq.simulators.stepping.rollout import Following, Moment, rollout
 from hytq.simulators.stepping.separate import SeparateBatch
 
 # The most that a film has.
@@ -66,7 +66,7 @@ def _film(folder: RunFolder, factory: Callable[..., Any] | None) -> bytes | None
         rate = env.metadata.get("render_fps") or 30
     if "rgb_array" not in modes:
         return None
-    choose = following(policy)
+    choose = Following(policy)
     stride = -(-steps // FRAMES)
 
     def filming(now: Moment) -> np.ndarray:

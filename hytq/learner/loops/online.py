@@ -274,10 +274,10 @@ class OnlineLoop:
         return isinstance(plan.form, StationaryQ)
 
     def _guarded(self, policy: Policy) -> Policy:
-        if not (policy.spaces.masked and traits(self._plan.model).exact and isinstance(policy, GreedyPolicy)):
+        if not (policy.spaces.masked and traits(self._plan.model).exact):
             return policy
         guard = ever_allowed(policy.spaces, self._rows.cache.offline, self._rows.cache.online)
-        return replace(policy, guard=guard, guard_margin=0.5)
+        return replace(cast(GreedyPolicy, policy), guard=guard, guard_margin=0.5)
 
     def _counts(self) -> dict[str, float]:
         steps = sum(order.steps for order in self._results)
