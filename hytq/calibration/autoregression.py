@@ -5,6 +5,7 @@ started from the log, and no error is predicted from one before that.
 """
 
 import itertools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -41,20 +42,41 @@ def _regressed(causes: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.n
     return values - causes @ weights, weights
 
 
-def innovations(errors: np.ndarray, places: np.ndarray, ahead: int = 1, from_rest: bool = False) -> np.ndarray:
+def innovations(errors: np.ndarray, places: np.ndarray, ahead: int = 1) -> np.ndarray:
     """Returns what is left of each error after its best linear prediction from `ahead` readings before.
 
     Least squares on these is the prediction-error method, which feedback in the log does not bias (Ljung, 1999). The
-    first readings of a replay serve only to predict the others, unless the errors start `from_rest`.
+    first readings of a replay serve only to predict the others.
     """
     left = np.full_like(errors, np.nan)
     for at, column in enumerate(errors.T):
         rows, ages = _readings(column, places)
         order = _order(ages)
         past = _past(column[rows], ages, ahead + np.arange(order))
-        kept = from_rest | (ages >= order + ahead - 1)
+        kept = ages >= order + ahead - 1
         left[rows[kept], at] = _regressed(past[kept], column[rows[kept]])[0]
     return left
+
+
+def whitener(errors: np.ndarray, places: np.ndarray) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+    """Returns the innovations of other errors of the same rows, to first order round these. Replays start with none.
+
+    This is Kaufman's variable projection. A filter fitted anew would bend the slopes along a weak direction.
+    """
+    models = []
+    for column in errors.T:
+        rows, ages = _readings(column, places)
+        lags = 1 + np.arange(_order(ages))
+        past = _past(column[rows], ages, lags)
+        models.append((rows, ages, lags, past, _regressed(past, column[rows])[1]))
+
+    def whitened(errors: np.ndarray, places: np.ndarray) -> np.ndarray:
+        left = errors.copy()
+        for column, (rows, ages, lags, past, weights) in zip(left.T, models, strict=True):
+            column[rows] = _regressed(past, column[rows] - _past(column[rows], ages, lags) @ weights)[0]
+        return left
+
+    return whitened
 
 
 def detrended(errors: np.ndarray, places: np.ndarray, slope: bool = True) -> np.ndarray:

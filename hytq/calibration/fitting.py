@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from hytq.calibration import errors as sizes
+from hytq.calibration.autoregression import whitener
 from hytq.calibration.intervals import Estimate, estimates
 from hytq.calibration.prediction import BySegment, Predictor
 from hytq.calibration.replay import Settings
@@ -83,6 +84,8 @@ class Fit:
         """Moves to the nearest minimum, with each column on the scale of its own errors, and gives it intervals."""
         if not (self._box.names or self._starts.names):
             return
+        if scheme.whitens:
+            scheme = replace(scheme, view=whitener(self.errors(segments, scheme), scheme.places(segments)))
         size = sizes.rms(self.errors(segments, scheme), self._sources, trimmed=True)[self._sources]
         problem = self._of_readings(segments, scheme, np.fmax(size, sizes.PRECISION * self.scale))
         point = problem.descend(self._point(segments), evaluations)[0]

@@ -29,6 +29,7 @@ MOST_LEAD = 4000
 AHEAD = 10  # steps for which a plant that drifts away is predicted
 FORGOTTEN = 0.03  # of a response at its largest
 CLOSE = 0.2  # of the spread: an integrating plant whose free run is this near the log does not drift away
+WHITENINGS = 3  # times that the filter is fitted, since feedback may have biased the first errors
 WIDENING = 1.15  # of a whitened fit's intervals: on made-up plants, the plain ones held the truth only 90 times in 100
 FAR = 2.0  # of it: a free run that is this far off is not worth fitting
 DISTURBANCE = 0.05  # errors are a disturbance's if the actions explain less than this share of their innovations
@@ -134,10 +135,14 @@ def _by_free_runs(fit: Fit, runs: Sequence[Segment], delay: int) -> Method:
     segments = fit.sample(runs, free)
     fit.refine(segments, free)
     scoring = replace(free, length=SCORED)
-    if not _white(fit, segments, free):
-        whitened = replace(free, view=partial(innovations, from_rest=True), widening=WIDENING)
-        if disturbed := _with_disturbance(fit, segments, whitened):
-            return Method(disturbed, whitened, scoring, disturbed=True)
+    if _white(fit, segments, free):
+        return Method(fit, free, scoring)
+    trial = fit.copy()
+    whitened = replace(free, whitens=True, widening=WIDENING)
+    for _ in range(WHITENINGS):
+        trial.refine(segments, whitened, evaluations=6)
+    if _leaves_a_disturbance(trial, segments, whitened):
+        return Method(trial, whitened, scoring, disturbed=True)
     return Method(fit, free, scoring)
 
 
@@ -166,8 +171,10 @@ def _in_segments(fit: Fit, runs: Sequence[Segment], lead: int) -> Method:
     oversampled = _distance(fit, fit.errors(segments, whitened)) < sizes.PRECISION
     if oversampled and (method := _staying_close(fit, runs, whole)):
         return method
-    if disturbed := _with_disturbance(fit, segments, whitened):
-        return Method(disturbed, whitened, predicted, disturbed=True, drifts=True)
+    trial = fit.copy()
+    trial.refine(segments, whitened, evaluations=15)
+    if _leaves_a_disturbance(trial, segments, whitened):
+        return Method(trial, whitened, predicted, disturbed=True, drifts=True)
     if not oversampled and (method := _staying_close(fit, runs, whole)):
         return method
     fit.refine(segments, short)
@@ -206,13 +213,10 @@ def _staying_close(fit: Fit, runs: Sequence[Segment], whole: Scheme) -> Method |
     return Method(trial, whole, whole) if _distance(trial, trial.errors(segments, whole)) < CLOSE else None
 
 
-def _with_disturbance(fit: Fit, segments: Sequence[Segment], whitened: Scheme) -> Fit | None:
-    """Returns the prediction-error fit, if the errors that it leaves are a disturbance's and not the model's own."""
-    trial = fit.copy()
-    trial.refine(segments, whitened, evaluations=15)
-    errors = trial.errors(segments, replace(whitened, view=None))
-    shares = _influence(trial, errors, segments, whitened).shares
-    return trial if shares.max() < DISTURBANCE else None
+def _leaves_a_disturbance(fit: Fit, segments: Sequence[Segment], scheme: Scheme) -> bool:
+    """Whether the errors of a prediction-error fit are a disturbance's, and not the model's own."""
+    errors = fit.errors(segments, replace(scheme, view=None))
+    return bool(_influence(fit, errors, segments, scheme).shares.max() < DISTURBANCE)
 
 
 def _white(fit: Fit, segments: Sequence[Segment], scheme: Scheme) -> bool:

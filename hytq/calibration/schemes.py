@@ -19,6 +19,7 @@ class Scheme:
     every: int = WHOLE  # the steps after which the state is set from the log again
     view: View | None = None  # what is left of the errors to count
     overlap: int = 0  # the first steps of a segment that the view uses up
+    whitens: bool = False  # whether a fit counts the errors' innovations in place of a view
     widening: float = 1.0  # of the intervals
     cuts: bool = True  # whether a replay can start in the middle of a run
 
