@@ -160,7 +160,7 @@ def measure(number, folder, search_steps):
 
 def main(
     plants: int = 200,
-    first: int = 0,
+    first: Annotated[int, typer.Option(help="The method was set on the plants below 50.")] = 50,
     search_steps: Annotated[int, typer.Option(help="Of each run. The default search is 60 times as long.")] = 300_000,
     out: Path = ROOT / "runs" / "limits",
 ) -> None:

@@ -2,7 +2,8 @@
 
 The search is guided by each episode's peak, and not by whether it breaks the limit, which is rare and so says little.
 It surveys the whole box, and then climbs from the hardest episodes, one parameter at a time. A climb keeps its
-episode's seed, so that only the plant changes.
+episode's seed, so that only the plant changes. A loop often fails in two opposite ways, as with too little gain and too
+much, and the survey may show only one. So one more climb starts from the far side of the family.
 """
 
 from collections.abc import Callable
@@ -76,9 +77,9 @@ class _Search:
         """[limits, parameters]"""
         surveyed = Scenarios.at(survey(self._size, self._effort, self._rng), self._rng)
         peaks = self._play(surveyed.points, surveyed.seeds)
-        starts = np.argsort(-peaks, axis=0, kind="stable")[: 4 if self._effort > 128 else 2]
-        limits = np.tile(np.arange(peaks.shape[1]), len(starts))  # the one that each climb is after
-        places, seeds = surveyed.take(starts.ravel())
+        starts = np.argsort(-peaks, axis=0, kind="stable")[: 3 if self._effort > 128 else 2]
+        limits = np.tile(np.arange(peaks.shape[1]), len(starts) + 1)  # the one that each climb is after
+        places, seeds = surveyed.take(starts.ravel()).then(self._opposite(surveyed.take(starts[0])))
         for _ in range(2):
             places = self._climbed(places, seeds, limits, 1, self.values)
         spacing = 1 / (self.values - 1)
@@ -88,23 +89,37 @@ class _Search:
         finalists = np.unique(np.vstack([places, surveyed.points[starts[0]]]), axis=0)
         return self._ranges.points(self._riskiest(finalists))
 
+    def _opposite(self, hardest: Scenarios) -> Scenarios:
+        """Moves each parameter to where each limit's hardest episode is mildest, and takes the hardest one there."""
+        limits = np.arange(len(hardest.seeds))
+        values, peaks = self._scanned(*hardest, limits, 1, CLOSE_VALUES)
+        places = np.take_along_axis(values, peaks.argmin(axis=2)[..., None], axis=2)[..., 0]
+        seeds = self._rng.integers(2**31, size=self._effort // 4)
+        return Scenarios(places, seeds[self._play(places[:, None], seeds)[limits, :, limits].argmax(axis=1)])
+
     def _climbed(
         self, places: np.ndarray, seeds: np.ndarray, limits: np.ndarray, span: float, count: int
     ) -> np.ndarray:
-        """Scans `count` values of each parameter alone, over `span` of its range.
-
-        It moves to the worst single change, or to all the worst changes together.
-        """
+        """Moves to the worst change of a single parameter, or to the worst changes of all of them together."""
         climbs = np.arange(len(places))
+        values, peaks = self._scanned(places, seeds, limits, span, count)
+        together = np.take_along_axis(values, peaks.argmax(axis=2)[..., None], axis=2)[..., 0]
+        strongest = np.eye(self._size, dtype=bool)[peaks.max(axis=2).argmax(axis=1)]
+        options = np.stack([places, np.where(strongest, together, places), together], axis=1)
+        return options[climbs, self._play(options, seeds[:, None])[climbs, :, limits].argmax(axis=1)]
+
+    def _scanned(
+        self, places: np.ndarray, seeds: np.ndarray, limits: np.ndarray, span: float, count: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Tries `count` values of each parameter alone, over `span` of its range.
+
+        Returns the values and their peaks, each [climbs, parameters, count].
+        """
         lowest = np.clip(places - span / 2, 0, 1 - span)
-        values = lowest[:, :, None] + np.linspace(0, span, count)  # [climbs, parameters, values]
+        values = lowest[:, :, None] + np.linspace(0, span, count)
         changed = np.eye(self._size, dtype=bool)[:, None, :]
         scans = np.where(changed, values[..., None], places[:, None, None, :])
-        peaks = self._play(scans, seeds[:, None, None])[climbs, :, :, limits]
-        single = scans.reshape(len(places), -1, self._size)[climbs, peaks.reshape(len(places), -1).argmax(axis=1)]
-        together = np.take_along_axis(values, peaks.argmax(axis=2)[..., None], axis=2)[..., 0]
-        options = np.stack([places, single, together], axis=1)
-        return options[climbs, self._play(options, seeds[:, None])[climbs, :, limits].argmax(axis=1)]
+        return values, self._play(scans, seeds[:, None, None])[np.arange(len(places)), :, :, limits]
 
     def _riskiest(self, places: np.ndarray) -> np.ndarray:
         """For each limit, the place where most of the same episodes break it, or else where they come nearest."""

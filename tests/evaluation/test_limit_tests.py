@@ -42,6 +42,18 @@ def test_a_narrow_resonance_inside_a_range_is_found():
     assert worst.points[0] == pytest.approx([1.3, 2], abs=0.003) and worst.spacing == 1 / 128
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_a_second_way_to_fail_is_found_opposite_the_one_that_the_survey_shows(seed):
+    def peaks_of(scenarios):
+        gain = np.exp(-(((scenarios.points - 0.6) / 0.15) ** 2)).mean(axis=1)  # high only inside every range at once
+        sluggish, ringing = 0.5 - gain, 8 * (gain - 0.85)
+        return (np.maximum(sluggish, ringing) + 0.05 * luck(scenarios.seeds))[:, None]
+
+    ranges = Ranges({f"k{at}": (0.0, 1.0) for at in range(10)})
+    worst = worst_case.find(peaks_of, ranges, 1, 512, 10, np.random.default_rng(seed))
+    assert worst.points[0] == pytest.approx([0.6] * 10, abs=0.01)
+
+
 class Risky:
     spaces = BOX
     regulator = None
