@@ -64,7 +64,7 @@ def _against(entry: Entry, rival: dict[str, Any], test: StressTest) -> Answer:
         plant = repr([row["settings"].get(axis) for axis in varied])
         plants[plant] = plants.get(plant, False) or row["difference"]["high"] < 0
     if len(plants) > 1:
-        clause += f" on average, and worse on {sum(plants.values()) or 'none'} of the {len(plants)} plants tried"
+        clause += f" on average, and is worse on {sum(plants.values()) or 'none'} of the {len(plants)} plants tried"
     return mood, ", and ".join([clause, *slower])
 
 
