@@ -146,8 +146,14 @@ class LimitTester:
         if test.point:
             middle = self.ranges.points(np.full((count, len(test.point)), 0.5))
             share = (self._play(policy, Scenarios(middle, scenarios.seeds)).peaks[:, column] > 0).mean()
-            advice = "so narrower ranges would help" if share < broken.mean() / 2 else "so the ranges are not the cause"
-            yield f"in the middle of the ranges {share:.1%} of episodes break it, {advice}"
+            advice = ", so narrower ranges would help" if share < broken.mean() / 2 else ""
+            yield f"in the middle of the ranges {share:.1%} of episodes break it{advice}"
+        if vague := self._vague_parameters():
+            yield f"the log says little of {', '.join(vague)}, so the worst point may be far from the real plant"
+
+    def _vague_parameters(self) -> list[str]:
+        parameters = self._run.calibration.summary["parameters"] if self._run.calibration else {}
+        return [name for name, fitted in parameters.items() if not fitted["identified"]]
 
     def _under_constants(self, spaces: Spaces, scenarios: Scenarios, column: int) -> str:
         levels = {"lowest": -10.0, "middle": 0.0, "highest": 10.0}  # before a tanh

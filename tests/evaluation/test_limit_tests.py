@@ -84,6 +84,12 @@ def test_the_bound_holds_for_the_whole_choice_and_a_safe_policy_passes(takes_arr
     assert met([0.05, 0.02, 0.0005]) > 0.9
 
 
+def test_an_unmet_limit_names_the_parameters_that_the_log_leaves_open():
+    summary = {"parameters": {"gain": {"identified": False}, "lag": {"identified": True}}}
+    verdict = accepted([0.5], calibration=SimpleNamespace(misfit=[], summary=summary)).outcome["verdict"]
+    assert "is NOT met" in verdict[0] and "the log says little of gain, so" in verdict[1]
+
+
 def test_a_misfit_leaves_every_limit_unproven():
     outcome = accepted([0.0], calibration=SimpleNamespace(misfit=["T"])).outcome
     assert not outcome["limits"]["x"]["met"]
