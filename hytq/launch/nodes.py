@@ -19,12 +19,12 @@ from hytq.launch import loopback
 from hytq.launch.job import REPORTED, Channel, Crash, Death, Job
 from hytq.launch.pulse import Pulse
 from hytq.learner.fitting import xla
-from hytq.learner.loops.online import OnlineLoop
-from hytq.learner.loops.session import Session
 from hytq.replay import tables
 from hytq.replay.client import Replay
 from hytq.replay.ledger import ATTEMPTS
 from hytq.runs.folder import Run, RunFolder
+from hytq.training.online import OnlineLoop
+from hytq.training.session import Session
 
 
 def default_signals() -> None:
@@ -67,7 +67,7 @@ def learner(job: Job, channel: Channel, address: str) -> None:
         if job.online:
             OnlineLoop(session, Replay(address, os.environ["HYTQ_TOKEN"])).run()
         else:
-            from hytq.learner.loops.offline import run_offline  # with SciPy and a solver, which HyTQ can do without
+            from hytq.training.offline import run_offline  # with SciPy and a solver, which HyTQ can do without
 
             run_offline(session)
 

@@ -5,10 +5,10 @@ from learning import LAKE_SPACES
 from written_runs import resolved
 
 from hytq.config.plan import plan_of
-from hytq.learner.levels import SPREAD, Caution
 from hytq.runs import stopping
 from hytq.runs.selection import CAUTION, chosen
 from hytq.runs.stopping import VALIDATION
+from hytq.training.levels import SPREAD, Caution
 
 
 def searched(earns, deterministic, iterations=12, plain=2):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from hytq.config.ranges import Ranges
-from hytq.learner.nature import UNIFORM_FIT, Nature, answer
+from hytq.training.nature import UNIFORM_FIT, Nature, answer
 
 SQUARE = Ranges({"mass": (1.0, 11.0), "friction": (0.0, 1.0)})
 

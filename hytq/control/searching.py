@@ -16,15 +16,15 @@ from hytq.evaluation import worst_case
 from hytq.evaluation.limit_tests import Play
 from hytq.evolution import Evolution
 from hytq.learner.fitting.cache import Cache
-from hytq.learner.loops.collecting import Collector
-from hytq.learner.loops.drawing import Nominal
-from hytq.learner.loops.session import Session
 from hytq.policies import networks
 from hytq.policies.continuous import ActorPolicy
 from hytq.policies.functions import Function, Standardiser
 from hytq.policies.regulator import Regulator
 from hytq.runs import migrations
 from hytq.scenarios import Scenarios
+from hytq.training.collecting import Collector
+from hytq.training.drawing import Nominal
+from hytq.training.session import Session
 
 WIDTH = 8
 DEVIATIONS = {"w": 0.07, "b": 0.07, "head": 0.012, "bias": 0.012}  # of the first generation

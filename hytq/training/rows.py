@@ -9,9 +9,9 @@ from hytq.config.machine import COPIES_OF_A_ROW, PARTS
 from hytq.config.modes import Derived, InLanes
 from hytq.config.ranges import Ranges
 from hytq.learner.fitting.cache import Cache
-from hytq.learner.loops.session import Session
 from hytq.notes import warning
 from hytq.replay.dispatcher import Dispatcher
+from hytq.training.session import Session
 from hytq.transitions import Transitions
 
 RECENCY = 3.0  # where the simulator is deterministic

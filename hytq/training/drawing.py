@@ -31,7 +31,7 @@ class Nominal:
 
 class Drawing(Nominal):
     def __init__(self, plan: HytqPlan, state: Arrays) -> None:
-        from hytq.learner.nature import Nature  # SciPy's statistics take half a second to import
+        from hytq.training.nature import Nature  # SciPy's statistics take half a second to import
 
         self._nature = Nature(Ranges(plan.uncertain), plan.tail, state)
         self._seed = plan.seed

@@ -3,14 +3,14 @@
 from functools import partial
 
 from hytq.config.modes import ReturnSearch, SearchOnly
+from hytq.control.searching import Search
 from hytq.evaluation.acceptance import Acceptance, comparison_episodes
 from hytq.learner.fitting.cache import Cache
-from hytq.learner.loops.collecting import Collector
-from hytq.learner.loops.drawing import Nominal
-from hytq.learner.loops.searching import Search
-from hytq.learner.loops.session import Session
 from hytq.policies.policy import Policy
 from hytq.runs.selection import CONTROLLER, LEARNER, SEARCH, chosen
+from hytq.training.collecting import Collector
+from hytq.training.drawing import Nominal
+from hytq.training.session import Session
 
 TICKET_EPISODES = {True: 1024, False: 16}  # by whether the model steps many copies at about the cost of one
 

@@ -11,9 +11,9 @@ from hytq.learner.continuing import Continuing
 from hytq.learner.fitting.cache import Cache
 from hytq.learner.fitting.function_class import FunctionClass
 from hytq.learner.hytq import Hytq
-from hytq.learner.levels import DETERMINISTIC, Caution
-from hytq.learner.loops.session import Session
 from hytq.policies.functions import Standardiser
+from hytq.training.levels import DETERMINISTIC, Caution
+from hytq.training.session import Session
 
 
 class Algorithms:

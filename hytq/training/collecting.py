@@ -9,11 +9,11 @@ import numpy as np
 from hytq.config.modes import InEpisodes, InLanes
 from hytq.config.plan import HytqPlan
 from hytq.files import Arrays
-from hytq.learner.loops.drawing import Nominal
 from hytq.policies.policy import Policy
 from hytq.replay.dispatcher import Dispatcher, Order, Result
 from hytq.replay.messages import Place, Ticket, places
 from hytq.scenarios import Scenarios, Trials
+from hytq.training.drawing import Nominal
 
 WARM_UP = 1600  # steps of uniform actions with which lanes start, but at most a tenth of the run
 _POINTS = 64  # of a family, from which an iteration's lanes draw

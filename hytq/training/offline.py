@@ -4,10 +4,10 @@ from typing import Protocol, cast
 
 from hytq.config.plan import ProRlPlan, RpqPlan
 from hytq.files import Arrays
-from hytq.learner.loops.session import Session
 from hytq.learner.prorl.algorithm import make_prorl
 from hytq.learner.rpq import Rpq
 from hytq.policies.policy import Policy
+from hytq.training.session import Session
 
 
 class OfflineAlgorithm(Protocol):

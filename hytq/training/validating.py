@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from hytq.config.modes import InLanes, StepBudget
-from hytq.learner.levels import SPREAD
-from hytq.learner.loops.session import Session
 from hytq.runs import stopping
 from hytq.runs.stopping import VALIDATION
+from hytq.training.levels import SPREAD
+from hytq.training.session import Session
 
 VALIDATION_SHARE = 0.1  # of the steps, where lanes run on a budget
 

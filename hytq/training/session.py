@@ -11,10 +11,10 @@ from hytq.config.modes import Derived, StationaryQ
 from hytq.config.plan import HytqPlan
 from hytq.config.settings import Fitting, Robustness, Table
 from hytq.files import Arrays
-from hytq.learner.loops.board import Board
 from hytq.notes import warning
 from hytq.policies.memory import Window
 from hytq.runs.folder import Checkpoint, RunFolder
+from hytq.training.board import Board
 from hytq.transitions import Transitions
 from hytq.values import default_fail_reward
 

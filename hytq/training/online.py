@@ -10,27 +10,27 @@ import numpy as np
 from hytq.config.models import traits
 from hytq.config.modes import InEpisodes, InLanes, PricedCaution, SearchOnly, StationaryQ
 from hytq.config.plan import HytqPlan
+from hytq.control.concluding import conclude
 from hytq.errors import RunError
 from hytq.files import nested, under
 from hytq.learner.continuing import Continuing
 from hytq.learner.guard import ever_allowed
 from hytq.learner.improvement import Improvement, zero_policy
-from hytq.learner.loops import monitoring
-from hytq.learner.loops.algorithms import Algorithms
-from hytq.learner.loops.collecting import Collector
-from hytq.learner.loops.concluding import conclude
-from hytq.learner.loops.drawing import drawing
-from hytq.learner.loops.rows import Rows
-from hytq.learner.loops.session import Session
-from hytq.learner.loops.validating import judged, validates
-from hytq.learner.multiplier import multiplier
-from hytq.learner.step_dependence import step_dependent
 from hytq.notes import warning
 from hytq.policies.policy import GreedyPolicy, Policy
 from hytq.replay.client import Replay
 from hytq.replay.dispatcher import Dispatcher, Order, Result
 from hytq.runs import stopping
 from hytq.runs.selection import BROKEN, chosen, hand_over
+from hytq.training import monitoring
+from hytq.training.algorithms import Algorithms
+from hytq.training.collecting import Collector
+from hytq.training.drawing import drawing
+from hytq.training.multiplier import multiplier
+from hytq.training.rows import Rows
+from hytq.training.session import Session
+from hytq.training.step_dependence import step_dependent
+from hytq.training.validating import judged, validates
 from hytq.transitions import Transitions
 
 

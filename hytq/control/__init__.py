@@ -1,0 +1,1 @@
+"""The stages of a run that improves on a controller."""

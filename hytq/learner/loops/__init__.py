@@ -1,1 +1,0 @@
-"""All of the learner's input and output."""
