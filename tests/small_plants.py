@@ -9,7 +9,7 @@ from pathlib import Path
 import fmpy
 import numpy as np
 
-from hytq.evaluation.pid_loops import plant_memory
+from hytq.control.pid_loops import plant_memory
 from hytq.plants.batch import PlantBatch
 from hytq.plants.episodes import Given
 from hytq.plants.plant import load

@@ -15,7 +15,7 @@ from hytq import files
 from hytq.api.making import make
 from hytq.api.training import train
 from hytq.config.limits import Limits
-from hytq.evaluation.pid_tuning import tuned
+from hytq.control.pid_tuning import tuned
 from hytq.evaluation.scoring import Score
 from hytq.evaluation.stress import StressTest
 from hytq.reports.trajectories import draw_paths

@@ -12,11 +12,11 @@ from hytq.config.defaults import LANES, filled
 from hytq.config.limits import Limits
 from hytq.config.modes import BuiltInPid, NoController, ReturnSearch, SearchOnly, UsersController
 from hytq.config.request import Config
+from hytq.control import pid_tuning
+from hytq.control.pid_loops import in_words, loops_of, plant_memory
+from hytq.control.valid_readings import sensor_table
 from hytq.errors import InputError, RunError
-from hytq.evaluation import pid_tuning
-from hytq.evaluation.pid_loops import in_words, loops_of, plant_memory
 from hytq.evaluation.stress import StressTest
-from hytq.evaluation.valid_readings import sensor_table
 from hytq.plants.plant import Plant
 from hytq.policies.controllers.controller import Controller
 from hytq.policies.moment import Chooser

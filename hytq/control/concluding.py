@@ -3,8 +3,8 @@
 from functools import partial
 
 from hytq.config.modes import ReturnSearch, SearchOnly
+from hytq.control.acceptance import Acceptance, comparison_episodes
 from hytq.control.searching import Search
-from hytq.evaluation.acceptance import Acceptance, comparison_episodes
 from hytq.learner.fitting.cache import Cache
 from hytq.policies.policy import Policy
 from hytq.runs.selection import CONTROLLER, LEARNER, SEARCH, chosen

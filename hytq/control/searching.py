@@ -12,9 +12,9 @@ import numpy as np
 from hytq import files
 from hytq.config.modes import ReturnSearch
 from hytq.config.ranges import Ranges
-from hytq.evaluation import worst_case
-from hytq.evaluation.limit_tests import Play
-from hytq.evolution import Evolution
+from hytq.control import worst_case
+from hytq.control.evolution import Evolution
+from hytq.control.limit_tests import Play
 from hytq.learner.fitting.cache import Cache
 from hytq.policies import networks
 from hytq.policies.continuous import ActorPolicy

@@ -10,9 +10,9 @@ from hytq import user_code
 from hytq.config.limits import Limits
 from hytq.config.reading import gather
 from hytq.config.request import Config, parse
+from hytq.control import pid_tuning
+from hytq.control.pid_loops import in_words
 from hytq.errors import InputError
-from hytq.evaluation import pid_tuning
-from hytq.evaluation.pid_loops import in_words
 from hytq.evaluation.runs import TrainedRun
 from hytq.evaluation.scoring import Player, made_for, wants_mask
 from hytq.evaluation.stress import StressTest

@@ -12,7 +12,7 @@ from made_policies import BOX, greedy
 from small_plants import oven, regulator
 
 import hytq
-from hytq.evaluation.valid_readings import sensor_table
+from hytq.control.valid_readings import sensor_table
 from hytq.policies import sensors
 from hytq.policies.guarded import HOLD, STUCK, Guarded
 from hytq.simulators.make import Simulator

@@ -10,8 +10,8 @@ from typing import cast
 import numpy as np
 
 from hytq.config.limits import Limits
+from hytq.control import worst_case
 from hytq.errors import RunError
-from hytq.evaluation import worst_case
 from hytq.plants.plant import Plant
 from hytq.policies import actuators, sensors
 from hytq.simulators.make import Simulator

@@ -8,8 +8,8 @@ from made_policies import BOX
 from written_runs import resolved
 
 from hytq.config.ranges import Ranges
-from hytq.evaluation import worst_case
-from hytq.evaluation.acceptance import Acceptance
+from hytq.control import worst_case
+from hytq.control.acceptance import Acceptance
 from hytq.runs.folder import Run
 from hytq.scenarios import Trials
 

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from hytq.config.limits import Limits
-from hytq.errors import InputError
-from hytq.evaluation import worst_case
-from hytq.evaluation.pid_loops import (
+from hytq.control import worst_case
+from hytq.control.evolution import Evolution
+from hytq.control.pid_loops import (
     BIAS,
     CEILING,
     FLOOR,
@@ -25,7 +25,7 @@ from hytq.evaluation.pid_loops import (
     loops_of,
     plant_memory,
 )
-from hytq.evolution import Evolution
+from hytq.errors import InputError
 from hytq.plants.plant import Plant
 from hytq.policies import actuators
 from hytq.policies.regulator import Regulator

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtrit
 
-from hytq.evaluation import worst_case
-from hytq.evaluation.limit_tests import LimitTest, LimitTester, Play
+from hytq.control import worst_case
+from hytq.control.limit_tests import LimitTest, LimitTester, Play
 from hytq.policies import sensors
 from hytq.policies.guarded import Guarded
 from hytq.policies.policy import Policy
