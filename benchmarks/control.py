@@ -167,8 +167,8 @@ def fmu(model: Path) -> None:
     """Microseconds of a step of the lab's FMU: in FMPy's bare loop, and in an actor's batch of 16."""
     import fmpy
 
+    from hytq.simulators.batches import open_seats
     from hytq.simulators.make import Simulator
-    from hytq.simulators.stepping.batches import open_seats
 
     folder = tempfile.TemporaryDirectory()
     simulator, steps = Simulator(str(plant := board_file(model, folder.name))), 2000

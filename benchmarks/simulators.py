@@ -13,8 +13,8 @@ import gymnasium
 import numpy as np
 import psutil
 
+from hytq.simulators.batches import open_batch
 from hytq.simulators.make import Simulator
-from hytq.simulators.stepping.batches import open_batch
 from hytq.simulators.stepping.rollout import rollout
 
 STEPS = 200

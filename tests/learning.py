@@ -18,8 +18,8 @@ from hytq.learner.fitting.cache import Cache
 from hytq.learner.hytq import Hytq
 from hytq.learner.rpq import Rpq
 from hytq.policies.functions import Standardiser
+from hytq.simulators.batches import open_batch
 from hytq.simulators.make import Simulator
-from hytq.simulators.stepping.batches import open_batch
 from hytq.simulators.stepping.rollout import rollout, uniformly
 from hytq.spaces import Spaces
 from hytq.transitions import Transitions

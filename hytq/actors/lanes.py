@@ -17,8 +17,8 @@ from hytq.policies.arrays import Mask, rows_of
 from hytq.policies.memory import Window
 from hytq.policies.policy import Context, Policy
 from hytq.replay.messages import Place, Ticket
+from hytq.simulators.batches import Batch
 from hytq.simulators.make import no_exit
-from hytq.simulators.stepping.batches import Batch
 from hytq.simulators.stepping.rollout import Episodes, check_step, masks_of
 from hytq.spaces import Spaces
 from hytq.transitions import Transitions

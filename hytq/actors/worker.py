@@ -23,16 +23,16 @@ from hytq.policies.functions import Standardiser
 from hytq.policies.memory import Window
 from hytq.policies.policy import GreedyPolicy, Policy, near_best, within
 from hytq.replay.messages import Ticket
+from hytq.rollout.regulated import Regulated
 from hytq.runs.folder import Run
+from hytq.simulators.batches import Batch, open_batch, open_seats
 from hytq.simulators.correction import corrected
 from hytq.simulators.make import Simulator
 from hytq.simulators.probes import Copies, copies_of, deterministic
 from hytq.simulators.shifts.family import Family, FamilyBatch
 from hytq.simulators.shifts.perturb import Shifted
 from hytq.simulators.stepping import trials
-from hytq.simulators.stepping.batches import Batch, open_batch, open_seats
 from hytq.simulators.stepping.population import played
-from hytq.simulators.stepping.regulated import Regulated
 from hytq.simulators.stepping.rollout import Chooser, Episodes, Following, rollout
 from hytq.spaces import sample
 

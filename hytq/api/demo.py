@@ -12,8 +12,8 @@ from hytq.api.evaluating import evaluate
 from hytq.api.training import train
 from hytq.datasets.logs import Log
 from hytq.datasets.native import write_log
+from hytq.simulators.batches import open_batch
 from hytq.simulators.make import Simulator
-from hytq.simulators.stepping.batches import open_batch
 from hytq.simulators.stepping.rollout import Moment, rollout
 
 ENV = "hytq/PutOption-v0"

@@ -21,12 +21,12 @@ from hytq.plants.plant import Plant
 from hytq.policies.controllers.controller import Controller
 from hytq.policies.moment import Chooser
 from hytq.policies.regulator import Regulator
+from hytq.rollout.regulated import Regulated, as_departures
 from hytq.runs.folder import Run
 from hytq.simulators.correction import corrected
 from hytq.simulators.forking import watched
 from hytq.simulators.make import Simulator
 from hytq.simulators.shifts.family import Family, FamilyBatch
-from hytq.simulators.stepping.regulated import Regulated, as_departures
 from hytq.simulators.stepping.rollout import Episodes, uniformly
 from hytq.spaces import Spaces
 from hytq.transitions import Transitions

@@ -8,10 +8,10 @@ import numpy as np
 
 from hytq.calibration.segments import Segment
 from hytq.errors import RunError
+from hytq.simulators.batches import Batch, open_seats
 from hytq.simulators.probes import copies_of
 from hytq.simulators.shifts.parameters import Parameters
 from hytq.simulators.shifts.perturb import Shifted
-from hytq.simulators.stepping.batches import Batch, open_seats
 from hytq.simulators.stepping.faults import Faulty
 
 RUNAWAY = 1e4  # times the log's spread: a replay that is this far off has run away, and is only a bad fit

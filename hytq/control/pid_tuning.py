@@ -29,14 +29,14 @@ from hytq.errors import InputError
 from hytq.plants.plant import Plant
 from hytq.policies import actuators
 from hytq.policies.regulator import Regulator
+from hytq.rollout.regulated import Regulated
 from hytq.scenarios import Scenarios
+from hytq.simulators.batches import Batch, open_seats
 from hytq.simulators.make import Simulator
 from hytq.simulators.probes import copies_of
 from hytq.simulators.shifts.family import Family
-from hytq.simulators.stepping.batches import Batch, open_seats
 from hytq.simulators.stepping.faults import Faulty
 from hytq.simulators.stepping.population import played
-from hytq.simulators.stepping.regulated import Regulated
 
 PAIRINGS = 6  # that are tried, at most
 TRIAL, MIDDLE, LAST = range(8), range(8, 24), range(24, 40)  # generations: of each pairing, and then of the best

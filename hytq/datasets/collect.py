@@ -13,9 +13,9 @@ from hytq.notes import warning
 from hytq.policies.controllers.controller import Controller, is_controller
 from hytq.policies.policy import Policy
 from hytq.runs.folder import load_policy
+from hytq.simulators.batches import open_batch
 from hytq.simulators.make import Simulator
 from hytq.simulators.probes import copies_of
-from hytq.simulators.stepping.batches import open_batch
 from hytq.simulators.stepping.rollout import Following, rollout, uniformly
 from hytq.simulators.tasks.lock import CombinationLock
 from hytq.spaces import Spaces

@@ -9,7 +9,7 @@ import numpy as np
 from hytq.config.limits import Limits, upper_bound
 from hytq.files import Arrays
 from hytq.plants.plant import Plant
-from hytq.simulators.stepping.batches import Batch, BatchWrapper, Outcome
+from hytq.simulators.batches import Batch, BatchWrapper, Outcome
 
 BAND = 0.05  # of a setpoint's change, within which a signal has settled; and no less than twice its sensor's noise
 SETTLED = 0.25  # the last part of each setpoint's time, over which the settled error is taken

@@ -13,7 +13,7 @@ from hytq.evaluation.indicators import SETTLED
 from hytq.plants.batch import PlantBatch
 from hytq.plants.plant import Plant
 from hytq.policies.moment import Chooser
-from hytq.simulators.stepping.batches import BatchWrapper, Outcome
+from hytq.simulators.batches import BatchWrapper, Outcome
 from hytq.simulators.stepping.rollout import rollout
 
 ACTUATOR_LOSS = 0.1  # of an action's range

@@ -23,14 +23,14 @@ from hytq.files import Arrays
 from hytq.plants.batch import PlantBatch
 from hytq.policies.controllers.controller import Controller
 from hytq.policies.policy import Policy
+from hytq.simulators.batches import Batch, open_batch
 from hytq.simulators.forking import watched
 from hytq.simulators.make import Simulator
 from hytq.simulators.probes import copies_of
+from hytq.simulators.separate import SeparateBatch
 from hytq.simulators.shifts.perturb import Shifted
-from hytq.simulators.stepping.batches import Batch, open_batch
 from hytq.simulators.stepping.faults import Faulty
 from hytq.simulators.stepping.rollout import Chooser, Following, Moment, rollout
-from hytq.simulators.stepping.separate import SeparateBatch
 from hytq.spaces import Spaces
 
 CONFIDENCE = 0.95

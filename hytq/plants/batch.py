@@ -27,7 +27,7 @@ def array_capacity(plant: Plant, horizon: int) -> int:
 
 
 class PlantBatch:
-    """A `simulators.stepping.batches.Batch`.
+    """A `simulators.batches.Batch`.
 
     Set `as_logged` to replay a log. Actions then reach the model as they are given, with no bounds, rate or levels,
     and each delay line starts full of the first action.

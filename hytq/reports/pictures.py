@@ -15,8 +15,8 @@ from tensorboardX.writer import FileWriter
 from hytq.files import Arrays, under
 from hytq.runs.folder import RunFolder
 from hytq.simulators.make import Simulator
+from hytq.simulators.separate import SeparateBatch
 from hytq.simulators.stepping.rollout import Following, Moment, rollout
-from hytq.simulators.stepping.separate import SeparateBatch
 
 # The most that a film has.
 STEPS = 300

@@ -8,7 +8,7 @@ import numpy as np
 from hytq.config.machine import StepCost
 from hytq.simulators.forking import in_fork
 from hytq.simulators.make import Simulator
-from hytq.simulators.stepping.separate import SeparateBatch
+from hytq.simulators.separate import SeparateBatch
 from hytq.spaces import Spaces
 
 PATIENCE = 2.0  # seconds

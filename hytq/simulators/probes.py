@@ -16,7 +16,7 @@ import numpy as np
 from hytq import user_code
 from hytq.errors import describe
 from hytq.simulators.make import Simulator, no_exit, reseed
-from hytq.simulators.stepping.separate import SeparateBatch, SignOfLife
+from hytq.simulators.separate import SeparateBatch, SignOfLife
 from hytq.spaces import Spaces
 
 MEMORY = 512 << 20  # bytes for the copies of one actor

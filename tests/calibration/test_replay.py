@@ -13,9 +13,9 @@ import hytq
 from hytq.api.request import Request
 from hytq.api.resolving import resolve
 from hytq.runs.correction import WAVES, Correction, Features
+from hytq.simulators.batches import open_batch
 from hytq.simulators.correction import corrected, with_correction
 from hytq.simulators.make import Simulator
-from hytq.simulators.stepping.batches import open_batch
 from hytq.simulators.stepping.rollout import rollout, uniformly
 
 

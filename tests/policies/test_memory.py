@@ -16,8 +16,8 @@ from hytq.policies.functions import Function, Standardiser
 from hytq.policies.memory import Window
 from hytq.policies.packing import pack, unpack
 from hytq.policies.policy import GreedyPolicy
+from hytq.simulators.batches import open_batch
 from hytq.simulators.make import Simulator
-from hytq.simulators.stepping.batches import open_batch
 from hytq.simulators.stepping.rollout import Following, rollout
 from hytq.spaces import Spaces
 

@@ -13,8 +13,8 @@ from hytq.policies import sensors
 from hytq.policies.guarded import Guarded
 from hytq.policies.memory import Window, mixture
 from hytq.policies.policy import Context, StochasticPolicy
+from hytq.simulators.batches import open_batch
 from hytq.simulators.make import Simulator
-from hytq.simulators.stepping.batches import open_batch
 from hytq.simulators.stepping.rollout import Following, rollout
 
 

@@ -10,8 +10,8 @@ from onnx import helper, numpy_helper
 
 import hytq
 from hytq.policies.controllers.controller import Controller
+from hytq.simulators.batches import open_batch
 from hytq.simulators.make import Simulator
-from hytq.simulators.stepping.batches import open_batch
 from hytq.simulators.stepping.rollout import rollout
 
 

@@ -16,9 +16,9 @@ from hytq.policies.policy import GreedyPolicy, Step
 from hytq.replay.messages import Ticket
 from hytq.runs.folder import Run
 from hytq.simulators import probes
+from hytq.simulators.batches import open_batch
 from hytq.simulators.make import Simulator
 from hytq.simulators.shifts.parameters import Parameters
-from hytq.simulators.stepping.batches import open_batch
 from hytq.simulators.stepping.faults import Faulty
 from hytq.simulators.stepping.rollout import Following, rollout
 

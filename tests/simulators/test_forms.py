@@ -16,11 +16,11 @@ from live_runs import fingerprint
 import hytq
 from hytq import user_code
 from hytq.errors import RunError
+from hytq.simulators.batches import open_batch
 from hytq.simulators.guests import hosting
 from hytq.simulators.make import Simulator, enforced_limit
 from hytq.simulators.probes import deterministic
 from hytq.simulators.shifts.parameters import Parameters
-from hytq.simulators.stepping.batches import open_batch
 from hytq.simulators.stepping.rollout import rollout, uniformly
 
 FORMS = Path(__file__).with_name("forms.py")

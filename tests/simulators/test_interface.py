@@ -14,9 +14,9 @@ from gymnasium.wrappers import Autoreset, TimeLimit
 
 from hytq import user_code, whereabouts
 from hytq.errors import InputError, RunError
+from hytq.simulators.batches import open_batch
 from hytq.simulators.forking import in_fork
 from hytq.simulators.make import Simulator, enforced_limit
-from hytq.simulators.stepping.batches import open_batch
 from hytq.simulators.stepping.rollout import rollout, uniformly
 
 LEVER = f"{Path(__file__).with_name('plants.py')}:Lever"

@@ -11,8 +11,8 @@ from gymnasium import spaces as gym
 from gymnasium.utils.env_checker import check_env
 from scipy.linalg import hadamard
 
+from hytq.simulators.batches import open_batch
 from hytq.simulators.make import Simulator
-from hytq.simulators.stepping.batches import open_batch
 from hytq.simulators.stepping.rollout import rollout
 from hytq.spaces import Spaces
 

@@ -12,15 +12,15 @@ import numpy as np
 from hytq.config.ranges import Ranges
 from hytq.errors import InputError, describe
 from hytq.notes import NoEffectNote, warning
+from hytq.simulators.batches import Batch, open_seats
 from hytq.simulators.forking import watched
 from hytq.simulators.make import Simulator
 from hytq.simulators.probes import copies_of
+from hytq.simulators.separate import SignOfLife
 from hytq.simulators.shifts.parameters import Parameters
 from hytq.simulators.shifts.perturb import Shifted
-from hytq.simulators.stepping.batches import Batch, open_seats
 from hytq.simulators.stepping.faults import Faulty
 from hytq.simulators.stepping.rollout import Chooser, Episodes, rollout, uniformly
-from hytq.simulators.stepping.separate import SignOfLife
 from hytq.spaces import Spaces
 
 _FRICTION = "; of two geoms that touch, MuJoCo takes the one of higher priority, or else the larger friction"

@@ -5,8 +5,8 @@ from collections import deque
 import numpy as np
 
 from hytq.files import Arrays
+from hytq.simulators.batches import Batch, Outcome
 from hytq.simulators.shifts.perturb import Shifted
-from hytq.simulators.stepping.batches import Batch, Outcome
 from hytq.spaces.layout import column_type, leaves
 
 _UNUSED = np.random.default_rng(0)  # for a seat with no noise, where its numbers count for nothing

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from hytq.config.limits import Limits
+from hytq.simulators.batches import Batch
 from hytq.simulators.make import no_exit
-from hytq.simulators.stepping.batches import Batch
 
 RUINED = -1e30  # the return of an episode that stops being finite
 

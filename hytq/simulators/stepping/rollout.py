@@ -11,10 +11,10 @@ from hytq.files import Arrays
 from hytq.policies.arrays import Mask, Rows, rows_of
 from hytq.policies.moment import Chooser, Moment
 from hytq.policies.policy import Context, Policy
+from hytq.simulators.batches import Batch
 from hytq.simulators.make import LARGEST, no_exit
 from hytq.simulators.probes import cohort
 from hytq.simulators.stepping.action_noise import ActionNoise
-from hytq.simulators.stepping.batches import Batch
 from hytq.spaces import Spaces
 from hytq.transitions import Transitions
 

@@ -8,8 +8,8 @@ from hytq.config.limits import Limits
 from hytq.policies.policy import Policy
 from hytq.policies.sensors import extremes
 from hytq.scenarios import Trials
+from hytq.simulators.batches import Batch, BatchWrapper, Outcome
 from hytq.simulators.make import Simulator
-from hytq.simulators.stepping.batches import Batch, BatchWrapper, Outcome
 from hytq.simulators.stepping.rollout import Following, rollout
 
 

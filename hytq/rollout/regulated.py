@@ -5,7 +5,7 @@ import numpy as np
 from hytq.policies.arrays import rows_of
 from hytq.policies.moment import moment
 from hytq.policies.regulator import Regulator
-from hytq.simulators.stepping.batches import Batch, Outcome
+from hytq.simulators.batches import Batch, Outcome
 from hytq.transitions import Transitions
 
 

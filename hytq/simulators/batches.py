@@ -8,7 +8,7 @@ from hytq.files import Arrays
 from hytq.simulators.forms.vectors import split_infos
 from hytq.simulators.make import Simulator, no_exit
 from hytq.simulators.probes import copies_of
-from hytq.simulators.stepping.separate import Outcome, SeparateBatch, SignOfLife, flag, signals_in
+from hytq.simulators.separate import Outcome, SeparateBatch, SignOfLife, flag, signals_in
 from hytq.spaces import Spaces
 
 

@@ -1,0 +1,1 @@
+"""The one engine that plays episodes, and the runners that give it tickets."""
