@@ -1,29 +1,32 @@
-"""The settings of the simulator that was last called, kept where a parent process can read them after a hang."""
+"""The count of calls to simulators, and the settings of the last one, kept where a parent process can read them."""
 
 import mmap
 import struct
 
-_LAYOUT = struct.Struct("Q256p")  # how many calls there have been, and the settings as text
-_shared, _calls = mmap.mmap(-1, _LAYOUT.size, flags=mmap.MAP_PRIVATE), 0
+_LAYOUT = struct.Struct("Q256p")  # the count, and the settings as text
+_record = mmap.mmap(-1, _LAYOUT.size, flags=mmap.MAP_PRIVATE)
+_calls = 0
 
 
 def note(label: str) -> None:
+    """Counts a call to a simulator with these settings."""
     global _calls
     _calls += 1
-    _LAYOUT.pack_into(_shared, 0, _calls, label.encode())
+    _LAYOUT.pack_into(_record, 0, _calls, label.encode())
 
 
-def board() -> mmap.mmap:
-    """A place that a fork shares with its parent."""
+def shared_record() -> mmap.mmap:
+    """Returns a new record, which a later fork shares with its parent."""
     return mmap.mmap(-1, _LAYOUT.size)
 
 
-def use(place: mmap.mmap) -> None:
-    global _shared
-    _shared = place
+def use(record: mmap.mmap) -> None:
+    """Makes `note` write to this record from now on."""
+    global _record
+    _record = record
 
 
-def read(place: mmap.mmap | None = None) -> tuple[int, str]:
-    """The count of calls, and " at " with the last one's settings if it had any."""
-    calls, label = _LAYOUT.unpack_from(_shared if place is None else place)
-    return calls, f" at {label.decode(errors='replace')}" * bool(label)
+def read(record: mmap.mmap | None = None) -> tuple[int, str]:
+    """Returns the count of calls, and " at " with the last call's settings if it had any."""
+    calls, label = _LAYOUT.unpack_from(_record if record is None else record)
+    return calls, f" at {label.decode(errors='replace')}" if label else ""

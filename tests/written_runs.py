@@ -8,7 +8,8 @@ from hytq.exact.model import Model
 from hytq.exact.solver import solve
 from hytq.policies.functions import Function, Standardiser
 from hytq.policies.policy import GreedyPolicy
-from hytq.runs.folder import Checkpoint, Run, RunFolder
+from hytq.runs.folder import Checkpoint, RunFolder
+from hytq.runs.run import Run
 from hytq.simulators.make import Simulator
 from hytq.transitions import Transitions
 

@@ -20,7 +20,7 @@ from hytq.replay.dispatcher import NOTICE
 from hytq.replay.ledger import HEARTBEAT
 from hytq.replay.messages import Message, Ticket
 from hytq.replay.waiting import TICK, in_background, wait_for
-from hytq.runs.folder import Run
+from hytq.runs.run import Run
 
 T = TypeVar("T")
 

@@ -24,7 +24,7 @@ from hytq.policies.memory import Window
 from hytq.policies.policy import GreedyPolicy, Policy, near_best, within
 from hytq.replay.messages import Ticket
 from hytq.rollout.regulated import Regulated
-from hytq.runs.folder import Run
+from hytq.runs.run import Run
 from hytq.simulators.batches import Batch, open_batch, open_seats
 from hytq.simulators.correction import corrected
 from hytq.simulators.make import Simulator

@@ -21,9 +21,9 @@ from hytq.config.reading import gather
 from hytq.config.request import Config, flag, parse
 from hytq.errors import InputError
 from hytq.notes import NoEffectNote
+from hytq.processes import call_in_worker
 from hytq.runs.calibration import Calibration
 from hytq.runs.correction import MEMBER
-from hytq.simulators.forking import watched
 from hytq.simulators.guests.hosting import ending_guests
 from hytq.simulators.make import Simulator
 from hytq.simulators.shifts.family import Family
@@ -126,7 +126,7 @@ def calibrated(
             warnings.simplefilter("ignore")  # settings far from the simulator's own may overflow in it
             return Study(simulator, logs, family.ranges.ends, starts).run(training and not logs.log.has_rewards)
 
-    calibration, rewards = watched(study, config.actor_timeout)
+    calibration, rewards = call_in_worker(study, config.actor_timeout)
     return replace(calibration, summary=calibration.summary | {"notes": notes + calibration.summary["notes"]}), rewards
 
 

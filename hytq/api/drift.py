@@ -18,7 +18,8 @@ from hytq.errors import InputError, RunError
 from hytq.evaluation.suites import figure
 from hytq.runs.calibration import Calibration
 from hytq.runs.correction import MEMBER
-from hytq.runs.folder import Run, RunFolder
+from hytq.runs.folder import RunFolder
+from hytq.runs.run import Run
 from hytq.simulators.make import Simulator
 
 WIDER = 2  # a positive range is searched from its low end over this to its high end times this

@@ -12,11 +12,12 @@ from hytq.errors import describe
 from hytq.evaluation.stress import MOST_GRIDDED
 from hytq.evaluation.suites import figure, label
 from hytq.notes import warning
+from hytq.processes import try_in_worker
 from hytq.runs import stopping
-from hytq.runs.folder import Run, RunFolder
+from hytq.runs.folder import RunFolder
+from hytq.runs.run import Run
 from hytq.runs.selection import CAUTION, chosen, robust_value
 from hytq.runs.stopping import VALIDATION, Reports
-from hytq.simulators.forking import in_fork
 
 EPISODES = 20
 RANGE_VALUES = 3  # of each range, among which the worst point is looked for: the ends and the middle
@@ -119,7 +120,7 @@ def _measured(what: str, play: Callable[[], str], seconds: float) -> str:
         except Exception as error:
             return warning(f"the policy's {what} is not measured: {describe(error)}")
 
-    line = in_fork(attempt, seconds)
+    line = try_in_worker(attempt, seconds)
     return line or warning(f"the policy's {what} is not measured, since the simulator crashed or took too long")
 
 

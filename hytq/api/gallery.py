@@ -12,8 +12,8 @@ import gymnasium
 
 from hytq.config.plan import HytqPlan
 from hytq.launch.launcher import Listener
+from hytq.processes import try_in_worker
 from hytq.runs.folder import RunFolder
-from hytq.simulators.forking import in_fork
 
 FILMS = 4  # in a run, at most
 PAUSE = 30.0  # seconds between two, at least
@@ -55,4 +55,4 @@ class Gallery:
 
             pictures.write(self._folder, self._factory)
 
-        in_fork(draw, PATIENCE)
+        try_in_worker(draw, PATIENCE)

@@ -21,10 +21,10 @@ from hytq.plants.plant import Plant
 from hytq.policies.controllers.controller import Controller
 from hytq.policies.moment import Chooser
 from hytq.policies.regulator import Regulator
+from hytq.processes import call_in_worker
 from hytq.rollout.regulated import Regulated, as_departures
-from hytq.runs.folder import Run
+from hytq.runs.run import Run
 from hytq.simulators.correction import corrected
-from hytq.simulators.forking import watched
 from hytq.simulators.make import Simulator
 from hytq.simulators.shifts.family import Family, FamilyBatch
 from hytq.simulators.stepping.rollout import Episodes, uniformly
@@ -90,7 +90,7 @@ def with_controller(run: Run, simulator: Simulator, log: Transitions) -> tuple[R
     plan = run.hytq
     if not (plan.improves or simulator.plant or plan.limits):
         return run, log, []
-    return watched(lambda: _prepared(run, corrected(simulator, run.calibration), log), plan.actor_timeout)
+    return call_in_worker(lambda: _prepared(run, corrected(simulator, run.calibration), log), plan.actor_timeout)
 
 
 def _prepared(run: Run, simulator: Simulator, log: Transitions) -> tuple[Run, Transitions, list[str]]:

@@ -12,7 +12,8 @@ from hytq.config.request import LEVELS, OPERATIONAL, PAIR_FLAGS, flag
 from hytq.errors import InputError
 from hytq.files import Arrays, nested
 from hytq.policies.policy import Policy
-from hytq.runs.folder import Run, RunFolder
+from hytq.runs.folder import RunFolder
+from hytq.runs.run import Run
 from hytq.transitions import Transitions
 
 _OF_ITS_LOG = {"data", "real", "columns", "time_limit", "reward", "skip_bad_rows", "offline_share", "fail_reward"}

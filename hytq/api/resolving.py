@@ -19,9 +19,9 @@ from hytq.learner.prorl.defaults import defaults as prorl_defaults
 from hytq.notes import warning
 from hytq.policies import networks
 from hytq.policies.memory import Window
-from hytq.runs.folder import Run
+from hytq.processes import try_in_worker
+from hytq.runs.run import Run
 from hytq.simulators.cost import step_cost
-from hytq.simulators.forking import in_fork
 from hytq.simulators.make import Description, Simulator, check_wrappers
 from hytq.simulators.probes import copies_of
 from hytq.simulators.shifts.family import Family
@@ -128,7 +128,7 @@ def _for_simulator(config: Config, simulator: Simulator, described: Description)
     simulator.check_horizon(horizon)
 
     def copies() -> int:
-        return in_fork(lambda: copies_of(simulator, described.spaces, horizon).count, config.actor_timeout) or 1
+        return try_in_worker(lambda: copies_of(simulator, described.spaces, horizon).count, config.actor_timeout) or 1
 
     config = for_hytq(config, described.spaces, horizon, simulator.vectorised, copies)
     if config.unwrap:

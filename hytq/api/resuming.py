@@ -8,7 +8,8 @@ from hytq.api.request import Request, digest, read, trimmed
 from hytq.config import unread
 from hytq.config.request import LOG_FLAGS, OPERATIONAL, Config, flag
 from hytq.errors import InputError
-from hytq.runs.folder import Run, RunFolder
+from hytq.runs.folder import RunFolder
+from hytq.runs.run import Run
 from hytq.simulators.make import Description, Simulator
 
 

@@ -34,7 +34,8 @@ from hytq.launch.launcher import Listener, head_start, run_program
 from hytq.launch.signals import orderly_end
 from hytq.policies.policy import Policy
 from hytq.runs import stopping
-from hytq.runs.folder import HEAD_LOCK, Checkpoint, Run, RunFolder
+from hytq.runs.folder import HEAD_LOCK, Checkpoint, RunFolder
+from hytq.runs.run import Run
 from hytq.runs.selection import hand_over
 from hytq.simulators.guests.hosting import ending_guests
 from hytq.user_code import FACTORY

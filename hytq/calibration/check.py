@@ -10,7 +10,7 @@ from hytq.calibration.intake import LEAST_ROWS, check_size, names_of
 from hytq.calibration.prediction import Predictor
 from hytq.calibration.segments import logged, places, sample, segments_of, sources
 from hytq.datasets.logs import Log
-from hytq.simulators.forking import in_fork
+from hytq.processes import try_in_worker
 from hytq.simulators.make import Simulator
 from hytq.simulators.shifts.parameters import Parameters
 
@@ -25,7 +25,7 @@ def disagreement(simulator: Simulator, log: Log) -> str | None:
 
     It runs in a fork, so that a simulator which is slow, hangs, crashes or keeps state costs the caller nothing.
     """
-    return in_fork(lambda: compare(simulator, log), SECONDS, CPU_SECONDS)
+    return try_in_worker(lambda: compare(simulator, log), SECONDS, CPU_SECONDS)
 
 
 def compare(simulator: Simulator, log: Log) -> str | None:

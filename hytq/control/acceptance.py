@@ -16,7 +16,7 @@ from hytq.control.limit_tests import LimitTest, LimitTester, Play
 from hytq.policies import sensors
 from hytq.policies.guarded import Guarded
 from hytq.policies.policy import Policy
-from hytq.runs.folder import Run
+from hytq.runs.run import Run
 from hytq.runs.selection import CONTROLLER
 from hytq.scenarios import Scenarios
 

@@ -15,7 +15,7 @@ from hytq.evaluation.suites import label
 from hytq.policies.continuous import ActorPolicy
 from hytq.policies.functions import Function, Standardiser
 from hytq.policies.policy import Policy
-from hytq.runs.folder import Run
+from hytq.runs.run import Run
 from hytq.scenarios import Scenarios, Trials
 from hytq.spaces import Spaces
 

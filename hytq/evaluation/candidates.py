@@ -20,9 +20,9 @@ from hytq.evaluation.suites import label
 from hytq.plants.plant import Plant
 from hytq.policies.controllers.controller import Controller, is_controller
 from hytq.policies.regulator import Regulator
+from hytq.processes import call_in_worker
 from hytq.runs.calibration import Calibration
 from hytq.simulators.correction import corrected
-from hytq.simulators.forking import watched
 from hytq.simulators.make import Simulator
 from hytq.user_code import FACTORY
 
@@ -147,7 +147,7 @@ def stress_test(
                 candidate.policy = host.base
             else:
                 tune = partial(pid_tuning.tuned, simulator, family, test.limits, trained.risk, test.horizon)
-                candidate.policy = watched(tune, trained.actor_timeout)
+                candidate.policy = call_in_worker(tune, trained.actor_timeout)
             test.notes += in_words(candidate.policy, cast(Plant, plant))
         try:
             test.check(player(candidate))

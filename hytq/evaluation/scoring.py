@@ -23,8 +23,8 @@ from hytq.files import Arrays
 from hytq.plants.batch import PlantBatch
 from hytq.policies.controllers.controller import Controller
 from hytq.policies.policy import Policy
+from hytq.processes import call_in_worker
 from hytq.simulators.batches import Batch, open_batch
-from hytq.simulators.forking import watched
 from hytq.simulators.make import Simulator
 from hytq.simulators.probes import copies_of
 from hytq.simulators.separate import SeparateBatch
@@ -91,7 +91,9 @@ def wants_mask(player: Player) -> bool:
 
 def contained(simulator: Simulator, function: Callable[[], T]) -> T:
     """An FMU is native code, so it runs in a fork, where a crash or a hang is only an error."""
-    return watched(function, Config().actor_timeout) if simulator.plant and simulator.plant.native else function()
+    return (
+        call_in_worker(function, Config().actor_timeout) if simulator.plant and simulator.plant.native else function()
+    )
 
 
 class Trial(NamedTuple):

@@ -122,9 +122,7 @@ class StressTest:
         """Scores by group, player and point. A search first adds to the points the worst of each group's mean."""
         players = [player for group in groups for player in group]
         numbers = np.split(np.arange(len(players)), np.cumsum([len(group) for group in groups])[:-1])
-        probed = [at for at, player in enumerate(players) if not at or isinstance(player, Controller)]
-        probes = [Trial(at, self.points[0], 2, _SEARCH) for at in probed]
-        with closing(Cores(self._scorer(players, fail_reward), probes, spread=not self._singly)) as cores:
+        with closing(Cores(self._scorer(players, fail_reward), spread=not self._singly)) as cores:
             for done, group in enumerate(numbers if self.searches else [], 1):
                 self._search(cores, group.tolist())
                 progress("searching", done, len(groups))

@@ -22,7 +22,8 @@ from hytq.learner.fitting import xla
 from hytq.replay import tables
 from hytq.replay.client import Replay
 from hytq.replay.ledger import ATTEMPTS
-from hytq.runs.folder import Run, RunFolder
+from hytq.runs.folder import RunFolder
+from hytq.runs.run import Run
 from hytq.training.online import OnlineLoop
 from hytq.training.session import Session
 

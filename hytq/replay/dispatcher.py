@@ -17,7 +17,7 @@ from hytq.replay.ledger import GRACE, SLACK, Issued, Ledger, Order, Result, resu
 from hytq.replay.messages import Message, Ticket
 from hytq.replay.roster import Roster
 from hytq.replay.waiting import in_background, wait_for
-from hytq.runs.folder import Run
+from hytq.runs.run import Run
 from hytq.transitions import Transitions
 
 T = TypeVar("T")

@@ -6,7 +6,7 @@ from contextlib import closing
 import numpy as np
 
 from hytq.config.machine import StepCost
-from hytq.simulators.forking import in_fork
+from hytq.processes import try_in_worker
 from hytq.simulators.make import Simulator
 from hytq.simulators.separate import SeparateBatch
 from hytq.spaces import Spaces
@@ -16,7 +16,7 @@ PATIENCE = 2.0  # seconds
 
 def step_cost(simulator: Simulator, spaces: Spaces, horizon: int) -> StepCost:
     """Timed in a child process, so that a simulator that crashes or hangs is left for the actors to report."""
-    return in_fork(lambda: _timed(simulator, spaces, horizon), PATIENCE) or StepCost(PATIENCE, PATIENCE)
+    return try_in_worker(lambda: _timed(simulator, spaces, horizon), PATIENCE) or StepCost(PATIENCE, PATIENCE)
 
 
 def _timed(simulator: Simulator, spaces: Spaces, horizon: int) -> StepCost:

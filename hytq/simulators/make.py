@@ -17,11 +17,11 @@ from gymnasium.vector import VectorEnv
 
 from hytq import user_code
 from hytq.errors import InputError, RunError, describe
+from hytq.processes import call_in_worker
 from hytq.simulators.disturbed import Disturbed
-from hytq.simulators.forking import watched
 from hytq.simulators.forms import adapting
 from hytq.simulators.forms.vectors import NextStep
-from hytq.simulators.guests.hosting import Remote, at_home
+from hytq.simulators.guests.hosting import START_SECONDS, Remote, at_home
 from hytq.simulators.masks import offered_mask
 from hytq.simulators.mujoco_guard import guarded
 from hytq.simulators.normalisers import layers, refuse_learning, without_normalisers
@@ -33,7 +33,6 @@ if TYPE_CHECKING:
     from hytq.plants.plant import Plant
     from hytq.runs.calibration import Series
 
-START_SECONDS = 120.0  # for an FMU to start
 LARGEST = 3.4e38  # of float32, in which rewards are kept
 _OLD_GYM = (
     "follows the old `gym`, and is no gym.Env: subclass gymnasium.Env, with reset(seed=, options=) returning "
@@ -102,6 +101,7 @@ class Simulator:
     renders: bool = False  # whether `render` should give pictures
     label: str = ""  # the settings that were changed, for messages
     in_guest: bool = False  # whether this interpreter is the one that --env-python named
+    timeout: float = 60.0  # seconds that one call may take in a worker process
 
     @classmethod
     def of(cls, config: "Config", factory: Callable[..., gymnasium.Env] | None = None) -> "Simulator":
@@ -113,9 +113,16 @@ class Simulator:
             raise InputError("--env-python needs the simulator as an id or as file.py:callable, not a Python object")
         if user_code.is_plant(env) and config.env_python:
             raise InputError("--env-python is for Gymnasium simulators: a plant file runs in hytq's own Python")
-        actions = config.action_bins, config.action_mask
         return cls(
-            env, config.env_args, config.noise, *actions, config.copies, unwrap=config.unwrap, python=config.env_python
+            env,
+            config.env_args,
+            noise=config.noise,
+            action_bins=config.action_bins,
+            action_mask=config.action_mask,
+            copies=config.copies,
+            unwrap=config.unwrap,
+            python=config.env_python,
+            timeout=config.actor_timeout,
         )
 
     @property
@@ -215,7 +222,7 @@ class Simulator:
         if not ((plant := self.plant) and plant.native):
             return self._described()
         try:
-            return watched(self._described, START_SECONDS)
+            return call_in_worker(self._described, START_SECONDS)
         except RunError as error:
             raise InputError(str(error)) from error
 

@@ -12,7 +12,8 @@ from hytq.api.request import Request
 from hytq.api.resolving import resolve
 from hytq.calibration import check
 from hytq.runs.correction import situations
-from hytq.runs.folder import Run, RunFolder
+from hytq.runs.folder import RunFolder
+from hytq.runs.run import Run
 from hytq.simulators.correction import corrected
 from hytq.simulators.make import Simulator
 from hytq.simulators.shifts.family import Family, FamilyBatch

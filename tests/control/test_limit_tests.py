@@ -10,7 +10,7 @@ from written_runs import resolved
 from hytq.config.ranges import Ranges
 from hytq.control import worst_case
 from hytq.control.acceptance import Acceptance
-from hytq.runs.folder import Run
+from hytq.runs.run import Run
 from hytq.scenarios import Trials
 
 

@@ -87,8 +87,8 @@ def test_the_search_finds_a_lone_bad_corner():
 @pytest.fixture
 def hurried(monkeypatch):
     """Two cores, and any work is worth spreading over them."""
-    monkeypatch.setattr(cores, "WORTHWHILE", 0)
-    monkeypatch.setattr(cores.loky, "cpu_count", lambda: 2)
+    monkeypatch.setattr(cores, "WORTHWHILE", 1e-9)
+    monkeypatch.setattr(cores, "room_for_workers", lambda: 2)
 
 
 def test_the_figures_are_the_same_on_more_cores(tmp_path, request, capfd):

@@ -13,7 +13,7 @@ from hytq.replay import dispatcher, ledger, tables
 from hytq.replay.client import Replay
 from hytq.replay.ledger import ATTEMPTS, GRACE, LOSSES, Ledger
 from hytq.replay.messages import Message, Ticket
-from hytq.runs.folder import Run
+from hytq.runs.run import Run
 from hytq.spaces import Spaces
 from hytq.transitions import Transitions
 

@@ -14,7 +14,7 @@ from hytq.policies import networks
 from hytq.policies.functions import Function, Standardiser
 from hytq.policies.policy import GreedyPolicy, Step
 from hytq.replay.messages import Ticket
-from hytq.runs.folder import Run
+from hytq.runs.run import Run
 from hytq.simulators import probes
 from hytq.simulators.batches import open_batch
 from hytq.simulators.make import Simulator

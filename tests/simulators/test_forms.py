@@ -154,7 +154,9 @@ def test_parameters_inside_a_dict_or_a_shared_object(python, tmp_path):
 def test_a_guest_steps_all_copies_in_one_exchange_with_masks_and_info(monkeypatch):
     sizes, exchange = [], hosting.Guest.exchange
     monkeypatch.setattr(
-        hosting.Guest, "exchange", lambda self, calls: sizes.append(len(calls)) or exchange(self, calls)
+        hosting.Guest,
+        "exchange",
+        lambda self, calls, timeout: sizes.append(len(calls)) or exchange(self, calls, timeout),
     )
     here, there = (play(Simulator(DRIFT, python=python), 5) for python in (None, sys.executable))
     assert same(here, there) and "mask" in there.recorded.extras and sizes.count(5) == 4
@@ -206,6 +208,11 @@ def test_a_guest_solves_exactly(cli):
 def test_a_guests_failure_is_named(fault, words):
     with pytest.raises(RunError, match=words):
         play(Simulator(DRIFT, {"fault": fault}, python=sys.executable, copies=1))
+
+
+def test_a_hung_guest_times_out():
+    with pytest.raises(RunError, match=r"has not answered for 0\.2 s"):
+        play(Simulator(DRIFT, {"fault": "hang"}, python=sys.executable, copies=1, timeout=0.2))
 
 
 def test_a_hung_guest_dies_with_its_host():

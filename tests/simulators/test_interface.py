@@ -1,8 +1,6 @@
 """Simulators that break Gymnasium's interface, or use its corners."""
 
-import os
 import sys
-import time
 from contextlib import closing
 from pathlib import Path
 
@@ -12,10 +10,9 @@ import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers import Autoreset, TimeLimit
 
-from hytq import user_code, whereabouts
+from hytq import user_code
 from hytq.errors import InputError, RunError
 from hytq.simulators.batches import open_batch
-from hytq.simulators.forking import in_fork
 from hytq.simulators.make import Simulator, enforced_limit
 from hytq.simulators.stepping.rollout import rollout, uniformly
 
@@ -94,13 +91,3 @@ def test_actions_take_their_names_from_the_metadata():
     assert named("wait", "pull").action_names == ("wait", "pull")
     with pytest.raises(InputError, match="each action"):
         named("wait")
-
-
-def call_for_ever():
-    while True:
-        whereabouts.note("")
-
-
-@pytest.mark.parametrize("failure", [lambda: time.sleep(60), call_for_ever, lambda: os._exit(1), lambda: 1 / 0])
-def test_a_fork_that_fails_gives_nothing(failure):
-    assert (in_fork(lambda: [1], 30), in_fork(failure, 0.1)) == ([1], None)

@@ -3,17 +3,21 @@
 import os
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from multiprocessing.connection import Connection
 
 import gymnasium
 from gymnasium.vector import VectorEnv
 
 from hytq.errors import InputError, RunError, describe
-from hytq.processes import die_with_parent
+from hytq.processes import serve
 from hytq.simulators.guests import wire
 from hytq.simulators.masks import offered_mask
 
+Call = tuple  # one of hytq's functions, followed by its arguments
+
+DESCRIPTOR = 3  # of the guest's connection to its host
 _held: dict[int, gymnasium.Env] = {}
 
 
@@ -24,18 +28,20 @@ class Handle:
     number: int
 
 
-def serve(parent: int, input_pipe: int, output_pipe: int) -> None:
-    die_with_parent(parent)
+def main(parent: int) -> None:
     sys.path.append(os.getcwd())  # for --env module:Id
-    with open(input_pipe, "rb") as requests, open(output_pipe, "wb") as answers:
-        while requests.peek(1):
-            try:
-                wire.send(answers, [None, [_call(*call) for call in wire.receive(requests)]])
-            except (InputError, RunError) as error:
-                wire.send(answers, [type(error), str(error)])
-            except (Exception, SystemExit) as error:
-                traceback.print_exc()
-                wire.send(answers, [RunError, describe(error)])
+    os.set_inheritable(DESCRIPTOR, False)
+    serve(run_calls, Connection(DESCRIPTOR), wire, parent)
+
+
+def run_calls(calls: Sequence[Call]) -> list:
+    try:
+        return [_call(*call) for call in calls]
+    except (InputError, RunError):
+        raise
+    except (Exception, SystemExit) as error:
+        traceback.print_exc()
+        raise RunError(describe(error)) from error
 
 
 def _call(function: Callable, *arguments: object) -> object:

@@ -10,7 +10,7 @@ import json
 from collections.abc import Mapping
 from operator import attrgetter
 from types import FunctionType
-from typing import IO, Any
+from typing import Any
 
 import gymnasium
 import numpy as np
@@ -19,16 +19,12 @@ from hytq.errors import InputError
 from hytq.spaces import space_from_json, space_to_json
 
 
-def send(stream: IO[bytes], value: object) -> None:
-    stream.write(json.dumps(_encoded(value)).encode() + b"\n")
-    stream.flush()
+def dumps(value: object) -> bytes:
+    return json.dumps(_encoded(value)).encode()
 
 
-def receive(stream: IO[bytes]) -> Any:
-    line = stream.readline()
-    if not line.endswith(b"\n"):
-        raise EOFError
-    return json.loads(line, object_hook=_decoded)
+def loads(message: bytes) -> Any:
+    return json.loads(message, object_hook=_decoded)
 
 
 def _encoded(value: Any) -> object:

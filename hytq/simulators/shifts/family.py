@@ -12,8 +12,8 @@ import numpy as np
 from hytq.config.ranges import Ranges
 from hytq.errors import InputError, describe
 from hytq.notes import NoEffectNote, warning
+from hytq.processes import call_in_worker
 from hytq.simulators.batches import Batch, open_seats
-from hytq.simulators.forking import watched
 from hytq.simulators.make import Simulator
 from hytq.simulators.probes import copies_of
 from hytq.simulators.separate import SignOfLife
@@ -60,7 +60,7 @@ class Family:
 
         One call of the simulator may take `seconds`.
         """
-        return watched(lambda: self._checked(horizon), seconds) if self.ranges.names else []
+        return call_in_worker(lambda: self._checked(horizon), seconds) if self.ranges.names else []
 
     def _checked(self, horizon: int) -> list[str]:
         ranges = self.ranges
