@@ -29,9 +29,9 @@ def ending(folder: RunFolder, factory: Callable[..., gymnasium.Env] | None) -> I
     run = folder.read_run().as_trained(checkpoint.learned)
     config = run.config
     history = checkpoint.history
-    last = history[-1]
+    last = history[-1] if history else {}
     if config.env:
-        yield from _returns(folder, run, factory, max(_LEAST_SECONDS, last["time/elapsed"]))
+        yield from _returns(folder, run, factory, max(_LEAST_SECONDS, last.get("time/elapsed", 0)))
     if last.get("tv/capped_share") == 0:
         yield warning(f"λ = {config.lam:g} caps no target, so it adds no caution; lower --lam for a robust policy")
     if outcome := folder.read_outcome():

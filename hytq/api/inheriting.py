@@ -65,7 +65,7 @@ def calibrated(new: Run) -> Run | None:
 class Inheritance:
     state: Arrays
     batches: Iterable[Transitions]
-    policy: Policy
+    policy: Policy | None
     notes: list[str]
 
     @classmethod
@@ -81,6 +81,8 @@ class Inheritance:
             raise InputError(f"--init cannot change {flag(changed[0])}: the weights in {folder.path} are for {was}")
         if not old.spaces.fits(new.spaces):
             raise InputError(f"--init {folder.path} is for {old.spaces.observation} and {old.spaces.action}")
+        if not old.plan.learns:
+            return cls({}, [], None, [])
         online = old.config.algo == "hytq"
         policy = folder.read_policy(checkpoint.iteration if folder.holds_iterate(checkpoint.iteration) else None)
         if old.base and not folder.holds_iterate(checkpoint.iteration):
@@ -107,7 +109,8 @@ class Inheritance:
 
     def write(self, folder: RunFolder) -> None:
         folder.write_inheritance(self.state, self.batches)
-        folder.write_policy(self.policy, 0)
+        if self.policy:
+            folder.write_policy(self.policy, 0)
 
 
 def _difference(old: Run, new: Run) -> str | None:

@@ -1,6 +1,5 @@
 """`hytq.train`, and joining a run with more actors."""
 
-import json
 import os
 import pickle
 import shlex
@@ -106,7 +105,7 @@ def train(
 def _has_finished(folder: RunFolder, run: Run, checkpoint: Checkpoint, display: Display) -> bool:
     """Returns whether no node needs to start. HyTQ's policy is then brought up to date from its iterates."""
     plan = run.plan
-    if not stopping.reason(plan, checkpoint.history):
+    if plan.learns and not stopping.reason(plan, checkpoint.history):
         return False
     whole = _has_policy(folder)
     if run.is_judged:
@@ -137,14 +136,12 @@ def _has_policy(folder: RunFolder) -> bool:
 
 
 def _answering(folder: RunFolder, display: Display, callback: Callable[[dict[str, float]], object]) -> Listener:
-    folder.verdict.unlink(missing_ok=True)
-
     def listen(event: dict[str, Any]) -> None:
         display(event)
-        if event["kind"] == "progress":
+        if event["kind"] in ("progress", "report"):
             answer = callback({tag: value for tag, value in event.items() if tag != "kind"})
             with files.atomic(folder.verdict) as file:
-                file.write(json.dumps([event["iteration"], bool(answer)]).encode())
+                file.write(b"stop" if answer else b"go on")
 
     return listen
 

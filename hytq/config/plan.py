@@ -8,6 +8,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any, Literal, TypeVar
 
+from hytq import user_code
 from hytq.config import modes
 from hytq.config.limits import Limits
 from hytq.config.models import traits
@@ -51,6 +52,15 @@ class Plan:
     iterations: int
     time_budget: float
 
+    @property
+    def learns(self) -> bool:
+        return True
+
+    @property
+    def stages(self) -> list[str]:
+        """The names of the run's stages, in order. `launch.stages` has the function of each."""
+        return ["learn_offline"]
+
     def robustness(self, fail_reward: float) -> Robustness:
         """Returns what the backup computes, before any caution that the run chooses by its price."""
         plain = Robustness("none", NO_CAUTION, self.gamma, fail_reward, self.slip, doubt=self.doubt)
@@ -84,6 +94,7 @@ class HytqPlan(Plan):
     limits: Limits
     risk: float
     controller: modes.NoController | modes.BuiltInPid | modes.UsersController
+    has_plant: bool  # whether the simulator is a plant file
     inherits: bool  # whether it starts from an earlier run's policy
 
     form: modes.BackwardPass | modes.StationaryQ
@@ -107,6 +118,19 @@ class HytqPlan(Plan):
     monitor: float
     select: str
     search: modes.NoSearch | modes.ReturnSearch
+
+    @property
+    def learns(self) -> bool:
+        return not isinstance(self.budget, modes.SearchOnly)
+
+    @property
+    def stages(self) -> list[str]:
+        needed = {
+            "learn": self.learns,
+            "search": isinstance(self.search, modes.ReturnSearch),
+            "accept": self.has_plant or self.improves or bool(self.limits),
+        }
+        return [name for name in needed if needed[name]]
 
     @property
     def improves(self) -> bool:
@@ -154,6 +178,7 @@ def hytq_plan(config: Config, derived: Collection[str] = ()) -> HytqPlan:
         breakdown_reward=0.0 if config.fail_reward is None else config.fail_reward,
         limits=Limits(config.limit),
         controller=_controller(config),
+        has_plant=user_code.is_plant(config.env),
         inherits=bool(config.init),
         form=_part(modes.StationaryQ, config) if config.backups else modes.BackwardPass(),
         if_steps_differ=_if_steps_differ(config, derived),

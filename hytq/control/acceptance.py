@@ -19,12 +19,32 @@ from hytq.policies.policy import Policy
 from hytq.runs.run import Run
 from hytq.runs.selection import CONTROLLER
 from hytq.scenarios import Scenarios
+from hytq.training.drawing import drawing
+from hytq.training.runner import Runner
+from hytq.training.session import Candidates, Session
 
 TEST_STEPS = 40_000  # of a comparison
 FEWEST = 20  # of its episodes
 MOST = 400
 SHARES = (0.85, 0.7, 0.5, 0.3, 0.15)  # of its authority, to which a policy is held back to keep the limits
 _STREAM = 12  # of random numbers
+
+
+def accept(session: Session, runner: Runner, candidates: Candidates) -> Candidates:
+    """Tests the candidates and the controller, and writes the one that is handed over, with the outcome."""
+    run = session.run
+    if run.base and run.base.has_controller:
+        candidates = candidates | {CONTROLLER: run.base}
+    session.advance("testing the candidates on fresh episodes", 0, 1)
+    nature = drawing(run.hytq, {})
+    points = nature.points(0, comparison_episodes(run.hytq.horizon), True)
+    accepted = Acceptance(run, runner.play, points, nature.score).choose(candidates)
+    outcome = accepted.outcome | {"iteration": session.checkpoint.iteration, "cut_short": session.cut_short}
+    session.folder.write_policy(accepted.policy)
+    session.folder.write_outcome(outcome)
+    name = accepted.outcome["handed_over"]
+    session.final["return"] = accepted.outcome["returns"][name]
+    return {name: accepted.policy}
 
 
 def comparison_episodes(horizon: int) -> int:

@@ -14,17 +14,17 @@ from hytq.config.modes import ReturnSearch
 from hytq.config.ranges import Ranges
 from hytq.control import worst_case
 from hytq.control.evolution import Evolution
-from hytq.control.limit_tests import Play
-from hytq.learner.fitting.cache import Cache
+from hytq.files import under
 from hytq.policies import networks
 from hytq.policies.continuous import ActorPolicy
 from hytq.policies.functions import Function, Standardiser
 from hytq.policies.regulator import Regulator
 from hytq.runs import migrations
+from hytq.runs.selection import SEARCH
 from hytq.scenarios import Scenarios
-from hytq.training.collecting import Collector
-from hytq.training.drawing import Nominal
-from hytq.training.session import Session
+from hytq.training.drawing import drawing
+from hytq.training.runner import Runner
+from hytq.training.session import Candidates, Session
 
 WIDTH = 8
 DEVIATIONS = {"w": 0.07, "b": 0.07, "head": 0.012, "bias": 0.012}  # of the first generation
@@ -33,18 +33,23 @@ REPORTS = 10  # how often the state is saved
 REFRESH = 15  # generations between two searches for hard episodes
 
 
+def search(session: Session, runner: Runner, candidates: Candidates) -> Candidates:
+    base = cast(Regulator, session.run.base)
+    if not session.folder.holds_progress():
+        session.folder.write_policy(base)
+    return candidates | {SEARCH: base.over(Search(session, runner).run())}
+
+
 class Search:
-    def __init__(
-        self, search: ReturnSearch, session: Session, collector: Collector, drawing: Nominal, cache: Cache, play: Play
-    ) -> None:
+    def __init__(self, session: Session, runner: Runner) -> None:
         self._session = session
-        self._collector = collector
-        self._drawing = drawing
-        self._play = play
+        self._runner = runner
+        self._drawing = drawing(session.run.hytq, under("nature", session.checkpoint.state))
+        self._play = runner.play
         self._run = run = session.run
         self._path = session.folder.path / "search.npz"
 
-        budget = search.search_steps // run.hytq.horizon  # in episodes
+        budget = cast(ReturnSearch, run.hytq.search).search_steps // run.hytq.horizon  # in episodes
         self._size = 2 ** int(np.clip(math.log2(max(1, budget / GENERATIONS)) // 2 + 2.5, 4 + run.takes_arrays, 7))
         self._episodes = max(8 if run.takes_arrays else 2, round(budget / GENERATIONS / self._size))
         self._generations = max(1, budget // (self._size * self._episodes))
@@ -52,32 +57,36 @@ class Search:
 
         rng = np.random.default_rng([run.hytq.seed, 14])
         self._first = networks.first_weights("shortcut", rng, run.spaces, WIDTH, run.spaces.action_size)
-        rows = cache.offline if len(cache.offline) else cache.online
+        rows = session.folder.read_offline() or session.folder.read_online(0)
         self._standardiser = Standardiser.fit(run.spaces, rows.observations[:, : run.spaces.num_columns])
 
-    def run(self) -> tuple[ActorPolicy, bool]:
-        """Returns the policy, and whether the search was cut short. It goes on from its last saved generation."""
+    def run(self) -> ActorPolicy:
+        """Returns the policy. It goes on from its last saved generation."""
         evolution, hard, done = self._saved()
         sizes = f"{self._generations} generations of {self._size} policies × {self._episodes} episodes"
-        self._session.begin("the search", f"searching on the return (--search-steps): {sizes}")
+        self._session.say(f"searching on the return (--search-steps): {sizes}")
         while done < self._generations:
             rng = np.random.default_rng([self._run.hytq.seed, done, 15])
             if self._hard_episodes and not (done % REFRESH and len(hard.seeds)):
                 hard = self._refreshed(hard, evolution, rng)
-            evolution, earned = self._generation(done, evolution, hard, rng)
+            evolution, scalars = self._generation(done, evolution, hard, rng)
             done += 1
+            steps = done * self._size * self._episodes * self._run.hytq.horizon
+            self._session.show(scalars, steps)
+            self._session.report(scalars, steps)
+            self._session.advance("searching", done, self._generations, f"return {scalars['search/return']:.4g}")
             late = self._session.must_end()
-            if late or not done % max(1, self._generations // REPORTS):
+            if late or done == self._generations or not done % max(1, self._generations // REPORTS):
                 self._save(evolution, hard, done)
-                self._session.say(f"generation {done}/{self._generations}, return {earned:.4g}")
             if late:
                 break
-        return self._policy(evolution.mean[None]), done < self._generations
+        self._session.cut_short = done < self._generations
+        return self._policy(evolution.mean[None])
 
     def _generation(
         self, number: int, evolution: Evolution, hard: Scenarios, rng: np.random.Generator
-    ) -> tuple[Evolution, float]:
-        """Returns the next distribution, and the mean return of this one's median member."""
+    ) -> tuple[Evolution, dict[str, float]]:
+        """Returns the next distribution, and this one's scalars."""
         ordinary = self._episodes - self._hard_episodes
         scenarios = Scenarios.at(self._drawing.points(10**6 + number, ordinary, False), rng)
         scenarios = scenarios.then(hard.take(rng.permutation(len(hard.seeds))[: self._hard_episodes]))
@@ -85,7 +94,7 @@ class Search:
         share = (
             self._size // 2 if self._run.takes_arrays else max(self._size // 16, 16 // self._episodes)
         )  # of a ticket
-        result = self._collector.population(self._policy(members), self._size, share, scenarios)
+        result = self._runner.population(self._policy(members), self._size, share, scenarios)
         returns = result.returns.reshape(self._size, -1)[:, :ordinary]
         peaks = np.concatenate([commit["peaks"] for commit in result.findings])
         peaks = peaks.reshape(self._size, len(scenarios.seeds), len(self._run.margins))
@@ -96,8 +105,7 @@ class Search:
         if self._hard_episodes:
             scalars["search/multiplier"] = evolution.multiplier
             scalars["search/broken"] = float((peaks[:, :ordinary] > 0).any(axis=2).mean())
-        self._session.show((number + 1) * result.steps, scalars)
-        return evolution, scalars["search/return"]
+        return evolution, scalars
 
     def _refreshed(self, hard: Scenarios, evolution: Evolution, rng: np.random.Generator) -> Scenarios:
         """The episodes that are hardest for the distribution's mean, and as many of the latest older ones."""

@@ -37,7 +37,7 @@ class Display:
     def begin(self, done: int, total: int) -> None:
         self._task = self._bar.add_task("starting", completed=done, total=total)
         self._total = total
-        self._doing = "the nodes to start"
+        self._doing = "starting the nodes"
         self._next = done + 1
         if not self._bar.disable:
             self._bar.start()
@@ -53,14 +53,24 @@ class Display:
     def __call__(self, event: dict[str, Any]) -> None:
         if event["kind"] == "note":
             self.say(WarningNote(event["text"]) if event.get("warning") else event["text"])
-            self._doing = event.get("doing", self._doing)
+        elif event["kind"] == "stage":
+            self._stage(event["doing"], event["done"], event["total"], event["summary"])
         elif event["kind"] == "started":
-            self._doing = f"iteration {self._next} to finish"
+            self._doing = f"in iteration {self._next}"
             self._bar.update(self._task, description="training")
-        elif event["kind"] == "progress" and event.get("steps/simulator") != 0:
+        elif event["kind"] == "progress":
             self._progress(event)
         elif self._doing and not self._live and time.monotonic() - self._printed > _SILENCE:
-            self.say(f"waiting for {self._doing}")
+            self.say(f"still {self._doing}")
+
+    def _stage(self, doing: str, done: int, total: int, summary: str) -> None:
+        begins = doing != self._doing
+        if begins:
+            self._bar.reset(self._task)
+        self._doing = doing
+        self._bar.update(self._task, completed=done, total=total, description=", ".join(filter(None, [doing, summary])))
+        if not self._live and (begins or done == total or time.monotonic() - self._printed > 2):
+            self.say(", ".join(filter(None, [f"{doing} {done}/{total}" if done else doing, summary])))
 
     def _progress(self, event: dict[str, Any]) -> None:
         # HyTQ's estimate of its value is printed at the end, once it has been checked against the simulator.
@@ -71,8 +81,8 @@ class Display:
             steps, seconds = now - self._last
             self._last = now
             summary += f", actors {event['actors/alive']}, {steps / max(seconds, 1e-3):,.0f} steps a second"
-        self._bar.update(self._task, completed=event["iteration"], description=summary or "training")
-        self._doing = f"iteration {event['iteration'] + 1} to finish"
+        self._bar.update(self._task, completed=event["iteration"], total=self._total, description=summary or "training")
+        self._doing = f"in iteration {event['iteration'] + 1}"
         if not self._live and (time.monotonic() - self._printed > 2 or event["iteration"] == self._total):
             left = self._bar.tasks[0].time_remaining
             parts = [f"iteration {event['iteration']}/{self._total}", summary, f"{left:.0f} s left" if left else ""]

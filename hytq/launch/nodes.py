@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from hytq.actors.actor import Actor
 from hytq.actors.worker import Worker
@@ -18,13 +18,15 @@ from hytq.errors import InputError, RunError, describe
 from hytq.launch import loopback
 from hytq.launch.job import REPORTED, Channel, Crash, Death, Job
 from hytq.launch.pulse import Pulse
-from hytq.learner.fitting import xla
+from hytq.launch.stages import run_stages
 from hytq.replay import tables
 from hytq.replay.client import Replay
+from hytq.replay.dispatcher import Dispatcher
 from hytq.replay.ledger import ATTEMPTS
 from hytq.runs.folder import RunFolder
 from hytq.runs.run import Run
-from hytq.training.online import OnlineLoop
+from hytq.training.monitoring import keeping_status
+from hytq.training.runner import Runner
 from hytq.training.session import Session
 
 
@@ -62,15 +64,32 @@ def learner(job: Job, channel: Channel, address: str) -> None:
     with reporting(channel, "learner"):
         os.environ["TF_NUM_INTRAOP_THREADS"] = str(job.threads)  # read when TensorFlow first computes
         session = Session(RunFolder(job.folder or ""), channel.notify, job.started, job.asks)
-        if not traits(session.run.plan.model).exact:
+        plan = session.run.plan
+        if plan.learns and not traits(plan.model).exact:
+            from hytq.learner.fitting import xla
+
             xla.configure()  # before any actor has a run to make a simulator for
         channel.notify("started")
         if job.online:
-            OnlineLoop(session, Replay(address, os.environ["HYTQ_TOKEN"])).run()
+            with _actors(session, address) as runner:
+                run_stages(session, runner)
         else:
-            from hytq.training.offline import run_offline  # with SciPy and a solver, which HyTQ can do without
+            run_stages(session, cast(Runner, None))
 
-            run_offline(session)
+
+@contextmanager
+def _actors(session: Session, address: str) -> Iterator[Runner]:
+    """Yields a runner that plays through the actors, and tells those on other hosts when the run ends."""
+    run = session.run
+    dispatcher = Dispatcher(Replay(address, os.environ["HYTQ_TOKEN"]), run, session.say)
+    failed = True
+    try:
+        with keeping_status(session.folder, dispatcher.status):
+            yield Runner(dispatcher, run.takes_arrays)
+        failed = False
+    finally:
+        if run.hytq.invites_actors:
+            dispatcher.end(failed)
 
 
 def actor(job: Job, channel: Channel, address: str, number: int) -> None:

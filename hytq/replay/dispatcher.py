@@ -41,6 +41,7 @@ class Dispatcher:
         self._publishing = threading.Lock()  # so that a policy sent again cannot overtake a newer one
         self._roster = Roster(say)
         self._behind = False
+        self._is_open = False
         self._stuck: set[str] = set()
         self._free: list[int] = []  # seats
         self._dropped_by: dict[str, int] = {}
@@ -71,10 +72,16 @@ class Dispatcher:
 
     def start(self) -> Transitions:
         """Opens the run to actors. Returns the log as the offline tables hold it."""
-        self._call(self._announce)
-        self._offer(self._run.hytq.lanes)
-        self._listener = in_background(self._listen)
+        self.open()
         return self._call(lambda: self._replay.read_offline(self._log))
+
+    def open(self) -> None:
+        """Opens the run to actors, unless it is open."""
+        if not self._is_open:
+            self._is_open = True
+            self._call(self._announce)
+            self._offer(self._run.hytq.lanes)
+            self._listener = in_background(self._listen)
 
     def shares(self) -> dict[int, int]:
         """How many lanes each seat's actor should serve. The seat of one that has left is offered again."""

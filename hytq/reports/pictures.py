@@ -33,7 +33,7 @@ def write(folder: RunFolder, factory: Callable[..., Any] | None) -> None:
         with closing(
             FileWriter(str(folder.tensorboard / "pictures"), filename_suffix=f".{os.getpid()}-{len(tag)}")
         ) as writer:
-            step = int(checkpoint.history[-1]["steps/simulator"])
+            step = int(checkpoint.history[-1]["steps/simulator"]) if checkpoint.history else 0
             writer.add_summary(Summary(value=[Summary.Value(tag=tag, image=image)]), step)
 
     if losses := under("by_step", checkpoint.state):

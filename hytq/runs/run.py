@@ -56,7 +56,7 @@ class Run:
     @property
     def is_judged(self) -> bool:
         """Whether it ends with a test on fresh episodes, which writes its outcome."""
-        return bool(self.base or self.config.limit)
+        return "accept" in self.plan.stages
 
     def to_json(self) -> dict[str, Any]:
         content = {name: getattr(self, name) for name in _PLAIN_FIELDS}

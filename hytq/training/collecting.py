@@ -10,10 +10,10 @@ from hytq.config.modes import InEpisodes, InLanes
 from hytq.config.plan import HytqPlan
 from hytq.files import Arrays
 from hytq.policies.policy import Policy
-from hytq.replay.dispatcher import Dispatcher, Order, Result
+from hytq.replay.dispatcher import Order, Result
 from hytq.replay.messages import Place, Ticket, places
-from hytq.scenarios import Scenarios, Trials
 from hytq.training.drawing import Nominal
+from hytq.training.runner import Runner
 
 WARM_UP = 1600  # steps of uniform actions with which lanes start, but at most a tenth of the run
 _POINTS = 64  # of a family, from which an iteration's lanes draw
@@ -27,11 +27,11 @@ _LANES = 8
 class Collector:
     """Every order has a number of its own for its policy. Nothing in a result depends on that, or on the actors."""
 
-    def __init__(self, dispatcher: Dispatcher, plan: HytqPlan, drawing: Nominal, state: Arrays) -> None:
+    def __init__(self, runner: Runner, plan: HytqPlan, drawing: Nominal, state: Arrays) -> None:
         self.plan = plan
-        self._dispatcher = dispatcher
+        self._dispatcher = runner.dispatcher
         self._drawing = drawing
-        self._orders = itertools.count()
+        self._orders = runner.orders
         self._starts_afresh = not (plan.inherits or plan.improves)
         stored = json.loads(state["places"].tobytes()) if "places" in state else None
         self._places = places(stored) if stored else tuple(map(Place, plan.lanes))
@@ -59,28 +59,6 @@ class Collector:
     def monitoring(self, policy: Policy, episodes: int, shift: float) -> Result:
         """Greedy episodes for TensorBoard, with action noise of `shift` added."""
         return self._greedy(policy, self._drawing.points(0, episodes, True), 0, _VALIDATION, shift)
-
-    def trials(self, policy: Policy, scenarios: Scenarios, size: int) -> Trials:
-        """Plays a whole policy, with any controller and guard, in tickets of `size` episodes."""
-        order = next(self._orders)
-        parts = [scenarios.take(slice(first, first + size)) for first in range(0, len(scenarios.seeds), size)]
-        tickets = [self._ticket(order, number, part) for number, part in enumerate(parts)]
-        result = self.gather(self._dispatcher.issue(tickets, policy))
-        arrays = (np.concatenate([commit[name] for commit in result.findings]) for name in Trials._fields[1:])
-        return Trials(result.returns, *arrays)
-
-    def population(self, policy: Policy, members: int, share: int, scenarios: Scenarios) -> Result:
-        """The same episodes for each of a policy's slots, of which a ticket has `share`."""
-        order = next(self._orders)
-        tickets = [
-            self._ticket(order, number, scenarios)._replace(members=(first, min(members, first + share)))
-            for number, first in enumerate(range(0, members, share))
-        ]
-        return self.gather(self._dispatcher.issue(tickets, policy))
-
-    def _ticket(self, order: int, number: int, scenarios: Scenarios) -> Ticket:
-        points = tuple(scenarios.points.ravel().tolist())
-        return Ticket(order, True, number, 0, len(scenarios.seeds), points, starts=tuple(scenarios.seeds.tolist()))
 
     def ranking(self, collection: InEpisodes, policy: Policy, k: int) -> tuple[np.ndarray, Result]:
         """Episodes with no exploring noise, at points that nature draws."""

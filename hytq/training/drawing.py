@@ -1,11 +1,15 @@
 """What the online loop needs of nature. A run with no family has `Nominal` in its place."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from hytq.config.plan import HytqPlan
 from hytq.config.ranges import Ranges
 from hytq.files import Arrays
-from hytq.learner.fitting.cache import Cache
+
+if TYPE_CHECKING:
+    from hytq.learner.fitting.cache import Cache
 
 
 class Nominal:
@@ -21,7 +25,7 @@ class Nominal:
         """Takes the returns of episodes with no exploring noise, and gives scalars to report."""
         return {}
 
-    def weigh(self, cache: Cache) -> None:
+    def weigh(self, cache: "Cache") -> None:
         """Makes the online rows count as nature now wants their points."""
 
     def score(self, returns: np.ndarray) -> float:
@@ -49,7 +53,7 @@ class Drawing(Nominal):
     def answer(self, points: np.ndarray, returns: np.ndarray) -> dict[str, float]:
         return {"return/tail": self._nature.observe(points, returns)} if len(returns) else {}
 
-    def weigh(self, cache: Cache) -> None:
+    def weigh(self, cache: "Cache") -> None:
         if self._weighs and self._nature.state["rounds"][0]:
             cache.weigh(self._nature.weights(cache.online.extras["parameters"]))
 

@@ -7,7 +7,9 @@ from hytq.files import Arrays
 from hytq.learner.prorl.algorithm import make_prorl
 from hytq.learner.rpq import Rpq
 from hytq.policies.policy import Policy
-from hytq.training.session import Session
+from hytq.training.learning import Learning
+from hytq.training.runner import Runner
+from hytq.training.session import Candidates, Session
 
 
 class OfflineAlgorithm(Protocol):
@@ -27,33 +29,35 @@ class OfflineAlgorithm(Protocol):
         """Notes to print at the end."""
 
 
-def run_offline(session: Session) -> None:
+def learn(session: Session, runner: Runner, candidates: Candidates) -> Candidates:
+    learning = Learning(session)
     with session.phase("fit"):
-        algorithm, rows = _make(session)
+        algorithm, rows = _make(learning)
         state = algorithm.start(session.checkpoint.state)
     iteration = session.checkpoint.iteration
-    total = session.run.plan.iterations
+    total = learning.run.plan.iterations
     if iteration == total:  # resumed, since its policy was lost
-        session.folder.write_policy(session.window.policy(algorithm.policy(state)))
+        session.folder.write_policy(learning.window.policy(algorithm.policy(state)))
     while iteration < total:
         iterations = range(iteration, min(total, iteration + algorithm.iterations_per_report))
         with session.phase("fit"):
             state, scalars = algorithm.iterate(state, iterations)
         iteration = iterations.stop
         with session.phase("save"):
-            session.folder.write_policy(session.window.policy(algorithm.policy(state)))
-        session.finish(iteration, state, {**scalars, "tables/offline_rows": rows}, {})
+            session.folder.write_policy(learning.window.policy(algorithm.policy(state)))
+        learning.finish(iteration, state, {**scalars, "tables/offline_rows": rows}, {})
         if session.told_to_stop() or session.must_end():
             break
-    session.conclude({"value": session.last.get("value/robust")})
+    session.final["value"] = session.last.get("value/robust")
     for line in algorithm.findings(state):
         session.say(line)
+    return candidates
 
 
-def _make(session: Session) -> tuple[OfflineAlgorithm, int]:
-    data = session.window.rows(session.folder.read_offline())
-    spaces = session.window.wide
-    plan = cast(RpqPlan | ProRlPlan, session.run.plan)
+def _make(learning: Learning) -> tuple[OfflineAlgorithm, int]:
+    data = learning.window.rows(learning.session.folder.read_offline())
+    spaces = learning.window.wide
+    plan = cast(RpqPlan | ProRlPlan, learning.run.plan)
     if isinstance(plan, ProRlPlan):
-        return make_prorl(plan, session.fitting(), spaces, data), len(data)
-    return Rpq(spaces, data, session.fitting(), session.robustness(data), plan.guarding, plan.seed), len(data)
+        return make_prorl(plan, learning.fitting(), spaces, data), len(data)
+    return Rpq(spaces, data, learning.fitting(), learning.robustness(data), plan.guarding, plan.seed), len(data)

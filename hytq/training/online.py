@@ -8,9 +8,8 @@ from typing import Any, cast
 import numpy as np
 
 from hytq.config.models import traits
-from hytq.config.modes import InEpisodes, InLanes, PricedCaution, SearchOnly, StationaryQ
+from hytq.config.modes import InEpisodes, InLanes, PricedCaution, StationaryQ
 from hytq.config.plan import HytqPlan
-from hytq.control.concluding import conclude
 from hytq.errors import RunError
 from hytq.files import nested, under
 from hytq.learner.continuing import Continuing
@@ -18,32 +17,45 @@ from hytq.learner.guard import ever_allowed
 from hytq.learner.improvement import Improvement, zero_policy
 from hytq.notes import warning
 from hytq.policies.policy import GreedyPolicy, Policy
-from hytq.replay.client import Replay
-from hytq.replay.dispatcher import Dispatcher, Order, Result
+from hytq.replay.dispatcher import Order, Result
 from hytq.runs import stopping
-from hytq.runs.selection import BROKEN, chosen, hand_over
+from hytq.runs.selection import BROKEN, LEARNER, chosen, hand_over
 from hytq.training import monitoring
 from hytq.training.algorithms import Algorithms
 from hytq.training.collecting import Collector
 from hytq.training.drawing import drawing
+from hytq.training.learning import Learning
 from hytq.training.multiplier import multiplier
 from hytq.training.rows import Rows
-from hytq.training.session import Session
+from hytq.training.runner import Runner
+from hytq.training.session import Candidates, Session
 from hytq.training.step_dependence import step_dependent
 from hytq.training.validating import judged, validates
 from hytq.transitions import Transitions
 
 
+def learn(session: Session, runner: Runner, candidates: Candidates) -> Candidates:
+    """Runs HyTQ until it stops, and adds the iterate that it chooses to the candidates."""
+    plan = session.run.hytq
+    loop = OnlineLoop(session, runner)
+    loop.run()
+    report = chosen(plan.select, session.checkpoint.history)
+    session.final |= {"return": report.get(stopping.VALIDATION), "value": report.get("value/robust")}
+    policy = session.folder.read_policy(report["iteration"])
+    base = session.run.base
+    return candidates | {LEARNER: base.over(policy) if base else policy}
+
+
 class OnlineLoop:
-    def __init__(self, session: Session, replay: Replay) -> None:
+    def __init__(self, session: Session, runner: Runner) -> None:
         self._session = session
+        self._learning = Learning(session)
         self._folder = session.folder
-        # The tables and the actors are those of the plan with which the run began.
-        self._dispatcher = Dispatcher(replay, session.run_as_begun, session.say)
+        self._dispatcher = runner.dispatcher
         state = session.checkpoint.state
         self._drawing = drawing(self._plan, under("nature", state))
-        self._collector = Collector(self._dispatcher, self._plan, self._drawing, under("lanes", state))
-        self._algorithms = Algorithms(session)
+        self._collector = Collector(runner, self._plan, self._drawing, under("lanes", state))
+        self._algorithms = Algorithms(self._learning)
         self._ahead: Order | None = None
         self._results: list[Result] = []  # of this iteration
         self._dropped = 0
@@ -51,45 +63,22 @@ class OnlineLoop:
 
     @property
     def _plan(self) -> HytqPlan:
-        return self._session.run.hytq
+        return self._learning.run.hytq
 
     def run(self) -> None:
-        session = self._session
-        failed = True
-        try:
-            with monitoring.keeping_status(self._folder, self._dispatcher.status):
-                self.start()
-                finished = bool(stopping.reason(self._plan, session.checkpoint.history))  # after a crash at the end
-                while not finished:
-                    finished = self._no_step() if isinstance(self._plan.budget, SearchOnly) else self.step()
-                report = chosen(self._plan.select, session.checkpoint.history)
-                earned = report.get(stopping.VALIDATION)
-                if session.run.is_judged:
-                    earned = conclude(session, self._collector, self._drawing, self._rows.cache)
-                failed = False
-                session.conclude({"return": earned, "value": report.get("value/robust")})
-        finally:
-            if self._plan.invites_actors:
-                self._dispatcher.end(failed)
+        self.start()
+        finished = bool(stopping.reason(self._plan, self._session.checkpoint.history))  # after a crash at the end
+        while not finished:
+            finished = self.step()
 
     def start(self) -> None:
         session = self._session
-        if not session.checkpoint.iteration and not self._plan.inherits:
-            zero = zero_policy(session.window.wide, self._algorithms.functions(soft=False), self._plan.policy_horizon)
-            self._folder.write_policy(session.window.policy(zero), 0)
-        self._rows = Rows(session, self._dispatcher)
-
-    def _no_step(self) -> bool:
-        """The one iteration of a run that only searches."""
-        session = self._session
-        session.robustness(self._rows.cache.offline)
-        self._folder.write_online(0, Transitions.empty(session.run.spaces))
-        self._folder.write_policy(self._folder.read_policy(0), 1)
-        scalars = {"iteration": 1} | self._counts()
-        hand_over(self._folder, self._plan.select, [scalars], last=True)
-        session.finish(1, {}, scalars, {})
-        session.told_to_stop()
-        return True
+        if not session.checkpoint.iteration and not (self._plan.inherits and self._folder.holds_iterate(0)):
+            zero = zero_policy(
+                self._learning.window.wide, self._algorithms.functions(soft=False), self._plan.policy_horizon
+            )
+            self._folder.write_policy(self._learning.window.policy(zero), 0)
+        self._rows = Rows(self._learning, self._dispatcher)
 
     def step(self) -> bool:
         """One iteration. Returns whether it was the last."""
@@ -104,7 +93,7 @@ class OnlineLoop:
         collected = [order for order in self._results if order.transitions is not None]
         batch = Transitions.concatenate([cast(Transitions, order.transitions) for order in collected])
         returns = np.concatenate([order.returns for order in collected])
-        policy = session.window.policy(self._guarded(result.policy))
+        policy = self._learning.window.policy(self._guarded(result.policy))
         with session.phase("save"):
             self._folder.write_online(k, batch)
             self._folder.write_policy(policy, k + 1)
@@ -134,7 +123,7 @@ class OnlineLoop:
         }
         state = result.state | nested("nature", self._drawing.state) | nested("lanes", self._collector.state)
         state |= {f"by_step/{tag}": np.array([*series.items()]) for tag, series in result.by_step.items()}
-        session.finish(k + 1, state, scalars, shown)
+        self._learning.finish(k + 1, state, scalars, shown)
         self._folder.keep_iterates(kept)
         self._warn()
         if stopped := session.told_to_stop():
@@ -185,7 +174,7 @@ class OnlineLoop:
 
         def order(number: int) -> Order:
             behaviour = learner and learner.behaviour()
-            policy = session.window.policy(behaviour) if behaviour else self._folder.read_policy(k)
+            policy = self._learning.window.policy(behaviour) if behaviour else self._folder.read_policy(k)
             return collector.segments(lanes, policy, k, number, steps + number * size)
 
         self._drawing.weigh(cache)
@@ -222,7 +211,7 @@ class OnlineLoop:
             rewards = (cache.offline if len(cache.offline) else cache.online).rewards[:2000]
             unit = self._session.last.get("limits/unit") or float(rewards.std() + 0.1 * np.abs(rewards).mean()) or 1.0
             self._scalars |= {"limits/multiplier": factor, "limits/unit": unit}
-            cache.price_limits(unit * factor, np.array(self._session.run.margins, np.float32))
+            cache.price_limits(unit * factor, np.array(self._learning.run.margins, np.float32))
         return self._algorithms.current(self._rows.cache, self._results[0].deterministic if self._results else None)
 
     def _played(self, policy: Policy, scalars: dict[str, Any], length: float) -> dict[str, float]:
@@ -230,7 +219,7 @@ class OnlineLoop:
         spent = self._session.last.get("steps/monitoring", 0)
         count = monitoring.monitored_episodes(self._plan, scalars, spent, length)
         shown = {}
-        if validates(self._session, scalars):
+        if validates(self._learning, scalars):
             self._results.append(greedy := self._collector.validation(policy))
             discounted = np.concatenate([commit["discounted"] for commit in greedy.findings])
             if peaks := [peak for commit in greedy.findings for peak in commit["peaks"]]:
@@ -257,7 +246,7 @@ class OnlineLoop:
         if plan.if_steps_differ == "ignore" or k & (k + 1):
             return False
         cache = self._rows.cache
-        differing = step_dependent(cache.online, self._session.window.wide, plan.horizon, bool(plan.uncertain))
+        differing = step_dependent(cache.online, self._learning.window.wide, plan.horizon, bool(plan.uncertain))
         if not differing:
             return False
         cause = f"the simulator's {differing} depend on the step, which is not in the observation"
@@ -267,9 +256,9 @@ class OnlineLoop:
                 "to go on all the same"
             )
         self._session.say(f"{cause}, so from now on each step is fitted on its own rows; --share-steps overrides that")
-        self._session.separate_steps()
+        self._learning.separate_steps()
         cache.separate_steps(plan.horizon)
-        self._algorithms = Algorithms(self._session)
+        self._algorithms = Algorithms(self._learning)
         self._collector.plan = self._plan
         return isinstance(plan.form, StationaryQ)
 
@@ -298,7 +287,7 @@ class OnlineLoop:
         priced = isinstance(self._plan.caution, PricedCaution)
         if self._results[0].deterministic and self._plan.needs_noise and not priced:
             text = (
-                f"the simulator looks deterministic, and {self._session.robustness().divergence} only reweights "
+                f"the simulator looks deterministic, and {self._learning.robustness().divergence} only reweights "
                 "outcomes that can happen, so it adds no caution; give it some with --noise"
             )
             self._session.say(warning(text))

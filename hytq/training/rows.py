@@ -11,18 +11,19 @@ from hytq.config.ranges import Ranges
 from hytq.learner.fitting.cache import Cache
 from hytq.notes import warning
 from hytq.replay.dispatcher import Dispatcher
-from hytq.training.session import Session
+from hytq.training.learning import Learning
 from hytq.transitions import Transitions
 
 RECENCY = 3.0  # where the simulator is deterministic
 
 
 class Rows:
-    def __init__(self, session: Session, dispatcher: Dispatcher) -> None:
+    def __init__(self, learning: Learning, dispatcher: Dispatcher) -> None:
         """Refills the tables from the run folder, and the cache from the offline tables."""
-        self._session = session
+        self._learning = learning
+        self._session = session = learning.session
         self._dispatcher = dispatcher
-        self._plan = plan = session.run.hytq
+        self._plan = plan = learning.run.hytq
         self._room = plan.memory * 1e9 / COPIES_OF_A_ROW
         folder = session.folder
         dispatcher.fill_offline(folder.read_offline())
@@ -31,7 +32,7 @@ class Rows:
             plan.policy_horizon,
             plan.share_steps,
             None if plan.offline_share is Derived.FROM_DATA else plan.offline_share,
-            session.window.rows,
+            learning.window.rows,
             (plan.lookahead, plan.gamma),
             Ranges(plan.uncertain) if plan.uncertain else None,
         )
@@ -44,14 +45,14 @@ class Rows:
 
     def _recency(self) -> float | None:
         """Returns None while the run has yet to choose it."""
-        return self._session.learned.recency if self._plan.recency is Derived.FROM_DATA else self._plan.recency
+        return self._learning.learned.recency if self._plan.recency is Derived.FROM_DATA else self._plan.recency
 
     def choose_recency(self, deterministic: bool) -> None:
         """New rows show where the policy now fails. But where outcomes are random, a fit to them learns their luck."""
         if self._recency():
             return
         self.cache.recency = RECENCY if deterministic else 1.0
-        self._session.learn(recency=self.cache.recency)
+        self._learning.learn(recency=self.cache.recency)
         if deterministic:
             self._session.say(f"the simulator is deterministic, so fits favour new rows, with --recency {RECENCY:g}")
 

@@ -1,146 +1,121 @@
-"""What the online and the offline loop share: the run's record, its reports, and its time."""
+"""The record that all stages of a run share: its folder, its notes to the user, TensorBoard, and its time."""
 
-import json
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 
-from hytq.config.modes import Derived, StationaryQ
-from hytq.config.plan import HytqPlan
-from hytq.config.settings import Fitting, Robustness, Table
-from hytq.files import Arrays
-from hytq.notes import warning
-from hytq.policies.memory import Window
+from hytq.policies.policy import Policy
 from hytq.runs.folder import Checkpoint, RunFolder
 from hytq.training.board import Board
-from hytq.transitions import Transitions
-from hytq.values import default_fail_reward
 
-Notify = Callable[..., None]  # (kind, **content), to whoever launched the run
+Notify = Callable[..., None]  # takes the kind of an event and its content, for whoever launched the run
+Candidates = dict[str, Policy]  # the policies that the run could hand over, by name, each with its controller
+Scalars = Mapping[str, float]  # by TensorBoard tag
+
+STEPS = "steps/simulator"
+ELAPSED = "time/elapsed"
+
+
+def _ignore(kind: str, **content: object) -> None:
+    """Stands in for the launcher of a session that has none."""
 
 
 class Session:
-    """`run` is the one whose plan is being followed, and `learned` is saved with each checkpoint."""
+    """One launch of a run. `started` is when the user started it. With `asks`, a callback answers each report."""
 
-    def __init__(self, folder: RunFolder, notify: Notify, started: float, asks: bool = False) -> None:
-        """With `asks`, the launcher answers each report."""
+    def __init__(
+        self, folder: RunFolder, notify: Notify = _ignore, started: float | None = None, asks: bool = False
+    ) -> None:
         self.folder = folder
+        self.run = folder.read_run()
         self.checkpoint = folder.read_checkpoint()
-        self.learned = self.checkpoint.learned
-        self.run_as_begun = self.run = folder.read_run()
-        if self.learned.separate_steps:
-            self.separate_steps()
-        self.window = Window(self.run.spaces, self.run.plan.history)
+        self.cut_short = False  # whether a stage has ended early, so that a resumed run has more to do
+        self.final: dict[str, float | None] = {}  # figures of the policy that is handed over, for TensorBoard
         folder.write_history(self.checkpoint.history)  # without any report that a crash left past the checkpoint
         self._notify = notify
-        self._started = started
+        self._started = started or time.time()
         self._asks = asks
         self._board = Board(folder.tensorboard)
-        self._earlier = self.last.get("time/elapsed", 0.0)
+        self._earlier_seconds = self.last.get(ELAPSED, 0.0)
         self._phases: dict[str, float] = {}
         self._said: set[str] = set()
-        self._first_report = True
+        self._has_shown_config = False
         self._stopped = False
 
     @property
-    def last(self) -> dict[str, Any]:
-        """The newest report, or nothing."""
+    def last(self) -> dict[str, float]:
+        """The report of the newest iteration, which is empty before the first."""
         return next(reversed(self.checkpoint.history), {})
 
     def say(self, text: str) -> None:
         self._notify("note", text=text)
-
-    def begin(self, doing: str, text: str) -> None:
-        """Says `text`. In a later silence, the run says that it waits for `doing`."""
-        self._notify("note", text=text, doing=doing)
 
     def say_once(self, topic: str, text: str) -> None:
         if topic not in self._said:
             self._said.add(topic)
             self.say(text)
 
+    def advance(self, doing: str, done: int, total: int, summary: str = "") -> None:
+        """Shows how far a stage has come. `doing` names the stage, as in "tuning the PID"."""
+        self._notify("stage", doing=doing, done=done, total=total, summary=summary)
+
+    @property
+    def elapsed(self) -> float:
+        """The seconds that the run has taken, over all its launches."""
+        return self._earlier_seconds + time.time() - self._started
+
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:
+        """Adds the time of the block to `time/NAME` in the next iteration's scalars."""
         start = time.monotonic()
         yield
-        self._phases[f"time/{name}"] = self._phases.get(f"time/{name}", 0.0) + time.monotonic() - start
+        tag = f"time/{name}"
+        self._phases[tag] = self._phases.get(tag, 0.0) + time.monotonic() - start
 
     def must_end(self) -> bool:
-        """Whether time has run out, or a callback has said to stop."""
+        """Returns whether time has run out, or a callback has said to stop."""
         return self._stopped or time.time() - self._started >= self.run.plan.time_budget
 
-    def told_to_stop(self) -> bool:
-        """Waits for the answer to the last report, so that a run stops after exactly that iteration."""
-        while self._asks:
-            with suppress(FileNotFoundError):
-                iteration, stop = json.loads(self.folder.verdict.read_bytes())
-                if iteration == self.checkpoint.iteration:
-                    self._stopped = stop
-                    return stop
-            time.sleep(0.005)
-        return False
-
-    def learn(self, **values: Any) -> None:
-        self.learned = replace(self.learned, **values)
-
-    def separate_steps(self) -> None:
-        """Turns to the plan for a simulator that depends on the step."""
-        self.learn(separate_steps=True)
-        self.run = self.run_as_begun.with_separate_steps()
-
-    def fitting(self) -> Fitting | Table:
-        """Returns the plan's function class, as it is found on this machine."""
-        fitting = self.run.plan.fitting
-        if isinstance(fitting, Table):
-            return fitting
-        return replace(fitting, model=self.folder.locate_model(fitting.model))
-
-    def robustness(self, *data: Transitions) -> Robustness:
-        """The run's first data fixes the fail reward, if the user has not."""
-        plan = self.run.plan
-        fail_reward = self.learned.fail_reward if plan.fail_reward is Derived.FROM_DATA else plan.fail_reward
-        if fail_reward is None:
-            fail_reward = default_fail_reward(min(float(rows.rewards.min(initial=0)) for rows in data))
-            self.learn(fail_reward=fail_reward)
-        return plan.robustness(fail_reward)
-
-    def _learn_lam(self, lam: float) -> None:
-        self.learn(lam=lam)
-        plan = self.run.plan
-        text = f"derived λ from the data: --lam {lam:g} (the fail state pays {self.robustness().fail_reward:g} a step)"
-        if isinstance(plan, HytqPlan) and isinstance(plan.form, StationaryQ):
-            self.say_once("lam", f"{text}; it follows the values, and --lam would fix it")
-        else:
-            self.say(text)
-
-    def show(self, later: int, scalars: dict[str, float]) -> None:
-        """In TensorBoard, `later` steps after the last report."""
-        self._board.scalars(int(self.last["steps/simulator"]) + later, scalars)
-
-    def conclude(self, metrics: dict[str, Any]) -> None:
-        """Of the policy that is handed over, for TensorBoard's table of runs."""
-        metrics |= {"seconds": self.last["time/elapsed"], "steps": self.last.get("steps/simulator")}
-        step = int(self.last.get("steps/simulator", self.checkpoint.iteration))
-        self._board.scalars(step, {f"final/{name}": value for name, value in metrics.items() if value is not None})
-
-    def finish(self, iteration: int, state: Arrays, scalars: dict[str, float], detail: dict[str, float]) -> None:
-        """Makes the iteration durable and reports it. `detail` goes to TensorBoard alone."""
-        if (lam := scalars.get("lam/used")) and lam != self.learned.lam:
-            self._learn_lam(lam)
-        entry = {"iteration": iteration, **scalars, "time/elapsed": self._earlier + time.time() - self._started}
-        self.checkpoint = Checkpoint(iteration, state, [*self.checkpoint.history, entry], self.learned)
+    def finish(self, checkpoint: Checkpoint, detail: Scalars) -> None:
+        """Makes an iteration durable, and reports the last entry of its history. `detail` goes to TensorBoard alone."""
+        self.checkpoint = checkpoint
         with self.phase("save"):
-            self.folder.write_checkpoint(self.checkpoint)
-        step = int(entry.get("steps/simulator", iteration))
-        if self._first_report:
-            self._board.config(self.run_as_begun.as_trained(self.learned).config, step)
-        shown = {tag: value for tag, value in entry.items() if tag != "iteration"}
-        self._board.scalars(step, shown | self._phases | detail)
-        self._notify("progress", **entry)
+            self.folder.write_checkpoint(checkpoint)
+        scalars = {tag: value for tag, value in self.last.items() if tag != "iteration"}
+        self.show({**scalars, **self._phases, **detail})
         self._phases = {}
-        self._first_report = False
-        if (capped := scalars.get("tv/capped_share", 0)) > 0.5:
-            text = f"λ = {lam or self.robustness().level:g} caps {capped:.0%} of the targets, which flattens Q"
-            self.say_once("capped", warning(f"{text}; raise --lam, or choose another --divergence"))
+        self._report("progress", self.last)
+
+    def report(self, scalars: Scalars, later: int) -> None:
+        """Gives the callback the scalars of a stage that has taken `later` steps since the last iteration."""
+        where = {"iteration": self.checkpoint.iteration, STEPS: self._step + later, ELAPSED: self.elapsed}
+        self._report("report", {**self.last, **scalars, **where})
+
+    def _report(self, kind: str, report: Scalars) -> None:
+        """Waits for the callback's answer, so that a run stops at exactly this report."""
+        answer = self.folder.verdict
+        answer.unlink(missing_ok=True)
+        self._notify(kind, **report)
+        if self._asks:
+            while not answer.exists():
+                time.sleep(0.005)
+            self._stopped |= answer.read_bytes() == b"stop"
+
+    def told_to_stop(self) -> bool:
+        return self._stopped
+
+    def show(self, scalars: Scalars, later: int = 0) -> None:
+        """Writes scalars to TensorBoard, `later` steps after the last iteration."""
+        if not self._has_shown_config:
+            self._has_shown_config = True
+            self._board.config(self.run.as_trained(self.checkpoint.learned).config, self._step)
+        self._board.scalars(self._step + later, scalars)
+
+    def conclude(self) -> None:
+        """Writes the final figures, which TensorBoard's table of runs shows."""
+        figures = self.final | {"seconds": self.elapsed, "steps": self.last.get(STEPS)}
+        self.show({f"final/{name}": value for name, value in figures.items() if value is not None})
+
+    @property
+    def _step(self) -> int:
+        return int(self.last.get(STEPS, self.checkpoint.iteration))

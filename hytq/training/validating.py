@@ -8,15 +8,16 @@ import numpy as np
 from hytq.config.modes import InLanes, StepBudget
 from hytq.runs import stopping
 from hytq.runs.stopping import VALIDATION
+from hytq.training.learning import Learning
 from hytq.training.levels import SPREAD
-from hytq.training.session import Session
 
 VALIDATION_SHARE = 0.1  # of the steps, where lanes run on a budget
 
 
-def validates(session: Session, scalars: dict[str, Any]) -> bool:
+def validates(learning: Learning, scalars: dict[str, Any]) -> bool:
     """The last iterate always is, to check its value. On a budget, so are later ones, within their share."""
-    plan = session.run.hytq
+    session = learning.session
+    plan = learning.run.hytq
     if plan.early_stops or plan.limits:
         return True
     if stopping.reason(plan, [*session.checkpoint.history, scalars]) or session.must_end():
