@@ -15,7 +15,7 @@ from hytq.calibration.verdict import listed, shown
 from hytq.config.calibrating import OF_THE_LOG, SETTINGS
 from hytq.config.request import PAIR_FLAGS, RANGE_FLAGS, Config, flag, parse
 from hytq.errors import InputError, RunError
-from hytq.evaluation.suites import figure
+from hytq.evaluation.wording import figure
 from hytq.runs.calibration import Calibration
 from hytq.runs.correction import MEMBER
 from hytq.runs.folder import RunFolder

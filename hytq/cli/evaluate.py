@@ -12,7 +12,7 @@ from rich.table import Table
 
 from hytq.cli.options import Json, config_flags, print_json, stderr, stdout
 from hytq.config.limits import Limits
-from hytq.evaluation.suites import figure, label
+from hytq.evaluation.wording import figure, label
 from hytq.notes import WarningNote
 
 app = typer.Typer()

@@ -11,7 +11,7 @@ from hytq.config.limits import CONFIDENCE, upper_bound
 from hytq.config.ranges import Ranges
 from hytq.control import worst_case
 from hytq.control.worst_case import WorstCase
-from hytq.evaluation.suites import label
+from hytq.evaluation.wording import label
 from hytq.policies.continuous import ActorPolicy
 from hytq.policies.functions import Function, Standardiser
 from hytq.policies.policy import Policy

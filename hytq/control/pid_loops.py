@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import expit
 
 from hytq.config.limits import MARGIN, Limits
-from hytq.evaluation.suites import figure
+from hytq.evaluation.wording import figure
 from hytq.plants.plant import Plant
 from hytq.policies import actuators, pid
 from hytq.policies.regulator import Regulator

@@ -16,7 +16,7 @@ from hytq.errors import InputError
 from hytq.evaluation.runs import TrainedRun
 from hytq.evaluation.scoring import Player, made_for, wants_mask
 from hytq.evaluation.stress import StressTest
-from hytq.evaluation.suites import label
+from hytq.evaluation.wording import label
 from hytq.plants.plant import Plant
 from hytq.policies.controllers.controller import Controller, is_controller
 from hytq.policies.regulator import Regulator

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import rel_entr
 
-from hytq.evaluation.suites import figure
+from hytq.evaluation.wording import figure
 from hytq.exact.model import Model
 from hytq.exact.solver import solve
 

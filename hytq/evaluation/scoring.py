@@ -16,7 +16,7 @@ from hytq.config.request import Config
 from hytq.errors import InputError, RunError, describe
 from hytq.evaluation import known, load_steps
 from hytq.evaluation.indicators import Watched
-from hytq.evaluation.suites import label
+from hytq.evaluation.wording import label
 from hytq.exact.model import Model
 from hytq.exact.solver import solve
 from hytq.files import Arrays

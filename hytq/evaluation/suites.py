@@ -116,23 +116,8 @@ def points(axes: Axes, grid: bool) -> list[dict[str, Any]]:
     return result
 
 
-def label(settings: Mapping[str, Any], digits: int = 6) -> str:
-    shown = {name: float(f"{x:.{digits}g}") if isinstance(x, float) else x for name, x in settings.items()}
-    return ", ".join(f"{name}={value}" for name, value in shown.items()) or "nominal"
-
-
 def named(settings: Mapping[str, Any]) -> dict[str, Any]:
     """A point's `name` and `value` in JSON. On a grid they hold every name, and a list of the values."""
     values = list(settings.values())
     value = values[0] if len(values) == 1 else values or None
     return {"name": ",".join(settings) or "nominal", "value": value, "settings": settings}
-
-
-def figure(number: float, digits: int = 4) -> str:
-    """A return to a few figures, with no exponent unless it is tiny or vast."""
-    return f"{number:.0f}" if 10 ** (digits - 1) <= abs(number) < 1e15 else f"{number:.{digits}g}"
-
-
-def shortened(name: str, length: int = 30) -> str:
-    name = "".join(letter if letter.isprintable() else " " for letter in name)
-    return name if len(name) <= length else f"{name[: length // 3]}…{name[length // 3 - length + 1 :]}"

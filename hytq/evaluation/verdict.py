@@ -11,7 +11,7 @@ from hytq.evaluation.comparison import Entry
 from hytq.evaluation.runs import TrainedRun
 from hytq.evaluation.scoring import CONFIDENCE
 from hytq.evaluation.stress import StressTest
-from hytq.evaluation.suites import figure, label
+from hytq.evaluation.wording import figure, label
 from hytq.runs.correction import MEMBER
 
 # Settings that make no run another kind of run: they are luck, are read off the data, or go with the divergence.

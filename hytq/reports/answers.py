@@ -6,7 +6,7 @@ from typing import Any
 
 from hytq.evaluation.comparison import Entry
 from hytq.evaluation.stress import StressTest
-from hytq.evaluation.suites import figure, label
+from hytq.evaluation.wording import figure, label
 
 SAME_PLANT = 0.02  # of a parameter's size: values that span less than this are one plant
 SLIGHT, SMALL = 0.01, 0.05  # of a rival's return: a gain that counts for nothing, and one that slower settling undoes

@@ -5,7 +5,7 @@ from matplotlib.figure import Figure
 
 from hytq.evaluation.comparison import Entry
 from hytq.evaluation.stress import StressTest
-from hytq.evaluation.suites import label, shortened
+from hytq.evaluation.wording import label, shortened
 
 MOST_SIGNALS, MOST_ACTIONS = 6, 4
 

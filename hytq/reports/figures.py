@@ -17,8 +17,8 @@ from matplotlib.ticker import MaxNLocator
 
 from hytq.evaluation.comparison import Entry
 from hytq.evaluation.stress import StressTest
-from hytq.evaluation.suites import shortened
 from hytq.evaluation.verdict import Verdict
+from hytq.evaluation.wording import shortened
 from hytq.files import mark
 from hytq.reports import closed_loop, heat_map
 

@@ -12,7 +12,7 @@ from matplotlib.patches import Rectangle
 
 from hytq.evaluation.comparison import Entry
 from hytq.evaluation.stress import StressTest
-from hytq.evaluation.suites import figure, shortened
+from hytq.evaluation.wording import figure, shortened
 
 _MOST_TICKS = 6
 

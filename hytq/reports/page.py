@@ -22,6 +22,7 @@ from hytq.evaluation.comparison import Entry, remarks
 from hytq.evaluation.runs import TrainedRun, setting
 from hytq.evaluation.stress import StressTest
 from hytq.evaluation.verdict import Verdict, standing
+from hytq.evaluation.wording import figure, label
 from hytq.reports import trajectories
 from hytq.reports.answers import answers
 from hytq.reports.figures import Figures
@@ -153,8 +154,8 @@ class Report:
     def _html(self, plots: dict[str, bytes]) -> str:
         environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
         environment.filters |= {
-            "figure": suites.figure,
-            "label": lambda settings: suites.label(settings, 4),
+            "figure": figure,
+            "label": lambda settings: label(settings, 4),
             "trained_with": _trained_with,
             "shares": _shares,
             "concealed": concealed,
