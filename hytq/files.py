@@ -31,6 +31,7 @@ VERSIONS = {
 }
 PRIVATE = 0o600  # the mode of a file that holds a simulator's arguments, among which may be a password
 Arrays = dict[str, np.ndarray]
+Json = dict[str, Any]  # an object of JSON
 Output = Literal["export", "report", "calibration", "log", "plant"]
 
 # How an output of each kind starts, where it does not hold its `mark`. A log cannot be made again, so none is known.
@@ -50,7 +51,7 @@ class Stored:
     path: Path
     kind: str
     version: int
-    content: dict[str, Any]
+    content: Json
     arrays: Arrays
 
 
@@ -61,6 +62,11 @@ def atomic(path: Path, mode: int = 0o666) -> Iterator[IO[bytes]]:
         with _synced(partial, mode) as file:
             yield file
         partial.replace(path)
+
+
+def write_bytes(path: Path, content: bytes, mode: int = 0o666) -> None:
+    with atomic(path, mode) as file:
+        file.write(content)
 
 
 def write_together(contents: Mapping[Path, bytes]) -> None:
@@ -149,9 +155,8 @@ def is_free(path: Path, kind: Output) -> bool:
     return not head or mark(kind).encode() in head or bool(re.match(_SIGNATURES[kind], head, re.DOTALL))
 
 
-def write_json(path: Path, kind: str, content: Mapping[str, Any]) -> None:
-    with atomic(path, PRIVATE) as file:
-        file.write(json.dumps(_stamped(kind, content), indent=1).encode())
+def write_json(path: Path, kind: str, content: Json) -> None:
+    write_bytes(path, json.dumps(_stamped(kind, content), indent=1).encode(), PRIVATE)
 
 
 def append_line(path: Path, line: str) -> None:
@@ -170,16 +175,16 @@ def read(path: Path, kind: str) -> Stored:
         return unstamped(path, kind, content, arrays)
 
 
-def save_arrays(file: IO[bytes], kind: str, metadata: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
+def save_arrays(file: IO[bytes], kind: str, metadata: Json, arrays: Mapping[str, np.ndarray]) -> None:
     np.savez(file, metadata=np.array(json.dumps(_stamped(kind, metadata))), **arrays)
 
 
-def _unzipped(file: IO[bytes]) -> tuple[Any, Arrays]:
+def _unzipped(file: IO[bytes]) -> tuple[object, Arrays]:
     with np.load(file, allow_pickle=False) as archive:
         return json.loads(str(archive["metadata"])), {key: archive[key] for key in archive.files if key != "metadata"}
 
 
-def write_arrays(path: Path, kind: str, metadata: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
+def write_arrays(path: Path, kind: str, metadata: Json, arrays: Mapping[str, np.ndarray]) -> None:
     with atomic(path) as file:
         save_arrays(file, kind, metadata, arrays)
 
@@ -194,11 +199,11 @@ def under(prefix: str, arrays: Mapping[str, Any]) -> dict[str, Any]:
     return {name.removeprefix(f"{prefix}/"): array for name, array in arrays.items() if name.startswith(f"{prefix}/")}
 
 
-def _stamped(kind: str, content: Mapping[str, Any]) -> dict[str, Any]:
+def _stamped(kind: str, content: Json) -> Json:
     return {"format": f"hytq-{kind}", "version": VERSIONS[kind], **content}
 
 
-def unstamped(path: Path, kind: str, content: Any, arrays: Arrays) -> Stored:
+def unstamped(path: Path, kind: str, content: object, arrays: Arrays) -> Stored:
     """Checks the format and the version that a file's JSON names."""
     if not isinstance(content, dict) or content.pop("format", None) != f"hytq-{kind}":
         raise InputError(f"{path} is not a hytq {kind} file")

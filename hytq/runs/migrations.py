@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from hytq import files
-from hytq.files import Stored
+from hytq.files import Json, Stored
 from hytq.policies.networks import first_weights
 from hytq.spaces import Spaces
 from hytq.transitions import Transitions
@@ -35,17 +35,27 @@ def upgraded(stored: Stored) -> Stored:
     return stored
 
 
+def history_in(checkpoint: Stored) -> list[Json]:
+    """Returns the reports that an early checkpoint held itself. Later ones leave them to `history.jsonl`."""
+    return checkpoint.content.get("history", [])
+
+
+def inherited_files(folder: Path) -> list[Path]:
+    """Returns the files of the rows that came with --init, which early runs kept in one file."""
+    return sorted([*folder.glob("inherited.npz"), *folder.glob("inherited/*.npz")])
+
+
 def _unchanged(stored: Stored) -> None:
     """The next version only added things that a file may lack."""
 
 
-def _run_of(stored: Stored) -> dict[str, Any]:
+def _run_of(stored: Stored) -> Json:
     """The `config.json` of the run that holds this file."""
     folder = stored.path.parent
     return read((folder if stored.path.stem.isalpha() else folder.parent) / "config.json", "config").content
 
 
-def _without_dropped(settings: dict[str, Any]) -> dict[str, Any]:
+def _without_dropped(settings: Json) -> Json:
     return {name: value for name, value in settings.items() if name not in DROPPED_SETTINGS}
 
 
@@ -56,7 +66,8 @@ def _config_1_to_2(stored: Stored) -> None:
     """Version 1 made the backward pass with no overlap, never shrank a table, and broke a network's ties under TV."""
     config = stored.content["config"]
     config |= {"backups": 0, "shrink": False, "overlap": False, "threads": 1}
-    config |= {"memory": 1e6} if config["algo"] == "hytq" else {}
+    if config["algo"] == "hytq":
+        config["memory"] = 1e6
     stored.content["derives_lam"] = config["lam"] is None
 
 
@@ -91,7 +102,7 @@ def _name_weights(stored: Stored, role: str) -> None:
 
 def _transitions_1_to_2(stored: Stored) -> None:
     """Version 1 held both observations of each row, as float32."""
-    pairs: dict[str, Any] = stored.arrays
+    pairs: Json = stored.arrays
     rows = Transitions.of(**pairs)
     spaces = Spaces.from_json(_run_of(stored)["spaces"])
     stored.arrays = replace(rows, frames=spaces.frames(rows.frames)).arrays()
@@ -111,11 +122,11 @@ def _config_2_to_3(stored: Stored) -> None:
     """Version 2 kept a simulator's normalisers, so its policies expect what those give."""
     stored.content["config"] = {**_VERSION_2_DEFAULTS, **_without_dropped(stored.content["config"]), "unwrap": False}
     config = stored.content["config"]
-    config |= {"lanes": 0, "slip": config["slip"] or 0.0} if config["algo"] == "hytq" else {}
-    config |= (
-        {"anneal_steps": config["iterations"] * config["episodes"] * config["horizon"]} if config.get("backups") else {}
-    )
-    stored.content["derived"] = ["lam"] * stored.content.pop("derives_lam")
+    if config["algo"] == "hytq":
+        config |= {"lanes": 0, "slip": config["slip"] or 0.0}
+    if config.get("backups"):
+        config["anneal_steps"] = config["iterations"] * config["episodes"] * config["horizon"]
+    stored.content["derived"] = ["lam"] if stored.content.pop("derives_lam") else []
 
 
 def _checkpoint_2_to_3(stored: Stored) -> None:
@@ -140,7 +151,8 @@ def _with_no_filter(gains: Any) -> np.ndarray:
 
 def _config_3_to_4(stored: Stored) -> None:
     """Version 3 did not know what a plant's sensors can read, so that will follow from what training sees."""
-    if not stored.content.get("base"):
+    stored.content = {"base": None, "margins": [], "takes_arrays": False} | stored.content
+    if not stored.content["base"]:
         return
     about, arrays = stored.content["base"]
     if "gains" in arrays:
@@ -188,8 +200,8 @@ def _calibration_1_to_2(stored: Stored) -> None:
     stored.content["series"] = None
     summary = stored.content["summary"]
     summary["error"] = {}
-    for found in summary["parameters"].values():
-        found["family"] = [found["low"], found["high"]]
+    for parameter in summary["parameters"].values():
+        parameter["family"] = [parameter["low"], parameter["high"]]
     if stored.content["correction"]:
         stored.content["correction"] |= {"before": False, "ends": None}
 

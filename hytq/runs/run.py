@@ -10,6 +10,7 @@ import numpy as np
 from hytq.config.defaults import with_separate_steps
 from hytq.config.plan import HytqPlan, Plan, hytq_plan, plan_of
 from hytq.config.request import Config, parse
+from hytq.files import Json
 from hytq.policies.packing import pack, unpack
 from hytq.policies.regulator import Regulator
 from hytq.runs.calibration import Calibration
@@ -58,7 +59,7 @@ class Run:
         """Whether it ends with a test on fresh episodes, which writes its outcome."""
         return "accept" in self.plan.stages
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> Json:
         content = {name: getattr(self, name) for name in _PLAIN_FIELDS}
         content |= {"config": self.config.model_dump(mode="json"), "spaces": self.spaces.to_json(), "base": None}
         if self.base:
@@ -69,11 +70,11 @@ class Run:
         return content | {"calibration": self.calibration and self.calibration.to_json()}
 
     @classmethod
-    def from_json(cls, content: dict[str, Any]) -> "Run":
-        parts = {name: content[name] for name in _PLAIN_FIELDS if name in content}
+    def from_json(cls, content: Json) -> "Run":
+        parts = {name: content[name] for name in _PLAIN_FIELDS}
         if content.get("calibration"):
             parts["calibration"] = Calibration.from_json(content["calibration"])
-        if content.get("base"):
+        if content["base"]:
             about, listed = content["base"]
             parts["base"] = unpack(about, {name: np.array(x, kind) for name, (kind, x) in listed.items()}, str)
         return cls(parse(content["config"]), Spaces.from_json(content["spaces"]), **parts)
