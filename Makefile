@@ -2,7 +2,7 @@
 UV := $(shell command -v uv || echo .tools/bin/uv)
 BIN := .venv/bin
 
-.PHONY: install demo test lint packaging bench pins
+.PHONY: install demo docs test lint packaging bench pins
 
 install: .venv/installed
 
@@ -17,6 +17,9 @@ install: .venv/installed
 
 demo: install
 	$(BIN)/hytq demo
+
+docs: install
+	$(BIN)/python docs/generate_settings.py
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,4 +1,4 @@
-"""Calibration on real logs beside a SciPy fit, and on made-up plants. docs/calibration.md has the figures."""
+"""Calibration on real logs beside a SciPy fit, and on made-up plants. docs/benchmarks.md has the figures."""
 
 import math
 import os

@@ -1,4 +1,4 @@
-"""The examples' families, each beside domain randomisation and the nominal simulator. docs/families.md has the figures.
+"""The examples' families, each beside domain randomisation and the nominal simulator. See docs/benchmarks.md.
 
 Every arm has the same budget of steps, validation included. A finished run is not repeated.
 """

@@ -1,4 +1,4 @@
-"""Measures the CPU time and peak memory of `hytq data inspect` as a log grows. `docs/data.md` holds the figures.
+"""Measures the CPU time and peak memory of `hytq data inspect` as a log grows. `docs/benchmarks.md` holds the figures.
 
 python benchmarks/inspect_scaling.py [--rows 1000000 10000000] [--formats npz csv]
 """

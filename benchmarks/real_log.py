@@ -1,4 +1,4 @@
-"""Calibration and `train --real` against their targets. docs/calibration.md gives the figures.
+"""Calibration and `train --real` against their targets. docs/benchmarks.md gives the figures.
 
 Each result is kept in the output folder, so a second command goes on where the first stopped.
 """

@@ -37,7 +37,7 @@ def uniform_log(model: Model, size: int, rng: np.random.Generator) -> Transition
     )
 
 
-def main(seeds: int = 10, plot: Path = ROOT / "docs" / "rpq-rate.png") -> None:
+def main(seeds: int = 10, plot: Path = ROOT / "docs" / "images" / "rpq-rate.png") -> None:
     lake = Simulator("FrozenLake-v1", {"success_rate": 0.6})
     model, spaces = Model.of(lake), lake.describe().spaces
     best = solve(model, None, GAMMA, "chi2", LAM).value

@@ -53,7 +53,7 @@ Corrected = Annotated[
     _option(
         "--corrected/--no-corrected",
         help="For a run trained with --real: score on the simulator as the log corrected it. "
-        "Default: unless --env or --env-arg is given.",
+        "Default: unless --env names another simulator.",
     ),
 ]
 SIMULATOR_FLAGS = ["env", "env_args", "env_python", "noise", "horizon", "fail_reward", "copies", "limit"]

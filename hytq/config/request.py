@@ -133,7 +133,7 @@ class Config(BaseModel):
     )
     tail: PositiveShare | None = _online("Robustness", "The worst share of the family to train for. 1 is its mean.")
     dual: Literal["fitted", "closed-form"] | None = _robust(
-        "Robustness", "Whether the dual is fitted. Default: closed-form for tv, and for kl with one Q."
+        "Robustness", "Whether the dual is fitted. Default: closed-form for tv, and for kl with a network in hytq."
     )
     slip: Share | None = _robust(
         "Robustness", "Plan as if each later action were uniform with this probability. Default: derived."

@@ -64,7 +64,7 @@ class Gain:
 @dataclass(frozen=True)
 class Accepted:
     policy: Policy
-    outcome: dict[str, Any]  # as `docs/run-folder.md` specifies it
+    outcome: dict[str, Any]  # as `docs/reference/run-folder.md` specifies it
 
 
 class Acceptance:

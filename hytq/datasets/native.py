@@ -1,4 +1,4 @@
-"""Writing hytq's own log, which `docs/data.md` specifies and `formats/npz.py` reads."""
+"""Writing hytq's own log, which `docs/reference/logs.md` specifies and `formats/npz.py` reads."""
 
 import os
 from pathlib import Path

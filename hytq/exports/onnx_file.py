@@ -54,7 +54,7 @@ def explaining(policy: Policy) -> Iterator[None]:
         models = [function.model for function in policy.functions if is_reference(function.model)]
         if not models:
             raise InputError(f"the policy cannot be exported: {describe(error)}") from error
-        advice = "docs/export.md lists what `features` may use"
+        advice = "docs/reference/python.md lists what `features` may use"
         raise InputError(f"{models[0]} cannot be exported: {describe(error)}; {advice}") from error
 
 

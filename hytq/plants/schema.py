@@ -1,4 +1,4 @@
-"""The keys of a plant file. `docs/plants.md` explains them."""
+"""The keys of a plant file. `docs/reference/plant-file.md` explains them."""
 
 import difflib
 import itertools

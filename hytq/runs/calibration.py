@@ -1,4 +1,4 @@
-"""What a log of the real system showed about a simulator, as a run keeps it. `docs/calibration.md` specifies it."""
+"""What a log of the real system showed about a simulator, as a run keeps it. See `docs/reference/run-folder.md`."""
 
 from dataclasses import dataclass
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The run folder: the durable record of a run. `docs/run-folder.md` specifies it."""
+"""The run folder: the durable record of a run. `docs/reference/run-folder.md` specifies it."""
 
 import fcntl
 import json

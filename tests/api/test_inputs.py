@@ -102,7 +102,7 @@ def test_the_examples_are_valid_configs_or_plant_files(cli, tmp_path, path):
 
 
 def test_every_setting_is_documented():
-    page = (ROOT / "docs" / "configuration.md").read_text()
+    page = (ROOT / "docs" / "reference" / "settings.md").read_text()
     assert [name for name in Config.model_fields if f"`{flag(name)}" not in page] == []
 
 

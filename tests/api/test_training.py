@@ -182,7 +182,7 @@ def test_rpq_needs_no_simulator_stops_on_its_budget_and_resumes_exactly(tmp_path
 
 
 def documented_tags(page):
-    section = (ROOT / "docs" / page).read_text().partition("## TensorBoard")[2].partition("\n## ")[0]
+    section = (ROOT / "docs" / "algorithms" / page).read_text().partition("## Logged metrics")[2].partition("\n## ")[0]
     cells = [line.split("|")[1] for line in section.splitlines() if line.startswith("| `")]
     return {tag for cell in cells for tag in cell.split("`")[1::2]}
 

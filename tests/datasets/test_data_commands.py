@@ -173,9 +173,8 @@ def test_convert_joins_logs_and_spares_its_inputs(cli, tmp_path):
 
 
 def test_the_examples_in_the_docs(cli, tmp_path, monkeypatch):
-    blocks = dict(
-        re.findall(r"```(\w+)\n(.*?)```", (Path(__file__).parents[2] / "docs/data.md").read_text(), re.DOTALL)
-    )
+    page = Path(__file__).parents[2] / "docs" / "reference" / "logs.md"
+    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", page.read_text(), re.DOTALL))
     monkeypatch.chdir(tmp_path)
     Path("log.csv").write_text(blocks["csv"])
     assert cli("data", "inspect", "log.csv", "--json").json["mean_return"] == -4.75

@@ -258,7 +258,7 @@ def test_losses_worked_by_hand():
     assert clipped.numpy().tolist() == [3, -4] and tape.gradient(clipped, errors).numpy().tolist() == [1, 1]
 
 
-UNSETTLED = pytest.mark.xfail(strict=True, raises=AssertionError, reason="w keeps moving; see docs/prorl.md")
+UNSETTLED = pytest.mark.xfail(strict=True, raises=AssertionError, reason="w keeps moving; see docs/benchmarks.md")
 
 
 @pytest.mark.parametrize(
