@@ -11,7 +11,7 @@ from typing import Any
 import gymnasium
 
 from hytq.config.plan import HytqPlan
-from hytq.launch.launcher import Listener
+from hytq.launch.job import Listener
 from hytq.processes import try_in_worker
 from hytq.runs.folder import RunFolder
 

@@ -28,8 +28,8 @@ from hytq.config.settings import Table
 from hytq.errors import InputError, RunError
 from hytq.launch import hosts, ports, slurm_script
 from hytq.launch.display import Display
-from hytq.launch.job import Job
-from hytq.launch.launcher import Listener, head_start, run_program
+from hytq.launch.job import Job, Listener
+from hytq.launch.launcher import head_start, run_program
 from hytq.launch.signals import orderly_end
 from hytq.policies.policy import Policy
 from hytq.runs import stopping
@@ -86,7 +86,7 @@ def train(
             if job.launch == "slurm":
                 from hytq.launch.slurm import run_on_slurm
 
-                run_on_slurm(folder, run.config, job, gallery)
+                run_on_slurm(folder, job, run.config.slurm, run.config.port, gallery)
             else:
                 if run.config.port:
                     display.say(_invitation(folder, run.config.port))

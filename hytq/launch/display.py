@@ -1,12 +1,12 @@
 """What a user sees of a run: notes, a progress bar with the return and the time left, and no more."""
 
 import time
-from typing import Any
 
 import numpy as np
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn, TimeRemainingColumn
 
+from hytq.launch.job import Event
 from hytq.notes import WarningNote
 
 _SHOWN = {"return/training": "return", "return/validation": "validation", "value/robust": "robust value"}
@@ -50,7 +50,7 @@ class Display:
         self._console.print(text, style="yellow" if isinstance(text, WarningNote) else None)
         self._printed = time.monotonic()
 
-    def __call__(self, event: dict[str, Any]) -> None:
+    def __call__(self, event: Event) -> None:
         if event["kind"] == "note":
             self.say(WarningNote(event["text"]) if event.get("warning") else event["text"])
         elif event["kind"] == "stage":
@@ -72,7 +72,7 @@ class Display:
         if not self._live and (begins or done == total or time.monotonic() - self._printed > 2):
             self.say(", ".join(filter(None, [f"{doing} {done}/{total}" if done else doing, summary])))
 
-    def _progress(self, event: dict[str, Any]) -> None:
+    def _progress(self, event: Event) -> None:
         # HyTQ's estimate of its value is printed at the end, once it has been checked against the simulator.
         shown = event.keys() - ({"value/robust"} if "steps/simulator" in event else set())
         summary = ", ".join(f"{name} {event[tag]:.4g}" for tag, name in _SHOWN.items() if tag in shown)

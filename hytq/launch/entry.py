@@ -30,18 +30,20 @@ def load() -> None:
 
 
 def main() -> None:
-    """The arguments are the launcher's process id, a socket to it, and a private folder in which it leaves the job."""
-    die_with_parent(int(sys.argv[1]))
+    """Waits for a job and runs it. The arguments are the launcher's process id and the descriptor of a socket to it."""
+    launcher, descriptor = map(int, sys.argv[1:])
+    die_with_parent(launcher)
     setproctitle("hytq program")  # its first call must come before the environment changes
     load()
+    from hytq.launch.job import Channel
     from hytq.launch.program import run
 
-    with socket.socket(fileno=int(sys.argv[2])) as launcher:
-        log, *_held = socket.recv_fds(launcher, 1, 8)[1]
-    for stream in (sys.stdout, sys.stderr):
-        os.dup2(log, stream.fileno())
-    with (path := Path(sys.argv[3]) / "job").open("rb") as order:
-        path.unlink()  # it holds the token, and a killed launcher leaves its folder behind
-        sys.path[:], environment = pickle.load(order)  # first, since the job may name the caller's modules
+    link = socket.socket(fileno=descriptor)
+    _, (order, log, *_held), _, _ = socket.recv_fds(link, 1, 8)
+    for stream in (1, 2):
+        os.dup2(log, stream)
+    with open(order, "rb") as file:
+        sys.path[:], environment = pickle.load(file)  # first, since the job may name the caller's modules
         os.environ.update(environment)
-        os._exit(run(*pickle.load(order)))  # exiting at once skips Reverb's slow shutdown
+        job = pickle.load(file)
+    os._exit(run(job, Channel(descriptor, Path(environment["TMPDIR"]))))  # which skips Reverb's slow shutdown

@@ -10,10 +10,10 @@ import socket
 import ssl
 import tempfile
 import threading
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Awaitable, Callable, Iterator
+from concurrent import futures
+from contextlib import closing, contextmanager, suppress
 from functools import partial
-from typing import Any
 
 from hytq.errors import InputError
 from hytq.launch import certificates
@@ -21,25 +21,37 @@ from hytq.launch import certificates
 HANDSHAKE = 10.0  # seconds for a peer to prove the token
 UNPROVEN = 256  # connections that have yet to; one more closes the oldest
 SILENCE = 30  # seconds without an answer, after which a link counts as cut
+GRPC_PATIENCE = 20.0  # seconds for which gRPC waits for a connection to answer
 _BLOCK = 1 << 18
+_TCP_OPTIONS = {
+    socket.TCP_KEEPIDLE: 5,
+    socket.TCP_KEEPINTVL: 5,
+    socket.TCP_USER_TIMEOUT: 1000 * SILENCE,
+    socket.TCP_NODELAY: 1,
+}
+
 Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
+Connect = Callable[[], Awaitable[Streams]]
 
 
 @contextmanager
 def at_head(port: int, reverb_port: int, token: str) -> Iterator[None]:
+    """Passes connections to `port` that prove the token on to Reverb, until the block ends."""
     both = socket.has_dualstack_ipv6()
     family = socket.AF_INET6 if both else socket.AF_INET
     with socket.create_server(("", port), family=family, dualstack_ipv6=both, backlog=4096) as listener:
         _keep_alive(listener)  # accepted sockets inherit it
         reverb = partial(asyncio.open_connection, "localhost", reverb_port, limit=_BLOCK)
-        with _running(_accept(listener, certificates.context(token, head=True), reverb)):
+        with _forwarding(listener, certificates.context(token, head=True), reverb):
             yield
 
 
 @contextmanager
 def to_head(address: str, token: str) -> Iterator[tuple[str, Callable[[], None]]]:
     """Yields the address to give Reverb's client, and a check that raises once the head has refused the token."""
-    (host, _, port), tls, refused = address.rpartition(":"), certificates.context(token, head=False), threading.Event()
+    host, _, port = address.rpartition(":")
+    tls = certificates.context(token, head=False)
+    refused = threading.Event()
 
     async def head() -> Streams:
         try:
@@ -58,56 +70,58 @@ def to_head(address: str, token: str) -> Iterator[tuple[str, Callable[[], None]]
     with tempfile.TemporaryDirectory(prefix="hytq-") as folder, socket.socket(socket.AF_UNIX) as listener:
         short = os.open(folder, os.O_RDONLY)  # a socket's path has at most 107 bytes
         try:
-            listener.bind(path := f"/proc/{os.getpid()}/fd/{short}/reverb")
+            path = f"/proc/{os.getpid()}/fd/{short}/reverb"
+            listener.bind(path)
             listener.listen(1024)
-            with _running(_accept(listener, None, head)):
+            with _forwarding(listener, None, head):
                 yield f"unix:{path}", check
         finally:
             os.close(short)
 
 
-def _keep_alive(link: Any) -> None:
+def _keep_alive(link: socket.socket) -> None:
     link.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    times = {socket.TCP_KEEPIDLE: 5, socket.TCP_KEEPINTVL: 5, socket.TCP_USER_TIMEOUT: 1000 * SILENCE}
-    for option, value in (times | {socket.TCP_NODELAY: 1}).items():
+    for option, value in _TCP_OPTIONS.items():
         link.setsockopt(socket.IPPROTO_TCP, option, value)
 
 
 @contextmanager
-def _running(work: Coroutine[Any, Any, None]) -> Iterator[None]:
-    stop = threading.Event()
+def _forwarding(listener: socket.socket, tls: ssl.SSLContext | None, connect: Connect) -> Iterator[None]:
+    """Joins each connection to the listener with a new one from `connect`, on a thread, until the block ends."""
+    stop: futures.Future[None] = futures.Future()
 
     async def main() -> None:
         asyncio.get_running_loop().set_exception_handler(lambda *_: None)  # a stranger may not fill the screen
-        task = asyncio.create_task(work)
-        while not (stop.is_set() or task.done()):
-            await asyncio.sleep(0.1)
+        accepting = asyncio.create_task(_accept(listener, tls, connect))
+        await asyncio.wrap_future(stop)
+        accepting.cancel()
 
-    (thread := threading.Thread(target=asyncio.run, args=(main(),), daemon=True)).start()
+    thread = threading.Thread(target=asyncio.run, args=(main(),), daemon=True)
+    thread.start()
     try:
         yield
     finally:
-        stop.set()
+        stop.set_result(None)
         thread.join(5)
 
 
-async def _accept(
-    listener: socket.socket, tls: ssl.SSLContext | None, onward: Callable[[], Awaitable[Streams]]
-) -> None:
-    loop, tasks, unproven = asyncio.get_running_loop(), set[asyncio.Task](), dict[socket.socket, None]()
+async def _accept(listener: socket.socket, tls: ssl.SSLContext | None, connect: Connect) -> None:
+    loop = asyncio.get_running_loop()
+    tasks = set()  # which would otherwise be collected as garbage
+    unproven: list[socket.socket] = []  # oldest first
     listener.setblocking(False)
 
     async def serve(link: socket.socket) -> None:
-        protocol = asyncio.StreamReaderProtocol(reader := asyncio.StreamReader(_BLOCK))
+        reader = asyncio.StreamReader(_BLOCK)
+        protocol = asyncio.StreamReaderProtocol(reader)
         try:
-            seconds = HANDSHAKE if tls else None
-            opening = loop.connect_accepted_socket(lambda: protocol, link, ssl=tls, ssl_handshake_timeout=seconds)
-            transport, _ = await opening
-        except OSError:
-            return
+            transport, _ = await loop.connect_accepted_socket(
+                lambda: protocol, link, ssl=tls, ssl_handshake_timeout=HANDSHAKE if tls else None
+            )
         finally:
-            unproven.pop(link, None)
-        await _join((reader, asyncio.StreamWriter(transport, protocol, reader, loop)), onward)
+            if link in unproven:
+                unproven.remove(link)
+        await _join(reader, asyncio.StreamWriter(transport, protocol, reader, loop), connect)
 
     while True:
         try:
@@ -115,32 +129,31 @@ async def _accept(
         except OSError:  # out of descriptors, or the peer has gone
             await asyncio.sleep(0.05)
             continue
-        unproven[link] = None
-        tasks.add(task := asyncio.create_task(serve(link)))
+        unproven.append(link)
+        task = asyncio.create_task(serve(link))
+        tasks.add(task)
         task.add_done_callback(tasks.discard)
         if tls and len(unproven) > UNPROVEN:
-            del unproven[oldest := next(iter(unproven))]
             with suppress(OSError):
-                oldest.shutdown(socket.SHUT_RDWR)
+                unproven.pop(0).shutdown(socket.SHUT_RDWR)
         await asyncio.sleep(0)
 
 
-async def _join(near: Streams, onward: Callable[[], Awaitable[Streams]]) -> None:
-    """It keeps trying the far end for as long as gRPC waits, since after a refusal gRPC stays away for seconds."""
-    writers, deadline = [near[1]], asyncio.get_running_loop().time() + 20
-    try:
-        while len(writers) == 1 and asyncio.get_running_loop().time() < deadline:
-            try:
-                reader, writer = await onward()
-                writers.append(writer)
-            except (OSError, asyncio.TimeoutError):
-                await asyncio.sleep(0.2)
-        if len(writers) == 2:
-            copies = [asyncio.create_task(_copy(*pair)) for pair in ((near[0], writer), (reader, near[1]))]
-            await asyncio.wait(copies, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for one in writers:
-            one.close()
+async def _join(near_reader: asyncio.StreamReader, near_writer: asyncio.StreamWriter, connect: Connect) -> None:
+    """Copies both ways between a connection and a new one to the far end, until either closes."""
+    with closing(near_writer):
+        far_reader, far_writer = await asyncio.wait_for(_keep_trying(connect), GRPC_PATIENCE)
+        with closing(far_writer):
+            copies = _copy(near_reader, far_writer), _copy(far_reader, near_writer)
+            await asyncio.wait([*map(asyncio.create_task, copies)], return_when=asyncio.FIRST_COMPLETED)
+
+
+async def _keep_trying(connect: Connect) -> Streams:
+    """Hides refusals, since after one gRPC stays away for seconds."""
+    while True:
+        with suppress(OSError, asyncio.TimeoutError):
+            return await connect()
+        await asyncio.sleep(0.2)
 
 
 async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

@@ -3,23 +3,23 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from hytq.launch import forwarder, ports
-from hytq.launch.job import Job
-from hytq.launch.launcher import Listener, run_program
+from hytq.launch.job import Event, Job, Listener
+from hytq.launch.launcher import run_program
 
 
 def run_head(job: Job, token: str, log: Path, listen: Listener, hold: Sequence[int]) -> None:
-    """`job.port` is the one that actors come to."""
+    """Runs a head whose Reverb stays on loopback, behind a forwarder on `job.port`, to which actors come."""
     with ports.reserved(None) as (inner, claim), forwarder.at_head(job.port, inner, token):
         run_program(replace(job, port=inner), token, log, listen, [*hold, claim])
 
 
 def run_actors(job: Job, token: str, log: Path, listen: Listener) -> None:
+    """Runs actors for the head at `job.address`."""
     with forwarder.to_head(job.address, token) as (address, check):
 
-        def checking(event: dict[str, Any]) -> None:
+        def checking(event: Event) -> None:
             check()
             listen(event)
 

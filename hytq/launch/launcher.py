@@ -5,28 +5,26 @@ Launchpad takes over signals and may kill its own process, so it cannot share on
 
 import json
 import os
-import selectors
 import shutil
 import signal
 import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any
 
 import cloudpickle
 
-from hytq.errors import InputError, RunError
-from hytq.launch.job import Channel, Crash, Job, death
+from hytq.errors import RunError
+from hytq.launch.job import Crash, Death, Event, Job, Listener, death, error_of
 from hytq.launch.signals import orderly_end
 
-Listener = Callable[[dict[str, Any]], None]
-
 CRASHES = 3  # in a row, with no iteration finished between them
+TICK = 0.2  # seconds of silence after which a listener is sent a tick
+_LONGEST_EVENT = 1 << 17  # bytes
 
 # Not `-m`, which would let a user's queue.py in the working folder hide the standard library's.
 _ENTRY = "import sys; del sys.path[0]; from hytq.launch.entry import main; main()"
@@ -40,6 +38,7 @@ _ENVIRONMENT = {
     "MALLOC_ARENA_MAX": "4",  # else Reverb's many threads each keep freed memory
     "PYTHONUNBUFFERED": "1",
     "PYTHONFAULTHANDLER": "1",
+    "no_grpc_proxy": "localhost",  # else gRPC sends even that through a web proxy
 }
 
 
@@ -48,19 +47,17 @@ class Program:
 
     def __init__(self) -> None:
         with ExitStack() as held:
-            self._scratch = Path(held.enter_context(tempfile.TemporaryDirectory(prefix="hytq-")))
-            reading, self._writing = os.pipe()
-            self._pipe = held.enter_context(open(reading, "rb", buffering=0))
-            self._socket, theirs = socket.socketpair()
+            self._scratch = held.enter_context(tempfile.TemporaryDirectory(prefix="hytq-"))
+            self._early_output = held.enter_context(tempfile.TemporaryFile())  # from before it has a log
+            self._socket, programs_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
             held.enter_context(self._socket)
-            self._early = held.enter_context(tempfile.TemporaryFile())  # its output before it has a log
-            with theirs, open(self._writing, "wb"):
+            with programs_end:
                 self._process = subprocess.Popen(
-                    [sys.executable, "-c", _ENTRY, str(os.getpid()), str(theirs.fileno()), self._scratch],
+                    [sys.executable, "-c", _ENTRY, str(os.getpid()), str(programs_end.fileno())],
                     stdin=subprocess.DEVNULL,
-                    stdout=self._early,
-                    stderr=self._early,
-                    pass_fds=(self._writing, theirs.fileno()),
+                    stdout=self._early_output,
+                    stderr=self._early_output,
+                    pass_fds=[programs_end.fileno()],
                     start_new_session=True,
                     env=self._environment(),
                 )
@@ -77,59 +74,83 @@ class Program:
         except OSError as error:
             raise RunError(f"cannot write {log}: {error.strerror}") from error
         with output:
-            self._give(job, token, [output.fileno(), *hold])
-            errors = _follow(self._process, self._pipe, listen)
-            if self._process.returncode and not errors:
-                self._early.seek(0)
-                shutil.copyfileobj(self._early, output)
-        if errors:
-            cause = next((error for error in errors if error["death"]), errors[0])
-            raise (InputError if cause["bad_input"] else Crash if cause["crash"] else RunError)(cause["text"])
-        if self._process.returncode:
-            raise death("the program", self._process.returncode, f"its output is in {log}")
+            self._send(job, token, [output.fileno(), *hold])
+            errors = []
+            for event in self._events():
+                if event["kind"] == "error":
+                    errors.append(error_of(event))
+                else:
+                    listen(event)
+            if errors:
+                raise max(errors, key=lambda error: isinstance(error, Death))  # the first, unless a death explains it
+            if status := self._process.wait():
+                self._early_output.seek(0)
+                shutil.copyfileobj(self._early_output, output)
+                raise death("the program", status, f"its output is in {log}")
 
-    def _give(self, job: Job, token: str, descriptors: list[int]) -> None:
-        # gRPC would send even localhost through a web proxy.
-        environment = self._environment() | {"HYTQ_TOKEN": token, "no_grpc_proxy": "localhost"}
-        with (self._scratch / "job").open("wb") as order:
-            cloudpickle.dump((_paths(), environment), order)  # a simulator's import may have changed either
-            cloudpickle.dump((job, Channel(self._writing, self._scratch)), order)
-        with suppress(ConnectionError):  # it has died, and its status will say so
-            socket.send_fds(self._socket, [b"."], descriptors)
+    def _send(self, job: Job, token: str, descriptors: list[int]) -> None:
+        """Sends the job in a file that has no name, since it holds the token."""
+        with open(os.memfd_create("job"), "w+b") as order:
+            # A simulator's import may have changed the path or the environment since the process started.
+            cloudpickle.dump((_paths(), self._environment() | {"HYTQ_TOKEN": token}), order)
+            cloudpickle.dump(job, order)
+            order.seek(0)
+            with suppress(ConnectionError):  # it has died, and its status will say so
+                socket.send_fds(self._socket, [b"."], [order.fileno(), *descriptors])
+
+    def _events(self) -> Iterator[Event]:
+        """Yields events until the program ends, even if a simulator's own child then still holds the socket."""
+        while True:
+            ended = self._process.poll() is not None
+            message = self._receive(0 if ended else TICK)
+            if message:
+                yield json.loads(message)
+            elif ended or message == b"":
+                return
+            else:
+                yield {"kind": "tick"}
+
+    def _receive(self, seconds: float) -> bytes | None:
+        """Returns the next message, an empty one if every node has gone, or None if the time is up."""
+        self._socket.settimeout(seconds)
+        try:
+            return self._socket.recv(_LONGEST_EVENT)
+        except (TimeoutError, BlockingIOError):
+            return None
+        except ConnectionResetError:  # it died before it had read its job
+            return b""
 
     def _environment(self) -> dict[str, str]:
-        own = {"PYTHONPATH": os.pathsep.join(_paths()), "TMPDIR": str(self._scratch)}
+        places = {"PYTHONPATH": os.pathsep.join(_paths()), "TMPDIR": self._scratch}
         # By default TensorFlow takes all of a GPU's memory, which leaves none for the other runs of a sweep.
-        return {"TF_FORCE_GPU_ALLOW_GROWTH": "true", **os.environ, **_ENVIRONMENT, **own}
+        return {"TF_FORCE_GPU_ALLOW_GROWTH": "true", **os.environ, **_ENVIRONMENT, **places}
 
     def _kill(self) -> None:
         with suppress(ProcessLookupError):
             os.killpg(self._process.pid, signal.SIGKILL)
         self._process.wait()
-        # Killed nodes hold the port and the folder for a moment, and let go of the pipe with them.
-        with selectors.DefaultSelector() as selector:
-            selector.register(self._pipe, selectors.EVENT_READ)
-            while selector.select(1) and self._pipe.read(65536):
-                pass
+        while self._receive(1):  # killed nodes hold the port and the folder for as long as the socket
+            pass
 
 
-_early: ContextVar[Program | None] = ContextVar("early", default=None)
+_started_early: ContextVar[Program | None] = ContextVar("started_early", default=None)
 
 
 @contextmanager
 def head_start() -> Iterator[None]:
     """Starts the program's process now, for the next `run_program` in the block. An inner block shares the outer's."""
-    with orderly_end(), closing(_early.get() or Program()) as program:
-        _early.set(program)
+    with orderly_end(), closing(take_program()) as program:
+        _started_early.set(program)
         try:
             yield
         finally:
-            _early.set(None)
+            _started_early.set(None)
 
 
 def take_program() -> Program:
-    program = _early.get() or Program()
-    _early.set(None)
+    """Returns the program that has a head start, or else a new one."""
+    program = _started_early.get() or Program()
+    _started_early.set(None)
     return program
 
 
@@ -140,7 +161,7 @@ def run_program(job: Job, token: str, log: Path, listen: Listener, hold: Sequenc
     """
     crashes = 0
 
-    def noting_progress(event: dict[str, Any]) -> None:
+    def noting_progress(event: Event) -> None:
         nonlocal crashes
         if event["kind"] == "progress":
             crashes = 0
@@ -159,33 +180,3 @@ def run_program(job: Job, token: str, log: Path, listen: Listener, hold: Sequenc
 
 def _paths() -> list[str]:
     return [path or os.getcwd() for path in sys.path]
-
-
-def _follow(program: subprocess.Popen, pipe: Any, listen: Listener) -> list[dict[str, Any]]:
-    errors = []
-    for event in _events(program, pipe):
-        if event["kind"] == "error":
-            errors.append(event)
-        else:
-            listen(event)
-    with suppress(subprocess.TimeoutExpired):
-        program.wait(5)
-    return errors
-
-
-def _events(program: subprocess.Popen, pipe: Any) -> Iterator[dict[str, Any]]:
-    """Ends with the program, even if a simulator's own child still holds the pipe. Silence yields ticks."""
-    pending = b""
-    with selectors.DefaultSelector() as selector:
-        selector.register(pipe, selectors.EVENT_READ)
-        while True:
-            ended = program.poll() is not None
-            if selector.select(0 if ended else 0.2):
-                if not (chunk := pipe.read(65536)):
-                    return
-                *lines, pending = (pending + chunk).split(b"\n")
-                yield from map(json.loads, lines)
-            elif ended:
-                return
-            else:
-                yield {"kind": "tick"}

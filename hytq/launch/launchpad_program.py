@@ -18,6 +18,7 @@ for _name in ("courier", "courier.handlers", "courier.handlers.python"):
     vars(sys.modules[_name]).update(Client=None, Server=None, pybind=None)
 
 import launchpad as lp  # noqa: E402
+from launchpad.launch.local_multi_processing.commands import Command  # noqa: E402
 from launchpad.launch.run_locally import run_locally  # noqa: E402
 from launchpad.nodes.reverb.node import ReverbNode  # noqa: E402
 
@@ -33,9 +34,10 @@ class _FixedAddress(lp.AbstractAddressBuilder):
 class _ReplayNode(ReverbNode):
     def __init__(self, job: Job, channel: Channel) -> None:
         super().__init__(list)  # `run` makes the tables
-        self._job, self._channel = job, channel
+        self._job = job
+        self._channel = channel
 
-    def bind_addresses(self, **kwargs: Any) -> None:
+    def bind_addresses(self, **kwargs: object) -> None:
         self.reverb_address.bind(_FixedAddress(self._job.port))
 
     def run(self) -> None:
@@ -44,12 +46,14 @@ class _ReplayNode(ReverbNode):
             lp.wait_for_stop()
 
 
-def _connected(node: Callable[..., None], client: Any, *arguments: Any) -> None:
+def _connected(node: Callable[..., None], client: Any, *arguments: object) -> None:
+    """Runs a node with Reverb's address. Launchpad turns the replay node's handle into a client."""
     node(client if isinstance(client, str) else client.server_address, *arguments)
 
 
 def build(job: Job, channel: Channel) -> lp.Program:
-    program, replay = lp.Program("hytq"), job.address
+    program = lp.Program("hytq")
+    replay = job.address
     if job.folder is not None:
         replay = program.add_node(_ReplayNode(job, channel), label="replay")
         program.add_node(lp.PyNode(_connected, partial(nodes.learner, job, channel), replay), label="learner")
@@ -68,5 +72,9 @@ def start_threads(job: Job, channel: Channel) -> Callable[[], None]:
 
 def run_processes(job: Job, channel: Channel) -> int:
     """Launchpad builds a command for each node, and the supervisor takes the place of its runners."""
-    run_locally.run_commands_locally = lambda commands, terminal: Supervisor(commands, channel)
+
+    def supervised(commands: list[Command], terminal: object) -> Supervisor:
+        return Supervisor({command.title: command.command_as_list for command in commands}, channel)
+
+    run_locally.run_commands_locally = supervised
     return lp.launch(build(job, channel), "local_mp").run()

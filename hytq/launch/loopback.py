@@ -11,13 +11,13 @@ def confine(port: int) -> None:
     """Ties this process's sockets that listen on the port to the loopback device."""
     for descriptor in map(int, os.listdir("/proc/self/fd")):
         with suppress(OSError):  # it is no socket, or has closed since
-            own = socket.socket(fileno=descriptor)
+            link = socket.socket(fileno=descriptor)
             try:
-                listens = own.family != socket.AF_UNIX and own.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN)
-                if listens and own.getsockname()[1] == port:
-                    _bind_to_loopback(own)
+                listens = link.family != socket.AF_UNIX and link.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN)
+                if listens and link.getsockname()[1] == port:
+                    _bind_to_loopback(link)
             finally:
-                own.detach()
+                link.detach()
 
 
 def _bind_to_loopback(listener: socket.socket) -> None:

@@ -14,9 +14,9 @@ from typing import Any, cast
 from hytq.actors.actor import Actor
 from hytq.actors.worker import Worker
 from hytq.config.models import traits
-from hytq.errors import InputError, RunError, describe
+from hytq.errors import InputError, RunError
 from hytq.launch import loopback
-from hytq.launch.job import REPORTED, Channel, Crash, Death, Job
+from hytq.launch.job import REPORTED, Channel, Job, error_event
 from hytq.launch.pulse import Pulse
 from hytq.launch.stages import run_stages
 from hytq.replay import tables
@@ -44,9 +44,7 @@ def reporting(channel: Channel, node: str) -> Iterator[None]:
     try:
         yield
     except BaseException as error:
-        text = describe(error) if isinstance(error, InputError | RunError) else f"the {node} failed: {describe(error)}"
-        kinds = {"bad_input": InputError, "death": Death, "crash": Crash}
-        channel.notify("error", text=text, **{name: isinstance(error, kind) for name, kind in kinds.items()})
+        channel.notify(**error_event(error, node))
         with suppress(OSError):  # the disk may be full
             traceback.print_exc()
         os._exit(REPORTED)

@@ -1,9 +1,9 @@
 """The program's process: it starts the job's nodes, and watches them."""
 
 import importlib.util
-import threading
 from collections.abc import Callable
 from concurrent import futures
+from functools import partial
 
 import gymnasium
 
@@ -16,6 +16,7 @@ from hytq.replay.waiting import in_background
 
 
 def run(job: Job, channel: Channel) -> int:
+    """Runs the job's nodes, and returns the program's exit status."""
     with nodes.reporting(channel, "program"):
         if job.registered is not None:
             gymnasium.registry[job.registered.id] = job.registered
@@ -36,19 +37,16 @@ def run(job: Job, channel: Channel) -> int:
 
 
 def _start_plain_threads(job: Job, channel: Channel) -> Callable[[], object]:
+    """Starts the nodes without Launchpad, and returns a call that waits for the program's end."""
     address = job.address or f"localhost:{job.port}"
     server = nodes.replay(job) if job.folder is not None else None
-    actors = [
-        threading.Thread(target=nodes.actor, args=(job, channel, address, n), daemon=True) for n in range(job.actors)
-    ]
-    for actor in actors:
-        actor.start()
+    actors = [in_background(partial(nodes.actor, job, channel, address, number)) for number in range(job.actors)]
 
     def wait() -> None:
-        if server is not None:  # naming the server here also keeps it alive
-            return nodes.learner(job, channel, address)
-        for actor in actors:
-            actor.join()
+        if server is None:  # naming the server here also keeps it alive
+            futures.wait(actors)
+        else:
+            nodes.learner(job, channel, address)
 
     return wait
 

@@ -19,8 +19,9 @@ def orderly_end() -> Iterator[None]:
         if len(received) == 1:  # a second must not cut the cleaning short
             raise KeyboardInterrupt
 
-    main = threading.current_thread() is threading.main_thread()
-    taken = [one for one in (signal.SIGTERM, signal.SIGHUP) if main and signal.getsignal(one) == signal.SIG_DFL]
+    taken = []
+    if threading.current_thread() is threading.main_thread():
+        taken = [number for number in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(number) == signal.SIG_DFL]
     for number in taken:
         signal.signal(number, interrupt)
     try:

@@ -11,20 +11,20 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import submitit
+from submitit.core.utils import FailedJobError, FailedSubmissionError
 
-from hytq.config.request import Config
 from hytq.errors import InputError, RunError
 from hytq.launch import slurm_jobs, slurm_script
-from hytq.launch.job import Job
-from hytq.launch.launcher import Listener, take_program
+from hytq.launch.job import Event, Job, Listener, error_of
+from hytq.launch.launcher import take_program
 from hytq.launch.slurm_jobs import EVENTS, FOLLOWED
+from hytq.launch.slurm_script import Options
 from hytq.replay.waiting import in_background
 from hytq.runs.folder import RunFolder
 
@@ -39,29 +39,32 @@ _ENDED = {"BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAI
 _ENDED |= {"REVOKED", "TIMEOUT", "GONE"}
 
 
-def run_on_slurm(folder: RunFolder, config: Config, job: Job, listen: Listener) -> None:
+def run_on_slurm(folder: RunFolder, job: Job, options: Options, port: int | None, listen: Listener) -> None:
+    """Returns when the run has finished, and leaves no job behind. `options` are for sbatch."""
     take_program().close()  # the nodes run elsewhere
     workplace = folder.path.resolve() / "slurm"
     shutil.rmtree(workplace, ignore_errors=True)
     workplace.mkdir(mode=0o700)  # submitit passes its jobs as pickles, so nobody else may write here
     (workplace / EVENTS).touch()
-    folder.token()
-    with ExitStack() as held:
-        held.enter_context(_signs_of_life(workplace / FOLLOWED))
-        pickles = held.enter_context(_plain_folder(workplace))
-        head, actors = (held.enter_context(closing(_Jobs(workplace, pickles, config.slurm))) for _ in range(2))
-        count, job = job.actors, replace(job, launch="processes", actors=0)
-        head.submit("head", slurm_jobs.head, job, config.port)
+    folder.token()  # written now, for every job to read
+    with (
+        _signs_of_life(workplace / FOLLOWED),
+        _plain_folder(workplace) as pickles,
+        closing(_Jobs(workplace, pickles, options)) as head,
+        closing(_Jobs(workplace, pickles, options)) as actors,
+    ):
+        head.submit("head", slurm_jobs.head, replace(job, launch="processes", actors=0), port)
         listen(_note(f"submitted the head as Slurm job {head.ids[0]}"))
         for event in _follow(workplace, head.ids[0], actors):
             if event["kind"] == "listening":  # again after each requeue, on another host or port
                 actors.close()
-                serving = replace(job, folder=None, actors=1, address=event["address"], patience=PATIENCE)
-                for number in range(count):
+                address = event["address"]
+                serving = replace(job, launch="processes", actors=1, folder=None, address=address, patience=PATIENCE)
+                for number in range(job.actors):
                     actors.submit(f"actor-{number}", slurm_jobs.actor, serving, number)
-                listen(_note(f"the head is at {event['address']}; submitted {count} actors"))
+                listen(_note(f"the head is at {address}; submitted {job.actors} actors"))
             elif event["kind"] == "error":
-                raise (InputError if event["bad_input"] else RunError)(event["text"])
+                raise error_of(event)
             elif event["kind"] == "done":
                 return
             else:
@@ -71,12 +74,15 @@ def run_on_slurm(folder: RunFolder, config: Config, job: Job, listen: Listener) 
 class _Jobs:
     """Jobs that are cancelled however this process ends: a process of their own cancels them when its input closes."""
 
-    def __init__(self, workplace: Path, pickles: Path, options: Mapping[str, Any]) -> None:
-        self._workplace, self._pickles, self._options = workplace, pickles, options
-        self._canceller: Any = None
+    def __init__(self, workplace: Path, pickles: Path, options: Options) -> None:
+        self._workplace = workplace
+        self._pickles = pickles
+        self._options = options
+        self._canceller: subprocess.Popen | None = None
         self.ids: list[str] = []
 
-    def submit(self, name: str, *call: Any) -> None:
+    def submit(self, name: str, function: Callable[..., None], *arguments: object) -> None:
+        """Submits a job that calls the function with these arguments and the workplace."""
         self._canceller = self._canceller or subprocess.Popen(
             ["xargs", "--no-run-if-empty", "scancel"],
             stdin=subprocess.PIPE,
@@ -86,12 +92,13 @@ class _Jobs:
             start_new_session=True,
             env=_unfiltered(),
         )
-        role, executor = name.partition("-")[0], submitit.SlurmExecutor(self._pickles, max_num_timeout=0)
+        role = function.__name__
+        executor = submitit.SlurmExecutor(self._pickles, max_num_timeout=0)
         executor.update_parameters(**slurm_script.parameters(self._options, role, self._workplace / f"{name}.out"))
         try:
             with _submitting_environment(self._options):
-                self.ids.append(executor.submit(*call, self._workplace).job_id)
-        except (submitit.core.utils.FailedJobError, submitit.core.utils.FailedSubmissionError) as error:
+                self.ids.append(executor.submit(function, *arguments, self._workplace).job_id)
+        except (FailedJobError, FailedSubmissionError) as error:
             raise RunError(f"Slurm refused the {role}'s job: {' '.join(str(error).split())}") from error
         print(self.ids[-1], file=self._canceller.stdin, flush=True)
 
@@ -99,40 +106,45 @@ class _Jobs:
         """Cancels the jobs. More may be submitted afterwards."""
         if self._canceller:
             self._canceller.communicate()
-        self._canceller, self.ids = None, []
+        self._canceller = None
+        self.ids = []
 
 
-def _follow(workplace: Path, head: str, actors: _Jobs) -> Iterator[dict[str, Any]]:
-    """The head's events, with notes on waiting in the queue. Raises once the head, or every actor, is gone."""
-    position, asked, told, gone = 0, time.monotonic(), time.monotonic(), ""
+def _follow(workplace: Path, head: str, actors: _Jobs) -> Iterator[Event]:
+    """Yields the head's events, and notes on waiting in the queue. Raises once the head, or every actor, is gone."""
+    position = 0
+    last_asked = last_told = time.monotonic()
+    was_gone = False
     while True:
         with (workplace / EVENTS).open("rb") as file:  # opened anew, which makes a network file system show what is new
             file.seek(position)
-            whole = file.read().rpartition(b"\n")
-        position += len(whole[0] + whole[1])
-        yield from map(json.loads, whole[0].splitlines())
+            for line in file.read().split(b"\n")[:-1]:
+                position += len(line) + 1
+                yield json.loads(line)
         yield {"kind": "tick"}
-        if time.monotonic() - asked > ASK_SLURM:
-            (state, reason), *others = _states([head, *actors.ids])
-            asked, before, gone = time.monotonic(), gone, ""
+        if time.monotonic() - last_asked > ASK_SLURM:
+            (state, reason), *of_actors = _states([head, *actors.ids])
+            last_asked = time.monotonic()
+            gone = ""
             if state in _ENDED:
                 gone = f"the head's job {head} has ended ({state})"
             elif state == "PENDING":
                 if actors.ids:
                     yield _note(f"Slurm has requeued job {head}; it will go on from the last finished iteration")
                     actors.close()
-                if asked - told > 4 * ASK_SLURM:
-                    told = asked
+                if last_asked - last_told > 4 * ASK_SLURM:
+                    last_told = last_asked
                     yield _note(f"waiting for Slurm to start job {head} ({reason})")
-            elif others and all(state in _ENDED for state, _ in others):
+            elif of_actors and all(state in _ENDED for state, _ in of_actors):
                 gone = "every actor's job has ended"
-            if gone and before:  # only the second time, so that a requeue or the head's last words have had time
+            if gone and was_gone:  # only the second time, so that a requeue or the head's last words have had time
                 raise RunError(f"{gone}; see the logs in {workplace}, and continue with --resume")
+            was_gone = bool(gone)
         time.sleep(POLL)
 
 
 def _states(ids: list[str]) -> list[tuple[str, str]]:
-    """Each job's state and its reason. From squeue, since submitit needs the accounting that many clusters lack."""
+    """Returns each job's state and its reason. It asks squeue, since submitit needs accounting, which many lack."""
     ask = ["squeue", "--me", "--all", "--states=all", "--noheader", "--format=%i %T %r"]  # --all: hidden partitions too
     answer = subprocess.run(ask, capture_output=True, text=True, errors="replace", env=_unfiltered())
     states = {job: (state, reason) for job, state, reason in re.findall(r"(?m)^(\S+) (\S+) ?(.*)", answer.stdout)}
@@ -140,12 +152,12 @@ def _states(ids: list[str]) -> list[tuple[str, str]]:
 
 
 def _unfiltered() -> dict[str, str]:
-    """The environment, without the user's default filters, which would hide jobs from squeue and scancel."""
+    """Returns the environment without the user's default filters, which would hide jobs from squeue and scancel."""
     return {name: value for name, value in os.environ.items() if not name.startswith(("SQUEUE_", "SCANCEL_"))}
 
 
 @contextmanager
-def _submitting_environment(options: Mapping[str, Any]) -> Iterator[None]:
+def _submitting_environment(options: Options) -> Iterator[None]:
     """Hides the variables that would mislead sbatch, or the job, which inherits them.
 
     sbatch lets SBATCH_* override the script, so only a site's defaults that --slurm leaves open stay. With the
@@ -164,7 +176,7 @@ def _submitting_environment(options: Mapping[str, Any]) -> Iterator[None]:
 
 @contextmanager
 def _signs_of_life(path: Path) -> Iterator[None]:
-    """From a thread, since sbatch and squeue can take minutes."""
+    """Keeps changing the file. It does so from a thread, since sbatch and squeue can take minutes."""
     stop = threading.Event()
 
     def write() -> None:
@@ -182,7 +194,7 @@ def _signs_of_life(path: Path) -> Iterator[None]:
 
 @contextmanager
 def _plain_folder(workplace: Path) -> Iterator[Path]:
-    """For submitit's files, above any name with %j, %t, %a or %A: it replaces those, and has no escape."""
+    """Yields a folder for submitit's files with no %j, %t, %a or %A in its path, since submitit replaces those."""
     plain = next(folder for folder in (workplace, *workplace.parents) if not re.search("%[jtaA]", str(folder)))
     if plain == workplace:
         yield workplace
@@ -193,5 +205,5 @@ def _plain_folder(workplace: Path) -> Iterator[Path]:
         raise InputError("--launch slurm needs an --out with no %j, %t, %a or %A in its path")
 
 
-def _note(text: str) -> dict[str, Any]:
+def _note(text: str) -> Event:
     return {"kind": "note", "text": text}

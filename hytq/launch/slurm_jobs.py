@@ -7,11 +7,10 @@ import socket
 import time
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from hytq.errors import InputError, RunError, describe
+from hytq.errors import RunError
 from hytq.launch import hosts, ports
-from hytq.launch.job import Job
+from hytq.launch.job import Event, Job, error_event
 from hytq.runs.folder import HEAD_LOCK, RunFolder
 
 EVENTS = "events.jsonl"  # from the head to the command
@@ -23,14 +22,22 @@ class Lease:
     """Listens to a job's events, and ends the job once the command has given no sign of life for `LEASE` seconds."""
 
     def __init__(self, workplace: Path) -> None:
-        self._path, self._sign, self._looked, self._silence = workplace / FOLLOWED, "", time.monotonic(), 0.0
+        self._path = workplace / FOLLOWED
+        self._last_sign = ""
+        self._last_look = time.monotonic()
+        self._silence = 0.0
 
-    def __call__(self, event: dict[str, Any]) -> None:
-        if (passed := time.monotonic() - self._looked) < LEASE / 20:
+    def __call__(self, event: Event) -> None:
+        passed = time.monotonic() - self._last_look
+        if passed < LEASE / 20:
             return
-        sign, self._looked = self._path.read_text(), time.monotonic()
+        sign = self._path.read_text()
+        self._last_look = time.monotonic()
         # A long gap means that this job was suspended, or the file system stalled, and says nothing of the command.
-        self._sign, self._silence = sign, self._silence + min(passed, LEASE / 10) if sign == self._sign else 0.0
+        self._silence += min(passed, LEASE / 10)
+        if sign != self._last_sign:
+            self._last_sign = sign
+            self._silence = 0.0
         if self._silence > LEASE:
             raise RunError("the command that submitted this job has gone; continue with --resume")
 
@@ -38,7 +45,7 @@ class Lease:
 def head(job: Job, port: int | None, workplace: Path) -> None:
     lease = Lease(workplace)
 
-    def record(event: dict[str, Any]) -> None:
+    def record(event: Event) -> None:
         if event["kind"] in ("tick", "progress"):
             lease(event)
         if event["kind"] != "tick":
@@ -55,7 +62,7 @@ def head(job: Job, port: int | None, workplace: Path) -> None:
                 replace(job, port=number, started=time.time()), token, folder.node_log, record, [lock, claim]
             )
     except Exception as error:
-        record({"kind": "error", "text": describe(error), "bad_input": isinstance(error, InputError)})
+        record(error_event(error, "head"))
     else:
         record({"kind": "done"})
 

@@ -5,10 +5,12 @@ import shutil
 import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from hytq.errors import InputError
 
+Options = Mapping[str, object]  # sbatch's, by their long names
+
+_BOOLEANS = {"true": True, "false": False}
 # sbatch's options that need no value. For these alone, `true` and `false` are not text.
 _SWITCHES = {"contiguous", "exclusive", "get-user-env", "hold", "ignore-pbs", "nice", "no-kill", "no-requeue"}
 _SWITCHES |= {"overcommit", "oversubscribe", "propagate", "reboot", "requeue", "spread-job", "use-min-nodes", "verbose"}
@@ -17,7 +19,7 @@ _UNFOLLOWABLE = {"array", "cluster", "clusters", "parsable", "quiet", "test-only
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 
 
-def check(options: Mapping[str, Any], folder: Path) -> None:
+def check(options: Options, folder: Path) -> None:
     """Refuses what cannot go into a job's script, and a machine that cannot submit one."""
     for name, value in options.items():
         if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]*", name):
@@ -35,24 +37,27 @@ def check(options: Mapping[str, Any], folder: Path) -> None:
             raise InputError(f"--launch slurm needs {command}, which is not on this machine's PATH")
 
 
-def parameters(options: Mapping[str, Any], role: str, output: Path) -> dict[str, Any]:
-    """For submitit's `update_parameters`. The user's options replace ours and submitit's, so each is written once."""
-    chosen: dict[str, Any] = {"job-name": f"hytq-{role}", "cpus-per-task": 2 if role == "head" else 1, "time": 24 * 60}
+def parameters(options: Options, role: str, output: Path) -> dict[str, object]:
+    """Returns the arguments of submitit's `update_parameters`. The user's options replace ours and submitit's."""
+    chosen: dict[str, object] = {
+        "job-name": f"hytq-{role}",
+        "cpus-per-task": 2 if role == "head" else 1,
+        "time": 24 * 60,
+    }
     chosen["output"] = _literal(str(output))
     for given, value in options.items():
         name = given.replace("_", "-")
-        chosen[name] = {"true": True, "false": False}.get(str(value).lower(), value) if name in _SWITCHES else value
-    written = {
-        # submitit's own keys have underscores, but for one. sbatch takes a backslash as an escape even inside quotes.
-        name if name == "open-mode" else name.replace("-", "_"): value is True or str(value).replace("\\", "\\\\")
-        for name, value in chosen.items()
-        if value is not False
-    }
+        chosen[name] = _BOOLEANS.get(str(value).lower(), value) if name in _SWITCHES else value
+    written = {}
+    for name, value in chosen.items():
+        key = name if name == "open-mode" else name.replace("-", "_")  # as submitit spells its own
+        if value is not False:
+            written[key] = value is True or str(value).replace("\\", "\\\\")  # sbatch reads escapes even inside quotes
     # Without srun there is one task, and no warning signal, on which submitit would end a job 90 s before its limit.
     # Its default wckey is refused by clusters that enforce them.
     return {"additional_parameters": written, "stderr_to_stdout": True, "use_srun": False, "wckey": None}
 
 
 def _literal(path: str) -> str:
-    """As a file name pattern. Slurm expands % unless the name has a backslash."""
+    """Returns the path as a file name pattern. Slurm expands % unless the name has a backslash."""
     return path.replace("\\", "\\\\") if "\\" in path else path.replace("%", "%%")

@@ -10,7 +10,7 @@ import runpy
 import sys
 from collections import Counter
 from multiprocessing import connection
-from typing import Any
+from multiprocessing.process import BaseProcess
 
 from setproctitle import setproctitle
 
@@ -24,15 +24,17 @@ DYING = 1.0  # seconds that may lie between a node's connections closing and its
 
 
 class Supervisor:
-    def __init__(self, commands: list[Any], channel: Channel) -> None:
-        self._commands, self._channel = {command.title: command.command_as_list for command in commands}, channel
-        actors = [title for title in self._commands if title.startswith("actor/")]
+    def __init__(self, commands: dict[str, list[str]], channel: Channel) -> None:
+        """Takes the command line of each node, by a title such as actor/0."""
+        self._commands = commands
+        self._channel = channel
+        actors = [title for title in commands if title.startswith("actor/")]
         self._pulses = {title: Pulse(channel.scratch, number) for number, title in enumerate(actors)}
-        self._processes: dict[str, Any] = {}
+        self._processes: dict[str, BaseProcess] = {}
         self._deaths: Counter[str] = Counter()
 
     def run(self) -> int:
-        """The program's exit status."""
+        """Returns the program's exit status."""
         try:
             for title in self._commands:
                 self._start(title)
@@ -54,7 +56,7 @@ class Supervisor:
                 if status == 0 and title == "learner/0":
                     return status
                 if title in self._pulses:
-                    self._tend(title, process)
+                    self._tend_actor(title, process)
                 elif status is not None:
                     raise _death(title, status)
         return 0
@@ -66,14 +68,18 @@ class Supervisor:
             if replay.exitcode not in (None, REPORTED):
                 raise _death("replay/0", replay.exitcode)
 
-    def _tend(self, title: str, process: Any) -> None:
+    def _tend_actor(self, title: str, process: BaseProcess) -> None:
+        """Replaces the actor if it has died or is stuck."""
         pulse = self._pulses[title]
         if process.exitcode == 0 and pulse.retired():
             del self._processes[title]
             return
-        if process.exitcode is None and not pulse.stuck_for():
+        if process.exitcode is not None:
+            fate = ending(process.exitcode)
+        elif seconds := pulse.stuck_for():
+            fate = f"was stuck for {seconds:.0f} s"
+        else:
             return
-        fate = f"was stuck for {pulse.stuck_for():.0f} s" if process.exitcode is None else ending(process.exitcode)
         process.kill()
         process.join()
         self._deaths[title] = 1 if pulse.blameless() else self._deaths[title] + 1

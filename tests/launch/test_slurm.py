@@ -58,7 +58,7 @@ def follow(cluster, out, story, config=None, **settings):
                 print(json.dumps(step), file=file)
 
     out.mkdir(parents=True)
-    slurm.run_on_slurm(RunFolder(out), parse(gather(config, settings)), Job("slurm", 1, out), listen)
+    slurm.run_on_slurm(RunFolder(out), Job("slurm", 1, out), parse(gather(config, settings)).slurm, None, listen)
     return "\n".join(notes)
 
 
