@@ -16,7 +16,7 @@ from hytq.files import Json
 from hytq.notes import WarningNote
 from hytq.processes import ending
 
-Event = Json  # its "kind" is note, started, progress, error or tick
+Event = Json  # its "kind" is note, started, stage, progress, error or tick
 Listener = Callable[[Event], None]
 
 REPORTED = 70  # the exit status of a node that has sent its error

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from hytq.errors import InputError
+from hytq.files import Json
 
 Options = Mapping[str, object]  # sbatch's, by their long names
 
@@ -37,13 +38,9 @@ def check(options: Options, folder: Path) -> None:
             raise InputError(f"--launch slurm needs {command}, which is not on this machine's PATH")
 
 
-def parameters(options: Options, role: str, output: Path) -> dict[str, object]:
+def parameters(options: Options, role: str, output: Path) -> Json:
     """Returns the arguments of submitit's `update_parameters`. The user's options replace ours and submitit's."""
-    chosen: dict[str, object] = {
-        "job-name": f"hytq-{role}",
-        "cpus-per-task": 2 if role == "head" else 1,
-        "time": 24 * 60,
-    }
+    chosen: Json = {"job-name": f"hytq-{role}", "cpus-per-task": 2 if role == "head" else 1, "time": 24 * 60}
     chosen["output"] = _literal(str(output))
     for given, value in options.items():
         name = given.replace("_", "-")
