@@ -4,26 +4,28 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
-from numpy.lib.recfunctions import structured_to_unstructured
+from numpy.typing import ArrayLike
 
 from hytq.files import Arrays
 from hytq.spaces import Spaces
+from hytq.spaces.layout import columns_of_frames
 
-_TYPES = {"rewards": np.float32, "terminated": bool, "truncated": bool, "steps": np.int32, "bootstraps": bool}
+_ROW_FIELDS = ("places", "actions", "rewards", "terminated", "truncated", "steps", "bootstraps")
+_BLOCK_ROWS = 4096  # observations are compared in blocks, so that images need little more memory
 
 
 @dataclass(frozen=True)
 class Transitions:
-    """Rows of experience. Each observation is held once: a row names its frame, and its successor is the next frame.
+    """N rows of experience, in which each observation is held once.
 
-    `extras` are further fields by name: `action_probabilities` of the logging policy, `mask` and `next_mask` of the
-    allowed actions, and the `parameters` of the episode's simulator.
+    Row i saw `frames[places[i]]`, and its next observation is the frame after that. `extras` are further arrays with an
+    entry a row, such as the logging policy's `action_probabilities`, the allowed actions `mask` and `next_mask`, and
+    the `parameters` of the episode's simulator.
     """
 
-    frames: np.ndarray  # columns, as `Spaces.frames` keeps them
+    frames: np.ndarray  # as `Spaces.frames` returns them
     places: np.ndarray  # int64 [N]
     actions: np.ndarray  # stored actions
     rewards: np.ndarray
@@ -38,26 +40,32 @@ class Transitions:
         cls,
         observations: np.ndarray,
         actions: np.ndarray,
-        rewards: Any,
+        rewards: ArrayLike,
         next_observations: np.ndarray,
-        terminated: Any,
-        truncated: Any,
-        steps: Any,
-        bootstraps: Any,
+        terminated: ArrayLike,
+        truncated: ArrayLike,
+        steps: ArrayLike,
+        bootstraps: ArrayLike,
         **extras: np.ndarray | None,
     ) -> "Transitions":
-        """From a pair of frames a row. A row with no successor repeats its observation."""
-        given = zip(_TYPES.items(), (rewards, terminated, truncated, steps, bootstraps), strict=True)
-        fields: dict[str, Any] = {name: np.asarray(values, kind) for (name, kind), values in given}
-        closes = fields["terminated"] | fields["truncated"] | (np.diff(fields["steps"], append=-1) != 1)
-        for first in range(0, len(closes) - 1, 4096):
-            following = observations[first + 1 : first + 4097]
-            part = slice(first, first + len(following))
-            closes[part] |= (next_observations[part] != following).reshape(len(following), -1).any(axis=1)
-        places = np.arange(len(closes)) + np.cumsum(closes) - closes
-        frames = np.empty((len(closes) + closes.sum(), *observations.shape[1:]), observations.dtype)
-        frames[places], frames[places[closes] + 1] = observations, next_observations[closes]
-        return cls(frames, places, actions, **fields).with_extras(**extras)
+        """Builds the rows from a pair of frames each. A row with no successor repeats its observation."""
+        rewards = np.asarray(rewards, np.float32)
+        terminated = np.asarray(terminated, bool)
+        truncated = np.asarray(truncated, bool)
+        steps = np.asarray(steps, np.int32)
+        bootstraps = np.asarray(bootstraps, bool)
+
+        # A row's next observation needs a frame of its own, unless the following row starts from it.
+        unshared = terminated | truncated | (np.diff(steps, append=-1) != 1)
+        for start in range(0, len(steps) - 1, _BLOCK_ROWS):
+            following = observations[start + 1 : start + 1 + _BLOCK_ROWS]
+            block = slice(start, start + len(following))
+            unshared[block] |= (next_observations[block] != following).reshape(len(following), -1).any(axis=1)
+        places = np.arange(len(steps)) + np.cumsum(unshared) - unshared
+        frames = np.empty((len(steps) + unshared.sum(), *observations.shape[1:]), observations.dtype)
+        frames[places] = observations
+        frames[places[unshared] + 1] = next_observations[unshared]
+        return cls(frames, places, actions, rewards, terminated, truncated, steps, bootstraps).with_extras(**extras)
 
     @classmethod
     def empty(cls, spaces: Spaces) -> "Transitions":
@@ -69,12 +77,12 @@ class Transitions:
         return len(self.rewards)
 
     def columns(self, places: np.ndarray) -> np.ndarray:
-        frames = self.frames.take(places, axis=0)
-        return structured_to_unstructured(frames) if frames.dtype.names else frames
+        """Returns the frames at these places as columns, [len(places), columns]."""
+        return columns_of_frames(self.frames.take(places, axis=0))
 
     @property
     def observations(self) -> np.ndarray:
-        """[N, columns], made anew at each call."""
+        """This array, [N, columns], is made anew at each use."""
         return self.columns(self.places)
 
     @property
@@ -86,51 +94,55 @@ class Transitions:
         return self.extras.get("action_probabilities")
 
     def with_extras(self, **extras: np.ndarray | None) -> "Transitions":
-        """None removes a field."""
-        return replace(self, extras={name: x for name, x in (self.extras | extras).items() if x is not None})
+        """Adds or replaces extra fields. None removes one."""
+        merged = self.extras | extras
+        return replace(self, extras={name: array for name, array in merged.items() if array is not None})
 
     def fields(self) -> Arrays:
-        """The arrays that have an entry a row."""
-        return {name: getattr(self, name) for name in ("places", "actions", *_TYPES)} | self.extras
+        """Returns the arrays that have an entry a row."""
+        return {name: getattr(self, name) for name in _ROW_FIELDS} | self.extras
 
     def pairs(self) -> Arrays:
-        """The arguments of `of`, with each observation twice."""
-        own = {name: array for name, array in self.fields().items() if name != "places"}
-        return {"observations": self.observations, "next_observations": self.next_observations, **own}
+        """Returns the arguments of `of`, in which each row has its own two observations."""
+        fields = self.fields()
+        del fields["places"]
+        return {"observations": self.observations, "next_observations": self.next_observations, **fields}
 
     def arrays(self) -> Arrays:
+        """Returns all that `from_arrays` needs, as files and messages hold it."""
         return {"frames": self.frames, **self.fields()}
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> "Transitions":
-        rest = dict(arrays)
-        return cls(**{name: rest.pop(name) for name in ("frames", "places", "actions", *_TYPES)}, extras=rest)
+        extras = dict(arrays)
+        return cls(**{name: extras.pop(name) for name in ("frames", *_ROW_FIELDS)}, extras=extras)
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Transitions":
-        """Those rows, with the frames that they need."""
+        """Returns those rows, with only the frames that they need."""
         fields = {name: array[rows] for name, array in self.fields().items()}
         used = np.union1d(fields["places"], fields["places"] + 1)
         return self.from_arrays(fields | {"frames": self.frames[used], "places": used.searchsorted(fields["places"])})
 
     def split(self, size: int) -> Iterator["Transitions"]:
-        """Parts of whole episodes, each of about `size` rows or of one episode."""
-        starts = np.flatnonzero(np.diff(self.places, prepend=-2) != 1)
-        firsts = starts[np.unique(starts // max(1, size), return_index=True)[1]]
-        for first, end in itertools.pairwise([*firsts, len(self)]):
-            yield self if len(firsts) == 1 else self[first:end]
+        """Yields parts of about `size` rows. No episode is divided, so a long one is a part by itself."""
+        episode_starts = np.flatnonzero(np.diff(self.places, prepend=-2) != 1)
+        _, first_in_each_part = np.unique(episode_starts // max(1, size), return_index=True)
+        starts = episode_starts[first_in_each_part]
+        for start, end in itertools.pairwise([*starts, len(self)]):
+            yield self if len(starts) == 1 else self[start:end]
 
     @classmethod
     def concatenate(cls, parts: Sequence["Transitions"]) -> "Transitions":
-        """The parts end to end. An extra field is kept only if every part with rows has it."""
+        """Returns the parts end to end. An extra field is kept only if every part with rows has it."""
         parts = [part for part in parts if len(part)] or parts[:1]
         if len(parts) == 1:
             return parts[0]
-        starts = np.cumsum([0, *(len(part.frames) for part in parts)])
-        moved = [part.arrays() | {"places": part.places + start} for part, start in zip(parts, starts, strict=False)]
+        offsets = np.cumsum([0, *(len(part.frames) for part in parts)])
+        moved = [part.arrays() | {"places": part.places + offset} for part, offset in zip(parts, offsets, strict=False)]
         names = [name for name in moved[0] if all(name in part for part in moved)]
         return cls.from_arrays({name: np.concatenate([part[name] for part in moved]) for name in names})
 
     @property
     def row_bytes(self) -> int:
-        """Of one row and one frame."""
+        """This is the size of one row and one frame."""
         return sum(array.itemsize * math.prod(array.shape[1:]) for array in self.arrays().values())

@@ -16,7 +16,10 @@ def backup(
     gamma: float,
     fail: float,
 ) -> np.ndarray:
-    """r + γ·inf_P (E_P[V'] + λ·D(P, P°)), or the constrained form of `cvar` and `tv-ball`."""
+    """Returns r + γ·inf_P (E_P[V'] + λ·D(P, P°)), or the constrained form for `cvar` and `tv-ball`.
+
+    `level` is λ, α or ρ, and `fail` is the value of the fail state. The three arrays are [..., outcomes].
+    """
     outcomes = rewards + gamma * next_values
     if divergence == "none" or level is None:
         return (probabilities * outcomes).sum(axis=-1)
@@ -38,7 +41,7 @@ def backup(
 
 
 def _first_mass(probabilities: np.ndarray, keys: np.ndarray, mass: float) -> np.ndarray:
-    """How much of each outcome lies in the first `mass` of probability, by rising key."""
+    """Returns how much of each outcome lies in the first `mass` of probability, when they are sorted by key."""
     order = np.argsort(keys, axis=-1)
     ordered = np.take_along_axis(probabilities, order, axis=-1)
     taken = np.clip(mass - (ordered.cumsum(axis=-1) - ordered), 0, ordered)
@@ -46,13 +49,14 @@ def _first_mass(probabilities: np.ndarray, keys: np.ndarray, mass: float) -> np.
 
 
 def _chi2_ratios(probabilities: np.ndarray, outcomes: np.ndarray, kappa: float) -> np.ndarray:
-    """P/P° = (level − y)₊ / 2κ, at the water level where P sums to 1.
+    """Returns P/P° = (level − outcome)₊ / 2κ, by water filling: the level is that at which P sums to 1.
 
     Supposing that only the k worst outcomes keep mass gives a level that is too high unless k is right, so the
     true level is the lowest of them.
     """
     order = np.argsort(outcomes, axis=-1)
-    p, y = np.take_along_axis(probabilities, order, axis=-1), np.take_along_axis(outcomes, order, axis=-1)
+    masses = np.take_along_axis(probabilities, order, axis=-1).cumsum(axis=-1)
+    totals = np.take_along_axis(probabilities * outcomes, order, axis=-1).cumsum(axis=-1)
     with np.errstate(divide="ignore"):
-        level = ((2 * kappa + (p * y).cumsum(axis=-1)) / p.cumsum(axis=-1)).min(axis=-1, keepdims=True)
+        level = ((2 * kappa + totals) / masses).min(axis=-1, keepdims=True)
     return np.maximum(level - outcomes, 0) / (2 * kappa)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import gymnasium
 import numpy as np
+from gymnasium.spaces import Discrete
 
 from hytq.errors import InputError, describe
 from hytq.simulators.guests.hosting import at_home
@@ -36,6 +37,7 @@ class Model:
 
     @classmethod
     def from_table(cls, table: Table, start: np.ndarray, num_actions: int) -> "Model":
+        """A pair of a state and an action that the table lacks is not `known`, and ends the episode with no reward."""
         width = max(len(outcomes) for row in table.values() for outcomes in row.values())
         packed = np.zeros((len(start), num_actions, width, 4))
         packed[:, :, 0] = (1, 0, 0, 1)
@@ -45,14 +47,7 @@ class Model:
                 packed[state, action, : len(outcomes)] = outcomes
                 known[state, action] = True
         probabilities, successors, rewards, terminated = np.moveaxis(packed, -1, 0)
-        return cls(
-            probabilities,
-            successors.astype(np.int64),
-            rewards,
-            terminated.astype(bool),
-            np.asarray(start, float),
-            known,
-        )
+        return cls(probabilities, successors.astype(int), rewards, terminated == 1, np.asarray(start, float), known)
 
     @staticmethod
     @at_home
@@ -62,20 +57,16 @@ class Model:
             layer = layer.env
         if isinstance(layer, gymnasium.Wrapper):
             raise UnknownModel(f"the wrapper {type(layer).__name__} may change the simulator's model, so it is unknown")
-        table, start = getattr(layer, "P", None), getattr(layer, "initial_state_distrib", None)
-        states, actions = env.observation_space, env.action_space
+        table = getattr(layer, "P", None)
+        start = getattr(layer, "initial_state_distrib", None)
+        states = env.observation_space
+        actions = env.action_space
         if not isinstance(table, dict) or start is None or getattr(layer, "fickle_passenger", False):
             raise UnknownModel("the simulator does not expose its whole model as `P` and `initial_state_distrib`")
-        if not isinstance(states, gymnasium.spaces.Discrete) or not isinstance(actions, gymnasium.spaces.Discrete):
+        if not isinstance(states, Discrete) or not isinstance(actions, Discrete):
             raise UnknownModel("an exact solution needs Discrete observations and actions")
-        shifted = {
-            state - states.start: {
-                action - actions.start: [(p, after - states.start, reward, end) for p, after, reward, end in outcomes]
-                for action, outcomes in row.items()
-            }
-            for state, row in table.items()
-        }
-        model = Model.from_table(shifted, start, int(actions.n))
+        renumbered = _numbered_from_zero(table, int(states.start), int(actions.start))
+        model = Model.from_table(renumbered, start, int(actions.n))
         if not np.all(model.known):
             raise UnknownModel("the simulator's `P` lacks some states or actions")
         proper = np.allclose(model.probabilities.sum(axis=-1), 1) and model.probabilities.min() > -1e-12
@@ -93,13 +84,14 @@ class Model:
             return cls.from_env(env, masked).with_noise(simulator.noise)
 
     def with_noise(self, noise: float) -> "Model":
-        """The model in which, with probability `noise`, a uniform allowed action replaces the chosen one."""
+        """Returns the model in which a uniform allowed action replaces the chosen one, with probability `noise`."""
         if noise == 0:
             return self
         states, actions, width = self.probabilities.shape
         if self.probabilities.size * actions > MAX_OUTCOMES:
             raise UnknownModel(f"with noise the model has over {MAX_OUTCOMES:,} outcomes, too many to solve exactly")
         allowed = np.broadcast_to(self.allowed, (states, actions))[:, None]
+        # This is the probability of each action that is taken, given the chosen one: [states, chosen, taken].
         taken = (1 - noise) * np.eye(actions) + noise * allowed / allowed.sum(axis=-1, keepdims=True)
         probabilities = (taken[..., None] * self.probabilities[:, None]).reshape(states, actions, actions * width)
         successors, rewards, terminated = (
@@ -110,30 +102,40 @@ class Model:
 
     @property
     def possible(self) -> np.ndarray:
-        """The outcomes that an allowed action can have."""
+        """This marks the outcomes that an allowed action can have."""
         return (self.probabilities > 0) & np.expand_dims(self.allowed, -1)
 
     def next_values(self, values: np.ndarray) -> np.ndarray:
-        """V' of each outcome, given a value a state."""
+        """Returns the value after each outcome, given the value of each state."""
         return np.where(self.terminated, 0.0, values[self.successors])
 
 
-def _masks(
-    env: gymnasium.Env, states: gymnasium.spaces.Discrete, actions: gymnasium.spaces.Discrete, steps: int = 200
-) -> np.ndarray:
-    """Every state's mask, from a method `action_mask(state)` as Taxi has, if that is what a walk is offered."""
-    rng, ended = np.random.default_rng(0), True
+def _numbered_from_zero(table: Table, first_state: int, first_action: int) -> Table:
+    renumbered: Table = {}
+    for state, row in table.items():
+        renumbered[state - first_state] = {
+            action - first_action: [(p, after - first_state, reward, end) for p, after, reward, end in outcomes]
+            for action, outcomes in row.items()
+        }
+    return renumbered
+
+
+def _masks(env: gymnasium.Env, states: Discrete, actions: Discrete, steps: int = 200) -> np.ndarray:
+    """Returns each state's mask from a method `action_mask(state)`, as Taxi has. A random walk checks the method."""
+    rng = np.random.default_rng(0)
+    ended = True
     try:
-        method = env.get_wrapper_attr("action_mask")
-        masks = np.array([method(int(states.start) + state) for state in range(states.n)], bool)
+        mask_of = env.get_wrapper_attr("action_mask")
+        masks = np.array([mask_of(int(states.start) + state) for state in range(states.n)], bool)
         masks = masks.reshape(states.n, actions.n)
         for seed in range(steps):
             if ended:
                 state, info = env.reset(seed=seed)
-            if not np.array_equal(allowed := masks[state - states.start], offered_mask(env, info)):
+            allowed = masks[state - states.start]
+            if not np.array_equal(allowed, offered_mask(env, info)):
                 raise ValueError(f"state {state} was offered another")
-            state, _, *ends, info = env.step(int(actions.start + rng.choice(np.flatnonzero(allowed))))
-            ended = any(ends)
+            state, _, terminated, truncated, info = env.step(int(actions.start + rng.choice(np.flatnonzero(allowed))))
+            ended = terminated or truncated
     except Exception as error:
         raise UnknownModel(f"an exact solution needs each state's mask as action_mask(state): {error}") from error
     return masks | ~masks.any(axis=1, keepdims=True)
@@ -146,15 +148,17 @@ def _check_faithful(env: gymnasium.Env, table: Table, steps: int = 500) -> None:
         if not all(method.__module__.startswith("gymnasium.envs.") for method in (kind.step, kind.reset)):
             raise UnknownModel(f"{kind.__name__} has its own step or reset, which the `P` it inherits does not show")
         return
-    rng, state = np.random.default_rng(0), None
+    rng = np.random.default_rng(0)
+    terminated = True
     for seed in range(steps):
         try:
-            state = int(env.reset(seed=seed)[0]) if state is None else state
+            if terminated:
+                state = int(env.reset(seed=seed)[0])
             action = int(rng.choice(list(table[state])))
             after, reward, terminated, truncated, _ = env.step(action)
         except Exception as error:
             raise UnknownModel(f"the simulator's `P` cannot be checked: {describe(error)}") from error
-        listed = [(one[1], one[2], one[3]) for one in table[state][action] if one[0] > 0]
-        if truncated or not np.isclose(listed, (after, float(reward), terminated)).all(axis=1).any():
+        possible = [outcome for probability, *outcome in table[state][action] if probability > 0]
+        if truncated or not np.isclose(possible, (after, float(reward), terminated)).all(axis=1).any():
             raise UnknownModel(f"in state {state}, action {action} gave an outcome that the simulator's `P` lacks")
-        state = None if terminated else int(after)
+        state = int(after)

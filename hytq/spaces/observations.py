@@ -4,33 +4,45 @@ import itertools
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, cast
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 from gymnasium import spaces as gym
-from numpy.lib.recfunctions import structured_to_unstructured, unstructured_to_structured
+from numpy.lib.recfunctions import unstructured_to_structured
 
 from hytq.errors import InputError
-from hytq.spaces.layout import column_type, from_columns, image_shape, layout, leaves, to_columns
+from hytq.spaces.layout import (
+    Samples,
+    column_type,
+    columns_of_frames,
+    from_columns,
+    image_shape,
+    layout,
+    leaves,
+    parts,
+    to_columns,
+    width,
+)
+
+# A method that takes `xp` is part of a policy's step. It is given NumPy to act, and a tracer in its place to export.
+NumPyOrTracer: TypeAlias = Any
 
 
 @dataclass(frozen=True)
 class Observations:
+    """The half of `Spaces` that concerns observations."""
+
     observation: gym.Space
 
     @cached_property
-    def _layout(self) -> np.ndarray:
-        return layout(self.observation)
-
-    @property
     def sizes(self) -> np.ndarray:
-        """For each column, how many values it takes, or 0 if it is continuous."""
-        return self._layout[0]
+        """This holds the number of values that each column takes, or 0 if it is continuous."""
+        return layout(self.observation)[0]
 
-    @property
+    @cached_property
     def starts(self) -> np.ndarray:
-        """For each discrete column, its lowest value."""
-        return self._layout[1]
+        """This holds the lowest value of each discrete column."""
+        return layout(self.observation)[1]
 
     @property
     def num_columns(self) -> int:
@@ -38,35 +50,39 @@ class Observations:
 
     @property
     def num_inputs(self) -> int:
+        """A network has an input for each continuous column, and for each value of a discrete one."""
         return int(np.maximum(self.sizes, 1).sum())
 
     @cached_property
     def num_states(self) -> int | None:
-        """How many observations there are, or None if a part is continuous."""
+        """This is the number of distinct observations, or None if a part is continuous."""
         return math.prod(self.sizes.tolist()) or None
 
     @cached_property
     def dtype(self) -> np.dtype:
-        """Of the columns."""
-        return np.result_type(*{*map(column_type, leaves(self.observation))})
+        """This is the type of the columns."""
+        return np.result_type(*set(map(column_type, leaves(self.observation))))
 
     @cached_property
     def images(self) -> list[np.ndarray]:
-        """For each part that is an image, where its pixels are among the inputs: [height, width, channels]."""
-        found, first = [], 0
+        """For each part that is an image, this holds its pixels' indices among the inputs: [rows, columns, colours]."""
+        images = []
+        start = 0
         for leaf in leaves(self.observation):
-            count = int(np.maximum(layout(leaf)[0], 1).sum())
+            end = start + Observations(leaf).num_inputs
             if shape := image_shape(leaf):
-                places = np.arange(first, first + count).reshape(shape)
-                found.append(np.moveaxis(places, 0, 2) if shape[0] < shape[2] else places)
-            first += count
-        return found
+                indices = np.arange(start, end).reshape(shape)
+                channels_first = shape[0] < shape[2]
+                images.append(np.moveaxis(indices, 0, 2) if channels_first else indices)
+            start = end
+        return images
 
-    def columns(self, observations: Any) -> np.ndarray:
-        """A batch of the simulator's observations as new columns, [B, num_columns].
+    def columns(self, observations: Samples) -> np.ndarray:
+        """Returns a batch of the simulator's observations as new columns, [B, num_columns].
 
-        A batch is a list of observations, or, as in Gymnasium's vector simulators, an array (a tuple or dict of
-        arrays for those spaces) whose first axis runs over them. Values that are no bytes are not cut to bytes.
+        A batch is a list of observations, or an array whose first axis runs over them. For a Tuple or a Dict it may
+        be a tuple or a dict of arrays, as in Gymnasium's vector simulators. Where the space holds bytes and the values
+        do not fit in them, the columns are float32.
         """
         try:
             values = to_columns(self.observation, observations)
@@ -77,63 +93,69 @@ class Observations:
                 f"expected a batch of observations from {self.observation} (pass one as [observation]): {error}"
             ) from error
 
+    def observations(self, columns: np.ndarray) -> Samples:
+        """Undoes `columns`, or `frames`. The result is batched as in Gymnasium's vector simulators."""
+        return from_columns(self.observation, columns_of_frames(columns))
+
     def check(self, columns: np.ndarray) -> None:
         """Refuses columns that hold NaN, infinity, or a discrete value outside its space."""
         if columns.dtype.kind == "f" and not np.isfinite(columns).all():
             raise InputError("an observation holds NaN or infinity")
-        if len(discrete := self._discrete):
+        discrete = self._discrete_columns
+        if len(discrete):
             values = columns[:, discrete] - self.starts[discrete]
-            if (bad := (values < 0) | (values >= self.sizes[discrete]) | (values % 1 != 0)).any():
+            bad = (values < 0) | (values >= self.sizes[discrete]) | (values % 1 != 0)
+            if bad.any():
                 raise InputError(f"the observation value {columns[:, discrete][bad][0]:g} is not in {self.observation}")
 
     @cached_property
-    def _discrete(self) -> np.ndarray:
+    def _discrete_columns(self) -> np.ndarray:
         return np.flatnonzero(self.sizes)
-
-    def observations(self, columns: np.ndarray) -> Any:
-        """The inverse of `columns`, batched as in Gymnasium's vector simulators."""
-        return from_columns(self.observation, columns)
 
     @property
     def observes_masks(self) -> bool:
-        """Whether an observation is a Dict with a part `action_mask`, as RLlib and PettingZoo have it."""
-        return isinstance(self.observation, gym.Dict) and "action_mask" in self.observation.spaces
+        """An observation may be a Dict with a part `action_mask`, as it is in RLlib and PettingZoo."""
+        return "action_mask" in parts(self.observation)
 
     def observed_masks(self, frames: np.ndarray) -> np.ndarray:
-        """The columns of that part, from a batch of columns or frames."""
-        columns = structured_to_unstructured(frames) if frames.dtype.names else frames
-        return to_columns(cast(gym.Dict, self.observation)["action_mask"], self.observations(columns)["action_mask"])
+        """Returns the columns of the part `action_mask`, from a batch of columns or frames."""
+        return to_columns(cast(gym.Dict, self.observation)["action_mask"], self.observations(frames)["action_mask"])
 
     def frames(self, columns: np.ndarray) -> np.ndarray:
-        """Columns as they are kept: in `dtype`, or as records where that would widen a part that is bytes."""
-        runs = [
-            (f"part{number}", kind, (sum(math.prod(leaf.shape or ()) for leaf in run),))
-            for number, (kind, run) in enumerate(itertools.groupby(leaves(self.observation), column_type))
-        ]
-        ends = np.cumsum([size for _, _, (size,) in runs])
-        for (_, kind, _), part in zip(runs, np.split(columns, ends[:-1], axis=1), strict=True):
-            if kind == np.uint8 != part.dtype and not np.array_equal(part.astype(kind), part):
+        """Returns columns as they are stored: in `dtype`, or as records if only some parts are bytes."""
+        record = self._record_type
+        start = 0
+        for _, dtype, (count,) in record:
+            block = columns[:, start : start + count]
+            if dtype == np.uint8 and block.dtype != dtype and not np.array_equal(block.astype(dtype), block):
                 raise InputError(f"an observation holds a value that is not in {self.observation}")
-        if len(runs) > 1 and any(kind == np.uint8 for _, kind, _ in runs):
-            return unstructured_to_structured(columns, np.dtype(runs))
+            start += count
+        if len(record) > 1 and any(dtype == np.uint8 for _, dtype, _ in record):
+            return unstructured_to_structured(columns, np.dtype(record))
         return columns.astype(self.dtype, copy=False)
 
-    def states(self, columns: Any, xp: Any = np) -> Any:
-        """The index of each wholly discrete observation, [B]."""
+    @cached_property
+    def _record_type(self) -> list[tuple[str, np.dtype, tuple[int]]]:
+        """This has a name, a type and a shape for each block of neighbouring columns that share a type."""
+        blocks = itertools.groupby(leaves(self.observation), column_type)
+        return [(f"part{number}", dtype, (sum(map(width, block)),)) for number, (dtype, block) in enumerate(blocks)]
+
+    def states(self, columns: np.ndarray, xp: NumPyOrTracer = np) -> np.ndarray:
+        """Returns the index of each observation, [B]. All the columns must be discrete."""
         strides = np.cumprod([1, *self.sizes[:0:-1]])[::-1]
         return xp.sum((columns.astype(np.int64) - self.starts) * strides, axis=1)
 
-    def inputs(self, columns: Any, xp: Any = np) -> Any:
-        """What a network reads, [B, num_inputs]: the columns in order, each discrete one made one-hot."""
-        if not len(self._discrete):
+    def inputs(self, columns: np.ndarray, xp: NumPyOrTracer = np) -> np.ndarray:
+        """Returns what a network reads, [B, num_inputs]: the columns in order, with each discrete one made one-hot."""
+        if not len(self._discrete_columns):
             return columns
-        source, values = self._one_hot
-        repeated = xp.take(columns, source, axis=1)
-        return xp.where(self.sizes[source] > 0, repeated == values, repeated)
+        sources, hot_values = self._one_hot
+        repeated = xp.take(columns, sources, axis=1)
+        return xp.where(self.sizes[sources] > 0, repeated == hot_values, repeated)
 
     @cached_property
     def _one_hot(self) -> tuple[np.ndarray, np.ndarray]:
-        """For each input, its column and the value that turns it on."""
-        widths = np.maximum(self.sizes, 1)
-        source = np.repeat(np.arange(self.num_columns), widths)
-        return source, (np.arange(len(source)) + (self.starts - np.cumsum(widths) + widths)[source]).astype(self.dtype)
+        """For each input, this holds the column that it comes from, and the value that turns it on."""
+        sources = np.repeat(np.arange(self.num_columns), np.maximum(self.sizes, 1))
+        offsets = np.arange(len(sources)) - sources.searchsorted(sources)
+        return sources, (self.starts[sources] + offsets).astype(self.dtype)

@@ -1,7 +1,6 @@
 """Gymnasium's spaces as JSON."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from gymnasium import spaces as gym
@@ -9,7 +8,7 @@ from gymnasium import spaces as gym
 from hytq.errors import InputError
 
 
-def space_to_json(space: gym.Space) -> dict[str, Any]:
+def space_to_json(space: gym.Space) -> dict:
     if isinstance(space, gym.Dict):
         return {"type": "Dict", "parts": [[key, space_to_json(part)] for key, part in space.spaces.items()]}
     if isinstance(space, gym.Tuple):
@@ -27,20 +26,20 @@ def space_to_json(space: gym.Space) -> dict[str, Any]:
 
 
 def _bound_to_json(bound: np.ndarray) -> list[str]:
-    """As text, since JSON has no infinity; one entry where all are equal."""
+    """Writes the values as text, since JSON has no infinity. If all are equal, one stands for them."""
     values = bound.ravel()
-    return [
-        repr(float(value) if bound.dtype.kind == "f" else int(value))
-        for value in (values[:1] if (values == values[0]).all() else values)
-    ]
+    if (values == values[0]).all():
+        values = values[:1]
+    number = float if bound.dtype.kind == "f" else int
+    return [repr(number(value)) for value in values]
 
 
-def _bound_from_json(values: Sequence[str], shape: Sequence[int], dtype: str) -> np.ndarray:
-    read = float if np.dtype(dtype).kind == "f" else int  # a float cannot hold the largest int64
-    return np.resize(np.array([read(value) for value in np.ravel(values)], dtype), shape)
+def _bound_from_json(values: Sequence[str], shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
+    number = float if dtype.kind == "f" else int  # a float cannot hold the largest int64
+    return np.resize(np.array([number(value) for value in np.ravel(values)], dtype), shape)
 
 
-def space_from_json(content: Mapping[str, Any]) -> gym.Space:
+def space_from_json(content: Mapping) -> gym.Space:
     match content["type"]:
         case "Dict":
             return gym.Dict([(key, space_from_json(part)) for key, part in content["parts"]])
@@ -53,6 +52,8 @@ def space_from_json(content: Mapping[str, Any]) -> gym.Space:
         case "MultiBinary":
             return gym.MultiBinary(content["n"])
         case "Box":
-            low, high = (_bound_from_json(content[end], content["shape"], content["dtype"]) for end in ("low", "high"))
-            return gym.Box(low, high, dtype=np.dtype(content["dtype"]).type)
+            dtype = np.dtype(content["dtype"])
+            low = _bound_from_json(content["low"], content["shape"], dtype)
+            high = _bound_from_json(content["high"], content["shape"], dtype)
+            return gym.Box(low, high, dtype=dtype.type)
     raise InputError(f"unknown kind of space {content['type']!r}")
