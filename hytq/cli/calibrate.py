@@ -4,12 +4,12 @@ import contextlib
 import shlex
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from rich.table import Table
 
-from hytq.cli.options import ConfigFile, Json, Overwrite, config_flags, print_json, stderr, stdout
+from hytq.cli.options import ConfigFile, Json, Overwrite, Settings, config_flags, print_json, stderr, stdout
 from hytq.config.calibrating import SETTINGS
 
 app = typer.Typer()
@@ -20,7 +20,7 @@ _SHOWN = 20  # the most columns that the table lists
 @app.command()
 @config_flags(SETTINGS)
 def calibrate(
-    settings: dict[str, Any],
+    settings: Settings,
     out: Annotated[
         Path | None, typer.Option(help="A folder for the picture and for a config that train reads.")
     ] = None,
@@ -57,27 +57,42 @@ def calibrate(
         raise typer.Exit(1)
 
 
-def print_summary(summary: dict[str, Any]) -> None:
-    from hytq.calibration.verdict import shown
-
-    stages = {"before": "as given"} | ({"fitted": "parameters fitted"} if summary["parameters"] else {})
-    stages |= ({"after": "and corrected"} if summary["corrected"] else {}) | {"noise": "noise alone"}
-    steps, rows = summary.get("free_steps"), summary["held_out_rows"]
+def print_summary(summary: dict) -> None:
+    steps = summary.get("free_steps")
     replay = f"a free run of {steps} steps" if steps else "a free run"
+    rows = summary["held_out_rows"]
     stdout.print(f"The root mean square error of {replay}, in the log's units, on {rows:,} held-out rows:")
-    table, errors, gaps = Table("", *stages.values()), summary["error"], summary["gap"]["columns"]
-    furthest = sorted(errors, key=lambda name: -gaps[name]["before"])[:_SHOWN]
-    for name in (name for name in errors if name in furthest):
-        table.add_row(name, *(f"{errors[name][stage]:.3g}" for stage in stages))
-    if more := len(errors) - len(furthest):
-        table.caption = f"{more:,} closer ones are in --json"
-    stdout.print(table)
-    parameters = Table("", "simulator", "fitted", "95% interval", "told by the log")
-    for name, one in summary["parameters"].items():
-        value, low, high = (shown(one[key], one["low"], one["high"]) for key in ("value", "low", "high"))
-        nominal = "" if one["nominal"] is None else f"{one['nominal']:g}"
-        parameters.add_row(name, nominal, value, f"{low} to {high}", "yes" if one["identified"] else "no")
-    if parameters.rows:
-        stdout.print(parameters)
+    stdout.print(_errors_table(summary))
+    if summary["parameters"]:
+        stdout.print(_parameters_table(summary["parameters"]))
     for sentence in summary["verdict"]:
         stdout.print(sentence)
+
+
+def _errors_table(summary: dict) -> Table:
+    """The table has a row for each reading, or for those on which the simulator was furthest from the log."""
+    headings = {"before": "as given", "fitted": "parameters fitted", "after": "and corrected", "noise": "noise alone"}
+    if not summary["parameters"]:
+        del headings["fitted"]
+    if not summary["corrected"]:
+        del headings["after"]
+    errors = summary["error"]
+    furthest = sorted(errors, key=lambda name: -summary["gap"]["columns"][name]["before"])[:_SHOWN]
+    table = Table("", *headings.values())
+    for name in errors:
+        if name in furthest:
+            table.add_row(name, *(f"{errors[name][stage]:.3g}" for stage in headings))
+    if len(errors) > _SHOWN:
+        table.caption = f"{len(errors) - _SHOWN:,} closer ones are in --json"
+    return table
+
+
+def _parameters_table(parameters: dict) -> Table:
+    from hytq.calibration.verdict import shown
+
+    table = Table("", "simulator", "fitted", "95% interval", "told by the log")
+    for name, fit in parameters.items():
+        value, low, high = (shown(fit[key], fit["low"], fit["high"]) for key in ("value", "low", "high"))
+        nominal = "" if fit["nominal"] is None else f"{fit['nominal']:g}"
+        table.add_row(name, nominal, value, f"{low} to {high}", "yes" if fit["identified"] else "no")
+    return table

@@ -3,22 +3,21 @@
 import contextlib
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from hytq import user_code
-from hytq.cli.options import Json, Overwrite, config_flags, print_json, stderr, stdout
+from hytq.cli.options import Json, Overwrite, Settings, config_flags, print_json, stderr, stdout
 from hytq.config.reading import gather
 from hytq.config.request import Config, parse
 from hytq.errors import InputError
 
 if TYPE_CHECKING:
     from hytq.datasets.logs import Log
-    from hytq.datasets.summary import Summary
 
 app = typer.Typer(help="Collect, inspect and convert logs.")
 
@@ -33,7 +32,6 @@ _READING = [
     "num_states",
     "num_actions",
 ]
-_SHOWN = 12  # the most actions, and the most steps, that `inspect` lists
 _UNPROVEN = "not established: a quick look showed no clear disagreement, or could not tell; see `hytq calibrate`"
 
 Logs = Annotated[list[str], typer.Argument(metavar="PATH...", help="Log files, Minari folders or Minari ids.")]
@@ -43,7 +41,7 @@ Out = Annotated[Path, typer.Option(metavar="FILE.npz", help="Where to write the 
 @app.command()
 @config_flags([*_SIMULATOR, "noise"])
 def collect(
-    settings: dict[str, Any],
+    settings: Settings,
     out: Out,
     policy: Annotated[
         str,
@@ -59,7 +57,7 @@ def collect(
     from hytq.simulators.make import Simulator
 
     config = parse(gather(None, settings | {"exploration": exploration, "episodes": episodes, "seed": seed}))
-    _check_out(out, [*Path(policy).glob("*.npz")] if Path(policy).is_dir() else [], overwrite)
+    _check_out(out, Path(policy).glob("*.npz"), overwrite)
     with contextlib.redirect_stdout(sys.stderr):  # a simulator may print
         log = collect_log(
             Simulator.of(config), policy, episodes=episodes, horizon=config.horizon, exploration=exploration, seed=seed
@@ -71,119 +69,79 @@ def collect(
 
 @app.command()
 @config_flags(_READING)
-def inspect(paths: Logs, settings: dict[str, Any], as_json: Json = False) -> None:
+def inspect(paths: Logs, settings: Settings, as_json: Json = False) -> None:
     """Show a log's episodes, returns, endings, actions and rows per step. With --env, check it against a simulator."""
-    from hytq.datasets.messages import brief
-    from hytq.datasets.summary import Summary
+    from hytq.datasets import summary
 
     config = parse(gather(None, settings))
     log = _read(paths, config, to_train=False)
-    summary, warning = Summary.of(log), _disagreement(config, log) if config.env else None
-    if warning:
-        stderr.print(f"warning: {warning}")
+    comparison = _compare_with_simulator(log, config) if config.env else {}
     if as_json:
-        print_json(summary.to_json() | ({} if log.has_rewards else {"mean_return": None}))
+        print_json(summary.figures(log))
         return
-    returns, lengths, steps, rows = summary.returns, summary.lengths, summary.steps, len(log.transitions)
-    spaced = sorted({round(place * (len(steps) - 1) / (_SHOWN - 1)) for place in range(_SHOWN)})
-    lines = {
-        "observations": brief(log.spaces.observation),
-        "actions": brief(log.spaces.action),
-        "episodes": f"{len(returns):,} ({summary.terminated:,} terminated, {summary.truncated:,} truncated)",
-        "transitions": f"{summary.transitions:,}" + (f" of {rows:,} rows" if summary.transitions < rows else ""),
-        "return": f"mean {returns.mean():.6g}, lowest {returns.min():.6g}, highest {returns.max():.6g}",
-        "length": f"mean {lengths.mean():.1f}, shortest {lengths.min():,}, longest {lengths.max():,}",
-        **(_ranges(log) if log.spaces.continuous else _counts(log, summary)),
-        "rows per step": "  ".join(f"h={steps[index]}: {summary.step_counts[index]:,}" for index in spaced),
-    }
-    if not log.has_rewards:
-        lines["return"] = "the log has no rewards"
-    if empty := int(steps[-1]) + 1 - len(steps):
-        lines["no rows"] = f"at {empty:,} of the steps up to h={steps[-1]}"
-    if config.env:
-        shape = "readings have the names" if user_code.is_plant(config.env) else "observations have the shape"
-        lines["spaces"] = f"its {shape}, and its actions the values, that {config.env} takes"
-        lines["dynamics"] = "the log disagrees with the simulator" if warning else _UNPROVEN
-    for title, text in lines.items():
+    for title, text in (summary.lines(log) | comparison).items():
         stdout.print(f"{title:<15}{text}")
 
 
 @app.command()
 @config_flags(_READING)
-def convert(paths: Logs, settings: dict[str, Any], out: Out, overwrite: Overwrite = False) -> None:
+def convert(paths: Logs, settings: Settings, out: Out, overwrite: Overwrite = False) -> None:
     """Write one or more logs as one native .npz."""
-    _check_out(out, paths, overwrite)
-    _write(out, _read(paths, parse(gather(None, settings))))
+    _check_out(out, map(Path, paths), overwrite)
+    _write(out, _read(paths, parse(gather(None, settings)), to_train=True))
 
 
-def _counts(log: "Log", summary: "Summary") -> dict[str, str]:
-    counts = summary.action_counts
-    common = sorted((-counts).argsort(kind="stable")[:_SHOWN])
-    rest = [f"{len(counts) - len(common):,} rarer ones"] * (len(counts) > len(common))
-    lines = {"action counts": "  ".join([f"{_action(log, index)}: {counts[index]:,}" for index in common] + rest)}
-    if unused := int((counts == 0).sum()):
-        lines["never taken"] = f"{unused:,} of the {len(counts):,} actions"
-    if log.spaces.masked:
-        allowed = log.transitions.extras["mask"].sum(axis=1)
-        lines["allowed"] = f"mean {allowed.mean():.1f} of the {len(counts):,} actions, fewest {allowed.min():,}"
-    return lines
-
-
-def _action(log: "Log", index: int) -> str:
-    if names := log.spaces.action_names:
-        return names[index] if names[index].isprintable() else repr(names[index])
-    values = [f"{value:g}" for value in log.spaces.actions[index].ravel()]
-    return values[0] if len(values) == 1 else f"({', '.join(values)})"
-
-
-def _ranges(log: "Log") -> dict[str, str]:
-    actions = log.transitions.actions
-    lines = {
-        f"action {index}": f"mean {one.mean(dtype=float):.4g}, lowest {one.min():.4g}, highest {one.max():.4g}"
-        for index, one in enumerate(actions.T[:_SHOWN])
-    }
-    if (others := actions[:, _SHOWN:]).size:
-        lines[f"{others.shape[1]:,} more"] = f"lowest {others.min():.4g}, highest {others.max():.4g}"
-    return lines
-
-
-def _read(paths: Sequence[str], config: Config, to_train: bool = True) -> "Log":
-    """A plant's own export needs setpoints and rewards only to be trained on."""
-    from gymnasium.spaces import Box
-
+def _read(paths: Sequence[str], config: Config, to_train: bool) -> "Log":
     from hytq.datasets.logs import read_logs
-    from hytq.simulators.make import Simulator
 
     with contextlib.redirect_stdout(sys.stderr):  # a simulator may print, and so may --reward
-        env = Simulator.of(config).describe() if config.env else None
-        if not env:
-            log = read_logs(paths, config)
-        elif not (plant := Simulator.of(config).plant):
-            log = read_logs(paths, config, env.spaces, env.time_limit)
-        elif to_train or any(path.endswith(".npz") for path in paths):
-            log = read_logs(paths, plant.reading(config, plant.observed), env.spaces, env.time_limit)
-        else:
-            readings = replace(env.spaces, observation=Box(-math.inf, math.inf, (len(plant.file.measured),)))
-            log = read_logs(paths, plant.reading(config, [*plant.file.measured]), readings, needs_rewards=False)
+        log = _read_for_simulator(paths, config, to_train) if config.env else read_logs(paths, config)
     for note in log.notes:
         stderr.print(note)
     return log
 
 
-def _disagreement(config: Config, log: "Log") -> str | None:
+def _read_for_simulator(paths: Sequence[str], config: Config, to_train: bool) -> "Log":
+    from gymnasium.spaces import Box
+
+    from hytq.datasets.logs import read_logs
+    from hytq.simulators.make import Simulator
+
+    simulator = Simulator.of(config)
+    description = simulator.describe()
+    plant = simulator.plant
+    if plant and not to_train and not any(path.endswith(".npz") for path in paths):
+        # A plant's own export holds only readings. It needs setpoints and rewards only to be trained on.
+        measured = list(plant.file.measured)
+        spaces = replace(description.spaces, observation=Box(-math.inf, math.inf, (len(measured),)))
+        return read_logs(paths, plant.reading(config, measured), spaces, needs_rewards=False)
+    if plant:
+        config = plant.reading(config, plant.observed)
+    return read_logs(paths, config, description.spaces, description.time_limit)
+
+
+def _compare_with_simulator(log: "Log", config: Config) -> dict[str, str]:
+    """Warns of a clear disagreement, and returns the lines that `inspect` adds."""
     from hytq.calibration.check import disagreement
     from hytq.simulators.make import Simulator
 
-    return disagreement(Simulator.of(config), log)
+    problem = disagreement(Simulator.of(config), log)
+    if problem:
+        stderr.print(f"warning: {problem}")
+    shape = "readings have the names" if user_code.is_plant(config.env) else "observations have the shape"
+    return {
+        "spaces": f"its {shape}, and its actions the values, that {config.env} takes",
+        "dynamics": "the log disagrees with the simulator" if problem else _UNPROVEN,
+    }
 
 
-def _check_out(out: Path, inputs: Sequence[str | Path], overwrite: bool) -> None:
+def _check_out(out: Path, inputs: Iterable[Path], overwrite: bool) -> None:
     from hytq.files import check_outputs
 
     out = out.expanduser()
     if out.suffix.lower() != ".npz" or out.is_dir():
         raise InputError(f"--out should name an .npz file, not {out}")
-    for path in (Path(one).expanduser() for one in inputs):
+    for path in map(Path.expanduser, inputs):
         if out.exists() and path.exists() and out.samefile(path):
             raise InputError(f"--out {out} would overwrite the input {path}: choose another name")
     check_outputs([out], "log", overwrite)
@@ -191,12 +149,10 @@ def _check_out(out: Path, inputs: Sequence[str | Path], overwrite: bool) -> None
 
 def _write(out: Path, log: "Log") -> None:
     from hytq.datasets.native import write_log
-    from hytq.datasets.summary import Summary
 
     verb = "replaced" if out.expanduser().exists() else "wrote"
     write_log(out.expanduser(), log)
-    summary = Summary.of(log)
     stdout.print(
-        f"{verb} {out}: {len(summary.returns):,} episodes, {summary.transitions:,} transitions, "
-        f"mean return {summary.returns.mean():.6g}"
+        f"{verb} {out}: {len(log.lengths):,} episodes, {log.transitions.bootstraps.sum():,} transitions, "
+        f"mean return {log.returns.mean():.6g}"
     )

@@ -34,15 +34,8 @@ def _options(
     pass
 
 
-app.add_typer(train.app)
-app.add_typer(init.app)
-app.add_typer(status.app)
-app.add_typer(calibrate.app)
-app.add_typer(solve.app)
-app.add_typer(evaluate.app)
-app.add_typer(sweep.app)
-app.add_typer(report.app)
-app.add_typer(export.app)
+for module in (train, init, status, calibrate, solve, evaluate, sweep, report, export):
+    app.add_typer(module.app)
 app.add_typer(data.app, name="data")
 
 
@@ -51,15 +44,20 @@ def run(arguments: list[str]) -> int:
     try:
         return app(arguments or ["--help"], prog_name="hytq", standalone_mode=False) or 0
     except typer.TyperException as error:
-        status, message = 2, error.format_message()
+        return _refuse(error.format_message())
     except InputError as error:
-        status, message = 2, str(error)
+        return _refuse(str(error))
     except RunError as error:
-        status, message = 1, str(error)
+        stderr.print(f"error: {error}")
+        return 1
     except (KeyboardInterrupt, typer.Abort):
         return 130
-    stderr.print(f"error: {' '.join(message.split()) if status == 2 else message}")
-    return status
+
+
+def _refuse(message: str) -> int:
+    """Reports bad input in one line."""
+    stderr.print(f"error: {' '.join(message.split())}")
+    return 2
 
 
 def main() -> None:

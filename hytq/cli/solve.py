@@ -3,12 +3,10 @@
 import contextlib
 import math
 import sys
-from typing import Any
 
-import numpy as np
 import typer
 
-from hytq.cli.options import Json, config_flags, print_json, stdout
+from hytq.cli.options import Json, Settings, config_flags, print_json, stdout
 from hytq.config.reading import gather
 from hytq.config.request import LEVELS, parse
 from hytq.errors import RunError
@@ -19,11 +17,13 @@ _PROBLEM = ("env", "env_args", "env_python", "horizon", "gamma", "noise", "actio
 
 @app.command()
 @config_flags([*_PROBLEM, "divergence", "lam", "alpha", "rho", "fail_reward"])
-def solve(settings: dict[str, Any], as_json: Json = False) -> None:
+def solve(settings: Settings, as_json: Json = False) -> None:
     """Solve a simulator that exposes its model, exactly.
 
     With --gamma below 1 and no --horizon, the problem is the infinite discounted one.
     """
+    import numpy as np
+
     from hytq.exact import solver
     from hytq.exact.model import Model
     from hytq.simulators.make import Simulator
@@ -39,11 +39,12 @@ def solve(settings: dict[str, Any], as_json: Json = False) -> None:
         nominal = solver.solve(model, horizon, gamma, policy=robust.greedy())
     if not math.isfinite(robust.value + nominal.value):
         raise RunError("the values overflow: the rewards, the fail reward or the level are too far from 1")
-    level = {name: robust.level} if (name := LEVELS[config.chosen_divergence]) else {}
+    level_name = LEVELS[config.chosen_divergence]
+    level = {level_name: robust.level} if level_name else {}
     if as_json:
         print_json({"robust_value": robust.value, "nominal_return": nominal.value, **level})
         return
-    setting = "".join(f", --{name} {value:g}" for name, value in level.items())
+    setting = f", --{level_name} {robust.level:g}" if level_name else ""
     stdout.print(f"{config.chosen_divergence}{setting}, horizon {horizon or 'infinite'}, gamma {gamma:g}")
     stdout.print(f"robust value    {robust.value:.6f}")
     stdout.print(f"nominal return  {nominal.value:.6f}  (of the robust policy{', discounted' if gamma < 1 else ''})")

@@ -2,13 +2,13 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from rich.table import Table
 
 from hytq.cli.calibrate import print_summary
-from hytq.cli.options import ConfigFile, HelpAll, config_flags, stderr, stdout
+from hytq.cli.options import ConfigFile, HelpAll, Settings, config_flags, stderr, stdout
 from hytq.config.request import Config
 from hytq.errors import InputError
 
@@ -32,7 +32,7 @@ _FIRST = (
 @app.command()
 @config_flags(Config.model_fields, _FIRST)
 def train(
-    settings: dict[str, Any],
+    settings: Settings,
     out: Annotated[Path, typer.Option(help="The run is saved in this folder.")],
     config: ConfigFile = None,
     resume: Annotated[bool, typer.Option("--resume", help="Go on from the folder's last finished iteration.")] = False,

@@ -9,23 +9,25 @@ from hytq.transitions import Transitions
 
 
 def occupancy(lock: CombinationLock, count: int, horizon: int, noise: float, rng: np.random.Generator) -> Transitions:
-    """For each step, `count` one-row episodes: the optimal policy leads up to that step, then one uniform action."""
+    """Returns `count` rows for each step. The optimal policy leads up to the step, and its action is uniform."""
     latents = _first_latents(lock, count, horizon, rng)
     blocks = []
     for h in range(horizon):
-        blocks.append(_step(lock, lock.observe(rng, latents, h), latents, h, 1.0, noise, rng)[0])
-        latents = lock.advance(rng, latents, h, _mixed(lock.right_actions(latents, h), noise, rng))[0]
+        block, _ = _step(lock, lock.observe(rng, latents, h), latents, h, 1.0, noise, rng)
+        blocks.append(block)
+        latents, _ = lock.advance(rng, latents, h, _mixed(lock.right_actions(latents, h), noise, rng))
     rows = _stacked(blocks, axis=0)
     return Transitions.of(**rows, truncated=~rows["terminated"])
 
 
 def trajectory(lock: CombinationLock, count: int, horizon: int, noise: float, rng: np.random.Generator) -> Transitions:
-    """`count` episodes of the optimal policy, with a uniform action at step H/2 and with probability 1/H elsewhere."""
+    """Returns `count` optimal episodes, whose action is uniform at step H/2, and elsewhere with probability 1/H."""
     latents = _first_latents(lock, count, horizon, rng)
     observations = lock.observe(rng, latents, 0)
     blocks = []
     for h in range(horizon):
-        block, latents = _step(lock, observations, latents, h, 1.0 if h == horizon // 2 else 1 / horizon, noise, rng)
+        exploration = 1.0 if h == horizon // 2 else 1 / horizon
+        block, latents = _step(lock, observations, latents, h, exploration, noise, rng)
         observations = block["next_observations"]
         blocks.append(block)
     rows = _stacked(blocks, axis=1)
@@ -43,6 +45,7 @@ def _stacked(blocks: list[Arrays], axis: int) -> Arrays:
 
 
 def _mixed(actions: np.ndarray, probability: float, rng: np.random.Generator) -> np.ndarray:
+    """Replaces each action by a uniform one with this probability."""
     return np.where(rng.random(len(actions)) < probability, rng.integers(ACTIONS, size=len(actions)), actions)
 
 

@@ -1,6 +1,6 @@
 """Reading logs of any format as one set of transitions."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -9,7 +9,7 @@ import pyarrow as pa
 from hytq import user_code
 from hytq.config.request import Config
 from hytq.datasets.encoding import actions, inference, naming, observations, rewards
-from hytq.datasets.episodes import checks, settling
+from hytq.datasets.episodes import assembly, checks
 from hytq.datasets.formats import opening
 from hytq.datasets.messages import listed
 from hytq.datasets.options import HINTS, OBSERVATIONS, ReadOptions
@@ -36,6 +36,25 @@ class Log:
     disturbances: tuple[str, ...] = ()  # the names of the columns of the rows' extra `disturbance`
     step_seconds: float | None = None  # between its rows, if it has times
 
+    @property
+    def lengths(self) -> np.ndarray:
+        """This holds the number of rows of each episode."""
+        return np.diff(np.flatnonzero(self.transitions.terminated | self.transitions.truncated), prepend=-1)
+
+    @property
+    def returns(self) -> np.ndarray:
+        """This holds the undiscounted return of each episode."""
+        lengths = self.lengths
+        return np.add.reduceat(self.transitions.rewards, np.cumsum(lengths) - lengths, dtype=np.float64)
+
+
+@dataclass(frozen=True)
+class _Incomplete:
+    """A table that lacks one of a log's columns. It may be a summary, or hold only some of the tags."""
+
+    table: Table
+    error: headers.MissingColumn
+
 
 def read_logs(
     sources: Sequence[object],
@@ -55,15 +74,10 @@ def read_logs(
     if not sources:
         raise InputError("no log is named: give one with --data")
     options = _options(config, spaces, limit, needs_rewards, disturbances or {}, optional)
-    logs = []
-    for rows in _typed_logs(sources, options):
-        logs.append(rows)
-        count = sum(map(len, logs))
-        size = sum(array.size for rows in logs for array in leaves(rows["observation"]))
-        check_size("the logs' total", (count, size // count))
+    logs = _typed_logs(sources, options)
     pa.default_memory_pool().release_unused()  # what the tables took
     names, alphabetical = naming.choose(logs, options.action_names, spaces is not None)
-    logs = [settling.settled(naming.renumbered(rows, names, options.skip_bad_rows), options) for rows in logs]
+    logs = [assembly.as_episodes(naming.renumbered(rows, names, options.skip_bad_rows), options) for rows in logs]
     step_seconds = _check_alike(logs)
 
     notes: list[str] = []
@@ -81,16 +95,17 @@ def read_logs(
             notes.append(f"{plural} are dropped, since only some of the logs have them")
     has_rewards = bool(config.reward) or all("reward" in rows for rows in logs)
     transitions = Transitions.concatenate([_transitions(rows, spaces, config.reward, has_rewards) for rows in logs])
-    labels = logs[0].source.labels.get("observation", []) if logs[0].source.kind == "column" else []
+    first = logs[0]
+    labels = first.source.labels.get("observation", [])
     return Log(
         transitions,
         spaces,
-        [note for rows in logs for note in rows.source.notes] + notes,
-        tuple(inferred),
-        has_rewards,
-        tuple(labels) if len(labels) == spaces.num_columns else (),
-        tuple(logs[0].fields.get("disturbance", ())),
-        step_seconds,
+        notes=[note for rows in logs for note in rows.source.notes] + notes,
+        inferred=tuple(inferred),
+        has_rewards=has_rewards,
+        names=tuple(labels) if first.source.kind == "column" and len(labels) == spaces.num_columns else (),
+        disturbances=tuple(first.fields.get("disturbance", ())),
+        step_seconds=step_seconds,
     )
 
 
@@ -125,34 +140,47 @@ def _options(
     )
 
 
-def _typed_logs(sources: Sequence[object], options: ReadOptions) -> Iterator[Rows]:
-    """Yields each table that is a whole log. If none is, they are joined by their times."""
-    parts: list[tuple[Table, InputError]] = []
-    any_whole = False
+def _typed_logs(sources: Sequence[object], options: ReadOptions) -> list[Rows]:
+    """Returns the rows of each table that is a whole log. If none is, the tables are joined by their times."""
+    logs: list[Rows] = []
+    parts: list[_Incomplete] = []
     for source in sources:
-        logs = []
-        lacking: list[tuple[Table, InputError]] = []
-        with opening.opened(source, options) as tables:
-            for table in tables:
-                try:
-                    table = quality.marked(table.without_unit_rows(), options)
-                    logs.append(_rows(table, options))
-                except headers.MissingColumn as error:
-                    lacking.append((table, error))
-        if not logs:
-            parts += lacking
-            continue
-        for table, problem in lacking:
-            if headers.may_be_a_log(table, options) and len(table.columns[0]) > _SUMMARY_ROWS:
-                raise InputError(f"{problem}; hide the sheet if it is no part of the log")
-            logs[0].source.notes.append(f"{table.source.name} is not read: it lacks the log's columns")
-        any_whole = True
-        yield from logs
-    if parts:
-        joined = None if any_whole or len(parts) == 1 else tags.joined([table for table, _ in parts], options)
-        if joined is None:
-            raise max(parts, key=lambda part: headers.may_be_a_log(part[0], options))[1]
-        yield typed.rows_of(joined, replace(options, hints={}))
+        whole, incomplete = _tables_of(source, options)
+        if whole:
+            _pass_over(incomplete, whole[0], options)
+            logs += whole
+            count = sum(map(len, logs))
+            size = sum(array.size for rows in logs for array in leaves(rows["observation"]))
+            check_size("the logs' total", (count, size // count))
+        else:
+            parts += incomplete
+    if not parts:
+        return logs
+    if not logs and len(parts) > 1 and (joined := _joined([part.table for part in parts], options)):
+        return [joined]
+    raise max(parts, key=lambda part: headers.may_be_a_log(part.table, options)).error
+
+
+def _tables_of(source: object, options: ReadOptions) -> tuple[list[Rows], list[_Incomplete]]:
+    """Returns a source's tables that are whole logs, and those that lack a column. Only a workbook has several."""
+    whole = []
+    incomplete = []
+    with opening.opened(source, options) as tables:
+        for table in tables:
+            try:
+                table = quality.marked(table.without_unit_rows(), options)
+                whole.append(_rows(table, options))
+            except headers.MissingColumn as error:
+                incomplete.append(_Incomplete(table, error))
+    return whole, incomplete
+
+
+def _pass_over(sheets: list[_Incomplete], log: Rows, options: ReadOptions) -> None:
+    """Notes the sheets beside a log that are not read, and refuses one that seems meant to be."""
+    for sheet in sheets:
+        if headers.may_be_a_log(sheet.table, options) and len(sheet.table.columns[0]) > _SUMMARY_ROWS:
+            raise InputError(f"{sheet.error}; hide the sheet if it is no part of the log")
+        log.source.notes.append(f"{sheet.table.source.name} is not read: it lacks the log's columns")
 
 
 def _rows(table: Table, options: ReadOptions) -> Rows:
@@ -161,10 +189,14 @@ def _rows(table: Table, options: ReadOptions) -> Rows:
     try:
         return typed.rows_of(table, options)
     except headers.MissingColumn:
-        joined = tags.joined([table], options) if tags.is_long(table) else None
-        if joined is None:
-            raise
-    return typed.rows_of(joined, replace(options, hints={}))
+        if tags.is_long(table) and (joined := _joined([table], options)):
+            return joined
+        raise
+
+
+def _joined(tables: Sequence[Table], options: ReadOptions) -> Rows | None:
+    table = tags.joined(tables, options)
+    return typed.rows_of(table, replace(options, hints={})) if table else None
 
 
 def _check_alike(logs: Sequence[Rows]) -> float | None:
@@ -191,18 +223,17 @@ def _transitions(rows: Rows, spaces: Spaces, reward: str | None, has_rewards: bo
     masks, bootstraps = actions.masks(rows, taken, spaces)
     if reward:
         rows = rewards.computed(rows, taken, spaces, reward)
-    fields = rows.fields
     return Transitions.of(
-        fields["observation"],
+        rows["observation"],
         taken,
         rewards.stored(rows) if has_rewards else np.zeros(len(rows)),
-        fields["next_observation"],
-        fields["terminated"],
-        fields["truncated"],
-        fields["step"],
+        rows["next_observation"],
+        rows["terminated"],
+        rows["truncated"],
+        rows["step"],
         bootstraps,
         action_probabilities=actions.probabilities(rows, taken, spaces),
-        disturbance=np.column_stack([*leaves(fields["disturbance"])]) if "disturbance" in fields else None,
-        unread=fields.get("unread"),
+        disturbance=np.column_stack([*leaves(rows["disturbance"])]) if "disturbance" in rows else None,
+        unread=rows.fields.get("unread"),
         **masks,
     )

@@ -4,11 +4,11 @@ import os
 from pathlib import Path
 
 import numpy as np
-from gymnasium import spaces as gym
 
 from hytq import files
 from hytq.datasets.logs import Log
 from hytq.spaces import Spaces
+from hytq.spaces.layout import parts
 from hytq.transitions import Transitions
 
 _EXTRAS = {"action_probabilities": "action_probabilities", "mask": "action_masks", "next_mask": "next_action_masks"}
@@ -16,7 +16,8 @@ _EXTRAS = {"action_probabilities": "action_probabilities", "mask": "action_masks
 
 def write_log(path: str | os.PathLike, log: Log) -> None:
     """Writes the native log, with the simulator's own actions."""
-    data, spaces = log.transitions, log.spaces
+    data = log.transitions
+    spaces = log.spaces
     content = {
         **_observations("observations", data, data.places, spaces),
         "actions": spaces.simulator_actions(data.actions),
@@ -25,15 +26,16 @@ def write_log(path: str | os.PathLike, log: Log) -> None:
         "terminations": data.terminated,
         "truncations": data.truncated,
         "steps": data.steps,
-        **({} if data.bootstraps.all() else {"bootstraps": data.bootstraps}),
         **{key: data.extras[name] for name, key in _EXTRAS.items() if name in data.extras},
     }
+    if not data.bootstraps.all():
+        content["bootstraps"] = data.bootstraps
     files.write_arrays(Path(path), "log", {"spaces": spaces.to_json(), "inferred": list(log.inferred)}, content)
 
 
 def _observations(key: str, data: Transitions, places: np.ndarray, spaces: Spaces) -> files.Arrays:
-    """A Dict or Tuple is stored as columns; or, where that would widen bytes, as `key/0`, `key/1`, … side by side."""
+    """A Dict or Tuple is stored as columns. If only some parts are bytes, the blocks of one type are `key/N`."""
     frames = data.frames.take(places, axis=0)
     if frames.dtype.names:
         return {f"{key}/{number}": frames[part] for number, part in enumerate(frames.dtype.names)}
-    return {key: frames if isinstance(spaces.observation, gym.Dict | gym.Tuple) else spaces.observations(frames)}
+    return {key: frames if parts(spaces.observation) else spaces.observations(frames)}

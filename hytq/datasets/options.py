@@ -23,13 +23,16 @@ OBSERVATIONS = ("observation", "next_observation")
 MASKS = ("action_mask", "next_action_mask")
 END_FLAGS = ("terminated", "truncated", "done")
 FLAGS = (*END_FLAGS, "bootstraps")
-VECTORS = (*OBSERVATIONS, "action", "action_probability", *MASKS)
+BY_ACTION = ("action_probability", *MASKS)  # the fields that have a value for each action
+VECTORS = (*OBSERVATIONS, "action", *BY_ACTION)
 SIGNALS = ("observation", "action", "disturbance", "reward")  # the fields that can be brought to another step
 HINTS = ("time", "time_unit", "quality", "good_quality", "action_names")  # the keys of --column that are no fields
 
 
 @dataclass(frozen=True)
 class ReadOptions:
+    """What the flags and the simulator say about how to read a log."""
+
     columns: Mapping[str, str]  # the file's own names, by field or component
     hints: Mapping[str, str]  # what --column gave for each of HINTS
     disturbances: Mapping[str, str]  # the column of each
@@ -45,6 +48,11 @@ class ReadOptions:
     horizon: int | None
     time_limit: int | None  # of the log's episodes
     simulator_limit: int | None
+
+    @property
+    def asks_for_times(self) -> bool:
+        """The times must be read if the simulator has a step or the user named them. Otherwise they are optional."""
+        return bool(self.step_seconds) or "time" in self.hints
 
     def requires(self, field: str) -> bool:
         if field == "reward":

@@ -42,7 +42,7 @@ class Clock:
 
 @dataclass(frozen=True)
 class Rows:
-    """Each stage of reading takes rows and returns new ones."""
+    """A log while it is read. Each stage takes rows and returns new ones, which share their `source`."""
 
     source: Source
     fields: dict[str, Nested]
@@ -64,7 +64,7 @@ class Rows:
         return [name for name in names if name in self]
 
     def with_fields(self, **changes: Nested) -> "Rows":
-        """None removes a field."""
+        """Adds or replaces fields. None removes one."""
         fields = {name: values for name, values in (self.fields | changes).items() if values is not None}
         return replace(self, fields=fields)
 
@@ -72,6 +72,7 @@ class Rows:
         return replace(self, fields=each(lambda array: array[indices], self.fields), places=self.places[indices])
 
     def without(self, dropped: np.ndarray) -> "Rows":
+        """Returns the rows that are not marked. It is an error if none is left."""
         if dropped.all():
             raise InputError(f"{self.source.name}: skipping the bad rows leaves no row ({self.source.causes()})")
         return self.take(~dropped) if dropped.any() else self
@@ -79,6 +80,10 @@ class Rows:
     def skipped(self) -> np.ndarray:
         """Marks the rows that are already known to be bad."""
         return np.isin(self.places, list(self.source.skipped))
+
+    def dropped_places(self) -> np.ndarray:
+        """Returns the places of the bad rows that are already gone, in rising order."""
+        return np.setdiff1d(list(self.source.skipped), self.places)
 
     def flagged(self) -> np.ndarray:
         """Marks the rows that have an end flag set."""
@@ -100,6 +105,7 @@ class Rows:
         self.source.note(text)
 
     def place(self, row: int | np.integer) -> str:
+        """Returns where the user finds this row, such as "line 12"."""
         return f"{self.source.unit} {self.places[row]}"
 
     def error(self, name: str, problem: str, row: int | np.integer | None = None) -> InputError:
@@ -119,12 +125,14 @@ class Rows:
 
 
 def each(function: Callable[[Nested], Nested], values: Nested) -> Nested:
+    """Applies a function to each array, and keeps the nesting."""
     if isinstance(values, Mapping):
         return {key: each(function, part) for key, part in values.items()}
     return function(values)
 
 
 def leaves(values: Nested) -> Iterator[np.ndarray]:
+    """Yields each array, however deep it is nested."""
     if isinstance(values, Mapping):
         for part in values.values():
             yield from leaves(part)
@@ -145,10 +153,15 @@ def nest(flat: Mapping[str, Nested], separator: str) -> dict[str, Nested]:
 
 
 def last_rows(lengths: Sequence[int] | np.ndarray) -> np.ndarray:
-    """Marks the last row of each of these episodes, laid end to end."""
+    """Marks the last row of each episode, for episodes of these lengths laid end to end."""
     ends = np.zeros(np.sum(lengths), bool)
     ends[np.cumsum(lengths) - 1] = True
     return ends
+
+
+def episode_numbers(ends: np.ndarray) -> np.ndarray:
+    """Returns each row's episode, counted from 0, given a mark on the last row of each."""
+    return np.cumsum(ends) - ends
 
 
 def flat(array: np.ndarray) -> np.ndarray:

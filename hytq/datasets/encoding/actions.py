@@ -26,6 +26,7 @@ def unscaled(rows: Rows, space: gym.Space) -> Rows:
 
 
 def stored(rows: Rows, spaces: Spaces) -> np.ndarray:
+    """Returns the actions as `Spaces.stored_actions` does, and refuses the first that is outside the space."""
     if rows.declared.action_names:
         return rows["action"].astype(np.int32)
     values = flat(rows["action"])
@@ -47,7 +48,8 @@ def _within_bounds(rows: Rows, values: np.ndarray, space: gym.Box) -> np.ndarray
     """Clips what was rounded; and anything in a log that declares these bounds, as Minari records actions unclipped."""
     declared = rows.declared.action
     same_bounds = isinstance(declared, gym.Box) and np.allclose([declared.low, declared.high], [space.low, space.high])
-    if isinstance(declared, gym.Box) and not same_bounds and (np.abs([declared.low, declared.high]) == 1).all():
+    unit_bounds = isinstance(declared, gym.Box) and (np.abs([declared.low, declared.high]) == 1).all()
+    if unit_bounds and not same_bounds:
         raise rows.error(
             "action",
             f"is declared as {brief(declared)}, and may be scaled; the simulator takes {brief(space)}: give it the "
@@ -77,7 +79,7 @@ def probabilities(rows: Rows, actions: np.ndarray, spaces: Spaces) -> np.ndarray
     if rows.declared.action_bins not in (None, spaces.action_bins):
         rows.note(f"its action probabilities are dropped: they are for --action-bins {rows.declared.action_bins}")
         return None
-    if spaces.continuous or distribution.shape[1] == 1 < count:
+    if spaces.continuous or (distribution.shape[1] == 1 and count > 1):
         reason = "the actions are continuous" if spaces.continuous else "it has one value a row, not one an action"
         rows.note(f"{rows.label(name)} is ignored: {reason}")
         return None
@@ -94,7 +96,7 @@ def probabilities(rows: Rows, actions: np.ndarray, spaces: Spaces) -> np.ndarray
 
 
 class MissingMasks(InputError):
-    pass
+    """The simulator forbids some actions, and the log does not say which were allowed."""
 
 
 def masks(rows: Rows, actions: np.ndarray, spaces: Spaces) -> tuple[Arrays, np.ndarray]:
@@ -116,11 +118,8 @@ def masks(rows: Rows, actions: np.ndarray, spaces: Spaces) -> tuple[Arrays, np.n
     forbidden = ~allowed[np.arange(len(rows)), actions]
     if forbidden.any():
         row = forbidden.argmax()
-        taken = (
-            repr(rows.declared.action_names[actions[row]])
-            if rows.declared.action_names
-            else shown_values(rows["action"][row])
-        )
+        names = rows.declared.action_names
+        taken = repr(names[actions[row]]) if names else shown_values(rows["action"][row])
         raise rows.error(
             "action",
             f"is {taken}, which the row's mask forbids, as in {counted(forbidden.sum(), 'row')} in all; expected 1 for "

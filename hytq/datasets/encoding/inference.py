@@ -8,7 +8,7 @@ from gymnasium import spaces as gym
 from hytq.config.request import Config
 from hytq.datasets.encoding.observations import beyond_float32, same
 from hytq.datasets.messages import brief
-from hytq.datasets.options import OBSERVATIONS
+from hytq.datasets.options import BY_ACTION, OBSERVATIONS
 from hytq.datasets.rows import Nested, Rows, flat
 from hytq.errors import InputError
 from hytq.notes import warning
@@ -16,13 +16,13 @@ from hytq.spaces import Spaces
 from hytq.spaces.translation import MAX_ACTIONS
 
 MAX_INFERRED_STATES = 10_000
-_AN_ENTRY_AN_ACTION = ("action_probability", "action_mask")
 
 
 def choose_spaces(logs: Sequence[Rows], config: Config, named: int) -> tuple[Spaces, list[str], list[str]]:
-    """Returns the spaces that the logs declare, else the flags', else inferred ones; notes; and which were inferred.
+    """Returns the spaces, notes for the user, and which of "observation" and "action" were inferred.
 
-    `named` is the number of the actions' names, or 0.
+    A space is the one that a log declares, or else that of a flag, or else it is inferred from the values. `named` is
+    the number of the actions' names, or 0.
     """
     declared = [rows.declared for rows in logs]
     observation = next((log.observation for log in declared if log.observation), None)
@@ -64,7 +64,8 @@ def _observation_space(samples: Sequence[Nested]) -> gym.Space:
         numbered = [str(index) for index in range(len(parts))]
         return gym.Tuple([parts[key] for key in numbered]) if parts.keys() == set(numbered) else gym.Dict(parts)
     arrays = [sample for sample in samples if not isinstance(sample, Mapping)]
-    if (first.ndim == 1 or (first.shape[1:] == (1,) and first.dtype.kind != "f")) and all(map(_whole, arrays)):
+    is_scalar = first.ndim == 1 or (first.shape[1:] == (1,) and first.dtype.kind != "f")
+    if is_scalar and all(map(_whole, arrays)):
         low = min(0, *(int(array.min()) for array in arrays))
         high = max(int(array.max()) for array in arrays)
         if high - low < MAX_INFERRED_STATES:
@@ -80,6 +81,16 @@ def _precision(arrays: Sequence[np.ndarray]) -> type[np.floating]:
     return np.float64 if any(map(beyond_float32, arrays)) else np.float32
 
 
+def _check_fractions(rows: Rows, actions: np.ndarray) -> None:
+    """Refuses a few fractions among whole numbers, which may be typing mistakes in discrete actions."""
+    whole = (actions % 1 == 0).all(axis=1)
+    problem = f"most are whole numbers, but not at {rows.place(whole.argmin())}"
+    if whole.mean() > 0.95:
+        raise rows.error("action", f"may be discrete or continuous: {problem}; mend that, or give --env")
+    if whole.mean() > 0.5:
+        rows.note(f"{rows.label('action')} is read as continuous: {problem}")
+
+
 def _action_space(logs: Sequence[Rows], bins: int | None, continuous: bool) -> gym.Space:
     arrays = [flat(rows["action"]) for rows in logs]
     for rows, array in zip(logs, arrays, strict=True):
@@ -88,13 +99,8 @@ def _action_space(logs: Sequence[Rows], bins: int | None, continuous: bool) -> g
                 "action", f"has {array.shape[1]} values; expected {arrays[0].shape[1]}, as {logs[0].source.name}"
             )
         if not (bins or continuous or _whole(array)):
+            _check_fractions(rows, array)
             continuous = True
-            whole = (array % 1 == 0).all(axis=1)
-            problem = f"most are whole numbers, but not at {rows.place(whole.argmin())}"
-            if whole.mean() > 0.95:  # a slip of the hand
-                raise rows.error("action", f"may be discrete or continuous: {problem}; mend that, or give --env")
-            if whole.mean() > 0.5:
-                rows.note(f"{rows.label('action')} is read as continuous: {problem}")
     low = np.min([array.min(axis=0) for array in arrays], axis=0).astype(np.float64)
     high = np.max([array.max(axis=0) for array in arrays], axis=0).astype(np.float64)
     starts = np.minimum(low, 0)
@@ -110,7 +116,7 @@ def _action_space(logs: Sequence[Rows], bins: int | None, continuous: bool) -> g
         return gym.Box(low.astype(kind).reshape(shape), high.astype(kind).reshape(shape), dtype=kind)
     if len(sizes) > 1:
         return gym.MultiDiscrete(sizes.astype(np.int64), start=starts.astype(np.int64))
-    widths = [rows[name][0].size for rows in logs for name in _AN_ENTRY_AN_ACTION if name in rows]
+    widths = [rows[name][0].size for rows in logs for name in rows.among(BY_ACTION)]
     if widths and low[0] > 0 and sizes[0] == widths[0] + 1:  # actions 1 to n, with n probabilities
         return gym.Discrete(widths[0], start=1)
     return gym.Discrete(max([int(sizes[0]), *widths]), start=int(starts[0]))

@@ -9,12 +9,12 @@ from dataclasses import replace
 import numpy as np
 
 from hytq.datasets.messages import SKIP_HINT, brief, listed
-from hytq.datasets.options import MASKS
+from hytq.datasets.options import BY_ACTION
 from hytq.datasets.rows import Rows
 from hytq.errors import InputError
 from hytq.spaces import Spaces
 
-_COMPARED = 200  # the most names that are checked for slips of the hand
+_COMPARED = 200  # the most names that are checked for typing mistakes
 
 
 def _key(name: str) -> str:
@@ -38,7 +38,7 @@ def known(given: str | None, spaces: Spaces | None) -> tuple[str, ...]:
 
 
 def choose(logs: Sequence[Rows], names: tuple[str, ...], fixed: bool) -> tuple[tuple[str, ...], bool]:
-    """Returns the names by index, and whether their order is merely alphabetical. A simulator makes it `fixed`."""
+    """Returns the names by index, and whether their order is merely alphabetical. It is `fixed` by a simulator."""
     named = [rows for rows in logs if rows.declared.action_names]
     declared = (rows.declared.action_names or () for rows in named if rows.declared.action)
     names = names or next(declared, ())
@@ -46,7 +46,7 @@ def choose(logs: Sequence[Rows], names: tuple[str, ...], fixed: bool) -> tuple[t
         return names, False
     spellings = {_key(name): name for rows in named for name in sorted(rows.declared.action_names or ())}
     names = tuple(spellings[key] for key in sorted(spellings))
-    numbered = any(not rows.declared.action_names or rows.among(["action_probability", *MASKS]) for rows in logs)
+    numbered = any(not rows.declared.action_names or rows.among(BY_ACTION) for rows in logs)
     if fixed or numbered:
         raise named[0].error(
             "action",
@@ -80,7 +80,7 @@ def renumbered(rows: Rows, names: tuple[str, ...], skip_bad: bool) -> Rows:
         name = brief(written[int(rows["action"][row])], 40)
         raise rows.error("action", f"is {name!r}; expected one of {listed(names)}{SKIP_HINT}", row)
     if rows.declared.action:  # its masks and probabilities are in the order of its own names
-        for name in rows.among(["action_probability", *MASKS]):
+        for name in rows.among(BY_ACTION):
             rows = rows.with_fields(**{name: rows[name][:, np.argsort(table)]})
     return replace(rows.with_fields(action=actions), declared=replace(rows.declared, action_names=names))
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from operator import itemgetter
 
 import numpy as np
 from gymnasium import spaces as gym
@@ -12,21 +13,22 @@ from hytq.datasets.rows import Nested, Rows, each, flat
 from hytq.datasets.tables.headers import field_of, plain
 from hytq.errors import InputError
 from hytq.spaces import Spaces, column_names, space_to_json
-from hytq.spaces.layout import column_type, leaves
+from hytq.spaces.layout import column_type, leaves, parts, width
 
 _NUMBER = gym.Box(-np.inf, np.inf, (1,), np.float64)
 _BLOCK_VALUES = 1 << 22
 
 
-def parts(space: gym.Space | None) -> dict[str, gym.Space]:
-    if isinstance(space, gym.Dict):
-        return {str(key): part for key, part in space.spaces.items()}
-    return {str(index): part for index, part in enumerate(space.spaces)} if isinstance(space, gym.Tuple) else {}
+def named_parts(space: gym.Space | None) -> dict[str, gym.Space]:
+    """Returns the parts of a Dict or a Tuple under the names that a log gives them, which are always text."""
+    return {str(key): part for key, part in parts(space).items()}
 
 
 def same(first: gym.Space, second: gym.Space) -> bool:
-    """Whether two spaces are equal but for a Box's bounds and the order of a Dict's keys."""
-    if (ours := parts(first)) and (theirs := parts(second)):
+    """Says whether two spaces are equal but for a Box's bounds and the order of a Dict's keys."""
+    ours = named_parts(first)
+    theirs = named_parts(second)
+    if ours and theirs:
         return ours.keys() == theirs.keys() and all(same(ours[key], theirs[key]) for key in ours)
     if isinstance(first, gym.Box) and isinstance(second, gym.Box):
         return first.shape == second.shape
@@ -44,7 +46,7 @@ def check_declared(rows: Rows, spaces: Spaces) -> None:
 def in_order_of_keys(rows: Rows, space: gym.Space) -> Rows:
     """Puts a table's listed columns in the order of a Dict's keys, which Gymnasium sorts, by their names."""
     labels = rows.source.labels.get("observation", [])
-    if not isinstance(space, gym.Dict) or len(labels) != _width(space) or len(labels) == 1:
+    if not isinstance(space, gym.Dict) or len(labels) != width(space) or len(labels) == 1:
         return rows
     names = list(map(plain, labels))
     order = []
@@ -52,12 +54,14 @@ def in_order_of_keys(rows: Rows, space: gym.Space) -> Rows:
         fitting = [names.index(key)] if key in names else [index for index, name in enumerate(names) if key in name]
         order += fitting if len(fitting) == 1 else [-1]
     if sorted(order) != list(range(len(names))):
-        reading = f"{brief(', '.join(labels))} would be read as {brief(', '.join(column_names(space)))}"
+        given = brief(", ".join(labels))
+        keys = brief(", ".join(column_names(space)))
         if len(space.spaces) > 1 and any(field_of(name) != "observation" for name in labels):
             raise InputError(
-                f"{rows.source.name}: {reading}, by position; name each with --column observation.KEY=NAME"
+                f"{rows.source.name}: {given} would be read as {keys}, by position; name each with "
+                "--column observation.KEY=NAME"
             )
-        rows.note(reading.replace(" would be ", " are "))
+        rows.note(f"{given} are read as {keys}")
         return rows
     rows.source.labels["observation"] = [labels[index] for index in order]
     listed_fields = [name for name in OBSERVATIONS if getattr(rows[name], "shape", ())[1:] == (len(order),)]
@@ -78,20 +82,17 @@ def frames(rows: Rows, name: str, spaces: Spaces) -> np.ndarray:
     if not isinstance(values, Mapping) and values.dtype == result.dtype and not spaces.sizes.any():
         return flat(values)
     result = np.empty((len(rows), *result.shape[1:]), result.dtype)
+    expected = f"an observation in {brief(spaces.observation)}"
     for first in range(0, len(rows), size):
-        columns = _side_by_side(each(lambda array: array[first : first + size], values), spaces.observation)  # noqa: B023
-        expected = f"an observation in {brief(spaces.observation)}"
-        result[first : first + size] = converted(rows, name, convert, columns, expected, first)
+        block = slice(first, first + size)
+        columns = _side_by_side(each(itemgetter(block), values), spaces.observation)
+        result[block] = converted(rows, name, convert, columns, expected, first)
     return result
 
 
-def _width(space: gym.Space) -> int:
-    return sum(map(_width, parts(space).values())) or math.prod(space.shape or ())
-
-
 def _parts_or_numbers(space: gym.Space) -> dict[str, gym.Space]:
-    """A vector may be given as a part a number."""
-    return parts(space) or dict.fromkeys(map(str, range(_width(space))), _NUMBER)
+    """A log may give a plain vector in parts too, named 0, 1, …, with one number in each."""
+    return named_parts(space) or dict.fromkeys(map(str, range(width(space))), _NUMBER)
 
 
 def _check_shape(rows: Rows, name: str, values: Nested, space: gym.Space) -> None:
@@ -103,12 +104,12 @@ def _check_shape(rows: Rows, name: str, values: Nested, space: gym.Space) -> Non
             _check_shape(rows, name, values[key], part)
         return
     shape = values.shape[1:]
-    width = _width(space)
-    if shape not in (space.shape, (width,)) and not math.prod(shape) == width == 1:
-        expected = f"{space.shape or (width,)}, for {brief(space)}"
+    columns = width(space)
+    if shape not in (space.shape, (columns,)) and not math.prod(shape) == columns == 1:
+        expected = f"{space.shape or (columns,)}, for {brief(space)}"
         raise rows.error(name, f"has shape {shape or (1,)} a row; expected {expected}")
-    single = all(column_type(leaf) != np.float64 for leaf in leaves(space))
-    if name == "observation" and single and (lost := beyond_float32(values)):
+    holds_doubles = np.float64 in map(column_type, leaves(space))
+    if name == "observation" and not holds_doubles and (lost := beyond_float32(values)):
         which = rows.label(rows.component(name, lost[0]))
         rows.source.warn(
             f"{which} is near {flat(values)[0, lost[0]]:.3g}, where the space's float32 rounds its "
@@ -131,9 +132,7 @@ def beyond_float32(values: np.ndarray) -> list[int]:
 
 def _side_by_side(values: Nested, space: gym.Space) -> np.ndarray:
     if isinstance(values, Mapping):
-        return np.concatenate(
-            [_side_by_side(values[key], part) for key, part in _parts_or_numbers(space).items()], axis=1
-        )
+        return np.hstack([_side_by_side(values[key], part) for key, part in _parts_or_numbers(space).items()])
     return flat(values)
 
 

@@ -1,7 +1,6 @@
 """A log's rewards: its own, or those that the user's function computes."""
 
 import numpy as np
-from numpy.lib.recfunctions import structured_to_unstructured
 
 from hytq import user_code
 from hytq.datasets.messages import brief, counted
@@ -16,11 +15,11 @@ def stored(rows: Rows) -> np.ndarray:
     """Returns the rewards as float32, unless that loses their differences."""
     rewards = rows["reward"].astype(np.float64)
     kept = rewards.astype(np.float32)
-    if np.abs(kept - rewards).max() > np.ptp(rewards) / 100 > 1e-12 * np.abs(rewards).max():
-        raise rows.error(
-            "reward",
-            f"varies by {np.ptp(rewards):.3g} around {rewards.mean():.3g}, too little for float32: subtract a constant",
-        )
+    spread = np.ptp(rewards)
+    varies = spread > 1e-10 * np.abs(rewards).max()
+    if varies and np.abs(kept - rewards).max() > spread / 100:
+        problem = f"varies by {spread:.3g} around {rewards.mean():.3g}, too little for float32: subtract a constant"
+        raise rows.error("reward", problem)
     return kept
 
 
@@ -31,19 +30,14 @@ def computed(rows: Rows, actions: np.ndarray, spaces: Spaces, reference: str) ->
     if not len(lacking):
         rows.note(f"--reward replaces its own {rows.label('reward')}")
         lacking = np.arange(len(rows))
-    # With bins, the reward is still that of the action as it was logged.
-    taken = (
-        rows["action"] if spaces.action_bins and not rows.declared.action_names else spaces.simulator_actions(actions)
-    )
-    taken = taken.astype(spaces.action.dtype).reshape(len(rows), *(spaces.action.shape or ()))
-
-    def observations(name: str, indices: np.ndarray) -> object:
-        frames = rows[name][indices]
-        return spaces.observations(structured_to_unstructured(frames) if frames.dtype.names else frames)
+    taken = spaces.simulator_actions(actions)
+    if spaces.action_bins and not rows.declared.action_names:  # the reward is that of the action as it was logged
+        taken = rows["action"].astype(taken.dtype).reshape(taken.shape)
 
     def compute(indices: np.ndarray, successor: str = "next_observation") -> np.ndarray:
-        batch = observations("observation", indices), taken[indices], observations(successor, indices)
-        return _called(reference, len(indices), *batch)
+        before = spaces.observations(rows["observation"][indices])
+        after = spaces.observations(rows[successor][indices])
+        return _called(reference, len(indices), before, taken[indices], after)
 
     rewards[lacking] = compute(lacking)
     good = np.abs(rewards) <= np.finfo(np.float32).max
@@ -53,6 +47,8 @@ def computed(rows: Rows, actions: np.ndarray, spaces: Spaces, reference: str) ->
             f"{rows.source.name}, {rows.place(row)}: --reward {reference} gave {rewards[row]}; expected a number"
         )
     rows.note(f"{counted(len(lacking), 'reward')} computed by --reward")
+
+    # A last row with no next observation was given its own. That matters only if the function reads it.
     followed = rows["followed"][lacking]
     probes = lacking[followed][:: len(lacking) // _PROBES + 1]
     if not followed.all() and len(probes) and not np.array_equal(compute(probes), compute(probes, "observation")):

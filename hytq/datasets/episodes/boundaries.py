@@ -19,11 +19,13 @@ class Boundaries:
 
 
 def has_episodes(rows: Rows, options: ReadOptions) -> bool:
-    """False for the record of a system that just runs on. Its `step`, if any, only numbers the rows."""
+    """Says whether the log marks episodes. The record of a system that just runs on may still number its rows."""
     if options.time_limit or rows.among(["episode", *END_FLAGS]):
         return True
-    steps = rows.fields.get("step")
-    return steps is not None and not (options.horizon and len(steps) > options.horizon and (np.diff(steps) > 0).all())
+    if "step" not in rows:
+        return False
+    only_numbers_rows = options.horizon and len(rows) > options.horizon and (np.diff(rows["step"]) > 0).all()
+    return not only_numbers_rows
 
 
 def by_horizon(rows: Rows, bad: np.ndarray, options: ReadOptions) -> Boundaries:

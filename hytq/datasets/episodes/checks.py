@@ -21,9 +21,9 @@ def with_keys(rows: Rows, skip_bad: bool) -> Rows:
         rows = rows.with_fields(**{name: rows[name].ravel()})
     for name in rows.among(_KEYS):
         values = rows[name]
-        good = (
-            (values >= 0) & (values < 2**31) & (values == np.floor(values)) if name == "step" else np.isfinite(values)
-        )
+        good = np.isfinite(values)
+        if name == "step":
+            good &= (values >= 0) & (values < 2**31) & (values == np.floor(values))
         if not skip_bad:
             rows.require(name, good | rows.skipped(), values, _KEYS[name] + SKIP_HINT)
         rows.source.skip(rows.places[~good], rows.label(name))

@@ -59,7 +59,7 @@ def _refuse_hidden_time_outs(rows: Rows, flag: str, lengths: np.ndarray, greates
 def _refuse_hidden_terminations(rows: Rows, ends: np.ndarray, options: ReadOptions) -> None:
     """Refuses episodes with no flags if they seem to end: most differ in length, or stop in states of their own."""
     lengths = rows["step"][ends] + 1
-    cut_by_time = rows.clock and (options.step_seconds or "time" in options.hints or (rows["advance"] > 1).any())
+    cut_by_time = rows.clock and (options.asks_for_times or (rows["advance"] > 1).any())
     if "episode" not in rows or rows.source.skipped or cut_by_time or (lengths == options.simulator_limit).all():
         return
     seen = np.column_stack([flat(array)[:, :8] for array in leaves(rows["observation"])])

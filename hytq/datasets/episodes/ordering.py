@@ -12,6 +12,7 @@ from hytq.datasets.tables.times import clocks_may_change, usual_step
 
 
 def in_order(rows: Rows, options: ReadOptions) -> Rows:
+    """Sorts the rows by episode, and within each by step or time. Rows that only repeat others are dropped."""
     if rows.clock:
         rows = _by_time(rows, rows.clock, options)
     return _by_episode(rows) if "episode" in rows else rows
@@ -29,8 +30,7 @@ def with_advances(rows: Rows) -> Rows:
             advances[:-1][np.diff(rows["run"]) != 0] = 0
         rows = replace(rows, clock=replace(rows.clock, step=step))
     elif rows.source.skipped and "step" not in rows:  # nothing else shows where those rows were
-        dropped = np.setdiff1d(list(rows.source.skipped), rows.places)
-        advances[:-1] += np.abs(np.diff(dropped.searchsorted(rows.places)))
+        advances[:-1] += np.abs(np.diff(rows.dropped_places().searchsorted(rows.places)))
     return rows.with_fields(advance=advances, time=None, run=None)
 
 
@@ -48,7 +48,7 @@ def _gaps_within_episodes(rows: Rows) -> np.ndarray:
 
 
 def is_steady(gaps: np.ndarray, share: float) -> bool:
-    """Whether at least this share of the gaps are about the usual one."""
+    """Says whether at least this share of the gaps are about the usual one."""
     gaps = gaps[np.isfinite(gaps)]
     return bool(len(gaps)) and np.mean(np.abs(gaps / usual_step(gaps) - 1) < 0.5) >= share
 
@@ -76,11 +76,13 @@ def _by_time(rows: Rows, clock: Clock, options: ReadOptions) -> Rows:
     if "episode" in rows:
         rows = _sorted(rows, "episode")
     gaps = _gaps_within_episodes(rows)
-    asked_for = options.step_seconds or "time" in options.hints
-    if rows.among(["episode", *END_FLAGS]) and not (asked_for or (gaps < 0).any() or is_steady(gaps, 0.9)):
+    times_matter = options.asks_for_times or (gaps < 0).any() or is_steady(gaps, 0.9)
+    if rows.among(["episode", *END_FLAGS]) and not times_matter:
         rows.note(f"{rows.label('time')} keeps no steady pace, so an episode's rows follow one another")
         return replace(rows.with_fields(time=None), clock=None)
-    rows = _without_copies(_without_rounding(_with_runs(rows), clock))
+    rows = _with_runs(rows)
+    rows = _without_rounding(rows, clock)
+    rows = _without_copies(rows)
     if (time_gaps(rows) < 0).any():
         rows = _without_copies(_sorted(rows, "time", "episode"))
         if (gaps < 0).mean() > 0.1 and "time" not in options.hints and not is_steady(time_gaps(rows), 0.8):
@@ -116,7 +118,8 @@ def _without_rounding(rows: Rows, clock: Clock) -> Rows:
     times = rows["time"]
     gaps = time_gaps(rows)
     unchanged = _unchanged(rows)
-    shared = (gaps == 0) & ~(unchanged.all(axis=1) if clock.calendar else unchanged.any(axis=1))  # not a solver's event
+    copy_or_event = unchanged.all(axis=1) if clock.calendar else unchanged.any(axis=1)
+    shared = (gaps == 0) & ~copy_or_event
     if len(gaps) < 8 or shared.mean() < 0.1 or (gaps < 0).any() or clock.on_change:
         return rows
     if clock.calendar and clocks_may_change(times[1:][shared]).all():
@@ -155,6 +158,7 @@ def _dropped(rows: Rows, marks: np.ndarray, kind: str) -> Rows:
 
 
 def _without_repeats(rows: Rows, clock: Clock, skip_bad: bool) -> Rows:
+    """Refuses two different rows for one time, or drops both."""
     gaps = _gaps_within_episodes(rows)
     at_night = clocks_may_change(rows["time"][1:]) & (clock.calendar == "local") & (not clock.on_change)
     repeats = (gaps == 0) | (at_night & (gaps < usual_step(gaps) / 2))

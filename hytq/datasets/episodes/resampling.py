@@ -8,7 +8,7 @@ import numpy as np
 from hytq.datasets.episodes.ordering import is_steady, time_gaps
 from hytq.datasets.messages import Source, counted
 from hytq.datasets.options import SIGNALS, ReadOptions
-from hytq.datasets.rows import Clock, Rows, check_size, each, flat, leaves
+from hytq.datasets.rows import Clock, Nested, Rows, check_size, each, flat, leaves
 from hytq.datasets.tables.times import usual_step
 from hytq.errors import InputError
 
@@ -28,6 +28,7 @@ class _Timeline:
 
 
 def is_needed(rows: Rows, options: ReadOptions) -> bool:
+    """Says whether the rows are not yet a step apart. Only signals can be resampled, so other fields are refused."""
     if not rows.clock or len(rows) < 2:
         return False
     if rows.clock.on_change or not options.step_seconds:
@@ -53,17 +54,20 @@ def to_step(rows: Rows, options: ReadOptions) -> Rows:
     on_change = bool(rows.clock and rows.clock.on_change)
     pace = usual_step(gaps)
     if on_change:
-        columns = (column for array in leaves(signals) for column in flat(array).T if not np.isnan(column[1:]).all())
-        pace = max(pace, min((usual_step(np.diff(times[~np.isnan(column)])) for column in columns), default=pace))
+        pace = max(pace, _pace_of_quickest(signals, times))
     step = options.step_seconds or pace
     silences = ~(gaps <= pace * (_STALE if is_steady(gaps, _REGULAR) else _SILENT))
     timeline = _timeline(rows.source, times / step, silences, min(1, pace / step))
-    spoiled = rows.skipped() & (not on_change)
-    # On change, a row that was dropped may have changed any signal, so nothing is held past it.
-    stated = np.isin(rows.places + 1, np.setdiff1d(list(rows.source.skipped), rows.places)) | (not on_change)
+    # `stated` marks the rows in which an empty cell is a fault, and `spoiled` those in which every cell is.
+    if on_change:  # a row that was dropped may have changed any signal, so nothing is held past it
+        stated = np.isin(rows.places + 1, rows.dropped_places())
+        spoiled = np.zeros(len(rows), bool)
+    else:
+        stated = np.ones(len(rows), bool)
+        spoiled = rows.skipped()
     unread = []
 
-    def brought(name: str, array: np.ndarray) -> np.ndarray:
+    def resampled(name: str, array: np.ndarray) -> np.ndarray:
         averaged = name != "observation" and (name != "action" or options.continuous)
         columns = []
         for index, values in enumerate(flat(array).T):
@@ -76,7 +80,7 @@ def to_step(rows: Rows, options: ReadOptions) -> Rows:
                 unread.append(held)
         return np.column_stack(columns).reshape(-1, *array.shape[1:])
 
-    fields = {name: each(functools.partial(brought, name), values) for name, values in signals.items()}
+    fields = {name: each(functools.partial(resampled, name), values) for name, values in signals.items()}
     known = ~np.any([np.isnan(flat(array)).any(axis=1) for array in leaves(fields)], axis=0)
     if not known.any():
         raise InputError(f"{rows.source.name} has no time at which every signal has a value")
@@ -93,6 +97,12 @@ def to_step(rows: Rows, options: ReadOptions) -> Rows:
     return result.with_fields(advance=advances)
 
 
+def _pace_of_quickest(signals: Nested, times: np.ndarray) -> float:
+    """Returns the usual time between the values of the signal that changes most often, or 0 if none changes."""
+    given = [~np.isnan(column) for array in leaves(signals) for column in flat(array).T]
+    return min((usual_step(np.diff(times[marks])) for marks in given if marks[1:].any()), default=0)
+
+
 def _timeline(source: Source, times: np.ndarray, silences: np.ndarray, pace: float) -> _Timeline:
     runs = np.append(0, np.cumsum(silences))
     starts = times[np.append(True, silences)]
@@ -102,6 +112,18 @@ def _timeline(source: Source, times: np.ndarray, silences: np.ndarray, pace: flo
     ends = np.cumsum(counts + 1) - 1  # a spare step keeps the runs apart
     offsets = ends - counts
     return _Timeline(times - starts[runs] + offsets[runs], (offsets + lengths)[runs], ends, np.arange(int(ends[-1])))
+
+
+def _failures(times: np.ndarray, values: np.ndarray, run_ends: np.ndarray) -> np.ndarray:
+    """Returns the times at which a regular signal's samples stop. A signal that is logged on change never fails."""
+    gaps = np.diff(times)
+    usual = usual_step(gaps)
+    repeats = (np.diff(values) == 0).any()
+    if not (is_steady(gaps, _REGULAR) and (repeats or len(gaps) >= 10)):
+        return np.zeros(0)
+    silence = np.minimum(np.append(gaps, np.inf), run_ends - times)
+    tolerated = usual * (1.5 if repeats else _STALE)
+    return times[silence > max(0.5, tolerated)] + usual
 
 
 def _sampled(
@@ -114,20 +136,15 @@ def _sampled(
     steps = timeline.steps
     times = timeline.times[given]
     values = values[given]
-    gaps = np.diff(times)
-    usual = usual_step(gaps)
-    # A signal that is logged on change holds its value. One that is sampled has failed once its samples stop.
-    repeats = (np.diff(values) == 0).any()
-    failures = np.zeros(0)
-    if is_steady(gaps, _REGULAR) and (repeats or len(gaps) >= 10):
-        silence = np.minimum(np.append(gaps, np.inf), timeline.last_times[given] - times)
-        failures = times[silence > max(0.5, usual * (1.5 if repeats else _STALE))] + usual
+    usual = usual_step(np.diff(times))
+    failures = _failures(times, values, timeline.last_times[given])
     # The signal is now a step function, which is NaN before each run, after it, and after each failure.
     unknown = np.concatenate([[-1], failures, timeline.ends])
     order = np.argsort(np.append(times, unknown), kind="stable")
     times = np.append(times, unknown)[order]
     values = np.append(values, np.full(len(unknown), np.nan))[order]
     slack = min(1, usual) * (0.05 if averaged else 0.499)  # for stamps that jitter
+    # `first` and `last` index the pieces of that function which hold at each step's start and at its end.
     first = times.searchsorted(steps + slack, "right") - 1
     last = times.searchsorted(steps + 1 - slack, "right") - 1
     if not is_input:  # the nearest reading counts, where a solver has added one just after the step's own

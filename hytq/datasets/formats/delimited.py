@@ -26,10 +26,12 @@ _HEADER_LINES = 60  # how far down a header may be, below titles and comments
 
 @dataclass(frozen=True)
 class _Layout:
+    """One way to read the top of a file. There is one for each delimiter, and that of the highest merit is taken."""
+
     delimiter: str
     header: list[str]
     start: int  # the number of lines before the first row
-    merit: tuple[int, bool]  # the names that a log could use, and whether the delimiter is in most lines
+    merit: tuple[int, bool]  # how many of its names a log could use, and whether the delimiter is in most lines
 
 
 def read(path: Path, options: ReadOptions) -> Iterator[Table]:
@@ -37,43 +39,49 @@ def read(path: Path, options: ReadOptions) -> Iterator[Table]:
 
 
 def parse(source: Source, content: bytes, delimiters: str, options: ReadOptions) -> Table:
+    """Finds the layout from the first lines, and reads all the cells as text."""
     lines = content[: 1 << 23].splitlines(keepends=True)[: 3 * _HEADER_LINES]
-    sizes = np.cumsum([0, *map(len, lines)])
-    texts = [line.decode(errors="replace") for line in lines[: sizes.searchsorted(1 << 18) + 3]]
-    check_width(source.name, max(map(texts[len(texts) // 2].count, ",;\t|")) + 1)
+    offsets = np.cumsum([0, *map(len, lines)])
+    lines = lines[: offsets.searchsorted(1 << 18) + 3]  # a few will do if they are very long
+    texts = [line.decode(errors="replace") for line in lines]
+    middle_line = texts[len(texts) // 2]
+    check_width(source.name, max(map(middle_line.count, ",;\t|")) + 1)
     layout = max((_layout(texts, delimiter, options) for delimiter in delimiters), key=lambda layout: layout.merit)
-    if layout.delimiter == " ":
-        body = b"\n".join(b" ".join(line.split()) for line in content[sizes[layout.start] :].splitlines())
-    else:
-        body = memoryview(content)[sizes[layout.start] :]  # type: ignore[assignment]
+    body = memoryview(content)[offsets[layout.start] :]
+    if layout.delimiter == " ":  # aligned columns have runs of spaces between them
+        body = memoryview(b"\n".join(b" ".join(line.split()) for line in bytes(body).splitlines()))
     columns, places = _cells(source, body, layout, options.skip_bad_rows)
     titles = tuple(text.strip(f'{layout.delimiter}" \r\n') for text in texts[: max(0, layout.start - 1)])
     return Table(source, layout.header, columns, places, titles=titles, decimal_commas=layout.delimiter == ";")
 
 
 def _layout(texts: list[str], delimiter: str, options: ReadOptions) -> _Layout:
-    """The header is the line with the most names, of those that are about as wide as most lines."""
+    """The header is the line with the most names, among those that are about as wide as most lines."""
     rows = {number: row for number, text in enumerate(texts) if any(row := _split(text, delimiter))}
     widths = Counter(len(row) for row in rows.values() if len(row) > 1)
     width = max(widths, key=lambda width: (widths[width], width), default=1)
-    known = {}
+    is_common = 2 * widths.total() > len(rows)
+
+    known_names = {}
     scores = {}
     for number, row in rows.items():
         if number < _HEADER_LINES:
             names = [cell for cell in row if cell and not cells.is_value(cell)]
-            known[number] = len(headers.recognised(names, options))
-            if len(row) == width or (abs(len(row) - width) == 1 and len(row) > 1) or known[number] > 1:
-                scores[number] = len(names) + known[number]
-    common = 2 * widths.total() > len(rows)
-    number = max(scores, key=scores.__getitem__, default=0)
-    header = rows.get(number, [])
-    if not known.get(number) and (_is_data(header) or not header):
+            known_names[number] = len(headers.recognised(names, options))
+            about_as_wide = len(row) == width or (abs(len(row) - width) == 1 and len(row) > 1)
+            if about_as_wide or known_names[number] > 1:
+                scores[number] = len(names) + known_names[number]
+    best = max(scores, key=scores.__getitem__, default=0)
+    header = rows.get(best, [])
+    known = known_names.get(best, 0)
+
+    if not known and (_is_data(header) or not header):
         start = min((number for number, row in rows.items() if len(row) == width), default=0)
-        return _Layout(delimiter, [f"{headers.UNNAMED}{index + 1}" for index in range(width)], start, (0, common))
-    below = [row for other, row in rows.items() if other > number][:-1]  # the last line may be cut off
-    return _Layout(
-        delimiter, _as_wide_as(header, below), number + 1, (known[number] if common or known[number] > 1 else 0, common)
-    )
+        return _Layout(delimiter, [f"{headers.UNNAMED}{index + 1}" for index in range(width)], start, (0, is_common))
+    if known == 1 and not is_common:  # one word of a title, perhaps
+        known = 0
+    below = [row for number, row in rows.items() if number > best][:-1]  # the last line may be cut off
+    return _Layout(delimiter, _as_wide_as(header, below), best + 1, (known, is_common))
 
 
 def _split(line: str, delimiter: str) -> list[str]:
@@ -87,7 +95,7 @@ def _split(line: str, delimiter: str) -> list[str]:
 
 
 def _is_data(row: list[str]) -> bool:
-    """Whether most cells are values, and not just 0, 1, 2, … as pandas names columns."""
+    """Says whether most cells are values, and not just 0, 1, 2, … as pandas names columns."""
     filled = list(filter(None, row))
     return filled != list(map(str, range(len(filled)))) and 2 * sum(map(cells.is_value, filled)) > len(filled)
 
@@ -104,49 +112,55 @@ def _as_wide_as(header: list[str], rows: list[list[str]]) -> list[str]:
     return header
 
 
-def _cells(source: Source, body: bytes, layout: _Layout, skip_bad: bool) -> tuple[list[pa.Array], np.ndarray]:
+def _cells(source: Source, body: memoryview, layout: _Layout, skip_bad: bool) -> tuple[list[pa.Array], np.ndarray]:
     """Returns the columns as text, and the line on which each row starts."""
-    names = list(map(str, range(len(layout.header))))
-    passed: list[pyarrow.csv.InvalidRow] = []
+    columns, uneven_rows = _read_csv(body, layout)
+    heights = np.ones(len(columns[0]) + len(uneven_rows), np.int64)  # the number of lines that each row takes
+    kept = np.ones(len(heights), bool)
+    for row in uneven_rows:
+        kept[row.number - 1] = False
+        heights[row.number - 1] += row.text.count("\n")
+    whole_row = rf"\n(.*[{layout.delimiter}]){{{min(100, len(columns) - 1)}}}"
+    for name, column in zip(layout.header, columns, strict=True):
+        if b"\n" in bytes(column.buffers()[2]):
+            heights[kept] += pc.count_substring(column, "\n").to_numpy()
+            if cells.matches(column, whole_row).any():
+                raise InputError(f"{source.name}: a cell of {name!r} holds whole rows; is a quote left open?")
+    lines = layout.start + 1 + np.cumsum(heights) - heights
 
-    def pass_over(row: pyarrow.csv.InvalidRow) -> str:
-        passed.append(row)
+    for row in uneven_rows:
+        is_blank = not row.text.strip(f' \t"{layout.delimiter}\x1a')
+        if is_blank or row.text.startswith("#"):
+            continue
+        line = int(lines[row.number - 1])
+        if not skip_bad:
+            raise InputError(
+                f"{source.name}, line {line} has {counted(row.actual_columns, 'cell')}; expected {len(columns)}, as "
+                f"in the header: the file may be cut off{SKIP_HINT}"
+            )
+        source.skipped[line] = "the number of cells"
+    return columns, lines[kept]
+
+
+def _read_csv(body: memoryview, layout: _Layout) -> tuple[list[pa.Array], list[pyarrow.csv.InvalidRow]]:
+    """Returns the columns as text, and the rows that were left out for having too few or too many cells."""
+    names = list(map(str, range(len(layout.header))))
+    uneven_rows = []
+
+    def set_aside(row: pyarrow.csv.InvalidRow) -> str:
+        uneven_rows.append(row)
         return "skip"
 
     # Not the streaming reader, whose threads can outlive an error and then abort Python as it exits.
-    table = pyarrow.csv.read_csv(
+    columns = pyarrow.csv.read_csv(
         pa.BufferReader(body or b"\n"),
         pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=1 << 22),
         pyarrow.csv.ParseOptions(
-            delimiter=layout.delimiter, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=pass_over
+            delimiter=layout.delimiter, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=set_aside
         ),
         pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, cells.TEXT)),
-    )
-    columns = table.columns
-    heights = np.ones(len(table) + len(passed), np.int64)  # the number of lines that each row takes
-    kept = np.ones(len(heights), bool)
-    whole_row = rf"\n(.*[{layout.delimiter}]){{{min(100, len(names) - 1)}}}"
-    del table
-    for row in passed:
-        kept[row.number - 1] = False
-        heights[row.number - 1] += row.text.count("\n")
-    for index, column in enumerate(columns):
+    ).columns
+    for index, column in enumerate(columns):  # one at a time, so that the table is never held twice
         columns[index] = column.combine_chunks()
         pa.default_memory_pool().release_unused()
-        if b"\n" in bytes(columns[index].buffers()[2]):
-            heights[kept] += pc.count_substring(columns[index], "\n").to_numpy()
-            if cells.matches(columns[index], whole_row).any():
-                raise InputError(
-                    f"{source.name}: a cell of {layout.header[index]!r} holds whole rows; is a quote left open?"
-                )
-    lines = layout.start + 1 + np.cumsum(heights) - heights
-    for row in passed:
-        if not row.text.strip(f' \t"{layout.delimiter}\x1a') or row.text.startswith("#"):
-            continue
-        if not skip_bad:
-            raise InputError(
-                f"{source.name}, line {lines[row.number - 1]} has {counted(row.actual_columns, 'cell')}; expected "
-                f"{len(names)}, as in the header: the file may be cut off{SKIP_HINT}"
-            )
-        source.skipped[int(lines[row.number - 1])] = "the number of cells"
-    return columns, lines[kept]
+    return columns, uneven_rows

@@ -6,7 +6,7 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from hytq.datasets.messages import Source
-from hytq.datasets.rows import Declared, Nested, check_size, each, flat, last_rows, leaves
+from hytq.datasets.rows import Declared, Nested, check_size, each, episode_numbers, flat, last_rows, leaves
 from hytq.datasets.tables.table import Table, load_array
 from hytq.errors import InputError
 
@@ -14,26 +14,23 @@ Arrays = dict[str, Nested]
 
 
 def table_of(name: str, stored: Mapping[str, Nested]) -> Table:
-    has_array_names = stored.keys() & {"observations", "obs", "actions", "acts", "num_episodes"}
-    source = Source(name, kind="array" if has_array_names else "column")
+    """Tells the tool that wrote the arrays by their names, and returns them as a table with a row a step."""
     arrays = dict(stored.items())
-    if {"num_episodes", "columns"} <= arrays.keys():
+    keys = set(arrays)
+    has_array_names = keys & {"observations", "obs", "actions", "acts", "num_episodes"}
+    source = Source(name, kind="array" if has_array_names else "column")
+    if keys >= {"num_episodes", "columns"}:
         arrays = _d3rlpy_2(source, arrays)
-    elif "episode_terminals" in arrays:
+    elif "episode_terminals" in keys:
         arrays = _d3rlpy_1(source, arrays)
-    elif {"indices", "obs", "acts"} <= arrays.keys():
+    elif keys >= {"indices", "obs", "acts"}:
         arrays = _imitation(source, arrays)
-    elif "episode_starts" in arrays:
+    elif "episode_starts" in keys:
         arrays = _stable_baselines(source, arrays)
-    elif {"index", "obs", "next_obs", "action"} <= arrays.keys() and _count(arrays["index"]) < _count(arrays["action"]):
+    elif keys >= {"index", "obs", "next_obs", "action"} and _count(arrays["index"]) < _count(arrays["action"]):
         arrays = _neorl(source, arrays)
-    elif {"next_observations", "actions", "dones"} <= arrays.keys() and _rank(arrays["dones"]) == 2 < _rank(
-        arrays["actions"]
-    ):
-        arrays = _replay_buffer(source, arrays)
-        actions = arrays["actions"]
-        if actions.dtype.kind == "f" and np.abs(actions).max() <= 1:
-            return Table.of(source, arrays, Declared(action=Box(-1, 1, actions.shape[1:]), scaled_actions=True))
+    elif keys >= {"next_observations", "actions", "dones"} and _has_simulator_axis(arrays):
+        return _replay_buffer(source, arrays)
     return Table.of(source, arrays)
 
 
@@ -75,17 +72,13 @@ def _count(column: Nested) -> int:
     return len(next(leaves(column)))
 
 
-def _rank(column: Nested) -> int:
-    return len(getattr(column, "shape", ()))
+def _has_simulator_axis(arrays: Arrays) -> bool:
+    return len(getattr(arrays["dones"], "shape", ())) == 2 and len(getattr(arrays["actions"], "shape", ())) > 2
 
 
 def _take(source: Source, arrays: Arrays, key: str) -> np.ndarray:
     """Removes an array of the layout's own from the others, and returns it as a vector."""
     return load_array(source.name, key, arrays.pop(key)).ravel()
-
-
-def _numbered(ends: np.ndarray) -> np.ndarray:
-    return np.cumsum(ends) - ends
 
 
 def _d3rlpy_1(source: Source, arrays: Arrays) -> Arrays:
@@ -105,7 +98,7 @@ def _d3rlpy_1(source: Source, arrays: Arrays) -> Arrays:
         arrays["actions"][ends] = np.nan
         source.note("it has no version, so its rewards are read one row late, as d3rlpy before 1.0 stored them")
     arrays.pop("discrete_action", None)
-    return arrays | {"episode": _numbered(ends)}
+    return arrays | {"episode": episode_numbers(ends)}
 
 
 def _d3rlpy_2(source: Source, arrays: Arrays) -> Arrays:
@@ -139,7 +132,7 @@ def _imitation(source: Source, arrays: Arrays) -> Arrays:
     return arrays | {
         "obs": each(lambda array: array[~final], seen),
         "next_obs": each(lambda array: array[~np.roll(final, 1)], seen),
-        "episode": _numbered(ends),
+        "episode": episode_numbers(ends),
         "done": ends & np.repeat(terminal, lengths),
     }
 
@@ -150,7 +143,7 @@ def _stable_baselines(source: Source, arrays: Arrays) -> Arrays:
     done = ends.copy()
     if "episode_returns" in arrays:
         done[-1] = len(_take(source, arrays, "episode_returns")) >= ends.sum()
-    return {"done": done} | arrays | {"episode": _numbered(ends)}
+    return {"done": done} | arrays | {"episode": episode_numbers(ends)}
 
 
 def _neorl(source: Source, arrays: Arrays) -> Arrays:
@@ -162,12 +155,10 @@ def _neorl(source: Source, arrays: Arrays) -> Arrays:
     return arrays | {"episode": starts.searchsorted(np.arange(count), "right")}
 
 
-def _replay_buffer(source: Source, arrays: Arrays) -> Arrays:
+def _replay_buffer(source: Source, arrays: Arrays) -> Table:
     """Stable-Baselines3's arrays are [slots, simulators, …]. The slots are a ring, and those not yet filled are 0."""
-    keys = [
-        key for key in ("observations", "next_observations", "actions", "rewards", "dones", "timeouts") if key in arrays
-    ]
-    buffer = {key: load_array(source.name, key, arrays.pop(key)) for key in keys}
+    keys = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts")
+    buffer = {key: load_array(source.name, key, arrays.pop(key)) for key in keys if key in arrays}
     shape = buffer["dones"].shape
     if any(array.shape[:2] != shape for array in leaves(buffer)):
         raise source.error("dones", f"has shape {shape}; expected every array of a replay buffer to start with that")
@@ -178,4 +169,8 @@ def _replay_buffer(source: Source, arrays: Arrays) -> Arrays:
     slots = slots[slots <= filled.max(initial=0)]
     buffer = each(lambda array: array[slots].swapaxes(0, 1).reshape(-1, *array.shape[2:]), buffer)
     ends = (buffer["dones"] != 0) | last_rows([len(slots)] * shape[1])
-    return arrays | buffer | {"episode": _numbered(ends)}
+    declared = Declared()
+    actions = buffer["actions"]
+    if actions.dtype.kind == "f" and np.abs(actions).max() <= 1:
+        declared = Declared(action=Box(-1, 1, actions.shape[1:]), scaled_actions=True)
+    return Table.of(source, arrays | buffer | {"episode": episode_numbers(ends)}, declared)

@@ -14,7 +14,7 @@ import pyarrow.feather
 import pyarrow.parquet
 from gymnasium import spaces as gym
 
-from hytq.datasets.encoding.observations import parts
+from hytq.datasets.encoding.observations import named_parts
 from hytq.datasets.formats import layouts
 from hytq.datasets.messages import Source
 from hytq.datasets.options import ReadOptions
@@ -113,7 +113,7 @@ def _table(name: str, metadata: Mapping, episodes: Iterator[layouts.Arrays], cou
 def _decoded(values: Nested, space: gym.Space | None) -> Nested:
     """Minari stores a Box of bytes that looks like an image as JPEG, unless it is told not to."""
     if isinstance(values, Mapping):
-        return {key: _decoded(part, parts(space).get(key)) for key, part in values.items()}
+        return {key: _decoded(part, named_parts(space).get(key)) for key, part in values.items()}
     is_image = isinstance(space, gym.Box) and space.dtype == np.uint8 and len(space.shape) in (2, 3)
     if not is_image or (values.dtype != object and values[0].size == space.low.size):  # type: ignore[union-attr]
         return values

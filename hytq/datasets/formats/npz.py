@@ -18,7 +18,7 @@ from hytq.datasets.rows import Declared, Nested, nest
 from hytq.datasets.tables.table import Table, load_array
 from hytq.errors import InputError
 from hytq.spaces import Spaces
-from hytq.spaces.layout import leaves
+from hytq.spaces.layout import from_columns, leaves, parts, width
 
 _MAX_TEXT_BYTES = 400_000_000  # in one array
 
@@ -36,7 +36,7 @@ def _native(name: str, arrays: layouts.Arrays, metadata: dict) -> Table:
     spaces = Spaces.from_json(metadata["spaces"])
     if spaces.action_names:
         arrays["actions"] = spaces.stored_actions(load_array(name, "actions", arrays["actions"]))
-    if isinstance(spaces.observation, gym.Dict | gym.Tuple):  # by part, since a simulator may order them otherwise
+    if parts(spaces.observation):  # by part, since a simulator may order them otherwise
         for key in ("observations", "next_observations"):
             arrays[key] = _by_part(spaces.observation, _leaf_arrays(load_array(name, key, arrays[key]), spaces))
     inferred = metadata.get("inferred", ())
@@ -50,15 +50,15 @@ def _leaf_arrays(stored: Nested, spaces: Spaces) -> Iterator[np.ndarray]:
     """Yields an array for each innermost space, in order, from blocks of columns that lie side by side."""
     blocks = [stored[key] for key in sorted(stored, key=int)] if isinstance(stored, Mapping) else [stored]
     for leaf in leaves(spaces.observation):
-        shape = leaf.shape or ()
-        values, rest = np.hsplit(blocks.pop(0), [math.prod(shape)])
-        yield values.astype(leaf.dtype, copy=False).reshape(len(values), *shape)
+        values, rest = np.hsplit(blocks.pop(0), [width(leaf)])
+        yield from_columns(leaf, values)
         if rest.size:
             blocks.insert(0, rest)
 
 
 def _by_part(space: gym.Space, values: Iterator[Nested]) -> Nested:
-    return {key: _by_part(part, values) for key, part in observations.parts(space).items()} or next(values)
+    """Nests the arrays of the innermost spaces as the space nests its parts."""
+    return {key: _by_part(part, values) for key, part in observations.named_parts(space).items()} or next(values)
 
 
 class _Member:
@@ -95,7 +95,4 @@ def _metadata(path: Path, member: Nested) -> dict:
     content = json.loads(text)
     if content["format"] != "hytq-log":
         raise InputError(f"{path} is a {content['format']} file; expected a log")
-    latest = files.VERSIONS["log"]
-    if content["version"] > latest:
-        raise InputError(f"{path} has format version {content['version']}, and this hytq reads up to {latest}: upgrade")
-    return content
+    return files.unstamped(path, "log", content, {}).content

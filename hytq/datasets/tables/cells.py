@@ -45,6 +45,7 @@ def text(column: pa.Array) -> pa.Array:
 
 
 def words(column: pa.Array) -> pa.Array:
+    """Returns each cell's `text` in lower case."""
     return pc.utf8_lower(text(column))
 
 
@@ -57,12 +58,13 @@ def matches(column: pa.Array, pattern: str) -> np.ndarray:
 
 
 def blank(column: pa.Array) -> np.ndarray:
+    """Marks the cells that are empty, or hold only spaces."""
     marks = pc.equal(text(column), "") if is_text(column) else column.is_null()
     return marks.to_numpy(zero_copy_only=False)
 
 
 def is_value(cell: str) -> bool:
-    """Whether a cell could be in a row of data. Names and units cannot."""
+    """Says whether a cell could be in a row of data. Names and units cannot."""
     return bool(_VALUE.match(cell.strip()))
 
 

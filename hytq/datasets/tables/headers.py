@@ -33,6 +33,7 @@ def bare(name: str) -> str:
 
 
 def _stem(name: str) -> str:
+    """Returns a plain name without its component or part: `observation` for `observation_3` and `observation.x`."""
     return re.sub(r"_?\d+$|\..*", "", plain(name))
 
 
@@ -54,7 +55,7 @@ def recognised(header: Sequence[str], options: ReadOptions) -> list[str]:
 
 
 def may_be_a_log(table: Table, options: ReadOptions) -> bool:
-    """Whether a table has some of a log's names, or no header at all."""
+    """Says whether a table has some of a log's names, or no header at all."""
     return bool(recognised(table.header, options)) or f"{UNNAMED}1" in table.header
 
 
@@ -68,14 +69,19 @@ def checked_mapping(columns: Mapping[str, str]) -> dict[str, str]:
 
 
 def locate(table: Table, options: ReadOptions) -> Located:
+    """Finds the columns of each field: first those that --column names, and then the rest by their usual names."""
     header = _with_components(table, options)
     fields = [field for field in FIELDS if options.masked or field not in MASKS]
     located: Located = {}
     for field, name in options.columns.items():
         if field in fields:
             # With several logs, the mapping may be meant for another of them.
-            columns = _family(table, header, field, name) or _several(table, header, field, name)
-            located |= columns or _family(table, header, field, field) or require(table, name, field)  # type: ignore[arg-type]
+            located |= (
+                _family(table, header, field, name)
+                or _several(table, header, field, name)
+                or _family(table, header, field, field)
+                or {field: require(table, name, field)}
+            )
     taken = used(located)
     free = ["" if index in taken else name for index, name in enumerate(header)]
     for field in [field for field in fields if field not in options.columns]:
@@ -97,6 +103,7 @@ def locate(table: Table, options: ReadOptions) -> Located:
 
 
 def used(located: Located) -> list[int]:
+    """Returns each column that belongs to a field, once."""
     return list(dict.fromkeys(index for columns in located.values() for index in as_list(columns)))
 
 
@@ -130,6 +137,7 @@ def require(table: Table, name: str, purpose: str) -> int:
 
 
 def _contents(table: Table) -> str:
+    """Says which columns the table has, for a message about one that it lacks."""
     if f"{UNNAMED}1" in table.header:
         return (
             f"it has no header, so add one or give the positions of its {len(table.header)} columns from 1, as in "

@@ -98,13 +98,14 @@ def check_marks(written: list[tuple[pa.Array, Refuse]], decimal_commas: bool) ->
     if not decimal_commas and not any(cells.matches(column, ",").any() for column, _ in written):
         return
     marked = [(column, refuse, cells.matches(column, "[.,]")) for column, refuse in written]
-    settled = not all(cells.matches(column.filter(marks), _GROUPED).all() for column, _, marks in marked)
+    # One number such as 0,5 or 1234.567 shows that the file's marks are decimal ones.
+    known_decimal = not all(cells.matches(column.filter(marks), _GROUPED).all() for column, _, marks in marked)
     points = any(cells.matches(column, r"\.").any() for column, _ in written)
     for column, refuse, marks in marked:
-        if cells.matches(column, ",").any() and (points or not (settled or decimal_commas)):
+        if cells.matches(column, ",").any() and (points or not (known_decimal or decimal_commas)):
             row = cells.matches(column, ",").argmax()
             doubt = "where the comma may be a decimal mark or separate thousands"
-        elif not settled and marks.any() and cells.matches(column, r"^\D*\d+$").any():
+        elif not known_decimal and marks.any() and cells.matches(column, r"^\D*\d+$").any():
             row = marks.argmax()
             doubt = "whose mark may separate thousands, since other cells have none"
         else:

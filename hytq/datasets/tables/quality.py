@@ -31,10 +31,10 @@ def marked(table: Table, options: ReadOptions) -> Table:
         marks = _bad_cells(table, index, options)
         if marks is None:
             continue
-        subjects = headers.named(table.header, signal) if signal else list(range(len(header)))
-        if len(signals) > 1 and not (signal and subjects):
-            subjects = [index - 1]
-        for subject in subjects or range(len(header)):
+        subjects = headers.named(table.header, signal) if signal else []
+        if not subjects:
+            subjects = [index - 1] if len(signals) > 1 else list(range(len(header)))
+        for subject in subjects:
             bad[subject] = bad.get(subject, False) | marks
         header[index] = ""
     return replace(table, header=header, bad=bad)

@@ -18,7 +18,9 @@ _NOTHING = Declared()
 
 @dataclass(frozen=True)
 class Table:
-    """A column is an Arrow array. A file of arrays may give it as anything with a `shape` and a `dtype` that NumPy can
+    """Named columns, whose meaning is not yet known.
+
+    A column is an Arrow array. A file of arrays may give it as anything with a `shape` and a `dtype` that NumPy can
     load, or as a dict of such, so that an array is read only if it is used.
     """
 
@@ -39,7 +41,7 @@ class Table:
 
     @property
     def is_arrow(self) -> bool:
-        """Whether the columns are all in memory, and of one length."""
+        """This says whether the columns are all in memory, and of one length."""
         in_memory = all(isinstance(column, pa.Array) for column in self.columns)
         return in_memory and len({len(column) for column in self.columns}) == 1
 

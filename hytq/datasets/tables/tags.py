@@ -18,7 +18,7 @@ _VALUE = r"(var|tag|float|int)?_?value|val|state|reading|wert"
 
 
 def is_long(table: Table) -> bool:
-    """Whether the table has a row for each tag and time."""
+    """Says whether the table has a row for each tag and time."""
     return table.is_arrow and bool(_columns(table, _TAG) and _columns(table, _VALUE))
 
 
@@ -29,7 +29,8 @@ def joined(tables: Sequence[Table], options: ReadOptions) -> Table | None:
     """
     timed = []
     for table in tables:
-        if time_indices := table.is_arrow and time_columns.find(table, [], options):
+        time_indices = time_columns.find(table, [], options) if table.is_arrow else []
+        if time_indices:
             timed.append((table, time_indices))
         elif headers.may_be_a_log(table, options):
             return None
@@ -49,6 +50,11 @@ def joined(tables: Sequence[Table], options: ReadOptions) -> Table | None:
     if len(calendars) > 1:
         raise InputError(f"the times of {source.name} are of different kinds or span a clock change: export all in UTC")
     entries = pa.concat_tables(parts).filter(pc.is_finite(pc.field("time")) & (pc.field("tag") != ""))
+    return _pivoted(source, entries, any(table.decimal_commas for table in tables), options)
+
+
+def _pivoted(source: Source, entries: pa.Table, decimal_commas: bool, options: ReadOptions) -> Table:
+    """Turns a row for each tag and time into a column for each tag. Only the wanted tags are filled in."""
     header = ["time", *entries["tag"].unique().to_pylist()]
     wanted = headers.used(headers.locate(Table(source, header, []), options))
     series = {index: entries.filter(pc.field("tag") == header[index]) for index in wanted if index}
@@ -59,7 +65,6 @@ def joined(tables: Sequence[Table], options: ReadOptions) -> Table | None:
     for index, tag in series.items():
         columns[index], bad[index] = _on_clock(source, header[index], tag, clock, options)
     places = np.arange(len(clock)) + 1
-    decimal_commas = any(table.decimal_commas for table in tables)
     return Table(source, header, columns, places, decimal_commas=decimal_commas, on_change=True, bad=bad)
 
 

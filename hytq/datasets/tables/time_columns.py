@@ -52,9 +52,9 @@ def find(table: Table, taken: Collection[int], options: ReadOptions) -> list[int
         changing = [index for index in kinds[kind] if len(table.peek(index)) < 2 or len(table.peek(index).unique()) > 1]
         if changing:
             return [_only(table, changing)]
-    for index in kinds["steady"]:
+    if kinds["steady"]:
         raise table.error(
-            index,
+            kinds["steady"][0],
             "rises at a steady pace, and may be the time: if so give --column time=NAME, and if the rows are one step "
             "apart, --column time=none",
         )
@@ -62,6 +62,7 @@ def find(table: Table, taken: Collection[int], options: ReadOptions) -> list[int
 
 
 def _only(table: Table, indices: list[int]) -> int:
+    """Returns the first of some columns of times, which must all be the same."""
     if not all(table.peek(index).equals(table.peek(indices[0])) for index in indices[1:]):
         raise InputError(
             f"{table.source.name} has several columns of times, {listed(table.header[index] for index in indices)}: "
@@ -71,7 +72,11 @@ def _only(table: Table, indices: list[int]) -> int:
 
 
 def _kind(table: Table, index: int, options: ReadOptions) -> str | None:
-    """Says in which way a column looks like a time, by its first cells and then by its name."""
+    """Says in which way a column looks like a time, by its first cells and then by its name.
+
+    A "stamp" is a "date" with a "clock". Numbers are "named" if their column is called a time, and "rising" if they
+    only rise or fall under a name that suggests one, or by the simulator's step. Other even rises are "steady".
+    """
     name = table.header[index]
     column = table.peek(index)
     top = cells.words(column[:200])

@@ -54,7 +54,8 @@ def read(table: Table, indices: list[int], ignored: np.ndarray, options: ReadOpt
         column = cells.side_by_side(*parts)
     times, calendar = _seconds(table, index, column, options)
     bad = ~np.isfinite(times) & ~ignored
-    if bad.mean() > (0.5 if options.skip_bad_rows else 0):
+    tolerated_share = 0.5 if options.skip_bad_rows else 0
+    if bad.mean() > tolerated_share:
         raise table.error(
             index,
             f"is {brief(cells.text(column)[bad.argmax()], 60)!r}; expected a time such as 2024-03-31 14:05, in one "
@@ -68,6 +69,7 @@ def read(table: Table, indices: list[int], ignored: np.ndarray, options: ReadOpt
 
 
 def _seconds(table: Table, index: int, column: pa.Array, options: ReadOptions) -> tuple[np.ndarray, str | None]:
+    """Reads typed timestamps, or written dates and clocks, or numbers in some unit."""
     if cells.is_text(column) and cells.matches(column[:1], r"^\d{4}-").any():
         with contextlib.suppress(pa.ArrowInvalid):  # Arrow reads ISO 8601 ten times as fast as a pattern does
             column = column.cast(pa.timestamp("us", "UTC" if cells.matches(column[:1], r":.*[Z+-]").any() else None))
@@ -79,7 +81,8 @@ def _seconds(table: Table, index: int, column: pa.Array, options: ReadOptions) -
     numbers = cells.plain_numbers(column)
     is_number = np.isfinite(numbers)
     compact = cells.matches(cells.words(column[:200]), _COMPACT).mean() > 0.9
-    if compact or 2 * is_number.sum() <= (~cells.blank(column)).sum():
+    mostly_numbers = 2 * is_number.sum() > (~cells.blank(column)).sum()
+    if compact or not mostly_numbers:
         return _stamps(table, index, cells.words(column))
     if cells.is_text(column):
         check_marks([(column, functools.partial(table.error, index))], table.decimal_commas)
@@ -97,22 +100,26 @@ def _fitting_unit(table: Table, index: int, numbers: np.ndarray, step: float | N
     gap = usual_step(np.abs(np.diff(numbers)))
     if step is None or abs(gap / step - 1) < 0.05:
         return 1
-    ratios = {name: gap * UNITS[name] / step for name in ("ns", "us", "ms", "s", "min", "h", "d")}
+    steps_apart = {unit: gap * UNITS[unit] / step for unit in ("ns", "us", "ms", "s", "min", "h", "d")}
     # A log that is of any use has rows at most 10 steps apart, and lasts a few dozen steps.
-    possible = {name for name, ratio in ratios.items() if 1e-3 < ratio <= 10 and np.ptp(numbers) / gap * ratio >= 24}
-    exact = [name for name, ratio in ratios.items() if abs(ratio - 1) < 0.05 and "s" not in possible]
-    since_1970 = [
-        name for name in ("ns", "us", "ms", "s") if 1e9 < numbers[0] * UNITS[name] < 4e9 and ratios[name] < 100
+    gaps_in_all = np.ptp(numbers) / gap
+    possible = {unit for unit, steps in steps_apart.items() if 1e-3 < steps <= 10 and gaps_in_all * steps >= 24}
+    # The candidates, best first: a count since 1970, a unit in which a row is a step, and seconds.
+    fitting = [
+        unit for unit in ("ns", "us", "ms", "s") if 1e9 < numbers[0] * UNITS[unit] < 4e9 and steps_apart[unit] < 100
     ]
-    if not (since_1970 or exact or possible == {"s"} or (not possible and 0.1 <= ratios["s"] <= 100)):
+    if "s" not in possible:
+        fitting += [unit for unit, steps in steps_apart.items() if abs(steps - 1) < 0.05]
+    if possible == {"s"} or (not possible and 0.1 <= steps_apart["s"] <= 100):
+        fitting.append("s")
+    if not fitting:
         raise table.error(
             index,
             f"has rows {gap:g} apart in no stated unit, and more than one could suit a step of {step:g} s: give "
             "--column time_unit=s (or ms, min, h, or d for a spreadsheet's serial dates), or end its name in the unit",
         )
-    name = (*since_1970, *exact, "s")[0]
-    table.source.note(f"{table.header[index]!r} is read in {name}, the one unit that fits a step of {step:g} s")
-    return UNITS[name]
+    table.source.note(f"{table.header[index]!r} is read in {fitting[0]}, the one unit that fits a step of {step:g} s")
+    return UNITS[fitting[0]]
 
 
 def _digits_of_a_clock(numbers: np.ndarray) -> np.ndarray | None:
@@ -138,16 +145,8 @@ def _stamps(table: Table, index: int, words: pa.Array) -> tuple[np.ndarray, str 
     words = pc.replace_substring_regex(words, _COMPACT, r"\1-\2-\3 0\4:\5:\6\7")
     match = pc.extract_regex(words, _STAMP)
     parts = {part.name: values.fill_null("") for part, values in zip(match.type, match.flatten(), strict=True)}
-
-    def number(name: str) -> np.ndarray:
-        return cells.plain_numbers(pc.utf8_lpad(parts[name], 1, "0"))
-
+    clock = _seconds_of_day(parts)
     has_clock = ~cells.blank(parts["hours"])
-    hours = np.where(cells.blank(parts["half"]), number("hours"), number("hours") % 12)
-    hours += 12 * cells.matches(parts["half"], "p") - cells.matches(parts["zone"], _SUMMER_ZONE)
-    offset = number("zone_hours") * HOUR + number("zone_minutes") * 60
-    clock = hours * HOUR + number("minutes") * 60 + number("seconds")
-    clock += np.where(cells.matches(parts["sign"], "-"), offset, -offset)
     rest = cells.side_by_side(parts["before"], parts["after"])
     written, codes = cells.distinct(pc.if_else(has_clock, rest, words))
     dateless = cells.blank(rest) & has_clock
@@ -161,6 +160,20 @@ def _stamps(table: Table, index: int, words: pa.Array) -> tuple[np.ndarray, str 
     return _by_one_format(table, index, list(map(_date_words, written.to_pylist())), codes, clock), calendar
 
 
+def _seconds_of_day(parts: dict[str, pa.Array]) -> np.ndarray:
+    """Returns the seconds since midnight, given the groups of `_STAMP`. An offset and summer time are taken off."""
+
+    def number(name: str) -> np.ndarray:
+        return cells.plain_numbers(pc.utf8_lpad(parts[name], 1, "0"))
+
+    hours = np.where(cells.blank(parts["half"]), number("hours"), number("hours") % 12)
+    hours[cells.matches(parts["half"], "p")] += 12
+    hours[cells.matches(parts["zone"], _SUMMER_ZONE)] -= 1
+    offset = number("zone_hours") * HOUR + number("zone_minutes") * 60
+    offset[cells.matches(parts["sign"], "-")] *= -1
+    return hours * HOUR + number("minutes") * 60 + number("seconds") - offset
+
+
 def _date_words(date: str) -> str:
     """Returns a date's numbers and its month's three letters, with one space between each two."""
     tokens = [token for token in re.findall(r"\d+|[^\W\d_]+", date) if not re.match(_NOT_OF_A_DATE, token)]
@@ -169,14 +182,14 @@ def _date_words(date: str) -> str:
 
 def _by_one_format(table: Table, index: int, dates: list[str], codes: np.ndarray, clock: np.ndarray) -> np.ndarray:
     """Returns the times under the format that makes the most cells dates, and then the most rows follow one another."""
-    year = 2000 if {"29 feb", "feb 29"} & set(dates) else 2001  # for dates that have none
+    year, days = (2000, 366) if {"29 feb", "feb 29"} & set(dates) else (2001, 365)  # for dates that have no year
     readings = {}
     for order, formats in _DATE_FORMATS.items():
         for pattern in formats:
             if not np.isnan([_midnight(date, pattern, year) for date in dates[:50]]).all():
                 times = np.array([_midnight(date, pattern, year) for date in dates])[codes] + clock
                 if "%y" not in pattern.lower():
-                    times = _wrapped(times, (365 + (year == 2000)) * DAY, 300 * DAY)
+                    times = _wrapped(times, days * DAY, 300 * DAY)
                 readings[order, pattern] = times
     if not readings:
         return np.full(len(codes), np.nan)
@@ -237,7 +250,8 @@ def _without_clock_changes(table: Table, times: np.ndarray) -> tuple[np.ndarray,
     changes = times[known[back]]
     # The hour comes again in whole, so the clock turns back by an hour less one step.
     by_an_hour = np.abs(gaps[back] + HOUR - usual_step(gaps)) < max(usual_step(gaps), 600)
-    if not back.any() or not (clocks_may_change(changes) & by_an_hour).all() or (np.abs(np.diff(changes)) < DAY).any():
+    days_apart = (np.abs(np.diff(changes)) >= DAY).all()
+    if not (back.any() and days_apart and (clocks_may_change(changes) & by_an_hour).all()):
         return times, "local"
     times[known] += direction * HOUR * np.cumsum(back)
     table.source.note("an hour of its times comes twice: that is read as a clock change, in the file's order")

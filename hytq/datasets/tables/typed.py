@@ -21,54 +21,42 @@ _SPARSE = 0.2  # the share of a column's cells that are empty, from which a tabl
 
 
 def rows_of(table: Table, options: ReadOptions) -> Rows:
+    """Finds the columns of each field, and reads their cells as numbers."""
     source = table.source
     check_width(source.name, len(table.header))
     located = headers.locate(table, options)
+    source.labels.update({path: [table.header[at] for at in headers.as_list(ats)] for path, ats in located.items()})
     roles = {index: path.partition(".")[0] for path, indices in located.items() for index in headers.as_list(indices)}
     columns = {index: table.load(index) for index in roles}
     count = _length(table, columns, roles)
     places = np.arange(count) if table.places is None else table.places
-    source.labels.update({path: [table.header[at] for at in headers.as_list(ats)] for path, ats in located.items()})
     empty, spacers = _empty_rows(table, columns, count)
     if spacers.all():
         raise InputError(f"{source.name} holds no steps")
 
     # Steps or successors say which row follows which, so such a log needs its times only to check their pace.
-    ordered = {"step", "next_observation"} & set(roles.values())
-    needs_time = not ordered or options.step_seconds or "time" in options.hints
+    needs_time = options.asks_for_times or not {"step", "next_observation"} & set(roles.values())
     time_indices = time_columns.find(table, roles, options) if needs_time else []
     headers.report_unused(table, {*roles, *time_indices}, set(roles.values()), options)
     on_change = bool(time_indices) and _is_on_change(table, columns, roles, spacers)
     if not on_change:
         source.skip(places[empty & ~spacers], "a time with no values" if time_indices else "having no values")
+    for index, bad in table.bad.items():
+        if roles.get(index) in SIGNALS:
+            source.skip(places[bad & ~spacers], "their quality")
+            columns[index] = _with_nan_at(bad, columns[index])
 
-    reader = NumberReader(options.skip_bad_rows)
-    declared = table.declared
-    values = {}
-    for index, column in columns.items():
-        if index in table.bad and roles[index] in SIGNALS:
-            source.skip(places[table.bad[index] & ~spacers], "their quality")
-            if isinstance(column, pa.Array) and not pa.types.is_nested(column.type):
-                column = pc.if_else(table.bad[index], "nan", cells.text(column))
-        if not isinstance(column, pa.Array):
-            values[index] = column
-        elif roles[index] == "episode":
-            values[index] = _episode_numbers(table, index, column)
-        elif located.get("action") in (index, [index]) and _are_names(column, options.action_names):
-            names, values[index] = _action_numbers(table, index, column, options.action_names)
-            declared = replace(declared, action_names=names)
-            located["action"] = index
-        else:
-            values[index] = reader.read(column, functools.partial(table.error, index))
-            if roles[index] in (*OBSERVATIONS, "disturbance") and source.kind == "column":
-                values[index] = _without_missing_codes(table, index, values[index], options)
-        if on_change and isinstance(column, pa.Array) and values[index].ndim == 1:
-            values[index] = np.where(np.isnan(values[index]) & ~cells.blank(column), np.inf, values[index])
-    check_marks(reader.written, table.decimal_commas)
-
+    values, action_names = _numbers(table, columns, roles, options)
+    if action_names is not None:
+        located["action"] = headers.as_list(located["action"])[0]
+    if on_change:  # NaN must then mean only that the cell is empty
+        for index, column in columns.items():
+            if isinstance(column, pa.Array) and values[index].ndim == 1:
+                values[index] = np.where(np.isnan(values[index]) & ~cells.blank(column), np.inf, values[index])
     fields = _fields(located, values)
     if not options.requires("reward") and np.isnan(fields.get("reward", 0)).all():
         del fields["reward"]
+
     clock = None
     if time_indices:
         source.labels["time"] = [table.header[index] or "time" for index in time_indices]
@@ -76,7 +64,37 @@ def rows_of(table: Table, options: ReadOptions) -> Rows:
         clock = Clock(calendar, on_change)
     elif options.step_seconds:
         source.note(f"it has no times, so its rows are taken to be one step of {options.step_seconds:g} s apart")
+    declared = replace(table.declared, action_names=action_names or table.declared.action_names)
     return Rows(source, fields, places, declared, clock).without(spacers)
+
+
+def _with_nan_at(bad: np.ndarray, column: Nested) -> Nested:
+    if isinstance(column, pa.Array) and not pa.types.is_nested(column.type):
+        return pc.if_else(bad, "nan", cells.text(column))
+    return column
+
+
+def _numbers(
+    table: Table, columns: Mapping[int, Nested], roles: Mapping[int, str], options: ReadOptions
+) -> tuple[dict[int, Nested], tuple[str, ...] | None]:
+    """Returns each column as numbers. If the actions are names, it also returns the name that each number means."""
+    reader = NumberReader(options.skip_bad_rows)
+    has_one_action_column = list(roles.values()).count("action") == 1
+    action_names = None
+    values = {}
+    for index, column in columns.items():
+        if not isinstance(column, pa.Array):
+            values[index] = column
+        elif roles[index] == "episode":
+            values[index] = _episode_numbers(column)
+        elif roles[index] == "action" and has_one_action_column and _are_names(column, options.action_names):
+            action_names, values[index] = _action_numbers(table, index, column, options.action_names)
+        else:
+            values[index] = reader.read(column, functools.partial(table.error, index))
+            if roles[index] in (*OBSERVATIONS, "disturbance") and table.source.kind == "column":
+                values[index] = _without_missing_codes(table, index, values[index], options)
+    check_marks(reader.written, table.decimal_commas)
+    return values, action_names
 
 
 def _length(table: Table, columns: Mapping[int, Nested], roles: Mapping[int, str]) -> int:
@@ -95,7 +113,7 @@ def _length(table: Table, columns: Mapping[int, Nested], roles: Mapping[int, str
 
 
 def _empty_rows(table: Table, columns: Mapping[int, Nested], count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Marks the rows that are empty in these columns; and the spacers among them, which have no value elsewhere."""
+    """Marks the rows that are empty in these columns, and the spacers among them, which hold no number at all."""
     empty = np.full(count, all(isinstance(column, pa.Array) for column in columns.values()))
     for column in columns.values():
         if empty.any():
@@ -108,7 +126,7 @@ def _empty_rows(table: Table, columns: Mapping[int, Nested], count: int) -> tupl
 
 
 def _is_on_change(table: Table, columns: Mapping[int, Nested], roles: Mapping[int, str], spacers: np.ndarray) -> bool:
-    """Whether the table writes a value only when it changes."""
+    """Says whether the table writes a value only when it changes."""
     if table.on_change or not set(roles.values()) <= set(SIGNALS):
         return bool(table.on_change)
     for index, column in columns.items():
@@ -137,14 +155,15 @@ def _without_missing_codes(table: Table, index: int, values: np.ndarray, options
     others = values[~coded & np.isfinite(values)]
     if not coded.any() or not len(others):
         return values
-    coded &= np.maximum(others.min() - values, values - others.max()) > 3 * np.ptp(others)
+    distance = np.maximum(others.min() - values, values - others.max())
+    coded &= distance > 3 * np.ptp(others)
     if coded.any() and not options.skip_bad_rows:
         problem = f"is {values[coded][0]:g}, a usual code for a missing reading, far from all its others{SKIP_HINT}"
         raise table.error(index, problem, np.nonzero(coded)[0][0])
     return np.where(coded, np.inf, values)
 
 
-def _episode_numbers(table: Table, index: int, column: pa.Array) -> np.ndarray:
+def _episode_numbers(column: pa.Array) -> np.ndarray:
     """Numbers the episodes in natural order, where `run_10` follows `run_9`, and 007 is not 7. An empty name is NaN."""
     if not cells.is_text(column):
         return np.where(cells.blank(column), np.nan, pc.rank(column, tiebreaker="dense"))
@@ -160,7 +179,7 @@ def _episode_numbers(table: Table, index: int, column: pa.Array) -> np.ndarray:
 
 
 def _are_names(column: pa.Array, known: Sequence[str]) -> bool:
-    """Whether a column of actions holds one of the known names, or else words such as `repair` and no numbers."""
+    """Says whether a column of actions holds one of the known names, or only words such as `repair`."""
     if not cells.is_text(column):
         return False
     words = set(cells.words(column[:100_000].unique()).to_pylist()) - {""}

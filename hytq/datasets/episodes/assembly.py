@@ -9,31 +9,35 @@ from hytq.datasets.rows import Rows, each, flat, leaves
 from hytq.notes import EpisodesNote
 
 
-def settled(rows: Rows, options: ReadOptions) -> Rows:
+def as_episodes(rows: Rows, options: ReadOptions) -> Rows:
     """Returns the good rows in episode order. Exactly one of `terminated` and `truncated` is set on each last row.
 
     They also have `step`, `next_observation`, `followed`, which says that the next observation is a real one, and
     `bootstraps`, which says that it is real or not needed.
     """
-    rows = ordering.in_order(checks.with_keys(rows, options.skip_bad_rows), options)
+    rows = checks.with_keys(rows, options.skip_bad_rows)
+    rows = ordering.in_order(rows, options)
     rows = resampling.to_step(rows, options) if resampling.is_needed(rows, options) else ordering.with_advances(rows)
     rows = _with_last_successors(rows)
     final = _final_observations(rows)
     bad = checks.bad_rows(rows, final, options)
     rows = rows.with_fields(**{name: rows[name] == 1 for name in rows.among([*FLAGS, *MASKS])})
-    cuts = bad | np.roll(bad, -1)
+
+    cuts = bad | np.roll(bad, -1)  # no step is paired across a bad row
     rows, jumps = _cut_at_jumps(rows, cuts)
     marked = boundaries.has_episodes(rows, options)
     bounds = boundaries.as_marked(rows, final, options) if marked else boundaries.by_horizon(rows, bad, options)
     final &= ~bad
     rows = _with_successors(rows, bounds.breaks | cuts, jumps)
     rows = rows.with_fields(step=bounds.steps, end=bounds.ends | cuts | np.roll(final, -1))
-    if final.any():
-        flags = {name: rows[name] for name in rows.among(END_FLAGS)}
-        rows = rows.with_fields(**each(lambda flag: flag | np.roll(flag & final, -1), flags))
+    if final.any():  # an end flag on such a row belongs to the step before it
+        rows = rows.with_fields(
+            **{name: rows[name] | np.roll(rows[name] & final, -1) for name in rows.among(END_FLAGS)}
+        )
         rows.note(f"{counted(final.sum(), 'row')} with no action and no reward gave a final observation")
     rows = rows.without(final | bad)
     rows.source.report_skipped()
+
     ends = rows["end"]
     terminated = endings.terminations(rows, ends, options) if marked else np.zeros_like(ends)
     bootstraps = rows["followed"] | terminated
