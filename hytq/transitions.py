@@ -6,11 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from hytq.files import Arrays
 from hytq.spaces import Spaces
-from hytq.spaces.layout import columns_of_frames
+from hytq.spaces.layout import Samples, columns_of_frames
 
 _ROW_FIELDS = ("places", "actions", "rewards", "terminated", "truncated", "steps", "bootstraps")
 _BLOCK_ROWS = 4096  # observations are compared in blocks, so that images need little more memory
@@ -40,12 +39,12 @@ class Transitions:
         cls,
         observations: np.ndarray,
         actions: np.ndarray,
-        rewards: ArrayLike,
+        rewards: Samples,
         next_observations: np.ndarray,
-        terminated: ArrayLike,
-        truncated: ArrayLike,
-        steps: ArrayLike,
-        bootstraps: ArrayLike,
+        terminated: Samples,
+        truncated: Samples,
+        steps: Samples,
+        bootstraps: Samples,
         **extras: np.ndarray | None,
     ) -> "Transitions":
         """Builds the rows from a pair of frames each. A row with no successor repeats its observation."""

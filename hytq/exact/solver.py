@@ -23,7 +23,7 @@ class Solution:
     level: float | None
 
     def greedy(self) -> np.ndarray:
-        """Returns the greedy policy as probabilities, shaped like `q`. Ties, up to rounding, go to the lowest action."""
+        """Returns the greedy policy's probabilities, shaped like `q`. Ties, up to rounding, go to the lowest action."""
         best = self.q.max(axis=-1, keepdims=True)
         actions = (self.q >= best - 1e-12 * np.abs(best)).argmax(axis=-1)
         return np.eye(self.q.shape[-1])[actions]

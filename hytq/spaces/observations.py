@@ -26,6 +26,7 @@ from hytq.spaces.layout import (
 
 # A method that takes `xp` is part of a policy's step. It is given NumPy to act, and a tracer in its place to export.
 NumPyOrTracer: TypeAlias = Any
+ArrayOrTensor: TypeAlias = Any
 
 
 @dataclass(frozen=True)

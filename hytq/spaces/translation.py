@@ -12,7 +12,7 @@ from gymnasium import spaces as gym
 
 from hytq.errors import InputError
 from hytq.spaces.layout import Samples, from_columns, image_shape, layout, leaves, to_columns, width
-from hytq.spaces.observations import NumPyOrTracer, Observations
+from hytq.spaces.observations import ArrayOrTensor, NumPyOrTracer, Observations
 from hytq.spaces.storing import space_from_json, space_to_json
 
 MAX_ACTIONS = 4096
@@ -96,7 +96,7 @@ class Spaces(Observations):
         table = np.array(list(itertools.product(*self._choices)), dtype=self.action.dtype)
         return table.reshape(len(table), *(self.action.shape or ()))
 
-    def simulator_actions(self, stored: np.ndarray, xp: NumPyOrTracer = np) -> np.ndarray:
+    def simulator_actions(self, stored: ArrayOrTensor, xp: NumPyOrTracer = np) -> ArrayOrTensor:
         """Returns stored actions as the simulator takes them, [B, *action shape]."""
         if not self.continuous:
             return xp.take(self.actions, stored, axis=0)
@@ -139,7 +139,7 @@ class Spaces(Observations):
         scale = np.where(self._half_range > 0, self._half_range, 1)
         return ((stored.astype(np.float64) - self._middle) / scale).astype(np.float32)
 
-    def from_unit(self, unit: np.ndarray, xp: NumPyOrTracer = np) -> np.ndarray:
+    def from_unit(self, unit: ArrayOrTensor, xp: NumPyOrTracer = np) -> np.ndarray:
         """Undoes `to_unit`. The result is never outside the bounds."""
         return self.bounded(unit.astype(np.float64) * self._half_range + self._middle, xp)
 

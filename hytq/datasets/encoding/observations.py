@@ -108,7 +108,7 @@ def _check_shape(rows: Rows, name: str, values: Nested, space: gym.Space) -> Non
     if shape not in (space.shape, (columns,)) and not math.prod(shape) == columns == 1:
         expected = f"{space.shape or (columns,)}, for {brief(space)}"
         raise rows.error(name, f"has shape {shape or (1,)} a row; expected {expected}")
-    holds_doubles = np.float64 in map(column_type, leaves(space))
+    holds_doubles = any(column_type(leaf) == np.float64 for leaf in leaves(space))
     if name == "observation" and not holds_doubles and (lost := beyond_float32(values)):
         which = rows.label(rows.component(name, lost[0]))
         rows.source.warn(
