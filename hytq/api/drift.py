@@ -3,15 +3,17 @@
 import json
 import os
 import shlex
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from hytq import user_code
 from hytq.api.evaluating import evaluate
-from hytq.calibration.fitting import is_delay
+from hytq.calibration.fitting import Ends, is_delay
 from hytq.calibration.study import MAX_DELAY
-from hytq.calibration.verdict import listed, shown
+from hytq.calibration.summary import Json
+from hytq.calibration.verdict import Sentences, listed, shown
 from hytq.config.calibrating import OF_THE_LOG, SETTINGS
 from hytq.config.request import PAIR_FLAGS, RANGE_FLAGS, Config, flag, parse
 from hytq.errors import InputError, RunError
@@ -26,40 +28,34 @@ WIDER = 2  # a positive range is searched from its low end over this to its high
 SLACK = 0.05  # of an end's size, and of the range that the user gave: a parameter is out once it is further than one
 WORSE = 2  # times the error that training's calibration, or noise, left
 
-Ends = dict[str, tuple[float, float]]
-Summary = Mapping[str, Any]
+Fitter = Callable[[Config, Simulator], tuple[Calibration, object]]
 
 
-def drift(
-    run_dir: str | os.PathLike, given: Mapping[str, Any], factory: Any, fit: Callable[[Config, Simulator], Calibration]
-) -> Calibration:
-    """`given` are the user's settings, which override the run's. The summary gains `drift`."""
+def drift(run_dir: str | os.PathLike, given: Json, factory: Callable | None, fit: Fitter) -> Calibration:
+    """Returns a calibration whose summary also has `drift`. The user's `given` settings override the run's."""
     run = RunFolder(run_dir).read_run()
     family = {name: ends for name, ends in run.config.uncertain.items() if name not in {MEMBER, *run.config.start}}
     fitted = run.calibration.summary["parameters"] if run.calibration else {}
     asked = family | {name: tuple(parameter["range"]) for name, parameter in fitted.items()}
-    logs = {"real": tuple(log if isinstance(log, str) else "<arrays>" for log in given["real"])}
-    config = parse(run.config.model_dump() | {**given} | logs)
+    config = parse(run.config.model_dump() | given)
     if not config.env:
         raise InputError(f"{run_dir} has no simulator: name one with --env")
     simulator = Simulator.of(config, factory)
-    given_ranges = parse({**given} | logs).uncertain
+    given_ranges = parse(given).uncertain
     try:
         config = config.updated(uncertain={name: _wider(name, *ends) for name, ends in asked.items()} | given_ranges)
-        calibration = fit(config, simulator)
+        calibration, _ = fit(config, simulator)
     except (InputError, RunError):  # the simulator may not take the wider values
         config = config.updated(uncertain=asked | given_ranges)
-        calibration = fit(config, simulator)
+        calibration, _ = fit(config, simulator)
 
     summary = calibration.summary
     for name, parameter in summary["parameters"].items():
         if parameter["tried"]:  # a dead time that the policy was trained without
-            family[name], asked[name] = (parameter["nominal"], parameter["nominal"]), parameter["range"]
-    before = summary["change"]["before"] if summary["change"] else {}
-    left, left_before = (
-        [name for name in family if name in found and _is_out(found[name], family[name], asked[name])]
-        for found in (summary["parameters"], before)
-    )
+            family[name] = parameter["nominal"], parameter["nominal"]
+            asked[name] = parameter["range"]
+    left = _outside(summary["parameters"], family, asked)
+    left_before = _outside(summary["change"]["before"], family, asked) if summary["change"] else []
     worse = [name for name in summary["unexplained"] if _is_worse(run, summary, name)]
     scored = evaluate(
         run_dir,
@@ -70,7 +66,7 @@ def drift(
         corrected=bool(run.calibration),
     )
     now = [scored["nominal_point"], *scored["points"]][-1]
-    result = {
+    summary["drift"] = {
         "drifted": bool(left or left_before or worse),
         "left": left,
         "left_before": left_before,
@@ -80,39 +76,45 @@ def drift(
         "limits": now["limits"],
         "command": _command(run_dir, config, given) if left or worse else None,
     }
-    result["verdict"] = [*_verdict(summary, family, result)]
-    return replace(calibration, summary=summary | {"drift": result})
+    summary["drift"]["verdict"] = [*_verdict(summary, family)]
+    return calibration
 
 
 def _wider(name: str, low: float, high: float) -> tuple[float, float]:
+    """Returns a range that reaches further to either side, and keeps its sign."""
     if name == "action_delay":
         return max(0, low - 2), min(high + 2, MAX_DELAY)
     if isinstance(low, int) and isinstance(high, int):
         return max(min(low, 1), low - 2) if low >= 0 else low - 2, high + 2
     if is_delay(name):
         return 0.0, high * WIDER
-    if low >= 0 or high <= 0:
-        return min(low * WIDER, low / WIDER), max(high * WIDER, high / WIDER)
-    return low * WIDER, high * WIDER
+    return min(low * WIDER, low / WIDER), max(high * WIDER, high / WIDER)
 
 
-def _is_out(parameter: Summary, family: tuple[float, float], asked: tuple[float, float]) -> bool:
-    """Whether its whole 95% interval is outside the family."""
-    below, above = (SLACK * min(abs(end), asked[1] - asked[0]) for end in family)
-    return parameter["high"] < family[0] - below or parameter["low"] > family[1] + above
+def _outside(parameters: Json, family: Ends, asked: Ends) -> list[str]:
+    """Returns the parameters whose whole 95% interval is outside the family."""
+    names = []
+    for name, (low, high) in family.items():
+        below, above = SLACK * np.minimum(np.abs([low, high]), np.ptp(asked[name]))
+        if name in parameters and (parameters[name]["high"] < low - below or parameters[name]["low"] > high + above):
+            names.append(name)
+    return names
 
 
-def _is_worse(run: Run, summary: Summary, name: str) -> bool:
-    """Whether its error has grown: on all rows, on the held-out ones, or by twice as much in one stretch."""
+def _is_worse(run: Run, summary: Json, name: str) -> bool:
+    """Returns whether a column's error has grown: on all rows, on those held out, or twice as far in a stretch."""
     former = run.calibration.summary if run.calibration else {"error": {}, "all_rows": {}}
-    error, all_rows = summary["error"][name], summary["all_rows"][name]
+    error = summary["error"][name]
+    all_rows = summary["all_rows"][name]
     usual = max(error["noise"], former["error"].get(name, {}).get("after", 0))
     usual_worst = max(2 * usual, former["all_rows"].get(name, {}).get("worst", 0))
     return max(error["after"], all_rows["error"]) > WORSE * usual or all_rows["worst"] > WORSE * usual_worst
 
 
-def _verdict(summary: Summary, family: Ends, result: Summary) -> Iterator[str]:
-    parameters, change = summary["parameters"], summary["change"]
+def _verdict(summary: Json, family: Ends) -> Sentences:
+    parameters = summary["parameters"]
+    change = summary["change"]
+    result = summary["drift"]
     for name in dict.fromkeys([*result["left"], *result["left_before"]]):
         trained = f"the policy was trained for {' to '.join(shown(end, *family[name]) for end in family[name])}"
         if name not in result["left"]:
@@ -132,16 +134,18 @@ def _verdict(summary: Summary, family: Ends, result: Summary) -> Iterator[str]:
     if untold := [name for name in family if not parameters[name]["identified"] and name not in result["left"]]:
         yield f"The log says little about {listed(untold)}, so a change there could go unseen."
     if parameters:
-        now, then = figure(result["return"]), figure(result["trained_return"])
-        yield f"With the fitted parameters the policy earns {now} in simulation, against {then} as trained."
+        yield (
+            f"With the fitted parameters the policy earns {figure(result['return'])} in simulation, "
+            f"against {figure(result['trained_return'])} as trained."
+        )
     for name, limit in result["limits"].items():
         yield f"There, {limit['broken']:.0%} of its episodes break the limit on {name}."
     if result["command"]:
         yield f"To train for it as it now is: {result['command']}"
 
 
-def _command(run_dir: str | os.PathLike, config: Config, given: Mapping[str, Any]) -> str:
-    """`--init` brings the run's settings but for those of its log. Those are spelled out, with all that was given."""
+def _command(run_dir: str | os.PathLike, config: Config, given: Json) -> str:
+    """Returns the command that retrains. `--init` brings none of the log's settings, so those are spelled out."""
     words = ["hytq", "train", "--init", str(run_dir)]
     changed = config.model_dump(exclude_defaults=True)
     if config.env == user_code.FACTORY:
@@ -165,5 +169,5 @@ def _as_flags(name: str, value: Any) -> list[str]:
 
 
 def _text(end: float) -> str:
-    """A whole end stays whole, and any other does not become so."""
+    """Writes an end of a range so that a whole one stays whole, and no other becomes so."""
     return str(end if isinstance(end, int) else float(f"{end:.4g}"))

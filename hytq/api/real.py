@@ -1,16 +1,15 @@
 """What `--real` changes about a run: its family, its simulator, and the weight of the log's rows."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from hytq.api.calibrating import calibrated
 from hytq.api.request import digest, read
 from hytq.calibration import intake
-from hytq.calibration.verdict import listed, shown
+from hytq.calibration.intake import Sources
+from hytq.calibration.verdict import Sentences, listed, shown
 from hytq.config.plan import hytq_plan
 from hytq.config.ranges import TAIL
 from hytq.config.request import Config
@@ -34,31 +33,23 @@ class RealLog:
 
 
 def learn_from(
-    sources: Sequence[Any], config: Config, simulator: Simulator, described: Description, tail: float | None
+    sources: Sources, config: Config, simulator: Simulator, described: Description, tail: float | None
 ) -> RealLog:
-    """`config` has its defaults, and `tail` is what the user gave."""
+    """Calibrates the simulator for a run. `config` has its defaults, and `tail` is what the user gave."""
     calibration, rewards = calibrated(config, simulator, sources, training=True)
-    summary = calibration.summary
-    share = config.offline_share
-    notes = [*summary["notes"], *summary["verdict"]]
-    if calibration.narrowed:
-        ends = {name: [shown(end, *both) for end in both] for name, both in calibration.narrowed.items()}
-        notes.append(f"the family is {', '.join(f'{name}={low}:{high}' for name, (low, high) in ends.items())}")
-    if calibration.correction:
-        notes.append("a correction learned from the log changes each step of the simulator")
-    if calibration.series:
-        notes.append(f"each episode plays a segment of the log's {listed(calibration.series.names)}")
+    notes = [*_of_calibration(calibration)]
     family = config.uncertain | calibration.family
     unresolved = _unresolved_parameters(calibration)
-    if family:
-        tail = tail or (TAIL if unresolved else 1.0)
-        if unresolved and tail < 1:
-            notes.append(
-                f"training for the worst {tail:.0%} of what the log leaves open, {listed(unresolved)}; --tail sets that"
-            )
+    tail = tail or (TAIL if unresolved else 1.0)
+    if unresolved and tail < 1:
+        notes.append(
+            f"training for the worst {tail:.0%} of what the log leaves open, {listed(unresolved)}; --tail sets that"
+        )
 
-    usable = summary["transitions"] and not config.limit and not config.improves
-    if (rows := _steps(sources, config, simulator, described) if usable else None) is None:
+    share = config.offline_share
+    usable = calibration.summary["transitions"] and not config.limit and not config.improves
+    rows = _steps(sources, config, simulator, described) if usable else None
+    if rows is None:
         rows = Transitions.empty(described.spaces)
         notes.append(
             "the log's own rows are not trained on, since they do not show whole steps of the simulator's problem"
@@ -76,15 +67,27 @@ def learn_from(
     return RealLog(config, calibration, rows, notes)
 
 
-def real_digest(sources: Sequence[Any], config: Config, simulator: Simulator, described: Description) -> str:
+def _of_calibration(calibration: Calibration) -> Sentences:
+    yield from calibration.summary["notes"]
+    yield from calibration.summary["verdict"]
+    ranges = [f"{name}={':'.join(shown(end, *ends) for end in ends)}" for name, ends in calibration.narrowed.items()]
+    if ranges:
+        yield f"the family is {', '.join(ranges)}"
+    if calibration.correction:
+        yield "a correction learned from the log changes each step of the simulator"
+    if calibration.series:
+        yield f"each episode plays a segment of the log's {listed(calibration.series.names)}"
+
+
+def real_digest(sources: Sources, config: Config, simulator: Simulator, described: Description) -> str:
     if (rows := _steps(sources, config, simulator, described)) is None:
         unmasked = replace(described, spaces=replace(described.spaces, masked=False))
-        rows = intake.read(config.updated(action_mask=False), simulator, unmasked, sources, ()).log.transitions
+        rows = intake.read(config.updated(action_mask=False), simulator.plant, unmasked, sources).log.transitions
     return digest(rows)
 
 
-def _steps(sources: Sequence[Any], config: Config, simulator: Simulator, described: Description) -> Transitions | None:
-    """The log as rows to train on, or None if it lacks a part of them."""
+def _steps(sources: Sources, config: Config, simulator: Simulator, described: Description) -> Transitions | None:
+    """Returns the log as rows to train on, or None if it lacks a part of them."""
     if not (config.observed or config.disturbance or simulator.plant):
         with suppress(MissingMasks):
             return read(sources, config, described, needs_rewards=False).transitions
@@ -92,6 +95,8 @@ def _steps(sources: Sequence[Any], config: Config, simulator: Simulator, describ
 
 
 def _unresolved_parameters(calibration: Calibration) -> list[str]:
-    widths = {name: np.ptp(found["range"]) for name, found in calibration.summary["parameters"].items()}
-    names = [name for name, (low, high) in calibration.narrowed.items() if high - low > SETTLED * widths[name]]
-    return names + ["the correction away from the log"] * (calibration.family != calibration.narrowed)
+    parameters = calibration.summary["parameters"].items()
+    names = [name for name, fitted in parameters if np.ptp(fitted["family"]) > SETTLED * np.ptp(fitted["range"])]
+    if calibration.correction:
+        names.append("the correction away from the log")
+    return names

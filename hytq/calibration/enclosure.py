@@ -1,67 +1,44 @@
-"""The family for training: twice the intervals, and wider where that is needed to enclose the log."""
+"""Widening the family for training until its replays enclose the log."""
 
 import itertools
-from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import replace
 
 import numpy as np
 
-from hytq.calibration.fitting import Ends
-from hytq.calibration.methods import Method
-from hytq.calibration.scoring import Judgement, scored_sample
-from hytq.calibration.segments import Segment, is_held_out, sources
-from hytq.config.ranges import Ranges
+from hytq.calibration.findings import Findings
+from hytq.calibration.prediction import Guess
+from hytq.calibration.scoring import scored_samples
+from hytq.calibration.segments import is_held_out
 
-ENCLOSED = 0.95  # of the held-out readings
 MOST_DOUBLINGS = 7
 MOST_CORNERS = 16
 
 
-class Enclosure(NamedTuple):
-    family: Ends
-    share: float | None = None  # of the held-out readings that its replays enclose, if that was measured
-    doublings: int = 0
-
-
-def widened(method: Method, ranges: Ends, doublings: int) -> Ends:
-    box = Ranges(ranges, logarithmic=True)
-    estimates = [method.beside_correction.get(name, method.fit.found[name]) for name in ranges]
-    middle, *ends = box.unit(np.array([(x.value, x.low, x.high) for x in estimates], float).reshape(-1, 3).T)
-    margins = 2 ** (1 + doublings) * (ends - middle) + (2**doublings - 1) * np.array([[-0.01], [0.01]])
-    lows, highs = (box.settings(box.nearest(end)) for end in (middle + margins).clip(0, 1))
-    values = method.fit.values
-    return {name: (min(lows[name], values[name]), max(highs[name], values[name])) for name in ranges}
-
-
-def enclosing(
-    method: Method, runs: Sequence[Segment], judgement: Judgement, ranges: Ends, unlogged: Ends, doublings: int = 0
-) -> Enclosure:
-    """Doubles the family until replays at its corners enclose the held-out readings.
-
-    `unlogged` are the disturbances that training draws from a range, and that the log does not show.
-    """
-    family = widened(method, ranges, doublings)
-    if method.drifts or not judgement.wrong[:-1].any() or not (ranges or unlogged):
-        return Enclosure(widened(method, ranges, 0))
-    segments = [part for part in scored_sample(method, runs) if part.fitted < len(part)]
+def with_enclosing_family(findings: Findings) -> Findings:
+    """Doubles the intervals until replays at the family's corners enclose the held-out readings."""
+    fit = findings.fit
+    if fit.method.drifts or not (findings.final.a_reading_is_wrong and (fit.ranges or findings.unlogged)):
+        return replace(findings, doublings=0, enclosed=None)
     while True:
-        share = _enclosed_share(method, segments, judgement, {**family, **unlogged})
-        if share >= ENCLOSED or family == ranges or doublings == MOST_DOUBLINGS:
-            return Enclosure(family, share, doublings)
-        doublings += 1
-        family = widened(method, ranges, doublings)
+        findings = replace(findings, enclosed=_enclosed_share(findings))
+        if findings.encloses or findings.widened == fit.ranges or findings.doublings == MOST_DOUBLINGS:
+            return findings
+        findings = replace(findings, doublings=findings.doublings + 1)
 
 
-def _enclosed_share(method: Method, segments: Sequence[Segment], judgement: Judgement, box: Ends) -> float:
-    fit, source = method.fit, sources(method.fit.predictor.spaces)[:-1]
+def _enclosed_share(findings: Findings) -> float:
+    fit = findings.fit
+    box = {**findings.widened, **findings.unlogged}
     if 2 ** len(box) <= MOST_CORNERS:
         corners = np.array([*itertools.product((0, 1), repeat=len(box))])
     else:
         corners = np.random.default_rng(0).integers(2, size=(MOST_CORNERS, len(box)))
-    points = [{name: box[name][end] for name, end in zip(box, corner, strict=True)} for corner in corners]
-    candidates = [[{**settings, **point} for settings in fit.settings(segments)] for point in [{}, *points]]
-    errors = method.scoring.errors(fit.predictor, candidates, segments)[:, is_held_out(segments), :-1]
-    slack = 2.5 * judgement.noise[source] + 1e-3 * fit.predictor.spread[source]
+    _, segments = scored_samples(fit, findings.runs)
+    guesses = [fit.guess]
+    for corner in corners:
+        point = {name: box[name][end] for name, end in zip(box, corner, strict=True)}
+        guesses.append(Guess({}, starts={part.run: {**fit.guess.settings(part.run), **point} for part in segments}))
+    errors = fit.method.scoring.errors(fit.predictor, guesses, segments)[:, is_held_out(segments), :-1]
+    slack = (2.5 * findings.final.noise.usual + 1e-3 * findings.spread)[fit.predictor.columns.source[:-1]]
     inside = (errors.min(axis=0) <= slack) & (errors.max(axis=0) >= -slack)
-    counted = np.isfinite(errors[0])
-    return float(inside[counted].mean()) if counted.any() else 0.0
+    return int(inside.sum()) / max(1, int(np.isfinite(errors[0]).sum()))

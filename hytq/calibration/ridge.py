@@ -3,23 +3,23 @@
 import numpy as np
 
 PENALTIES = np.geomspace(1e-9, 10, 21)  # for each row
+FREEDOM_PRICE = 1.4  # rows of one episode are alike, so a degree of freedom costs more than the plain criterion's 1
 
 
 class Ridge:
-    def __init__(self, x: np.ndarray, y: np.ndarray) -> None:
-        """Features [N, F], and targets [N, T]."""
-        count = max(len(x), 1)
-        energies, self._axes = np.linalg.eigh(x.T @ x)
+    def __init__(self, features: np.ndarray, targets: np.ndarray) -> None:
+        """Fits targets [N, T] to features [N, F]."""
+        count = max(len(features), 1)
+        energies, self._axes = np.linalg.eigh(features.T @ features)
         energies = energies.clip(0)[:, None]
-        along = self._axes.T @ (x.T @ y)
-        shrunk = 1 / (energies + count * PENALTIES)  # [F, penalties]
-        left = (y**2).sum(axis=0) - (2 * shrunk - energies * shrunk**2).T @ along**2
-        # Rows of one episode are alike, so a degree of freedom is charged more than the plain criterion's 1.
-        freedom = (1 - 1.4 * (energies * shrunk).sum(axis=0) / count).clip(1e-3)
-        self._shrunk = shrunk[:, (left.clip(0) / freedom[:, None] ** 2).argmin(axis=0)]  # [F, T]
-        self.coefficients = self._axes @ (self._shrunk * along)
+        along_axes = self._axes.T @ (features.T @ targets)
+        shrinkage = 1 / (energies + count * PENALTIES)  # [F, penalties]
+        squared_errors = (targets**2).sum(axis=0) - (2 * shrinkage - energies * shrinkage**2).T @ along_axes**2
+        freedom = (1 - FREEDOM_PRICE * (energies * shrinkage).sum(axis=0) / count).clip(1e-3)
+        self._shrinkage = shrinkage[:, (squared_errors.clip(0) / freedom[:, None] ** 2).argmin(axis=0)]  # [F, T]
+        self.coefficients = self._axes @ (self._shrinkage * along_axes)
 
     def posterior_error(self, rng: np.random.Generator) -> np.ndarray:
-        """A draw of the coefficients' error, for targets with noise of deviation 1, [F, T]."""
-        along = self._axes.T @ rng.standard_normal(self._shrunk.shape)  # so that the axes' signs do not matter
-        return self._axes @ (np.sqrt(self._shrunk) * along)
+        """Returns a draw of the coefficients' error [F, T], for targets with noise of deviation 1."""
+        along_axes = self._axes.T @ rng.standard_normal(self._shrinkage.shape)  # so that their signs do not matter
+        return self._axes @ (np.sqrt(self._shrinkage) * along_axes)

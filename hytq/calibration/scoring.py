@@ -1,127 +1,133 @@
 """Replaying every row of a log, and judging its errors against those that noise alone would leave."""
 
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from hytq.calibration import errors as sizes
 from hytq.calibration.fitting import Fit
-from hytq.calibration.methods import LONG, Method
-from hytq.calibration.replay import Settings
-from hytq.calibration.schemes import Scheme
-from hytq.calibration.segments import Segment, is_held_out, log_rows, logged, sample, sources
+from hytq.calibration.prediction import Guesses, Predictor
+from hytq.calibration.residuals import TOLERANCE, rms
+from hytq.calibration.schemes import LONG, Scheme
+from hytq.calibration.segments import Segments, is_held_out, is_skipped, log_rows, sample, total_steps
 
-MOST_VALUES = 1 << 21  # of the outcomes that one setting is replayed for at once
+MOST_VALUES = 1 << 21  # of the outcomes that one guess is replayed for at once
 SAMPLED_ROWS = 8000  # on which noise is measured
 STRETCH = 500  # rows, in each of which the error is judged too
 
 
+class Noise(NamedTuple):
+    """The error that noise alone would leave in each column."""
+
+    simulated: np.ndarray  # in a log of the simulator itself
+    usual: np.ndarray  # that, or the noise of the log's sensor if it is more
+    most: np.ndarray  # that chance may give
+    allowed: np.ndarray  # a larger error is a disagreement
+
+
 @dataclass(frozen=True)
-class Judgement:
-    """The last axis of each array is the columns, and last the reward. Sizes are root mean squares."""
+class Score:
+    """How far one guess is from the log. Each array's last axis is the columns, and sizes are root mean squares."""
 
     paths: np.ndarray  # [rows of the log, columns] of the replay. A discrete column has its mean
     errors: np.ndarray  # the same shape, and NaN where nothing counts
-    error: np.ndarray  # on the held-out rows
-    held_out_rows: int
-    overall: np.ndarray  # on all rows
-    stretches: np.ndarray  # [stretches, columns], without rare glitches
-    noise: np.ndarray  # of a log of the simulator itself, or of the sensor if that is more
-    own_noise: np.ndarray  # the first of those alone
-    most_noise: np.ndarray  # that chance may give on the held-out rows
-    wrong_on: dict[str, np.ndarray]  # whether the error is beyond noise, by "held out", "all" and "stretch"
+    held_out: np.ndarray  # the errors of those rows
+    noise: Noise  # on the held-out rows
+    overall_noise: Noise
+
+    @cached_property
+    def error(self) -> np.ndarray:
+        return rms(self.held_out)
+
+    @cached_property
+    def overall(self) -> np.ndarray:
+        return rms(self.errors)
+
+    @cached_property
+    def stretches(self) -> np.ndarray:
+        """The error in each stretch without its glitches, [stretches, columns]. It is 0 where few rows count."""
+        padded = np.pad(self.errors, [(0, -len(self.errors) % STRETCH), (0, 0)], constant_values=np.nan)
+        stretches = padded.reshape(-1, STRETCH, padded.shape[1])
+        return np.where(np.isfinite(stretches).sum(axis=1) < STRETCH // 10, 0, rms(stretches, trimmed=True))
+
+    @cached_property
+    def wrong_held_out(self) -> np.ndarray:
+        return rms(self.held_out, trimmed=True) > self.noise.allowed
+
+    @cached_property
+    def wrong_overall(self) -> np.ndarray:
+        return rms(self.errors, trimmed=True) > self.overall_noise.allowed
 
     @property
     def wrong(self) -> np.ndarray:
-        return np.any([*self.wrong_on.values()], axis=0)
+        """Whether a column's error is beyond noise: on the held-out rows, on all, or by far in one stretch."""
+        return self.wrong_held_out | self.wrong_overall | (self.stretches.max(axis=0) > 3 * self.overall_noise.allowed)
+
+    @property
+    def a_reading_is_wrong(self) -> bool:
+        return bool(self.wrong[:-1].any())
 
     @property
     def beyond_noise(self) -> np.ndarray:
-        """The error on all rows that noise does not account for. It is 0 in a column that is not wrong."""
-        return np.sqrt(np.where(self.wrong, np.square(self.overall) - np.square(self.noise), 0).clip(0))
+        """The error on all rows that noise does not account for. It is 0 but in the readings that are wrong."""
+        excess = np.where(self.wrong, np.square(self.overall) - np.square(self.noise.usual), 0)
+        return np.append(np.sqrt(excess[:-1].clip(0)), 0)
 
 
-def replayed(
-    fit: Fit, runs: Sequence[Segment], scheme: Scheme, candidates: Sequence[Settings]
-) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the paths and the errors of each candidate, [candidates, rows of the log, columns]."""
-    spaces, source = fit.predictor.spaces, sources(fit.predictor.spaces)
-    paths, errors = np.full((2, len(candidates), runs[-1].row + len(runs[-1]), source[-1] + 1), np.nan)
-    firsts = np.flatnonzero(np.diff(source, prepend=-1))
-    discrete = np.append(spaces.sizes, 0) > 0
-    for segments in _batches(scheme.segments(fit.predictor, runs), MOST_VALUES // len(source)):
-        settings = [fit.settings(segments, values) for values in candidates]
-        predicted = fit.predictor.predicted(settings, segments, scheme.every)
-        left = scheme.viewed(fit.predictor.errors_of(predicted, segments, scheme.every), segments)
-        if scheme.view:
-            predicted = logged(spaces, segments) - left
-        norms = np.sqrt(np.add.reduceat(np.square(left), firsts, axis=-1))
-        rows = log_rows(segments)
-        for whole, part in ((paths, by_column(fit, predicted)), (errors, np.where(discrete, norms, left[..., firsts]))):
-            candidate, row, column = np.nonzero(np.isfinite(part) & (rows >= 0)[:, None])
-            whole[candidate, rows[row], column] = part[candidate, row, column]
-    return paths, errors
+def replay_log(predictor: Predictor, runs: Segments, scheme: Scheme, guesses: Guesses) -> np.ndarray:
+    """Returns the paths and the errors of each guess, [2, guesses, rows of the log, columns]."""
+    columns = predictor.columns
+    results = np.full((2, len(guesses), runs[-1].row + len(runs[-1]), len(columns.spread)), np.nan)
+    every_segment = scheme.segments(predictor, runs)
+    count = max(1, MOST_VALUES // len(columns.source) * len(every_segment) // total_steps(every_segment))
+    for first in range(0, len(every_segment), count):
+        segments = every_segment[first : first + count]
+        targets = columns.targets(segments)
+        predicted = predictor.predicted(guesses, segments, scheme.every)
+        errors = scheme.filtered(targets - predicted, segments)
+        if scheme.filter:
+            predicted = targets - errors
+        values = np.array([columns.means(predicted), columns.pooled(errors)])
+        # Segments overlap, and a row counts in only one of them.
+        kind, guess, row, column = np.nonzero(np.isfinite(values) & ~is_skipped(segments)[:, None])
+        results[kind, guess, log_rows(segments)[row], column] = values[kind, guess, row, column]
+    return results
 
 
-def by_column(fit: Fit, outcomes: np.ndarray) -> np.ndarray:
-    """Turns each discrete column's shares into its mean."""
-    spaces = fit.predictor.spaces
-    values = [start + np.arange(size) if size else [1] for start, size in zip(spaces.starts, spaces.sizes, strict=True)]
-    firsts = np.flatnonzero(np.diff(sources(spaces), prepend=-1))
-    return np.add.reduceat(outcomes * np.concatenate([*values, [1]]), firsts, axis=-1)
+def scored_samples(fit: Fit, runs: Segments) -> tuple[Segments, Segments]:
+    """Returns some of the scored segments that were fitted, and some that have held-out rows."""
+    segments = fit.method.scoring.segments(fit.predictor, runs)
+    fitted = [segment for segment in segments if segment.fitted == len(segment)]
+    held_out = [segment for segment in segments if segment.fitted < len(segment)]
+    return sample(fitted, SAMPLED_ROWS // 2), sample(held_out, SAMPLED_ROWS // 2)
 
 
-def _batches(segments: Sequence[Segment], rows: int) -> Iterator[list[Segment]]:
-    numbers = np.cumsum([*map(len, segments)]) // rows
-    for number in np.unique(numbers):
-        yield [segments[at] for at in np.flatnonzero(numbers == number)]
+def score(fit: Fit, runs: Segments, guesses: Guesses) -> list[Score]:
+    """Scores these guesses on every row, by the fit's method. The sensor's noise is judged at the fit's own guess."""
+    predictor = fit.predictor
+    scheme = fit.method.scoring
+    segments = [segment for group in scored_samples(fit, runs) for segment in group]
+    if predictor.plant:  # it has no noise that grows along a run
+        segments = [segment.first(segment.skipped + LONG) for segment in segments]
+    sensor = predictor.sensor_noise(predictor.errors([fit.guess], segments, scheme.every)[0], segments, scheme.every)
+    tolerance = TOLERANCE * predictor.columns.spread
+    if fit.method.drifts:  # a short prediction is easier
+        tolerance /= 10
 
+    def noise(draws: np.ndarray) -> Noise:
+        by_draw = predictor.columns.rms(draws)
+        usual = np.fmax(rms(by_draw), sensor)
+        most = np.fmax(1.1 * usual, by_draw.max(axis=0))
+        return Noise(rms(by_draw), usual, most, np.fmax(np.fmax(1.5 * usual, 1.25 * most), tolerance))
 
-def scored_sample(method: Method, runs: Sequence[Segment]) -> list[Segment]:
-    """Returns some of the scored segments, from the fitted rows and from the held-out ones."""
-    predictor = method.fit.predictor
-    segments = method.scoring.segments(predictor, runs)
-    fitted = [part for part in segments if part.fitted == len(part)]
-    held = [part for part in segments if part.fitted < len(part)]
-    return [part for group in (fitted, held) if group for part in sample(group, predictor.spaces, SAMPLED_ROWS // 2)]
-
-
-def judged(method: Method, runs: Sequence[Segment], candidates: Sequence[Settings]) -> list[Judgement]:
-    """The errors must be within the noise on all rows, on the held-out ones, and in each stretch of a long log."""
-    fit, scheme = method.fit, method.scoring
-    predictor, source = fit.predictor, sources(fit.predictor.spaces)
-    columns = np.arange(source[-1] + 1)
-    segments = scored_sample(method, runs)
-    if predictor.of_plant:  # it has no noise that grows along a run
-        segments = [part.first(part.skipped + LONG) for part in segments]
-    sampled_held = is_held_out(segments) if is_held_out(segments).sum() > 20 else slice(None)
-    plain = predictor.errors([fit.settings(segments)], segments, scheme.every)[0]
-    sensor = fit.sensor_noise(segments, scheme.every, plain)
-    held = log_rows(runs)[is_held_out(runs) & (log_rows(runs) >= 0)]
-    tolerance = sizes.TOLERANCE * predictor.spread / (10 if method.drifts else 1)  # a short prediction is easier
-    repeats = int(np.clip(2 * SAMPLED_ROWS // sum(map(len, segments)), 2, 8))
-
-    judgements = []
-    for values, paths, errors in zip(candidates, *replayed(fit, runs, scheme, candidates), strict=True):
-        draws = predictor.own_errors(fit.settings(segments, values), segments, scheme.every, sensor, repeats)
-        draws = scheme.viewed(draws, segments)
-        wrong_on, allowed = {}, {}
-        for name, rows, sampled in (("all", slice(None), slice(None)), ("held out", held, sampled_held)):
-            by_draw = sizes.rms(draws[:, sampled], source)
-            own_noise = np.sqrt(np.square(by_draw).mean(axis=0))
-            noise = np.fmax(own_noise, sensor)
-            most_noise = np.fmax(1.1 * noise, by_draw.max(axis=0))
-            allowed[name] = np.fmax(np.fmax(1.5 * noise, 1.25 * most_noise), tolerance)
-            wrong_on[name] = sizes.rms(errors[rows], columns, trimmed=True) > allowed[name]
-        padded = np.pad(errors, [(0, -len(errors) % STRETCH), (0, 0)], constant_values=np.nan)
-        padded = padded.reshape(-1, STRETCH, len(columns))
-        stretches = sizes.rms(padded, columns, trimmed=True)
-        stretches[np.isfinite(padded).sum(axis=1) < STRETCH // 10] = np.nan
-        wrong_on["stretch"] = (stretches > 3 * allowed["all"]).any(axis=0)
-        held_error, overall = sizes.rms(errors[held], columns), sizes.rms(errors, columns)
-        count = int(np.isfinite(errors[held, :-1]).any(axis=1).sum())
-        judgements.append(
-            Judgement(paths, errors, held_error, count, overall, stretches, noise, own_noise, most_noise, wrong_on)
-        )
-    return judgements
+    count = int(np.clip(2 * SAMPLED_ROWS // total_steps(segments), 2, 8))
+    noise_rows = is_held_out(segments)
+    if noise_rows.sum() <= 20:
+        noise_rows[:] = True
+    held_out = log_rows(runs)[is_held_out(runs)]
+    scores = []
+    for guess, paths, errors in zip(guesses, *replay_log(predictor, runs, scheme, guesses), strict=True):
+        draws = scheme.filtered(predictor.noise_errors(guess, segments, scheme.every, sensor, count), segments)
+        scores.append(Score(paths, errors, errors[held_out], noise(draws[:, noise_rows]), noise(draws)))
+    return scores

@@ -10,22 +10,23 @@ import numpy as np
 from hytq.spaces import Spaces
 from hytq.transitions import Transitions
 
-HELD_OUT = 4  # one run in this many, or this share of the end of each if there are fewer runs
+HELD_OUT = 4  # one run in this many is held out, or this share of the end of each if there are fewer runs
 IDLE_CHANCE = 0.05  # that a segment with still inputs is sampled, against the average one's
+MOST_SAMPLED = 400  # segments
 
 
 @dataclass(frozen=True, eq=False)
 class Segment:
     """An unbroken run of the log, or a part of one."""
 
-    columns: np.ndarray  # [steps + 1, columns] of the observation; NaN where nothing was read
+    spaces: Spaces
+    columns: np.ndarray  # [steps + 1, columns]: the observation, and last the reward for reaching it. NaN if not read
     actions: np.ndarray  # stored ones
-    rewards: np.ndarray  # NaN if the log has none
     disturbances: np.ndarray  # [steps, names]
     fitted: int  # how many of its first steps the fit may use. The rest are held out
+    row: int  # the place of its first step in the log
+    run: int  # the place of its run's first step, which names the run
     skipped: int = 0  # how many of its first steps count for nothing, while the simulator forgets its start
-    row: int = 0  # the place of its first step in the log
-    run: int = 0  # the place of its run's first step, which names the run
 
     def __len__(self) -> int:
         return len(self.actions)
@@ -34,79 +35,87 @@ class Segment:
         """Returns those steps, after up to `lead` earlier ones that count for nothing."""
         first = max(0, start - lead)
         actions = self.actions[first:stop]
-        return Segment(
-            self.columns[first : stop + 1],
-            actions,
-            self.rewards[first:stop],
-            self.disturbances[first:stop],
+        return replace(
+            self,
+            columns=self.columns[first : stop + 1],
+            actions=actions,
+            disturbances=self.disturbances[first:stop],
             fitted=min(max(0, self.fitted - first), len(actions)),
-            skipped=max(start, self.skipped) - first,
             row=self.row + first,
-            run=self.run,
+            skipped=max(start, self.skipped) - first,
         )
 
     def first(self, steps: int) -> "Segment":
         return self.part(0, steps)
 
-    def inputs(self, spaces: Spaces) -> np.ndarray:
-        """Returns the simulator's actions beside the disturbances, [steps, inputs]."""
-        actions = spaces.simulator_actions(self.actions).reshape(len(self), spaces.action_size)
-        return np.hstack([actions, self.disturbances], dtype=float)
+    @property
+    def simulator_actions(self) -> np.ndarray:
+        """The actions as the simulator takes them, [steps, actions]."""
+        return self.spaces.simulator_actions(self.actions).reshape(len(self), self.spaces.action_size)
+
+    @property
+    def inputs(self) -> np.ndarray:
+        return np.hstack([self.simulator_actions, self.disturbances], dtype=float)
 
 
-def segments_of(
+Segments = Sequence[Segment]
+
+
+def runs_of(
     rows: Transitions, spaces: Spaces, observed: Sequence[int], has_rewards: bool, first_row: int = 0
 ) -> list[Segment]:
     """Returns the runs, which hold every row. `observed` says which of the simulator's columns the rows show."""
-    before, after = np.full((2, len(rows), spaces.num_columns), np.nan)
+    before, after = np.full((2, len(rows), spaces.num_columns + 1), np.nan)
     before[:, observed] = rows.observations
     after[:, observed] = rows.next_observations
     after[~rows.bootstraps | (rows.terminated & (rows.observations == rows.next_observations).all(axis=1))] = np.nan
-    rewards = rows.rewards.astype(float) if has_rewards else np.full(len(rows), np.nan)
+    if has_rewards:
+        after[:, -1] = rows.rewards
     disturbances = rows.extras.get("disturbance", np.zeros((len(rows), 0)))
-    unread = rows.extras.get("unread")
     runs = []
     for steps in np.split(np.arange(len(rows)), np.flatnonzero(np.diff(rows.places) != 1) + 1):
-        columns = np.vstack([before[steps[:1]], after[steps]])
-        if unread is not None:
-            columns[:-1, observed] = np.where(unread[steps], np.nan, columns[:-1, observed])
+        columns = np.vstack([before[steps[0]], after[steps]])
+        if "unread" in rows.extras:
+            columns[:-1, observed] = np.where(rows.extras["unread"][steps], np.nan, columns[:-1, observed])
         row = first_row + int(steps[0])
-        runs.append(Segment(columns, rows.actions[steps], rewards[steps], disturbances[steps], len(steps), 0, row, row))
+        runs.append(Segment(spaces, columns, rows.actions[steps], disturbances[steps], len(steps), row, row))
     return runs
 
 
-def without_holds(segments: list[Segment], spaces: Spaces) -> tuple[list[Segment], dict[int, int]]:
-    """A sensor that changes only every so many rows was read only then. Also gives that period, by column."""
-    periods = {}
-    for column in np.flatnonzero(spaces.sizes == 0).tolist():
-        changes = [np.flatnonzero(np.abs(np.diff(one.columns[:, column])) > 0) for one in segments]
-        gaps = np.concatenate([np.diff(one) for one in changes])
-        usual = int(np.median(gaps)) if len(gaps) >= 4 and gaps.min() > 1 else 0
-        if usual and np.mean(np.abs((gaps + usual // 2) % usual - usual // 2) <= usual // 5) >= 0.9:
-            periods[column] = usual
-    segments = [replace(one, columns=one.columns.copy()) for one in segments]
-    for one, column in ((one, column) for one in segments for column in periods):
-        one.columns[1:, column][np.diff(one.columns[:, column]) == 0] = np.nan
-    return segments, periods
+def drop_held_readings(runs: Segments, column: int) -> int:
+    """Blanks the repeats of a sensor that changes only every so many rows, in place. Returns that period, or 0."""
+    changes = [np.diff(run.columns[:, column]) for run in runs]
+    gaps = np.concatenate([np.diff(np.flatnonzero(np.abs(change) > 0)) for change in changes])
+    if len(gaps) < 4 or gaps.min() == 1:
+        return 0
+    period = int(np.median(gaps))
+    jitter = np.abs(gaps - period * np.round(gaps / period))
+    if np.mean(jitter <= period // 5) < 0.9:
+        return 0
+    for run, change in zip(runs, changes, strict=True):
+        run.columns[1:, column][change == 0] = np.nan
+    return period
 
 
-def held_out(runs: list[Segment], spaces: Spaces) -> list[Segment]:
-    """Holds out every fourth run, or else the end of each. A run that idles until near its end holds out less."""
-    lengths = np.array([*map(len, runs)])
-    if len(runs) >= HELD_OUT and 0.1 < lengths[HELD_OUT - 1 :: HELD_OUT].sum() / lengths.sum() < 0.5:
-        return [replace(run, fitted=0 if at % HELD_OUT == HELD_OUT - 1 else len(run)) for at, run in enumerate(runs)]
-    divided = []
-    for run in runs:
-        fitted = len(run) - len(run) // HELD_OUT
-        inputs = run.inputs(spaces)
-        moves = np.cumsum(np.square(np.diff(inputs, axis=0, prepend=inputs[:1]) / _scale(inputs)).sum(axis=1))
-        if moves[fitted - 1] < moves[-1] / HELD_OUT:
-            fitted = len(run) - (len(run) - int(moves.searchsorted(moves[-1] / HELD_OUT))) // HELD_OUT
-        divided.append(replace(run, fitted=fitted))
-    return divided
+def held_out(runs: Segments) -> list[Segment]:
+    """Holds out every fourth run, or else the end of each."""
+    every_fourth = runs[HELD_OUT - 1 :: HELD_OUT]
+    if 0.1 < total_steps(every_fourth) / total_steps(runs) < 0.5:
+        chosen = set(every_fourth)
+        return [replace(run, fitted=0 if run in chosen else len(run)) for run in runs]
+    return [replace(run, fitted=len(run) - _steps_to_hold_out(run)) for run in runs]
 
 
-def cut(runs: Sequence[Segment], length: int, lead: int = 0, overlap: int = 0) -> list[Segment]:
+def _steps_to_hold_out(run: Segment) -> int:
+    """Returns a quarter of the run. Of one that idles until near its end, it is a quarter of what follows."""
+    inputs = run.inputs
+    moves = np.cumsum(np.square(np.diff(inputs, axis=0, prepend=inputs[:1]) / _ranges(inputs)).sum(axis=1))
+    idle = int(moves.searchsorted(moves[-1] / HELD_OUT))
+    steps = len(run) // HELD_OUT
+    return steps if idle < len(run) - steps else (len(run) - idle) // HELD_OUT
+
+
+def cut(runs: Segments, length: int, lead: int, overlap: int) -> list[Segment]:
     """Cuts each run into equal parts of at most `length` steps.
 
     A part begins `overlap` steps before the last one ends, and is played from `lead` steps before that.
@@ -119,58 +128,61 @@ def cut(runs: Sequence[Segment], length: int, lead: int = 0, overlap: int = 0) -
     return parts
 
 
-def sample(segments: Sequence[Segment], spaces: Spaces, rows: int, most: int = 400) -> list[Segment]:
-    """Returns at most `most` segments, with about `rows` rows that count, from all over the log.
+def sample(segments: Segments, rows: int) -> Segments:
+    """Returns segments from all over the log, with about `rows` rows that count.
 
     It is a systematic sample, in which a segment's chance follows how far its inputs move.
     """
     total = sum(len(segment) - segment.skipped for segment in segments)
-    count = min(most, max(1, round(len(segments) * rows / max(1, total))))
+    count = np.clip(round(len(segments) * rows / max(1, total)), 1, MOST_SAMPLED)
     if count >= len(segments):
-        return list(segments)
-    inputs = [segment.inputs(spaces) for segment in segments]
-    scale = _scale(np.vstack(inputs))
-    moves = np.array([(values / scale).std(axis=0).sum() for values in inputs])
+        return segments
+    inputs = [segment.inputs for segment in segments]
+    ranges = _ranges(np.vstack(inputs))
+    moves = np.array([(values / ranges).std(axis=0).sum() for values in inputs])
     chances = np.cumsum(moves + IDLE_CHANCE * (moves.mean() or 1))
     chosen = chances.searchsorted((np.arange(count) + 0.5) / count * chances[-1])
     return [segments[at] for at in np.unique(chosen)]
 
 
-def _scale(inputs: np.ndarray) -> np.ndarray:
+def _ranges(inputs: np.ndarray) -> np.ndarray:
     ranges = np.ptp(inputs, axis=0)
     return np.where(ranges > 0, ranges, 1)
 
 
-def outcomes(spaces: Spaces, columns: np.ndarray, rewards: np.ndarray) -> np.ndarray:
-    """What is compared: the columns with discrete ones one-hot, and last the reward."""
-    unknown = np.isnan(columns)[:, sources(spaces)[:-1]]
-    return np.column_stack([np.where(unknown, np.nan, spaces.inputs(columns)), rewards])
+def total_steps(segments: Segments) -> int:
+    return sum(map(len, segments))
 
 
-def sources(spaces: Spaces) -> np.ndarray:
-    """The column that each outcome comes from. The reward is one more column."""
-    return np.repeat(np.arange(spaces.num_columns + 1), [*np.maximum(spaces.sizes, 1), 1])
+def longest(segments: Segments) -> Segment:
+    return max(segments, key=len)
 
 
-def logged(spaces: Spaces, segments: Sequence[Segment]) -> np.ndarray:
-    """[rows, outcomes]"""
-    return np.vstack([outcomes(spaces, one.columns[1:], one.rewards) for one in segments])
+# Each of these has a row for every step of the segments, end to end.
 
 
-def actions_of(spaces: Spaces, segments: Sequence[Segment]) -> np.ndarray:
-    """[rows, actions] as the simulator takes them."""
-    return np.vstack([segment.inputs(spaces)[:, : spaces.action_size] for segment in segments])
+def readings_of(segments: Segments) -> np.ndarray:
+    """Returns the columns after each step."""
+    return np.vstack([segment.columns[1:] for segment in segments])
 
 
-def places(segments: Sequence[Segment]) -> np.ndarray:
-    """Each row's step within its run."""
-    return np.concatenate([np.arange(len(one)) for one in segments])
+def actions_of(segments: Segments) -> np.ndarray:
+    return np.vstack([segment.simulator_actions for segment in segments], dtype=float)
 
 
-def is_held_out(segments: Sequence[Segment]) -> np.ndarray:
-    return np.concatenate([np.arange(len(one)) >= one.fitted for one in segments])
+def places(segments: Segments) -> np.ndarray:
+    """Returns each row's step within its segment."""
+    return np.concatenate([np.arange(len(segment)) for segment in segments])
 
 
-def log_rows(segments: Sequence[Segment]) -> np.ndarray:
-    """Each row's place in the log, or −1 if it counts for nothing."""
-    return np.concatenate([np.where(np.arange(len(x)) < x.skipped, -1, x.row + np.arange(len(x))) for x in segments])
+def is_held_out(segments: Segments) -> np.ndarray:
+    return np.concatenate([np.arange(len(segment)) >= segment.fitted for segment in segments])
+
+
+def is_skipped(segments: Segments) -> np.ndarray:
+    return np.concatenate([np.arange(len(segment)) < segment.skipped for segment in segments])
+
+
+def log_rows(segments: Segments) -> np.ndarray:
+    """Returns each row's place in the log."""
+    return np.concatenate([segment.row + np.arange(len(segment)) for segment in segments])

@@ -62,6 +62,8 @@ class Plant:
         inputs |= {name: self.drawn[name] for name in file.disturbances}
         self.model = self._model(inputs)
         self.file = file.model_copy(update={"actions": self.model.actions})
+        self.settable = [name for name in file.measured if name in self.model.settable]  # from a log's readings
+        self.action_ends = np.array([action.ends for action in self.file.actions.values()], np.float32).reshape(-1, 2).T
         self.signals = [*self.model.signals, *self.setpoints, *inputs]
 
         # All that can be set, with its value. What an episode draws stands at the middle of its range.

@@ -1,0 +1,111 @@
+"""Robust least squares over a box of parameters, from several starts, with SciPy."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import least_squares
+from scipy.stats import qmc
+
+from hytq.config.ranges import Ranges
+
+OUTLIER = 3.0  # deviations, past which an error counts in proportion and no longer by its square
+MOST_DESCENTS = 3  # of one search
+
+Points = Sequence[np.ndarray]
+
+
+class Minimum(NamedTuple):
+    point: np.ndarray
+    cost: float
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A point has a place in the unit cube for each parameter of the `box`, and then for each start of each run."""
+
+    residuals: Callable[[Points], np.ndarray]  # gives [points, rows, outcomes], scaled, and NaN where nothing counts
+    box: Ranges
+    runs: np.ndarray  # the run of each row, counted from 0
+    starts: int  # of each run
+    step: float  # of the finite differences
+
+    def costs(self, points: Points) -> np.ndarray:
+        """Returns the soft L1 loss of each point."""
+        squares = np.square(np.nan_to_num(self.residuals(points)) / OUTLIER)
+        return OUTLIER**2 * (np.sqrt(1 + squares) - 1).sum(axis=(1, 2))
+
+    def linearised(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the residuals [rows, outcomes], and their Jacobian [rows, outcomes, coordinates].
+
+        SciPy's own differences would replay one point after another. These run side by side, and nudge a start in
+        every run at once.
+        """
+        shared = len(self.box.names)
+        groups = [np.array([at]) for at in np.flatnonzero(~self.box.whole)]
+        groups += [np.arange(shared + start, len(point), self.starts) for start in range(self.starts)]
+        nudges = np.where(point > 0.5, -self.step, self.step)
+        nudged = [moved(point, group, (point + nudges)[group]) for group in groups]
+        residuals, *others = np.nan_to_num(self.residuals([point, *nudged]))
+        jacobian = np.zeros((*residuals.shape, len(point)))
+        for group, other in zip(groups, others, strict=True):
+            coordinates = group[self.runs % len(group)]  # the one that acts on each row
+            jacobian[np.arange(len(residuals)), :, coordinates] = (other - residuals) / nudges[coordinates, None]
+        return residuals, jacobian
+
+    def descend(self, point: np.ndarray, evaluations: int = 30) -> Minimum:
+        """Returns a local minimum. Whole numbers move one at a time, for as long as that helps."""
+        best = self._descend_continuous(point, evaluations)
+        for at in np.flatnonzero(self.box.whole):
+            for stride in (-self.box.grain[at], self.box.grain[at]):
+                while -1e-9 <= best.point[at] + stride <= 1 + 1e-9:
+                    trial = self._descend_continuous(moved(best.point, at, best.point[at] + stride), evaluations)
+                    if trial.cost >= best.cost:
+                        break
+                    best = trial
+        return best
+
+    def _descend_continuous(self, point: np.ndarray, evaluations: int) -> Minimum:
+        free = np.setdiff1d(np.arange(len(point)), np.flatnonzero(self.box.whole))
+        if not len(free):
+            return Minimum(point, self.costs([point])[0])
+
+        @lru_cache(maxsize=1)  # one pass gives both
+        def linearised(*values: float) -> tuple[np.ndarray, np.ndarray]:
+            return self.linearised(moved(point, free, np.array(values)))
+
+        result = least_squares(
+            lambda values: linearised(*values)[0].flatten(),
+            point[free].clip(1e-4, 1 - 1e-4),
+            lambda values: linearised(*values)[1].reshape(-1, len(point))[:, free],
+            bounds=(0, 1),
+            loss="soft_l1",
+            f_scale=OUTLIER,
+            ftol=1e-5,
+            xtol=1e-7,
+            gtol=1e-12,
+            max_nfev=evaluations,
+        )
+        return Minimum(moved(point, free, result.x), result.cost)
+
+    def search(self, points: Points) -> Minimum:
+        """Descends from the best of these points and of an even spread, until two minima agree."""
+        shared = len(self.box.names)
+        spread = qmc.Sobol(max(1, shared), seed=0).random_base2((4 * shared + 3).bit_length())[:, :shared]
+        points = [*points, *(np.append(self.box.snapped(place), points[0][shared:]) for place in spread)]
+        points = [*{point.round(9).tobytes(): point for point in points}.values()]
+        minima = []
+        for at in np.argsort(self.costs(points), kind="stable")[:MOST_DESCENTS]:
+            minima.append(self.descend(points[at], 20))
+            best, *others = sorted(minima, key=lambda minimum: minimum.cost)
+            if best.cost < 5e-9 * len(self.runs) or (others and others[0].cost < 1.01 * best.cost):
+                break
+        return best
+
+
+def moved(point: np.ndarray, coordinates: np.ndarray | int, places: np.ndarray | float) -> np.ndarray:
+    point = point.copy()
+    point[coordinates] = places
+    return point
