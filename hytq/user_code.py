@@ -28,17 +28,17 @@ def is_plant(text: object) -> bool:
 
 
 def is_file(text: object) -> bool:
-    """Whether it names a user's file: a reference, a plant file or an ONNX controller."""
+    """Returns whether it names a user's file: a reference, a plant file or an ONNX controller."""
     return is_reference(text) or (isinstance(text, str) and text.lower().endswith((".toml", ".onnx")))
 
 
 def joined(path: Path, name: str) -> str:
-    """The inverse of `split`."""
+    """Returns the reference of which `split` gives these parts."""
     return f"{path}:{name}" if name else str(path)
 
 
 def split(reference: str) -> tuple[Path, str]:
-    """The name is empty for a file that is used whole."""
+    """Returns the reference's file and name. The name is empty for a file that is used whole."""
     if reference.lower().endswith((".toml", ".onnx", ".fmu")):
         return Path(reference).expanduser(), ""
     path, colon, name = reference.rpartition(":")
@@ -48,14 +48,13 @@ def split(reference: str) -> tuple[Path, str]:
 
 
 def anchored(reference: str, folder: Path) -> str:
-    """The reference with its path made absolute, reading a relative one from `folder`."""
+    """Returns the reference with its path made absolute, reading a relative one from `folder`."""
     path, name = split(reference)
     return joined((folder / path).resolve(), name)
 
 
-def digest(reference: str) -> str:
-    """The SHA-256 of the file that the reference names."""
-    path, _ = split(reference)
+def digest(path: Path) -> str:
+    """Returns the file's SHA-256."""
     try:
         return hashlib.sha256(path.read_bytes()).hexdigest()
     except OSError as error:
@@ -63,67 +62,73 @@ def digest(reference: str) -> str:
 
 
 def digests(role: str, reference: str) -> dict[str, str]:
-    """By `role`, the digest of a file.py:name; by `role/module`, that of each of the user's modules that it imports.
+    """Returns the digest of the reference's file by `role`, and of each user's file that it uses by `role/name`.
 
     Installed packages are not the user's. A module:Id counts as an import of its module.
     """
-    if is_file(reference) and not is_reference(reference):
-        return {role: digest(reference)} | (
-            _of_plant(role, Path(reference).expanduser()) if is_plant(reference) else {}
-        )
-    if not is_reference(reference):
-        return _imported(role, [reference.rpartition(":")[0]], [], {})
-    found, (path, _) = {role: digest(reference)}, split(reference)
-    return _imported(role, [*_imports(path, "")], [str(path.parent)], found)
-
-
-def _of_plant(role: str, path: Path) -> dict[str, str]:
-    """Of its model and its reward. Mistakes in the file are left to its reader."""
-    import tomli
-
-    found: dict[str, str] = {}
-    with suppress(tomli.TOMLDecodeError, UnicodeDecodeError, RecursionError):
-        for key, name in tomli.loads(path.read_text("utf-8-sig")).items():
-            if key in ("model", "reward") and (is_reference(name) or str(name).lower().endswith(".fmu")):
-                own, part = anchored(name, path.parent), f"{role}/{split(name)[0].name}"
-                found |= digests(part, own) if is_reference(own) else {part: digest(own)}
-    return found
+    if not is_file(reference):
+        return _of_modules(role, [reference.rpartition(":")[0]], sys.path)
+    path, _ = split(reference)
+    by_name = {role: digest(path)}
+    if is_reference(reference):
+        by_name |= _of_modules(role, [*_imports(path, "")], [*sys.path, str(path.parent)])
+    elif is_plant(reference):
+        by_name |= _of_plant(role, path)
+    return by_name
 
 
 def changed(stored: Mapping[str, str], role: str, reference: str) -> str | None:
-    """What differs from the `digests` that a run stored, in words."""
-    if names := [name for name in stored if name.partition("/")[0] == role]:
-        found = digests(role, reference)
-        for name in (name for name in names if found.get(name) != stored[name]):
-            part = name.rpartition("/")[2]
-            inner = (
-                f"{part}, which {reference} uses,"
-                if is_plant(reference)
-                else f"the module {part}, which {reference} imports,"
-            )
-            return reference if name == role else inner
+    """Returns what differs from the `digests` that a run stored, in words."""
+    names = [name for name in stored if name.partition("/")[0] == role]
+    current = digests(role, reference) if names else {}
+    for name in names:
+        if current.get(name) == stored[name]:
+            continue
+        if name == role:
+            return reference
+        part = name.rpartition("/")[2]
+        if is_plant(reference):
+            return f"{part}, which {reference} uses,"
+        return f"the module {part}, which {reference} imports,"
     return None
 
 
-def _imported(role: str, modules: list[str], beside: list[str], found: dict[str, str]) -> dict[str, str]:
+def _of_plant(role: str, path: Path) -> dict[str, str]:
+    """Returns the digests of a plant file's model and reward. Mistakes in the file are left to its reader."""
+    import tomli
+
+    by_name: dict[str, str] = {}
+    with suppress(tomli.TOMLDecodeError, UnicodeDecodeError, RecursionError):
+        for key, value in tomli.loads(path.read_text("utf-8-sig")).items():
+            if key in ("model", "reward") and (is_reference(value) or str(value).lower().endswith(".fmu")):
+                name = f"{role}/{split(value)[0].name}"
+                used = anchored(value, path.parent)
+                by_name |= digests(name, used) if is_reference(used) else {name: digest(Path(used))}
+    return by_name
+
+
+def _of_modules(role: str, modules: list[str], search_path: list[str]) -> dict[str, str]:
+    """Returns the digests of those of these modules that are the user's, and of the user's that they import."""
     installed = [sys.prefix, sys.base_prefix, site.getusersitepackages(), str(Path(__file__).parent)]
+    by_name = {}
     while modules:
-        places, parts = [*sys.path, *beside], modules.pop().split(".")
+        places = search_path
+        parts = modules.pop().split(".")
         for depth, part in enumerate(parts, 1):
-            spec, name = PathFinder.find_spec(part, places) if part else None, ".".join(parts[:depth])
+            spec = PathFinder.find_spec(part, places) if part else None
             if spec is None or (spec.origin and any(map(Path(spec.origin).is_relative_to, installed))):
                 break
-            if spec.origin and f"{role}/{name}" not in found:
-                found[f"{role}/{name}"] = digest(f"{spec.origin}:_")
-                modules += _imports(
-                    Path(spec.origin), name if spec.submodule_search_locations else name.rpartition(".")[0]
-                )
+            name = ".".join(parts[:depth])
+            if spec.origin and f"{role}/{name}" not in by_name:
+                by_name[f"{role}/{name}"] = digest(Path(spec.origin))
+                package = name if spec.submodule_search_locations else name.rpartition(".")[0]
+                modules += _imports(Path(spec.origin), package)
             places = [os.path.join(place, part) for place in places]
-    return found
+    return by_name
 
 
 def _imports(path: Path, package: str) -> Iterator[str]:
-    """Every module that a file may import, at its top or inside a function."""
+    """Yields every module that a file may import, at its top or inside a function."""
     with suppress(SyntaxError, ValueError, ImportError):  # a compiled module, or a mistake that importing will name
         for node in ast.walk(ast.parse(path.read_bytes())):
             if isinstance(node, ast.Import):
@@ -136,13 +141,14 @@ def _imports(path: Path, package: str) -> Iterator[str]:
 def load(reference: str) -> Any:
     """Imports the file, once for each content it has had, and returns the named object."""
     path, name = split(reference)
-    module_name = f"hytq_user_{digest(reference)[:16]}_{hashlib.sha256(bytes(path.resolve())).hexdigest()[:8]}"
+    module_name = f"hytq_user_{digest(path)[:16]}_{hashlib.sha256(bytes(path.resolve())).hexdigest()[:8]}"
     with _IMPORTING:
         if module_name not in sys.modules:
             _import(module_name, path.resolve())
-    if not callable(found := getattr(sys.modules[module_name], name, None)):
+    named = getattr(sys.modules[module_name], name, None)
+    if not callable(named):
         raise InputError(f"{path} defines no function or class named {name!r}")
-    return found
+    return named
 
 
 def _import(module_name: str, path: Path) -> None:
@@ -161,5 +167,5 @@ def _import(module_name: str, path: Path) -> None:
 
 
 def short(env: str) -> str:
-    """An id, a callable's name or a plant file's: what stays the same when the file moves."""
+    """Returns what stays the same when a simulator's file moves: its id, its callable's name or its plant file's."""
     return Path(env).name if is_plant(env) else env.rpartition(":")[2]

@@ -15,7 +15,8 @@ from hytq.config.ranges import TAIL
 from hytq.config.request import Config
 from hytq.datasets.encoding.actions import MissingMasks
 from hytq.runs.calibration import Calibration
-from hytq.simulators.make import Description, Simulator
+from hytq.simulators.description import Description
+from hytq.simulators.make import Simulator
 from hytq.transitions import Transitions
 
 WORTH = 5  # of a real row, in simulated ones

@@ -11,7 +11,8 @@ from hytq import user_code
 from hytq.config.request import Config
 from hytq.datasets.logs import Log, read_logs
 from hytq.errors import InputError
-from hytq.simulators.make import Description, Simulator
+from hytq.simulators.description import Description
+from hytq.simulators.make import Simulator
 from hytq.transitions import Transitions
 
 

@@ -22,7 +22,8 @@ from hytq.policies.memory import Window
 from hytq.processes import try_in_worker
 from hytq.runs.run import Run
 from hytq.simulators.cost import step_cost
-from hytq.simulators.make import Description, Simulator, check_wrappers
+from hytq.simulators.description import Description
+from hytq.simulators.make import Simulator
 from hytq.simulators.probes import copies_of
 from hytq.simulators.shifts.family import Family
 from hytq.spaces import Spaces
@@ -125,14 +126,12 @@ def _for_simulator(config: Config, simulator: Simulator, described: Description)
     """Returns the config with the settings that follow from the simulator, and what to tell the user."""
     horizon = described.horizon(config.horizon)
     config = config.updated(horizon=horizon, model=choose_model(config, described.spaces, horizon))
-    simulator.check_horizon(horizon)
+    simulator.check_for_training(described, horizon)
 
     def copies() -> int:
         return try_in_worker(lambda: copies_of(simulator, described.spaces, horizon).count, config.actor_timeout) or 1
 
     config = for_hytq(config, described.spaces, horizon, simulator.vectorised, copies)
-    if config.unwrap:
-        check_wrappers(simulator)
     config, notes = _with_family(config, simulator, horizon)
     notes += described.notes
     if config.env_python:

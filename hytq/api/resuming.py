@@ -10,7 +10,8 @@ from hytq.config.request import LOG_FLAGS, OPERATIONAL, Config, flag
 from hytq.errors import InputError
 from hytq.runs.folder import RunFolder
 from hytq.runs.run import Run
-from hytq.simulators.make import Description, Simulator
+from hytq.simulators.description import Description
+from hytq.simulators.make import Simulator
 
 
 def resumed_run(request: Request, folder: RunFolder) -> Run:

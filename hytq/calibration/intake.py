@@ -16,7 +16,7 @@ from hytq.errors import InputError
 from hytq.notes import EpisodesNote
 from hytq.plants.plant import Plant
 from hytq.plants.schema import near
-from hytq.simulators.make import Description
+from hytq.simulators.description import Description
 from hytq.spaces import Spaces, column_names
 
 LEAST_ROWS = 24

@@ -8,7 +8,7 @@ import numpy as np
 from hytq.exact.model import Model, UnknownModel
 from hytq.policies.policy import Policy
 from hytq.simulators.batches import Outcome
-from hytq.simulators.make import enforced_limit
+from hytq.simulators.description import enforced_limit
 from hytq.simulators.shifts.perturb import Shifted
 from hytq.spaces import Spaces, sample
 

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from hytq.errors import InputError
+from hytq.files import Json
 from hytq.runs import migrations
 from hytq.runs.correction import MEMBER, Correction
 
@@ -19,16 +19,16 @@ class Series:
     runs: list[np.ndarray]  # [rows, names] of each unbroken run
 
     def segment(self, rng: np.random.Generator, steps: int) -> dict[str, np.ndarray]:
-        """Consecutive values from anywhere in the log. A run that is too short is played forth and back."""
+        """Returns consecutive values from anywhere in the log. A run that is too short is played forth and back."""
         starts = np.array([max(1, len(run) - steps + 1) for run in self.runs])
-        run = self.runs[number := rng.choice(len(starts), p=starts / starts.sum())]
-        rows = run[rng.integers(starts[number]) :][:steps]
+        number = rng.choice(len(starts), p=starts / starts.sum())
+        rows = self.runs[number][rng.integers(starts[number]) :][:steps]
         return dict(zip(self.names, np.pad(rows, [(0, steps - len(rows)), (0, 0)], "symmetric").T, strict=True))
 
 
 @dataclass(frozen=True)
 class Calibration:
-    summary: dict[str, Any]  # what `hytq calibrate --json` prints
+    summary: Json  # what `hytq calibrate --json` prints
     trajectories: list[dict[str, dict[str, list[float]]]]  # by run and column: "log", "before" and "after"
     correction: Correction | None
     series: Series | None = None
@@ -36,17 +36,17 @@ class Calibration:
     @property
     def values(self) -> dict[str, float]:
         """The settings that fit the log best."""
-        return {name: found["value"] for name, found in self.summary["parameters"].items()}
+        return {name: fit["value"] for name, fit in self.summary["parameters"].items()}
 
     @property
     def given(self) -> dict[str, tuple[float, float]]:
         """The ranges that the user gave."""
-        return {name: (*found["range"],) for name, found in self.summary["parameters"].items() if not found["tried"]}
+        return {name: (*fit["range"],) for name, fit in self.summary["parameters"].items() if not fit["tried"]}
 
     @property
     def narrowed(self) -> dict[str, tuple[float, float]]:
         """The ranges that the log allows."""
-        return {name: (*found["family"],) for name, found in self.summary["parameters"].items()}
+        return {name: (*fit["family"],) for name, fit in self.summary["parameters"].items()}
 
     @property
     def family(self) -> dict[str, tuple[float, float]]:
@@ -59,13 +59,13 @@ class Calibration:
         """The logged signals on which calibration leaves an error that the family for training does not explain."""
         return self.summary["misfit"]
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> Json:
         correction = self.correction and self.correction.to_json()
         series = self.series and {"names": self.series.names, "runs": [run.tolist() for run in self.series.runs]}
         return {"summary": self.summary, "trajectories": self.trajectories, "correction": correction, "series": series}
 
     @classmethod
-    def from_json(cls, content: dict[str, Any]) -> "Calibration":
+    def from_json(cls, content: Json) -> "Calibration":
         correction = content["correction"] and Correction.from_json(content["correction"])
         series = content["series"] and Series(content["series"]["names"], [*map(np.array, content["series"]["runs"])])
         return cls(content["summary"], content["trajectories"], correction, series)

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from gymnasium import spaces as gym
 
+from hytq.files import Json
 from hytq.policies.arrays import NUMPY
 from hytq.policies.networks import FourierFeatures
 from hytq.spaces import Spaces
@@ -17,7 +18,7 @@ LINEAR_WEIGHT = 3.0  # a straight line is likelier than any wave, so ridge regre
 
 
 def situations(spaces: Spaces, columns: np.ndarray, actions: np.ndarray) -> np.ndarray:
-    """Observations beside the simulator's own actions, [B, inputs], with discrete values one-hot."""
+    """Returns observations beside the simulator's own actions, [B, inputs], with discrete values one-hot."""
     values = np.reshape(actions, (len(columns), -1))
     if isinstance(spaces.action, gym.Discrete):
         values = values == spaces.action.start + np.arange(spaces.action.n)
@@ -38,7 +39,8 @@ class Features:
     def around(cls, points: np.ndarray, rng: np.random.Generator) -> "Features":
         binary = np.isin(points, (0, 1)).all(axis=0)
         scale = np.where(binary | (np.ptp(points, axis=0) == 0), 1.0, points.std(axis=0))
-        paces, variances = np.geomspace(0.3, 6, WAVES), points.var(axis=0)[:, None] / scale[:, None] ** 2
+        paces = np.geomspace(0.3, 6, WAVES)
+        variances = points.var(axis=0)[:, None] / scale[:, None] ** 2
         # A missing effect usually depends on few inputs, so the waves read one, two and all of them in turn.
         ranks = (rng.random((len(scale), WAVES)) / (variances + 1e-9)).argsort(axis=0).argsort(axis=0)
         read = ranks < np.resize([1, 2, len(scale)], WAVES)
@@ -78,7 +80,8 @@ class Correction:
     attributes: Sequence[StateAttribute] = ()  # through which the state is set, if the simulator has no way of its own
 
     def __call__(self, points: np.ndarray, member: int = 0) -> np.ndarray:
-        features, held = self.features(points), points if self.ends is None else points.clip(*self.ends)
+        features = self.features(points)
+        held = points if self.ends is None else points.clip(*self.ends)
         best = (features if (held == points).all() else self.features(held)) @ self.weights[0]
         apart = features @ (self.weights[member] - self.weights[0])
         if member in (1, 2):  # beyond the log, these two part by up to a third of the limit
@@ -86,7 +89,7 @@ class Correction:
             apart = apart + (-1) ** member * np.tanh(beyond) * self.limits / 3
         return best.clip(-self.limits, self.limits) + apart.clip(-self.limits, self.limits)
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> Json:
         features = {name: array.tolist() for name, array in vars(self.features).items()}
         return {
             "features": features,
@@ -99,7 +102,7 @@ class Correction:
         }
 
     @classmethod
-    def from_json(cls, content: dict[str, Any]) -> "Correction":
+    def from_json(cls, content: Json) -> "Correction":
         features = Features(**{name: np.array(values, float) for name, values in content["features"].items()})
         weights, limits = (np.array(content[name], float) for name in ("weights", "limits"))
         ends = content["ends"] and np.array(content["ends"], float)

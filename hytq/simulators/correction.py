@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import gymnasium
 import numpy as np
@@ -26,12 +25,14 @@ class Settable(gymnasium.Wrapper):
         self._attributes = attributes
 
     def set_observation(self, observation: np.ndarray) -> None:
-        core, values = vars(self.unwrapped), np.ravel(observation).tolist()
+        core = vars(self.unwrapped)
+        values = np.ravel(observation).tolist()
         for name, element, column in self._attributes:
             if element is None:
                 core[name] = values[column]
             else:
-                items = [values[column] if at == element else x for at, x in enumerate(core[name])]
+                items = list(core[name])
+                items[element] = values[column]
                 is_array = isinstance(core[name], np.ndarray)
                 core[name] = np.array(items, core[name].dtype) if is_array else type(core[name])(items)
 
@@ -47,7 +48,8 @@ def state_attributes(simulator: Simulator) -> list[StateAttribute]:
         if states.can_put(env) or not isinstance(env.observation_space, gymnasium.spaces.Box):
             return []
         env.action_space.seed(0)
-        observations, matches = [], []
+        observations = []
+        matches = []
         for seed in range(2):
             observation, _ = env.reset(seed=seed)
             for _ in range(TRIAL_STEPS):
@@ -84,17 +86,19 @@ class Corrected(gymnasium.Wrapper):
 
     def __init__(self, model: Correction, env: gymnasium.Env) -> None:
         super().__init__(Settable(model.attributes, env) if model.attributes else env)
-        self._model, self.correction, self._spaces = model, 0, Spaces(env.observation_space, env.action_space)
+        self._model = model
+        self._spaces = Spaces(env.observation_space, env.action_space)
+        self.correction = 0
 
-    def notice(self, observation: Any) -> None:
+    def notice(self, observation: object) -> None:
         self._columns = self._spaces.columns([observation])
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple:
         observation, info = self.env.reset(seed=seed, options=options)
         self.notice(observation)
         return observation, info
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+    def step(self, action: np.ndarray) -> tuple:
         change = self._model(situations(self._spaces, self._columns, action), self.correction)
         if self._model.before and change[0, :-1].any():
             self._move(change)
@@ -104,9 +108,10 @@ class Corrected(gymnasium.Wrapper):
             observation = self._move(change)
         return observation, np.asarray(reward).item() + change[0, -1], terminated, truncated, info
 
-    def _move(self, change: np.ndarray) -> Any:
-        """A Box's bounds hold, unless the simulator itself has left them."""
-        columns, moved = self._columns, self._columns + change[:, :-1]
+    def _move(self, change: np.ndarray) -> object:
+        """Returns the moved observation. A Box's bounds hold, unless the simulator itself has left them."""
+        columns = self._columns
+        moved = columns + change[:, :-1]
         if isinstance(box := self._spaces.observation, gymnasium.spaces.Box):
             moved = moved.clip(np.minimum(box.low.ravel(), columns), np.maximum(box.high.ravel(), columns))
         self._columns = moved.astype(columns.dtype)

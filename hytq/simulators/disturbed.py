@@ -1,6 +1,6 @@
 """--disturbance: attributes of a simulator that follow a log."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import gymnasium
 import numpy as np
@@ -22,14 +22,16 @@ class Disturbed(gymnasium.Wrapper):
 
     def __init__(self, env: gymnasium.Env, series: "Series", horizon: int) -> None:
         super().__init__(env)
-        self._series, self._horizon = series, horizon
+        self._series = series
+        self._horizon = horizon
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
-        self._h, self._segment = 0, self._series.segment(np.random.default_rng(seed), self._horizon)
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple:
+        self._h = 0
+        self._segment = self._series.segment(np.random.default_rng(seed), self._horizon)
         self._set()
         return self.env.reset(seed=seed, options=options)
 
-    def step(self, action: Any) -> Any:
+    def step(self, action: object) -> tuple:
         self._set()
         self._h += 1
         return self.env.step(action)

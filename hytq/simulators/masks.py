@@ -7,7 +7,7 @@ import gymnasium
 
 
 def offered_mask(env: gymnasium.Env, info: Mapping[str, object]) -> Any:
-    """The actions that the simulator now allows, as Gymnasium or sb3-contrib would have it, or None."""
+    """Returns the actions that the simulator now allows, as Gymnasium or sb3-contrib would have it, or None."""
     if "action_mask" in info:
         return info["action_mask"]
     return env.get_wrapper_attr("action_masks")() if env.has_wrapper_attr("action_masks") else None

@@ -9,8 +9,9 @@ from hytq.errors import RunError
 
 
 def mujoco_model(env: gymnasium.Env) -> Any:
-    """The simulator's MjModel, or None."""
-    model, mujoco = vars(env.unwrapped).get("model"), sys.modules.get("mujoco")
+    """Returns the simulator's MjModel, or None."""
+    model = vars(env.unwrapped).get("model")
+    mujoco = sys.modules.get("mujoco")
     return model if mujoco and isinstance(model, mujoco.MjModel) else None
 
 
@@ -19,10 +20,10 @@ class FailsOnDivergence(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs
         gymnasium.utils.RecordConstructorArgs.__init__(self)
         super().__init__(env)
         kinds = sys.modules["mujoco"].mjtWarning
-        first, last = int(kinds.mjWARN_BADQPOS), int(kinds.mjWARN_BADQACC)  # BADQVEL lies between
-        self._counts = vars(env.unwrapped)["data"].warning.number[first : last + 1]  # a view
+        diverged = slice(int(kinds.mjWARN_BADQPOS), int(kinds.mjWARN_BADQACC) + 1)  # BADQVEL lies between
+        self._counts = vars(env.unwrapped)["data"].warning.number[diverged]  # a view
 
-    def step(self, action: Any) -> Any:
+    def step(self, action: object) -> tuple:
         result = self.env.step(action)
         if self._counts.any():
             self._counts[:] = 0

@@ -15,23 +15,24 @@ MUJOCO_SPEED_LIMIT = 10.0  # Hopper and Walker2d report no speed beyond this
 
 
 def _angles(observation: np.ndarray, count: int) -> np.ndarray:
-    """The state behind `count` pairs of cosine and sine, followed by speeds."""
+    """Returns the state behind `count` pairs of cosine and sine, followed by speeds."""
     pairs, speeds = np.split(np.asarray(observation, np.float64), [2 * count])
     return np.concatenate([np.arctan2(pairs[1::2], pairs[::2]), speeds])
 
 
 # By class: the attribute that holds the state, and its value for an observation.
-_KNOWN: dict[str, tuple[str, Callable[[Any], Any]]] = {
+_KNOWN: dict[str, tuple[str, Callable[[np.ndarray], object]]] = {
     **dict.fromkeys(
-        ("CartPoleEnv", "MountainCarEnv", "Continuous_MountainCarEnv"), ("state", lambda seen: seen.astype(np.float64))
+        ("CartPoleEnv", "MountainCarEnv", "Continuous_MountainCarEnv"),
+        ("state", lambda observation: observation.astype(np.float64)),
     ),
-    "PendulumEnv": ("state", lambda seen: _angles(seen, 1)),
-    "AcrobotEnv": ("state", lambda seen: _angles(seen, 2)),
+    "PendulumEnv": ("state", lambda observation: _angles(observation, 1)),
+    "AcrobotEnv": ("state", lambda observation: _angles(observation, 2)),
     **dict.fromkeys(("CliffWalkingEnv", "FrozenLakeEnv", "TaxiEnv"), ("s", int)),
 }
 
 
-def _setter(env: gymnasium.Env) -> Callable[[Any], None] | None:
+def _setter(env: gymnasium.Env) -> Callable[[np.ndarray], None] | None:
     if env.has_wrapper_attr(METHOD):
         return env.get_wrapper_attr(METHOD)
     core: Any = env.unwrapped
@@ -46,45 +47,47 @@ def _setter(env: gymnasium.Env) -> Callable[[Any], None] | None:
 
 @at_home
 def can_put(env: gymnasium.Env) -> bool:
-    """Whether a way is known. A wrapper or a hidden variable may defeat it, so try it first."""
+    """Returns whether a way is known. A wrapper or a hidden variable may defeat it, so try it first."""
     return _setter(env) is not None
 
 
-def put(env: Any, observation: Any) -> None:
+def put(env: gymnasium.Env, observation: object) -> None:
+    """Puts the simulator in the state that the observation shows."""
     if hasattr(env, "notice"):  # a correction reads the state too
         env.notice(observation)
     _put(env, observation)
 
 
 @at_home
-def _put(env: Any, observation: Any) -> None:
+def _put(env: gymnasium.Env, observation: object) -> None:
     if "_put_state" not in vars(env):
         vars(env)["_put_state"] = _setter(env)
-    env._put_state(observation)
+    vars(env)["_put_state"](observation)
 
 
-def each_observation(spaces: Spaces, columns: np.ndarray) -> Iterable[Any]:
-    """As the simulator would give them, each its own copy."""
+def each_observation(spaces: Spaces, columns: np.ndarray) -> Iterable[object]:
+    """Returns the observations of these columns as the simulator would give them, each its own copy."""
     if isinstance(spaces.observation, gymnasium.spaces.Box):
         return spaces.observations(columns.copy())
     return iterate(batch_space(spaces.observation, len(columns)), spaces.observations(columns.copy()))
 
 
 def _set_joints(core: Any, observation: np.ndarray) -> None:
-    """Positions that are not observed stay as they are, and so do speeds that the observation has clipped."""
-    positions, seen, own = core.data.qpos.copy(), core.observation_structure["qpos"], core.data.qvel
-    positions[len(positions) - seen :], speeds = observation[:seen], observation[seen : seen + core.model.nv]
-    clipped = (np.abs(own) > MUJOCO_SPEED_LIMIT) & (
-        np.abs(core._get_obs()[seen : seen + len(own)]) == MUJOCO_SPEED_LIMIT
-    )
-    hidden = (own - own.clip(-MUJOCO_SPEED_LIMIT, MUJOCO_SPEED_LIMIT)) * (
-        np.abs(speeds - np.sign(own) * MUJOCO_SPEED_LIMIT) < 1
-    )
-    core.set_state(positions, speeds + clipped * hidden)
+    """Sets a MuJoCo body's state. Positions that are not observed stay, and so does what clipping hides of a speed."""
+    observed = core.observation_structure["qpos"]
+    speed_columns = slice(observed, observed + core.model.nv)
+    positions = core.data.qpos.copy()
+    positions[len(positions) - observed :] = observation[:observed]
+    speeds = observation[speed_columns]
+    current = core.data.qvel
+    excess = current - current.clip(-MUJOCO_SPEED_LIMIT, MUJOCO_SPEED_LIMIT)
+    is_clipped = np.abs(core._get_obs()[speed_columns]) == MUJOCO_SPEED_LIMIT
+    stays_at_limit = np.abs(speeds - np.sign(current) * MUJOCO_SPEED_LIMIT) < 1
+    core.set_state(positions, speeds + np.where(is_clipped & stays_at_limit, excess, 0))
 
 
 class _Quiet(np.random.Generator):
-    """Its normal draws are their means."""
+    """A generator whose normal draws are their means."""
 
     def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
         return super().normal(loc, 0 * np.asarray(scale), size)

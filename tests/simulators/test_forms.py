@@ -17,8 +17,9 @@ import hytq
 from hytq import user_code
 from hytq.errors import RunError
 from hytq.simulators.batches import open_batch
+from hytq.simulators.description import enforced_limit
 from hytq.simulators.guests import hosting
-from hytq.simulators.make import Simulator, enforced_limit
+from hytq.simulators.make import Simulator
 from hytq.simulators.probes import deterministic
 from hytq.simulators.shifts.parameters import Parameters
 from hytq.simulators.stepping.rollout import rollout, uniformly

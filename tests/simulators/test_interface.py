@@ -13,7 +13,8 @@ from gymnasium.wrappers import Autoreset, TimeLimit
 from hytq import user_code
 from hytq.errors import InputError, RunError
 from hytq.simulators.batches import open_batch
-from hytq.simulators.make import Simulator, enforced_limit
+from hytq.simulators.description import enforced_limit
+from hytq.simulators.make import Simulator
 from hytq.simulators.stepping.rollout import rollout, uniformly
 
 LEVER = f"{Path(__file__).with_name('plants.py')}:Lever"

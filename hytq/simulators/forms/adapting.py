@@ -7,6 +7,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 from gymnasium.vector.utils import batch_space, iterate
 
@@ -17,7 +18,7 @@ from hytq.spaces.layout import flat_actions, from_columns
 
 
 def made(maker: Callable[..., object], args: Mapping[str, Any]) -> object:
-    """What a user's function gives. One that takes `num_envs` is asked for a single copy."""
+    """Returns what a user's function gives, adapted. One that takes `num_envs` is asked for a single copy."""
     parameters = inspect.signature(maker).parameters
     make = partial(maker, **args)
     if "num_envs" in parameters:
@@ -26,7 +27,7 @@ def made(maker: Callable[..., object], args: Mapping[str, Any]) -> object:
 
 
 def registered(name: str, args: Mapping[str, Any], renders: bool) -> object:
-    """The simulator of an id. `envpool:ID` and `gym:ID` name those libraries' own registries."""
+    """Returns the simulator of an id. `envpool:ID` and `gym:ID` name those libraries' own registries."""
     module, _, env_id = name.rpartition(":")
     if module == "envpool":
         import envpool
@@ -44,24 +45,28 @@ def registered(name: str, args: Mapping[str, Any], renders: bool) -> object:
         __import__(module or "shimmy")
     spec = gymnasium.registry.get(env_id)
     if spec and spec.entry_point is None:
-        vector = gymnasium.make_vec(env_id, 1, "vector_entry_point", **_taken(spec.vector_entry_point, args))
         limit = args.get("max_episode_steps") or spec.max_episode_steps
-        return gymnasium.wrappers.TimeLimit(adapted(vector), limit) if limit else adapted(vector)
+        if "max_episode_steps" not in vector_parameters(spec):
+            args = {name: value for name, value in args.items() if name != "max_episode_steps"}
+        env = adapted(gymnasium.make_vec(env_id, 1, "vector_entry_point", **args))
+        return gymnasium.wrappers.TimeLimit(env, limit) if limit else env
     env = gymnasium.make(env_id, disable_env_checker=True, **args)
     if is_dm_control and "max_episode_steps" not in args:
         return _with_step_limit(env, env.unwrapped)
     return env
 
 
-def _taken(entry: Any, args: Mapping[str, Any]) -> dict[str, Any]:
-    """The arguments, less a time limit that the vector entry point does not take."""
-    creator = gymnasium.envs.registration.load_env_creator(entry) if isinstance(entry, str) else entry
-    parameters = inspect.signature(creator).parameters
-    return {name: value for name, value in args.items() if name != "max_episode_steps" or name in parameters}
+def vector_parameters(spec: EnvSpec) -> set[str]:
+    """Returns the names of the arguments that a registered simulator's vector form takes."""
+    entry: Any = spec.vector_entry_point
+    return set(inspect.signature(load_env_creator(entry) if isinstance(entry, str) else entry).parameters)
 
 
 def adapted(source: Any, remake: Callable[..., Any] | None = None) -> Any:
-    """A `gymnasium.Env`, or else the source as it is. `remake(seed=)` serves a form that takes no seed at its reset."""
+    """Returns a `gymnasium.Env` if the source's form is known, or else the source as it is.
+
+    `remake(seed=)` serves a form that takes no seed at its reset.
+    """
     packages = {kind.__module__.partition(".")[0] for kind in type(source).__mro__}
     if "envpool" in packages:
         env = FirstOfVector(source, len(source), "an EnvPool", remake)
@@ -94,7 +99,7 @@ def _with_step_limit(env: gymnasium.Env, source: object) -> gymnasium.Env:
 
 
 def form_of(env: gymnasium.Env) -> str | None:
-    """The simulator's form in words, or None for a plain `gymnasium.Env`."""
+    """Returns the simulator's form in words, or None for a plain `gymnasium.Env`."""
     return env.get_wrapper_attr("stepped_as") if env.has_wrapper_attr("stepped_as") else None
 
 

@@ -1,7 +1,6 @@
 """The combination lock of Song et al., "Hybrid RL" (2023): one wrong action forfeits the only large reward."""
 
 from functools import cache
-from typing import Any
 
 import gymnasium
 import numpy as np
@@ -29,33 +28,30 @@ class CombinationLock(gymnasium.Env):
         self.observation_space = spaces.Box(-np.inf, np.inf, (len(self._matrix),), np.float32)
         self.action_space = spaces.Discrete(ACTIONS)
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[np.ndarray, dict]:
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict]:
         super().reset(seed=seed)
-        self._h, self._latent = 0, self.np_random.integers(2, size=1)
+        self._h = 0
+        self._latent = self.np_random.integers(2, size=1)
         return self.observe(self.np_random, self._latent, 0)[0], {}
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict]:
         self._latent, reward = self.advance(self.np_random, self._latent, self._h, np.array([action]))
         self._h += 1
-        return (
-            self.observe(self.np_random, self._latent, self._h)[0],
-            float(reward[0]),
-            self._h == self.horizon,
-            False,
-            {},
-        )
+        observation = self.observe(self.np_random, self._latent, self._h)[0]
+        return observation, float(reward[0]), self._h == self.horizon, False, {}
 
     def advance(
         self, rng: np.random.Generator, latents: np.ndarray, h: int, actions: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The next latent states and the rewards, for a batch at step h."""
-        good, heads = latents != BAD, rng.random(len(latents)) < 0.5
+        """Returns the next latent states and the rewards, for a batch at step h."""
+        good = latents != BAD
+        heads = rng.random(len(latents)) < 0.5
         right = good & (actions == self.right_actions(latents, h))
         rewards = np.where(right, float(h == self.horizon - 1), 0.1 * (good & heads))
         return np.where(right, heads, BAD), rewards
 
     def right_actions(self, latents: np.ndarray, h: int) -> np.ndarray:
-        """The optimal actions. In the bad state, where none matters, they are those of the first good one."""
+        """Returns the optimal actions. In the bad state, where none matters, they are those of the first good one."""
         return self.combination[h, latents % 2]
 
     def observe(self, rng: np.random.Generator, latents: np.ndarray, h: int) -> np.ndarray:

@@ -1,7 +1,5 @@
 """An American put option: exercise now, or hold and let the price move."""
 
-from typing import Any
-
 import gymnasium
 import numpy as np
 from gymnasium import spaces
@@ -21,8 +19,10 @@ def _start(rng: np.random.Generator, count: int) -> np.ndarray:
     return rng.uniform(STRIKE - 5, STRIKE + 5, count)
 
 
-def _move(rng: np.random.Generator, p_up: float, prices: np.ndarray, exercised: Any) -> tuple[np.ndarray, np.ndarray]:
-    """The next prices and the rewards."""
+def _move(
+    rng: np.random.Generator, p_up: float, prices: np.ndarray, exercised: np.ndarray | bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the next prices and the rewards."""
     factors = np.where(rng.random(len(prices)) < p_up, 1.02, 0.98)
     return np.where(exercised, prices, prices * factors), exercised * np.maximum(STRIKE - prices, 0)
 
@@ -35,7 +35,7 @@ class PutOption(gymnasium.Env):
         self.observation_space = spaces.Box(0, np.inf, (1,), np.float32)
         self.action_space = spaces.Discrete(2)
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[np.ndarray, dict]:
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict]:
         super().reset(seed=seed)
         self._price = _start(self.np_random, 1)
         return self._price.astype(np.float32), {}
@@ -51,17 +51,21 @@ class PutOptions(gymnasium.vector.VectorEnv):
 
     def __init__(self, num_envs: int = 1, max_episode_steps: int = 20, p_up: float = 0.5) -> None:
         single = PutOption(p_up)
-        self.num_envs, self.max_episode_steps, self.p_up = num_envs, max_episode_steps, p_up
+        self.num_envs = num_envs
+        self.max_episode_steps = max_episode_steps
+        self.p_up = p_up
         if hasattr(gymnasium.vector, "AutoresetMode"):  # --env-python may have Gymnasium 1.0, which has no other mode
             self.metadata = {"autoreset_mode": gymnasium.vector.AutoresetMode.NEXT_STEP}
-        self.single_observation_space, self.single_action_space = single.observation_space, single.action_space
+        self.single_observation_space = single.observation_space
+        self.single_action_space = single.action_space
         self.observation_space = batch_space(single.observation_space, num_envs)
         self.action_space = batch_space(single.action_space, num_envs)
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[np.ndarray, dict]:
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict]:
         super().reset(seed=seed)
         self._prices = _start(self.np_random, self.num_envs)
-        self._steps, self._ended = np.zeros(self.num_envs, int), np.zeros(self.num_envs, bool)
+        self._steps = np.zeros(self.num_envs, int)
+        self._ended = np.zeros(self.num_envs, bool)
         return self._prices[:, None].astype(np.float32), {}
 
     def step(self, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict]:
