@@ -2,54 +2,70 @@
 
 import time
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
+from hytq import files
 from hytq.cli.evaluate import print_table
 from hytq.cli.options import Json, print_json, stdout
 
 app = typer.Typer()
 
-STALE = 15.0  # seconds without a word from the learner
+STALE = 15.0  # seconds without a word from the learner, after which the run counts as ended
+_ADVICE = {
+    "learner": "the learner is the limit, so more actors would not help",
+    "actors": "the actors are the limit. Add more, up to {slots} in all, with --actors or `hytq actor`",
+    "slots": "the {slots} slots are the limit, so more actors would not help. Give a new run more, with {flag}",
+}
 
 
 @app.command()
 def status(
     run_dir: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")], as_json: Json = False
 ) -> None:
-    """Show a run's actors and its queue, and whether the learner or the actors are the limit."""
+    """Show a run's actors and its queue, and what would make it quicker."""
     from hytq.runs.folder import RunFolder
 
     folder = RunFolder(run_dir)
-    config, found = folder.read_run().config, folder.read_status()
-    found |= {"iteration": folder.read_progress().iteration, "iterations": config.iterations, "limit": _limit(found)}
-    found["running"] = not found.get("ended") and time.time() - found.get("time", 0) < STALE
+    run = folder.read_run()
+    figures = folder.read_status()
+    slots = run.hytq.collection.tickets if figures else None
+    result: files.Json = figures | {
+        "iteration": folder.read_progress().iteration,
+        "iterations": run.plan.iterations,
+        "running": not figures.get("ended") and time.time() - figures.get("time", 0) < STALE,
+        "slots": slots,
+        "limit": slots and limit(figures, slots),
+    }
     if as_json:
-        print_json(found)
+        print_json(result)
         return
-    state = "is running" if found["running"] else "is not running" if "time" in found else "has had no actors"
-    stdout.print(f"{run_dir} {state}, and has finished {found['iteration']} of at most {config.iterations} iterations.")
-    if "time" not in found:
+    progress = f"has finished {result['iteration']} of at most {result['iterations']} iterations"
+    if not figures:
+        stdout.print(f"{run_dir} has had no actors, and {progress}.")
         return
-    if not found["running"]:
-        stdout.print(f"These figures are from {time.ctime(found['time'])}.")
+    stdout.print(f"{run_dir} is {'running' if result['running'] else 'not running'}, and {progress}.")
+    if not result["running"]:
+        stdout.print(f"These figures are from {time.ctime(figures['time'])}.")
     rows = [
-        [one["host"], one["steps_per_second"], f"{one['idle_share']:.0%}", "lags" * one["lagging"]]
-        for one in found["actors"]
+        [actor["host"], actor["steps_per_second"], f"{actor['idle_share']:.0%}", "lags" if actor["lagging"] else ""]
+        for actor in figures["actors"]
     ]
     print_table(["actor's host", "steps a second", "idle", ""], rows)
-    stdout.print(f"{found['tickets_out']} tickets are out, and {found['queue']} of them wait for an actor.")
-    advice = {
-        "actors": "the actors are the limit",
-        "learner": "the learner is the limit, and more actors would not help",
-    }
-    stdout.print(f"The learner has waited {found['learner_idle_share']:.0%} of its time: {advice[found['limit']]}.")
+    stdout.print(f"{figures['tickets_out']} tickets are out, and {figures['queue']} of them wait for an actor.")
+    advice = _ADVICE[result["limit"]].format(slots=slots, flag="--lanes" if run.hytq.lanes else "--episodes")
+    stdout.print(f"The learner has waited {figures['learner_idle_share']:.0%} of its time: {advice}.")
 
 
-def _limit(found: dict[str, Any]) -> str | None:
-    """Whichever is idle less."""
-    if "time" not in found:
-        return None
-    working = [one["idle_share"] for one in found["actors"] if not one["lagging"]]
-    return "actors" if found["learner_idle_share"] > min(0.5, *working, 0.5) else "learner"
+def limit(figures: files.Json, slots: int) -> str:
+    """Returns what holds the run back: "learner", "actors" or "slots".
+
+    The learner does if it works most of the time, and no less than the busiest actor. Otherwise more actors help only
+    if one is busy and there are slots for them. If nobody is busy, the time goes to rounds that hold too little work.
+    """
+    idle_shares = [actor["idle_share"] for actor in figures["actors"] if not actor["lagging"]]
+    least_idle = min(idle_shares, default=0.0)
+    if figures["learner_idle_share"] <= min(least_idle, 0.5):
+        return "learner"
+    return "actors" if least_idle < 0.5 and len(idle_shares) < slots else "slots"
