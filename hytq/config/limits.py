@@ -73,6 +73,9 @@ class Limits:
         return f"{name} ≤ {high:g}" if low is None else f"{low:g} ≤ {name} ≤ {high:g}"
 
 
+NO_LIMITS = Limits({})
+
+
 def cost(excess: np.ndarray, margins: np.ndarray) -> np.ndarray:
     """Of each row. It starts a margin before a limit, since a rare event gives too little to learn from."""
     return np.log1p(np.square(np.maximum(0, 1 + excess / margins))).sum(axis=-1, dtype=np.float32)

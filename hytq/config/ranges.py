@@ -1,6 +1,7 @@
 """The ranges of some parameters, and the unit cube that stands for them."""
 
 import itertools
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,6 +12,12 @@ TAIL = 0.1  # the default of --tail
 
 FAULTS = ("noise", "observation_noise", "action_delay", "breakdown")
 OWN = "env."  # before a name, asks for the simulator's own setting where a fault has the same name
+
+
+def share_of(value: object) -> float | None:
+    """Returns 0.8 for the text "80%", and None for anything that is no percentage."""
+    match = re.fullmatch(r"\s*([-+]?\d*\.?\d+)\s*%\s*", value) if isinstance(value, str) else None
+    return float(match[1]) / 100 if match else None
 
 
 @dataclass(frozen=True)

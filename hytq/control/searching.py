@@ -147,5 +147,10 @@ class Search:
             "generation": done,
             "multiplier": evolution.multiplier,
         }
-        arrays = {"mean": evolution.mean, "deviations": evolution.deviations, **hard._asdict()}
+        arrays = {
+            "mean": evolution.mean,
+            "deviations": evolution.deviations,
+            "points": hard.points,
+            "seeds": hard.seeds,
+        }
         files.write_arrays(self._path, "search", about, arrays)

@@ -79,7 +79,9 @@ class _Search:
         peaks = self._play(surveyed.points, surveyed.seeds)
         starts = np.argsort(-peaks, axis=0, kind="stable")[: 3 if self._effort > 128 else 2]
         limits = np.tile(np.arange(peaks.shape[1]), len(starts) + 1)  # the one that each climb is after
-        places, seeds = surveyed.take(starts.ravel()).then(self._opposite(surveyed.take(starts[0])))
+        climbs = surveyed.take(starts.ravel()).then(self._opposite(surveyed.take(starts[0])))
+        places = climbs.points
+        seeds = climbs.seeds
         for _ in range(2):
             places = self._climbed(places, seeds, limits, 1, self.values)
         spacing = 1 / (self.values - 1)
@@ -92,7 +94,7 @@ class _Search:
     def _opposite(self, hardest: Scenarios) -> Scenarios:
         """Moves each parameter to where each limit's hardest episode is mildest, and takes the hardest one there."""
         limits = np.arange(len(hardest.seeds))
-        values, peaks = self._scanned(*hardest, limits, 1, CLOSE_VALUES)
+        values, peaks = self._scanned(hardest.points, hardest.seeds, limits, 1, CLOSE_VALUES)
         places = np.take_along_axis(values, peaks.argmin(axis=2)[..., None], axis=2)[..., 0]
         seeds = self._rng.integers(2**31, size=self._effort // 4)
         return Scenarios(places, seeds[self._play(places[:, None], seeds)[limits, :, limits].argmax(axis=1)])

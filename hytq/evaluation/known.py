@@ -80,6 +80,9 @@ class ModelBatch:
         ended = model.terminated[outcome]
         return self._columns(self._states[live]), model.rewards[outcome], ended, np.zeros_like(ended)
 
+    def successes(self, live: np.ndarray) -> None:
+        return None
+
     def masks(self, live: np.ndarray) -> np.ndarray:
         return np.broadcast_to(self._model.allowed, self._model.probabilities.shape[:2])[self._states[live]]
 

@@ -233,6 +233,9 @@ class PlantBatch:
             signals |= {f"{name}.{suffix}": moving.get(name, held) for name, held in values.items()}
         return signals
 
+    def successes(self, live: np.ndarray) -> None:
+        return None
+
     def masks(self, live: np.ndarray) -> np.ndarray:
         raise NotImplementedError("a plant has no masks")
 

@@ -26,18 +26,18 @@ class ActorPolicy(Policy):
     guard_margin: float = 0.0  # an action is allowed if its log density is within this of the highest
 
     def step(self, memory: Array, columns: Array, mask: Mask, context: Context) -> Step:
-        if context.normal is None:
-            unit = self.unit(columns, context.h, context.xp)
-        else:
-            unit = np.tanh(sampled(self.actor(self.spaces, columns, context.h), context.normal))
+        unit = self.unit(columns, context.h, context.xp, context.normal)
         return Step(self.spaces.from_unit(unit, context.xp), memory)
 
-    def unit(self, columns: Array, h: int, xp: ArrayModule = NUMPY) -> Array:
-        """The action between −1 and 1, [B, action_size]."""
+    def unit(self, columns: Array, h: int, xp: ArrayModule = NUMPY, normal: Array | None = None) -> Array:
+        """Returns the action between −1 and 1, [B, action_size]. A soft actor adds its noise, if given `normal`."""
         ends = None
         if self.guard is not None:
             ends = guard_bounds(self.guard(self.spaces, columns, 0, xp), self.guard_margin, self.spaces.action_size, xp)
-        return squashed(self.actor(self.spaces, columns, h, xp), ends, xp)
+        outputs = self.actor(self.spaces, columns, h, xp)
+        if self.actor.weights["bias"].shape[-1] > self.spaces.action_size:
+            outputs = outputs[:, : self.spaces.action_size] if normal is None else sampled(outputs, normal)
+        return squashed(outputs, ends, xp)
 
     def value(self, columns: np.ndarray, h: int, mask: Mask = None) -> np.ndarray:
         return self.value_of(columns, h)

@@ -13,6 +13,7 @@ from hytq.policies.guarded import Guarded
 from hytq.policies.memory import Remembering
 from hytq.policies.policy import Composite, GreedyPolicy, MixturePolicy, Policy, StochasticPolicy
 from hytq.policies.regulator import Regulator
+from hytq.policies.scripted import OpenLoop, Population
 from hytq.spaces import Spaces
 
 _KINDS: dict[str, type[Policy]] = {
@@ -23,6 +24,8 @@ _KINDS: dict[str, type[Policy]] = {
     "remembering": Remembering,
     "regulator": Regulator,
     "guarded": Guarded,
+    "population": Population,
+    "open loop": OpenLoop,
 }
 
 

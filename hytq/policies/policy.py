@@ -34,6 +34,7 @@ class Context(NamedTuple):
     per_episode: Array | None = None  # [B]: a uniform number that is fixed for the episode, and draws from a mixture
     per_step: Array | None = None  # [B]: a new uniform number, which draws PRO-RL's action
     normal: Array | None = None  # [B, action_size]: standard normal noise, which draws a soft actor's action
+    among_ties: Array | None = None  # [B]: a uniform number, which draws among a greedy policy's best actions
     proposal: Array | None = None  # the stored actions of the user's controller, if one lies underneath
     share: Array | None = None  # [B, 1]: how much of its authority the guard leaves to a regulator's policy
     late: Array | int | None = None  # 1 past the horizon, where the guard gives its fallback
@@ -74,7 +75,16 @@ class Policy(ABC):
         """Returns what gives `Context.proposal` for some episodes."""
         return lambda now: None
 
+    def for_members(self, members: np.ndarray) -> "Policy":
+        """If it is a population, returns the policy whose row i is played by member `members[i]`."""
+        return self
+
     # What other layers ask of a policy, in place of its class.
+
+    @property
+    def samples(self) -> bool:
+        """Whether it draws by `Context.per_step` or `Context.per_episode`."""
+        return False
 
     @property
     def remembers(self) -> bool:
@@ -226,6 +236,8 @@ class GreedyPolicy(Policy):
         if self.tiebreak is not None:
             tied = near_best(scores, self.tie_margin, xp)
             scores = within(tied, self.tiebreak(self.spaces, columns, context.h, xp), xp)
+        if context.among_ties is not None:
+            return Step(sample(near_best(scores, 0), context.among_ties), memory)
         return Step(xp.argmax(scores, axis=1), memory)
 
     def allowed(self, columns: Array, mask: Mask = None, xp: ArrayModule = NUMPY) -> Mask:
@@ -265,6 +277,7 @@ class StochasticPolicy(Policy):
 
     logits: Function  # a table may hold −inf
     rng: np.random.Generator | None = None  # set by `drawn`, and then it stands in for `Context.per_step`
+    samples = True
 
     def step(self, memory: Array, columns: Array, mask: Mask, context: Context) -> Step:
         probabilities = self.distribution(columns, 0, mask, context.xp)
@@ -290,6 +303,14 @@ class Composite(Policy):
     """A policy that is made of others."""
 
     members: tuple[Policy, ...]
+
+    @property
+    def samples(self) -> bool:
+        return len(self.components) > 1 or any(member.samples for member in self.members)
+
+    def for_members(self, members: np.ndarray) -> Policy:
+        parts = tuple(part.for_members(members) for part in self.members)
+        return self if parts == self.members else replace(self, members=parts)
 
     def ranked(self) -> Policy:
         return replace(self, members=tuple(member.ranked() for member in self.members))

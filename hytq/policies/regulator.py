@@ -106,6 +106,12 @@ class Regulator(Wrapper):
         """The same policy, which departs only `share` as far from its controller."""
         return replace(self, authority=share * self.authority)
 
+    def for_members(self, members: np.ndarray) -> Policy:
+        """A population of PIDs has gains [rows of gains, members, actions]."""
+        if self.gains is not None and self.gains.ndim == 3:
+            return replace(self, gains=self.gains[:, members])
+        return super().for_members(members)
+
     def proposer(self) -> Proposer:
         return Controller(self.controller).chooser(self.spaces) if self.controller else super().proposer()
 

@@ -17,6 +17,7 @@ class Regulated:
         self.capacity = batch.capacity
         self.simulators = batch.simulators
         self.signals = batch.signals
+        self.successes = batch.successes
         self.close = batch.close
         self.batch = batch
         self.gains: np.ndarray | None = None

@@ -8,7 +8,7 @@ from hytq.files import Arrays
 from hytq.simulators.forms.vectors import split_infos
 from hytq.simulators.make import Simulator, no_exit
 from hytq.simulators.probes import copies_of
-from hytq.simulators.separate import Outcome, SeparateBatch, SignOfLife, flag, signals_in
+from hytq.simulators.separate import SUCCESS, Outcome, SeparateBatch, SignOfLife, flag, signals_in, successes_in
 from hytq.spaces import Spaces
 
 
@@ -29,6 +29,9 @@ class Batch(Protocol):
     def signals(self, live: np.ndarray) -> Arrays:
         """The numbers in the `info` of their last step or reset, by name. NaN where one has none."""
 
+    def successes(self, live: np.ndarray) -> np.ndarray | None:
+        """Whether that `info` tells of success, as 1 or 0, and NaN where it does not say. None if none says."""
+
     def close(self) -> None: ...
 
 
@@ -36,11 +39,13 @@ class BatchWrapper:
     """Passes on all but `reset` and `step`, which a subclass supplies."""
 
     def __init__(self, batch: Batch) -> None:
+        self.batch = batch
         self.spaces = batch.spaces
         self.capacity = batch.capacity
         self.simulators = batch.simulators
         self.masks = batch.masks
         self.signals = batch.signals
+        self.successes = batch.successes
         self.close = batch.close
 
 
@@ -51,7 +56,7 @@ class VectorBatch:
 
     def __init__(self, simulator: Simulator, spaces: Spaces, horizon: int, pulse: SignOfLife) -> None:
         self.spaces, self._simulator, self._horizon, self._pulse = spaces, simulator, horizon, pulse
-        self.simulators: list[Any] = []
+        self.simulators: list[Any] = [simulator] * self.capacity
         self._open: list[Any] = []
 
     def reset(self, seeds: np.ndarray, seats: np.ndarray | None = None) -> np.ndarray:
@@ -76,6 +81,12 @@ class VectorBatch:
     def signals(self, live: np.ndarray) -> Arrays:
         infos = split_infos(self._infos, self._count)
         return signals_in([infos[seat] for seat in live.tolist()])
+
+    def successes(self, live: np.ndarray) -> np.ndarray | None:
+        if isinstance(self._infos, dict) and self._infos.keys().isdisjoint(SUCCESS):
+            return None
+        infos = split_infos(self._infos, self._count)
+        return successes_in([infos[slot] for slot in live.tolist()])
 
     def close(self) -> None:
         with no_exit():

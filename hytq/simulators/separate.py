@@ -19,6 +19,7 @@ from hytq.spaces import Spaces
 
 Outcome = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]  # next columns, rewards, terminated, truncated
 SignOfLife = Callable[[], None]  # called after each call to the simulator, as a sign of life
+SUCCESS = ("is_success", "success")  # the entries of `info` that may tell of it
 
 
 class SeparateBatch:
@@ -75,6 +76,9 @@ class SeparateBatch:
     def signals(self, live: np.ndarray) -> Arrays:
         return signals_in([self._infos[seat] for seat in live.tolist()])
 
+    def successes(self, live: np.ndarray) -> np.ndarray | None:
+        return successes_in([self._infos[slot] for slot in live.tolist()])
+
     def quieten(self, seats: np.ndarray) -> None:
         for seat in seats.tolist():
             states.quieten(self.envs[seat])
@@ -107,6 +111,14 @@ def flag(name: str, value: Any) -> bool:
     if value is None or isinstance(value, np.bool_ | numbers.Integral) or (np.size(value) == 1 and value in (0, 1)):
         return bool(value)
     raise RunError(f"the simulator's {name} is {value!r}, and should be True or False")
+
+
+def successes_in(infos: list[dict]) -> np.ndarray | None:
+    """Returns 1 or 0 for each info, or NaN for one that does not tell of success. If none does, it returns None."""
+    told = [info.get(SUCCESS[0], info.get(SUCCESS[1])) for info in infos]
+    if all(value is None for value in told):
+        return None
+    return np.array([np.nan if value is None else np.all(value) for value in told], float)
 
 
 def signals_in(infos: list[dict]) -> Arrays:

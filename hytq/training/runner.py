@@ -22,8 +22,11 @@ class Runner:
         firsts = range(0, len(scenarios.seeds), self._size)
         parts = [scenarios.take(slice(first, first + self._size)) for first in firsts]
         result = self._served([_ticket(order, number, part) for number, part in enumerate(parts)], policy)
-        arrays = (np.concatenate([commit[name] for commit in result.findings]) for name in Trials._fields[1:])
-        return Trials(result.returns, *arrays)
+        trials = Trials.begun(np.arange(len(scenarios)), scenarios, 0)
+        trials.returns = result.returns
+        for name in ("peaks", "steps_kept", "extremes"):
+            setattr(trials, name, np.concatenate([commit[name] for commit in result.findings]))
+        return trials
 
     def population(self, policy: Policy, members: int, share: int, scenarios: Scenarios) -> Result:
         """The same episodes for each of a policy's slots, of which a ticket has `share`."""

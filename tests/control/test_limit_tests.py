@@ -67,7 +67,11 @@ def accepted(risks, seed=0, **run):
 
     def play(policy, scenarios):
         peaks = (policy.risk - luck(scenarios.seeds))[:, None]
-        return Trials(np.full(len(peaks), policy.risk), peaks, np.zeros(peaks.shape), np.zeros((2, 1)))
+        trials = Trials.begun(np.arange(len(peaks)), scenarios, peaks.shape[1])
+        trials.returns += policy.risk
+        trials.peaks = peaks
+        trials.extremes = np.zeros((2, 1))
+        return trials
 
     config = resolved(BOX, limit={"x": (None, 1.0)}, horizon=10, seed=seed)
     candidates = {f"policy {at}": Risky(risk) for at, risk in enumerate(risks)}

@@ -17,7 +17,8 @@ from hytq.simulators.batches import Batch, open_seats
 from hytq.simulators.make import Simulator
 from hytq.simulators.probes import copies_of
 from hytq.simulators.separate import SignOfLife
-from hytq.simulators.shifts.parameters import Parameters
+from hytq.simulators.shifts.channels import is_error
+from hytq.simulators.shifts.parameters import Parameters, Settings
 from hytq.simulators.shifts.perturb import Shifted
 from hytq.simulators.stepping.faults import Faulty
 from hytq.simulators.stepping.rollout import Chooser, Episodes, rollout, uniformly
@@ -42,17 +43,22 @@ class Family:
             raise InputError(f"--uncertain {name}: a range is for a number, and this is {type(nominal).__name__}")
         for end in ends:
             self._parameters.shifted({name: end})
-        whole = self._parameters.whole(name) and (
-            name in self._parameters.outer or all(isinstance(end, int) for end in ends)
-        )
-        return (int(ends[0]), int(ends[1])) if whole else (float(ends[0]), float(ends[1]))
+        written_whole = all(isinstance(end, int) for end in ends)
+        only_whole = self._parameters.is_general(name) and not (is_error(name) and self._parameters.spaces.continuous)
+        if self._parameters.whole(name) and (written_whole or only_whole):
+            return int(ends[0]), int(ends[1])
+        return float(ends[0]), float(ends[1])
+
+    def shifted(self, settings: Settings) -> Shifted:
+        """Returns the simulator with these settings, whether or not they are of the family."""
+        return self._parameters.shifted(settings)
 
     def at(self, point: np.ndarray) -> Shifted:
-        return self._parameters.shifted(self.ranges.settings(point))
+        return self.shifted(self.ranges.settings(point))
 
-    def each(self, points: np.ndarray) -> list[Shifted]:
-        """The simulator at each of [N, P] points. Equal points share one."""
-        at = cache(self.at)
+    def each(self, points: np.ndarray, settings: Settings | None = None) -> list[Shifted]:
+        """Returns the simulator at each of [N, P] points, with `settings` over them. Equal points share one."""
+        at = cache(lambda point: self.shifted({**self.ranges.settings(point), **(settings or {})}))
         return [at(point) for point in map(tuple, points.tolist())]
 
     def check(self, horizon: int, seconds: float = 60.0) -> list[str]:
@@ -69,7 +75,7 @@ class Family:
             unit = np.full((3, len(ranges.names)), 0.5)
             unit[:, index] = 0, 0.5, 1
             points = np.unique(ranges.points(unit), axis=0)
-            if name in self._parameters.outer or len(points) == 1:
+            if self._parameters.is_general(name) or len(points) == 1:
                 continue
             for point in points[[0, -1]]:
                 self._parameters.checked(ranges.settings(point))

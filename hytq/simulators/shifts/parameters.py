@@ -3,56 +3,111 @@
 import difflib
 import inspect
 import numbers
-from collections.abc import Mapping
-from contextlib import closing
-from dataclasses import fields, replace
-from typing import Any
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 
 from hytq import user_code
-from hytq.config.ranges import FAULTS, OWN
+from hytq.config.ranges import FAULTS, OWN, share_of
 from hytq.errors import InputError
+from hytq.perturbations import KINDS, Channels
 from hytq.simulators.guests.hosting import at_home
 from hytq.simulators.make import LARGEST, Simulator, no_exit
 from hytq.simulators.shifts import mujoco_names, paths
+from hytq.simulators.shifts.channels import channels_of, errors_of, is_error, nominal_error
 from hytq.simulators.shifts.perturb import Shifted
 
-_REAL_FAULTS = ("noise", "observation_noise", "breakdown")
+Settings = Mapping[str, Any]  # values by the names that --vary takes
+
+_GENERAL = tuple(dict.fromkeys([*FAULTS, *KINDS]))  # the names that every simulator has
+
+
+class _Survey(NamedTuple):
+    arguments: dict[str, Any]
+    physics: dict[str, float]  # MuJoCo's parameters
+    attributes: dict[str, Any]
+    shared: tuple[str, ...] = ()  # the attributes that instances have in common
 
 
 class Parameters:
-    """The settings of a simulator and where each stands. `flag` is what the user named them with."""
+    """The settings of a simulator and where each stands. `flag` is what the user named them with.
+
+    A name with `*` stands for all the numbers that it matches, and its value is one factor for them all. `NAME.2` is
+    an element of a list. A value such as "120%" is a share of the nominal one.
+    """
 
     def __init__(self, simulator: Simulator, flag: str = "--vary") -> None:
-        self.base = Shifted(**{one.name: getattr(simulator, one.name) for one in fields(Simulator)})
-        self._flag, self.spaces = flag, simulator.describe().spaces
-        self.outer = (*FAULTS, "correction") if simulator.wrap else FAULTS  # the settings that are not its own
-        self._arguments, self._physics, self.attributes, self._shared = _survey(simulator)
+        self.base = Shifted.of_simulator(simulator)
+        self.spaces = simulator.describe().spaces
+        self._flag = flag
+        self._survey = _survey(simulator)
+        self.attributes = self._survey.attributes
+        self._known: dict[str, Any] = self._survey.physics | self.attributes | self._survey.arguments
+        self._faults = ["noise", "breakdown"]
+        if simulator.wrap:
+            self._faults.append("correction")
+
+    @cached_property
+    def _channels(self) -> Channels:
+        return channels_of(self.base, self.spaces)
+
+    def is_general(self, name: str) -> bool:
+        """Whether hytq applies this setting itself. Most such names give way to a simulator's own of the same name."""
+        return name in (*FAULTS, *self._faults) or (is_error(name) and name not in self._known)
 
     def nominal(self, name: str) -> Any:
-        if name in self.outer:
+        if name in self._faults:
             return getattr(self.base, name)
-        own, known = name.removeprefix(OWN), self._physics | self.attributes | self._arguments
-        if own not in known:
-            close = difflib.get_close_matches(own, [*known, *FAULTS], n=3)
-            choices = [name for name, value in known.items() if isinstance(value, numbers.Number)]
-            near = f"did you mean {' or '.join(map(repr, close))}?"
-            advice = near if close else f"try {', '.join([*choices[:12], *FAULTS])}"
-            raise InputError(f"{self._flag}: {self.base.name} has no argument or attribute {own!r}; {advice}")
-        return known[own]
+        if self.is_general(name):
+            return nominal_error(name)
+        name = name.removeprefix(OWN)
+        if name in self._known:
+            return self._known[name]
+        if "*" in name and self.matches(name):
+            return 1.0
+        if name in self._elements:
+            return self._elements[name]
+        if close := difflib.get_close_matches(name, [*self._known, *_GENERAL], n=3):
+            advice = f"did you mean {' or '.join(map(repr, close))}?"
+        else:
+            choices = [name for name, value in self._known.items() if isinstance(value, numbers.Number)]
+            advice = f"try {', '.join([*choices[:12], *_GENERAL])}"
+        raise InputError(f"{self._flag}: {self.base.name} has no argument or attribute {name!r}; {advice}")
+
+    @cached_property
+    def _elements(self) -> dict[str, Any]:
+        """The entries of the settings that are flat lists."""
+        elements: dict[str, Any] = {}
+        for name, value in self._known.items():
+            is_list = isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim == 1)
+            if is_list and len(value) <= paths.WIDTH:
+                elements |= {f"{name}.{index}": entry for index, entry in enumerate(value) if np.isscalar(entry)}
+        return elements
+
+    def matches(self, pattern: str) -> dict[str, Any]:
+        """Returns the numbers that a name with `*` stands for, with their nominal values."""
+        candidates = (self._known | self._elements).items()
+        return {name: value for name, value in candidates if fnmatchcase(name, pattern) and _is_number(value)}
 
     def signed(self, name: str, ends: tuple[float, float]) -> float | None:
-        """A number's nominal value. MuJoCo's gravity has the sign that the user writes."""
-        nominal, own = self.nominal(name), name.removeprefix(OWN)
-        gravity = own == mujoco_names.GRAVITY and own in self.shifted({name: ends[1]}).physics
-        return None if nominal is None else float(np.copysign(nominal, ends[1] or -1) if gravity else nominal)
+        """Returns a number's nominal value. MuJoCo's gravity has the sign that the user writes."""
+        nominal = self.nominal(name)
+        if nominal is None:
+            return None
+        if mujoco_names.GRAVITY in self.shifted({name: ends[1]}).physics:
+            return float(np.copysign(nominal, ends[1] or -1))
+        return float(nominal)
 
     def nudged(self) -> list[dict[str, float]]:
-        """Settings that each change one of the simulator's real numbers by a hundredth."""
-        known = self._physics | (self._arguments if self._arguments else self.attributes)
-        return [{f"{OWN}{name}": 1.01 * x} for name, x in known.items() if isinstance(x, float) and x][:8]
+        """Returns settings that each change one of the simulator's real numbers by a hundredth."""
+        known = self._survey.physics | (self._survey.arguments or self.attributes)
+        return [{OWN + name: 1.01 * value} for name, value in known.items() if isinstance(value, float) and value][:8]
 
     @property
     def offers_masks(self) -> bool:
@@ -60,116 +115,170 @@ class Parameters:
 
     def whole(self, name: str) -> bool:
         """Whether the setting stands at a whole number, written as one."""
-        if user_code.is_plant(self.base.env) and name not in self.outer:
-            return False
-        return name not in _REAL_FAULTS and isinstance(self.nominal(name), int | np.integer)
+        if self.is_general(name):
+            return name == "correction" or name.startswith("action_delay")
+        return not user_code.is_plant(self.base.env) and isinstance(self.nominal(name), int | np.integer)
 
-    def shifted(self, settings: Mapping[str, Any]) -> Shifted:
-        """The simulator with these settings. Nothing is built."""
+    def absolute(self, name: str, value: Any) -> Any:
+        """Returns the value itself, or for one such as "120%" that share of the nominal value."""
+        nominal = self.nominal(name)
+        if (share := share_of(value)) is None or isinstance(nominal, str):
+            return value
+        if not _is_number(nominal) or not nominal:
+            raise InputError(f"{self._flag} {name} stands at {nominal!r}, so {value} of it says nothing: give a number")
+        return _scaled(nominal, share)
+
+    def shifted(self, settings: Settings) -> Shifted:
+        """Returns the simulator with these settings. Nothing is built."""
         faults: dict[str, Any] = {}
-        args, attributes, physics = {}, {}, {}
-        for name, value in settings.items():
-            nominal, own = self.nominal(name), name.removeprefix(OWN)
-            try:
+        errors = {}
+        changes: dict[str, Any] = {}  # of the simulator's own settings
+        for name, given in sorted(settings.items(), key=lambda item: "*" not in item[0]):
+            value = self.absolute(name, given)
+            nominal = self.nominal(name)
+            with self._blaming(name):
                 _check_kind(nominal, value)
-                if name in self.outer:
+                if name in self._faults:
                     faults[name] = _checked_fault(name, value)
-                elif own in self._arguments:
-                    args[own] = value
-                elif own in self.attributes:
-                    attributes[own] = np.array(value) if isinstance(nominal, np.ndarray) else value
+                elif self.is_general(name):
+                    errors[name] = value
                 else:
-                    physics[own] = mujoco_names.checked(own, value)
-            except InputError as error:
-                raise InputError(f"{self._flag} {name} {error}") from None
-        changes: dict[str, Any] = {
-            "args": {**self.base.args, **args},
-            "attributes": attributes,
-            "physics": physics,
+                    self._change(changes, name.removeprefix(OWN), value)
+        args = {name: changes.pop(name) for name in self._survey.arguments if name in changes}
+        attributes = {name: changes.pop(name) for name in self.attributes if name in changes}
+        with self._blaming():
+            faults["errors"] = errors_of(errors, self._channels, self.spaces) if errors else None
+        faults["observation_noise"] = float(errors.get("observation_noise", 0))
+        faults["action_delay"] = int(errors.get("action_delay", 0))
+        return replace(
+            self.base,
+            args={**self.base.args, **args},
+            attributes=attributes,
+            physics=changes,
+            shared=self._survey.shared,
+            rebuilds=bool(args or attributes),
+            label=", ".join(f"{name}={_shown(value)}" for name, value in settings.items()),
             **faults,
-        }
-        changes["label"] = ", ".join(
-            f"{name}={f'{x:.6g}' if isinstance(x, float) else x}" for name, x in settings.items()
         )
-        return replace(self.base, shared=self._shared, rebuilds=bool(args or attributes), **changes)
 
-    def checked(self, settings: Mapping[str, Any]) -> Shifted:
-        """The simulator with these settings, tried once so that a wrong value shows before any episode."""
+    def _change(self, changes: dict[str, Any], name: str, value: Any) -> None:
+        """Adds to `changes` the new value of each whole setting that this name touches."""
+        if "*" in name:
+            for match, nominal in self.matches(name).items():
+                self._change(changes, match, _scaled(nominal, value))
+        elif name not in self._known:
+            name, _, index = name.rpartition(".")
+            entries = [*changes.get(name, self._known[name])]
+            entries[int(index)] = value
+            kind = type(self._known[name])
+            changes[name] = np.array(entries) if kind is np.ndarray else kind(entries)
+        elif name in self._survey.arguments:
+            changes[name] = value
+        elif name in self.attributes:
+            changes[name] = np.array(value) if isinstance(self.attributes[name], np.ndarray) else value
+        else:
+            changes[name] = mujoco_names.checked(name, value)
+
+    @contextmanager
+    def _blaming(self, *names: str) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            raise InputError(" ".join([self._flag, *names, str(error)])) from None
+
+    def checked(self, settings: Settings) -> Shifted:
+        """Returns the simulator with these settings, tried once so that a wrong value shows before any episode."""
         shifted = self.shifted(settings)
         if shifted.rebuilds and not user_code.is_plant(shifted.env) and not shifted.describe().spaces.fits(self.spaces):
             raise InputError(f"{self._flag} {', '.join(settings)} changes the simulator's observations or actions")
-        for name in _overwritten(shifted) if shifted.attributes or shifted.physics else ():
-            raise InputError(f"{self._flag} {name} would do nothing: the simulator's reset overwrites it")
+        if (shifted.attributes or shifted.physics) and (lost := _overwritten(shifted)):
+            raise InputError(f"{self._flag} {lost[0]} would do nothing: the simulator's reset overwrites it")
         return shifted
 
 
+def _is_number(value: object) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool)
+
+
+def _scaled(nominal: float, factor: float) -> float:
+    """A setting that is an integer stays one where the product is whole."""
+    product = float(f"{nominal * factor:.12g}")
+    return int(product) if isinstance(nominal, int | np.integer) and product.is_integer() else product
+
+
+def _shown(value: object) -> str:
+    return f"{value:.6g}" if isinstance(value, float) else str(value)
+
+
 @at_home
-def _survey(simulator: Simulator) -> tuple[dict[str, Any], dict[str, float], dict[str, Any], tuple[str, ...]]:
-    """Its arguments, MuJoCo's parameters, its attributes, and those among them that instances have in common."""
+def _survey(simulator: Simulator) -> _Survey:
     if plant := simulator.plant:
-        return plant.arguments | dict(simulator.args), {}, {}, ()
+        return _Survey(plant.arguments | dict(simulator.args), {}, {})
     with no_exit(), closing(simulator.bare()) as env:
-        arguments, physics, found = (
-            _arguments(simulator, env),
-            mujoco_names.values(env),
-            [*paths.settings(env.unwrapped)],
-        )
-    attributes, inner = {name: x for name, x, _ in found}, {name: holder for name, _, holder in found if "." in name}
-    del env, found
-    if not inner:
-        return arguments, physics, attributes, ()
+        settings = [*paths.settings(env.unwrapped)]
+        survey = _Survey(_arguments(simulator, env), mujoco_names.values(env), {name: x for name, x, _ in settings})
+    holders = {name: holder for name, _, holder in settings if "." in name}
+    del env, settings  # one instance at a time
+    if not holders:
+        return survey
     with no_exit(), closing(simulator.bare()) as env:
-        shared = tuple(name for name, _, holder in paths.settings(env.unwrapped) if inner.get(name) is holder)
-    return arguments, physics, attributes, shared
+        shared = tuple(name for name, _, holder in paths.settings(env.unwrapped) if holders.get(name) is holder)
+    return survey._replace(shared=shared)
 
 
 @at_home
 def _overwritten(shifted: Shifted) -> list[str]:
+    """Returns the changed settings that a reset changes again."""
     with no_exit(), closing(shifted.bare()) as env:
-        physics = mujoco_names.values(env)
+        before = mujoco_names.values(env)
         env.reset(seed=0)
-        lost = [name for name in shifted.physics if mujoco_names.values(env)[name] != physics[name]]
-        own = shifted.attributes.items()
-        return lost + [name for name, value in own if not np.array_equal(paths.read(env.unwrapped, name), value)]
+        after = mujoco_names.values(env)
+        lost = [name for name in shifted.physics if after[name] != before[name]]
+        attributes = shifted.attributes.items()
+        return lost + [name for name, value in attributes if not np.array_equal(paths.read(env.unwrapped, name), value)]
 
 
 def _arguments(simulator: Simulator, env: gymnasium.Env) -> dict[str, Any]:
-    """The arguments that the simulator's maker names, or passes on to its class, with their present values."""
+    """Returns the arguments that the simulator's maker names, or passes on to its class, with their present values."""
     maker: Any = simulator.env
-    registered: dict[str, Any] = {}
+    registered = {}
     if user_code.is_reference(maker):
         maker = user_code.load(maker)
     elif isinstance(maker, str):
         module, _, name = maker.rpartition(":")
-        if module in ("envpool", "gym") or (spec := gymnasium.registry.get(name) or env.spec) is None:
+        spec = gymnasium.registry.get(name) or env.spec
+        if module in ("envpool", "gym") or spec is None:
             return dict(simulator.args)
-        entry, registered = spec.entry_point or spec.vector_entry_point, spec.kwargs
+        entry = spec.entry_point or spec.vector_entry_point
         maker = gymnasium.envs.registration.load_env_creator(entry) if isinstance(entry, str) else entry
-    parameters = list(inspect.signature(maker).parameters.values())
-    if any(one.kind is one.VAR_KEYWORD for one in parameters):
+        registered = spec.kwargs
+    parameters = [*inspect.signature(maker).parameters.values()]
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
         parameters = [*inspect.signature(type(env.unwrapped).__init__).parameters.values(), *parameters][1:]
-    named = [one for one in parameters if one.kind in (one.POSITIONAL_OR_KEYWORD, one.KEYWORD_ONLY)]
-    defaults = {one.name: None if one.default is one.empty else one.default for one in named}
+    defaults = {
+        parameter.name: None if parameter.default is parameter.empty else parameter.default
+        for parameter in parameters
+        if parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
+    }
     return defaults | registered | dict(simulator.args)
 
 
-def _check_kind(nominal: Any, value: Any) -> None:
+def _check_kind(nominal: object, value: object) -> None:
     """Python would take true for 1, and the text "False" for true."""
     if isinstance(nominal, bool | np.bool_):
         if value not in (0, 1):
             raise InputError(f"takes true or false, not {value!r}")
-    elif isinstance(nominal, numbers.Number) and (isinstance(value, bool) or not isinstance(value, numbers.Number)):
+    elif isinstance(nominal, numbers.Number) and not _is_number(value):
         raise InputError(f"takes numbers, not {value!r}")
     if isinstance(value, int | float) and not abs(value) <= LARGEST:
         raise InputError(f"takes finite numbers within ±{LARGEST:.2g}, the range of float32")
 
 
 def _checked_fault(name: str, value: float) -> float:
-    if name not in _REAL_FAULTS:
+    if name == "correction":
         if value < 0 or value % 1:
             raise InputError(f"takes whole numbers from 0, not {value}")
         return int(value)
-    if value < 0 or (value > 1 and name != "observation_noise"):
-        limits = "deviations of 0 or more" if name == "observation_noise" else "probabilities from 0 to 1"
-        raise InputError(f"takes {limits}, not {value}")
+    if not 0 <= value <= 1:
+        raise InputError(f"takes probabilities from 0 to 1, not {value}")
     return float(value)

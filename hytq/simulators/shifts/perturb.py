@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 import gymnasium
 from gymnasium.vector import VectorEnv
 
+from hytq.perturbations import Errors
 from hytq.simulators.guests.hosting import at_home
 from hytq.simulators.make import Simulator
 from hytq.simulators.shifts import mujoco_names, paths
@@ -26,6 +27,16 @@ class Shifted(Simulator):
     action_delay: int = 0
     breakdown: float = 0.0
     correction: int = 0  # which member of the `wrap` acts
+    errors: Errors | None = None  # of its actuators and sensors, as for one episode
+
+    @classmethod
+    def of_simulator(cls, simulator: Simulator) -> "Shifted":
+        """Returns the same simulator, with nothing changed."""
+        return (
+            simulator
+            if isinstance(simulator, cls)
+            else cls(**{x.name: getattr(simulator, x.name) for x in fields(simulator)})
+        )
 
     def make(self, horizon: int | None = None) -> gymnasium.Env:
         return self._corrected(super().make(horizon))
@@ -40,6 +51,7 @@ class Shifted(Simulator):
         return env
 
     def remade(self, env: gymnasium.Env, former: Any, horizon: int | None = None) -> gymnasium.Env:
+        former = self.of_simulator(former)
         if not (self.rebuilds or former.rebuilds) and former.physics.keys() <= self.physics.keys():
             mujoco_names.assign(env, self.physics)
             return self._corrected(env)

@@ -65,6 +65,9 @@ class Faulty:
     def signals(self, live: np.ndarray) -> Arrays:
         return self._batch.signals(live)
 
+    def successes(self, live: np.ndarray) -> None:
+        return None
+
     def masks(self, live: np.ndarray) -> np.ndarray:
         return self._batch.masks(live)
 

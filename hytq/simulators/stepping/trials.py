@@ -1,16 +1,23 @@
 """Playing a whole policy in given scenarios, and noting how near each episode comes to each limit."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from hytq.config.limits import Limits
 from hytq.policies.policy import Policy
 from hytq.policies.sensors import extremes
-from hytq.scenarios import Trials
 from hytq.simulators.batches import Batch, BatchWrapper, Outcome
 from hytq.simulators.make import Simulator
 from hytq.simulators.stepping.rollout import Following, rollout
+
+
+class Played(NamedTuple):
+    returns: np.ndarray
+    peaks: np.ndarray
+    steps_kept: np.ndarray
+    extremes: np.ndarray
 
 
 def play(
@@ -21,7 +28,7 @@ def play(
     noise: np.ndarray,
     horizon: int,
     limits: Limits,
-) -> Trials:
+) -> Played:
     """`simulators` has one for each seed, or is empty where all are the batch's own. `noise` is on the actions."""
     recorder = _Recorder(batch, limits, len(seeds))
 
@@ -40,7 +47,7 @@ def play(
         prepare=prepare,
         starts=seeds,
     )
-    return Trials(done.returns, recorder.peaks, recorder.steps_kept, recorder.extremes)
+    return Played(done.returns, recorder.peaks, recorder.steps_kept, recorder.extremes)
 
 
 class _Recorder(BatchWrapper):
