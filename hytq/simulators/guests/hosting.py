@@ -161,9 +161,9 @@ def at_home(function: Function) -> Function:
     def forwarded(subject: Any, *arguments: object) -> object:
         if isinstance(subject, gymnasium.Env):
             if isinstance(remote := subject.unwrapped, Remote):
-                return remote.call(function, remote.handle, *arguments)
+                return remote.call(forwarded, remote.handle, *arguments)
         elif getattr(subject, "python", None):
-            call = (function, _in_guest(subject), *arguments)
+            call = (forwarded, _in_guest(subject), *arguments)
             return Guest.of(subject).exchange([call], max(subject.timeout, START_SECONDS))[0]
         return function(subject, *arguments)
 
