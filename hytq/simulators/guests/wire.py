@@ -9,7 +9,7 @@ import pickle
 from collections.abc import Mapping
 from contextlib import suppress
 from types import FunctionType
-from typing import Any
+from typing import Any, cast
 
 import gymnasium
 import numpy as np
@@ -47,7 +47,7 @@ class _Pickler(pickle.Pickler):
             return _array, (array.dtype.str, array.shape, bytearray(array.tobytes()))
         for kind in (int, float, str, tuple, list):
             if isinstance(value, kind):
-                return _same, (kind(value),)
+                return _same, (kind(cast(Any, value)),)
         return _nothing, ()
 
 
