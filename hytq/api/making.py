@@ -1,17 +1,16 @@
 """`hytq.make`."""
 
 import os
-from typing import Any
 
 import gymnasium
 
 from hytq import user_code
 from hytq.errors import InputError
-from hytq.plants.batch import PlantEnv
+from hytq.plants.env import PlantEnv
 from hytq.plants.plant import load
 
 
-def make(path: str | os.PathLike, /, **parameters: Any) -> gymnasium.Env:
+def make(path: str | os.PathLike, /, **parameters: float) -> gymnasium.Env:
     """Returns the plant file as a Gymnasium simulator.
 
     `parameters` replace its parameters, starts, disturbances and dead times by name.

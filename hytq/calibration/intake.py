@@ -16,6 +16,7 @@ from hytq.errors import InputError
 from hytq.notes import EpisodesNote
 from hytq.plants.plant import Plant
 from hytq.plants.schema import near
+from hytq.policies import actuators
 from hytq.simulators.description import Description
 from hytq.spaces import Spaces, column_names
 
@@ -110,7 +111,7 @@ def _read_log(
     disturbances = dict(config.disturbance)
     optional = set()
     if plant:
-        low, high = plant.action_ends
+        low, high = plant.actuators[: actuators.RATE]
         logged = replace(logged, action=Box(2 * low - high, 2 * high - low))  # a file's bounds are those of its policy
         config = plant.reading(config, [plant.observed[at] for at in observed])
         columns = {name: plant.column(name) for name in plant.file.disturbances if name not in config.env_args}

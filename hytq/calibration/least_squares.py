@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import least_squares
-from scipy.stats import qmc
 
 from hytq.config.ranges import Ranges
 
@@ -91,9 +90,10 @@ class Problem:
         return Minimum(moved(point, free, result.x), result.cost)
 
     def search(self, points: Points) -> Minimum:
-        """Descends from the best of these points and of an even spread, until two minima agree."""
+        """Descends from the best of these points and of a Latin hypercube, until two minima agree."""
         shared = len(self.box.names)
-        spread = qmc.Sobol(max(1, shared), seed=0).random_base2((4 * shared + 3).bit_length())[:, :shared]
+        count = 2 ** (4 * shared + 3).bit_length()
+        spread = (np.random.default_rng(0).random((count, shared)).argsort(axis=0) + 0.5) / count
         points = [*points, *(np.append(self.box.snapped(place), points[0][shared:]) for place in spread)]
         points = [*{point.round(9).tobytes(): point for point in points}.values()]
         minima = []

@@ -1,20 +1,16 @@
-"""Copies of a plant side by side, with their setpoints, noise, actuators and costs; and one of them as a simulator."""
+"""Copies of a plant side by side, with their setpoints, noise, actuators and costs."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable
 
-import gymnasium
 import numpy as np
 
 from hytq import whereabouts
-from hytq.errors import RunError
 from hytq.files import Arrays
 from hytq.plants.delays import DelayLines, steady_actions
-from hytq.plants.episodes import Given, Recipe, draw_episode
-from hytq.plants.model import Settings, Stretch, as_slice
+from hytq.plants.episodes import Recipe, draw_episode
+from hytq.plants.model import Settings, Stretch, as_slice, tabulate
 from hytq.plants.plant import Plant
 from hytq.policies import actuators
-from hytq.runs.calibration import Series
 from hytq.spaces import Spaces
 
 MOST_COPIES = 4096  # of a model that is equations
@@ -57,7 +53,7 @@ class PlantBatch:
         self._move_costs = np.array([action.move_cost for action in file.actions.values()])
         self._prices = np.array([action.price for action in file.actions.values()])
 
-        self._episodes: dict[int, tuple[int, Recipe]] = {}  # the seed and the recipe, by seat
+        self._episodes: dict[int, tuple[int, Recipe]] = {}  # the seed and the recipe, by slot
         self._script = np.zeros((capacity, horizon + 1, widths[2]))
         self._parameters = np.zeros((capacity, len(file.parameters)))
         self._h = np.zeros(capacity, int)
@@ -70,61 +66,61 @@ class PlantBatch:
         self._sensor_offsets = np.zeros((capacity, len(file.measured)))
         self._any_delay = False
 
-    def reset(self, seeds: np.ndarray, seats: np.ndarray | None = None) -> np.ndarray:
-        if seats is None:
-            seats = np.arange(len(seeds))
-        for seed, seat in zip(seeds.tolist(), seats.tolist(), strict=True):
-            self._episodes[seat] = seed, self.simulators[seat]
-        settings = self._write_scripts(seats.tolist())
-        self._note(seats)
+    def reset(self, seeds: np.ndarray, slots: np.ndarray | None = None) -> np.ndarray:
+        if slots is None:
+            slots = np.arange(len(seeds))
+        for seed, slot in zip(seeds.tolist(), slots.tolist(), strict=True):
+            self._episodes[slot] = seed, self.simulators[slot]
+        settings = self._write_scripts(slots.tolist())
+        self._note(slots)
         file = self._plant.file
-        self._parameters[seats] = _table(settings, [*file.parameters])
+        self._parameters[slots] = tabulate(settings, file.parameters).T
         for lines, names in ((self._action_lines, file.actions), (self._sensor_lines, file.measured)):
-            lines.set_delays(seats, _table(settings, [f"{name}.delay" for name in names]) / file.step)
+            lines.set_delays(slots, tabulate(settings, [f"{name}.delay" for name in names]).T / file.step)
         self._any_delay = bool(self._action_lines.delayed(np.s_[:]).any() or self._sensor_lines.delayed(np.s_[:]).any())
-        self._h[seats] = 0
-        self._quiet[seats] = False
-        self._sensor_offsets[seats] = 0
-        self._last_actions[seats] = self._plant.actuators[actuators.START]
+        self._h[slots] = 0
+        self._quiet[slots] = False
+        self._sensor_offsets[slots] = 0
+        self._last_actions[slots] = self._plant.actuators[actuators.START]
 
-        script = self._script[seats, 0]
+        script = self._script[slots, 0]
         disturbances = script[:, self._disturbances]
-        in_line = self._actions_in_line(seats, settings, disturbances)
-        values = self._model.start(seats, settings, np.hstack([in_line, disturbances]))
-        self._action_lines.fill(seats, in_line)
-        self._sensor_lines.fill(seats, values[:, self._measured])
-        self._extremes.restart(seats, values)
-        self._values[seats] = np.hstack([values, script[:, self._setpoints], self._last_actions[seats], disturbances])
+        in_line = self._actions_in_line(slots, settings, disturbances)
+        values = self._model.start(slots, settings, np.hstack([in_line, disturbances]))
+        self._action_lines.fill(slots, in_line)
+        self._sensor_lines.fill(slots, values[:, self._measured])
+        self._extremes.restart(slots, values)
+        self._values[slots] = np.hstack([values, script[:, self._setpoints], self._last_actions[slots], disturbances])
         self._pulse()
-        return self._observe(seats, values[:, self._measured])
+        return self._observe(slots, values[:, self._measured])
 
-    def _write_scripts(self, seats: list[int]) -> list[Settings]:
-        """Returns the settings of each seat. Seats that play the same episode share one draw."""
+    def _write_scripts(self, slots: list[int]) -> list[Settings]:
+        """Returns the settings of each slot. Seats that play the same episode share one draw."""
         draws: dict[tuple[int, int], tuple[Settings, np.ndarray]] = {}
         settings = []
-        for seat in seats:
-            seed, recipe = self._episodes[seat]
+        for slot in slots:
+            seed, recipe = self._episodes[slot]
             key = seed, id(recipe)
             if key not in draws:
                 self._plant.check(recipe.args)
                 draws[key] = draw_episode(self._plant, seed, recipe, self._script.shape[1])
             settings.append(draws[key][0])
-            self._script[seat] = draws[key][1]
+            self._script[slot] = draws[key][1]
         return settings
 
-    def _actions_in_line(self, seats: np.ndarray, settings: list[Settings], disturbances: np.ndarray) -> np.ndarray:
+    def _actions_in_line(self, slots: np.ndarray, settings: list[Settings], disturbances: np.ndarray) -> np.ndarray:
         """Returns what reaches the model at the start. Of a delayed action, that is what holds the plant there."""
-        actions = self._last_actions[seats]
+        actions = self._last_actions[slots]
         tables = [*self._plant.file.actions.values()]
         free = np.array([table.start is None for table in tables], bool)
-        unknown = self._action_lines.delayed(seats) & free
+        unknown = self._action_lines.delayed(slots) & free
         rows = np.flatnonzero(unknown.any(axis=1))
         if self.as_logged or not len(rows):
             return actions
 
         def drift(trial: np.ndarray) -> np.ndarray:
             inputs = np.hstack([trial, disturbances[rows]])
-            return self._model.drift(seats[rows], [settings[row] for row in rows], inputs)
+            return self._model.drift(slots[rows], [settings[row] for row in rows], inputs)
 
         low, high, _, start = self._plant.actuators[: actuators.LEVELS].astype(float)
         with np.errstate(all="ignore"):
@@ -171,10 +167,10 @@ class PlantBatch:
         self._pulse()
         return self._observe(live, readings), rewards, np.zeros(len(live), bool), h + 1 >= self._horizon
 
-    def _advance(self, seats: np.ndarray, inputs: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    def _advance(self, slots: np.ndarray, inputs: np.ndarray, shares: np.ndarray) -> np.ndarray:
         """Holds the inputs for these shares of a step, and returns the model's signals."""
-        stretch = self._model.advance(seats, inputs, shares * self._plant.file.step)
-        self._extremes.add(seats, stretch)
+        stretch = self._model.advance(slots, inputs, shares * self._plant.file.step)
+        self._extremes.add(slots, stretch)
         return stretch.values
 
     def _advance_with_delays(
@@ -206,17 +202,17 @@ class PlantBatch:
         self._sensor_lines.write(live, h, samples)
         return outputs, self._sensor_lines.read(live, h) + self._sensor_offsets[live]
 
-    def _note(self, seats: np.ndarray) -> None:
-        whereabouts.note(self.simulators[seats[0]].label if len(seats) == 1 else "")
+    def _note(self, slots: np.ndarray) -> None:
+        whereabouts.note(self.simulators[slots[0]].label if len(slots) == 1 else "")
 
-    def _script_rows(self, seats: np.ndarray) -> np.ndarray:
-        """Returns each seat's row for its next step, in columns that lie together in memory."""
+    def _script_rows(self, slots: np.ndarray) -> np.ndarray:
+        """Returns each slot's row for its next step, in columns that lie together in memory."""
         _, length, width = self._script.shape
-        return np.asfortranarray(self._script.reshape(-1, width).take(seats * length + self._h[seats], axis=0))
+        return np.asfortranarray(self._script.reshape(-1, width).take(slots * length + self._h[slots], axis=0))
 
-    def _observe(self, seats: np.ndarray, readings: np.ndarray) -> np.ndarray:
-        script = self._script_rows(seats)
-        noisy = readings + script[:, self._noise] * ~self._quiet[seats, None]
+    def _observe(self, slots: np.ndarray, readings: np.ndarray) -> np.ndarray:
+        script = self._script_rows(slots)
+        noisy = readings + script[:, self._noise] * ~self._quiet[slots, None]
         with np.errstate(over="ignore"):
             return np.hstack([noisy, script[:, self._setpoints], script[:, self._shown]]).astype(np.float32, order="C")
 
@@ -239,108 +235,71 @@ class PlantBatch:
     def masks(self, live: np.ndarray) -> np.ndarray:
         raise NotImplementedError("a plant has no masks")
 
-    def quieten(self, seats: np.ndarray) -> None:
-        self._quiet[seats] = True
+    def quieten(self, slots: np.ndarray) -> None:
+        self._quiet[slots] = True
 
-    def put(self, seats: np.ndarray, columns: np.ndarray, given: np.ndarray) -> None:
+    def put(self, slots: np.ndarray, columns: np.ndarray, given: np.ndarray) -> None:
         """Sets the states that the `given` columns measure.
 
         A delayed reading tells of the past. At the start it also fills its line. Later it moves only the readings.
         """
-        h = self._h[seats]
+        h = self._h[slots]
         logged = columns[:, self._noise]
         given = given[:, self._noise]
-        readings = self._sensor_lines.read(seats, h - 1)
-        self._sensor_lines.fill(seats[h == 0], np.where(given, logged, readings)[h == 0])
-        past = given & self._sensor_lines.delayed(seats) & (h[:, None] > 0)
+        readings = self._sensor_lines.read(slots, h - 1)
+        self._sensor_lines.fill(slots[h == 0], np.where(given, logged, readings)[h == 0])
+        past = given & self._sensor_lines.delayed(slots) & (h[:, None] > 0)
         for at, name in enumerate(self._plant.file.measured):
             if name in self._plant.model.settable:
                 present = given[:, at] & ~past[:, at]
-                self._model.put(seats[present], name, logged[present, at])
-                self._sensor_offsets[seats[past[:, at]], at] = (logged - readings)[past[:, at], at]
+                self._model.put(slots[present], name, logged[present, at])
+                self._sensor_offsets[slots[past[:, at]], at] = (logged - readings)[past[:, at], at]
 
-    def assign(self, seats: np.ndarray, name: str, values: np.ndarray) -> None:
+    def assign(self, slots: np.ndarray, name: str, values: np.ndarray) -> None:
         at = self._disturbances.start + [*self._plant.file.disturbances].index(name)
-        self._script[seats, self._h[seats], at] = values
+        self._script[slots, self._h[slots], at] = values
 
     def close(self) -> None:
         self._model.close()
 
 
-def _table(settings: Sequence[Settings], names: Sequence[str]) -> np.ndarray:
-    return np.array([[values[name] for name in names] for values in settings], float).reshape(len(settings), len(names))
-
-
 class _Extremes:
-    """The lowest and highest values of each seat's last step. They are computed only if they may be asked for."""
+    """The lowest and highest values of each slot's last step. They are computed only if they may be asked for."""
 
     def __init__(self, capacity: int, width: int) -> None:
         self._lowest = np.zeros((width, capacity))
         self._highest = np.zeros((width, capacity))
         self._stretches: list[tuple[np.ndarray, Stretch]] = []
-        self._waiting = np.zeros(capacity, bool)  # the seats whose last step is among those stretches
+        self._waiting = np.zeros(capacity, bool)  # the slots whose last step is among those stretches
 
-    def restart(self, seats: np.ndarray, values: np.ndarray) -> None:
-        self._waiting[seats] = False
+    def restart(self, slots: np.ndarray, values: np.ndarray) -> None:
+        self._waiting[slots] = False
         self._compute()
-        self._lowest[:, seats] = values.T
-        self._highest[:, seats] = values.T
+        self._lowest[:, slots] = values.T
+        self._highest[:, slots] = values.T
 
-    def begin_step(self, seats: np.ndarray) -> None:
-        self._waiting[seats] = False
+    def begin_step(self, slots: np.ndarray) -> None:
+        self._waiting[slots] = False
         self._compute()
-        self._waiting[seats] = True
+        self._waiting[slots] = True
 
-    def add(self, seats: np.ndarray, stretch: Stretch) -> None:
-        self._stretches.append((seats.copy(), stretch))
+    def add(self, slots: np.ndarray, stretch: Stretch) -> None:
+        self._stretches.append((slots.copy(), stretch))
 
-    def of(self, seats: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Returns the lowest and the highest values, [signals, seats]."""
+    def of(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the lowest and the highest values, [signals, slots]."""
         self._compute()
-        return self._lowest.take(seats, axis=1), self._highest.take(seats, axis=1)
+        return self._lowest.take(slots, axis=1), self._highest.take(slots, axis=1)
 
     def _compute(self) -> None:
         if np.count_nonzero(self._waiting):
             rows = as_slice(np.flatnonzero(self._waiting))
             self._lowest[:, rows] = np.inf
             self._highest[:, rows] = -np.inf
-            for seats, stretch in self._stretches:
+            for slots, stretch in self._stretches:
                 lowest, highest = stretch.extremes()
-                rows = as_slice(seats)
+                rows = as_slice(slots)
                 self._lowest[:, rows] = np.minimum(self._lowest[:, rows], lowest.T)
                 self._highest[:, rows] = np.maximum(self._highest[:, rows], highest.T)
         self._waiting[:] = False
         self._stretches = []
-
-
-class PlantEnv(gymnasium.Env):
-    """Its `info` holds every signal without its noise, and the setpoints that the step was paid by."""
-
-    _ONLY = np.zeros(1, int)
-
-    def __init__(self, plant: Plant, arguments: Mapping[str, Any], horizon: int | None, series: Series | None) -> None:
-        plant.check(arguments)
-        self._plant = plant
-        self.observation_space = plant.spaces.observation
-        self.action_space = plant.spaces.action
-        recipe = Given(arguments, series)
-        self._batch = PlantBatch(plant, recipe, plant.spaces, horizon or plant.file.horizon, lambda: None, 1)
-
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
-        super().reset(seed=seed)
-        if seed is None:
-            seed = int(self.np_random.integers(2**63))
-        return self._batch.reset(np.array([seed]))[0], self._info()
-
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        actions = np.reshape(action, (1, self._batch.spaces.action_size))
-        columns, rewards, _, truncated = self._batch.step(self._ONLY, actions)
-        if self._plant.model.failure and np.isnan(columns).any():
-            raise RunError(f"{self._plant.path}: {self._plant.model.failure}")
-        return columns[0], float(rewards[0]), False, bool(truncated[0]), self._info()
-
-    def _info(self) -> dict[str, Any]:
-        return {name: float(values[0]) for name, values in self._batch.values(self._ONLY).items()}
-
-    def close(self) -> None:
-        self._batch.close()

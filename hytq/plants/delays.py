@@ -9,34 +9,34 @@ _LONGEST = 2.0**40  # steps. No episode outlasts it, and it fits an integer.
 
 
 class DelayLines:
-    """The past of some signals, for each seat. A dead time is `whole` steps and a `fraction` of one more."""
+    """The past of some signals, for each slot. A dead time is `whole` steps and a `fraction` of one more."""
 
     def __init__(self, capacity: int, width: int, steps: int) -> None:
         self.whole = np.zeros((capacity, width), int)
         self.fraction = np.zeros((capacity, width))
         self._past = np.zeros((capacity, 1 + steps, width))  # the first entry stands for all time before step 0
 
-    def set_delays(self, seats: np.ndarray, steps: np.ndarray) -> None:
+    def set_delays(self, slots: np.ndarray, steps: np.ndarray) -> None:
         rounded = np.minimum(steps, _LONGEST).round(9)  # so that 0.3 s is three whole steps of 0.1 s
-        self.whole[seats], self.fraction[seats] = np.divmod(rounded, 1)
+        self.whole[slots], self.fraction[slots] = np.divmod(rounded, 1)
 
-    def delayed(self, seats: np.ndarray | slice) -> np.ndarray:
-        """Returns which signals have a dead time, [seats, width]."""
-        return self.whole[seats] + self.fraction[seats] > 0
+    def delayed(self, slots: np.ndarray | slice) -> np.ndarray:
+        """Returns which signals have a dead time, [slots, width]."""
+        return self.whole[slots] + self.fraction[slots] > 0
 
-    def fill(self, seats: np.ndarray, values: np.ndarray) -> None:
+    def fill(self, slots: np.ndarray, values: np.ndarray) -> None:
         """Sets what the lines give until the value of step 0 has passed through them."""
-        self._past[seats, 0] = values
+        self._past[slots, 0] = values
 
-    def write(self, seats: np.ndarray, h: np.ndarray, values: np.ndarray) -> None:
+    def write(self, slots: np.ndarray, h: np.ndarray, values: np.ndarray) -> None:
         if h.max() + 1 >= self._past.shape[1]:
             self._past = np.hstack([self._past, np.zeros_like(self._past)])
-        self._past[seats, h + 1] = values
+        self._past[slots, h + 1] = values
 
-    def read(self, seats: np.ndarray, h: np.ndarray) -> np.ndarray:
+    def read(self, slots: np.ndarray, h: np.ndarray) -> np.ndarray:
         """Returns what was written `whole` steps before step `h`."""
-        entries = np.maximum(h[:, None] + 1 - self.whole[seats], 0)
-        return self._past[seats[:, None], entries, np.arange(self.whole.shape[1])]
+        entries = np.maximum(h[:, None] + 1 - self.whole[slots], 0)
+        return self._past[slots[:, None], entries, np.arange(self.whole.shape[1])]
 
 
 def steady_actions(

@@ -1,6 +1,6 @@
 """A model that is a Python function, `derivatives(x, u, p)`."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import compress
@@ -8,36 +8,20 @@ from pathlib import Path
 
 import numpy as np
 
-from hytq import user_code
-from hytq.errors import InputError, describe
 from hytq.plants import integration, schema
-from hytq.plants.functions import TRIAL_COPIES, Columns, ForAllCopies, Reading, spread
-from hytq.plants.model import Ranges, Settings, Stretch, as_slice
+from hytq.plants.functions import TRIAL_COPIES, Columns, Table, UserFunction
+from hytq.plants.model import Ranges, Settings, Stretch, as_slice, middles, tabulate
 from hytq.plants.peaks import Peaks
-
-
-class _Known(dict):
-    """A dict that names the place of a name that the function asks for and the file lacks."""
-
-    def __init__(self, values: Mapping[str, float], path: Path, tables: str) -> None:
-        super().__init__(values)
-        self._path = path
-        self._tables = tables
-
-    def __missing__(self, name: str) -> float:
-        raise InputError(
-            f"{self._path}: the model reads {name!r}, which is not in {self._tables}; {schema.near(name, self)}"
-        )
 
 
 class Equations:
     """A `Model` whose `signals` are the states, and then the outputs."""
 
+    failure = ""
+
     def __init__(self, path: Path, file: schema.PlantFile, inputs: Ranges) -> None:
         """`inputs` gives the range of each action and disturbance."""
-        reference = user_code.anchored(file.model, path.parent)
-        function = user_code.load(reference)
-        self.states = [*file.states]
+        self.states = self.settable = [*file.states]
         self.inputs = [*inputs]
         self.actions = file.actions
         self.tolerance = file.tolerance
@@ -46,46 +30,36 @@ class Equations:
             if parameter.value is None and parameter.range is None:
                 raise schema.refusal(path, ["parameters", name], "needs a value or a range")
             self.defaults[name] = parameter.nominal
-        middles = [{name: sum(ends) / 2 for name, ends in ranges.items()} for ranges in (file.states, inputs)]
-        examples = [*middles, self.defaults]
-        try:
-            tables = "[states]", "[actions] or [disturbances]", "[parameters]"
-            results = function(*(_Known(values, path, table) for values, table in zip(examples, tables, strict=True)))
-            results = {name: float(value) for name, value in results.items()}
-        except InputError:
-            raise
-        except Exception as error:
-            raise InputError(
-                f"{path}: {file.model} should take (x, u, p) and give a dict of numbers: {describe(error)}"
-            ) from error
-        for table, names in (("states", file.states), ("measured", file.measured)):
-            for name in names:
+        tables = [
+            Table("[states]", file.states, middles(file.states)),
+            Table("[actions] or [disturbances]", inputs, middles(inputs)),
+            Table("[parameters]", {name: table.ends for name, table in file.parameters.items()}, self.defaults),
+        ]
+        self.function = UserFunction(path, file.model, tables, "take (x, u, p) and give a dict of numbers")
+        results = self.function.results
+        for table in ("states", "measured"):
+            for name in getattr(file, table):
                 if name not in results:
                     raise schema.unknown(path, [table, name], "is not among what the model returns", results)
         self.outputs = [name for name in results if name not in file.states]
         self.signals = self.states + self.outputs
-        self.settable = self.states
-        self.failure = ""
-        parameters = {name: table.range or [table.nominal] * 2 for name, table in file.parameters.items()}
-        rng = np.random.default_rng(0)
-        trial = [spread(ranges, rng) for ranges in (file.states, inputs, parameters)]
-        self.function = ForAllCopies(file.model, function, self.signals, trial)
-        self.nonnegative = [at for at, name in enumerate(self.states) if self._ends_at_zero(name, *trial)]
+        self.nonnegative = [at for at, name in enumerate(self.states) if self._ends_at_zero(name)]
         self.takes_arrays = self.function.takes_arrays
-        self._reading = Reading(reference, examples)
 
-    def _ends_at_zero(self, state: str, x: Columns, u: Columns, p: Columns) -> bool:
+    def _ends_at_zero(self, state: str) -> bool:
         """Returns whether the rates are defined with this state at 0 and not just below, as under a square root."""
-        defined = []
+        x, u, p = self.function.trial
+
+        def are_defined(value: float) -> np.ndarray:
+            moved = {**x, state: np.full(TRIAL_COPIES, value)}
+            return np.isfinite(self.function([moved, u, p], self.states, TRIAL_COPIES)).all(axis=0)
+
         with suppress(Exception), np.errstate(all="ignore"):
-            for value in (0.0, -1e-30):
-                moved = {**x, state: np.full(TRIAL_COPIES, value)}
-                defined.append(np.isfinite(self.function([moved, u, p], self.states, TRIAL_COPIES)).all(axis=0))
-            return bool((defined[0] & ~defined[1]).any())
+            return bool((are_defined(0.0) & ~are_defined(-1e-30)).any())
         return False
 
     def reads(self, name: str) -> bool:
-        return name in self._reading
+        return self.function.reads(name)
 
     def copies(self, capacity: int) -> "Integrated":
         return Integrated(self, capacity)
@@ -100,23 +74,23 @@ class Integrated:
         x, origins, scales = np.zeros((3, len(model.states), capacity))
         self._progress = integration.Progress(x, origins, scales, np.zeros(capacity), np.zeros(capacity, bool))
 
-    def start(self, seats: np.ndarray, settings: Sequence[Settings], inputs: np.ndarray) -> np.ndarray:
-        x = _rows(self._model.states, settings)
-        p = _rows(self._model.defaults, settings)
-        self._p[:, seats] = p
+    def start(self, slots: np.ndarray, settings: Sequence[Settings], inputs: np.ndarray) -> np.ndarray:
+        x = tabulate(settings, self._model.states)
+        p = tabulate(settings, self._model.defaults)
+        self._p[:, slots] = p
         for array, first in zip(self._progress, (x, x, 0, np.inf, False), strict=True):
-            array[..., seats] = first
+            array[..., slots] = first
         return np.vstack([x, self._evaluate(self._model.outputs, x, inputs.T, p)]).T
 
-    def drift(self, seats: np.ndarray, settings: Sequence[Settings], inputs: np.ndarray) -> np.ndarray:
+    def drift(self, slots: np.ndarray, settings: Sequence[Settings], inputs: np.ndarray) -> np.ndarray:
         states = self._model.states
-        return self._evaluate(states, _rows(states, settings), inputs.T, _rows(self._model.defaults, settings)).T
+        return self._evaluate(states, tabulate(settings, states), inputs.T, tabulate(settings, self._model.defaults)).T
 
-    def advance(self, seats: np.ndarray, inputs: np.ndarray, seconds: np.ndarray) -> Stretch:
+    def advance(self, slots: np.ndarray, inputs: np.ndarray, seconds: np.ndarray) -> Stretch:
         model = self._model
-        progress = integration.Progress(*(array.take(seats, axis=-1) for array in self._progress))
+        progress = integration.Progress(*(array.take(slots, axis=-1) for array in self._progress))
         u = np.ascontiguousarray(inputs.T)
-        p = self._p.take(seats, axis=1)
+        p = self._p.take(slots, axis=1)
 
         def rates_of(rows: integration.Rows) -> integration.Rates:
             return partial(self._rates, _named(model.inputs, u[:, rows]), _named(model.defaults, p[:, rows]))
@@ -128,7 +102,7 @@ class Integrated:
             lowest, highest = peaks.extremes(values)
             return self._in_domain(lowest.T).T, highest
 
-        peaks = Peaks((len(model.signals), len(seats)), outputs if model.outputs else None)
+        peaks = Peaks((len(model.signals), len(slots)), outputs if model.outputs else None)
         if model.states:
             with np.errstate(all="ignore"):
                 failed = integration.advance(rates_of, progress, seconds, model.tolerance, model.nonnegative, peaks.add)
@@ -137,7 +111,7 @@ class Integrated:
                     model.failure = self._explain(rates_of(stuck[:1]), progress.x[:, stuck[:1]])
                     progress.x[:, stuck] = np.nan
             progress.x[:] = self._in_domain(progress.x)
-        stored = as_slice(seats)
+        stored = as_slice(slots)
         for array, part in zip(self._progress, progress, strict=True):
             array[..., stored] = part
         values = np.vstack([progress.x, self._evaluate(model.outputs, progress.x, u, p)]).T
@@ -172,11 +146,11 @@ class Integrated:
             "a state grows without bound, or a rate switches to and fro, as np.sign does where np.tanh would not"
         )
 
-    def put(self, seats: np.ndarray, name: str, values: np.ndarray) -> None:
+    def put(self, slots: np.ndarray, name: str, values: np.ndarray) -> None:
         at = self._model.states.index(name)
         x, origins, scales, *_ = self._progress
-        x[at, seats] = values
-        origins[at, seats] = np.where(scales[at, seats] > 0, origins[at, seats], values)
+        x[at, slots] = values
+        origins[at, slots] = np.where(scales[at, slots] > 0, origins[at, slots], values)
 
     def _evaluate(self, names: Sequence[str], x: np.ndarray, u: np.ndarray, p: np.ndarray) -> np.ndarray:
         if not names:
@@ -188,10 +162,6 @@ class Integrated:
 
     def close(self) -> None:
         pass
-
-
-def _rows(names: Iterable[str], settings: Sequence[Settings]) -> np.ndarray:
-    return np.array([[values[name] for values in settings] for name in names], float).reshape(-1, len(settings))
 
 
 def _named(names: Iterable[str], rows: np.ndarray) -> Columns:

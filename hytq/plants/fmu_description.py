@@ -96,6 +96,10 @@ class Description(NamedTuple):
         return float(self.xml.coSimulation.fixedInternalStepSize or 0)
 
     @property
+    def varies_its_step(self) -> bool:
+        return self.xml.coSimulation.canHandleVariableCommunicationStepSize
+
+    @property
     def default_step(self) -> float | None:
         return self.experiment("stepSize")
 
@@ -177,10 +181,13 @@ def check(path: Path, file: schema.PlantFile, description: Description) -> None:
             for value in _values(entry):
                 if refusal := scalar.refusal(value):
                     raise schema.refusal(path, [table, name], refusal)
-    steps = file.step / (description.internal_step or file.step)
-    if not math.isclose(steps, round(steps)):
+    if not divides(description.internal_step or file.step, file.step):
         problem = f"should be a multiple of the FMU's own fixed step, {description.internal_step:g} s"
         raise schema.refusal(path, ["step"], problem)
+
+
+def divides(part: float, whole: float) -> bool:
+    return math.isclose(whole / part, round(whole / part))
 
 
 def _values(entry: schema.Action | schema.Parameter | schema.Disturbance | list[float]) -> list[float]:

@@ -1,6 +1,6 @@
 """What a plant asks of its model, whether that is an FMU or a Python function."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -19,18 +19,18 @@ class Stretch(NamedTuple):
 
 
 class Copies(Protocol):
-    """Copies of a model, each in a seat of its own. `inputs` are the actions and then the disturbances, by copy."""
+    """Copies of a model, each in a slot of its own. `inputs` are the actions and then the disturbances, by copy."""
 
-    def start(self, seats: np.ndarray, settings: Sequence[Settings], inputs: np.ndarray) -> np.ndarray:
+    def start(self, slots: np.ndarray, settings: Sequence[Settings], inputs: np.ndarray) -> np.ndarray:
         """Starts these copies anew, and returns their signals."""
 
-    def drift(self, seats: np.ndarray, settings: Sequence[Settings], inputs: np.ndarray) -> np.ndarray:
+    def drift(self, slots: np.ndarray, settings: Sequence[Settings], inputs: np.ndarray) -> np.ndarray:
         """Returns how quickly each copy would leave its start under these inputs. It must be started afterwards."""
 
-    def advance(self, seats: np.ndarray, inputs: np.ndarray, seconds: np.ndarray) -> Stretch:
+    def advance(self, slots: np.ndarray, inputs: np.ndarray, seconds: np.ndarray) -> Stretch:
         """Holds the inputs of each copy for its own number of seconds."""
 
-    def put(self, seats: np.ndarray, name: str, values: np.ndarray) -> None:
+    def put(self, slots: np.ndarray, name: str, values: np.ndarray) -> None:
         """Sets one of the model's `settable` signals."""
 
     def close(self) -> None: ...
@@ -50,8 +50,17 @@ class Model(Protocol):
         """Returns whether a parameter or an input may have an effect."""
 
 
-def as_slice(seats: np.ndarray) -> np.ndarray | slice:
-    """Returns the seats as a slice if they are consecutive, since NumPy copies a slice many times more quickly."""
-    if len(seats) and not np.count_nonzero(seats[1:] - seats[:-1] - 1):
-        return slice(seats[0], seats[-1] + 1)
-    return seats
+def middles(ranges: Ranges) -> dict[str, float]:
+    return {name: sum(ends) / 2 for name, ends in ranges.items()}
+
+
+def tabulate(settings: Sequence[Settings], names: Collection[str]) -> np.ndarray:
+    """Returns the settings with these names, [names, copies]."""
+    return np.array([[values[name] for values in settings] for name in names], float).reshape(-1, len(settings))
+
+
+def as_slice(slots: np.ndarray) -> np.ndarray | slice:
+    """Returns the slots as a slice if they are consecutive, since NumPy copies a slice many times more quickly."""
+    if len(slots) and not np.count_nonzero(slots[1:] - slots[:-1] - 1):
+        return slice(slots[0], slots[-1] + 1)
+    return slots

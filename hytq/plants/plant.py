@@ -2,10 +2,9 @@
 
 import math
 from collections import Counter
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Box
@@ -13,11 +12,11 @@ from gymnasium.spaces import Box
 from hytq import user_code
 from hytq.config.ranges import FAULTS, OWN
 from hytq.config.request import Config
-from hytq.errors import InputError, describe
+from hytq.errors import InputError
 from hytq.plants import schema
 from hytq.plants.equations import Equations
-from hytq.plants.functions import ForAllCopies, Reading, spread
-from hytq.plants.model import Model, Ranges
+from hytq.plants.functions import Table, UserFunction
+from hytq.plants.model import Model, Ranges, middles
 from hytq.policies import actuators
 from hytq.spaces import Spaces
 
@@ -57,23 +56,18 @@ class Plant:
         # What an episode draws for itself, unless it is given: a range by name.
         self.drawn = {name: table.range for name, table in file.parameters.items() if table.start and table.range}
         self.drawn |= file.states
-        self.drawn |= {name: table.range or [table.nominal] * 2 for name, table in file.disturbances.items()}
-        inputs = {name: [*action.ends] for name, action in file.actions.items()}
-        inputs |= {name: self.drawn[name] for name in file.disturbances}
+        self.drawn |= {name: table.ends for name, table in file.disturbances.items()}
+        inputs = {name: [*table.ends] for name, table in (file.actions | file.disturbances).items()}
         self.model = self._model(inputs)
         self.file = file.model_copy(update={"actions": self.model.actions})
         self.settable = [name for name in file.measured if name in self.model.settable]  # from a log's readings
-        self.action_ends = np.array([action.ends for action in self.file.actions.values()], np.float32).reshape(-1, 2).T
         self.signals = [*self.model.signals, *self.setpoints, *inputs]
 
         # All that can be set, with its value. What an episode draws stands at the middle of its range.
-        self.arguments = self.model.defaults | {name: sum(ends) / 2 for name, ends in self.drawn.items()}
+        self.arguments = self.model.defaults | middles(self.drawn)
         self.arguments |= {name: delay.nominal for name, delay in self.delays.items()}
-        self.reward: ForAllCopies | None = None
-        paid_by: Container[str] = ()
-        if file.reward:
-            self.reward, paid_by = self._reward(user_code.anchored(file.reward, path.parent), inputs)
-        self._refuse_unread(paid_by)
+        self.reward = self._reward(file.reward, inputs) if file.reward else None
+        self._refuse_unread()
 
     def _model(self, inputs: Ranges) -> Model:
         if self.native:
@@ -87,24 +81,17 @@ class Plant:
         problem = f"should name a FILE.fmu or a file.py:function, not {self.file.model!r}"
         raise schema.refusal(self.path, ["model"], problem)
 
-    def _reward(self, reference: str, inputs: Ranges) -> tuple[ForAllCopies, Reading]:
-        function = user_code.load(reference)
+    def _reward(self, function: str, inputs: Ranges) -> UserFunction:
         ranges = {name: self.drawn.get(name, [1.0, 1.0]) for name in self.signals} | dict(inputs)
         ranges |= {name: [self.arguments[name]] * 2 for name in self.file.parameters}
-        example = {name: sum(ends) / 2 or 1.0 for name, ends in ranges.items()}
-        try:
-            float(function(dict(example)))
-        except Exception as error:
-            advice = schema.near(str(error.args[0]), example) if isinstance(error, KeyError) else "it takes one dict"
-            raise schema.refusal(self.path, ["reward"], f"failed with {describe(error)}; {advice}") from error
-        trial = [spread(ranges, np.random.default_rng(0))]
-        reward = ForAllCopies(reference, lambda signals: {"reward": function(signals)}, ["reward"], trial)
-        return reward, Reading(reference, [example])
+        example = {name: value or 1.0 for name, value in middles(ranges).items()}  # so that it may divide by any
+        table = Table("the signals or the parameters", ranges, example)
+        return UserFunction(self.path, function, [table], "take one dict and give a number", "reward")
 
-    def _refuse_unread(self, paid_by: Container[str]) -> None:
+    def _refuse_unread(self) -> None:
         for table in ("parameters", "actions", "disturbances"):
             for name in getattr(self.file, table):
-                if not (self.model.reads(name) or name in paid_by or name in self.shown):
+                if not (self.model.reads(name) or (self.reward and self.reward.reads(name)) or name in self.shown):
                     advice = _DELAY_KEY if _means_delay(name) else "remove it, or mend its name"
                     raise schema.refusal(self.path, [table, name], f"is never read by the model; {advice}")
 
@@ -130,7 +117,7 @@ class Plant:
         largest = np.finfo(np.float32).max
         return Spaces(Box(-largest, largest, (len(self.observed),)), Box(*self.actuators[: actuators.RATE]))
 
-    def check(self, arguments: Mapping[str, Any]) -> None:
+    def check(self, arguments: Mapping[str, object]) -> None:
         for name, value in arguments.items():
             if name not in self.arguments:
                 advice = schema.near(name, self.arguments)
@@ -142,30 +129,31 @@ class Plant:
             if name in self.delays and value < 0:
                 raise InputError(f"{self.path}: {name} takes 0 seconds or more, not {value!r}")
 
+    def _table(self, name: str) -> schema.Signal:
+        return {**self.file.measured, **self.file.actions, **self.file.disturbances}.get(name, schema.Signal())
+
     def unit(self, name: str) -> str:
-        tables: Any = self.file.measured | self.file.actions | self.file.disturbances
-        return getattr(tables.get(name), "unit", None) or ""
+        return self._table(name).unit or ""
 
     def column(self, name: str) -> str:
         """Returns the signal's name in a log."""
-        tables: Any = self.file.measured | self.file.actions | self.file.disturbances
-        return getattr(tables.get(name), "column", None) or name
+        return self._table(name).column or name
 
     def reading(self, config: Config, observed: list[str]) -> Config:
-        """The config with the step and the columns of a log of these signals, where --column does not name them."""
-        fields = {"observation": observed, "action": [*self.file.actions]}
-        own = {f"{field}_{at}": self.column(name) for field, names in fields.items() for at, name in enumerate(names)}
-        own = {key: name for key, name in own.items() if key.partition("_")[0] not in config.columns}
-        return config.updated(columns=own | config.columns, step_seconds=self.file.step)
+        """Returns the config with the step and the columns of a log of these signals, unless --column names them."""
+        columns: dict[str, str] = {}
+        for field, names in (("observation", observed), ("action", self.file.actions)):
+            if field not in config.columns:
+                columns |= {f"{field}_{at}": self.column(name) for at, name in enumerate(names)}
+        return config.updated(columns=columns | config.columns, step_seconds=self.file.step)
 
     @property
     def limits(self) -> dict[str, tuple[float | None, float | None]]:
-        return {
-            name: (one.min, one.max) for name, one in self.file.measured.items() if (one.min, one.max) != (None, None)
-        }
+        limits = {name: (sensor.min, sensor.max) for name, sensor in self.file.measured.items()}
+        return {name: ends for name, ends in limits.items() if ends != (None, None)}
 
     def completed(self, config: Config) -> Config:
-        """The config with what the file says, under what the flags say. It is for training and calibration."""
+        """Returns the config for training and calibration: what the file says, under what the flags say."""
         ranges = {name: table.range for name, table in self.file.parameters.items() if not table.start}
         ranges |= {name: delay.range for name, delay in self.delays.items()}
         given = {*config.env_args, *config.start}

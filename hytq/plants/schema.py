@@ -1,11 +1,11 @@
 """The keys of a plant file. `docs/reference/plant-file.md` explains them."""
 
 import difflib
-import itertools
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
+import numpy as np
 import tomli
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
@@ -27,11 +27,11 @@ def _wide(ends: list[float]) -> list[float]:
     return ends
 
 
-def _as_range(value: Any) -> Any:
+def _as_range(value: object) -> list:
     return value if isinstance(value, list) else [value, value]
 
 
-def _as_table(value: Any) -> Any:
+def _as_table(value: object) -> dict:
     return value if isinstance(value, dict) else {"value": value}
 
 
@@ -59,6 +59,15 @@ class _Quantity(_Table):
             return self.value
         return sum(self.range) / 2 if self.range else 0.0
 
+    @property
+    def ends(self) -> list[float]:
+        return self.range or [self.nominal, self.nominal]
+
+
+class Signal(_Table):
+    unit: str | None = None
+    column: str | None = None
+
 
 class Parameter(_Quantity):
     start: bool = False
@@ -76,7 +85,7 @@ class Delay(_Quantity):
 
     @model_validator(mode="after")
     def _causal(self) -> "Delay":
-        if min([self.nominal, *(self.range or [])]) < 0:
+        if min(self.nominal, *self.ends) < 0:
             raise ValueError("should be 0 seconds or more")
         return self
 
@@ -84,7 +93,7 @@ class Delay(_Quantity):
 DelayOrSeconds = Annotated[Delay, BeforeValidator(_as_table)]
 
 
-class Action(_Table):
+class Action(Signal):
     low: float | None = None
     high: float | None = None
     levels: Annotated[list[float], Field(min_length=2, max_length=MOST_LEVELS)] | None = None
@@ -94,8 +103,6 @@ class Action(_Table):
     start: float | None = None
     fallback: float | None = None
     delay: DelayOrSeconds = Delay()
-    unit: str | None = None
-    column: str | None = None
 
     @property
     def ends(self) -> tuple[float, float]:
@@ -103,20 +110,19 @@ class Action(_Table):
 
     @model_validator(mode="after")
     def _bounded(self) -> "Action":
-        if [self.low is None, self.high is None] != [bool(self.levels)] * 2 or self.ends[0] >= self.ends[1]:
+        low, high = self.ends
+        bounds_left_out = [self.low, self.high].count(None)
+        if low >= high or bounds_left_out != (2 if self.levels else 0):
             raise ValueError("should have either low below high, or different levels")
         for name, value in (("start", self.start), ("fallback", self.fallback)):
-            if value is not None and not (
-                value in self.levels if self.levels else self.ends[0] <= value <= self.ends[1]
-            ):
+            if value is not None and not (value in self.levels if self.levels else low <= value <= high):
                 raise ValueError(f"has a {name} that the action cannot take")
-        steps = sorted(self.levels or [])
-        if self.rate and any(high - low > self.rate * 1.000001 for low, high in itertools.pairwise(steps)):
+        if self.rate and self.levels and np.diff(sorted(self.levels)).max() > self.rate * 1.000001:
             raise ValueError("has a rate below the step between two levels")
         return self
 
 
-class Measured(_Table):
+class Measured(Signal):
     noise: Size = 0.0
     setpoint: NumberOrRange | None = None
     hold: Steps | None = None
@@ -125,8 +131,6 @@ class Measured(_Table):
     max: float | None = None
     valid: Interval | None = None
     delay: DelayOrSeconds = Delay()
-    unit: str | None = None
-    column: str | None = None
 
     @model_validator(mode="after")
     def _consistent(self) -> "Measured":
@@ -137,12 +141,10 @@ class Measured(_Table):
         return self
 
 
-class Disturbance(_Quantity):
+class Disturbance(_Quantity, Signal):
     hold: Steps | None = None
     measured: bool = False
     valid: Interval | None = None
-    unit: str | None = None
-    column: str | None = None
 
     @model_validator(mode="after")
     def _consistent(self) -> "Disturbance":
@@ -181,7 +183,8 @@ def read(path: Path) -> PlantFile:
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
     except ValidationError as error:
-        problem = min(error.errors(), key=lambda one: one["type"] != "extra_forbidden")  # a misspelt key is the cause
+        # A misspelt key is the cause of any other problem.
+        problem = min(error.errors(), key=lambda details: details["type"] != "extra_forbidden")
         place = [str(part) for part in problem["loc"] if not isinstance(part, int)]
         if problem["type"] == "extra_forbidden":
             raise unknown(path, place, "is not a key", _table_at(place).model_fields) from None
@@ -192,7 +195,7 @@ def read(path: Path) -> PlantFile:
 
 
 def _table_at(place: Sequence[str]) -> type[_Table]:
-    """The kind of table that holds the key at this place."""
+    """Returns the kind of table that holds the key at this place."""
     if len(place) == 1:
         return PlantFile
     return Delay if len(place) > 3 else _TABLES[place[0]]
@@ -209,8 +212,8 @@ def unknown(path: Path, place: Sequence[str], problem: str, known: Iterable[str]
 
 def near(name: str, known: Iterable[str]) -> str:
     """Returns advice for a name that is not among the `known` ones."""
-    by_case = {one.casefold(): one for one in known}
-    close = [by_case[one] for one in difflib.get_close_matches(name.casefold(), by_case, 3, 0.5)]
+    by_case = {word.casefold(): word for word in known}
+    close = [by_case[word] for word in difflib.get_close_matches(name.casefold(), by_case, 3, 0.5)]
     if close:
         return f"did you mean {' or '.join(map(repr, close))}?"
     return f"there {'are ' + ', '.join([*by_case.values()][:12]) if by_case else 'is none'}"

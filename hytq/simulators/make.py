@@ -136,7 +136,7 @@ class Simulator:
 
     def _as_given(self, horizon: int | None = None) -> gymnasium.Env:
         if plant := self.plant:
-            from hytq.plants.batch import PlantEnv
+            from hytq.plants.env import PlantEnv
 
             return gymnasium.wrappers.TimeLimit(
                 PlantEnv(plant, self.args, horizon, self.series), horizon or plant.file.horizon
