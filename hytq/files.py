@@ -23,7 +23,7 @@ VERSIONS = {
     "checkpoint": 4,
     "learned": 1,
     "transitions": 3,
-    "sweep": 3,
+    "sweep": 4,
     "log": 2,
     "calibration": 3,
     "outcome": 2,

@@ -6,20 +6,21 @@ import time
 import traceback
 from collections.abc import Callable
 from concurrent import futures
+from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from hytq import whereabouts
 from hytq.actors.worker import Worker
 from hytq.errors import InputError, RunError, describe
-from hytq.policies.packing import unpack
 from hytq.policies.policy import Policy
 from hytq.replay import tables
 from hytq.replay.client import Replay
 from hytq.replay.dispatcher import NOTICE
 from hytq.replay.ledger import HEARTBEAT
-from hytq.replay.messages import Message, Ticket
+from hytq.replay.messages import Message
 from hytq.replay.waiting import TICK, in_background, wait_for
+from hytq.rollout.tickets import Ticket
 from hytq.runs.run import Run
 
 T = TypeVar("T")
@@ -55,7 +56,7 @@ class Actor:
         self._timeout = 60.0
         self._tables = 1
         self._worker: Worker | None = None
-        self._policies: dict[str, tuple[str, int, Policy]] = {}  # by slot: the run, the iterate and the policy
+        self._policies: dict[str, tuple[tuple[str, int], Policy]] = {}  # by table, each with its run and its number
         self._ticket: int | None = None  # the serial number of the one in hand
         self._seat: int | None = None
         self._needs_seat = False
@@ -82,7 +83,7 @@ class Actor:
     def join(self) -> None:
         """Reads what the run is, and makes its simulator."""
         for _ in range(4):
-            if (message := self._call(lambda: self._replay.receive(tables.RUN))) is not None:
+            if (message := self._call(self._replay.receive, tables.RUN)) is not None:
                 break
             time.sleep(HEARTBEAT)
         else:
@@ -118,26 +119,27 @@ class Actor:
             return
         if message.run != self._run_id:
             self.join()  # the run was resumed
-        ticket = Ticket.from_json(message.content["ticket"])
         self._ticket = message.content["serial"]
         worker = self._worker
-        if message.run != self._run_id or worker is None or (policy := self._fetch(ticket.iteration, worker)) is None:
-            return
+        if message.run == self._run_id and worker and (policy := self._fetch(message.content["policy"], worker)):
+            self._serve(Ticket.unpacked(message.content, message.arrays), policy, worker)
+
+    def _serve(self, ticket: Ticket, policy: Policy, worker: Worker) -> None:
         start = time.monotonic()
         try:
-            episodes, findings = worker.serve(ticket, policy)
+            result = worker.serve(ticket, policy)
         except Unreachable:
             raise
         except Exception as error:
             traceback.print_exc()
             place = "" if describe(error).startswith("at step") else whereabouts.read()[1]
             worker.close()  # its instances may be left in any state
-            failure = self._message("failure", error=describe(error) + place)
-            self._call(lambda: self._replay.send(tables.COMMITS, failure))
+            self._call(self._replay.send, tables.COMMITS, self._message("failure", error=describe(error) + place))
             return
-        commit = self._message("commit", seconds=time.monotonic() - start, steps=episodes.steps, **findings)
-        commit.arrays["returns"] = episodes.returns
-        self._call(lambda: self._replay.commit(commit, episodes.transitions, self._tables))
+        rows = result.rows if ticket.options.trains else None  # which go to the online tables
+        content, arrays = (replace(result, rows=None) if rows else result).packed()
+        commit = replace(self._message("commit", seconds=time.monotonic() - start, **content), arrays=arrays)
+        self._call(self._replay.commit, commit, rows, self._tables)
         self.served += 1
 
     def _next(self) -> Message | None:
@@ -162,18 +164,18 @@ class Actor:
                     self.join()
                 self._seat = message.content["seat"]
 
-    def _fetch(self, iteration: int, worker: Worker) -> Policy | None:
-        slot = tables.policy_table(iteration)
-        wanted = self._run_id, iteration
-        if self._policies.get(slot, ())[:2] != wanted:
-            message = self._call(lambda: self._replay.receive(slot))
-            if message is None or (message.run, message.content["iteration"]) != wanted:
+    def _fetch(self, number: int, worker: Worker) -> Policy | None:
+        """Returns the policy with this number, or None if a newer one has taken its place."""
+        wanted = self._run_id, number
+        table = tables.policy_table(number)
+        if table not in self._policies or self._policies[table][0] != wanted:
+            message = self._call(self._replay.receive, table)
+            if message is None or (message.run, message.content["number"]) != wanted:
                 return None
-            policy = unpack(message.content["policy"], message.arrays, worker.locate_model, worker.locate_controller)
-            self._policies[slot] = (*wanted, policy)
-        return self._policies[slot][2]
+            self._policies[table] = wanted, worker.unpacked(message.content["policy"], message.arrays)
+        return self._policies[table][1]
 
-    def _message(self, kind: str, **content: Any) -> Message:
+    def _message(self, kind: str, **content: object) -> Message:
         about = {"actor": self._name, "ticket": self._ticket, "seat": self._seat, "dropped": self._replay.dropped}
         return Message(kind, self._run_id, about | {"host": self._host, "local": not self._head} | content)
 
@@ -199,10 +201,10 @@ class Actor:
                 pass  # the connection broke; `_pulse` gives up if it stays so
             time.sleep(HEARTBEAT)
 
-    def _call(self, call: Callable[[], T]) -> T:
+    def _call(self, function: Callable[..., T], *arguments: object) -> T:
         while True:
             try:
-                return wait_for(call, lambda waited: self._pulse())
+                return wait_for(partial(function, *arguments), lambda waited: self._pulse())
             except (InputError, RunError):
                 raise
             except RuntimeError:  # Reverb's, for a connection that broke during the call

@@ -20,11 +20,12 @@ from hytq.notes import warning
 from hytq.policies import networks
 from hytq.policies.memory import Window
 from hytq.processes import try_in_worker
+from hytq.rollout.task import Task
 from hytq.runs.run import Run
 from hytq.simulators.cost import step_cost
 from hytq.simulators.description import Description
 from hytq.simulators.make import Simulator
-from hytq.simulators.probes import copies_of
+from hytq.simulators.probes import copies_of, deterministic
 from hytq.simulators.shifts.family import Family
 from hytq.spaces import Spaces
 from hytq.transitions import Transitions
@@ -118,8 +119,19 @@ def _online(request: Request, config: Config, say: Callable[[str], None]) -> tup
             "and the robust value is that mixture's"
         )
     run, offline, of_controller = improving.with_controller(run, simulator, offline)
+    run = _probed(run, simulator, described.spaces)
     config, of_machine = _on_this_machine(run, simulator, offline, described.spaces)
     return replace(run, config=config), offline, notes + of_controller + of_machine
+
+
+def _probed(run: Run, simulator: Simulator, spaces: Spaces) -> Run:
+    """Notes whether the simulator steps arrays, and is deterministic. If it fails here, the actors will say how."""
+    plan = run.hytq
+    is_random = plan.noise or "noise" in plan.uncertain
+    repeats = not is_random and try_in_worker(
+        lambda: deterministic(simulator, spaces, plan.horizon), plan.actor_timeout
+    )
+    return replace(run, takes_arrays=Task.of(run, simulator).in_arrays, deterministic=bool(repeats))
 
 
 def _for_simulator(config: Config, simulator: Simulator, described: Description) -> tuple[Config, list[str]]:

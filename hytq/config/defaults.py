@@ -106,7 +106,7 @@ def for_hytq(config: Config, spaces: Spaces, horizon: int, vectorised: bool, cop
         rate = min(3e-3, max(1e-3, 0.128 / width))
         config = filled(config, width=width, learning_rate=rate, fit_steps=16, lookahead=3 if horizon > 250 else 1)
     fitting = fitting_defaults(str(config.model), 250 if one_q else horizon)
-    return _common(filled(config, gamma=gamma, persistence=0.0, overlap=not model.exact, **fitting), spaces)
+    return _common(filled(config, gamma=gamma, overlap=not model.exact, **fitting), spaces)
 
 
 def _discount_and_form(config: Config, horizon: int) -> tuple[float, bool]:

@@ -106,7 +106,6 @@ class HytqPlan(Plan):
 
     collection: modes.InEpisodes | modes.InLanes
     exploration: float
-    persistence: float
     overlap: bool
     needs_noise: bool  # whether the divergence has nothing to reweight unless the simulator is random
     actor_timeout: float

@@ -181,7 +181,6 @@ class Config(BaseModel):
     exploration: Share | None = _online(
         "Schedule", "The probability of an exploring action; with a Box and a Q for each step, the noise's deviation."
     )
-    persistence: Share | None = _online("Schedule", "The probability that an exploring action is repeated.")
     ticket_episodes: Count | None = _online("Schedule", "Episodes an actor takes at once. Default: for 16 tickets.")
     select: Literal["last", "best", "cautious", "mixture"] | None = _online("Schedule", "Which iterate is handed over.")
     validation_episodes: Count | None = _online("Schedule", "How many greedy episodes score an iterate.")

@@ -69,5 +69,3 @@ def _unread(config: Config, spaces: Spaces) -> Iterator[tuple[tuple[str, ...], s
         yield ("iteration_steps",), "an iteration collects --episodes whole episodes"
     if online and not config.backups:
         yield ("anneal_steps", "recency"), "it is for one Q for all steps"
-    if online and not config.exploration:
-        yield ("persistence",), "with --exploration 0 there is no exploring action to repeat"

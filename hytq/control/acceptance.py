@@ -16,11 +16,12 @@ from hytq.control.limit_tests import LimitTest, LimitTester, Play
 from hytq.policies import sensors
 from hytq.policies.guarded import Guarded
 from hytq.policies.policy import Policy
+from hytq.rollout.runner import Runner
+from hytq.rollout.tickets import Options
 from hytq.runs.run import Run
 from hytq.runs.selection import CONTROLLER
 from hytq.scenarios import Scenarios
 from hytq.training.drawing import drawing
-from hytq.training.runner import Runner
 from hytq.training.session import Candidates, Session
 
 TEST_STEPS = 40_000  # of a comparison
@@ -136,7 +137,8 @@ class Acceptance:
             return policy
         ranges = self._limits.ranges
         places = worst_case.survey(len(ranges.names), self._limits.effort, self._rng)
-        seen = sensors.extremes(self._play(policy, Scenarios.at(ranges.points(places), self._rng)).extremes)
+        trials = self._play(policy, Scenarios.at(ranges.points(places), self._rng), Options(extremes=True))
+        seen = sensors.extremes(np.concatenate(trials.extremes))
         return Guarded.around(policy, sensors.completed(table, seen), recovery=self._run.hytq.horizon)
 
     def _gain(self, policy: Policy, controller: Policy) -> Gain:

@@ -19,7 +19,7 @@ from hytq.runs.run import Run
 from hytq.scenarios import Scenarios, Trials
 from hytq.spaces import Spaces
 
-Play = Callable[[Policy, Scenarios], Trials]
+Play = Callable[..., Trials]
 
 ROOM = 0.02  # of a limit's margin: an episode that peaks closer than this crowds the limit
 # These two are by whether the model steps many copies at about the cost of one.

@@ -5,6 +5,7 @@ to a limit, at that limit's worst point.
 """
 
 import math
+from collections.abc import Callable
 from typing import cast
 
 import numpy as np
@@ -18,12 +19,15 @@ from hytq.files import under
 from hytq.policies import networks
 from hytq.policies.continuous import ActorPolicy
 from hytq.policies.functions import Function, Standardiser
+from hytq.policies.policy import Policy
 from hytq.policies.regulator import Regulator
+from hytq.policies.scripted import Population
+from hytq.rollout.runner import Runner
+from hytq.rollout.tickets import Options
 from hytq.runs import migrations
 from hytq.runs.selection import SEARCH
 from hytq.scenarios import Scenarios
 from hytq.training.drawing import drawing
-from hytq.training.runner import Runner
 from hytq.training.session import Candidates, Session
 
 WIDTH = 8
@@ -60,7 +64,7 @@ class Search:
         rows = session.folder.read_offline() or session.folder.read_online(0)
         self._standardiser = Standardiser.fit(run.spaces, rows.observations[:, : run.spaces.num_columns])
 
-    def run(self) -> ActorPolicy:
+    def run(self) -> Policy:
         """Returns the policy. It goes on from its last saved generation."""
         evolution, hard, done = self._saved()
         sizes = f"{self._generations} generations of {self._size} policies × {self._episodes} episodes"
@@ -91,13 +95,10 @@ class Search:
         scenarios = Scenarios.at(self._drawing.points(10**6 + number, ordinary, False), rng)
         scenarios = scenarios.then(hard.take(rng.permutation(len(hard.seeds))[: self._hard_episodes]))
         members = evolution.population(rng, self._size)
-        share = (
-            self._size // 2 if self._run.takes_arrays else max(self._size // 16, 16 // self._episodes)
-        )  # of a ticket
-        result = self._runner.population(self._policy(members), self._size, share, scenarios)
-        returns = result.returns.reshape(self._size, -1)[:, :ordinary]
-        peaks = np.concatenate([commit["peaks"] for commit in result.findings])
-        peaks = peaks.reshape(self._size, len(scenarios.seeds), len(self._run.margins))
+        population = cast(Regulator, self._run.base).over(self._policy(members, Population))
+        trials = self._play(population, scenarios.for_members(self._size), Options(tolerant=True))
+        returns = trials.returns.reshape(self._size, -1)[:, :ordinary]
+        peaks = trials.peaks.reshape(self._size, len(scenarios.seeds), len(self._run.margins))
         pace = 2 * min(1.0, 0.1 + 2 * (1 - number / self._generations))
         evolution = evolution.updated(members, returns, peaks / np.array(self._run.margins), pace)
 
@@ -119,13 +120,13 @@ class Search:
         newest = worst_case.find(peaks_of, ranges, len(self._run.margins), effort, episodes, rng).hardest
         return newest.then(hard.take(slice(len(newest.seeds))))
 
-    def _policy(self, points: np.ndarray) -> ActorPolicy:
+    def _policy(self, points: np.ndarray, kind: Callable[..., Policy] = ActorPolicy) -> Policy:
         """A policy with a slot for each row of weights."""
         ends = np.cumsum([like.size for like in self._first.values()])
         parts = zip(self._first.items(), np.split(points.astype(np.float32), ends[:-1], axis=1), strict=True)
         weights = {name: part.reshape(-1, *like.shape) for (name, like), part in parts}
         actor = Function("shortcut", weights, np.zeros(1, np.int64), self._standardiser)
-        return ActorPolicy(self._run.spaces, None, actor)
+        return kind(self._run.spaces, None, actor)
 
     def _saved(self) -> tuple[Evolution, Scenarios, int]:
         """Returns the distribution, the hard episodes and the number of generations that are done."""

@@ -23,10 +23,10 @@ from hytq.replay import tables
 from hytq.replay.client import Replay
 from hytq.replay.dispatcher import Dispatcher
 from hytq.replay.ledger import ATTEMPTS
+from hytq.rollout.runner import Runner
 from hytq.runs.folder import RunFolder
 from hytq.runs.run import Run
 from hytq.training.monitoring import keeping_status
-from hytq.training.runner import Runner
 from hytq.training.session import Session
 
 
@@ -83,7 +83,7 @@ def _actors(session: Session, address: str) -> Iterator[Runner]:
     failed = True
     try:
         with keeping_status(session.folder, dispatcher.status):
-            yield Runner(dispatcher, run.takes_arrays)
+            yield dispatcher
         failed = False
     finally:
         if run.hytq.invites_actors:

@@ -7,7 +7,7 @@ It goes on from what it finds in the run folder, so every launch of a run calls 
 import pkgutil
 from collections.abc import Callable
 
-from hytq.training.runner import Runner
+from hytq.rollout.runner import Runner
 from hytq.training.session import Candidates, Session
 
 Stage = Callable[[Session, Runner, Candidates], Candidates]

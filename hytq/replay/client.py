@@ -67,9 +67,10 @@ class Replay:
         blocks = [(h, self._cipher.seal(shipment.name, block)) for h, block in shipment.blocks(data, count)]
         message = replace(message, content=message.content | {"rows": True}, arrays=message.arrays | shipment.arrays())
         last = self._cipher.seal(tables.COMMITS, message.to_bytes())
-        # An item's chunks have one size. At the blocks' mean, padding is less than the data however ragged they are.
-        size = _LENGTH + math.ceil(np.mean([len(block) for _, block in blocks]))
-        total = sum(_pages(sealed, size) for sealed in (*(block for _, block in blocks), last))
+        # An item's chunks have one size. At the parts' mean, padding is less than the data however ragged they are.
+        parts = [*(block for _, block in blocks), last]
+        size = _LENGTH + math.ceil(np.mean([*map(len, parts)]))
+        total = sum(_pages(sealed, size) for sealed in parts)
         with self._writer(total) as writer:
             for h, block in blocks:
                 writer.create_item(tables.step_table("online", h), _append(writer, block, size), 0)

@@ -4,132 +4,121 @@ import itertools
 import math
 import statistics
 from collections import defaultdict, deque
-from dataclasses import dataclass
-from typing import Any
-
-import numpy as np
+from dataclasses import dataclass, replace
 
 from hytq.errors import RunError
-from hytq.replay.messages import Message, Ticket
+from hytq.replay.messages import Message
+from hytq.rollout.tickets import Result, Ticket
 from hytq.transitions import Transitions
 
 HEARTBEAT = 0.5  # seconds between an actor's heartbeats
 GRACE = 5 * HEARTBEAT  # a ticket that no actor has claimed for this long is overdue
 ATTEMPTS = 3  # of a ticket on which the simulator fails
 LOSSES = 10  # of a ticket that actors claim and never finish
-LATE, SLACK = 2.0, 0.03  # a ticket is late after this multiple of its like's seconds, and this many seconds more
-
-
-@dataclass(frozen=True)
-class Result:
-    """What an order's tickets gave, in ticket order."""
-
-    returns: np.ndarray
-    transitions: Transitions | None
-    steps: int
-    seconds: float  # from the issue to the last commit
-    simulator_seconds: float  # of the busiest actor
-    deterministic: bool | None  # known only to the first ticket of a run
-    notes: list[str]
-    findings: list[dict[str, Any]]  # each commit's whole content
+# A ticket is late after this multiple of the usual time of its kind, and this many seconds more.
+LATE = 2.0
+SLACK = 0.03
 
 
 @dataclass
 class Issued:
+    """A ticket and what has become of it. Times are in seconds."""
+
     ticket: Ticket
+    policy: int  # the number of the policy that it follows
     serial: int  # by which actors speak of it
     issued: float
-    overdue: float  # when, unless an actor claims it
+    overdue: float  # when it will be, unless an actor claims it
     claimed: bool = False
+    holder: str = ""  # the actor that was first heard to have it
+    stuck: str = ""  # where its holder's simulator was, when that last made no progress
     failures: int = 0
     losses: int = 0
-    commit: tuple[Message, Transitions | None] | None = None
+    duplicates: int = 0  # issued because it was late
+    result: Result | None = None
+    server: str = ""  # the actor whose result that is
     finished: float = math.inf
-    holder: str = ""  # the actor that was first heard to have it
-    copies: int = 0  # issued since it was late
-    stuck: str = ""  # where its holder's simulator was, when that last made no progress
 
     @property
     def kind(self) -> tuple[bool, ...]:
-        return self.ticket.validation, bool(self.ticket.places), bool(self.ticket.shift), bool(self.ticket.members)
-
-
-Order = list[Issued]
+        """Tickets of one kind take about the same time a slot."""
+        options = self.ticket.options
+        return options.trains, options.tolerant, bool(options.settings), bool(self.ticket.upcoming)
 
 
 class Ledger:
-    """Keeps one commit a ticket, whichever actors serve it and however many die. Times are in seconds."""
+    """Keeps one result a ticket, whichever actors serve it and however many die."""
 
     def __init__(self) -> None:
-        self.due: dict[int, Issued] = {}
+        self.due: dict[int, Issued] = {}  # by serial number
         self._serials = itertools.count()
-        self._seconds: dict[tuple, deque[float]] = defaultdict(lambda: deque(maxlen=16))  # an episode's, by kind
+        self._seconds: dict[tuple, deque[float]] = defaultdict(lambda: deque(maxlen=16))  # a slot's, by kind
 
-    def open(self, tickets: list[Ticket], now: float) -> Order:
-        order = [Issued(ticket, next(self._serials), now, now + GRACE) for ticket in tickets]
-        self.due.update((entry.serial, entry) for entry in order)
-        return order
+    def open(self, tickets: list[Ticket], policy: int, now: float) -> list[Issued]:
+        entries = [Issued(ticket, policy, next(self._serials), now, now + GRACE) for ticket in tickets]
+        self.due.update((entry.serial, entry) for entry in entries)
+        return entries
 
-    def hear(self, message: Message, data: Transitions | None, now: float) -> list[Issued]:
+    def hear(self, message: Message, rows: Transitions | None, now: float) -> list[Issued]:
         """Takes an actor's message into account, and returns the tickets to issue again."""
-        again = []
-        if message.content.get("idle"):
-            # An actor that gets no ticket shows that the queue is empty, so overdue ones are lost, not waiting.
-            again = [entry for entry in self.due.values() if entry.overdue < now]
-            for lost in again:
-                lost.losses += lost.claimed
-                if lost.losses >= LOSSES:
-                    raise RunError(f"actors died or got stuck on the same episodes {LOSSES} times{lost.stuck}")
-        elif (entry := self.due.get(message.content["ticket"])) is None:
-            pass  # a duplicate, or the sign of life of an actor with no ticket
-        elif message.kind == "commit":
-            entry.commit, entry.finished = (message, data), now
+        content = message.content
+        if content.get("idle"):
+            return self._lost(now)
+        if (entry := self.due.get(content["ticket"])) is None:
+            return []  # a duplicate, or the sign of life of an actor with no ticket
+        entry.overdue = now + GRACE
+        entry.claimed = message.kind == "heartbeat"
+        if message.kind == "commit":
+            result = Result.unpacked(content, message.arrays)
+            entry.result = replace(result, rows=rows or result.rows, simulator_seconds=content["seconds"])
+            entry.server = content["actor"]
+            entry.finished = now
             del self.due[entry.serial]
-            self._seconds[entry.kind].append(message.content["seconds"] / max(1, entry.ticket.episodes))
+            self._seconds[entry.kind].append(content["seconds"] / len(entry.ticket))
         elif message.kind == "heartbeat":
-            entry.overdue, entry.claimed = now + GRACE, True
-            entry.holder, entry.stuck = entry.holder or message.content["actor"], message.content.get("at", "")
+            entry.holder = entry.holder or content["actor"]
+            entry.stuck = content.get("at", "")
         else:
             entry.failures += 1
             if entry.failures >= ATTEMPTS:
-                raise RunError(f"the simulator failed {ATTEMPTS} times: {message.content['error']}")
-            again = [entry]
-        for one in again:
-            one.overdue, one.claimed = now + GRACE, False
-        return again
+                raise RunError(f"the simulator failed {ATTEMPTS} times: {content['error']}")
+            return [entry]
+        return []
 
-    def late(self, order: Order, actors: int, now: float) -> list[Issued]:
-        """Tickets of the order that another actor should serve too: they are late, and some actor has nothing to do.
+    def _lost(self, now: float) -> list[Issued]:
+        """An actor that gets no ticket shows that the queue is empty, so overdue ones are lost, and not waiting."""
+        lost = [entry for entry in self.due.values() if entry.overdue < now]
+        for entry in lost:
+            entry.losses += entry.claimed
+            entry.overdue = now + GRACE
+            entry.claimed = False
+            if entry.losses >= LOSSES:
+                raise RunError(f"actors died or got stuck on the same episodes {LOSSES} times{entry.stuck}")
+        return lost
+
+    def late(self, entries: list[Issued], actors: int, now: float) -> list[Issued]:
+        """Returns those that another actor should serve too: they are late, and some actor has nothing to do.
 
         The clock starts when the queue must have emptied, which is at the last commit.
         """
-        since = max(entry.finished if entry.commit else entry.issued for entry in order)
-        late = [
-            entry
-            for entry in order
-            if not entry.commit and (seconds := self._seconds[entry.kind])
-            if now - since > (LATE * statistics.median(seconds) * entry.ticket.episodes + SLACK) * 4**entry.copies
-        ][: max(0, actors - len(self.due))]
+        waited = now - max(entry.finished if entry.result else entry.issued for entry in entries)
+        late = [entry for entry in entries if not entry.result and waited > self._patience(entry)]
+        late = late[: max(0, actors - len(self.due))]
         for entry in late:
-            entry.copies += 1
+            entry.duplicates += 1
         return late
 
+    def _patience(self, entry: Issued) -> float:
+        if not (seconds := self._seconds[entry.kind]):
+            return math.inf
+        return (LATE * statistics.median(seconds) * len(entry.ticket) + SLACK) * 4**entry.duplicates
 
-def result(order: Order) -> Result:
-    """Of an order whose tickets are all done."""
-    commits = [entry.commit for entry in order if entry.commit]
-    contents = [message.content for message, _ in commits]
+
+def result_of(entries: list[Issued]) -> Result:
+    """Joins the results of tickets that are all done."""
+    results = [entry.result for entry in entries if entry.result]
     busy: dict[str, float] = defaultdict(float)
-    for content in contents:
-        busy[content["actor"]] += content["seconds"]
-    parts = [data for _, data in commits if data is not None]
-    return Result(
-        np.concatenate([message.arrays["returns"] for message, _ in commits]),
-        Transitions.concatenate(parts) if parts else None,
-        sum(content["steps"] for content in contents),
-        max(entry.finished - entry.issued for entry in order),
-        max(busy.values()),
-        contents[0].get("deterministic"),
-        list(dict.fromkeys(note for content in contents for note in content.get("notes", ()))),
-        contents,
-    )
+    for entry, result in zip(entries, results, strict=True):
+        busy[entry.server] += result.simulator_seconds
+    seconds = max(entry.finished - entry.issued for entry in entries)
+    return replace(Result.concatenate(results), seconds=seconds, simulator_seconds=max(busy.values()))

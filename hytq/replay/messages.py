@@ -1,21 +1,20 @@
 """What crosses the network, as sealed bytes. Nothing is parsed before it has proved to come from the run."""
 
-import io
 import json
+import math
 import os
-from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
 
 import numpy as np
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
-from hytq.files import Arrays
+from hytq.files import Arrays, Json
 
-_PROTOCOL = b"hytq items 5"  # part of the key, so that nodes which would misread each other's items drop them
+_PROTOCOL = b"hytq items 6"  # part of the key, so that nodes which would misread each other's items drop them
 _NONCE = 12  # bytes
 
 
@@ -23,63 +22,25 @@ _NONCE = 12  # bytes
 class Message:
     kind: str
     run: str  # the id of the launch that it belongs to
-    content: dict[str, Any] = field(default_factory=dict)
+    content: Json = field(default_factory=dict)
     arrays: Arrays = field(default_factory=dict)
 
     def to_bytes(self) -> bytes:
-        """A line of JSON, then each array as `.npy`."""
-        buffer = io.BytesIO()
-        buffer.write(json.dumps([self.kind, self.run, self.content, list(self.arrays)]).encode() + b"\n")
-        for array in self.arrays.values():
-            np.save(buffer, array, allow_pickle=False)
-        return buffer.getvalue()
+        """Returns a line of JSON, which gives each array's type and shape, and then the arrays' bytes."""
+        headers = [[name, dtype_to_descr(array.dtype), array.shape] for name, array in self.arrays.items()]
+        line = json.dumps([self.kind, self.run, self.content, headers]).encode()
+        return b"".join([line, b"\n", *(array.tobytes() for array in self.arrays.values())])
 
     @classmethod
     def from_bytes(cls, payload: bytes) -> "Message":
-        buffer = io.BytesIO(payload)
-        kind, run, content, names = json.loads(buffer.readline())
-        return cls(kind, run, content, {name: np.load(buffer, allow_pickle=False) for name in names})
-
-
-class Place(NamedTuple):
-    """How far a lane has come: all that another actor needs to play it up to here again."""
-
-    lane: int
-    episode: int = 0
-    point: tuple[float, ...] = ()  # in a family, the episode's parameters
-    actions: str = ""  # those so far, as base64 of their bytes
-
-
-class Ticket(NamedTuple):
-    """An order for episodes, or for the next steps of some lanes. Any actor that serves it gives the same result."""
-
-    iteration: int  # which iterate to follow
-    validation: bool  # if so, the episodes are greedy and only their returns are sent
-    number: int
-    seed: int
-    episodes: int
-    parameters: tuple[
-        float, ...
-    ] = ()  # the family's point for each episode, end to end; or for lanes, some to draw from
-    places: tuple[Place, ...] = ()
-    annealed: float = 0.0  # the share of --anneal-steps that has passed
-    uniform: bool = False  # whether every action explores
-    first: bool = False  # of the run: its actor also tries whether the simulator is deterministic
-    shift: float = 0.0  # action noise that is added, to show the return under a shift
-    members: tuple[
-        int, ...
-    ] = ()  # of a search: the first and the end of the policy's slots that each play the episodes
-    starts: tuple[int, ...] = ()  # of a search or a trial of a whole policy: the seed of each episode's reset
-    gamma: float = 1.0  # of a validation's discounted returns
-
-    @classmethod
-    def from_json(cls, values: list[Any]) -> "Ticket":
-        ticket = cls._make(tuple(value) if isinstance(value, list) else value for value in values)
-        return ticket._replace(places=places(ticket.places))
-
-
-def places(values: Iterable[Any]) -> tuple[Place, ...]:
-    return tuple(Place(lane, episode, tuple(point), actions) for lane, episode, point, actions in values)
+        offset = payload.index(b"\n") + 1
+        kind, run, content, headers = json.loads(payload[:offset])
+        arrays = {}
+        for name, description, shape in headers:
+            array = np.frombuffer(payload, descr_to_dtype(description), math.prod(shape), offset)
+            arrays[name] = array.reshape(shape).copy()
+            offset += array.nbytes
+        return cls(kind, run, content, arrays)
 
 
 class Cipher:

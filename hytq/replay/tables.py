@@ -9,13 +9,13 @@ TICKETS = "tickets"  # a queue from the learner to any actor
 COMMITS = "commits"  # a queue from the actors to the learner: commits, heartbeats and failures
 SEATS = "seats"  # a queue of numbers. The actor that takes one serves that seat's own queue, and so keeps its lanes
 
-POLICIES = 4  # slots, so that tickets of this many iterates in a row can be served at once
+POLICIES = 8  # tables, so that tickets of this many policies can be served at once
 FEW_STEPS = 32  # an item costs about 0.2 ms whatever it holds, so an item a step suits only short episodes
 _UNLIMITED = 2**31 - 1  # a full table evicts without a word
 
 
-def policy_table(iterate: int) -> str:
-    return f"policy-{iterate % POLICIES}"
+def policy_table(number: int) -> str:
+    return f"policy-{number % POLICIES}"
 
 
 def seat_table(seat: int) -> str:

@@ -63,19 +63,17 @@ class Runner(ABC):
         return order()
 
     def _order(self, policy: Policy, whole: Ticket) -> Order:
-        count = len(whole)
-        if self._in_arrays and not whole.upcoming:  # a vector form draws for all of a ticket from one seed
-            parts = math.ceil(count / ARRAY_EPISODES)
-            return self._submit(policy, whole.split(np.arange(count) * parts // count))
-        width = min(self._cohort, int(np.ptp(whole.positions.slots)) + 1)
-        return self._submit(policy, self._shared_out(replace(whole, width=width)))
+        if whole.upcoming or not self._in_arrays:
+            whole = replace(whole, width=min(self._cohort, int(np.ptp(whole.positions.slots)) + 1))
+        return self._submit(policy, whole)
 
-    def _shared_out(self, whole: Ticket) -> list[Ticket]:
-        """Returns tickets for the same slots, in order. Nothing in their result depends on how many there are."""
-        return [whole]
+    def _fixed_groups(self, whole: Ticket) -> np.ndarray:
+        """Returns the number of each slot's ticket, where the result depends on that: for a ticket with no width."""
+        return np.arange(len(whole)) * math.ceil(len(whole) / ARRAY_EPISODES) // len(whole)
 
     @abstractmethod
-    def _submit(self, policy: Policy, tickets: list[Ticket]) -> Order: ...
+    def _submit(self, policy: Policy, whole: Ticket) -> Order:
+        """Has the ticket served, in one part or in several."""
 
 
 class LocalRunner(Runner):
@@ -86,7 +84,8 @@ class LocalRunner(Runner):
         self.task = task
         self._player = Player(task)
 
-    def _submit(self, policy: Policy, tickets: list[Ticket]) -> Order:
+    def _submit(self, policy: Policy, whole: Ticket) -> Order:
+        tickets = [whole] if whole.width else whole.split(self._fixed_groups(whole))
         result = Result.concatenate([self._player.serve(ticket, policy) for ticket in tickets])
         return lambda: result
 

@@ -93,7 +93,7 @@ class Player:
             batch = self._batch(restarts=True)
             self._continuing = self._continuing or engine_on(batch)
             result = self._continuing.serve(ticket, policy)
-        elif ticket.width is None and task.in_arrays and nominal.vectorised:
+        elif not (ticket.width or ticket.positions.scenarios.points.size) and nominal.vectorised:
             with closing(VectorBatch(nominal, task.spaces, task.horizon, self._pulse)) as batch:
                 result = engine_on(batch).serve(ticket, policy)
         else:

@@ -18,8 +18,8 @@ from hytq.policies.networks import first_weights
 from hytq.spaces import Spaces
 from hytq.transitions import Transitions
 
-# Settings that went with their code in version 3. They are dropped from the configs of runs and from sweeps.
-DROPPED_SETTINGS: tuple[str, ...] = ("tie_break",)
+# Settings that went with their code. They are dropped from the configs of runs and from sweeps.
+DROPPED_SETTINGS: tuple[str, ...] = ("tie_break", "persistence")
 
 
 def read(path: Path, kind: str) -> Stored:
@@ -115,7 +115,7 @@ def _sweep_1_to_2(stored: Stored) -> None:
 # From version 2 (commit 2c8ab63) to version 3.
 
 
-_VERSION_2_DEFAULTS = {"action_mask": False, "lookahead": 1, "doubt": 0.25, "persistence": 0.0}
+_VERSION_2_DEFAULTS = {"action_mask": False, "lookahead": 1, "doubt": 0.25}
 
 
 def _config_2_to_3(stored: Stored) -> None:
@@ -151,7 +151,8 @@ def _with_no_filter(gains: Any) -> np.ndarray:
 
 def _config_3_to_4(stored: Stored) -> None:
     """Version 3 did not know what a plant's sensors can read, so that will follow from what training sees."""
-    stored.content = {"base": None, "margins": [], "takes_arrays": False} | stored.content
+    stored.content = {"base": None, "margins": [], "takes_arrays": False, "deterministic": False} | stored.content
+    stored.content["config"] = _without_dropped(stored.content["config"])
     if not stored.content["base"]:
         return
     about, arrays = stored.content["base"]
@@ -162,9 +163,14 @@ def _config_3_to_4(stored: Stored) -> None:
         arrays["sensors"] = ["<f4", [[None] * columns] * 4 + [[0] * columns]]
 
 
+def _sweep_3_to_4(stored: Stored) -> None:
+    stored.content["settings"] = _without_dropped(stored.content["settings"])
+
+
 def _checkpoint_3_to_4(stored: Stored) -> None:
     """Version 3 wrote what it learned into its config, where it stays, as the values from which the run goes on."""
     stored.content["learned"] = {}
+    stored.arrays.pop("lanes/places", None)  # so its slots start new episodes
 
 
 def _policy_3_to_4(stored: Stored) -> None:
@@ -241,5 +247,5 @@ _STEPS: dict[str, dict[int, Callable[[Stored], None]]] = {  # by kind, and by th
     "calibration": {1: _calibration_1_to_2, 2: _calibration_2_to_3},
     "transitions": {1: _transitions_1_to_2, 2: _unchanged},
     "log": {1: _unchanged},
-    "sweep": {1: _sweep_1_to_2, 2: _sweep_2_to_3},
+    "sweep": {1: _sweep_1_to_2, 2: _sweep_2_to_3, 3: _sweep_3_to_4},
 }

@@ -17,7 +17,13 @@ from hytq.runs.calibration import Calibration
 from hytq.runs.learned import Learned
 from hytq.spaces import Spaces
 
-_PLAIN_FIELDS = ("digests", "derived", "margins", "takes_arrays")  # of a run, which JSON holds as they are
+_PLAIN_FIELDS = (
+    "digests",
+    "derived",
+    "margins",
+    "takes_arrays",
+    "deterministic",
+)  # of a run, which JSON holds as they are
 
 
 @dataclass(frozen=True)
@@ -31,7 +37,8 @@ class Run:
     calibration: Calibration | None = None  # with --real. The config's ranges are then the narrowed ones
     base: Regulator | None = None  # what the policy sits on. `spaces` are then its wide ones
     margins: Sequence[float] = ()  # of each limit
-    takes_arrays: bool = False  # whether a plant's model steps many copies at about the cost of one
+    takes_arrays: bool = False  # whether the simulator steps many episodes at about the cost of one
+    deterministic: bool = False  # whether the same starts and actions gave the same steps, in a trial
 
     @cached_property
     def plan(self) -> Plan:

@@ -96,7 +96,7 @@ def _measure(simulator: Simulator, first: SeparateBatch, second: SeparateBatch, 
     return Copies(count, notes=[note] if size > MEMORY // 16 else [])
 
 
-def deterministic(simulator: Simulator, spaces: Spaces, horizon: int, pulse: SignOfLife) -> bool:
+def deterministic(simulator: Simulator, spaces: Spaces, horizon: int, pulse: SignOfLife = lambda: None) -> bool:
     """Returns whether the same starts and actions give the same steps, under other random numbers."""
     if plant := simulator.plant:
         load_steps = any(disturbance.hold for disturbance in plant.file.disturbances.values())

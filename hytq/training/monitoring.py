@@ -27,12 +27,11 @@ def monitored_episodes(plan: HytqPlan, scalars: dict[str, Any], spent: float, le
 
 def greedy_scalars(result: Any) -> dict[str, float]:
     """Of a result of greedy episodes. A number in `info` is given as its mean over the steps that had it."""
-    sums: dict[str, Any] = {}
-    for name, pair in (item for found in result.findings for item in found["info"].items()):
-        sums[name] = sums.get(name, 0) + np.array(pair)
-    returns = {"return/greedy": float(result.returns.mean()), "return/greedy_deviation": float(result.returns.std())}
-    info = {f"info/{name}": total / count for name, (total, count) in sums.items()}
-    return returns | {"episode/length": result.steps / len(result.returns)} | info
+    trials = result.trials
+    returns = {"return/greedy": float(trials.returns.mean()), "return/greedy_deviation": float(trials.returns.std())}
+    known = {name: means[np.isfinite(means)] for name, means in [*trials.info.items()][:100]}
+    info = {f"info/{name}": float(means.mean()) for name, means in known.items() if len(means)}
+    return returns | {"episode/length": float(trials.lengths.mean())} | info
 
 
 @contextmanager

@@ -7,8 +7,8 @@ from hytq.files import Arrays
 from hytq.learner.prorl.algorithm import make_prorl
 from hytq.learner.rpq import Rpq
 from hytq.policies.policy import Policy
+from hytq.rollout.runner import Runner
 from hytq.training.learning import Learning
-from hytq.training.runner import Runner
 from hytq.training.session import Candidates, Session
 
 

@@ -17,7 +17,9 @@ from hytq.learner.guard import ever_allowed
 from hytq.learner.improvement import Improvement, zero_policy
 from hytq.notes import warning
 from hytq.policies.policy import GreedyPolicy, Policy
-from hytq.replay.dispatcher import Order, Result
+from hytq.replay.dispatcher import Dispatcher
+from hytq.rollout.runner import Order, Runner
+from hytq.rollout.tickets import Result
 from hytq.runs import stopping
 from hytq.runs.selection import BROKEN, LEARNER, chosen, hand_over
 from hytq.training import monitoring
@@ -27,7 +29,6 @@ from hytq.training.drawing import drawing
 from hytq.training.learning import Learning
 from hytq.training.multiplier import multiplier
 from hytq.training.rows import Rows
-from hytq.training.runner import Runner
 from hytq.training.session import Candidates, Session
 from hytq.training.step_dependence import step_dependent
 from hytq.training.validating import judged, validates
@@ -51,10 +52,10 @@ class OnlineLoop:
         self._session = session
         self._learning = Learning(session)
         self._folder = session.folder
-        self._dispatcher = runner.dispatcher
+        self._dispatcher = cast(Dispatcher, runner)
         state = session.checkpoint.state
         self._drawing = drawing(self._plan, under("nature", state))
-        self._collector = Collector(runner, self._plan, self._drawing, under("lanes", state))
+        self._collector = Collector(runner, self._plan, session.run.base, self._drawing, under("slots", state))
         self._algorithms = Algorithms(self._learning)
         self._ahead: Order | None = None
         self._results: list[Result] = []  # of this iteration
@@ -90,9 +91,9 @@ class OnlineLoop:
         collection = self._plan.collection
         result = self._in_lanes(collection, k) if isinstance(collection, InLanes) else self._in_episodes(collection, k)
         plan = self._plan  # which is another if the steps have just proved to differ
-        collected = [order for order in self._results if order.transitions is not None]
-        batch = Transitions.concatenate([cast(Transitions, order.transitions) for order in collected])
-        returns = np.concatenate([order.returns for order in collected])
+        collected = [order for order in self._results if order.rows is not None]
+        batch = Transitions.concatenate([order.recorded for order in collected])
+        returns = np.concatenate([order.trials.returns[~order.trials.cut] for order in collected])
         policy = self._learning.window.policy(self._guarded(result.policy))
         with session.phase("save"):
             self._folder.write_online(k, batch)
@@ -111,17 +112,16 @@ class OnlineLoop:
         self._algorithms.record_caution(chosen(plan.select, history))
         lag = collection.round_steps if isinstance(collection, InLanes) else len(batch)
         shown |= self._idle(self._dispatcher.waited, self._dispatcher.busy)
-        queues = [max(0, len(order.findings) - self._dispatcher.actors) for order in collected]
         seconds = sum(order.seconds for order in collected)
         shown |= {
             "tables/log_share": self._rows.cache.offline_share,
             "actors/policy_lag": lag * (0.5 + plan.overlap),
-            "actors/queue": float(np.mean(queues)),
+            "actors/queue": self._dispatcher.status()["queue"],
             "throughput/steps_per_second": sum(order.steps for order in collected) / seconds,
             "time/simulator": sum(order.simulator_seconds for order in self._results),
             "time/iteration": time.monotonic() - begun,
         }
-        state = result.state | nested("nature", self._drawing.state) | nested("lanes", self._collector.state)
+        state = result.state | nested("nature", self._drawing.state) | nested("slots", self._collector.state)
         state |= {f"by_step/{tag}": np.array([*series.items()]) for tag, series in result.by_step.items()}
         self._learning.finish(k + 1, state, scalars, shown)
         self._folder.keep_iterates(kept)
@@ -142,7 +142,7 @@ class OnlineLoop:
             if self._plan.uncertain:
                 points, ranked = collector.ranking(collection, self._folder.read_policy(k), k)
                 self._results.append(ranked)
-                self._scalars |= self._drawing.answer(points, ranked.returns)
+                self._scalars |= self._drawing.answer(points, ranked.trials.returns)
                 self._drawing.weigh(cache)
             if self._plan.overlap and k and k + 1 != self._plan.iterations:
                 self._ahead = collector.episodes(collection, self._folder.read_policy(k), k + 1)
@@ -190,9 +190,9 @@ class OnlineLoop:
                 if done == rounds or not collector.warming_up(lanes, steps + done * size):
                     learner = learner or begun()
                     learner.fit(max(1, backups), (steps + done * size) / lanes.anneal_steps)
-        commits = [commit for result in self._results for commit in result.findings]
-        calm = np.array([episode for commit in commits for episode in commit["calm"]], ndmin=2)
-        self._scalars |= self._drawing.answer(calm[:, 1:], calm[:, :1].ravel())
+        ended = Result.concatenate(self._results).trials
+        calm = ended.take(~ended.explored)
+        self._scalars |= self._drawing.answer(calm.scenarios.points, calm.returns)
         if self._steps_differ(k):
             with session.phase("fit"):
                 algorithm, level = self._learner()
@@ -201,8 +201,8 @@ class OnlineLoop:
 
     def _keep(self, result: Result) -> None:
         self._results.append(result)
-        self._rows.keep(cast(Transitions, result.transitions))
-        self._rows.choose_recency(bool(result.deterministic) and "noise" not in self._plan.uncertain)
+        self._rows.keep(result.recorded)
+        self._rows.choose_recency(self._session.run.deterministic and "noise" not in self._plan.uncertain)
 
     def _learner(self) -> tuple[Any, float]:
         if self._plan.limits:
@@ -212,7 +212,7 @@ class OnlineLoop:
             unit = self._session.last.get("limits/unit") or float(rewards.std() + 0.1 * np.abs(rewards).mean()) or 1.0
             self._scalars |= {"limits/multiplier": factor, "limits/unit": unit}
             cache.price_limits(unit * factor, np.array(self._learning.run.margins, np.float32))
-        return self._algorithms.current(self._rows.cache, self._results[0].deterministic if self._results else None)
+        return self._algorithms.current(self._rows.cache, self._session.run.deterministic)
 
     def _played(self, policy: Policy, scalars: dict[str, Any], length: float) -> dict[str, float]:
         """Validates and monitors the new iterate, as far as is due. Adds to `scalars`, and returns the rest."""
@@ -221,10 +221,10 @@ class OnlineLoop:
         shown = {}
         if validates(self._learning, scalars):
             self._results.append(greedy := self._collector.validation(policy))
-            discounted = np.concatenate([commit["discounted"] for commit in greedy.findings])
-            if peaks := [peak for commit in greedy.findings for peak in commit["peaks"]]:
-                scalars[BROKEN] = float((np.array(peaks) > 0).any(axis=1).mean())
-            scalars |= judged(self._drawing.score(greedy.returns), greedy.returns, discounted, scalars)
+            trials = greedy.trials
+            if self._plan.limits:
+                scalars[BROKEN] = float((trials.peaks > 0).any(axis=1).mean())
+            scalars |= judged(self._drawing.score(trials.returns), trials.returns, trials.discounted, scalars)
             shown = monitoring.greedy_scalars(greedy)
         elif count:
             self._results.append(greedy := self._collector.monitoring(policy, count, 0.0))
@@ -233,7 +233,7 @@ class OnlineLoop:
         if count:
             self._results.append(shifted := self._collector.monitoring(policy, count, monitoring.SHIFT))
             spent += shifted.steps
-            shown["return/shifted"] = float(shifted.returns.mean())
+            shown["return/shifted"] = float(shifted.trials.returns.mean())
         scalars["steps/monitoring"] = spent
         return shown
 
@@ -270,7 +270,7 @@ class OnlineLoop:
 
     def _counts(self) -> dict[str, float]:
         steps = sum(order.steps for order in self._results)
-        validating = sum(order.steps for order in self._results if order.transitions is None)
+        validating = sum(order.steps for order in self._results if order.rows is None)
         return {
             "steps/simulator": self._session.last.get("steps/simulator", 0) + steps,
             "steps/validation": self._session.last.get("steps/validation", 0) + validating,
@@ -285,7 +285,12 @@ class OnlineLoop:
         for note in (note for order in self._results for note in order.notes):
             self._session.say_once(note, note)
         priced = isinstance(self._plan.caution, PricedCaution)
-        if self._results[0].deterministic and self._plan.needs_noise and not priced:
+        if (
+            self._session.run.deterministic
+            and not self._session.checkpoint.iteration > 1
+            and self._plan.needs_noise
+            and not priced
+        ):
             text = (
                 f"the simulator looks deterministic, and {self._learning.robustness().divergence} only reweights "
                 "outcomes that can happen, so it adds no caution; give it some with --noise"

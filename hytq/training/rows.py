@@ -28,7 +28,7 @@ class Rows:
         folder = session.folder
         dispatcher.fill_offline(folder.read_offline())
         self.cache = Cache(
-            dispatcher.start(),
+            dispatcher.read_offline(),
             plan.policy_horizon,
             plan.share_steps,
             None if plan.offline_share is Derived.FROM_DATA else plan.offline_share,
@@ -58,7 +58,7 @@ class Rows:
 
     def keep(self, batch: Transitions) -> None:
         explored = batch.extras.get("explored", np.zeros(len(batch), bool)) if self._plan.lanes else None
-        parts = self._parts(batch.with_extras(explored=explored))
+        parts = self._parts(batch.with_extras(explored=explored, perturbed=None))
         if sum(self.cache.append(rows, self._room) for rows in parts):
             self._dispatcher.forget_online()
             text = (

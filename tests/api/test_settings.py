@@ -50,7 +50,6 @@ UNREAD = {
     "guard_threshold": (0.5, RPQ | {"model": "mlp", "guard": False}),
     "shrink": (True, NETWORK),
     "doubt": (0.1, NETWORK),
-    "persistence": (0.5, TABLE | {"exploration": 0}),
     "actors": (2, RPQ),
     "launch": ("processes", RPQ),
     "copies": (2, RPQ),

@@ -70,7 +70,7 @@ def accepted(risks, seed=0, **run):
         trials = Trials.begun(np.arange(len(peaks)), scenarios, peaks.shape[1])
         trials.returns += policy.risk
         trials.peaks = peaks
-        trials.extremes = np.zeros((2, 1))
+        trials.extremes = np.zeros((1, 2, 1))
         return trials
 
     config = resolved(BOX, limit={"x": (None, 1.0)}, horizon=10, seed=seed)

@@ -1,4 +1,4 @@
-"""Every command line that the release took still parses."""
+"""Every command line that the release took still parses, unless the changelog says that a flag has gone."""
 
 import json
 
@@ -7,6 +7,7 @@ import typer
 from conftest import ROOT
 
 from hytq.cli.main import app
+from hytq.runs.migrations import DROPPED_SETTINGS
 
 FLAGS = json.loads((ROOT / "tests/fixtures/runs/release/interface.json").read_text())["flags"]
 
@@ -17,4 +18,7 @@ def test_a_command_takes_its_released_flags_and_requires_no_more(name, released)
     for word in name.split():
         command = command.commands[word]
     for words in [[], *released["optional"]]:
+        if words and words[0][2:].replace("-", "_") in DROPPED_SETTINGS:
+            assert f"`{words[0]}`" in (ROOT / "CHANGELOG.md").read_text()
+            continue
         assert command.make_context(name, released["required"] + words).args == [], words

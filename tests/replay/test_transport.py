@@ -7,10 +7,13 @@ from live_runs import free_port
 
 from hytq.config.request import Config
 from hytq.errors import RunError
+from hytq.perturbations import Perturbations
 from hytq.replay import blocks, tables
 from hytq.replay.client import Replay
-from hytq.replay.messages import Cipher, Message, Ticket
+from hytq.replay.messages import Cipher, Message
 from hytq.replay.waiting import in_background
+from hytq.rollout.tickets import Exploration, Options, Positions, Ticket
+from hytq.scenarios import Scenarios
 from hytq.transitions import Transitions
 
 
@@ -71,9 +74,12 @@ def test_a_client_may_start_before_its_server():
 
 
 def test_a_ticket_comes_back_exactly(address):
-    ours, ticket = Replay(address, "key"), Ticket(3, True, 1, 2**64 - 1, 2, (0.1, 1 / 3))
-    ours.send(tables.TICKETS, Message("ticket", "run", {"ticket": ticket}))
-    assert Ticket.from_json(ours.receive(tables.TICKETS).content["ticket"]) == ticket
+    scenarios = Scenarios(np.array([[0.1, 1 / 3]]), np.array([2**31 - 1])).perturbed(Perturbations(action_gain=0.1))
+    ticket = Ticket(Positions.at_start(scenarios), Exploration.of(1, 0.3), Options({"noise": 0.1}, 25), scenarios, 16)
+    ours = Replay(address, "key")
+    ours.send(tables.TICKETS, Message("ticket", "run", *ticket.packed()))
+    message = ours.receive(tables.TICKETS)
+    np.testing.assert_equal(Ticket.unpacked(message.content, message.arrays).packed(), ticket.packed())
 
 
 def test_the_tables_show_no_row_policy_or_config(address):

@@ -13,8 +13,9 @@ from hytq.config.request import parse
 from hytq.policies import networks
 from hytq.policies.functions import Function, Standardiser
 from hytq.policies.policy import GreedyPolicy, Step
-from hytq.replay.messages import Ticket
+from hytq.rollout.tickets import Exploration, Options, Positions, Ticket
 from hytq.runs.run import Run
+from hytq.scenarios import Scenarios
 from hytq.simulators import probes
 from hytq.simulators.batches import open_batch
 from hytq.simulators.make import Simulator
@@ -77,12 +78,13 @@ def test_actors_on_threads_take_turns_with_such_a_simulator(tmp_path, args):
 
     def serve(seed):
         with closing(Worker(run, lambda: None, tmp_path)) as worker:
-            return [worker.serve(Ticket(1, True, number, seed, 4), policy) for number in range(3)]
+            positions = Positions.at_start(Scenarios.nominal(4, np.random.default_rng(seed)))
+            return [worker.serve(Ticket(positions, Exploration.of(4), Options()), policy) for _ in range(3)]
 
     with ThreadPoolExecutor(3) as pool:
         served = [result for results in pool.map(serve, range(3)) for result in results]
-    assert {value for episodes, _ in served for value in episodes.returns} == {50}
-    assert "take turns" in served[0][1]["notes"][-1]
+    assert {value for result in served for value in result.trials.returns} == {50}
+    assert "take turns" in served[0].notes[-1]
 
 
 class Telling(GreedyPolicy):
