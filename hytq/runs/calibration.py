@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from pydantic import TypeAdapter
 
-from hytq.errors import InputError
+from hytq import files
 from hytq.files import Json
 from hytq.runs import migrations
-from hytq.runs.correction import MEMBER, Correction
+from hytq.runs.correction import MEMBER, Correction, Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,7 +17,7 @@ class Series:
     """Logged disturbances."""
 
     names: list[str]
-    runs: list[np.ndarray]  # [rows, names] of each unbroken run
+    runs: list[Floats]  # [rows, names] of each unbroken run
 
     def segment(self, rng: np.random.Generator, steps: int) -> dict[str, np.ndarray]:
         """Returns consecutive values from anywhere in the log. A run that is too short is played forth and back."""
@@ -29,7 +30,7 @@ class Series:
 @dataclass(frozen=True)
 class Calibration:
     summary: Json  # what `hytq calibrate --json` prints
-    trajectories: list[dict[str, dict[str, list[float]]]]  # by run and column: "log", "before" and "after"
+    trajectories: list[Json]  # by run and column: "log", "before" and "after"
     correction: Correction | None
     series: Series | None = None
 
@@ -60,20 +61,13 @@ class Calibration:
         return self.summary["misfit"]
 
     def to_json(self) -> Json:
-        correction = self.correction and self.correction.to_json()
-        series = self.series and {"names": self.series.names, "runs": [run.tolist() for run in self.series.runs]}
-        return {"summary": self.summary, "trajectories": self.trajectories, "correction": correction, "series": series}
+        return TypeAdapter(Calibration).dump_python(self)
 
     @classmethod
     def from_json(cls, content: Json) -> "Calibration":
-        correction = content["correction"] and Correction.from_json(content["correction"])
-        series = content["series"] and Series(content["series"]["names"], [*map(np.array, content["series"]["runs"])])
-        return cls(content["summary"], content["trajectories"], correction, series)
+        return TypeAdapter(cls).validate_python(content)
 
     @classmethod
     def read(cls, path: Path) -> "Calibration":
-        content = migrations.read(path, "calibration").content
-        try:
-            return cls.from_json(content)
-        except (KeyError, TypeError, ValueError, AttributeError) as error:
-            raise InputError(f"{path} is damaged: {error}") from error
+        with files.reading(path):
+            return cls.from_json(migrations.read(path, "calibration").content)

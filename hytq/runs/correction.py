@@ -2,15 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from gymnasium import spaces as gym
+from pydantic import PlainSerializer, PlainValidator
 
-from hytq.files import Json
 from hytq.policies.arrays import NUMPY
 from hytq.policies.networks import FourierFeatures
 from hytq.spaces import Spaces
+
+# An array that JSON holds as nested lists.
+Floats = Annotated[np.ndarray, PlainValidator(lambda lists: np.array(lists, float)), PlainSerializer(np.ndarray.tolist)]
 
 MEMBER = "correction"  # the family's parameter that says which model acts in an episode
 WAVES = 160
@@ -29,11 +32,11 @@ def situations(spaces: Spaces, columns: np.ndarray, actions: np.ndarray) -> np.n
 class Features:
     """A constant and random Fourier features, weighted so that gentle waves count for more than quick ones."""
 
-    middle: np.ndarray  # [inputs]
-    scale: np.ndarray  # [inputs]
-    frequencies: np.ndarray  # [inputs, WAVES]
-    phases: np.ndarray  # [WAVES]
-    heights: np.ndarray  # [WAVES]
+    middle: Floats  # [inputs]
+    scale: Floats  # [inputs]
+    frequencies: Floats  # [inputs, WAVES]
+    phases: Floats  # [WAVES]
+    heights: Floats  # [WAVES]
 
     @classmethod
     def around(cls, points: np.ndarray, rng: np.random.Generator) -> "Features":
@@ -72,11 +75,11 @@ class Correction:
     """
 
     features: Features
-    weights: np.ndarray  # [members, features, columns + 1]
-    limits: np.ndarray  # [columns + 1]: on the best fit, and on a member's distance from it
+    weights: Floats  # [members, features, columns + 1]
+    limits: Floats  # [columns + 1]: on the best fit, and on a member's distance from it
     acts: bool  # whether the simulator's state can be set, without which it is not applied
     before: bool  # whether the state is moved before each step, or after it
-    ends: np.ndarray | None = None  # [2, inputs] of the log: beyond them the best fit stays as it is there
+    ends: Floats | None = None  # [2, inputs] of the log: beyond them the best fit stays as it is there
     attributes: Sequence[StateAttribute] = ()  # through which the state is set, if the simulator has no way of its own
 
     def __call__(self, points: np.ndarray, member: int = 0) -> np.ndarray:
@@ -88,23 +91,3 @@ class Correction:
             beyond = np.abs((points - held) / self.features.scale).max(axis=1, keepdims=True)
             apart = apart + (-1) ** member * np.tanh(beyond) * self.limits / 3
         return best.clip(-self.limits, self.limits) + apart.clip(-self.limits, self.limits)
-
-    def to_json(self) -> Json:
-        features = {name: array.tolist() for name, array in vars(self.features).items()}
-        return {
-            "features": features,
-            "weights": self.weights.tolist(),
-            "limits": self.limits.tolist(),
-            "acts": self.acts,
-            "before": self.before,
-            "ends": None if self.ends is None else self.ends.tolist(),
-            "attributes": [*map(list, self.attributes)],
-        }
-
-    @classmethod
-    def from_json(cls, content: Json) -> "Correction":
-        features = Features(**{name: np.array(values, float) for name, values in content["features"].items()})
-        weights, limits = (np.array(content[name], float) for name in ("weights", "limits"))
-        ends = content["ends"] and np.array(content["ends"], float)
-        attributes = [StateAttribute(*attribute) for attribute in content["attributes"]]
-        return cls(features, weights, limits, content["acts"], content["before"], ends, attributes)
