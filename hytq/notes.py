@@ -17,9 +17,5 @@ class EpisodesNote(str):
     """How a log was cut into episodes, which matters only to training."""
 
 
-class EpisodesWarning(EpisodesNote, WarningNote):
-    """A log may have been cut into episodes at the wrong rows."""
-
-
 def warning(text: str, kind: type[WarningNote] = WarningNote) -> WarningNote:
     return kind(f"warning: {text}")

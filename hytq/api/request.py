@@ -24,7 +24,13 @@ class Request:
     real: Sequence[Any] = ()  # as `logs`
 
 
-def read(logs: Sequence[Any], config: Config, env: Description | None, needs_rewards: bool = True) -> Log:
+def read(
+    logs: Sequence[Any],
+    config: Config,
+    env: Description | None,
+    needs_rewards: bool = True,
+    factory: Callable[..., Any] | None = None,
+) -> Log:
     if env and not logs:
         return Log(Transitions.empty(env.spaces), env.spaces)
     config = (
@@ -32,7 +38,8 @@ def read(logs: Sequence[Any], config: Config, env: Description | None, needs_rew
         if user_code.is_plant(config.env) and (plant := Simulator.of(config).plant)
         else config
     )
-    log = read_logs(logs, config, *((env.spaces, env.time_limit) if env else ()), needs_rewards=needs_rewards)
+    spaces, limit = (env.spaces, env.time_limit) if env else (None, None)
+    log = read_logs(logs, config, spaces, limit, needs_rewards=needs_rewards, factory=factory)
     log = replace(log, transitions=log.transitions.with_extras(unread=None))
     steps, notes = log.transitions.steps, list(log.notes)
     if config.share_steps is False and config.horizon:

@@ -75,7 +75,8 @@ def resolve(request: Request, say: Callable[[str], None] = lambda line: None) ->
 
 def _offline(request: Request, config: Config) -> tuple[Run, Transitions, list[str]]:
     gamma = config.gamma or OFFLINE_GAMMA
-    log = read(request.logs, config, Simulator.of(config, request.factory).describe() if config.env else None)
+    described = Simulator.of(config, request.factory).describe() if config.env else None
+    log = read(request.logs, config, described, factory=request.factory)
     config = config.updated(gamma=gamma, model=choose_model(config, log.spaces), action_mask=log.spaces.masked)
     if config.algo == "rpq":
         config = for_rpq(config, log.spaces, gamma)
@@ -89,7 +90,7 @@ def _online(request: Request, config: Config, say: Callable[[str], None]) -> tup
     config = filled(config, share_steps=not described.time_varying, action_mask=described.spaces.masked)
     simulator = Simulator.of(config, request.factory)
     config, notes = _for_simulator(config, simulator, described)
-    log = read(request.logs, config, described)
+    log = read(request.logs, config, described, factory=request.factory)
     offline = trimmed(log.transitions, config)
     notes = log.notes + notes
     run = Run(config, log.spaces, {"data": digest(offline)})

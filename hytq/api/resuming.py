@@ -49,7 +49,8 @@ def resumed_run(request: Request, folder: RunFolder) -> Run:
     described = Description(run.base.spaces if run.base else run.spaces)
     digests = {}
     if request.logs:
-        digests["data"] = digest(trimmed(read(request.logs, config, described).transitions, config))
+        log = read(request.logs, config, described, factory=request.factory)
+        digests["data"] = digest(trimmed(log.transitions, config))
     if request.real:
         from hytq.api.real import real_digest
 

@@ -10,13 +10,16 @@ from hytq.datasets.logs import Log
 from hytq.datasets.messages import brief
 from hytq.errors import InputError, RunError, describe
 from hytq.notes import warning
+from hytq.policies.arrays import rows_of
 from hytq.policies.controllers.controller import Controller, is_controller
 from hytq.policies.policy import Policy
+from hytq.policies.scripted import Choosing, idle
+from hytq.rollout.runner import LocalRunner
+from hytq.rollout.task import Task
+from hytq.rollout.tickets import Exploration, Options
 from hytq.runs.folder import load_policy
-from hytq.simulators.batches import open_batch
+from hytq.scenarios import Scenarios
 from hytq.simulators.make import Simulator
-from hytq.simulators.probes import copies_of
-from hytq.simulators.stepping.rollout import Following, rollout, uniformly
 from hytq.simulators.tasks.lock import CombinationLock
 from hytq.spaces import Spaces
 from hytq.transitions import Transitions
@@ -33,55 +36,53 @@ def collect(
     exploration: float = 0.0,
     seed: int = 0,
 ) -> Log:
-    """Episodes of `policy`: "random", a run folder, a controller's file, or the lock's "occupancy" or "trajectory".
+    """Records episodes of "random", a run folder, a controller's file, or the lock's "occupancy" or "trajectory".
 
-    With probability `exploration` a uniform action replaces the policy's. The log holds every action's probability,
+    With probability `exploration`, a uniform action replaces the policy's. The log holds every action's probability,
     except for continuous actions, and for a controller or a mixture, where an observation does not determine it.
     """
     if episodes < 1:
         raise InputError(f"--episodes should be at least 1, not {episodes}")
     description = simulator.describe()
     spaces = description.spaces
-    trained = None
     notes = set(description.notes)
     if policy in _LOCK_SETS:
         if exploration:
             raise InputError(f"--policy {policy} sets its own random actions and takes no --exploration")
         return Log(_lock_set(simulator, policy, episodes, horizon, seed), spaces)
     if policy == "random":
-        choose = uniformly(spaces)
+        player = idle(spaces)
+        exploration = 1.0
     elif is_controller(policy):
-        if (controller := Controller(policy)).masked and simulator.action_mask is False:
-            raise InputError(f"{policy} asks for the allowed actions: leave out --no-action-mask")
-        choose = controller.chooser(
-            spaces, lambda: notes.add(warning(f"actions of {policy} were clipped to the bounds"))
-        )
+        player = _controller(policy, simulator, spaces, notes)
     else:
-        trained = _trained(policy, spaces, horizon)
-        choose = Following(trained)
-        horizon = horizon or trained.horizon
-    horizon = description.horizon(horizon)
-    with closing(open_batch(simulator, spaces, horizon)) as batch:
+        player = _trained(policy, spaces, horizon)
+    horizon = description.horizon(horizon or player.horizon)
+
+    scenarios = Scenarios.nominal(episodes, np.random.default_rng(seed))
+    with LocalRunner(Task(simulator, spaces, horizon)) as runner:
         try:
-            result = rollout(
-                batch,
-                choose,
-                episodes=episodes,
-                horizon=horizon,
-                seed=seed,
-                noise=simulator.noise,
-                exploration=exploration,
-            )
+            order = runner.start(player, scenarios, Options(rows=True), Exploration.of(episodes, uniform=exploration))
+            result = runner.gather(order)
         except (InputError, RunError):
             raise
         except Exception as error:
             raise RunError(f"{simulator.name} failed: {describe(error)}") from error
-    rows = result.recorded
-    if not spaces.continuous and (
-        policy == "random" or (trained and trained.tabulates and trained.components == (trained,))
-    ):
-        rows = rows.with_extras(action_probabilities=_probabilities(rows, spaces, trained, exploration))
-    return Log(rows, spaces, [*sorted(notes), *copies_of(simulator, spaces, horizon).notes])
+    rows = result.recorded.with_extras(explored=None)
+    if not spaces.continuous and player.tabulates and player.components == (player,):
+        rows = rows.with_extras(action_probabilities=_probabilities(rows, player, exploration))
+    success = None
+    if not np.isnan(result.trials.success).all():  # it is known by episode, and is marked on the last row
+        success = np.repeat(result.trials.success == 1, result.trials.lengths) & (rows.terminated | rows.truncated)
+    return Log(rows, spaces, [*sorted(notes), *result.notes], success=success)
+
+
+def _controller(reference: str, simulator: Simulator, spaces: Spaces, notes: set[str]) -> Policy:
+    controller = Controller(reference)
+    if controller.masked and simulator.action_mask is False:
+        raise InputError(f"{reference} asks for the allowed actions: leave out --no-action-mask")
+    clipped = warning(f"actions of {reference} were clipped to the bounds")
+    return Choosing(spaces, None, controller.chooser(spaces, lambda: notes.add(clipped)))
 
 
 def _lock_set(simulator: Simulator, name: str, count: int, horizon: int | None, seed: int) -> Transitions:
@@ -111,15 +112,15 @@ def _trained(folder: str, spaces: Spaces, horizon: int | None) -> Policy:
     return policy
 
 
-def _probabilities(rows: Transitions, spaces: Spaces, policy: Policy | None, exploration: float) -> np.ndarray:
+def _probabilities(rows: Transitions, policy: Policy, exploration: float) -> np.ndarray:
+    """Returns the probability that each action had in each row, [N, actions]."""
     mask = rows.extras.get("mask")
-    allowed = np.ones((len(rows), spaces.num_actions), bool) if mask is None else mask
+    allowed = np.ones((len(rows), policy.spaces.num_actions), bool) if mask is None else mask
     probabilities = allowed / allowed.sum(axis=1, keepdims=True, dtype=np.float32)
-    if policy is not None:
-        order = np.argsort(rows.steps, kind="stable")
-        for h, at_h in enumerate(np.split(order, np.cumsum(np.bincount(rows.steps))[:-1])):
-            own = policy.distribution(
-                rows.columns(rows.places[at_h]), h if policy.horizon else 0, None if mask is None else mask[at_h]
-            )
-            probabilities[at_h] = (1 - exploration) * own + exploration * probabilities[at_h]
+    if exploration < 1:
+        by_step = np.split(np.argsort(rows.steps, kind="stable"), np.cumsum(np.bincount(rows.steps))[:-1])
+        for h, at_h in enumerate(by_step):
+            columns = rows.columns(rows.places[at_h])
+            chosen = policy.distribution(columns, h if policy.horizon else 0, rows_of(mask, at_h))
+            probabilities[at_h] = (1 - exploration) * chosen + exploration * probabilities[at_h]
     return probabilities

@@ -1,22 +1,25 @@
 """Reading logs of any format as one set of transitions."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+import gymnasium
 import numpy as np
 import pyarrow as pa
 
 from hytq import user_code
 from hytq.config.request import Config
-from hytq.datasets.encoding import actions, inference, naming, observations, rewards
-from hytq.datasets.episodes import assembly, checks
+from hytq.datasets.encoding import actions, inference, naming, observations, rewards, sparse_rewards
+from hytq.datasets.episodes import assembly, checks, successes
 from hytq.datasets.formats import opening
 from hytq.datasets.messages import listed
 from hytq.datasets.options import HINTS, OBSERVATIONS, ReadOptions
-from hytq.datasets.rows import Rows, check_size, leaves
+from hytq.datasets.rows import UNKNOWN_STEP, Rows, check_size, leaves
 from hytq.datasets.tables import headers, quality, tags, typed
 from hytq.datasets.tables.table import Table
 from hytq.errors import InputError
+from hytq.simulators.make import Simulator
+from hytq.simulators.sparse import SparseTask
 from hytq.spaces import Spaces
 from hytq.transitions import Transitions
 
@@ -30,11 +33,24 @@ class Log:
     transitions: Transitions
     spaces: Spaces
     notes: list[str] = field(default_factory=list)  # lines for the user, of the kinds in `hytq.notes`
-    inferred: tuple[str, ...] = ()  # of "observation" and "action", the spaces that are only guessed from the values
+    inferred: tuple[str, ...] = ()  # which of "observation", "action" and "reward" are only guessed, with no simulator
     has_rewards: bool = True  # if not, all are 0
     names: tuple[str, ...] = ()  # a table's own name for each column of the observations, if it has one for each
     disturbances: tuple[str, ...] = ()  # the names of the columns of the rows' extra `disturbance`
     step_seconds: float | None = None  # between its rows, if it has times
+    success: np.ndarray | None = None  # marks the rows after which the task is done, if the log says
+
+    @property
+    def has_episodes(self) -> bool:
+        """This is false for a sample of single transitions, which shows neither returns nor start states."""
+        return bool((self.transitions.steps != UNKNOWN_STEP).any())
+
+    @property
+    def success_share(self) -> float | None:
+        """This is the share of the episodes that succeed at any step, as an evaluation counts them."""
+        if self.success is None or not self.has_episodes:
+            return None
+        return float(np.logical_or.reduceat(self.success, self._first_rows).mean())
 
     @property
     def lengths(self) -> np.ndarray:
@@ -44,8 +60,11 @@ class Log:
     @property
     def returns(self) -> np.ndarray:
         """This holds the undiscounted return of each episode."""
-        lengths = self.lengths
-        return np.add.reduceat(self.transitions.rewards, np.cumsum(lengths) - lengths, dtype=np.float64)
+        return np.add.reduceat(self.transitions.rewards, self._first_rows, dtype=np.float64)
+
+    @property
+    def _first_rows(self) -> np.ndarray:
+        return np.cumsum(self.lengths) - self.lengths
 
 
 @dataclass(frozen=True)
@@ -65,11 +84,13 @@ def read_logs(
     needs_rewards: bool = True,
     disturbances: Mapping[str, str] | None = None,
     optional: Collection[str] = (),
+    factory: Callable[..., gymnasium.Env] | None = None,
 ) -> Log:
     """Returns the logs end to end, checked against the simulator's `spaces` and time `limit` if there are any.
 
     A source is a path, a Minari id, a DataFrame, or a dict of columns. `disturbances` are further columns to read, by
-    name. The logs may lack the `optional` ones.
+    name. The logs may lack the `optional` ones. A log that has successes and no rewards gets those of the simulator,
+    which is `factory` or the config's.
     """
     if not sources:
         raise InputError("no log is named: give one with --data")
@@ -90,15 +111,24 @@ def read_logs(
     has_masks = not spaces.continuous and (spaces.observes_masks or any("action_mask" in rows for rows in logs))
     masked = options.masked and (spaces.masked or bool(config.action_mask) or has_masks)
     spaces = naming.with_names(replace(spaces, masked=masked), names)
-    for name, plural in {"reward": "rewards", "action_probability": "action probabilities"}.items():
-        if len({name in rows for rows in logs}) > 1 and not (name == "reward" and config.reward):
-            notes.append(f"{plural} are dropped, since only some of the logs have them")
-    has_rewards = bool(config.reward) or all("reward" in rows for rows in logs)
-    transitions = Transitions.concatenate([_transitions(rows, spaces, config.reward, has_rewards) for rows in logs])
+    has_rewards = needs_rewards or bool(config.reward) or all("reward" in rows for rows in logs)
+    if not has_rewards and any("reward" in rows for rows in logs):
+        notes.append("rewards are dropped, since only some of the logs have them")
+    if len({"action_probability" in rows for rows in logs}) > 1:
+        notes.append("action probabilities are dropped, since only some of the logs have them")
+
+    parts = [_transitions(rows, spaces, config.reward, has_rewards) for rows in logs]
+    if options.requires("reward") and not all("reward" in rows for rows in logs):
+        has_simulator = factory or config.env not in (None, user_code.FACTORY)
+        simulator = Simulator.of(config, factory) if has_simulator else None
+        parts = _paid_for_success(logs, parts, spaces, simulator, options)
+        if not simulator:
+            inferred.append("reward")
+    transitions = Transitions.concatenate(parts)
     first = logs[0]
     labels = first.source.labels.get("observation", [])
     return Log(
-        transitions,
+        transitions.with_extras(success=None),
         spaces,
         notes=[note for rows in logs for note in rows.source.notes] + notes,
         inferred=tuple(inferred),
@@ -106,6 +136,7 @@ def read_logs(
         names=tuple(labels) if first.source.kind == "column" and len(labels) == spaces.num_columns else (),
         disturbances=tuple(first.fields.get("disturbance", ())),
         step_seconds=step_seconds,
+        success=transitions.extras.get("success"),
     )
 
 
@@ -131,6 +162,7 @@ def _options(
         continuous=bool(spaces and spaces.continuous),
         masked=bool(config.action_mask or spaces.masked) if spaces else config.action_mask is not False,
         for_training=needs_rewards,
+        needs_steps=needs_rewards and config.share_steps is False,
         computes_rewards=bool(config.reward),
         skip_bad_rows=config.skip_bad_rows,
         step_seconds=config.step_seconds,
@@ -226,7 +258,7 @@ def _transitions(rows: Rows, spaces: Spaces, reward: str | None, has_rewards: bo
     return Transitions.of(
         rows["observation"],
         taken,
-        rewards.stored(rows) if has_rewards else np.zeros(len(rows)),
+        rewards.stored(rows) if has_rewards and "reward" in rows else np.zeros(len(rows)),
         rows["next_observation"],
         rows["terminated"],
         rows["truncated"],
@@ -235,5 +267,29 @@ def _transitions(rows: Rows, spaces: Spaces, reward: str | None, has_rewards: bo
         action_probabilities=actions.probabilities(rows, taken, spaces),
         disturbance=np.column_stack([*leaves(rows["disturbance"])]) if "disturbance" in rows else None,
         unread=rows.fields.get("unread"),
+        success=rows.fields.get("success"),
         **masks,
     )
+
+
+def _paid_for_success(
+    logs: list[Rows], parts: list[Transitions], spaces: Spaces, simulator: Simulator | None, options: ReadOptions
+) -> list[Transitions]:
+    """Gives rewards to the transitions of each log that has only marks of success."""
+    unpaid = {index: rows for index, rows in enumerate(logs) if "reward" not in rows}
+    for rows in unpaid.values():
+        if not successes.give_rewards(rows, options):
+            raise InputError(f"{rows.source.name} has no rewards, and its successes cannot be brought to another step")
+        if len(unpaid) < len(logs) and not simulator:
+            raise InputError(
+                f"{rows.source.name} has successes but no rewards, and another log has rewards: give --env or "
+                "--reward, so that the two agree"
+            )
+    task = SparseTask()
+    if simulator:
+        demonstrations = Transitions.concatenate([parts[index] for index in unpaid])
+        task = sparse_rewards.measured_task(simulator, spaces, demonstrations, options.horizon)
+    return [
+        sparse_rewards.paid(unpaid[index], part, spaces, simulator, task, options) if index in unpaid else part
+        for index, part in enumerate(parts)
+    ]

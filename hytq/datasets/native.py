@@ -30,6 +30,8 @@ def write_log(path: str | os.PathLike, log: Log) -> None:
     }
     if not data.bootstraps.all():
         content["bootstraps"] = data.bootstraps
+    if log.success is not None:
+        content["success"] = log.success
     files.write_arrays(Path(path), "log", {"spaces": spaces.to_json(), "inferred": list(log.inferred)}, content)
 
 

@@ -3,10 +3,12 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
+SUCCESS_NAMES = ("success", "is_success", "successes")
 # Each field, and the other names that it goes by, in order of preference.
 FIELDS = {
     "observation": ("observations", "obs"),
     "action": ("actions", "acts"),
+    "success": (*SUCCESS_NAMES, *(f"{group}.{name}" for group in ("next", "info", "infos") for name in SUCCESS_NAMES)),
     "reward": ("rewards", "rews"),
     "next_observation": ("next_observations", "next_obs"),
     "episode": ("episodes", "episode_id"),
@@ -42,6 +44,7 @@ class ReadOptions:
     continuous: bool  # whether a mean of actions is an action
     masked: bool
     for_training: bool  # if not, the log needs no rewards, and its time-outs need not be told from terminations
+    needs_steps: bool  # whether the run learns each step h from the rows of that step
     computes_rewards: bool
     skip_bad_rows: bool
     step_seconds: float | None

@@ -15,6 +15,7 @@ from hytq.errors import InputError
 MAX_ROWS = 50_000_000
 MAX_VALUES = 1_000_000_000  # in the observations of all rows: 4 GB as float32
 MAX_COLUMNS = 20_000
+UNKNOWN_STEP = 1  # the h of a single transition, of which it is only known that it need not be a start
 
 Nested = Any  # an array with a row a step, or a dict of Nested; a Tuple's parts are named "0", "1", …
 
@@ -29,6 +30,7 @@ class Declared:
     action_names: tuple[str, ...] | None = None  # if set, each action is a position in it
     scaled_actions: bool = False  # continuous actions run from −1 to 1, whatever the simulator's bounds
     native: bool = False  # hytq wrote the file, so its names need no mapping and its steps no times
+    exact_steps: bool = False  # its `step` is h, and is never renumbered
 
 
 @dataclass(frozen=True)

@@ -11,13 +11,16 @@ _SHOWN = 12  # the most actions, and the most steps, that are listed
 def figures(log: Log) -> dict[str, int | float | None]:
     """Returns what `--json` prints."""
     rows = log.transitions
-    return {
+    result = {
         "episodes": len(log.lengths),
         "transitions": int(rows.bootstraps.sum()),
         "terminated": int(rows.terminated.sum()),
         "truncated": int(rows.truncated.sum()),
-        "mean_return": float(log.returns.mean()) if log.has_rewards else None,
+        "mean_return": float(log.returns.mean()) if log.has_rewards and log.has_episodes else None,
     }
+    if log.success_share is not None:
+        result["success"] = log.success_share
+    return result
 
 
 def lines(log: Log) -> dict[str, str]:
@@ -32,11 +35,21 @@ def lines(log: Log) -> dict[str, str]:
         "actions": brief(log.spaces.action),
         "episodes": f"{len(lengths):,} ({rows.terminated.sum():,} terminated, {rows.truncated.sum():,} truncated)",
         "transitions": transitions,
-        "return": _spread(log.returns, 6) if log.has_rewards else "the log has no rewards",
+        **_outcomes(log),
         "length": f"mean {lengths.mean():.1f}, shortest {lengths.min():,}, longest {lengths.max():,}",
         **(_action_ranges(rows.actions) if log.spaces.continuous else _action_counts(log)),
         **_rows_per_step(rows.steps),
     }
+
+
+def _outcomes(log: Log) -> dict[str, str]:
+    if not log.has_episodes:
+        return {"return": "unknown: the rows are single transitions"}
+    lines = {"return": _spread(log.returns, 6) if log.has_rewards else "the log has no rewards"}
+    if (share := log.success_share) is not None:
+        episodes = len(log.lengths)
+        lines["success"] = f"{share * episodes:,.0f} of {episodes:,} episodes ({share:.0%})"
+    return lines
 
 
 def _spread(values: np.ndarray, digits: int) -> str:

@@ -87,10 +87,85 @@ def test_d3rlpy_1_counts_only_the_last_of_a_run_of_terminals():
     assert endings(log) == "..TT.c"
 
 
-def test_shuffled_transitions_are_kept_with_a_warning():
-    log = read(WHOLE | {"next_observations": [8, 7, 6, 5, 4, 3]})
-    assert log.transitions.next_observations.ravel().tolist() == [8, 7, 6, 5, 4, 3]
-    assert "shuffled" in warnings(log)[0]
+def walks(episodes=20, length=10):
+    """Returns the arrays of some episodes in which no observation comes twice. Every other one terminates."""
+    seen = np.random.default_rng(0).normal(size=(episodes, length + 1, 2)).cumsum(axis=1).astype(np.float32)
+    episode, step = np.divmod(np.arange(episodes * length), length)
+    last = step == length - 1
+    return {
+        "observations": seen[:, :-1].reshape(-1, 2),
+        "next_observations": seen[:, 1:].reshape(-1, 2),
+        "actions": step % 2,
+        "rewards": episode,
+        "terminations": last & (episode % 2 == 0),
+        "truncations": last & (episode % 2 == 1),
+    }
+
+
+def picked(arrays, rows):
+    return {key: array[rows] for key, array in arrays.items()}
+
+
+@pytest.mark.parametrize(
+    "order",
+    [np.random.default_rng(1).permutation(200), np.arange(200).reshape(4, 50).T.ravel()],
+    ids=["shuffled", "vector"],
+)
+def test_rows_that_are_out_of_order_are_joined_into_their_episodes(order):
+    log = read(picked(walks(), order), spaces=None)
+    assert log.transitions.steps.tolist() == list(range(10)) * 20
+    assert sorted(log.returns) == list(range(0, 200, 10))
+    assert log.transitions.terminated.sum() == 10
+
+
+def test_a_sample_of_transitions_has_no_returns_and_no_start_states(cli, tmp_path):
+    sample = picked(walks(), np.random.default_rng(1).permutation(200)[:80])
+    log = read(sample, spaces=None)
+    np.testing.assert_array_equal(log.transitions.next_observations, sample["next_observations"])
+    np.testing.assert_array_equal(log.transitions.terminated, sample["terminations"])
+    assert log.transitions.bootstraps.all()
+    assert log.transitions.steps.all()
+    write_log(tmp_path / "log.npz", log)
+    assert cli("data", "inspect", tmp_path / "log.npz", "--json").json["mean_return"] is None
+
+
+def test_a_sample_of_transitions_is_refused_where_steps_or_time_outs_matter():
+    sample = picked(walks(), np.random.default_rng(1).permutation(200)[:80])
+    with pytest.raises(InputError, match="their steps are unknown: add a column 'step'"):
+        read(sample, spaces=None, share_steps=False)
+    sample["done"] = sample.pop("terminations") | sample.pop("truncations")
+    with pytest.raises(InputError, match=r"'done' may hold time-outs.*--column terminated=done"):
+        read(sample, spaces=None)
+
+
+def test_next_observations_that_were_rounded_do_not_look_shuffled():
+    arrays = walks()
+    log = read(arrays | {"next_observations": arrays["next_observations"].round(2)}, spaces=None)
+    assert log.lengths.tolist() == [10] * 20
+
+
+def unmarked(readings):
+    return {"observations": readings, "actions": np.zeros(len(readings)), "rewards": np.ones(len(readings))}
+
+
+def test_a_log_that_marks_nothing_is_trained_on_only_if_a_flag_says_where_its_episodes_end():
+    data = unmarked(np.arange(60) / 8)
+    with pytest.raises(InputError, match=r"neither times nor episodes.*--time-limit N.*--step-seconds"):
+        read(data, spaces=None, horizon=25)
+    assert read(data, spaces=None, horizon=25, step_seconds=1).lengths.tolist() == [25, 25, 10]
+    assert read(data, spaces=None, horizon=25, time_limit=20).lengths.tolist() == [20, 20, 20]
+
+
+def test_a_record_for_calibration_that_marks_nothing_is_one_run_unless_it_shows_a_reset():
+    def lengths(readings, horizon):
+        return read_logs([unmarked(readings)], Config(horizon=horizon), needs_rewards=False).lengths.tolist()
+
+    rising = np.arange(60) / 8
+    step_response = np.round(np.exp(-3 * np.maximum(rising - 2, 0)), 2)
+    assert lengths(step_response, 60) == [60]
+    assert lengths(rising % 2.5, 20) == [20, 20, 20]
+    with pytest.raises(InputError, match="its observation jumps after row 19, as at a reset"):
+        lengths(rising % 2.5, 25)
 
 
 def test_several_logs_are_joined_but_their_episodes_are_not():

@@ -183,6 +183,18 @@ def test_json_lines_of_mixed_types_in_batches_of_any_size(read, monkeypatch, bat
         read("\n".join(map(json.dumps, rows)), "log.jsonl")
 
 
+@pytest.mark.parametrize("odd_line", ["", '{"observation": 7.5, "action": 0, "reward": 1, "done": true}'])
+def test_json_lines_keep_their_values_and_numbers_after_blocks_that_are_alike(read, monkeypatch, odd_line):
+    monkeypatch.setattr(json_records, "_BLOCK_BYTES", 200)
+    lines = [json.dumps({"observation": row, "action": 0, "reward": 1, "done": True}) for row in range(40)]
+    lines.insert(20, odd_line)
+    expected = [json.loads(line)["observation"] for line in lines if line]
+    assert read("\n".join(lines), "log.jsonl").transitions.observations[:, 0].tolist() == expected
+    lines[35] = lines[35].replace('"reward": 1', '"reward": null')
+    with pytest.raises(InputError, match="line 36: 'reward' is empty"):
+        read("\n".join(lines), "log.jsonl")
+
+
 def test_a_key_that_appears_late_is_not_passed_over(read, monkeypatch):
     monkeypatch.setattr(json_records, "_BLOCK_BYTES", 1)
     rows = [{key: value for key, value in row.items() if key != "truncated" or value} for row in records()]

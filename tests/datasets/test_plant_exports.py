@@ -167,9 +167,9 @@ def test_a_log_with_no_episodes_is_cut_at_the_horizon(read):
     assert pairs(log) == chain(range(5), range(5, 8))  # the times show that the cuts are no resets
     numbered = read(table(range(100, 108)).replace("when", "step"), horizon=3)
     assert (numbered.transitions.steps.tolist(), pairs(numbered)) == ([0, 1, 2, 0, 1, 2, 0, 1], chain(range(8)))
-    blind = read(table(range(8)), horizon=3, limit=5)
+    blind = read(table(range(8)), horizon=3, limit=5, step_seconds=1)
     assert pairs(blind) == chain(range(3), range(3, 6), range(6, 8))
-    assert said(blind, "warning")
+    assert said(blind, "neither times nor episodes")
     with pytest.raises(InputError, match=r"does not say where episodes end.*--time-limit N"):
         read(table(range(8)))
 
@@ -184,7 +184,7 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-@pytest.mark.parametrize("settings", [{"columns": TIME}, {"time_limit": 8}, {"horizon": 8}])
+@pytest.mark.parametrize("settings", [{"columns": TIME}, {"time_limit": 8}, {"horizon": 8, "needs_rewards": False}])
 def test_a_bad_row_is_refused_with_the_flag_that_drops_it(read, fault, settings):
     text = table(range(8)).replace(*FAULTS[fault])
     with pytest.raises(InputError, match=r"line 5.*--skip-bad-rows"):
@@ -203,15 +203,15 @@ def test_skipped_rows_are_counted_by_column_and_leave_the_steps_as_they_were(rea
     assert pairs(log) == [(3, 4)]
     assert said(log, "skipped 4 bad rows (2 for 'observation', 1 for")
     with pytest.raises(InputError, match=r"leaves no row \(8 for 'reward'\)"):
-        read(table(range(8)).replace(",1\n", ",x\n") + "x", skip_bad_rows=True, horizon=8)
+        read(table(range(8)).replace(",1\n", ",x\n") + "x", skip_bad_rows=True, time_limit=8)
 
 
 def test_a_broken_json_line_and_a_nan_in_arrays_are_skipped_too(read):
     lines = [json.dumps({"observation": row + 0.5, "action": 0, "reward": 1}) for row in range(5)]
     lines[2] = lines[2][:-4]
-    assert pairs(read("\n".join(lines), "log.jsonl", skip_bad_rows=True, horizon=9)) == [(0, 1), (3, 4)]
+    assert pairs(read("\n".join(lines), "log.jsonl", skip_bad_rows=True, time_limit=9)) == [(0, 1), (3, 4)]
     arrays = {"observations": np.array([0.5, 1.5, np.nan, 3.5, 4.5]), "actions": np.zeros(5), "rewards": np.ones(5)}
-    assert pairs(read_logs([arrays], Config(skip_bad_rows=True, horizon=9))) == [(0, 1), (3, 4)]
+    assert pairs(read_logs([arrays], Config(skip_bad_rows=True, time_limit=9))) == [(0, 1), (3, 4)]
 
 
 UNPAID = "episode,observation,action,terminated\na,1,-1,0\na,2,1,0\na,4,,\nb,7,0,1\n"

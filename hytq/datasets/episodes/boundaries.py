@@ -6,9 +6,9 @@ import numpy as np
 
 from hytq.datasets.messages import counted
 from hytq.datasets.options import END_FLAGS, ReadOptions
-from hytq.datasets.rows import Rows
+from hytq.datasets.rows import Rows, flat, leaves
 from hytq.errors import InputError
-from hytq.notes import EpisodesNote, EpisodesWarning
+from hytq.notes import EpisodesNote
 
 
 @dataclass(frozen=True)
@@ -45,11 +45,10 @@ def by_horizon(rows: Rows, bad: np.ndarray, options: ReadOptions) -> Boundaries:
         if "next_observation" not in rows:  # it may start anew after each horizon's worth of rows
             steps = _count_steps(last, rows["advance"]) % horizon
             breaks |= steps + 1 == horizon
-            source.warn(
-                f"it has neither times nor episodes, so it is read as one run, cut into episodes of {horizon:,} steps; "
-                "if the system was ever reset, add an 'episode' or 'terminated' column, or give --time-limit",
-                EpisodesWarning,
-            )
+            if not options.step_seconds:
+                _refuse_possible_resets(rows, breaks | np.roll(bad, -1), options)
+            text = f"it has neither times nor episodes, so it is read as one run, cut after every {horizon:,} steps"
+            source.note(text, EpisodesNote)
             return Boundaries(breaks, breaks, steps)
     if horizon is None:
         source.note(
@@ -60,6 +59,35 @@ def by_horizon(rows: Rows, bad: np.ndarray, options: ReadOptions) -> Boundaries:
     source.note(f"it has no episodes, so it is cut into episodes of the horizon, {horizon:,} steps", EpisodesNote)
     steps = _count_steps(breaks) % horizon
     return Boundaries(breaks | (steps + 1 == horizon), breaks, steps)
+
+
+def _refuse_possible_resets(rows: Rows, breaks: np.ndarray, options: ReadOptions) -> None:
+    """An unmarked reset would teach a false step and hide a termination, and not every reset shows in the readings.
+
+    A record for calibration is usually one test, so it is refused only where it does show one.
+    """
+    if options.for_training:
+        doubt = "the system may have been reset at any row"
+    elif (row := _first_jump(rows, np.flatnonzero(~breaks))) is not None:
+        doubt = f"its observation jumps after {rows.place(row)}, as at a reset"
+    else:
+        return
+    raise InputError(
+        f"{rows.source.name} has neither times nor episodes, and {doubt}: add 'terminated' and 'truncated', or "
+        "'episode'; or give --time-limit N if each episode has N steps, or --step-seconds if it is one unbroken run"
+    )
+
+
+def _first_jump(rows: Rows, paired: np.ndarray) -> int | None:
+    """Finds a change that stands alone, unlike a step response, and is large, unlike a sensor's last digit."""
+    if not len(paired):
+        return None
+    readings = np.hstack([flat(part)[:, :64] for part in leaves(rows["observation"])]).astype(float)
+    changes = np.abs(readings[paired + 1] - readings[paired])
+    neighbours = np.maximum(np.roll(changes, 1, axis=0), np.roll(changes, -1, axis=0))
+    large = np.maximum(6 * np.median(changes, axis=0), np.ptp(readings[paired], axis=0) / 10)
+    jumps = (changes > np.maximum(3 * neighbours, large)).any(axis=1)
+    return paired[jumps.argmax()] if jumps.any() else None
 
 
 def as_marked(rows: Rows, final: np.ndarray, options: ReadOptions) -> Boundaries:
@@ -127,7 +155,7 @@ def _count_steps(ends: np.ndarray, advances: np.ndarray | int = 1) -> np.ndarray
 
 def _from_zero(rows: Rows, steps: np.ndarray, ends: np.ndarray) -> np.ndarray:
     """Renumbers steps that count from 1, or on through the whole log. The native log's `steps` are h as they stand."""
-    if rows.source.kind == "array" and rows.label("step") == "'steps'":
+    if rows.declared.exact_steps or (rows.source.kind == "array" and rows.label("step") == "'steps'"):
         return steps
     firsts = steps[np.roll(ends, 1)]
     if (firsts == 1).all():

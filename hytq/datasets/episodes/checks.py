@@ -15,10 +15,6 @@ _KEYS = {"episode": "an episode's name or number", "time": "a date or a number",
 
 def with_keys(rows: Rows, skip_bad: bool) -> Rows:
     """Checks the fields that give a row its place. A row with no place is dropped at once."""
-    for name in rows.among([*_KEYS, *FLAGS, "reward"]):
-        if rows[name].size != len(rows):
-            raise rows.error(name, f"has shape {rows[name].shape}; expected one value a row")
-        rows = rows.with_fields(**{name: rows[name].ravel()})
     for name in rows.among(_KEYS):
         values = rows[name]
         good = np.isfinite(values)

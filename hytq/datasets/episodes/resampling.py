@@ -34,7 +34,7 @@ def is_needed(rows: Rows, options: ReadOptions) -> bool:
     if rows.clock.on_change or not options.step_seconds:
         return rows.clock.on_change
     gaps = time_gaps(rows) / options.step_seconds
-    others = rows.fields.keys() - {*SIGNALS, "time", "episode", "run"}
+    others = rows.fields.keys() - {*SIGNALS, "time", "episode", "run", "success"}
     if abs(usual_step(gaps) - 1) <= 0.02:
         return not others and (gaps <= 0.5).any()  # a solver adds rows between the steps
     if others:

@@ -1,25 +1,16 @@
-"""Tables whose columns have types: Parquet files, DataFrames, and dicts of columns."""
+"""Tables whose columns have types: Arrow tables, DataFrames, and dicts of columns."""
 
 import contextlib
 import itertools
-from collections.abc import Iterator, Mapping
-from pathlib import Path
+from collections.abc import Mapping
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet
 
 from hytq.datasets.messages import Source
-from hytq.datasets.options import ReadOptions
-from hytq.datasets.rows import Nested, check_size
+from hytq.datasets.rows import Nested
 from hytq.datasets.tables import cells
 from hytq.datasets.tables.table import Table
-
-
-def read_parquet(path: Path, options: ReadOptions) -> Iterator[Table]:
-    with pyarrow.parquet.ParquetFile(path) as file:
-        check_size(str(path), (file.metadata.num_rows,))
-        yield table_of_arrow(Source(str(path)), file.read(use_threads=False))
 
 
 def table_of_arrow(source: Source, table: pa.Table, places: np.ndarray | None = None) -> Table:

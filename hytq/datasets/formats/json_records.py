@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.json
 
 from hytq.datasets.formats import frames, layouts, text_files
 from hytq.datasets.messages import SKIP_HINT, Source
@@ -19,7 +20,9 @@ from hytq.datasets.tables.table import Table
 from hytq.errors import InputError
 
 MAX_DOCUMENT_VALUES = 100_000_000
-_BLOCK_BYTES = 1 << 22  # of lines, which are held as Python's objects only until they are columns
+_BLOCK_BYTES = 1 << 20
+
+Block = tuple[dict[str, pa.Array], np.ndarray]  # some lines as columns by key, and the number of each line
 
 
 def read(path: Path, options: ReadOptions) -> Iterator[Table]:
@@ -59,24 +62,53 @@ def _document(path: Path, content: bytes) -> Table:
     return _table(Source(str(path), "record"), [(_by_key(records), np.arange(len(records)) + 1)])
 
 
-def _blocks(source: Source, content: bytes, skip_bad: bool) -> Iterator[tuple[dict[str, pa.Array], np.ndarray]]:
-    """Yields the columns of each block of lines, with the lines' numbers."""
+def _blocks(source: Source, content: bytes, skip_bad: bool) -> Iterator[Block]:
+    """Python reads the first block of lines. Arrow, which is much quicker, reads any that has the same types."""
     file = io.BytesIO(content)
-    numbers = itertools.count(1)
-    while lines := file.readlines(_BLOCK_BYTES):
-        records = {}
-        for line, number in zip(lines, numbers, strict=False):
-            try:
-                record = json.loads(line.decode())
-            except json.JSONDecodeError:
-                record = None
-            if isinstance(record, dict):
-                records[number] = record
-            elif line.strip() and skip_bad:
-                source.skipped[number] = "invalid JSON"
-            elif line.strip():
-                raise InputError(f"{source.name}, line {number} is not valid JSON of one whole object{SKIP_HINT}")
-        yield _by_key(list(records.values())), np.array(list(records), int)
+    first_line = 1
+    columns: dict[str, pa.Array] = {}
+    while text := file.read(_BLOCK_BYTES) + file.readline():
+        numbers = first_line + np.arange(text.count(b"\n", 0, -1) + 1)
+        first_line += len(numbers)
+        table = _read_like(columns, text, len(numbers))
+        if table:
+            columns = dict(zip(table.column_names, map(cells.column_of, table.columns), strict=True))
+        else:
+            columns, numbers = _read_by_line(source, text, numbers, skip_bad)
+        yield dict(columns), numbers
+
+
+def _read_like(earlier: dict[str, pa.Array], text: bytes, count: int) -> pa.Table | None:
+    """Returns the lines as a table with the earlier columns' types, or None unless each is one object that fits."""
+    schema = pa.schema({key: column.type for key, column in earlier.items()})
+    is_plain = text.startswith(b"{") and text.count(b"\n{") == count - 1 and b"NaN" not in text  # NaN is to be null
+    if not (earlier and is_plain) or "null" in str(schema.types):
+        return None
+    try:
+        table = pyarrow.json.read_json(
+            pa.BufferReader(text),
+            pyarrow.json.ReadOptions(use_threads=False, block_size=len(text) + 1),
+            pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="error"),
+        )
+    except pa.ArrowException:
+        return None
+    return table if len(table) == count else None
+
+
+def _read_by_line(source: Source, text: bytes, numbers: np.ndarray, skip_bad: bool) -> Block:
+    records = {}
+    for number, line in zip(numbers.tolist(), text.split(b"\n"), strict=False):
+        try:
+            record = json.loads(line.decode())
+        except json.JSONDecodeError:
+            record = None
+        if isinstance(record, dict):
+            records[number] = record
+        elif line.strip() and skip_bad:
+            source.skipped[number] = "invalid JSON"
+        elif line.strip():
+            raise InputError(f"{source.name}, line {number} is not valid JSON of one whole object{SKIP_HINT}")
+    return _by_key(list(records.values())), np.array(list(records), int)
 
 
 def _by_key(records: Sequence[dict]) -> dict[str, pa.Array]:
@@ -84,7 +116,8 @@ def _by_key(records: Sequence[dict]) -> dict[str, pa.Array]:
     return {key: cells.column_of([record.get(key) for record in records]) for key in keys}
 
 
-def _table(source: Source, blocks: list[tuple[dict[str, pa.Array], np.ndarray]]) -> Table:
+def _table(source: Source, blocks: list[Block]) -> Table:
+    """Joins the blocks. A key that a block lacks is empty there."""
     whole = {}
     for key in dict.fromkeys(key for columns, _ in blocks for key in columns):
         parts = [columns.pop(key, pa.nulls(len(numbers))) for columns, numbers in blocks]

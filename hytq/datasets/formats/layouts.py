@@ -6,6 +6,7 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from hytq.datasets.messages import Source
+from hytq.datasets.options import SUCCESS_NAMES
 from hytq.datasets.rows import Declared, Nested, check_size, each, episode_numbers, flat, last_rows, leaves
 from hytq.datasets.tables.table import Table, load_array
 from hytq.errors import InputError
@@ -16,6 +17,8 @@ Arrays = dict[str, Nested]
 def table_of(name: str, stored: Mapping[str, Nested]) -> Table:
     """Tells the tool that wrote the arrays by their names, and returns them as a table with a row a step."""
     arrays = dict(stored.items())
+    if isinstance(infos := arrays.get("infos"), Mapping):
+        arrays |= {f"infos.{name}": infos[name] for name in SUCCESS_NAMES if name in infos}
     keys = set(arrays)
     has_array_names = keys & {"observations", "obs", "actions", "acts", "num_episodes"}
     source = Source(name, kind="array" if has_array_names else "column")

@@ -15,13 +15,12 @@ from hytq.datasets.rows import check_size
 from hytq.datasets.tables.table import Table
 from hytq.errors import InputError
 
-INFO = "meta/info.json"
 _NAMES = {"episode_index": "episode", "frame_index": "step", "timestamp": "time (s)", "next.reward": "reward"}
 
 
 def read(folder: Path, options: ReadOptions) -> Iterator[Table]:
     """Reads the columns of numbers. Cameras are left out, whether they are stored as videos or as pictures."""
-    info = json.loads((folder / INFO).read_bytes())
+    info = json.loads((folder / "meta" / "info.json").read_bytes())
     paths = sorted(folder.glob("data/*/[!._]*.parquet"))
     count = sum(pyarrow.parquet.read_metadata(path).num_rows for path in paths)
     if not count or count < info.get("total_frames", 0):
@@ -38,7 +37,7 @@ def read(folder: Path, options: ReadOptions) -> Iterator[Table]:
         flags = {"terminated": succeeded, "truncated": last & ~succeeded}
     parts = [key for key in keys if key.startswith("observation.")]
     names = _NAMES | ({parts[0]: "observation"} if len(parts) == 1 else {})
-    columns = {names.get(key, key): steps[key] for key in keys if key not in ("next.done", "next.success")}
+    columns = {names.get(key, key): steps[key] for key in keys if key != "next.done"}
     source = Source(str(folder))
     source.note("only its numbers are read, and none of its videos or pictures")
     yield frames.table_of_arrow(source, pa.table(columns | flags))

@@ -2,7 +2,6 @@
 
 import io
 import json
-import os
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -26,11 +25,6 @@ from hytq.spaces.storing import space_from_json
 _STEP_KEYS = ("actions", "rewards", "terminations", "truncations")
 _STATE_KEYS = {"observations": "observations", "action_masks": "infos/action_mask"}  # these have T+1 rows an episode
 _MAIN = "main_data.hdf5"
-
-
-def local(dataset_id: str) -> Path:
-    """Returns where Minari keeps the data set of this id."""
-    return Path(os.environ.get("MINARI_DATASETS_PATH") or Path.home() / ".minari" / "datasets") / dataset_id
 
 
 def read(folder: Path, options: ReadOptions) -> Iterator[Table]:

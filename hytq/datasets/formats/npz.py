@@ -40,6 +40,8 @@ def _native(name: str, arrays: layouts.Arrays, metadata: dict) -> Table:
         for key in ("observations", "next_observations"):
             arrays[key] = _by_part(spaces.observation, _leaf_arrays(load_array(name, key, arrays[key]), spaces))
     inferred = metadata.get("inferred", ())
+    if "reward" in inferred:  # they were assumed from its successes, and a simulator may pay others
+        del arrays["rewards"]
     observation = None if "observation" in inferred else spaces.observation
     action = None if "action" in inferred else spaces.action
     declared = Declared(observation, action, spaces.action_bins, spaces.action_names, native=True)

@@ -1,35 +1,25 @@
-"""Choosing a log's reader. A new format needs a module with a `read` function, and a line here."""
+"""Choosing a log's reader.
 
+A new format needs a line in `_READERS`, and a module in this package with `read(path, options) -> Iterator[Table]`.
+"""
+
+import importlib
 import os
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-import h5py
 import pyarrow
 
-from hytq.datasets.formats import (
-    delimited,
-    frames,
-    json_records,
-    layouts,
-    lerobot,
-    matlab,
-    minari,
-    npz,
-    robomimic,
-    workbooks,
-)
+from hytq.datasets.formats import frames, layouts
 from hytq.datasets.formats.text_files import COMPRESSED
 from hytq.datasets.messages import brief
 from hytq.datasets.options import ReadOptions
 from hytq.datasets.tables.table import Table
 from hytq.errors import InputError, describe
-
-Reader = Callable[[Path, ReadOptions], Iterator[Table]]
 
 # What the libraries raise on a file that is not what its name says.
 _DAMAGE = (
@@ -45,27 +35,18 @@ _DAMAGE = (
 )
 
 
-def _read_hdf5(path: Path, options: ReadOptions) -> Iterator[Table]:
-    with h5py.File(path, "r") as file:
-        if isinstance(file.get("episode_0"), h5py.Group):
-            yield minari.table_of_hdf5(str(path), file)
-        elif robomimic.demonstrations(file):
-            yield robomimic.table_of(str(path), file)
-        else:
-            yield layouts.table_of(str(path), file)
-
-
-_TEXT_READERS: dict[str, Reader] = {
-    **dict.fromkeys((".csv", ".tsv", ".txt", ".dat"), delimited.read),
-    **dict.fromkeys((".jsonl", ".ndjson", ".json"), json_records.read),
+# Each module of this package that reads a file, by the file's suffix. It is imported only when such a file is read.
+_TEXT_READERS = {
+    **dict.fromkeys((".csv", ".tsv", ".txt", ".dat"), "delimited"),
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), "json_records"),
 }
-_READERS: dict[str, Reader] = {
+_READERS = {
     **_TEXT_READERS,
-    **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), workbooks.read),
-    **dict.fromkeys((".parquet", ".pq"), frames.read_parquet),
-    **dict.fromkeys((".h5", ".hdf5", ".hdf"), _read_hdf5),
-    ".npz": npz.read,
-    ".mat": matlab.read,
+    **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), "workbooks"),
+    **dict.fromkeys((".parquet", ".pq"), "parquet"),
+    **dict.fromkeys((".h5", ".hdf5", ".hdf"), "hdf5"),
+    ".npz": "npz",
+    ".mat": "matlab",
 }
 
 
@@ -97,10 +78,12 @@ def _tables_of_path(name: str, options: ReadOptions) -> Iterator[Table]:
         raise InputError(f"a log is given by its path, not as its text: {brief(name, 40)!r}")
     path = Path(name).expanduser()
     if not path.exists():
-        if path.is_absolute() or not minari.local(name).is_dir():
-            raise InputError(f"{path} does not exist, as a file, a folder or a Minari id in {minari.local('')}")
-        path = minari.local(name)
-    for table in _reader(path)(path, options):
+        minari_root = Path(os.environ.get("MINARI_DATASETS_PATH") or Path.home() / ".minari" / "datasets")
+        if path.is_absolute() or not (minari_root / name).is_dir():
+            raise InputError(f"{path} does not exist, as a file, a folder or a Minari id in {minari_root}")
+        path = minari_root / name
+    reader = importlib.import_module(f"hytq.datasets.formats.{_reader_name(path)}")
+    for table in reader.read(path, options):
         yield replace(table, titles=(_uncompressed(path).stem, *table.titles))
 
 
@@ -108,9 +91,9 @@ def _uncompressed(path: Path) -> Path:
     return path.with_suffix("") if path.suffix in COMPRESSED else path
 
 
-def _reader(path: Path) -> Reader:
+def _reader_name(path: Path) -> str:
     if path.is_dir():
-        return lerobot.read if (path / lerobot.INFO).exists() else minari.read
+        return "lerobot" if (path / "meta" / "info.json").exists() else "minari"
     if not path.stat().st_size:
         raise InputError(f"{path} is empty")
     reader = (_TEXT_READERS if path.suffix in COMPRESSED else _READERS).get(_uncompressed(path).suffix.lower())

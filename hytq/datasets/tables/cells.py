@@ -69,6 +69,8 @@ def is_value(cell: str) -> bool:
 
 
 def floats(column: pa.Array) -> np.ndarray:
+    """Returns the cells as float64, or raises Arrow's error if any is not a number."""
+    column[:100].cast(pa.float64(), safe=False)  # Arrow goes on after an error, and each error is slow
     return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
 
 

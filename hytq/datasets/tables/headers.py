@@ -87,10 +87,10 @@ def locate(table: Table, options: ReadOptions) -> Located:
     for field in [field for field in fields if field not in options.columns]:
         families = (_family(table, free, field, stem) for stem in (field, *FIELDS[field]))
         columns = next(filter(None, families), {})
-        if not columns and options.requires(field):
+        if not columns and options.requires(field) and not (field == "reward" and "success" in located):
             advice = f"name it with --column {field}=NAME"
             if field == "reward":
-                advice += ", or compute it with --reward file.py:callable"
+                advice += ", compute it with --reward file.py:callable, or mark successes with --column success=NAME"
             name = FIELDS[field][0] if table.source.kind == "array" else field
             raise MissingColumn(
                 f"{table.source.name} has no {name!r} {table.source.kind}; {_contents(table)}; {advice}"

@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hytq.datasets.messages import SKIP_HINT
-from hytq.datasets.options import OBSERVATIONS, SIGNALS, ReadOptions
+from hytq.datasets.options import FLAGS, OBSERVATIONS, SIGNALS, ReadOptions
 from hytq.datasets.rows import Clock, Nested, Rows, check_width, leaves, nest
-from hytq.datasets.tables import cells, headers, time_columns, times
+from hytq.datasets.tables import cells, headers, success_marks, time_columns, times
 from hytq.datasets.tables.numbers import FLAG_WORDS, NumberReader, check_marks
 from hytq.datasets.tables.table import Table
 from hytq.errors import InputError
@@ -26,6 +26,7 @@ def rows_of(table: Table, options: ReadOptions) -> Rows:
     check_width(source.name, len(table.header))
     located = headers.locate(table, options)
     source.labels.update({path: [table.header[at] for at in headers.as_list(ats)] for path, ats in located.items()})
+    success = headers.as_list(located.pop("success", []))  # it need not have a value for each row
     roles = {index: path.partition(".")[0] for path, indices in located.items() for index in headers.as_list(indices)}
     columns = {index: table.load(index) for index in roles}
     count = _length(table, columns, roles)
@@ -36,8 +37,8 @@ def rows_of(table: Table, options: ReadOptions) -> Rows:
 
     # Steps or successors say which row follows which, so such a log needs its times only to check their pace.
     needs_time = options.asks_for_times or not {"step", "next_observation"} & set(roles.values())
-    time_indices = time_columns.find(table, roles, options) if needs_time else []
-    headers.report_unused(table, {*roles, *time_indices}, set(roles.values()), options)
+    time_indices = time_columns.find(table, [*roles, *success], options) if needs_time else []
+    headers.report_unused(table, {*roles, *success, *time_indices}, set(roles.values()), options)
     on_change = bool(time_indices) and _is_on_change(table, columns, roles, spacers)
     if not on_change:
         source.skip(places[empty & ~spacers], "a time with no values" if time_indices else "having no values")
@@ -65,7 +66,19 @@ def rows_of(table: Table, options: ReadOptions) -> Rows:
     elif options.step_seconds:
         source.note(f"it has no times, so its rows are taken to be one step of {options.step_seconds:g} s apart")
     declared = replace(table.declared, action_names=action_names or table.declared.action_names)
-    return Rows(source, fields, places, declared, clock).without(spacers)
+    rows = _with_single_values(Rows(source, fields, places, declared, clock))
+    if success:
+        rows = success_marks.attach(rows, table, success[0], options)
+    return rows.without(spacers)
+
+
+def _with_single_values(rows: Rows) -> Rows:
+    """Makes a vector of each field that has one value a row, which a file may store as [rows, 1]."""
+    for name in rows.among(["episode", "time", "step", *FLAGS, "reward"]):
+        if rows[name].size != len(rows):
+            raise rows.error(name, f"has shape {rows[name].shape}; expected one value a row")
+        rows = rows.with_fields(**{name: rows[name].ravel()})
+    return rows
 
 
 def _with_nan_at(bad: np.ndarray, column: Nested) -> Nested:
