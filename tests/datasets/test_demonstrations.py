@@ -266,6 +266,7 @@ def test_robomimics_successes_are_an_attribute_or_are_in_its_dones(tmp_path):
         (STEPS.success / 2, "row 3: 'success' should be true or false"),
         (OUTCOMES.map({True: "yes", False: "nearly"}), "row 10: 'success' should be true or false"),
         (OUTCOMES.where(STEPS.episode != 1), "row 4: 'success' is empty"),
+        ([None] * 23, "'success' is empty; expected true or false"),
         ([1, 0, 1], "has 3 values; expected one for each of 23 rows, or for each of the 4 episodes"),
     ],
 )

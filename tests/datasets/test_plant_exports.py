@@ -167,7 +167,7 @@ def test_a_log_with_no_episodes_is_cut_at_the_horizon(read):
     assert pairs(log) == chain(range(5), range(5, 8))  # the times show that the cuts are no resets
     numbered = read(table(range(100, 108)).replace("when", "step"), horizon=3)
     assert (numbered.transitions.steps.tolist(), pairs(numbered)) == ([0, 1, 2, 0, 1, 2, 0, 1], chain(range(8)))
-    blind = read(table(range(8)), horizon=3, limit=5, step_seconds=1)
+    blind = read(table(range(8)), horizon=3, limit=5, step_seconds=1, columns={"time": "none"})
     assert pairs(blind) == chain(range(3), range(3, 6), range(6, 8))
     assert said(blind, "neither times nor episodes")
     with pytest.raises(InputError, match=r"does not say where episodes end.*--time-limit N"):

@@ -48,6 +48,8 @@ def _read(table: Table, index: int) -> np.ndarray:
         for pattern, digit in _OUTCOMES.items():
             column = pc.replace_substring_regex(column, pattern, digit)
     marks = NumberReader(skip_bad=False).read(column, refuse).ravel().astype(np.float32)
+    if np.isnan(marks).all():
+        raise table.error(index, "is empty; expected true or false for each row or each episode")
     valid = (marks == 0) | (marks == 1) | np.isnan(marks)
     if not valid.all():
         raise refuse("", valid.argmin() * len(column) // len(marks))
