@@ -7,15 +7,18 @@ import subprocess
 import tempfile
 import time
 import timeit
-from contextlib import closing, suppress
+from contextlib import suppress
 
 import gymnasium
 import numpy as np
 import psutil
 
-from hytq.simulators.batches import open_batch
+from hytq.policies.scripted import idle
+from hytq.rollout.runner import LocalRunner
+from hytq.rollout.task import Task
+from hytq.rollout.tickets import Exploration, Positions
+from hytq.scenarios import Scenarios
 from hytq.simulators.make import Simulator
-from hytq.simulators.stepping.rollout import rollout
 
 STEPS = 200
 
@@ -52,10 +55,12 @@ def step_microseconds(episodes: int) -> list[float]:
             for _ in range(STEPS):
                 env.step(actions[0])
 
-    with closing(open_batch(simulator, simulator.describe().spaces, STEPS)) as batch:
+    spaces = simulator.describe().spaces
+    positions = Positions.at_start(Scenarios.nominal(episodes, np.random.default_rng(0)))
+    with LocalRunner(Task(simulator, spaces, STEPS)) as runner:
 
         def looped() -> None:
-            rollout(batch, lambda now: actions, episodes=episodes, horizon=STEPS, seed=0, exploration=0.1)
+            runner.gather(runner.issue(idle(spaces), positions, STEPS, Exploration.of(episodes, uniform=0.1)))
 
         best = [min(timeit.repeat(one, timer=time.process_time, repeat=5, number=1)) for one in (bare, looped)]
     return [round(seconds / episodes / STEPS * 1e6, 1) for seconds in best]
@@ -66,6 +71,6 @@ if __name__ == "__main__":
 
     show(["episodes at once", "µs a step, bare", "in the loop"], [[n, *step_microseconds(n)] for n in (1, 4, 64)])
     with tempfile.TemporaryDirectory() as out:
-        flags = f"--env {__file__}:Tables --episodes 128 --ticket-episodes 64 --iterations 2 --actors 1".split()
+        flags = f"--env {__file__}:Tables --episodes 128 --iterations 2 --actors 1".split()
         peak = peak_memory([*HYTQ, "train", *flags, "--out", f"{out}/run"])
     print(f"peak memory with a simulator of 200 MB a copy: {peak:.2f} GB")

@@ -1,10 +1,10 @@
 """Small logs, and the learner's algorithms run on them with no node."""
 
 from collections import defaultdict
-from contextlib import closing
 
 import numpy as np
 from gymnasium.spaces import Discrete
+from playing import play_rows
 
 from hytq.config.defaults import for_hytq, for_rpq
 from hytq.config.models import traits
@@ -18,9 +18,7 @@ from hytq.learner.fitting.cache import Cache
 from hytq.learner.hytq import Hytq
 from hytq.learner.rpq import Rpq
 from hytq.policies.functions import Standardiser
-from hytq.simulators.batches import open_batch
 from hytq.simulators.make import Simulator
-from hytq.simulators.stepping.rollout import rollout, uniformly
 from hytq.spaces import Spaces
 from hytq.transitions import Transitions
 
@@ -65,10 +63,7 @@ def empirical_model(data, spaces):
 
 
 def random_log(simulator, episodes, horizon):
-    spaces = simulator.describe().spaces
-    with closing(open_batch(simulator, spaces, horizon)) as batch:
-        options = {"episodes": episodes, "horizon": horizon, "seed": 1, "noise": simulator.noise}
-        return rollout(batch, uniformly(spaces), **options).recorded, spaces
+    return play_rows(simulator, episodes, horizon, seed=1).recorded, simulator.describe().spaces
 
 
 def improved(data, spaces, iterations=1, soft=None, **settings):

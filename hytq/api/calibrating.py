@@ -24,11 +24,12 @@ from hytq.config.request import Config, flag, parse
 from hytq.errors import InputError
 from hytq.notes import NoEffectNote
 from hytq.processes import call_in_worker
+from hytq.rollout.family_check import check_family
 from hytq.runs.calibration import Calibration
 from hytq.runs.correction import MEMBER
 from hytq.simulators.guests.hosting import ending_guests
 from hytq.simulators.make import Simulator
-from hytq.simulators.shifts.family import Family
+from hytq.simulators.shifts.family import Family, in_numbers
 from hytq.simulators.shifts.parameters import Parameters
 from hytq.user_code import FACTORY
 
@@ -64,7 +65,7 @@ def calibrate(
         settings["env"] = FACTORY
     for name in gather(None, settings).keys() & Config.model_fields.keys() - set(SETTINGS):
         raise InputError("calibrate takes its log as --real" if name == "data" else f"{flag(name)} is for train")
-    given = gather(config, settings)
+    given = in_numbers(gather(config, settings), factory)
     logs = given.get("real")
     if not logs:
         raise InputError("no log is named: give one with --real")
@@ -113,7 +114,9 @@ def calibrated(
     family = Family(simulator, ranges)
     start_ranges = Family(simulator, starts, "--start").ranges.ends
     if not training:
-        notes = family.check(config.horizon or described.time_limit or max(map(len, logs.runs)), config.actor_timeout)
+        notes = check_family(
+            family, config.horizon or described.time_limit or max(map(len, logs.runs)), config.actor_timeout
+        )
         logs.notes[:0] = [note for note in notes if not isinstance(note, NoEffectNote)]
 
     def study() -> tuple[Calibration, np.ndarray | None]:

@@ -1,7 +1,6 @@
 """The demo's second part: a robust and an ordinary policy on the put option, as the market shifts."""
 
 from collections.abc import Callable
-from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +11,12 @@ from hytq.api.evaluating import evaluate
 from hytq.api.training import train
 from hytq.datasets.logs import Log
 from hytq.datasets.native import write_log
-from hytq.simulators.batches import open_batch
+from hytq.policies.scripted import idle
+from hytq.rollout.runner import LocalRunner
+from hytq.rollout.task import Task
+from hytq.rollout.tickets import Exploration, Options
+from hytq.scenarios import Scenarios
 from hytq.simulators.make import Simulator
-from hytq.simulators.stepping.rollout import Moment, rollout
 
 ENV = "hytq/PutOption-v0"
 RISE_PROBABILITIES = [0.5, 0.6, 0.7, 0.8]  # that the price rises; the policies train on the first
@@ -43,15 +45,11 @@ def run_demo(out: Path, say: Callable[[str], None]) -> dict[str, list[float]]:
 def _trader_log() -> Log:
     simulator = Simulator(ENV)
     description = simulator.describe()
-    horizon = description.horizon(None)
-
-    def hold(now: Moment) -> np.ndarray:
-        return np.zeros(len(now.columns), np.int64)
-
-    with closing(open_batch(simulator, description.spaces, horizon)) as batch:
-        return Log(
-            rollout(batch, hold, episodes=4000, horizon=horizon, seed=0, exploration=0.2).recorded, description.spaces
-        )
+    spaces = description.spaces
+    scenarios = Scenarios.nominal(4000, np.random.default_rng(0))
+    with LocalRunner(Task(simulator, spaces, description.horizon(None))) as runner:  # the trader mostly holds
+        order = runner.start(idle(spaces), scenarios, Options(rows=True), Exploration.of(len(scenarios), uniform=0.2))
+        return Log(runner.gather(order).recorded, spaces)
 
 
 def _plot(returns: dict[str, list[float]]) -> Figure:

@@ -20,6 +20,7 @@ from hytq.notes import warning
 from hytq.policies import networks
 from hytq.policies.memory import Window
 from hytq.processes import try_in_worker
+from hytq.rollout.family_check import check_family
 from hytq.rollout.task import Task
 from hytq.runs.run import Run
 from hytq.simulators.cost import step_cost
@@ -191,7 +192,7 @@ def _with_family(config: Config, simulator: Simulator, horizon: int) -> tuple[Co
     for name in config.uncertain:
         if name in config.env_args or (name == "noise" and config.noise):
             notes.append(warning(f"--uncertain {name} replaces the given {name} in every training episode"))
-    notes += family.check(horizon, config.actor_timeout)
+    notes += check_family(family, horizon, config.actor_timeout) + family.memory_notes(config.history)
     return filled(config.updated(uncertain=family.ranges.ends), tail=TAIL), notes
 
 

@@ -32,6 +32,7 @@ from hytq.reports import hparams
 from hytq.runs.folder import RunFolder
 from hytq.simulators.guests.hosting import ending_guests
 from hytq.simulators.make import Simulator
+from hytq.simulators.shifts.family import in_numbers
 from hytq.user_code import FACTORY
 
 _IN_MEMORY = "<arrays>"  # stands in the plan for a log that was given as a Python object
@@ -121,7 +122,7 @@ def _values(name: str, given: Any) -> list[Any]:
 def _apart(file: str | os.PathLike | None, settings: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """The settings as the plan keeps them, and the Python objects for which some of them stand."""
     objects = {"env": settings["env"]} if callable(settings.get("env")) else {}
-    common = gather(file, {**settings, **dict.fromkeys(objects, FACTORY)})
+    common = in_numbers(gather(file, {**settings, **dict.fromkeys(objects, FACTORY)}), objects.get("env"))
     for name in common.keys() & set(LOG_FLAGS):
         if not all(isinstance(log, str) for log in common[name]):
             objects[name], common[name] = list(common[name]), (_IN_MEMORY,)

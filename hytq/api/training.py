@@ -37,6 +37,7 @@ from hytq.runs.folder import HEAD_LOCK, Checkpoint, RunFolder
 from hytq.runs.run import Run
 from hytq.runs.selection import hand_over
 from hytq.simulators.guests.hosting import ending_guests
+from hytq.simulators.shifts.family import in_numbers
 from hytq.user_code import FACTORY
 
 
@@ -155,7 +156,7 @@ def _request(file: str | os.PathLike | None, settings: dict[str, Any]) -> Reques
         cloudpickle.dumps(factory)
     except (TypeError, pickle.PicklingError) as error:
         raise InputError(f"env cannot be sent to the actors ({error}): make such objects inside it") from error
-    given = gather(file, settings | ({"env": FACTORY} if factory else {}))
+    given = in_numbers(gather(file, settings | ({"env": FACTORY} if factory else {})), factory)
     logs, real = (given.get(name, ()) for name in LOG_FLAGS)
     for name in given.keys() & set(LOG_FLAGS):
         given[name] = tuple(log if isinstance(log, str) else "<arrays>" for log in given[name])

@@ -8,6 +8,7 @@ from typing import Any
 import tomli
 
 from hytq import user_code
+from hytq.config.ranges import share_of
 from hytq.config.request import LOG_FLAGS, PAIR_FLAGS, RANGE_FLAGS, flag
 from hytq.errors import InputError
 
@@ -62,9 +63,13 @@ def _range(field: str, name: str, given: Any) -> tuple[Any, ...]:
     open_ended = field == "limit" and isinstance(ends, list) and any(end not in ("", None) for end in ends)
     ends = [None if end == "" else end for end in ends] if open_ended else ends
     kinds = (int, float, type(None)) if open_ended else (int, float)
-    if not isinstance(ends, list) or len(ends) != 2 or any(type(end) not in kinds for end in ends):
+    if not isinstance(ends, list) or len(ends) != 2 or not all(_is_end(field, end, kinds) for end in ends):
         raise InputError(f"{flag(field)} takes NAME=LOW:HIGH with two numbers, not {name}={given}")
     return tuple(ends)
+
+
+def _is_end(field: str, end: object, kinds: tuple[type, ...]) -> bool:
+    return type(end) in kinds or (field != "limit" and share_of(end) is not None)
 
 
 def _anchored_log(source: Any, folder: Path) -> Any:

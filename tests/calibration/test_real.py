@@ -1,11 +1,11 @@
 import json
-from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import plants
 import pytest
 from plants import OpenTank, Tank, logged
+from playing import play_rows
 
 import hytq
 from hytq.api.request import Request
@@ -16,8 +16,6 @@ from hytq.runs.folder import RunFolder
 from hytq.runs.run import Run
 from hytq.simulators.correction import corrected
 from hytq.simulators.make import Simulator
-from hytq.simulators.shifts.family import Family, FamilyBatch
-from hytq.simulators.stepping.rollout import uniformly
 
 PLANT = {"gain": 1.4, "bend": 0.3}
 
@@ -36,11 +34,8 @@ def test_an_actor_that_gets_the_run_collects_the_real_plants_rows():
     plan = planned(OpenTank, logged(Tank(**PLANT), episodes=24))
     run = Run.from_json(json.loads(json.dumps(plan.run.to_json())))
     assert run.config.uncertain == {"correction": (0, 4)}
-    family = Family(corrected(Simulator(OpenTank), run.calibration), run.config.uncertain)
-    with closing(FamilyBatch(family, run.spaces, 10)) as batch:
-        rows = batch.rollout(
-            uniformly(run.spaces), family.ranges.points(np.linspace(0, 1, 5)[:, None]), seed=0
-        ).recorded
+    simulator = corrected(Simulator(OpenTank), run.calibration)
+    rows = play_rows(simulator, np.arange(5)[:, None], 10, uncertain=run.config.uncertain).recorded
     assert np.median(errors(rows)) < 0.01
 
 

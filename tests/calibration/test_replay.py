@@ -1,22 +1,20 @@
 """Plants with a hidden state, logs as they are taken, and simulators that misbehave."""
 
 import time
-from contextlib import closing
 
 import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces as gym
 from plants import logged
+from playing import play_rows
 
 import hytq
 from hytq.api.request import Request
 from hytq.api.resolving import resolve
 from hytq.runs.correction import WAVES, Correction, Features
-from hytq.simulators.batches import open_batch
 from hytq.simulators.correction import corrected, with_correction
 from hytq.simulators.make import Simulator
-from hytq.simulators.stepping.rollout import rollout, uniformly
 
 
 class Kiln(gymnasium.Env):
@@ -147,8 +145,7 @@ def test_rewards_and_masks_follow_the_corrected_state():
     settings = {"env": "<factory>", "horizon": 20, "real": ("log",)}
     run = resolve(Request(settings, (), Tank, [logged(Tank(leak=0.4), 24, 20, rewards=False)])).run
     simulator = corrected(Simulator(Tank, action_mask=True), run.calibration)
-    with closing(open_batch(simulator, run.spaces, 20)) as batch:
-        rows = rollout(batch, uniformly(run.spaces), episodes=8, horizon=20, seed=0).recorded
+    rows = play_rows(simulator, 8, 20).recorded
     level, inflow, after = *rows.observations.T, rows.next_observations[:, 0]
     true = 0.9 * level + rows.actions - 1 + 0.2 * inflow - 0.4 * np.sin(2 * level)
     assert np.median(np.abs(after - true)) < 0.03 and rows.rewards == pytest.approx(-(after**2), abs=1e-4)
@@ -167,8 +164,7 @@ def test_a_correction_of_zero_leaves_hoppers_physics_alone():
     zero = Correction(features, np.zeros((1, 15 + WAVES, 12)), np.ones(12), acts=True, before=True)
     plain, paths = Simulator("Hopper-v5", {"terminate_when_unhealthy": False}), []
     for simulator in (plain, with_correction(plain, zero)):
-        with closing(open_batch(simulator, spaces := plain.describe().spaces, 150)) as batch:
-            paths.append(rollout(batch, uniformly(spaces), episodes=2, horizon=150, seed=0).recorded.next_observations)
+        paths.append(play_rows(simulator, 2, 150).recorded.next_observations)
     assert np.abs(paths[0]).max() == 10 and paths[1] == pytest.approx(paths[0], abs=1e-6)
 
 

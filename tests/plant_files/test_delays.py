@@ -7,12 +7,15 @@ import pytest
 from small_plants import batch_of, written
 
 import hytq
-from hytq.config.limits import Limits
 from hytq.config.request import Config
 from hytq.plants.plant import load
+from hytq.policies.scripted import Choosing
+from hytq.rollout.runner import LocalRunner
+from hytq.rollout.task import Task
+from hytq.rollout.tickets import Options
+from hytq.scenarios import Scenarios
 from hytq.simulators.make import Simulator
-from hytq.simulators.shifts.family import Family, FamilyBatch
-from hytq.simulators.stepping.population import played
+from hytq.simulators.shifts.family import Family
 
 MODEL = """
 def f(x, u, p):
@@ -107,14 +110,12 @@ def test_a_stress_test_varies_a_dead_time(tmp_path, name, late):
 
 @pytest.mark.parametrize(("name", "high"), [("noise", 0.5), ("observation_noise", 9), ("action_delay", 8)])
 def test_the_built_in_shifts_act_in_a_search(tmp_path, name, high):
-    family = Family(Simulator(str(written(tmp_path, MODEL, PIPE))), {name: (0, high)})
-    points = [family.at(np.array([value])) for value in (0, high)]
-
-    def seating(members):
-        return lambda live, columns: 100.0 * (columns[:, :1] < 60)
-
-    batch = FamilyBatch(family, points[0].plant.spaces, 30).batch
-    returns, _ = played(batch, seating, 2, np.array([1, 1]), points, 30, Limits({}))
+    simulator = Simulator(str(written(tmp_path, MODEL, PIPE)))
+    spaces = simulator.plant.spaces
+    on_off = Choosing(spaces, None, lambda now: 100.0 * (now.columns[:, :1] < 60))
+    scenarios = Scenarios(np.array([[0.0], [high]]), np.array([1, 1])).for_members(2)
+    with LocalRunner(Task(simulator, spaces, 30, {name: (0, high)})) as runner:
+        returns = runner.play(on_off, scenarios, Options(tolerant=True)).returns.reshape(2, 2)
     assert returns[0].tolist() == returns[1].tolist()
     assert returns[0, 1] < 1.2 * returns[0, 0] < 0
 

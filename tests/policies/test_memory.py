@@ -1,12 +1,11 @@
 """--history: the rows that are fitted, the rollout, `for_episode` and ONNX all see the same window."""
 
-from contextlib import closing
-
 import numpy as np
 import onnxruntime
 import pytest
 from gymnasium.spaces import Box, Discrete
 from learning import random_log, transitions
+from playing import play_rows
 
 from hytq.errors import InputError
 from hytq.exports import onnx_file
@@ -16,9 +15,7 @@ from hytq.policies.functions import Function, Standardiser
 from hytq.policies.memory import Window
 from hytq.policies.packing import pack, unpack
 from hytq.policies.policy import GreedyPolicy
-from hytq.simulators.batches import open_batch
 from hytq.simulators.make import Simulator
-from hytq.simulators.stepping.rollout import Following, rollout
 from hytq.spaces import Spaces
 
 
@@ -44,8 +41,7 @@ def test_every_way_of_acting_agrees(env, horizon, tmp_path):
         wide, horizon, Function.stationary("mlp", weights, scales)
     )
     policy = unpack(*pack(window.policy(inner)), str)
-    with closing(open_batch(simulator, spaces, 12)) as batch:
-        data = rollout(batch, Following(policy), episodes=5, horizon=12, seed=0).recorded
+    data = play_rows(simulator, 5, 12, policy).recorded
     assert len(np.unique(data.actions)) > 1
     np.testing.assert_allclose(inner.choose(window.rows(data).observations, 0), data.actions, atol=1e-5)
 

@@ -1,11 +1,10 @@
 """Every policy acts through `step`, and its callers agree."""
 
-from contextlib import closing
-
 import numpy as np
 import onnxruntime
 import pytest
 from made_policies import BOX, HORIZON, function, greedy, sample
+from playing import play_rows
 
 from hytq.errors import InputError
 from hytq.exports import onnx_file
@@ -13,9 +12,7 @@ from hytq.policies import sensors
 from hytq.policies.guarded import Guarded
 from hytq.policies.memory import Window, mixture
 from hytq.policies.policy import Context, StochasticPolicy
-from hytq.simulators.batches import open_batch
 from hytq.simulators.make import Simulator
-from hytq.simulators.stepping.rollout import Following, rollout
 
 
 def remembering(rng, spaces=BOX):
@@ -54,19 +51,14 @@ def test_history_remembers_the_actions_that_explored():
     simulator = Simulator("CartPole-v1")
     spaces = simulator.describe().spaces
     policy = remembering(np.random.default_rng(0), spaces)
-    follow = Following(policy)
-    chosen = []
-
-    def noting(now):
-        chosen.append(follow(now))
-        return chosen[-1]
-
-    with closing(open_batch(simulator, spaces, HORIZON)) as batch:
-        rows = rollout(batch, noting, episodes=16, horizon=HORIZON, seed=0, exploration=0.5).recorded
+    rows = play_rows(simulator, 16, HORIZON, policy, exploring={"uniform": 0.5}, options={"trains": True}).recorded
     inner, wide = policy.without_history(rows)
-    assert (np.transpose(chosen).ravel() != rows.actions).any()
+    chosen = np.zeros(len(rows), int)
     for h in range(HORIZON):
-        assert inner.choose(wide.observations[rows.steps == h], h).tolist() == chosen[h].tolist()
+        chosen[rows.steps == h] = inner.choose(wide.observations[rows.steps == h], h)
+    explored = rows.extras["explored"]
+    assert (chosen != rows.actions)[explored].any()
+    assert chosen[~explored].tolist() == rows.actions[~explored].tolist()
 
 
 def test_an_episode_counts_its_steps_if_it_is_not_told_them():

@@ -1,5 +1,4 @@
 import sys
-from contextlib import closing
 from dataclasses import replace
 
 import gymnasium
@@ -7,20 +6,17 @@ import numpy as np
 import onnx
 import pytest
 from onnx import helper, numpy_helper
+from playing import play_rows
 
 import hytq
 from hytq.policies.controllers.controller import Controller
-from hytq.simulators.batches import open_batch
 from hytq.simulators.make import Simulator
-from hytq.simulators.stepping.rollout import rollout
 
 
 def played(source, env="CartPole-v1", episodes=3, horizon=6, names=None, clipped=lambda: None, **options):
     simulator = Simulator(env, **options)
     spaces = replace(simulator.describe().spaces, action_names=names)
-    choose = Controller(source).chooser(spaces, clipped)
-    with closing(open_batch(simulator, spaces, horizon)) as batch:
-        return rollout(batch, choose, episodes=episodes, horizon=horizon, seed=0).recorded
+    return play_rows(simulator, episodes, horizon, Controller(source).chooser(spaces, clipped)).recorded
 
 
 def onnx_file(path, nodes, inputs, outputs, **constants):

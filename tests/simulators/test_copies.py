@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from playing import play_rows
 
 from hytq.actors.worker import Worker
 from hytq.config.defaults import for_hytq
@@ -17,11 +18,7 @@ from hytq.rollout.tickets import Exploration, Options, Positions, Ticket
 from hytq.runs.run import Run
 from hytq.scenarios import Scenarios
 from hytq.simulators import probes
-from hytq.simulators.batches import open_batch
 from hytq.simulators.make import Simulator
-from hytq.simulators.shifts.parameters import Parameters
-from hytq.simulators.stepping.faults import Faulty
-from hytq.simulators.stepping.rollout import Following, rollout
 
 GUESS = f"{Path(__file__).with_name('plants.py')}:Guess"
 
@@ -49,9 +46,8 @@ def test_copies_that_share_state_run_one_at_a_time(args, count, words):
     simulator, copies = measured(**args)
     assert (copies.count, bool(copies.notes)) == (count, bool(words))
     assert words in "".join(copies.notes)
-    with closing(open_batch(simulator, simulator.describe().spaces, 6)) as batch:
-        episodes = rollout(batch, lambda now: now.columns[:, 0].astype(int), episodes=9, horizon=6, seed=0)
-    assert episodes.returns.tolist() == [6] * 9
+    result = play_rows(simulator, 9, 6, lambda now: now.columns[:, 0].astype(int))
+    assert result.trials.returns.tolist() == [6] * 9
 
 
 def test_the_trial_leaves_the_global_generator_as_it_was():
@@ -94,20 +90,19 @@ class Telling(GreedyPolicy):
         return Step(self.q(self.spaces, columns, context.h)[:, :1], memory)
 
 
-@pytest.mark.parametrize(
-    "options", [{}, {"noise": 0.2, "exploration": 0.2, "dither": 0.3, "persistence": 0.5}], ids=str
-)
-def test_any_number_of_copies_gives_the_same_bits(options):
+@pytest.mark.parametrize(("noise", "exploring"), [(0, {}), (0.2, {"uniform": 0.2, "hold": 2, "dither": 0.3})], ids=str)
+def test_any_number_of_copies_gives_the_same_bits(noise, exploring):
     spaces, rng = Simulator("Pendulum-v1").describe().spaces, np.random.default_rng(0)
     weights = networks.first_weights("mlp", rng, spaces, 64, 1) | {
         "head": rng.normal(0, 0.1, (64, 1)).astype(np.float32)
     }
     policy, found = Telling(spaces, None, Function.stationary("mlp", weights, Standardiser.identity(spaces))), set()
     for copies in (1, 5, 64):
-        faults = {"observation_noise": 0.1, "action_delay": 1, "breakdown": 0.2}
-        simulator = Parameters(Simulator("Pendulum-v1", copies=copies)).checked(faults)
-        with closing(Faulty(open_batch(simulator, spaces, 20), simulator, 20, -1)) as batch:
-            assert batch.capacity == copies
-            rows = rollout(batch, Following(policy), episodes=70, horizon=20, seed=0, **options).recorded
+        faults = {"observation_noise": 0.1, "action_delay": 1, "breakdown": 0.2, "noise": noise}
+        simulator = Simulator("Pendulum-v1", copies=copies)
+        assert probes.copies_of(simulator, spaces, 20).count == copies
+        rows = play_rows(
+            simulator, 70, 20, policy, exploring=exploring, options={"settings": faults}, fail_reward=-1
+        ).recorded
         found.add(b"".join(array.tobytes() for array in rows.arrays().values()))
     assert len(found) == 1

@@ -1,26 +1,26 @@
 """Parameters, MuJoCo's names, and episodes at the points of a family."""
 
-from contextlib import closing
 from pathlib import Path
 
 import gymnasium
 import numpy as np
 import pytest
+from playing import play_rows
 
 from hytq.config.ranges import Ranges
+from hytq.config.reading import gather
 from hytq.errors import InputError
+from hytq.rollout.family_check import check_family
 from hytq.simulators.make import Simulator
-from hytq.simulators.shifts.family import Family, FamilyBatch
+from hytq.simulators.shifts.family import Family, in_numbers
 from hytq.simulators.shifts.parameters import Parameters
-from hytq.simulators.stepping.rollout import uniformly
 
 LEVER = Simulator(f"{Path(__file__).with_name('plants.py')}:Lever")
 
 
 def play(uncertain, points, simulator=LEVER, choose=lambda now: np.full(len(now.columns), now.h >= 5, int), **options):
     """By default the lever is pulled in the last five of ten steps."""
-    with closing(FamilyBatch(Family(simulator, uncertain), simulator.describe().spaces, 10, **options)) as batch:
-        return batch.rollout(choose, np.array(points, float), seed=0)
+    return play_rows(simulator, points, 10, choose, uncertain=uncertain, **options)
 
 
 def test_whole_ends_on_a_whole_setting_draw_each_whole_number_equally():
@@ -36,7 +36,7 @@ def test_whole_ends_on_a_whole_setting_draw_each_whole_number_equally():
 def test_each_episode_runs_at_its_own_point_and_its_rows_say_so():
     points = [[1, 1, 0], [2.5, 1, 2], [2, 3, 1]] * 30  # more than one cohort, so that instances are used again
     episodes = play({"mass": (1, 3), "gears": (1, 3), "action_delay": (0, 2)}, points)
-    assert episodes.returns.tolist() == [10, 15, 48] * 30
+    assert episodes.trials.returns.tolist() == [10, 15, 48] * 30
     np.testing.assert_array_equal(episodes.recorded.extras["parameters"], np.repeat(points, 10, axis=0))
     assert episodes.recorded.actions.sum() == 5 * 90  # what was chosen, not what came late
 
@@ -45,7 +45,7 @@ def test_random_faults_differ_by_episode():
     uncertain = {"noise": (0, 1), "observation_noise": (0, 3), "breakdown": (0, 1)}
     points = [[0, 0, 0], [1, 0, 0], [0, 3, 0], [0, 0, 1]] * 50
     episodes = play(uncertain, points, choose=lambda now: np.zeros(len(now.columns), int), fail_reward=-1)
-    assert episodes.returns.reshape(-1, 4).mean(axis=0) == pytest.approx([0, 10, 0, -9], abs=1)
+    assert episodes.trials.returns.reshape(-1, 4).mean(axis=0) == pytest.approx([0, 10, 0, -9], abs=1)
     rows = episodes.recorded
     blur, blurred = rows.observations[:, 0] - rows.steps, rows.extras["parameters"][:, 1] > 0
     assert (blur[blurred].std(), blur[~blurred].std()) == (pytest.approx(3, rel=0.1), 0)
@@ -64,11 +64,11 @@ def test_random_faults_differ_by_episode():
 )
 def test_a_bad_family_is_refused(uncertain, words):
     with pytest.raises(InputError, match=words):
-        Family(LEVER, uncertain).check(10)
+        check_family(Family(LEVER, uncertain), 10)
 
 
 def test_a_parameter_that_changes_nothing_is_reported():
-    (note,) = Family(LEVER, {"mass": (1, 2), "paint": (1, 5)}).check(10)
+    (note,) = check_family(Family(LEVER, {"mass": (1, 2), "paint": (1, 5)}), 10)
     assert note.startswith("warning: paint changes nothing from 1 to 5")
 
 
@@ -114,13 +114,78 @@ def test_mujocos_parameters_are_set_by_name():
 def test_a_model_changed_in_place_runs_as_a_new_one_does():
     pytest.importorskip("mujoco")
     uncertain, points = {"body.pole.mass": (1, 31), "gravity": (5, 15)}, [[31, 5], [1, 15], [9, 9]]
-    choose = uniformly(Simulator("InvertedPendulum-v5").describe().spaces)
-    reused, new = (play(uncertain, points, Simulator("InvertedPendulum-v5", copies=n), choose) for n in (1, 3))
+    reused, new = (play(uncertain, points, Simulator("InvertedPendulum-v5", copies=n), None) for n in (1, 3))
     np.testing.assert_array_equal(reused.recorded.frames, new.recorded.frames)
 
 
 def test_a_floor_that_the_foots_friction_overrides_is_reported():
     pytest.importorskip("mujoco")
-    (note,) = Family(Simulator("Hopper-v5"), {"geom.floor.friction": (0.1, 3), "body.torso.mass": (0.1, 3)}).check(1000)
+    (note,) = check_family(
+        Family(Simulator("Hopper-v5"), {"geom.floor.friction": (0.1, 3), "body.torso.mass": (0.1, 3)}), 1000
+    )
     assert "geom.floor.friction changes nothing from 0.1 to 1.55" in note
     assert "larger friction" in note
+
+
+class Weighted(gymnasium.Env):
+    """It pays its weights, its two springs and its own `action_gain`, each at another decimal place."""
+
+    observation_space = gymnasium.spaces.Box(-1, 1)
+    action_space = gymnasium.spaces.Box(-1, 1)
+
+    def __init__(self, weights=(1.0, 2.0), action_gain=1.0):
+        self.weights = weights
+        self.action_gain = action_gain
+        self.springs = {"left": 2.0, "right": 4.0, "name": "steel"}
+
+    def reset(self, *, seed=None, options=None):
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        digits = [*self.weights, self.springs["left"], self.springs["right"], self.action_gain]
+        return np.zeros(1, np.float32), np.polyval(digits, 10), True, False, {}
+
+
+@pytest.mark.parametrize(
+    ("settings", "paid"),
+    [
+        ({}, 12241),
+        ({"weights.1": 7}, 17241),
+        ({"weights.0": "300%", "weights.1": 5}, 35241),
+        ({"weights.*": 2}, 24241),
+        ({"springs.*": "150%"}, 12361),
+        ({"springs.left": 9, "springs.*": 0.5}, 12921),
+        ({"action_gain": 8}, 12248),
+    ],
+    ids=str,
+)
+def test_a_name_may_be_an_element_or_a_wildcard_and_a_value_a_percentage(settings, paid):
+    assert play_rows(Simulator(Weighted), 1, 1, options={"settings": settings}).trials.returns.tolist() == [paid]
+
+
+def test_a_wildcard_scales_each_mass_of_a_body_from_its_own():
+    pytest.importorskip("mujoco")
+    nominal = Simulator("Hopper-v5").make().unwrapped.model
+    heavy = Family(Simulator("Hopper-v5"), {"body.*.scaled_mass": (0.8, 1.2)}).at([1.2]).make().unwrapped.model
+    assert heavy.body_mass == pytest.approx(1.2 * nominal.body_mass)
+    assert heavy.body_inertia == pytest.approx(1.2 * nominal.body_inertia)
+
+
+def test_a_range_in_percent_becomes_numbers():
+    ranges = ["g=80%:120%", "max_speed=50%:9", "action_gain=90%:110%", "m=1:2"]
+    assert in_numbers(gather(None, {"env": "Pendulum-v1", "uncertain": ranges}), None)["uncertain"] == {
+        "g": (8, 12),
+        "max_speed": (4, 9),
+        "action_gain": (0.9, 1.1),
+        "m": (1, 2),
+    }
+    for settings, words in [({"uncertain": "g=1%:2%"}, "give --env"), ({"limit": "g=1%:2%"}, "two numbers")]:
+        with pytest.raises(InputError, match=words):
+            in_numbers(gather(None, settings), None)
+
+
+def test_a_delay_in_the_family_asks_for_the_memory_that_it_needs():
+    family = Family(Simulator("Pendulum-v1"), {"action_delay": (0, 1.5)})
+    assert not family.ranges.whole.any()
+    assert family.memory_notes(1)[0].endswith("give --history 3")
+    assert family.memory_notes(3) == Family(LEVER, {"mass": (1, 2)}).memory_notes(1) == []

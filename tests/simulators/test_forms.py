@@ -3,7 +3,6 @@
 import subprocess
 import sys
 import time
-from contextlib import closing
 from pathlib import Path
 
 import gymnasium
@@ -12,26 +11,24 @@ import psutil
 import pytest
 from gymnasium.wrappers import TimeLimit
 from live_runs import fingerprint
+from playing import play_rows
 
 import hytq
 from hytq import user_code
 from hytq.errors import RunError
-from hytq.simulators.batches import open_batch
 from hytq.simulators.description import enforced_limit
 from hytq.simulators.guests import hosting
 from hytq.simulators.make import Simulator
 from hytq.simulators.probes import deterministic
 from hytq.simulators.shifts.parameters import Parameters
-from hytq.simulators.stepping.rollout import rollout, uniformly
 
 FORMS = Path(__file__).with_name("forms.py")
 DRIFT = f"{FORMS}:Drift"
 
 
 def play(simulator, episodes=3):
-    spaces = simulator.describe().spaces
-    with hosting.ending_guests(), closing(open_batch(simulator, spaces, 4)) as batch:
-        return rollout(batch, uniformly(spaces), episodes=episodes, horizon=4, seed=0, watch=True)
+    with hosting.ending_guests():
+        return play_rows(simulator, episodes, 4, options={"info": True})
 
 
 def same(one, other):

@@ -1,7 +1,6 @@
 """Simulators that break Gymnasium's interface, or use its corners."""
 
 import sys
-from contextlib import closing
 from pathlib import Path
 
 import gymnasium
@@ -9,22 +8,19 @@ import numpy as np
 import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers import Autoreset, TimeLimit
+from playing import play_rows
 
 from hytq import user_code
 from hytq.errors import InputError, RunError
-from hytq.simulators.batches import open_batch
 from hytq.simulators.description import enforced_limit
 from hytq.simulators.make import Simulator
-from hytq.simulators.stepping.rollout import rollout, uniformly
 
 LEVER = f"{Path(__file__).with_name('plants.py')}:Lever"
 Lever = user_code.load(LEVER)
 
 
 def play(simulator, episodes=2):
-    spaces = simulator.describe().spaces
-    with closing(open_batch(simulator, spaces, 3)) as batch:
-        return rollout(batch, uniformly(spaces), episodes=episodes, horizon=3, seed=0).recorded
+    return play_rows(simulator, episodes, 3).recorded
 
 
 @pytest.mark.parametrize("copies", [None, 1])

@@ -9,9 +9,9 @@ from conftest import ROOT
 from gymnasium.spaces import Box
 
 from hytq.policies.controllers.onnx_controller import OnnxFile
+from hytq.policies.moment import moment
 from hytq.simulators.make import Simulator
 from hytq.simulators.shifts.parameters import Parameters
-from hytq.simulators.stepping.rollout import Moment
 from hytq.spaces import Spaces
 
 SB3 = ROOT / "tests" / "fixtures" / "sb3"
@@ -23,7 +23,7 @@ SB3 = ROOT / "tests" / "fixtures" / "sb3"
 )
 def test_an_exported_policy_acts_as_stable_baselines_does(name, observation, action):
     expected, spaces = json.loads((SB3 / "expected.json").read_text())[name], Spaces(observation, action)
-    now = Moment(spaces.columns(expected["observations"]), 0, None, np.arange(4), None, np.zeros(4), None)
+    now = moment(spaces.columns(expected["observations"]), 0)
     np.testing.assert_allclose(OnnxFile.open(SB3 / f"{name}.onnx").asking(spaces)(now), expected["actions"], atol=1e-5)
 
 

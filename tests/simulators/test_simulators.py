@@ -1,7 +1,6 @@
 """The rollout loop, spaces and the built-in tasks."""
 
 import json
-from contextlib import closing
 
 import gymnasium
 import numpy as np
@@ -9,11 +8,10 @@ import pytest
 import reference
 from gymnasium import spaces as gym
 from gymnasium.utils.env_checker import check_env
+from playing import play_rows
 from scipy.linalg import hadamard
 
-from hytq.simulators.batches import open_batch
 from hytq.simulators.make import Simulator
-from hytq.simulators.stepping.rollout import rollout
 from hytq.spaces import Spaces
 
 OBSERVATIONS = [
@@ -28,8 +26,7 @@ OBSERVATIONS = [
 
 
 def run(simulator, choose, horizon, episodes, **options):
-    with closing(open_batch(simulator, simulator.describe().spaces, horizon)) as batch:
-        return rollout(batch, choose, episodes=episodes, horizon=horizon, seed=0, **options)
+    return play_rows(simulator, episodes, horizon, choose, **options)
 
 
 @pytest.mark.parametrize("space", OBSERVATIONS, ids=str)
@@ -60,7 +57,8 @@ def test_actions_are_the_simulators_own(space, bins, actions):
 
 def test_noise_logs_the_chosen_action_and_exploration_the_random_one():
     cliff, up = Simulator("CliffWalking-v1"), lambda now: np.zeros(len(now.columns), int)
-    noisy, exploring = (run(cliff, up, 1, 2000, **{name: 0.4}).recorded for name in ("noise", "exploration"))
+    noisy = run(cliff, up, 1, 2000, options={"settings": {"noise": 0.4}}).recorded
+    exploring = run(cliff, up, 1, 2000, exploring={"uniform": 0.4}).recorded
     assert not noisy.actions.any()
     assert (noisy.rewards == -100).mean() == pytest.approx(0.1, abs=0.02)
     assert ((exploring.rewards == -100) == (exploring.actions == 1)).all()
@@ -81,10 +79,10 @@ def test_holding_the_put_to_its_last_step_is_optimal(vectorised):
         lambda now: np.full(len(now.columns), int(now.h == 19)),
         20,
         40_000 if vectorised else 3000,
-        record=False,
+        options={"rows": False},
     )
-    error = 4 * episodes.returns.std() / np.sqrt(len(episodes.returns))
-    assert episodes.returns.mean() == pytest.approx(reference.PUT_OPTION[0]["robust_value"], abs=error)
+    error = 4 * episodes.trials.returns.std() / np.sqrt(len(episodes.trials.returns))
+    assert episodes.trials.returns.mean() == pytest.approx(reference.PUT_OPTION[0]["robust_value"], abs=error)
 
 
 def test_the_lock_pays_1_for_its_combination_and_little_otherwise():
@@ -94,8 +92,10 @@ def test_the_lock_pays_1_for_its_combination_and_little_otherwise():
     def knowing(now):
         return combination[now.h, (now.columns @ hadamard(16))[:, :2].argmax(axis=1)]
 
-    assert (run(lock, knowing, 12, 50).returns == 1).all()
-    assert run(lock, lambda *step: (knowing(*step) + 1) % 10, 12, 400).returns.mean() == pytest.approx(0.05, abs=0.01)
+    assert (run(lock, knowing, 12, 50).trials.returns == 1).all()
+    assert run(lock, lambda *step: (knowing(*step) + 1) % 10, 12, 400).trials.returns.mean() == pytest.approx(
+        0.05, abs=0.01
+    )
 
 
 @pytest.mark.filterwarnings("ignore:.*infinity")

@@ -1,18 +1,20 @@
 """A family: a simulator whose parameters lie in a box, and are fixed for the length of an episode."""
 
+import math
 import numbers
-from collections.abc import Mapping
-from contextlib import closing
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cache
 from typing import Any
 
+import gymnasium
 import numpy as np
 
-from hytq.config.ranges import Ranges
-from hytq.errors import InputError, describe
-from hytq.notes import NoEffectNote, warning
-from hytq.processes import call_in_worker
+from hytq.config.ranges import Ranges, share_of
+from hytq.config.request import flag, parse
+from hytq.errors import InputError
+from hytq.files import Json
+from hytq.notes import warning
 from hytq.simulators.batches import Batch, open_seats
 from hytq.simulators.make import Simulator
 from hytq.simulators.probes import copies_of
@@ -21,11 +23,8 @@ from hytq.simulators.shifts.channels import is_error
 from hytq.simulators.shifts.parameters import Parameters, Settings
 from hytq.simulators.shifts.perturb import Shifted
 from hytq.simulators.stepping.faults import Faulty
-from hytq.simulators.stepping.rollout import Chooser, Episodes, rollout, uniformly
+from hytq.simulators.stepping.rollout import Chooser, Episodes, rollout
 from hytq.spaces import Spaces
-
-_FRICTION = "; of two geoms that touch, MuJoCo takes the one of higher priority, or else the larger friction"
-_TRIALS = ((1, 4), (8, 200))  # episodes and steps: most parameters show in the first
 
 
 class Family:
@@ -34,24 +33,24 @@ class Family:
     def __init__(
         self, simulator: Simulator, uncertain: Mapping[str, tuple[float, float]], flag: str = "--uncertain"
     ) -> None:
-        self._parameters = Parameters(simulator, flag)
+        self.parameters = Parameters(simulator, flag)
         self.ranges = Ranges({name: self._ends(name, ends) for name, ends in uncertain.items()})
 
     def _ends(self, name: str, ends: tuple[float, float]) -> tuple[float, float]:
-        nominal = self._parameters.nominal(name)
+        nominal = self.parameters.nominal(name)
         if isinstance(nominal, bool | np.bool_) or not isinstance(nominal, numbers.Real | None):
             raise InputError(f"--uncertain {name}: a range is for a number, and this is {type(nominal).__name__}")
         for end in ends:
-            self._parameters.shifted({name: end})
+            self.parameters.shifted({name: end})
         written_whole = all(isinstance(end, int) for end in ends)
-        only_whole = self._parameters.is_general(name) and not (is_error(name) and self._parameters.spaces.continuous)
-        if self._parameters.whole(name) and (written_whole or only_whole):
+        only_whole = self.parameters.is_general(name) and not (is_error(name) and self.parameters.spaces.continuous)
+        if self.parameters.whole(name) and (written_whole or only_whole):
             return int(ends[0]), int(ends[1])
         return float(ends[0]), float(ends[1])
 
     def shifted(self, settings: Settings) -> Shifted:
         """Returns the simulator with these settings, whether or not they are of the family."""
-        return self._parameters.shifted(settings)
+        return self.parameters.shifted(settings)
 
     def at(self, point: np.ndarray) -> Shifted:
         return self.shifted(self.ranges.settings(point))
@@ -61,52 +60,36 @@ class Family:
         at = cache(lambda point: self.shifted({**self.ranges.settings(point), **(settings or {})}))
         return [at(point) for point in map(tuple, points.tolist())]
 
-    def check(self, horizon: int, seconds: float = 60.0) -> list[str]:
-        """Tries the ends and the middle of each range, and returns what the user should know before training.
+    def memory_notes(self, history: int) -> list[str]:
+        """Returns a warning if a delay in the family hides actions that a policy with this `history` has forgotten."""
+        delays = [high for name, (_, high) in self.ranges.ends.items() if name.partition(".")[0] == "action_delay"]
+        needed = math.ceil(max(delays, default=0)) + 1
+        if history >= needed or self.parameters.base.plant:  # a plant's policy has a memory of its own
+            return []
+        text = f"under a delay of {max(delays):g} steps, the policy cannot see the actions that are still on their way"
+        return [warning(f"{text}: give --history {needed}")]
 
-        One call of the simulator may take `seconds`.
-        """
-        return call_in_worker(lambda: self._checked(horizon), seconds) if self.ranges.names else []
 
-    def _checked(self, horizon: int) -> list[str]:
-        ranges = self.ranges
-        notes = []
-        for index, name in enumerate(ranges.names):
-            unit = np.full((3, len(ranges.names)), 0.5)
-            unit[:, index] = 0, 0.5, 1
-            points = np.unique(ranges.points(unit), axis=0)
-            if self._parameters.is_general(name) or len(points) == 1:
-                continue
-            for point in points[[0, -1]]:
-                self._parameters.checked(ranges.settings(point))
-            if ranges.whole[index]:
-                low, high = ranges.ends[name]
-                notes.append(f"{name} takes whole numbers only; for those between, write {name}={low}.0:{high}.0")
-            if flat := self._flat(points, horizon):
-                why = _FRICTION if name.endswith(".friction") else ""
-                span = f"from {points[flat[0], index]:g} to {points[flat[-1] + 1, index]:g}"
-                text = f"{name} changes nothing {span}, in {_TRIALS[-1][0]} random episodes{why}"
-                notes.append(warning(text, NoEffectNote))
-        return notes
+def in_numbers(settings: Json, factory: Callable[..., gymnasium.Env] | None) -> Json:
+    """Returns a user's settings with each end of a range such as 80%:120% replaced by its number."""
+    relative = [field for field in ("uncertain", "start") if any(map(_has_share, settings.get(field, {}).values()))]
+    if not relative:
+        return settings
+    if not settings.get("env"):
+        raise InputError("a percentage is of the simulator's own value: give --env too, or numbers")
+    config = parse({name: value for name, value in settings.items() if name not in relative})
+    settings = dict(settings)
+    for field in relative:
+        parameters = Parameters(Simulator.of(config, factory), flag(field))
+        settings[field] = {
+            name: tuple(sorted(float(parameters.absolute(name, end)) for end in ends)) if _has_share(ends) else ends
+            for name, ends in settings[field].items()
+        }
+    return settings
 
-    def _flat(self, points: np.ndarray, horizon: int) -> list[int]:
-        """Which of the points give the same episodes as the next."""
-        flat = list(range(len(points) - 1))
-        for episodes, steps in _TRIALS:
-            needed = {*flat, *(index + 1 for index in flat)}
-            traces = {index: self._trace(points[index], episodes, horizon, min(steps, horizon)) for index in needed}
-            flat = [index for index in flat if traces[index] == traces[index + 1]]
-        return flat
 
-    def _trace(self, point: np.ndarray, episodes: int, horizon: int, steps: int) -> bytes:
-        spaces = self._parameters.spaces
-        try:
-            with closing(open_seats(self.at(point), spaces, horizon, lambda: None, 1)) as batch:
-                rows = rollout(batch, uniformly(spaces), episodes=episodes, horizon=steps, seed=0).recorded
-        except Exception as error:
-            where = ", ".join(f"{name}={value:g}" for name, value in self.ranges.settings(point).items())
-            raise InputError(f"--uncertain: the simulator fails at {where}: {describe(error)}") from error
-        return b"".join(array.tobytes() for array in rows.arrays().values())
+def _has_share(ends: tuple) -> bool:
+    return any(share_of(end) is not None for end in ends)
 
 
 class FamilyBatch:
