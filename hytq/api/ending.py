@@ -9,7 +9,7 @@ from hytq.config.modes import StepBudget
 from hytq.config.plan import HytqPlan
 from hytq.config.settings import Fitting, Table
 from hytq.errors import describe
-from hytq.evaluation.stress import MOST_GRIDDED
+from hytq.evaluation.suites import MOST_GRIDDED
 from hytq.evaluation.wording import figure, label
 from hytq.notes import warning
 from hytq.processes import try_in_worker

@@ -16,6 +16,8 @@ from hytq.api.making import make
 from hytq.api.training import train
 from hytq.config.limits import Limits
 from hytq.control.pid_tuning import tuned
+from hytq.evaluation.comparison import compare
+from hytq.evaluation.evaluator import Player
 from hytq.evaluation.scoring import Score
 from hytq.evaluation.stress import StressTest
 from hytq.reports.trajectories import draw_paths
@@ -44,8 +46,8 @@ def run_heater_demo(out: Path, say: Callable[[str], None]) -> tuple[Calibration,
         "the policy": policy,
     }
     test = StressTest(Simulator(PLANT, TRUTH), STEPS, vary={}, episodes=SCORED_DAYS)
-    (scores,) = test.run([[*controllers.values()]], 0, lambda *_: None)
-    days = {label: score for label, (score,) in zip(controllers, scores, strict=True)}
+    entries = compare(test, [[Player(policy, name=name)] for name, policy in controllers.items()])
+    days = {entry.name: entry.scores[0][0] for entry in entries}
     with files.output(out / "story.png", "report") as file:
         _plot(run.calibration, days).savefig(file, format="png", dpi=110, metadata={"Software": files.mark("report")})
     return run.calibration, {label: score.mean for label, score in days.items()}

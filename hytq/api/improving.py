@@ -16,7 +16,7 @@ from hytq.control import pid_tuning
 from hytq.control.pid_loops import in_words, loops_of, plant_memory
 from hytq.control.valid_readings import sensor_table
 from hytq.errors import InputError, RunError
-from hytq.evaluation.stress import StressTest
+from hytq.evaluation.players import keeps_memory
 from hytq.plants.plant import Plant
 from hytq.policies.controllers.controller import Controller
 from hytq.policies.moment import Chooser
@@ -147,9 +147,7 @@ def _base(run: Run, simulator: Simulator) -> tuple[Regulator | None, list[str]]:
             notes = in_words(base, cast(Plant, plant))
             base = replace(base, authority=authority)
         case UsersController(reference, authority):
-            test = StressTest(simulator, plan.horizon, vary={})
-            test.check(Controller(reference))
-            if test.notes:
+            if keeps_memory(Controller(reference), simulator, plan.horizon):
                 raise InputError(
                     f"--improve {reference} is random or keeps a memory: "
                     "make it a class, of which each episode gets one"

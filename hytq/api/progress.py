@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from rich import progress as rich
 from rich.console import Console
 
-from hytq.evaluation.stress import Progress
+from hytq.evaluation.comparison import Progress
 
 
 @contextmanager

@@ -1,14 +1,14 @@
 """What a sweep trains and how it judges: the content of `sweep.json`."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 from hytq import files
 from hytq.config.request import LEVELS, parse
 from hytq.errors import InputError
+from hytq.evaluation.axes import Axes, Settings
 from hytq.runs import migrations
 
 BASELINE = "baseline"
@@ -21,15 +21,17 @@ DEFAULT_TAILS = [0.3, 0.1]
 LAM_MULTIPLES = {"tv": (1 / 4, 1 / 2, 1), "kl": (1 / 3, 1, 3), "chi2": (1 / 3, 1, 3)}
 MAX_RUNS = 10_000
 
+Tried = Axes  # the values of each of `TRIED`
+
 
 @dataclass(frozen=True)
 class SweepPlan:
-    settings: dict[str, Any] = field(default_factory=dict)  # the baseline's, from which every other run departs
+    settings: Settings = field(default_factory=dict)  # the baseline's, from which every other run departs
     levels: dict[str, list[float]] = field(default_factory=dict)  # by divergence; empty until its λ are derived
     slips: list[float] = field(default_factory=list)  # tried beside the baseline's
     tails: list[float] = field(default_factory=list)
     seeds: int = 3
-    vary: dict[str, list[Any]] | None = None
+    vary: Axes | None = None
     grid: bool = False
     eval_episodes: int | None = None
     max_loss: str | None = None
@@ -47,8 +49,8 @@ class SweepPlan:
     def write(self, folder: Path) -> None:
         files.write_json(folder / "sweep.json", "sweep", asdict(self))
 
-    def runs(self, folder: Path) -> dict[str, dict[Path, dict[str, Any]]]:
-        """For each setting, by name and with the baseline first: the folder and the settings of each seed's run."""
+    def runs(self, folder: Path) -> dict[str, dict[Path, Settings]]:
+        """Returns the folder and the settings of each seed's run, by the name of the setting. The baseline is first."""
         first = parse(self.training("none")).seed
         return {
             name: {
@@ -58,30 +60,33 @@ class SweepPlan:
             for name, settings in self._settings().items()
         }
 
-    def _settings(self) -> dict[str, dict[str, Any]]:
-        """Every combination, so that each setting has a twin that differs from it in any one thing."""
-        levels = [(one, {str(LEVELS[one]): level}) for one, values in self.levels.items() for level in values]
-        slips, tails = [{}, *({"slip": x} for x in self.slips)], [{}, *({"tail": x} for x in self.tails)]
-        if (count := (1 + len(levels)) * len(slips) * len(tails) * self.seeds) > MAX_RUNS:
+    def _settings(self) -> dict[str, Settings]:
+        """Returns every combination, so that each setting has a twin that differs from it in any one thing."""
+        levels: list[tuple[str, Settings]] = [("none", {})]
+        levels += [(name, {str(LEVELS[name]): level}) for name, values in self.levels.items() for level in values]
+        slips = [{}, *({"slip": slip} for slip in self.slips)]
+        tails = [{}, *({"tail": tail} for tail in self.tails)]
+        count = len(levels) * len(slips) * len(tails) * self.seeds
+        if count > MAX_RUNS:
             raise InputError(f"this sweep would train {count:,} runs, and the limit is {MAX_RUNS:,}")
-        found = {}
-        for tail, slip, (divergence, level) in itertools.product(tails, slips, [("none", {}), *levels]):
+        by_name = {}
+        for tail, slip, (divergence, level) in itertools.product(tails, slips, levels):
             changes = level | slip | tail
-            words = [*([divergence] if level else []), *(f"{name}={x:.12g}" for name, x in changes.items())]
-            found[" ".join(words) or BASELINE] = self.training(divergence) | changes
+            words = [divergence] if level else []
+            words += [f"{name}={value:.12g}" for name, value in changes.items()]
+            by_name[" ".join(words) or BASELINE] = self.training(divergence) | changes
         if self.settings.get("uncertain") or self.settings.get("real"):
-            found[NOMINAL] = {k: v for k, v in found[BASELINE].items() if k not in ("uncertain", "tail", "real")}
-        return found
+            by_name[NOMINAL] = without(by_name[BASELINE], ("uncertain", "tail", "real"))
+        return by_name
 
-    def training(self, divergence: str) -> dict[str, Any]:
-        """The baseline's settings with this divergence. Only tv has a closed-form dual with every model."""
+    def training(self, divergence: str) -> Settings:
+        """Returns the baseline's settings with this divergence. Only tv has a closed-form dual with every model."""
         suits = divergence == "tv" or (divergence != "none" and self.settings.get("dual") == "fitted")
-        common = {name: value for name, value in self.settings.items() if name != "dual" or suits}
-        return common | {"divergence": divergence}
+        return without(self.settings, [] if suits else ["dual"]) | {"divergence": divergence}
 
-    def begun(self, tried: Mapping[str, Sequence[Any]]) -> "SweepPlan":
-        """A new plan. It leaves no slip or tail to be derived, since those would follow the divergence."""
-        pinned: dict[str, Any] = {"slip": min(tried["slip"], default=0.0)}
+    def begun(self, tried: Tried) -> "SweepPlan":
+        """Returns a new plan. It leaves no slip or tail to be derived, since those would follow the divergence."""
+        pinned: Settings = {"slip": min(tried["slip"], default=0.0)}
         if self.settings.get("uncertain"):
             pinned["tail"] = 1.0
         plan = replace(self, settings=pinned | self.settings).extended(tried)
@@ -92,15 +97,15 @@ class SweepPlan:
                 "a sweep needs a robust --divergence, several slips or a --tail; it always trains the baseline, none"
             )
         if "tail" in pinned and not tried["tail"]:
-            return plan.extended({**tried, "tail": DEFAULT_TAILS})
-        return plan.extended({**tried, "divergence": ["tv", "kl"]})
+            return plan.extended(tried | {"tail": DEFAULT_TAILS})
+        return plan.extended(tried | {"divergence": ["tv", "kl"]})
 
-    def extended(self, tried: Mapping[str, Sequence[Any]]) -> "SweepPlan":
-        """The plan with these values of `TRIED` as well."""
-        levels, given = self.levels, {name: tried[name] for name in LEVEL_NAMES}
-        if tried["divergence"] or any(given.values()):
-            added = _levels(tried["divergence"] or [*levels], given)
-            levels = levels | {one: sorted({*values, *levels.get(one, [])}) for one, values in added.items()}
+    def extended(self, tried: Tried) -> "SweepPlan":
+        """Returns the plan with these values as well."""
+        levels = dict(self.levels)
+        if any(tried[name] for name in ("divergence", *LEVEL_NAMES)):
+            for divergence, added in _levels(tried["divergence"] or list(levels), tried).items():
+                levels[divergence] = sorted({*added, *levels.get(divergence, [])})
         if tried["tail"] and not self.settings.get("uncertain"):
             raise InputError("--tail is a share of a family: give its ranges with --uncertain")
         slip = self.settings.get("slip", 0.0)
@@ -113,13 +118,17 @@ class SweepPlan:
         return replace(self, levels=levels, slips=slips, tails=tails)
 
 
-def _levels(divergences: Sequence[str], given: Mapping[str, Sequence[float]]) -> dict[str, list[float]]:
-    """The levels of each divergence. With none named, the divergences are those that the levels suit."""
+def _levels(divergences: Sequence[str], tried: Tried) -> dict[str, list[float]]:
+    """Returns the levels of each divergence. With none named, the divergences are those that the levels suit."""
     for divergence in divergences:
         parse({"divergence": divergence})
-    usual = [one for one in ("tv", "kl", "cvar", "tv-ball") if given[str(LEVELS[one])]]
-    chosen = [one for one in divergences or usual if one != "none"]
-    for name, values in given.items():
-        if values and name not in map(LEVELS.get, chosen):
+    suited = [divergence for divergence in ("tv", "kl", "cvar", "tv-ball") if tried[str(LEVELS[divergence])]]
+    chosen = [divergence for divergence in divergences or suited if divergence != "none"]
+    for name in LEVEL_NAMES:
+        if tried[name] and name not in map(LEVELS.get, chosen):
             raise InputError(f"--{name} is not a level of --divergence {','.join(divergences)}")
-    return {one: sorted(set(given[str(LEVELS[one])] or DEFAULT_LEVELS.get(one, []))) for one in chosen}
+    return {divergence: tried[str(LEVELS[divergence])] or DEFAULT_LEVELS.get(divergence, []) for divergence in chosen}
+
+
+def without(settings: Settings, names: Container[str]) -> Settings:
+    return {name: value for name, value in settings.items() if name not in names}

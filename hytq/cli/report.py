@@ -1,24 +1,16 @@
-"""`hytq report`, and how a comparison of policies is printed."""
+"""`hytq report`."""
 
 import contextlib
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from hytq.cli.evaluate import (
-    SIMULATOR_FLAGS,
-    Against,
-    Corrected,
-    EpisodeCount,
-    Grid,
-    Seed,
-    Vary,
-    print_notes,
-    print_table,
-)
-from hytq.cli.options import Json, Overwrite, config_flags, print_json, stdout
+from hytq import files
+from hytq.cli import tables
+from hytq.cli.evaluate import SIMULATOR_FLAGS, Against, Corrected, EpisodeCount, Grid, Seed, Vary
+from hytq.cli.options import Json, Overwrite, Settings, config_flags, print_json
 
 app = typer.Typer()
 
@@ -35,7 +27,7 @@ MaxLoss = Annotated[
 @app.command()
 @config_flags(SIMULATOR_FLAGS)
 def report(
-    settings: dict[str, Any],
+    settings: Settings,
     folders: Annotated[
         list[str], typer.Argument(metavar="DIR...", help="Runs, sweeps, file.py:callable or FILE.onnx.")
     ],
@@ -68,17 +60,9 @@ def report(
     print_report(result, as_json)
 
 
-def print_report(result: dict[str, Any], as_json: bool) -> None:
-    print_notes(result["notes"])
+def print_report(result: files.Json, as_json: bool) -> None:
+    tables.print_notes(result["notes"])
     if as_json:
         print_json(result)
-        return
-    if scored := [one for one in result["policies"] if "nominal" in one]:
-        rows = [[one["name"], len(one["runs"]) or None, one["nominal"], one["average"], one["worst"]] for one in scored]
-        print_table(["policy", "seeds", "nominal", "average under shift", "worst point"], rows)
-        stdout.print()
-    for line in result["verdict"]:
-        stdout.print(line)
-    for first, *others in (one["runs"] for one in scored if one["name"] == result["recommended"]):
-        stdout.print(f"Its runs are in {Path(first).parent}" if others else f"Its run is {first}")
-    stdout.print(f"The report is {result['report']}, and its figures are in {result['table']}")
+    else:
+        tables.print_comparison(result)

@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 from hytq import files
-from hytq.cli.evaluate import print_table
 from hytq.cli.options import Json, print_json, stdout
+from hytq.cli.tables import print_table
 
 app = typer.Typer()
 
@@ -48,11 +48,15 @@ def status(
     stdout.print(f"{run_dir} is {'running' if result['running'] else 'not running'}, and {progress}.")
     if not result["running"]:
         stdout.print(f"These figures are from {time.ctime(figures['time'])}.")
-    rows = [
-        [actor["host"], actor["steps_per_second"], f"{actor['idle_share']:.0%}", "lags" if actor["lagging"] else ""]
+    print_table(
+        {
+            "actor's host": actor["host"],
+            "steps a second": actor["steps_per_second"],
+            "idle": f"{actor['idle_share']:.0%}",
+            "": "lags" if actor["lagging"] else "",
+        }
         for actor in figures["actors"]
-    ]
-    print_table(["actor's host", "steps a second", "idle", ""], rows)
+    )
     stdout.print(f"{figures['tickets_out']} tickets are out, and {figures['queue']} of them wait for an actor.")
     advice = _ADVICE[result["limit"]].format(slots=slots, flag="--lanes" if run.hytq.lanes else "--episodes")
     stdout.print(f"The learner has waited {figures['learner_idle_share']:.0%} of its time: {advice}.")

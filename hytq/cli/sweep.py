@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from typer.models import OptionInfo
 
 from hytq.cli.evaluate import Against, EpisodeCount, Grid, Vary
-from hytq.cli.options import ConfigFile, Json, config_flags
+from hytq.cli.options import ConfigFile, Json, Settings, config_flags
 from hytq.cli.report import MaxLoss, print_report
 from hytq.config.request import Config
 
@@ -16,14 +17,14 @@ app = typer.Typer()
 _NOT_COMMON = ("divergence", "lam", "alpha", "rho", "slip", "tail", "density_alpha", "density_bound")
 
 
-def _option(help: str, **more: Any) -> Any:
+def _option(help: str, **more: Any) -> OptionInfo:
     return typer.Option(help=help, rich_help_panel="Sweep", show_default=False, **more)
 
 
 @app.command()
 @config_flags(name for name in Config.model_fields if name not in _NOT_COMMON)
 def sweep(
-    settings: dict[str, Any],
+    settings: Settings,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the runs and the report.")],
     config: ConfigFile = None,
     resume: Annotated[bool, typer.Option("--resume", help="Go on with the sweep in DIR, or add to it.")] = False,

@@ -1,42 +1,54 @@
 """Policies side by side on one stress test, and the differences between them."""
 
-import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
-from scipy.special import stdtrit
 
-from hytq.evaluation import suites
-from hytq.evaluation.candidates import Candidate, player
+from hytq.evaluation import search
+from hytq.evaluation.cores import run_jobs
+from hytq.evaluation.evaluator import SEARCH_STREAM, Evaluator, Player
+from hytq.evaluation.margins import margins
 from hytq.evaluation.runs import TrainedRun
-from hytq.evaluation.scoring import CONFIDENCE, Score, worst_tenth
-from hytq.evaluation.stress import Progress, StressTest
+from hytq.evaluation.scoring import Score
+from hytq.evaluation.statistics import TWO_SIDED, Estimate, half_width, worst_tenth
+from hytq.evaluation.stress import Point, StressTest
+from hytq.evaluation.suites import FEW_EPISODES
+from hytq.files import Json
 
-_ROUNDING = 1e-5  # of a return: as much as float32 may part a policy from its own export
-_TWO_SIDED = (1 + CONFIDENCE) / 2
+Progress = Callable[[str, int, int], None]  # is told what is going on, how many parts are done, and how many there are
 
 
 @dataclass(frozen=True, eq=False)
 class Entry:
-    """One policy, one setting trained with several seeds, or a controller, which has no runs."""
+    """One policy, one setting trained with several seeds, or a controller, which has no runs.
+
+    A point is named by its index, and the nominal simulator is point 0.
+    """
 
     name: str
     runs: Sequence[TrainedRun]
-    scores: Sequence[Sequence[Score]] = ()  # [run][point], with the nominal point first
-    results: Sequence[dict[str, Any]] = ()  # what `eval --json` prints for each run
-    rival: bool = False  # there for the others to be measured against
+    points: Sequence[Point] = ()
+    scores: Sequence[Sequence[Score]] = ()  # by seed and point
+    margins: Sequence[Json] = ()
+    load_steps: Sequence[Json] = ()
+    rival: bool = False  # whether it is there for the others to be measured against
 
     @property
     def family(self) -> Mapping[str, tuple[float, float]]:
         """The ranges that it was trained on."""
-        return self.runs[0].config.uncertain if self.runs else {}
+        return self.runs[0].family if self.runs else {}
+
+    @property
+    def seeds(self) -> list["Entry"]:
+        """An entry for each of its seeds alone."""
+        return [replace(self, runs=self.runs[seed : seed + 1], scores=[row]) for seed, row in enumerate(self.scores)]
 
     @cached_property
     def means(self) -> np.ndarray:
-        """[runs, points]"""
+        """The mean returns, [seeds, points]."""
         return np.array([[score.mean for score in row] for row in self.scores])
 
     @property
@@ -45,117 +57,161 @@ class Entry:
 
     @property
     def worst_point(self) -> int:
-        means = self.means.mean(axis=0)
-        return 1 + int(means[1:].argmin()) if len(means) > 1 else 0
+        """The shifted point with the lowest mean. With no shifts it is the nominal one."""
+        return min(range(1, len(self.points)), key=self.means.mean(axis=0).__getitem__, default=0)
 
     @property
     def worst(self) -> float:
         return float(self.means[:, self.worst_point].mean())
 
     @property
+    def _averaged(self) -> list[int]:
+        return [index for index, point in enumerate(self.points) if index and not point.searched] or [0]
+
+    @property
     def average(self) -> float:
-        return float(np.mean([result["average"] for result in self.results]))
+        """The mean under shift. With no shifts it is the nominal return."""
+        return float(self.means[:, self._averaged].mean())
 
-    def _by_seed(self, points: Sequence[int]) -> np.ndarray:
-        return self.means[:, points].mean(axis=1)
+    def _samples(self, points: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the mean over these points for each seed, and for each episode. An exact mean adds no noise."""
+        sampled = [row[point].returns for row in self.scores for point in points if not row[point].is_exact]
+        by_episode = sum(sampled, np.zeros(1)) / (len(self.scores) * len(points))
+        return self.means[:, points].mean(axis=1), by_episode
 
-    def _by_episode(self, points: Sequence[int]) -> np.ndarray:
-        """Each episode's return, averaged over runs and points. An exact mean counts 0, since it adds no noise."""
-        sampled = (row[at].returns for row in self.scores for at in points if not row[at].exact)
-        return sum(sampled, np.zeros(1)) / (len(self.scores) * len(points))
+    def over(self, points: Sequence[int]) -> Estimate:
+        """Returns the mean over these points, with an interval that counts the noise of seeds and of episodes."""
+        by_seed, by_episode = self._samples(points)
+        return Estimate(float(by_seed.mean()), half_width([by_seed, by_episode]))
 
-    def over(self, points: Sequence[int]) -> dict[str, Any]:
-        """The mean over runs and points, with an interval that counts the noise of training seeds and of episodes."""
-        seeds = self._by_seed(points)
-        return _interval(float(seeds.mean()), _half_width([seeds, self._by_episode(points)], _TWO_SIDED))
+    def lead(self, other: "Entry", ours: Sequence[int], theirs: Sequence[int], quantile: float = TWO_SIDED) -> Estimate:
+        """Returns our mean over some points less theirs over others. Episodes are paired by their seeds."""
+        our_seeds, our_episodes = self._samples(ours)
+        their_seeds, their_episodes = other._samples(theirs)
+        width = half_width([our_seeds, their_seeds, our_episodes - their_episodes], quantile)
+        lead = Estimate(float(our_seeds.mean() - their_seeds.mean()), width)
+        return lead.beyond_rounding(max(abs(self.nominal), abs(self.worst)))
 
-    def at(self, point: int) -> dict[str, Any]:
-        tenth = float(np.mean([worst_tenth(row[point].returns) for row in self.scores]))
-        figures = _pooled([row[point].figures for row in self.scores])
-        return self.over([point]) | {"worst_tenth": tenth, "exact": self.scores[0][point].exact} | figures
+    @cached_property
+    def rows(self) -> list[Json]:
+        """Each point's figures, as `--json` prints them."""
+        return [self._row(index) for index in range(len(self.points))]
 
-    def lead(self, other: "Entry", ours: Sequence[int], theirs: Sequence[int], quantile: float) -> tuple[float, float]:
-        """Our mean over some points less theirs, and how far it could be off. Episodes pair up, by their seeds."""
-        seeds, paired = (
-            (self._by_seed(ours), other._by_seed(theirs)),
-            self._by_episode(ours) - other._by_episode(theirs),
-        )
-        return float(seeds[0].mean() - seeds[1].mean()), _half_width([*seeds, paired], quantile)
+    def _row(self, point: int) -> Json:
+        """Indicators are means over the seeds, and each limit's figures are of the seed that breaks it most."""
+        settings = self.points[point].settings
+        values = list(settings.values())
+        scores = [row[point] for row in self.scores]
+        first = scores[0]
+        row = {
+            "name": ",".join(settings) or "nominal",
+            "value": values[0] if len(values) == 1 else values or None,
+            "settings": settings,
+            **self.over([point]).to_json(),
+            "worst_tenth": float(np.mean([worst_tenth(score.returns) for score in scores])),
+            "exact": first.is_exact,
+            "success": None if first.success is None else float(np.mean([score.success or 0 for score in scores])),
+            "limits": {
+                name: max((score.limits[name] for score in scores), key=lambda figures: figures["broken"])
+                for name in first.limits
+            },
+            "kpis": {
+                name: float(np.mean([score.kpis.get(name, value) for score in scores]))
+                for name, value in first.kpis.items()
+            },
+        }
+        if first.guard_trips is not None:
+            row["guard_trips"] = max(score.guard_trips or 0 for score in scores)
+        return row
 
-    def against(self, rival: "Entry", test: StressTest) -> dict[str, Any]:
-        """The rival's figures, with our return less its own at each point and on average."""
-
-        def difference(points: Sequence[int]) -> dict[str, Any]:
-            mean, half_width = self.lead(rival, points, points, _TWO_SIDED)
-            rounding = _ROUNDING * max(abs(self.nominal), abs(self.worst))
-            return {"difference": _interval(mean, max(half_width, abs(mean)) if abs(mean) < rounding else half_width)}
-
-        rows = [suites.named(one.settings) | rival.at(at) | difference([at]) for at, one in enumerate(test.points)]
-        figures = {"nominal": rival.nominal, "worst": rival.worst, "average": rival.average}
+    def to_json(self) -> Json:
         return {
-            "name": rival.name,
-            **figures,
-            **difference(test.averaged),
-            "nominal_point": rows[0],
-            "points": rows[1:],
-            "load_steps": rival.results[0]["load_steps"],
+            "nominal": self.nominal,
+            "worst": self.worst,
+            "average": self.average,
+            "worst_point": self.points[self.worst_point].settings,
+            "nominal_point": self.rows[0],
+            "points": self.rows[1:],
+            "margins": self.margins,
+            "load_steps": self.load_steps,
         }
 
+    def against(self, rival: "Entry") -> Json:
+        """Returns the rival's figures, with our return less its own at each point and on average."""
 
-def _pooled(seeds: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    """The indicators' means over seeds, and each limit's figures for the seed that breaks it most."""
-    first = seeds[0]
-    limits = {name: max((one["limits"][name] for one in seeds), key=lambda x: x["broken"]) for name in first["limits"]}
-    kpis = {name: float(np.mean([one["kpis"].get(name, x) for one in seeds])) for name, x in first["kpis"].items()}
-    trips = {"guard_trips": max(one.get("guard_trips", 0) for one in seeds)} if "guard_trips" in first else {}
-    return {"limits": limits, "kpis": kpis, **trips}
+        def difference(points: list[int]) -> Json:
+            return {"difference": self.lead(rival, points, points).to_json()}
 
-
-def _interval(mean: float, half_width: float) -> dict[str, Any]:
-    return {"mean": mean, "low": mean - half_width, "high": mean + half_width}
+        rows = [row | difference([index]) for index, row in enumerate(rival.rows)]
+        differences = {"nominal_point": rows[0], "points": rows[1:], **difference(self._averaged)}
+        return {"name": rival.name, **rival.to_json(), **differences}
 
 
-def _half_width(samples: Sequence[np.ndarray], quantile: float) -> float:
-    """Welch's half-width for a sum of the samples' means. A spread that is only rounding counts as none."""
-    varying = [one for one in samples if np.ptp(one) > 1e-12 * np.abs(one).max()]
-    parts = np.array([one.var(ddof=1) / len(one) for one in varying])
-    if not parts.sum():
-        return 0.0
-    freedom = 1 / ((parts / parts.sum()) ** 2 / [len(one) - 1 for one in varying]).sum()
-    return float(stdtrit(freedom, quantile)) * math.sqrt(parts.sum())
-
-
-def compare(
-    groups: Mapping[str, Sequence[Candidate]],
-    rivals: Mapping[str, Candidate],
-    test: StressTest,
-    fail_reward: float,
-    progress: Progress,
-) -> list[Entry]:
-    """Scores everyone on the same episodes. The rivals come last."""
-    named = [*groups.items(), *((name, [rival]) for name, rival in rivals.items())]
-    scored = test.run([[*map(player, group)] for _, group in named], fail_reward, progress)
-    entries: list[Entry] = []
-    for (name, group), scores in zip(named, scored, strict=True):
-        results = [_result(one, test, row, fail_reward) for one, row in zip(group, scores, strict=True)]
-        runs = [one for one in group if isinstance(one, TrainedRun)]
-        entries.append(Entry(name, runs, scores, results, rival=len(entries) >= len(groups)))
+def compare(test: StressTest, groups: Sequence[Sequence[Player]], progress: Progress = lambda *_: None) -> list[Entry]:
+    """Scores everyone on the same episodes. A group holds the seeds of one setting, and gives one entry."""
+    evaluator = Evaluator(test, [player for group in groups for player in group])
+    if test.searches:
+        for done, group in enumerate(groups, 1):
+            _add_worst_point(evaluator, group)
+            progress("searching", done, len(groups))
+    jobs = [partial(evaluator.inspect, player, point) for player in evaluator.players for point in test.points]
+    scores: dict[Player, list[Score]] = {}
+    progress("evaluating", 0, len(evaluator.players))
+    with closing(run_jobs(jobs, evaluator.spreads)) as results:
+        for player in evaluator.players:
+            scores[player] = [next(results) for _ in test.points]
+            progress("evaluating", len(scores), len(evaluator.players))
+    entries = []
+    for group in groups:
+        first = group[0]
+        runs = [player.run for player in group if player.run]
+        rows = [scores[player] for player in group]
+        tests = margins(evaluator, group), evaluator.load_steps(first)
+        entries.append(Entry(first.name, runs, test.points, rows, *tests, first.rival))
+        if entries[-1].margins:
+            progress("finding margins", len(entries), len(groups))
+    test.notes += evaluator.notes()
     return entries
 
 
-def _result(candidate: Candidate, test: StressTest, scores: list[Score], fail_reward: float) -> dict[str, Any]:
-    loads = {"load_steps": test.load_steps(player(candidate))}
-    if isinstance(candidate, TrainedRun):
-        return candidate.result(test, scores, fail_reward) | loads
-    return test.summary(scores) | {"guarantee": None} | loads
+def _add_worst_point(evaluator: Evaluator, group: Sequence[Player]) -> None:
+    """The search has episodes of its own, so the bad luck that it selects is not in the point's score."""
+    test = evaluator.test
+    episodes = min(test.episodes, FEW_EPISODES)
+
+    def mean_at(place: search.Place) -> float:
+        point = test.untried_point(test.settings_at(place))
+        return float(np.mean([evaluator.score(player, point, episodes, SEARCH_STREAM).mean for player in group]))
+
+    def means(places: list[search.Place]) -> list[float]:
+        return list(run_jobs([partial(mean_at, place) for place in places], evaluator.spreads))
+
+    test.add_worst(test.settings_at(search.worst(test.sizes, means)))
 
 
 def remarks(entries: Sequence[Entry], test: StressTest | None) -> list[str]:
-    """What a reader of the figures should know. A policy that one shift spares needs no remark, if others feel it."""
-    first, *others = [result["notes"] for entry in entries for result in entry.results] or [[]]
-    notes = [*(test.notes if test else []), *(note for note in first if all(note in notes for notes in others))]
+    """Returns what a reader of the figures should know."""
+    notes = [*test.notes, *_unread_settings(entries, test)] if test else []
     for entry in entries:
-        notes += [note for run in entry.runs for note in run.notes(test.simulator if test else None)]
+        for run in entry.runs:
+            notes += run.notes(test.simulator if test else None)
         if any(score.clipped for row in entry.scores for score in row):
             notes.append(f"{entry.name} chose actions outside the simulator's bounds, and they were held to them")
-    return [*dict.fromkeys(notes)]
+    return list(dict.fromkeys(notes))
+
+
+def _unread_settings(entries: Sequence[Entry], test: StressTest) -> list[str]:
+    """A setting can exist and still go unread, as LunarLander's `wind_power` does without `enable_wind`."""
+    notes = []
+    for name, values in test.axes.items():
+        lines: dict[str, list[int]] = {}  # the points that differ in this setting alone
+        for index, point in enumerate(test.points):
+            if name in point.settings or not index:
+                lines.setdefault(repr(point.settings | {name: None}), []).append(index)
+        pairs = [(line[0], index) for line in lines.values() for index in line[1:]]
+        compared = [(row[a], row[b]) for entry in entries for row in entry.scores for a, b in pairs]
+        same = all(a.mean == b.mean and np.array_equal(a.returns, b.returns) for a, b in compared)
+        moved = not all(np.array_equal(value, test.nominal_values[name]) for value in values)
+        if pairs and same and moved and not (test.searches or test.is_default):
+            notes.append(f"{name} changed no episode's return: the policy is unaffected, or the simulator ignores it")
+    return notes

@@ -1,7 +1,6 @@
 """What a robust value promises about the return under a shifted model P."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from scipy.special import rel_entr
@@ -9,6 +8,7 @@ from scipy.special import rel_entr
 from hytq.evaluation.wording import figure
 from hytq.exact.model import Model
 from hytq.exact.solver import solve
+from hytq.files import Json
 
 _NAMES = {"tv": "TV", "kl": "KL", "chi2": "χ²"}
 _ROUNDING = 1e-9
@@ -22,8 +22,8 @@ class Guarantee:
     fail_reward: float
     block: int = 1  # the steps of an n-step backup, over which nature is priced as a whole
 
-    def to_json(self, value: float, basis: str, exact: bool = False) -> dict[str, Any]:
-        """`basis` says where the robust value came from."""
+    def to_json(self, value: float, basis: str, exact: bool = False) -> Json:
+        """Returns the value and what it promises. `basis` says where the value came from."""
         return {"robust_value": value, "exact": exact, "statement": f"{self._statement(value)} {basis}"}
 
     def _statement(self, value: float) -> str:
@@ -49,10 +49,10 @@ class Guarantee:
         return solve(nominal, horizon, self.gamma, self.divergence, self.level, self.fail_reward, policy).value
 
     def floor(self, nominal: Model, shifted: Model, horizon: int | None, policy: np.ndarray) -> float | None:
-        """The least return that is promised under `shifted`, or None if the policy meets a broken condition there."""
+        """Returns the least return that is promised under `shifted`, or None if a condition is broken on the way."""
 
         def total(costs: np.ndarray) -> float:
-            """E_P[Σ_t γ^t·cost(s, a)]"""
+            """Returns E_P[Σ_t γ^t·cost(s, a)]."""
             model = replace(shifted, rewards=np.broadcast_to(costs[..., None], shifted.probabilities.shape))
             return solve(model, horizon, self.gamma, policy=policy).value
 
@@ -69,7 +69,7 @@ class Guarantee:
         return self.robust_value(nominal, horizon, policy) - price
 
     def _distance(self, nominal: Model, shifted: Model) -> np.ndarray:
-        """D(P, P°) of each state and action; for `cvar`, the largest ratio P/P°."""
+        """Returns D(P, P°) of each state and action, or for `cvar` the largest ratio P/P°."""
         pairs, p0, p = _aligned(nominal, shifted, with_rewards=self.divergence not in ("tv", "tv-ball"))
         result = np.zeros(nominal.probabilities.shape[:2])
         with np.errstate(divide="ignore"):
@@ -82,15 +82,17 @@ class Guarantee:
 
 
 def _aligned(nominal: Model, shifted: Model, with_rewards: bool) -> tuple[tuple, np.ndarray, np.ndarray]:
-    """For each outcome that either model can produce: its state and action, and its probability in each model."""
-    keys, probabilities = [], []
+    """Returns the state and action of each outcome that either model can produce, and its probability in each."""
+    keys = []
+    probabilities = []
     for model in (nominal, shifted):
         possible = model.probabilities > 0
-        after = np.where(model.terminated, -1, model.successors)[possible]
-        keys.append(np.column_stack([*possible.nonzero()[:2], after, model.rewards[possible] * with_rewards + 0.0]))
+        states, actions, _ = possible.nonzero()
+        successors = np.where(model.terminated, -1, model.successors)[possible]
+        rewards = model.rewards[possible] + 0.0 if with_rewards else np.zeros(len(states))  # the sum turns −0 into 0
+        keys.append(np.column_stack([states, actions, successors, rewards]))
         probabilities.append(model.probabilities[possible])
     outcomes, places = np.unique(np.concatenate(keys), axis=0, return_inverse=True)
-    p0, p = (
-        np.bincount(*part, len(outcomes)) for part in zip(np.split(places, [len(keys[0])]), probabilities, strict=True)
-    )
+    p0 = np.bincount(places[: len(keys[0])], probabilities[0], len(outcomes))
+    p = np.bincount(places[len(keys[0]) :], probabilities[1], len(outcomes))
     return tuple(outcomes[:, :2].astype(int).T), p0, p

@@ -1,8 +1,6 @@
 """What an engineer reads off episodes: how each limit fared, errors and settling, travel, and the numbers in `info`."""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -13,112 +11,147 @@ from hytq.simulators.batches import Batch, BatchWrapper, Outcome
 
 BAND = 0.05  # of a setpoint's change, within which a signal has settled; and no less than twice its sensor's noise
 SETTLED = 0.25  # the last part of each setpoint's time, over which the settled error is taken
-DRAWN = 4  # observations and actions of a Gymnasium simulator, for the picture
-_FURTHEST = ".furthest"  # after a limited signal's name: where it came nearest to its limit in a step
+MOST_ACTIONS = 32  # of a Gymnasium simulator, that get indicators
+DRAWN = 4  # observations of a Gymnasium simulator, that are kept for the picture
 
 
 class Watched(BatchWrapper):
-    """A batch whose episodes start together. `path` is its first episode, each signal by step."""
+    """A batch whose episodes start together, and are summed up when the next ones start.
+
+    `path` holds the first episode's signals, by step.
+    """
 
     def __init__(self, batch: Batch, limits: Limits, plant: Plant | None) -> None:
         super().__init__(batch)
-        self._batch = batch
+        self.path: Arrays = {}
         self._limits = limits
         self._plant = plant
-        self._steps: list[tuple[np.ndarray, Arrays]] = []
-        self._found: dict[tuple[str, ...], list[np.ndarray]] = defaultdict(list)
-        self.path: Arrays = {}
+        self._steps: list[tuple[np.ndarray, Arrays]] = []  # the live slots and their signals
+        self._drawn: list[np.ndarray] = []  # the first episode's observations
+        self._kpis: dict[str, list[np.ndarray]] = defaultdict(list)  # a value for each episode
+        self._breaches: list[np.ndarray] = []
 
-    def reset(self, seeds: np.ndarray, seats: np.ndarray | None = None) -> np.ndarray:
+    def reset(self, seeds: np.ndarray, slots: np.ndarray | None = None) -> np.ndarray:
         self._sum_up()
-        self._batch.simulators = self.simulators
-        columns = self._batch.reset(seeds, seats)
-        self._first = self._batch.signals(np.arange(len(seeds))) if self._plant else {}
+        columns = self.batch.reset(seeds, slots)
+        self._start = self.batch.signals(np.arange(len(seeds))) if self._plant else {}
         return columns
 
     def step(self, live: np.ndarray, actions: np.ndarray) -> Outcome:
-        outcome = self._batch.step(live, actions)
-        signals, columns = dict(self._batch.signals(live)), outcome[0]
-        if not self._plant:
-            taken = self.spaces.simulator_actions(actions).reshape(len(live), -1).T
-            signals = {f"action_{at}": x for at, x in enumerate(taken[:32])} | signals
-            signals |= (
-                {f"observation_{at}": x for at, x in enumerate(columns.T[:DRAWN].copy())} if not self.path else {}
-            )
+        outcome = self.batch.step(live, actions)
+        self._last = self.batch.signals(live), outcome[0]
+        signals, columns = self._last
+        if self._plant:
+            kept = {name: signals[name] for name in self._plant.signals}
+            self._actions = list(self._plant.file.actions)
+        else:
+            taken = self.spaces.simulator_actions(actions).reshape(len(live), -1).T[:MOST_ACTIONS]
+            self._actions = [f"action_{index}" for index in range(len(taken))]
+            kept = dict(zip(self._actions, taken, strict=True)) | signals
         if self._limits:
-            self._columns = columns[:1]
-            furthest = self._limits.furthest(signals, columns)
-            signals |= zip(self._limits.ends, self._limits.values(signals, columns).T, strict=True)
-            signals |= zip((name + _FURTHEST for name in self._limits.ends), furthest.T, strict=True)
-        self._steps.append((live, signals))
+            kept["_values"] = self._limits.values(signals, columns)
+            kept["_furthest"] = self._limits.furthest(signals, columns)
+        if not (self.path or live[0]):
+            self._drawn.append(columns[0, :DRAWN].copy())
+        self._steps.append((live, kept))
         return outcome
 
     def _sum_up(self) -> None:
-        steps, self._steps = self._steps, []
-        if not steps:
+        if not self._steps:
             return
-        paths: Arrays = defaultdict(lambda: np.full((len(steps[0][0]), len(steps)), np.nan))
-        for h, (live, signals) in enumerate(steps):
-            for name, values in signals.items():
-                paths[name][live, h] = values
-        self.path = self.path or {name: x[0].copy() for name, x in paths.items()}
-        for key, values in (*self._of_limits(paths), *self._of_signals(paths)):
-            self._found[key].append(np.ma.filled(values.astype(float), np.nan))
+        paths = _by_episode(self._steps)
+        self._steps = []
+        limited = {}
+        if self._limits:
+            values = paths.pop("_values")
+            self._breaches.append(_breaches(self._limits, values, paths.pop("_furthest")))
+            limited = dict(zip(self._limits.ends, values[0].T, strict=True))
+        if not self.path:
+            self.path = {f"observation_{index}": path for index, path in enumerate(np.transpose(self._drawn))}
+            self.path |= {name: path[0].copy() for name, path in paths.items()} | limited
+        kpis = {f"{name}.travel": np.nansum(np.abs(np.diff(paths[name])), axis=1) for name in self._actions}
+        if self._plant:
+            kpis = _plant_kpis(self._plant, self._start, paths) | kpis
+            paths = {name: path for name, path in paths.items() if name not in self._plant.setpoints}
+        kpis |= {name: np.ma.masked_invalid(path).mean(axis=1) for name, path in paths.items()}
+        for name, by_episode in kpis.items():
+            self._kpis[name].append(np.ma.masked_invalid(by_episode).compressed())
 
-    def _of_limits(self, paths: Arrays) -> Iterator[tuple[tuple[str, ...], np.ndarray]]:
-        for name, ends in self._limits.ends.items():
-            x = paths.pop(name + _FURTHEST)
-            excess = Limits({name: ends}).past(x)
-            ends_past = Limits({name: ends}).past(paths[name]) > 0
-            only_starts_past = (x == np.roll(paths[name], 1, axis=1)) & np.roll(ends_past, 1, axis=1) & ~ends_past
-            yield (name, "steps"), ((excess > 0) & ~only_starts_past).sum(axis=1)
-            yield (name, "excess"), excess.max(axis=1)
-            yield (name, "worst"), x[np.arange(len(x)), excess.argmax(axis=1)]
-
-    def _of_signals(self, paths: Arrays) -> Iterator[tuple[tuple[str, ...], np.ndarray]]:
-        plant = self._plant
-        actions = (
-            [*plant.file.actions]
-            if plant
-            else [name for name in paths if name[:7] == "action_" and name[7:].isdecimal()]
-        )
-        for name, one in plant.tracked.items() if plant else ():
-            found = _tracking(self._first[name], paths[name], paths[f"{name}_setpoint"], one.hold, one.noise)
-            found["settling_time"] *= plant.file.step  # type: ignore[union-attr]
-            yield from (((f"{name}.{kind}",), x) for kind, x in found.items())
-        for name in actions:
-            yield (f"{name}.travel",), np.nansum(np.abs(np.diff(paths[name], axis=1)), axis=1)
-        if plant and any(prices := [one.price for one in plant.file.actions.values()]):
-            yield ("price",), np.nansum([paths[name] for name in actions], axis=2).T @ prices
-        for name, x in paths.items():
-            if not (name.startswith("observation_") or (plant and name not in {*plant.signals} - {*plant.setpoints})):
-                yield (name,), np.ma.masked_invalid(x).mean(axis=1)
-
-    def figures(self) -> dict[str, Any]:
-        """`limits` and `kpis`, as a point of eval's JSON has them."""
+    def kpis(self) -> dict[str, float]:
+        """Returns each indicator's mean over the episodes that have it."""
         self._sum_up()
-        found, limits = {key: np.concatenate(parts) for key, parts in self._found.items()}, {}
-        for name in self._limits.ends:
-            steps, excess, worst = (found[name, kind] for kind in ("steps", "excess", "worst"))
-            if np.isnan(worst).all():
-                self._limits.check(
-                    {key: x[:1] for key, x in self.path.items() if key not in (name, name + _FURTHEST)}, self._columns
-                )
-            broken = int(np.count_nonzero(steps))
-            limits[name] = {"broken": broken / len(steps), "upper": upper_bound(broken, len(steps))}
-            limits[name] |= {"steps": float(steps.mean()), "worst": float(worst[excess.argmax()])}
-        known = {key[0]: x[np.isfinite(x)] for key, x in found.items() if len(key) == 1}
-        return {"limits": limits, "kpis": {name: float(x.mean()) for name, x in known.items() if len(x)}}
+        values = {name: np.concatenate(parts) for name, parts in self._kpis.items()}
+        return {name: float(by_episode.mean()) for name, by_episode in values.items() if len(by_episode)}
+
+    def limits(self) -> dict[str, dict[str, float]]:
+        """Returns how each limit fared."""
+        self._sum_up()
+        figures = {}
+        for index, name in enumerate(self._limits.ends):
+            steps, excess, furthest = np.concatenate(self._breaches, axis=1)[..., index]
+            if np.isnan(furthest).all():
+                Limits({name: self._limits.ends[name]}).check(*self._last)
+            broken = np.count_nonzero(steps)
+            figures[name] = {
+                "broken": broken / len(steps),
+                "upper": upper_bound(broken, len(steps)),
+                "steps": float(steps.mean()),
+                "worst": float(furthest[excess.argmax()]),
+            }
+        return figures
 
 
-def _tracking(first: np.ndarray, signal: np.ndarray, setpoint: np.ndarray, hold: int | None, noise: float) -> Arrays:
-    """Of each episode, as means over the times for which a setpoint is held. The settling time is in steps."""
-    errors, parts = np.ma.masked_invalid(signal - setpoint), []
-    for start in range(0, signal.shape[1], hold := hold or signal.shape[1]):
-        own, change = errors[:, start : start + hold], setpoint[:, start] - (signal[:, start - 1] if start else first)
-        outside = np.abs(own) > np.maximum(BAND * np.abs(change), 2 * noise)[:, None]
-        settled = np.abs(own[:, -max(1, round(SETTLED * own.shape[1])) :]).mean(axis=1)
-        overshoot = np.ma.maximum((own * np.sign(change)[:, None]).max(axis=1), 0)
-        parts.append(np.ma.array([settled, overshoot, (outside * np.arange(1, own.shape[1] + 1)).max(axis=1)]))
-    means = zip(("settled_error", "overshoot", "settling_time"), np.ma.array(parts).mean(axis=0), strict=True)
-    return {"absolute_error": np.abs(errors).mean(axis=1), **dict(means)}
+def _by_episode(steps: list[tuple[np.ndarray, Arrays]]) -> Arrays:
+    """Returns each signal as [episodes, steps, ...], with NaN where an episode has ended or lacks it."""
+    paths = {}
+    for h, (live, signals) in enumerate(steps):
+        for name, values in signals.items():
+            if name not in paths:
+                paths[name] = np.full((len(steps[0][0]), len(steps), *values.shape[1:]), np.nan)
+            paths[name][live, h] = values
+    return paths
+
+
+def _breaches(limits: Limits, values: np.ndarray, furthest: np.ndarray) -> np.ndarray:
+    """Returns the steps past each limit, the peak excess, and the signal at that peak, as [3, episodes, limits].
+
+    `values` holds the signals at the end of each step, and `furthest` where they came nearest to their limits within
+    it. Both are [episodes, steps, limits]. A step that only starts past a limit, and recovers, is not counted again.
+    """
+    excess = limits.past(furthest)
+    ends_past = limits.past(values) > 0
+    recovers = (furthest == np.roll(values, 1, axis=1)) & np.roll(ends_past, 1, axis=1) & ~ends_past
+    at_peak = np.take_along_axis(furthest, excess.argmax(axis=1, keepdims=True), axis=1)[:, 0]
+    return np.array([((excess > 0) & ~recovers).sum(axis=1), excess.max(axis=1), at_peak])
+
+
+def _plant_kpis(plant: Plant, start: Arrays, paths: Arrays) -> Arrays:
+    """Returns for each episode how well each signal tracks its setpoint, and what the actions cost."""
+    kpis = {}
+    for name, sensor in plant.tracked.items():
+        setpoint = paths[f"{name}_setpoint"]
+        errors = np.ma.masked_invalid(paths[name] - setpoint)
+        changes = setpoint - np.column_stack([start[name], paths[name][:, :-1]])
+        hold = sensor.hold or errors.shape[1]
+        responses = [
+            _step_response(errors[:, h : h + hold], changes[:, h, None], sensor.noise)
+            for h in range(0, errors.shape[1], hold)
+        ]
+        settled_error, overshoot, settling_steps = np.ma.array(responses).mean(axis=0)
+        kpis[f"{name}.absolute_error"] = np.abs(errors).mean(axis=1)
+        kpis[f"{name}.settled_error"] = settled_error
+        kpis[f"{name}.overshoot"] = overshoot
+        kpis[f"{name}.settling_time"] = settling_steps * plant.file.step
+    actions = plant.file.actions
+    if any(action.price for action in actions.values()):
+        kpis["price"] = sum(action.price * np.nansum(paths[name], axis=1) for name, action in actions.items())
+    return kpis
+
+
+def _step_response(errors: np.ndarray, change: np.ndarray, noise: float) -> np.ndarray:
+    """Returns the settled error, the overshoot and the steps to settle, [3, episodes], while one setpoint is held."""
+    steps = errors.shape[1]
+    settled_error = np.abs(errors[:, -max(1, round(SETTLED * steps)) :]).mean(axis=1)
+    overshoot = np.ma.maximum((errors * np.sign(change)).max(axis=1), 0)
+    outside = np.abs(errors) > np.maximum(BAND * np.abs(change), 2 * noise)
+    return np.ma.array([settled_error, overshoot, (outside * np.arange(1, steps + 1)).max(axis=1)])

@@ -2,10 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
+from gymnasium.spaces import Discrete
 
 from hytq.exact.model import Model, UnknownModel
+from hytq.exact.solver import solve
 from hytq.policies.policy import Policy
 from hytq.simulators.batches import Outcome
 from hytq.simulators.description import enforced_limit
@@ -13,22 +16,21 @@ from hytq.simulators.shifts.perturb import Shifted
 from hytq.spaces import Spaces, sample
 
 
-def known_model(simulator: Shifted, horizon: int) -> Model | None:
-    """The model with its action noise, or None unless it describes whole episodes of `horizon` steps."""
-    if simulator.observation_noise or simulator.action_delay:
+def known_model(simulator: Shifted, spaces: Spaces, horizon: int) -> Model | None:
+    """Returns the model with its action noise, or None unless it describes whole episodes of `horizon` steps."""
+    if simulator.errors or not isinstance(spaces.observation, Discrete):
         return None
-    masked = simulator.describe().spaces.masked if simulator.action_mask is None else simulator.action_mask
     with closing(simulator.make(horizon)) as env:
         if (enforced_limit(env) or horizon) < horizon:
             return None
         try:
-            return Model.from_env(env, masked).with_noise(simulator.noise)
+            return Model.from_env(env, spaces.masked).with_noise(simulator.noise)
         except UnknownModel:
             return None
 
 
 def with_fail_state(model: Model, breakdown: float, fail_reward: float) -> Model:
-    """The model with a fail state that pays `fail_reward` for ever, and follows a step with probability `breakdown`."""
+    """Adds a fail state that pays `fail_reward` for ever, and follows each step with probability `breakdown`."""
     fail = len(model.start)
     going = np.where(model.terminated, 0, breakdown)
     halves = [
@@ -45,8 +47,21 @@ def with_fail_state(model: Model, breakdown: float, fail_reward: float) -> Model
     return Model(*[*padded, np.append(model.start, 0)])
 
 
+def exact_return(simulator: Shifted, policy: Policy, horizon: int) -> float | None:
+    """Returns the policy's expected return, or None unless the simulator's model is known."""
+    model = known_model(simulator, policy.spaces, horizon) if policy.tabulates else None
+    return exact_mean(policy, model, horizon, simulator.breakdown, 0.0) if model else None
+
+
+def exact_mean(policy: Policy, model: Model, horizon: int, breakdown: float, fail_reward: float) -> float:
+    failing = with_fail_state(model, breakdown, fail_reward)
+    return float(
+        np.mean([solve(failing, horizon, 1.0, policy=table).value for table in tables(policy, model, horizon)])
+    )
+
+
 def tables(policy: Policy, model: Model, horizon: int) -> Iterator[np.ndarray]:
-    """The probabilities [steps, states + the fail state, actions] of the policy, or of each member of a mixture."""
+    """Yields the probabilities of the policy, or of each member of a mixture, as [steps, states + 1, actions]."""
     spaces = policy.spaces
     columns = (spaces.starts + np.arange(spaces.sizes[0])[:, None]).astype(np.float32)
     mask = np.broadcast_to(model.allowed, model.probabilities.shape[:2]) if spaces.masked else None
@@ -62,12 +77,12 @@ class ModelBatch:
 
     capacity = 4096
 
-    def __init__(self, model: Model, spaces: Spaces) -> None:
+    def __init__(self, model: Model, simulator: Shifted, spaces: Spaces) -> None:
         self.spaces = spaces
-        self.simulators: list[Shifted] = []
+        self.simulators = [replace(simulator, noise=0.0)] * self.capacity  # the model holds the noise already
         self._model = model
 
-    def reset(self, seeds: np.ndarray, seats: np.ndarray | None = None) -> np.ndarray:
+    def reset(self, seeds: np.ndarray, slots: np.ndarray | None = None) -> np.ndarray:
         self._rng = np.random.default_rng(seeds[:4])
         self._states = self._rng.choice(len(self._model.start), len(seeds), p=self._model.start)
         return self._columns(self._states)

@@ -4,17 +4,21 @@ The setpoints and disturbances stand at the middle of their ranges. The loop set
 watched for another under the load.
 """
 
-from typing import Any, NamedTuple
+from contextlib import closing
+from typing import NamedTuple
 
 import numpy as np
 
 from hytq.errors import RunError
 from hytq.evaluation.indicators import SETTLED
+from hytq.evaluation.stress import StressTest
+from hytq.files import Json
 from hytq.plants.batch import PlantBatch
 from hytq.plants.plant import Plant
-from hytq.policies.moment import Chooser
+from hytq.policies.policy import Policy
+from hytq.rollout.engine import play_on
+from hytq.scenarios import Scenarios
 from hytq.simulators.batches import BatchWrapper, Outcome
-from hytq.simulators.stepping.rollout import rollout
 
 ACTUATOR_LOSS = 0.1  # of an action's range
 RECOVERED = 0.1  # of the peak, within which the error must stay; and no less than twice its sensor's noise
@@ -27,42 +31,44 @@ class _Load(NamedTuple):
     lost: np.ndarray  # of each action, on its way to the plant
 
 
-def responses(plant: Plant, batch: PlantBatch, choose: Chooser, horizon: int) -> list[dict[str, Any]]:
-    """A row of `eval`'s JSON for each load and each signal with a setpoint. `batch` has room for two horizons."""
-    given = batch.simulators[0].args
-    usual = {name: given.get(name, sum(plant.drawn[name]) / 2) for name in plant.file.disturbances}
-    loaded = _Loaded(plant, batch, usual, _loads(plant, usual)[:MOST_LOADS], horizon)
-    if not loaded.loads:
+def responses(plant: Plant, test: StressTest, policy: Policy, together: bool) -> list[Json]:
+    """Returns a row of `eval`'s JSON for each load and each signal with a setpoint.
+
+    If `together`, the loads are played side by side.
+    """
+    simulator = test.nominal.simulator
+    usual = {name: simulator.args.get(name, np.mean(plant.drawn[name])) for name in plant.file.disturbances}
+    calm = _Load("", usual, np.zeros(len(plant.file.actions)))
+    loads = _loads(plant, calm)[:MOST_LOADS]
+    if not loads:
         return []
-    try:
-        rollout(
-            loaded,
-            lambda now: choose(now._replace(h=min(now.h, horizon - 1))),
-            episodes=len(loaded.loads),
-            horizon=2 * horizon,
-            seed=0,
-            record=False,
-            prepare=loaded.prepare,
-        )
-    except RunError:  # the loop has run away, so its errors stay unknown
-        loaded.errors[:] = np.nan
+    steps = 2 * test.horizon
+    with closing(
+        PlantBatch(plant, simulator, test.spaces, steps, lambda: None, len(loads) if together else 1)
+    ) as batch:
+        loaded = _Loaded(plant, batch, calm, loads, test.horizon)
+        try:
+            play_on(loaded, policy, Scenarios.nominal(len(loads), np.random.default_rng(0)), steps)
+        except RunError:  # the loop has run away, so its errors stay unknown
+            loaded.errors[:] = np.nan
     return [
-        {"load": load.name, "signal": name, **_figures(errors[horizon:, at], sensor.noise, plant.file.step)}
-        for load, errors in zip(loaded.loads, loaded.errors, strict=True)
-        for at, (name, sensor) in enumerate(plant.tracked.items())
+        {"load": load.name, "signal": name, **_figures(errors[test.horizon :, index], sensor.noise, plant.file.step)}
+        for load, errors in zip(loads, loaded.errors, strict=True)
+        for index, (name, sensor) in enumerate(plant.tracked.items())
     ]
 
 
-def _loads(plant: Plant, usual: dict[str, float]) -> list[_Load]:
+def _loads(plant: Plant, calm: _Load) -> list[_Load]:
     """Each disturbance steps to the top of its range, and each continuous action loses a part of its effect."""
-    actions, loads = plant.file.actions, []
-    for name, value in usual.items():
-        if (top := plant.drawn[name][1]) > max(value, plant.drawn[name][0]):
-            loads.append(_Load(f"{name} from {value:.4g} to {top:.4g}", usual | {name: top}, np.zeros(len(actions))))
-    for unit, (name, action) in zip(np.eye(len(actions)), actions.items(), strict=True):
+    loads = []
+    for name, usual in calm.disturbances.items():
+        bottom, top = plant.drawn[name]
+        if top > max(usual, bottom):
+            loads.append(_Load(f"{name} from {usual:.4g} to {top:.4g}", calm.disturbances | {name: top}, calm.lost))
+    for unit, (name, action) in zip(np.eye(len(calm.lost)), plant.file.actions.items(), strict=True):
         if not action.levels:
-            lost = ACTUATOR_LOSS * (action.ends[1] - action.ends[0])
-            loads.append(_Load(f"{name} short by {lost:.4g}", usual, lost * unit))
+            lost = ACTUATOR_LOSS * np.ptp(action.ends)
+            loads.append(_Load(f"{name} short by {lost:.4g}", calm.disturbances, lost * unit))
     return loads
 
 
@@ -78,40 +84,39 @@ def _figures(errors: np.ndarray, noise: float, step: float) -> dict[str, float |
 
 
 class _Loaded(BatchWrapper):
-    """A plant's batch with steady setpoints and disturbances, in which each episode meets one of the loads."""
+    """A plant's batch with steady setpoints and disturbances, in which each episode meets one load at step `onset`."""
 
-    def __init__(self, plant: Plant, batch: PlantBatch, usual: dict[str, float], loads: list[_Load], at: int) -> None:
+    def __init__(self, plant: Plant, batch: PlantBatch, calm: _Load, loads: list[_Load], onset: int) -> None:
         super().__init__(batch)
-        self.loads = loads
-        self.errors = np.zeros((len(loads), 2 * at, len(plant.tracked)))  # of each signal, less its setpoint
+        self.errors = np.full((len(loads), 2 * onset, len(plant.tracked)), np.nan)  # each signal less its setpoint
         self._plant = plant
-        self._batch = batch
-        self._calm = _Load("", usual, np.zeros(len(plant.file.actions)))
-        self._at = at
+        self._plant_batch = batch
+        self._calm = calm
+        self._loads = loads
+        self._onset = onset
         self._setpoints = [float(np.mean(sensor.setpoint or 0)) for sensor in plant.tracked.values()]
+        self._episodes = np.arange(-1, 0)  # the numbers of those under way, by slot
 
-    def prepare(self, episodes: slice) -> None:
-        self._episodes = episodes
+    def reset(self, seeds: np.ndarray, slots: np.ndarray | None = None) -> np.ndarray:
+        self._episodes = self._episodes[-1] + 1 + np.arange(len(seeds))
         self._h = 0
-
-    def reset(self, seeds: np.ndarray, seats: np.ndarray | None = None) -> np.ndarray:
-        return self._shown(self._batch.reset(seeds, seats))
+        return self._shown(self.batch.reset(seeds, slots), np.arange(len(seeds)))
 
     def step(self, live: np.ndarray, actions: np.ndarray) -> Outcome:
-        loads = self._present()
+        loads = self._present(live)
         for name in self._plant.file.disturbances:
-            self._batch.assign(live, name, np.array([load.disturbances[name] for load in loads]))
-        columns, rewards, terminated, truncated = self._batch.step(live, actions - [load.lost for load in loads])
-        values = self._batch.values(live)
+            self._plant_batch.assign(live, name, np.array([load.disturbances[name] for load in loads]))
+        columns, rewards, terminated, truncated = self.batch.step(live, actions - [load.lost for load in loads])
+        values = self._plant_batch.values(live)
         signals = np.transpose([values[name] for name in self._plant.tracked])
-        self.errors[self._episodes, self._h] = signals - self._setpoints
+        self.errors[self._episodes[live], self._h] = signals - self._setpoints
         self._h += 1
-        return self._shown(columns), rewards, terminated, truncated
+        return self._shown(columns, live), rewards, terminated, truncated
 
-    def _present(self) -> list[_Load]:
-        return [load if self._h >= self._at else self._calm for load in self.loads[self._episodes]]
+    def _present(self, live: np.ndarray) -> list[_Load]:
+        return [self._loads[episode] if self._h >= self._onset else self._calm for episode in self._episodes[live]]
 
-    def _shown(self, columns: np.ndarray) -> np.ndarray:
-        steady = [[*self._setpoints, *map(load.disturbances.get, self._plant.shown)] for load in self._present()]
+    def _shown(self, columns: np.ndarray, live: np.ndarray) -> np.ndarray:
+        steady = [[*self._setpoints, *map(load.disturbances.get, self._plant.shown)] for load in self._present(live)]
         columns[:, len(self._plant.file.measured) :] = steady
         return columns

@@ -9,11 +9,11 @@ ROUNDS = 4
 
 
 def spread(sizes: Sequence[int]) -> list[Place]:
-    """Places that fill the grid evenly."""
+    """Returns places that fill the grid evenly."""
     from scipy.stats import qmc  # half a second to import
 
     units = qmc.Sobol(len(sizes), seed=0).random(SPREAD)
-    return [*dict.fromkeys(map(tuple, (units * sizes).astype(int).tolist()))]
+    return list(dict.fromkeys(map(tuple, (units * sizes).astype(int).tolist())))
 
 
 def worst(sizes: Sequence[int], score: Callable[[list[Place]], Sequence[float]]) -> Place:
@@ -21,23 +21,31 @@ def worst(sizes: Sequence[int], score: Callable[[list[Place]], Sequence[float]])
 
     `score` takes many places at once, so that they can run side by side.
     """
-    known: dict[Place, float] = {}
+    scores: dict[Place, float] = {}
 
     def lowest(places: list[Place]) -> Place:
-        new = [place for place in dict.fromkeys(places) if place not in known]
-        known.update(zip(new, score(new), strict=True))
-        return min(places, key=known.__getitem__)
+        new = [place for place in dict.fromkeys(places) if place not in scores]
+        scores.update(zip(new, score(new), strict=True))
+        return min(places, key=scores.__getitem__)
 
-    ends = [(0, size - 1) for size in sizes]
-    few = 2 ** len(sizes) <= SPREAD
-    halves = itertools.product((0, 1), repeat=len(sizes)) if few else spread([2] * len(sizes))
-    corners = [tuple(end[half] for end, half in zip(ends, corner, strict=True)) for corner in halves]
-    best = lowest([*corners, *spread(sizes)])
+    worst = lowest([*_corners(sizes), *spread(sizes)])
     for _ in range(ROUNDS):
-        lines = [[(*best[:at], one, *best[at + 1 :]) for one in range(size)] for at, size in enumerate(sizes)]
-        single = lowest([best, *itertools.chain(*lines)])
-        if single == best:
+        lines = [
+            [(*worst[:axis], index, *worst[axis + 1 :]) for index in range(size)] for axis, size in enumerate(sizes)
+        ]
+        one_change = lowest([worst, *itertools.chain(*lines)])
+        if one_change == worst:
             break
-        together = tuple(lowest([best, *line])[at] for at, line in enumerate(lines))  # each name's worst change
-        best = lowest([single, together])
-    return best
+        every_change = tuple(lowest([worst, *line])[axis] for axis, line in enumerate(lines))
+        worst = lowest([one_change, every_change])
+    return worst
+
+
+def _corners(sizes: Sequence[int]) -> list[Place]:
+    """Returns all the corners, or an even spread of them where there are too many."""
+    if 2 ** len(sizes) <= SPREAD:
+        return list(itertools.product(*[(0, size - 1) for size in sizes]))
+    return [
+        tuple(high * (size - 1) for high, size in zip(corner, sizes, strict=True))
+        for corner in spread([2] * len(sizes))
+    ]

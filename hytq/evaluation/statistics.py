@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import stdtrit
 
-from hytq.evaluation.wording import figure
+from hytq.evaluation.wording import with_interval
 
 CONFIDENCE = 0.95
 TWO_SIDED = (1 + CONFIDENCE) / 2
@@ -39,9 +39,7 @@ class Estimate:
         return {"mean": self.mean, "low": self.low, "high": self.high}
 
     def __str__(self) -> str:
-        if not self.half_width:
-            return figure(self.mean)
-        return f"{figure(self.mean)} ± {figure(self.half_width, 2)}"
+        return with_interval(self.mean, self.half_width)
 
 
 def mean_of(returns: np.ndarray) -> Estimate:

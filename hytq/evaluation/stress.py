@@ -1,39 +1,52 @@
-"""A stress test: the same episodes on the nominal simulator and on shifted ones, for any number of policies."""
+"""A stress test: the points, nominal and shifted, at which any number of policies play the same episodes."""
 
 import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import closing
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cached_property
 
-import gymnasium
 import numpy as np
 
-from hytq.config.limits import Limits
+from hytq.config.limits import NO_LIMITS, Limits
+from hytq.config.ranges import share_of
 from hytq.errors import InputError
 from hytq.evaluation import known, search, suites
-from hytq.evaluation.cores import Cores
-from hytq.evaluation.scoring import Player, Point, Score, Scorer, Trial, contained, made_for
-from hytq.policies.controllers.controller import Controller
+from hytq.evaluation.axes import MAX_POINTS, Settings, Value, Vary, combinations, expand_spans, is_span, parse_axes
+from hytq.evaluation.wording import label
+from hytq.exact.model import Model
+from hytq.policies.scripted import idle
+from hytq.processes import Result, call_in_worker
+from hytq.rollout.engine import play_on
+from hytq.rollout.tickets import Exploration, Options
+from hytq.scenarios import Scenarios
+from hytq.simulators.batches import open_batch
 from hytq.simulators.make import Simulator
-from hytq.simulators.probes import copies_of
+from hytq.simulators.shifts.channels import channels_of
 from hytq.simulators.shifts.parameters import Parameters
+from hytq.simulators.shifts.perturb import Shifted
+from hytq.spaces import Spaces
 
-Progress = Callable[[str, int, int], None]  # told what is going on, how many parts are done, and how many there are
+_SCALED = ("action_offset", "observation_bias", "observation_noise")  # which stand at 0, so a percentage needs a scale
+_SPREAD_STEPS = 100  # of each episode in which the readings' spread is measured
+_MARGIN_STEPS = 10_000  # for each trial of a margin, if its episodes last to their horizon
+_MOST_MARGIN_EPISODES = 200
 
-MOST_GRIDDED = 3  # ranges; with more, the worst point is searched for
-FAMILY_VALUES = {1: 10, 2: 10, 3: 5}  # by the number of parameters; 10 in a search
-PLANT_VALUES = 3  # of each of several parameters of a plant file
-FEW_EPISODES = 10  # a point, where there are a hundred points
-# Training's seeds have at most 64 bits. Higher bits put the scores, and the search, on random streams of their own.
-_EVALUATION, _SEARCH = 1 << 160, 1 << 161
+
+@dataclass(frozen=True)
+class Point:
+    settings: Settings  # empty for the nominal simulator
+    simulator: Shifted
+    model: Model | None = None  # where it is known
+    searched: bool = False  # whether the search for the worst found it, so that it is no part of the average
 
 
 class StressTest:
     """Making one checks every shift, so that a wrong name or value is refused before any work.
 
-    With no `vary` it covers `family`, or else the simulator's suite. `centre` holds settings of every point.
+    With no `vary` it covers `family`, or else the simulator's suite, and asks for margins too. `centre` holds settings
+    that every point shares. `fail_reward` is what a breakdown pays for each step left.
     """
 
     def __init__(
@@ -41,160 +54,150 @@ class StressTest:
         simulator: Simulator,
         horizon: int | None,
         *,
-        vary: Any = None,
+        vary: Vary | None = None,
         grid: bool = False,
         episodes: int | None = None,
         seed: int = 0,
         family: Mapping[str, tuple[float, float]] | None = None,
-        centre: Mapping[str, Any] | None = None,
+        centre: Settings | None = None,
         action_names: tuple[str, ...] | None = None,
-        limits: Limits | None = None,
+        limits: Limits = NO_LIMITS,
+        fail_reward: float = 0.0,
     ) -> None:
-        suite, description = suites.default_suite(simulator.env), simulator.describe()
-        if vary is None and family:
-            count = PLANT_VALUES if simulator.plant and len(family) > 1 else FAMILY_VALUES.get(len(family), 10)
-            spans = {name: [f"{low}:{high}:{count}"] for name, (low, high) in family.items()}
-            cheap = len(family) == 1 or (simulator.plant and simulator.plant.model.takes_arrays)
-            suite, grid = suites.Suite(spans, suite.episodes if cheap else FEW_EPISODES), len(family) <= MOST_GRIDDED
-        self.simulator, self.horizon, self.centre = simulator, description.horizon(horizon), dict(centre or {})
+        description = simulator.describe()
+        self.simulator = simulator
         self.spaces = replace(description.spaces, action_names=action_names or description.spaces.action_names)
-        self.episodes, self.seed = suite.episodes if episodes is None else episodes, seed
+        self.horizon = description.horizon(horizon)
+        self.seed = seed
+        self.centre = centre or {}
+        self.limits = limits
+        self.fail_reward = fail_reward
+        self.notes: list[str] = []
+        self._parameters = Parameters(simulator)
+        self._channels = channels_of(simulator, self.spaces)
+
+        self.is_default = vary is None and not family
+        if vary is not None:
+            suite = suites.registered_suite(simulator)._replace(axes=parse_axes(vary), grid=grid)
+        elif family:
+            suite = suites.family_suite(simulator, family)
+        else:
+            suite = suites.default_suite(self._parameters, self.perturbations, self.horizon)._replace(grid=grid)
+        self.margin_episodes = 0
+        if vary is None:
+            self.margin_episodes = episodes or min(
+                _MOST_MARGIN_EPISODES, suites.episodes_within(_MARGIN_STEPS, self.horizon)
+            )
+        self.episodes = suite.episodes if episodes is None else episodes
         if self.episodes < 2:
             raise InputError("a confidence interval needs at least 2 episodes")
-        self._parameters, given = Parameters(simulator), suite.axes if vary is None else suites.parse_axes(vary)
-        self.nominal_values = {name: self.centre.get(name, self._parameters.nominal(name)) for name in given}
-        texts = {name for name, value in self.nominal_values.items() if isinstance(value, str)}
-        self.axes = {
-            name: values if name in texts else suites.spanned(name, values, self._parameters.whole(name))
-            for name, values in given.items()
-        }
-        ranges = len(given) > MOST_GRIDDED and all(given[name] != self.axes[name] for name in given)
-        self.searches = ranges and not (grid and math.prod(self._sizes) <= suites.MAX_POINTS)
+
+        self.nominal = self.point({})
+        self.nominal_values = {name: self.centre.get(name, self._parameters.nominal(name)) for name in suite.axes}
+        self.axes = {name: self._values(name, values) for name, values in suite.axes.items()}
+        self.sizes = [len(values) for values in self.axes.values()]
+        all_spans = all(any(map(is_span, values)) for values in suite.axes.values())
+        whole_grid = suite.grid and math.prod(self.sizes) <= MAX_POINTS
+        self.searches = all_spans and len(self.axes) > suites.MOST_GRIDDED and not whole_grid
         if self.searches:
             for name, values in self.axes.items():
-                for end in (values[0], values[-1]):
-                    self._point({name: end})
-        shifts = map(self._at, search.spread(self._sizes)) if self.searches else suites.points(self.axes, grid)
-        self.points = [self._point({}), *map(self._point, shifts)]
-        self.notes: list[str] = []
-        self.limits = limits or Limits({})
-        self._singly: list[Controller] = []
+                self.point({name: values[0]})
+                self.point({name: values[-1]})
+            shifts = [self.settings_at(place) for place in search.spread(self.sizes)]
+        else:
+            shifts = combinations(self.axes, suite.grid)
+        self.points = [self.nominal, *map(self.point, shifts)]
 
-    @property
-    def _sizes(self) -> list[int]:
-        return [len(values) for values in self.axes.values()]
+    def _values(self, name: str, given: list[Value]) -> list[Value]:
+        """Expands the spans, and turns each percentage of the nominal value into a number."""
+        if isinstance(self.nominal_values[name], str):
+            return given
+        values = expand_spans(name, given, self._parameters.whole(name))
+        if self._has_scale(name):
+            return values
+        return [self._parameters.absolute(name, value) for value in values]
 
-    def _at(self, place: search.Place) -> dict[str, Any]:
+    @cached_property
+    def perturbations(self) -> list[str]:
+        """The kinds of error that this simulator's actuators and sensors can have."""
+        has_readings = self._channels.readings.any()
+        possible = {
+            "action_gain": self.spaces.continuous,
+            "action_offset": self.spaces.continuous,
+            "action_delay": self.spaces.continuous or has_readings,
+            "observation_bias": has_readings,
+            "observation_noise": has_readings,
+        }
+        return [name for name in possible if possible[name] and self._parameters.is_general(name)]
+
+    def _has_scale(self, name: str) -> bool:
+        return name in _SCALED and name in self.perturbations
+
+    def amounts(self, name: str, share: float) -> dict[str, float]:
+        """Returns a share of each action's half range, or of each reading's spread, in the simulator's units."""
+        if name == "action_offset":
+            low, high = self.spaces.from_unit(np.array([[-1.0], [1.0]])).astype(float)
+            return dict(zip(self._channels.actions, (share * (high - low) / 2).tolist(), strict=True))
+        return {reading: share * spread for reading, spread in self._spreads.items()}
+
+    @cached_property
+    def _spreads(self) -> dict[str, float]:
+        """How far each reading varies under random actions. That is the same for every policy."""
+
+        def readings() -> np.ndarray:
+            scenarios = Scenarios.nominal(suites.FEW_EPISODES, np.random.default_rng(0))
+            options = Options(steps=_SPREAD_STEPS, rows=True, tolerant=True)
+            at_random = Exploration.of(len(scenarios), uniform=1)
+            with closing(open_batch(self.nominal.simulator, self.spaces, self.horizon)) as batch:
+                return play_on(
+                    batch, idle(self.spaces), scenarios, self.horizon, options, at_random
+                ).recorded.observations
+
+        low, high = np.nanpercentile(self.contained(readings), [16, 84], axis=0)  # a deviation that ignores outliers
+        spreads = zip(self._channels.columns, ((high - low) / 2).tolist(), strict=True)
+        return dict(itertools.compress(spreads, self._channels.readings))
+
+    def settings_at(self, place: search.Place) -> Settings:
         return {name: values[index] for (name, values), index in zip(self.axes.items(), place, strict=True)}
 
-    def _point(self, settings: dict[str, Any]) -> Point:
-        simulator = self._parameters.checked(self.centre | settings)
-        return Point(settings, simulator, known.known_model(simulator, self.horizon))
+    def point(self, settings: Settings) -> Point:
+        """Returns the point with these settings, which are tried once so that a wrong value shows."""
+        simulator = self._shifted(settings, self._parameters.checked)
+        return Point(settings, simulator, known.known_model(simulator, self.spaces, self.horizon))
 
-    def check(self, player: Player) -> None:
-        spaces, horizon = made_for(player)
+    def untried_point(self, settings: Settings) -> Point:
+        """Returns a point for a search, which builds no simulator unless the model is known."""
+        if self.nominal.model:
+            return self.point(settings)
+        return Point(settings, self._shifted(settings, self._parameters.shifted))
+
+    def _shifted(self, settings: Settings, shift: Callable[[Settings], Shifted]) -> Shifted:
+        absolute = dict(self.centre)
+        for name, value in settings.items():
+            if self._has_scale(name) and (share := share_of(value)) is not None:
+                absolute |= {f"{name}.{channel}": amount for channel, amount in self.amounts(name, share).items()}
+            else:
+                absolute[name] = value
+        return replace(shift(absolute), label=label(settings) if settings else "")
+
+    def add_worst(self, settings: Settings) -> None:
+        if all(point.settings != settings for point in self.points):
+            self.points.append(replace(self.point(settings), searched=True))
+
+    def check(self, who: object, spaces: Spaces | None, horizon: int | None) -> None:
+        """Refuses a policy that was made for other spaces, or for fewer steps."""
         if spaces and spaces.acts_within(self.spaces):  # as when its bounds were read off a log
             spaces = replace(spaces, action=self.spaces.action)
         if spaces and not replace(spaces, action_bins=None, masked=False).fits(self.spaces):
             raise InputError(
-                f"the policy is for {spaces.observation} and {spaces.action}, "
+                f"{who}: the policy is for {spaces.observation} and {spaces.action}, "
                 f"but {self.simulator.name} has {self.spaces.observation} and {self.spaces.action}; "
                 "a policy trained with this --env would fit"
             )
-        if horizon is not None and horizon < self.horizon:
-            raise InputError(f"the policy has {horizon} steps, fewer than the horizon of {self.horizon}")
-        if not isinstance(player, Controller):
-            return
-        if not self._scorer([player], 0.0).steady(player, Trial(0, self.points[0], 4, _SEARCH)):
-            self._singly.append(player)
-            self.notes.append(
-                f"{player.name} is random or keeps a memory, so its episodes run one after another, and it must clear "
-                "any memory at h = 0. A class with __call__ is quicker, and gets an instance for each episode"
-            )
+        if horizon and horizon < self.horizon:
+            raise InputError(f"{who}: the policy has {horizon} steps, fewer than the horizon of {self.horizon}")
 
-    def _scorer(self, players: Sequence[Player], fail_reward: float) -> Scorer:
-        registered = gymnasium.registry.get(self.simulator.name)
-        return Scorer(players, self.spaces, self.horizon, fail_reward, registered, self._singly, self.limits)
-
-    def run(
-        self, groups: Sequence[Sequence[Player]], fail_reward: float, progress: Progress
-    ) -> list[list[list[Score]]]:
-        """Scores by group, player and point. A search first adds to the points the worst of each group's mean."""
-        players = [player for group in groups for player in group]
-        numbers = np.split(np.arange(len(players)), np.cumsum([len(group) for group in groups])[:-1])
-        with closing(Cores(self._scorer(players, fail_reward), spread=not self._singly)) as cores:
-            for done, group in enumerate(numbers if self.searches else [], 1):
-                self._search(cores, group.tolist())
-                progress("searching", done, len(groups))
-            pairs = itertools.product(range(len(players)), self.points)
-            scores, rows = cores.map([Trial(*pair, self.episodes, _EVALUATION + self.seed) for pair in pairs]), []
-            progress("evaluating", 0, len(players))
-            for done in range(len(players)):
-                rows.append([next(scores) for _ in self.points])
-                progress("evaluating", done + 1, len(players))
-        if not self.points[0].model:
-            nominal = self.points[0].simulator
-            self.notes += contained(nominal, lambda: copies_of(nominal, self.spaces, self.horizon).notes)
-        return [[rows[at] for at in group] for group in numbers]
-
-    def load_steps(self, player: Player) -> list[dict[str, Any]]:
-        """On the nominal simulator."""
-        return self._scorer([player], 0.0).load_steps(player, self.points[0])
-
-    def _search(self, cores: Cores[Trial, Score], players: list[int]) -> None:
-        """The search has episodes of its own, so the bad luck that it selects is not in the point's score."""
-
-        def means(places: list[search.Place]) -> list[float]:
-            shifts = [(one, self._parameters.shifted(self.centre | one)) for one in map(self._at, places)]
-            points = [
-                Point(*shift, self.points[0].model and known.known_model(shift[1], self.horizon)) for shift in shifts
-            ]
-            episodes, seed = min(self.episodes, FEW_EPISODES), _SEARCH + self.seed
-            scores = cores.map([Trial(at, point, episodes, seed) for point in points for at in players])
-            return np.reshape([score.mean for score in scores], (-1, len(players))).mean(axis=1).tolist()
-
-        settings = self._at(search.worst(self._sizes, means))
-        if all(point.settings != settings for point in self.points):
-            self.points.append(replace(self._point(settings), found=True))
-
-    @property
-    def averaged(self) -> list[int]:
-        """The points of the average under shift. With no shifts, that is the nominal one."""
-        return [at for at, point in enumerate(self.points) if at and not point.found] or [0]
-
-    def summary(self, scores: list[Score]) -> dict[str, Any]:
-        """The scores as `eval --json` prints them. With no shifts, `worst` and `average` are the nominal return."""
-        rows = [
-            suites.named(point.settings) | score.to_json() for point, score in zip(self.points, scores, strict=True)
-        ]
-        worst = min(rows[1:] or rows, key=lambda row: row["mean"])
-        return {
-            "points": rows[1:],
-            "nominal": rows[0]["mean"],
-            "worst": worst["mean"],
-            "average": float(np.mean([scores[at].mean for at in self.averaged])),
-            "worst_point": worst["settings"],
-            "nominal_point": rows[0],
-            "limit_ends": {name: [*ends] for name, ends in self.limits.ends.items()},
-            "episodes": self.episodes,
-            "horizon": self.horizon,
-            "searched": self.searches,
-            "notes": self._flat(scores),
-        }
-
-    def _flat(self, scores: list[Score]) -> list[str]:
-        """A name can exist and still go unread, as `wind_power` does without `enable_wind`."""
-        notes = []
-        for name, values in self.axes.items():
-            lines: dict[str, list[Score]] = {}  # points that differ in this name alone
-            for point, score in zip(self.points, scores, strict=True):
-                if name in point.settings or not point.settings:
-                    others = {key: value for key, value in point.settings.items() if key != name}
-                    lines.setdefault(repr(others), []).append(score)
-            same = all(score == line[0] for line in lines.values() for score in line)
-            moved = not all(np.array_equal(value, self.nominal_values[name]) for value in values)
-            if same and moved and not self.searches and any(len(line) > 1 for line in lines.values()):
-                notes.append(
-                    f"{name} changed no episode's return: the policy is unaffected, or the simulator ignores it"
-                )
-        return notes
+    def contained(self, function: Callable[[], Result]) -> Result:
+        """Calls the function. An FMU is native code, so it runs in a worker, where a crash is only an error."""
+        plant = self.simulator.plant
+        return call_in_worker(function, self.simulator.timeout) if plant and plant.native else function()

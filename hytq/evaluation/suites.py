@@ -1,25 +1,24 @@
-"""Which shifts a stress test tries: those of `--vary`, or a simulator's default suite."""
+"""What a stress test tries when the user names no shift."""
 
-import itertools
-import json
 import re
-import sys
-from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from typing import NamedTuple
 
-import numpy as np
-
-from hytq.config.reading import parse_value
 from hytq.errors import InputError
+from hytq.evaluation.axes import Axes
+from hytq.simulators.make import Simulator
+from hytq.simulators.shifts.parameters import Parameters
 
-MAX_POINTS = 1000
-_SPAN = re.compile(r"\s*([-+.\deE]+)\s*:\s*([-+.\deE]+)\s*(?::\s*([-+.\deE]+)\s*)?")  # LOW:HIGH:N
-Axes = dict[str, list[Any]]  # the values of each name
+MOST_GRIDDED = 3  # with more ranges than this, the worst point is searched for
+FEW_EPISODES = 10  # at each point, where there are about a hundred points
+_SUITE_STEPS = 200_000  # for all the points of a default suite, if its episodes last to their horizon
 
 
 class Suite(NamedTuple):
     axes: Axes
-    episodes: int = 100
+    episodes: int = 100  # at each point
+    grid: bool = False
 
 
 _NOISE: Axes = {"noise": [0.1, 0.2, 0.3]}
@@ -36,88 +35,61 @@ _SUITES = {
     "hytq/PutOption": Suite({"p_up": [0.4, 0.6, 0.7, 0.8]}, episodes=20_000),
     "hytq/CombinationLock": Suite({"noise": [0.001, 0.003, 0.01], "observation_noise": [0.5, 1, 2]}),
 }
+_PERTURBATIONS: Axes = {
+    "action_gain": [0.8, 1.25],
+    "action_offset": ["-10%", "10%"],
+    "action_delay": [1, 2],
+    "observation_bias": ["-5%", "5%"],
+    "observation_noise": ["2%", "5%"],
+}
+_BODY: Axes = {  # factors on a MuJoCo model
+    "body.*.scaled_mass": [0.7, 1.3],
+    "geom.*.friction": [0.5, 1.5],
+    "joint.*.damping": [0.3, 2.0],
+    "actuator.*.gear": [0.75, 1.25],
+}
 
 
-def default_suite(env: object) -> Suite:
-    """The suite of a registered simulator. Any other gets action noise, which suits them all."""
-    name = re.sub(r"-v\d+$", "", env.rpartition(":")[2]) if isinstance(env, str) else ""
-    return _SUITES.get(name, Suite(_NOISE))
+def registered_suite(simulator: Simulator) -> Suite:
+    """Returns the suite that suits a well-known simulator. Any other gets an empty one."""
+    return _SUITES.get(re.sub(r"-v\d+$", "", simulator.name.rpartition(":")[2]), Suite({}))
 
 
-def parse_axes(vary: Any) -> Axes:
-    """From values by name, or from NAME=V1,V2 texts. A LOW:HIGH:N stays text, for `spanned`."""
-    if isinstance(vary, Mapping):
-        pairs = list(vary.items())
-    else:
-        pairs = [str(text).partition("=")[::2] for text in ([vary] if isinstance(vary, str) else vary)]
-    axes: Axes = {}
-    for name, given in pairs:
-        if not str(name).strip() or not (values := _values(name, given)):
-            raise InputError(
-                f"--vary takes NAME=V1,V2,... or NAME=LOW:HIGH:N, and {name!r} lacks its name or its values"
-            )
-        axis = axes.setdefault(str(name).strip(), [])
-        for value in values:
-            if value not in axis:
-                axis.append(value)
-    return axes
+def default_suite(parameters: Parameters, perturbations: Collection[str], horizon: int) -> Suite:
+    """Returns what real systems do, as far as this simulator can show it.
+
+    A well-known simulator with discrete actions keeps its own suite, whose average is a benchmark's score.
+    """
+    suite = registered_suite(parameters.base)
+    if not parameters.spaces.continuous:
+        if suite.axes:
+            return suite
+        suite = Suite(_NOISE)
+    added = {name: _PERTURBATIONS[name] for name in perturbations}
+    for pattern, factors in _BODY.items():
+        with suppress(InputError):  # the model may lack it, or its reset may overwrite it
+            parameters.checked({pattern: factors[0]})
+            added[pattern] = factors
+    if not added:
+        return suite
+    axes = added | suite.axes
+    points = 1 + sum(map(len, axes.values()))
+    return Suite(axes, min(suite.episodes, episodes_within(_SUITE_STEPS // points, horizon)))
 
 
-def _values(name: str, given: Any) -> list[Any]:
-    if isinstance(given, str) and any(map(_SPAN.fullmatch, texts := given.split(","))):
-        given = [text.strip() if ":" in text else parse_value(text) for text in texts]  # TOML would read a time
-    elif isinstance(given, str):
-        whole = parse_value(f"[{given}]")  # a list if it is TOML, whose values may hold commas
-        given = whole if isinstance(whole, list) else [parse_value(text.strip()) for text in given.split(",")]
-    try:
-        values = list(given) if isinstance(given, Iterable) else [given]
-        return json.loads(json.dumps(values, allow_nan=False, default=_plain))
-    except (TypeError, ValueError) as error:
-        raise InputError(f"--vary {name} takes finite numbers, text or lists of them, not {given!r}") from error
+def episodes_within(steps: int, horizon: int) -> int:
+    return max(FEW_EPISODES, steps // horizon)
 
 
-def _plain(value: Any) -> Any:
-    if not isinstance(value, np.ndarray | np.generic):
-        raise TypeError(type(value))
-    return value.tolist()
-
-
-def spanned(name: str, values: list[Any], whole: bool) -> list[Any]:
-    """The values, with N even steps in place of each LOW:HIGH:N. Whole ends of a `whole` setting give whole steps."""
-    found: list[Any] = []
-    for value in values:
-        steps = [value]
-        if isinstance(value, str) and (match := _SPAN.fullmatch(value)):
-            low, high, count = (parse_value(text) for text in match.groups("10"))
-            if not all(isinstance(end, int | float) and abs(end) <= sys.float_info.max for end in (low, high)):
-                raise InputError(f"--vary {name}={value} should have finite numbers for LOW and HIGH")
-            if low > high or not isinstance(count, int) or not 2 <= count <= MAX_POINTS:
-                raise InputError(
-                    f"--vary {name}={value} should be LOW:HIGH:N, low end first, and N 2 to {MAX_POINTS:,}"
-                )
-            between = [low * (1 - share) + high * share for share in np.linspace(0, 1, count)[1:-1].tolist()]
-            if whole and isinstance(low, int) and isinstance(high, int):
-                steps = [low, *map(round, between), high]
-            else:  # rounded, so that 0.30000000000000004 is 0.3
-                steps = [float(low), *(min(max(float(f"{x:.14g}"), low), high) for x in between), float(high)]
-        for step in steps:
-            found += [] if step in found else [step]
-    return found
-
-
-def points(axes: Axes, grid: bool) -> list[dict[str, Any]]:
-    """The settings of each point: one change at a time, or every combination."""
-    if grid and axes:
-        found = (dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values()))
-    else:
-        found = ({name: value} for name, values in axes.items() for value in values)
-    if len(result := list(itertools.islice(found, MAX_POINTS + 1))) > MAX_POINTS:
-        raise InputError(f"--vary makes more than {MAX_POINTS:,} points")
-    return result
-
-
-def named(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """A point's `name` and `value` in JSON. On a grid they hold every name, and a list of the values."""
-    values = list(settings.values())
-    value = values[0] if len(values) == 1 else values or None
-    return {"name": ",".join(settings) or "nominal", "value": value, "settings": settings}
+def family_suite(simulator: Simulator, family: Mapping[str, tuple[float, float]]) -> Suite:
+    """Returns even steps over each of a family's ranges."""
+    plant = simulator.plant
+    steps = 5 if len(family) == MOST_GRIDDED else 10
+    if plant and len(family) > 1:
+        steps = 3
+    cheap = len(family) == 1 or (plant and plant.model.takes_arrays)
+    return Suite(
+        {name: [f"{low}:{high}:{steps}"] for name, (low, high) in family.items()},
+        registered_suite(simulator).episodes if cheap else FEW_EPISODES,
+        grid=len(family) <= MOST_GRIDDED,
+    )

@@ -1,6 +1,10 @@
-"""How numbers, names and settings are written for a reader."""
+"""How numbers, names, settings and differences are written for a reader."""
 
 from collections.abc import Mapping
+
+from hytq.files import Json
+
+_MOST_AMOUNTS = 3  # of a margin, that are given by name
 
 
 def figure(number: float, digits: int = 4) -> str:
@@ -23,3 +27,51 @@ def shortened(name: str, length: int = 30) -> str:
         return name
     start = length // 3
     return f"{name[:start]}…{name[start - length + 1 :]}"
+
+
+def with_interval(mean: float, half_width: float) -> str:
+    return f"{figure(mean)} ± {figure(half_width, 2)}" if half_width else figure(mean)
+
+
+def margin_in_words(margin: Json) -> dict[str, str | None]:
+    """Returns a row of a result's `margins` as the cells of a table, by their headings."""
+
+    def with_unit(value: float) -> str:
+        return f"{figure(value, 3)} {margin['unit']}".replace(" %", "%")
+
+    amounts = [f"{figure(amount, 2)} {name}" for name, amount in margin["amounts"].items()]
+    if len(amounts) > _MOST_AMOUNTS:
+        sizes = margin["amounts"].values()
+        amounts = [f"{figure(min(sizes, key=abs), 2)} to {figure(max(sizes, key=abs), 2)}"]
+    return {
+        "error": f"{margin['name']} {margin['direction']}",
+        "margin": f"{'about' if margin['reached'] else 'beyond'} {with_unit(margin['value'])}",
+        "holds at": with_unit(margin["holds"]),
+        "fails at": None if margin["fails"] is None else with_unit(margin["fails"]),
+        "in its own units": ", ".join(amounts) or None,
+    }
+
+
+def standing(name: str, against: Json) -> str:
+    """Returns one entry of a result's `against` in words."""
+    rival = against["name"]
+    gap = against["difference"]
+    size = with_interval(abs(gap["mean"]), gap["high"] - gap["mean"])
+    if gap["low"] > 0:
+        average = f"{name} is better than {rival}, by {size} an episode on average."
+    elif gap["high"] < 0:
+        average = f"{name} is worse than {rival}, by {size} an episode on average."
+    else:
+        average = f"{name} cannot be told from {rival} on average: they differ by {size} an episode."
+    points = against["points"]
+    if not points:
+        return average
+    better = sum(point["difference"]["low"] > 0 for point in points)
+    worse = [point for point in points if point["difference"]["high"] < 0]
+    where = ""
+    if worse:
+        where = f" (most at {label(min(worse, key=lambda point: point['difference']['mean'])['settings'])})"
+    return (
+        f"{average} It is better at {better} of {len(points)} points, worse at {len(worse)}{where}, "
+        f"and within the noise at {len(points) - better - len(worse)}."
+    )

@@ -1,202 +1,216 @@
-"""The report's plots, each as PNG bytes."""
+"""The report's plots, each as the bytes of a PNG file."""
 
-import io
 import math
-import numbers
-import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
 
-import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
+from hytq.config.ranges import share_of
+from hytq.evaluation.axes import are_numbers
 from hytq.evaluation.comparison import Entry
 from hytq.evaluation.stress import StressTest
 from hytq.evaluation.verdict import Verdict
 from hytq.evaluation.wording import shortened
-from hytq.files import mark
+from hytq.files import Json
 from hytq.reports import closed_loop, heat_map
+from hytq.reports.canvas import panels, png, styled
 
-_STYLE: Any = {
-    "text.parse_math": False,  # a $ in a user's name is a $
-    "text.usetex": False,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.grid": True,
-    "axes.formatter.useoffset": False,
-    "grid.alpha": 0.25,
-    "font.size": 10,
-}
 _MARKERS = "osD^vPX"
-_FIRST_TAGS = ("return/training", "return/validation", "return/tail", "value/robust")
-_BOOKKEEPING = ("iteration", "time", "tables", "throughput", "actors", "lam")
-_WIDTH = 11.0
 _MOST_MAPS = 9
+_STEPS = "steps/simulator"
+# The learning curves, each with the tags that may hold it in a run's history, the best first.
+_CURVES = {
+    "greedy return": ("return/greedy", "return/validation"),
+    "greedy success": ("success/greedy",),
+    "return while exploring": ("return/training",),
+    "return over the family's tail": ("return/tail",),
+    "robust value": ("value/robust",),
+}
+_MOST_CURVES = 9
 
 
 class Figures:
-    """Each policy keeps its colour from plot to plot. The first baseline is black, a recommended one is bold,
-    and a rival is dashed."""
+    """A policy keeps its colour from plot to plot. The baseline is black, the choice is bold, and a rival is dashed."""
 
-    def __init__(self, entries: Sequence[Entry], verdict: Verdict | None) -> None:
-        self._entries, self._verdict = entries, verdict
-        self._trained = [entry for entry in entries if entry.runs and not entry.runs[0].config.only_searches]
-        self._styles: dict[Entry, dict[str, Any]] = {}
-        baseline = verdict.baseline if verdict else None
-        for index, entry in enumerate(entries):
-            bold = verdict is not None and (entry is baseline or entry is verdict.choice)
-            colour = "black" if entry is baseline else matplotlib.colormaps["tab10"](index % 10)
-            marker = _MARKERS[index % len(_MARKERS)]
-            line = {"linewidth": 2.4 if bold else 1.2, "linestyle": "--" if entry.rival else "-"}
-            self._styles[entry] = {"color": colour, "marker": marker, "markersize": 4.5, **line}
+    def __init__(self, entries: Sequence[Entry], verdict: Verdict | None = None) -> None:
+        self._entries = entries
+        self._verdict = verdict
+        self._baseline = verdict and verdict.baseline
+        self._choice = verdict and verdict.choice
+        self._learners = [entry for entry in entries if entry.runs and not entry.runs[0].config.only_searches]
+        self._styles: dict[Entry, dict] = {
+            entry: {
+                "color": "black" if entry is self._baseline else f"C{index}",
+                "marker": _MARKERS[index % len(_MARKERS)],
+                "markersize": 4.5,
+                "linewidth": 2.4 if entry in (self._baseline, self._choice) else 1.2,
+                "linestyle": "--" if entry.rival else "-",
+            }
+            for index, entry in enumerate(entries)
+        }
 
-    def shift(self, test: StressTest) -> bytes:
-        return self._png(
-            list(test.axes), lambda axes, name: self._shift(axes, test, name), self._entries, one_scale=True
-        )
+    @styled()
+    def closed_loop(self, test: StressTest, first: Entry) -> bytes:
+        """Draws one policy beside the baseline and the rivals."""
+        shown = [first, *(entry for entry in self._entries if entry.rival or entry is self._baseline)]
+        return png(closed_loop.draw({entry: self._styles[entry] for entry in shown}, test))
 
-    def map(self, test: StressTest) -> bytes | None:
-        """For a grid of two names. Of many policies, it shows the yardsticks and then the best."""
-        if len(test.axes) != 2 or len(test.points[-1].settings) != 2:
+    @styled()
+    def heat_map(self, test: StressTest) -> bytes | None:
+        """Draws a grid of two settings. Of many policies, it shows the yardsticks and then the best."""
+        if not len(test.axes) == len(test.points[-1].settings) == 2:
             return None
-        named = [self._verdict.baseline, self._verdict.choice] if self._verdict else []
-        ranked = sorted(self._entries, key=lambda one: (not (one in named or one.rival or not one.family), -one.worst))
-        with _styled():
-            return _saved(heat_map.draw([one for one in self._entries if one in ranked[:_MOST_MAPS]], test, _WIDTH))
 
-    def closed_loop(self, test: StressTest, first: Entry | None = None) -> bytes:
-        """Of one policy, its baseline and the rivals."""
-        first, baseline = first or self._entries[0], self._verdict and self._verdict.baseline
-        shown = [first, *(one for one in self._entries if one is not first and (one.rival or one is baseline))]
-        with _styled():
-            styles = {one: self._styles[one] | {"label": f" {shortened(one.name)}"} for one in shown}
-            closed_loop.draw(figure := Figure((_WIDTH, 1), dpi=110, layout="constrained"), styles, test)
-            return _saved(figure)
+        def rank(entry: Entry) -> tuple[bool, float]:
+            return entry in (self._baseline, self._choice) or entry.rival or not entry.family, entry.worst
 
-    def trade_off(self) -> bytes:
-        return self._png(["worst point", "average under shift"], self._trade_off, self._entries)
+        best = sorted(self._entries, key=rank, reverse=True)[:_MOST_MAPS]
+        return png(heat_map.draw([entry for entry in self._entries if entry in best], test))
+
+    def shift(self, test: StressTest) -> bytes | None:
+        return self._plot(test.axes, lambda axes, name: self._shift(axes, name, test), self._entries, share_y=True)
+
+    def trade_off(self) -> bytes | None:
+        return self._plot(["worst point", "average under shift"], self._trade_off, self._entries)
 
     def learning(self) -> bytes | None:
-        tags = {tag for entry in self._entries for run in entry.runs for row in run.history for tag in row}
-        others = sorted(tag for tag in tags - set(_FIRST_TAGS) if tag.split("/")[0] not in _BOOKKEEPING)
-        shown = [*(tag for tag in _FIRST_TAGS if tag in tags), *others][:12]
-        return self._png(shown, self._learning, self._trained) if shown else None
+        reports = [report for entry in self._learners for run in entry.runs for report in run.history]
+        tags = {tag for report in reports for tag in report}
+        curves = {title: choices for title, choices in _CURVES.items() if tags.intersection(choices)}
+        curves |= {tag: (tag,) for tag in sorted(tags) if tag.startswith(("loss/", "coverage/"))}
+        shown = list(curves)[:_MOST_CURVES]
+        return self._plot(shown, lambda axes, title: self._learning(axes, title, curves[title]), self._learners)
 
     def rows(self) -> bytes | None:
-        return self._png(["offline", "online"], self._rows, self._trained) if self._trained else None
+        return self._plot(["offline", "online"], self._rows, self._learners)
 
-    def _png(
-        self,
-        panels: Sequence[str],
-        draw: Callable[[Axes, str], None],
-        entries: Sequence[Entry],
-        one_scale: bool = False,
-    ) -> bytes:
-        columns = 2 if len(panels) == 4 else min(len(panels), 3)
-        rows, legend_rows = math.ceil(len(panels) / columns), math.ceil(len(entries) / 4)
-        with _styled():
-            height = (3.8 if rows == 1 else 2.8 * rows) + 0.25 * legend_rows
-            figure = Figure((_WIDTH, height), dpi=130, layout="constrained")
-            for index, panel in enumerate(panels):
-                shared = figure.axes[0] if one_scale and index else None
-                draw(figure.add_subplot(rows, columns, index + 1, sharey=shared), panel)
-            handles = [Line2D([], [], **self._styles[entry]) for entry in entries]
-            legend = figure.legend(handles, ["-"] * len(handles), loc="outside lower center", ncols=4, frameon=False)
-            for text, entry in zip(legend.get_texts(), entries, strict=True):
-                text.set_text(shortened(entry.name))  # set late: a legend may drop labels that start with _
-            return _saved(figure)
+    @styled()
+    def _plot(
+        self, names: Iterable[str], draw: Callable[[Axes, str], None], entries: Sequence[Entry], share_y: bool = False
+    ) -> bytes | None:
+        """Draws a panel for each name, over a legend of the entries. With none of either, there is no plot."""
+        names = list(names)
+        if not (names and entries):
+            return None
+        figure, every_axes = panels(len(names), share_y)
+        figure.set_figheight(figure.get_figheight() + 0.06 * len(entries))
+        for axes, name in zip(every_axes, names, strict=True):
+            draw(axes, name)
+        handles = [Line2D([], [], **self._styles[entry]) for entry in entries]
+        legend = figure.legend(handles, ["-"] * len(handles), loc="outside lower center", ncols=4)
+        for text, entry in zip(legend.get_texts(), entries, strict=True):
+            text.set_text(shortened(entry.name))  # set late, since a legend would drop a name that starts with _
+        return png(figure)
 
-    def _shift(self, axes: Axes, test: StressTest, name: str) -> None:
-        values, nominal = list(test.axes[name]), test.nominal_values[name]
-        places = [
-            [
-                index
-                for index, point in enumerate(test.points)
-                if name in point.settings and point.settings[name] == value
-            ]
+    def _band(
+        self, axes: Axes, entry: Entry, x: np.ndarray, mean: np.ndarray, low: np.ndarray, high: np.ndarray
+    ) -> None:
+        """Draws the entry's line within a band, or a bar where there is only one value."""
+        style = self._styles[entry]
+        axes.plot(x, mean, **style, markevery=max(1, len(x) // 10))
+        if len(x) > 1:
+            axes.fill_between(x, low, high, color=style["color"], alpha=0.15, linewidth=0)
+        else:
+            axes.vlines(x, low, high, color=style["color"])
+
+    def _shift(self, axes: Axes, name: str, test: StressTest) -> None:
+        values = test.axes[name]
+        nominal = test.nominal_values[name]
+        is_grid = len(test.points[-1].settings) > 1
+        groups = [
+            [index for index, point in enumerate(test.points) if (name, value) in point.settings.items()]
             for value in values
         ]
-        grid = len(test.points[-1].settings) > 1
-        numeric = all(isinstance(value, numbers.Real) and not isinstance(value, bool) for value in values)
-        if not grid and isinstance(nominal, numbers.Real if numeric else bool | str) and nominal not in values:
-            values, places = [nominal, *values], [[0], *places]
+        shares = [share for value in values if (share := share_of(value)) is not None]
+        if len(shares) == len(values):
+            values = shares
+            axes.xaxis.set_major_formatter(PercentFormatter(1))
+        numeric = are_numbers(values)
+        comparable = are_numbers([nominal]) if numeric else isinstance(nominal, bool | str)
+        if comparable and not is_grid and nominal not in values:
+            values = [nominal, *values]
+            groups = [[0], *groups]
+        if numeric:
+            groups = [groups[index] for index in np.argsort(values)]
+            values = sorted(values)
         x = np.array(values, float) if numeric else np.arange(len(values))
-        order = x.argsort()
+
         for entry, style in self._styles.items():
             if test.searches:
-                marks = [(x[place], entry.means[:, index].mean()) for place in order for index in places[place]]
-                axes.plot(*zip(*marks, strict=True), **style)[0].set(linestyle="none", alpha=0.7)
-                continue
-            rows = [entry.over(places[place]) for place in order]
-            mean, low, high = ([row[key] for row in rows] for key in ("mean", "low", "high"))
-            axes.plot(x[order], mean, **style)
-            if len(x) > 1:
-                axes.fill_between(x[order], low, high, color=style["color"], alpha=0.13, linewidth=0)
+                marks = np.repeat(x, [len(group) for group in groups])
+                means = entry.means.mean(axis=0)[[index for group in groups for index in group]]
+                axes.plot(marks, means, **style)[0].set(linestyle="none", alpha=0.7)
             else:
-                axes.vlines(x, low, high, color=style["color"])
-        if numeric and isinstance(nominal, numbers.Real):
-            axes.axvline(float(nominal), color="grey", linestyle=":")
-        for trained in {one.family[name] for one in self._entries if numeric and name in one.family}:
-            axes.axvspan(*trained, color="grey", alpha=0.12, linewidth=0, zorder=0)
-        if not numeric or (len(x) <= 6 and x.min() > 0 and x.max() > 15 * x.min() and nominal != 0):
-            axes.set_xscale("log" if numeric else "linear")
-            axes.set_xticks(x, [shortened(f"{value:g}" if numeric else str(value)) for value in values])
+                estimates = map(entry.over, groups)
+                self._band(axes, entry, x, *np.transpose([(mean.mean, mean.low, mean.high) for mean in estimates]))
+        if numeric:
+            if comparable:
+                axes.axvline(nominal, color="grey", linestyle=":")
+            for trained in {entry.family[name] for entry in self._entries if name in entry.family}:
+                axes.axvspan(*trained, color="grey", alpha=0.12, linewidth=0, zorder=0)
+        if not numeric:
+            axes.set_xticks(x, [shortened(str(value)) for value in values])
+        elif len(x) <= 6 and 0 < 15 * x[0] < x[-1] and nominal != 0:
+            axes.set_xscale("log")
+            axes.set_xticks(x, [f"{value:g}" for value in values])
             axes.minorticks_off()
-        axes.set(xlabel=f"{name}, averaged over the grid" if grid and not test.searches else name, ylabel="mean return")
+        axes.set(xlabel=f"{name}, averaged over the grid" if is_grid and not test.searches else name)
+        axes.set(ylabel="mean return")
 
     def _trade_off(self, axes: Axes, measure: str) -> None:
-        key = measure.split()[0]
+        def place(entry: Entry) -> tuple[float, float]:
+            return entry.nominal, entry.worst if measure == "worst point" else entry.average
+
         for entry, style in self._styles.items():
             look = {"color": style["color"], "marker": style["marker"]}
-            x, y = ([result[name] for result in entry.results] for name in ("nominal", key))
-            axes.scatter(x, y, 14, alpha=0.4, **look)
-            axes.scatter(entry.nominal, getattr(entry, key), 60, **look)
-            if self._verdict and entry is self._verdict.choice:
-                axes.scatter(entry.nominal, getattr(entry, key), 260, facecolors="none", edgecolors="black")
+            for seed in entry.seeds:
+                axes.scatter(*place(seed), s=14, alpha=0.4, **look)
+            axes.scatter(*place(entry), s=60, **look)
+        if self._choice:
+            axes.scatter(*place(self._choice), s=260, facecolors="none", edgecolors="black")
         if self._verdict and math.isfinite(self._verdict.floor):
             axes.axvline(self._verdict.floor, color="grey", linestyle="--")
         axes.margins(0.1)
         axes.set(xlabel="nominal return", ylabel=measure)
 
-    def _learning(self, axes: Axes, tag: str) -> None:
-        for entry, style in self._styles.items():
-            values: dict[int, list[float]] = {}
-            for row in (row for run in entry.runs for row in run.history if tag in row):
-                values.setdefault(row["iteration"], []).append(row[tag])
-            x = sorted(values)
-            mean, low, high = ([reduce(values[one]) for one in x] for reduce in (np.mean, np.min, np.max))
-            axes.plot(x, mean, **style, markevery=max(1, len(x) // 10))
-            axes.fill_between(x, low, high, color=style["color"], alpha=0.13, linewidth=0)
+    def _learning(self, axes: Axes, title: str, tags: Sequence[str]) -> None:
+        """Draws against the simulator's steps, or against the iteration if some run has learned from a log alone."""
+        shown = {
+            entry: [_curve(run.history, tags) for run in entry.runs if _curve(run.history, tags)]
+            for entry in self._learners
+        }
+        has_steps = all(_STEPS in report for curves in shown.values() for curve in curves for report, _ in curve)
+        clock = _STEPS if has_steps else "iteration"
+        for entry, curves in shown.items():
+            if curves:
+                seeds = [np.transpose([(report[clock], value) for report, value in curve]) for curve in curves]
+                # Seeds report at different steps. One that has ended keeps its last value.
+                x = np.unique(np.concatenate([times for times, _ in seeds]))
+                x = x[x >= max(times[0] for times, _ in seeds)]
+                values = np.array([np.interp(x, *seed) for seed in seeds])
+                self._band(axes, entry, x, values.mean(axis=0), values.min(axis=0), values.max(axis=0))
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
-        axes.set(xlabel="iteration", title=tag)
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.set(xlabel="steps of the simulator" if has_steps else "iteration", title=title)
 
     def _rows(self, axes: Axes, source: str) -> None:
         most = 0.0
-        for entry in self._trained:
-            style = self._styles[entry]
-            parts = (part for run in entry.runs for part in (run.online() if source == "online" else [run.offline()]))
-            steps = np.concatenate([np.zeros(0, int), *(part.steps for part in parts)])
+        for entry in self._learners:
+            parts = (rows for run in entry.runs for rows in (run.online() if source == "online" else [run.offline()]))
+            steps = np.concatenate([np.zeros(0, int), *(rows.steps for rows in parts)])
             counts = np.bincount(steps, minlength=entry.runs[0].policy.horizon or 1) / len(entry.runs)
-            axes.plot(counts, **style, markevery=max(1, len(counts) // 10))
+            axes.plot(counts, **self._styles[entry], markevery=max(1, len(counts) // 10))
             most = max(most, counts.max())
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
-        axes.set(
-            xlabel="step h", ylabel="rows", ylim=(0, 1.05 * most or 1), title=source if most else f"no {source} rows"
-        )
+        axes.set(xlabel="step h", ylabel="rows", ylim=(0, 1.05 * most or 1))
+        axes.set(title=source if most else f"no {source} rows")
 
 
-@contextmanager
-def _styled() -> Iterator[None]:
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # the page's tables show such names in full
-        yield
-
-
-def _saved(figure: Figure) -> bytes:
-    figure.savefig(buffer := io.BytesIO(), format="png", metadata={"Software": mark("report")})
-    return buffer.getvalue()
+def _curve(history: Sequence[Json], tags: Sequence[str]) -> list[tuple[Json, float]]:
+    """Returns each report that has one of the tags, with the value of the first that it has."""
+    return [
+        (report, next(report[tag] for tag in tags if tag in report)) for report in history if report.keys() & set(tags)
+    ]

@@ -1,4 +1,4 @@
-"""A sweep's results for TensorBoard's HParams view: a row a setting, averaged over its seeds."""
+"""A sweep's results for TensorBoard's HParams view: a row for each setting, averaged over its seeds."""
 
 from pathlib import Path
 
@@ -11,8 +11,8 @@ from hytq.evaluation.comparison import Entry
 
 
 def write(folder: Path, entry: Entry) -> None:
-    """An event file a seed, which replaces that of an earlier evaluation."""
-    for run, result in zip(entry.runs, entry.results, strict=True):
+    """Writes an event file for each seed, which replaces that of an earlier evaluation."""
+    for run, seed in zip(entry.runs, entry.seeds, strict=True):
         place = folder.absolute() / f"seed-{run.plan.seed}"
         columns = {"divergence": run.config.chosen_divergence, "slip": run.plan.slip}
         # Each column needs a number in every row, so 0 stands for no level and for no family.
@@ -26,6 +26,6 @@ def write(folder: Path, entry: Entry) -> None:
             with SummaryWriter(str(place)) as writer:
                 writer.file_writer.add_summary(Summary.FromString(row.SerializeToString()))
                 for key in ("nominal", "worst", "average"):
-                    writer.add_scalar(f"stress/{key}", result[key], run.iterations)
+                    writer.add_scalar(f"stress/{key}", getattr(seed, key), run.iterations)
         except OSError as error:
             raise RunError(f"cannot write {place}: {error.strerror}") from error

@@ -1,22 +1,26 @@
 """Writes a run's pictures as TensorBoard events, in a folder of their own."""
 
 import io
+import itertools
+import math
 import os
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
-from typing import Any
 
+import gymnasium
 import numpy as np
 from PIL import Image
 from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.writer import FileWriter
 
 from hytq.files import Arrays, under
+from hytq.rollout.engine import play_on
 from hytq.runs.folder import RunFolder
+from hytq.scenarios import Scenarios
+from hytq.simulators.batches import Outcome
 from hytq.simulators.make import Simulator
 from hytq.simulators.separate import SeparateBatch
-from hytq.simulators.stepping.rollout import Following, Moment, rollout
 
 # The most that a film has.
 STEPS = 300
@@ -24,7 +28,7 @@ FRAMES = 100
 SIDE = 240
 
 
-def write(folder: RunFolder, factory: Callable[..., Any] | None) -> None:
+def write(folder: RunFolder, factory: Callable[..., gymnasium.Env] | None) -> None:
     checkpoint = folder.read_checkpoint()
 
     def add(tag: str, encoded: bytes) -> None:
@@ -43,18 +47,18 @@ def write(folder: RunFolder, factory: Callable[..., Any] | None) -> None:
 
 
 def _losses(losses: Arrays) -> bytes:
-    from matplotlib.figure import Figure
+    from hytq.reports import canvas  # Matplotlib is slow to import
 
-    figure = Figure((3.2 * len(losses), 2.6), dpi=100, layout="constrained")
-    for axes, (tag, points) in zip(figure.subplots(1, len(losses), squeeze=False)[0], losses.items(), strict=True):
-        axes.plot(*points.T)
-        axes.set(title=tag, xlabel="step h")
-    figure.savefig(buffer := io.BytesIO(), format="png")
-    return buffer.getvalue()
+    with canvas.styled():
+        figure, panels = canvas.panels(len(losses))
+        for axes, (tag, points) in zip(panels, losses.items(), strict=True):
+            axes.plot(*points.T)
+            axes.set(title=tag, xlabel="step h")
+        return canvas.png(figure)
 
 
-def _film(folder: RunFolder, factory: Callable[..., Any] | None) -> bytes | None:
-    """An animated GIF of one episode's start."""
+def _film(folder: RunFolder, factory: Callable[..., gymnasium.Env] | None) -> bytes | None:
+    """Returns an animated GIF of one episode's start, or None if the simulator cannot draw itself."""
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     run = folder.read_run()
     policy = folder.read_policy()
@@ -66,17 +70,19 @@ def _film(folder: RunFolder, factory: Callable[..., Any] | None) -> bytes | None
         rate = env.metadata.get("render_fps") or 30
     if "rgb_array" not in modes:
         return None
-    choose = Following(policy)
-    stride = -(-steps // FRAMES)
+    stride = math.ceil(steps / FRAMES)
+    filmed = itertools.cycle(range(stride))
 
-    def filming(now: Moment) -> np.ndarray:
-        if not now.h % stride:
-            frames.append(frame := Image.fromarray(np.asarray(batch.envs[0].render())))
-            frame.thumbnail((SIDE, SIDE))
-        return choose(now)
+    class Filmed(SeparateBatch):
+        def step(self, live: np.ndarray, actions: np.ndarray) -> Outcome:
+            if next(filmed) == 0:
+                frames.append(Image.fromarray(np.asarray(self.envs[0].render())))
+                frames[-1].thumbnail((SIDE, SIDE))
+            return super().step(live, actions)
 
-    with closing(SeparateBatch(replace(simulator, renders=True), policy.spaces, steps, lambda: None)) as batch:
-        rollout(batch, filming, episodes=1, horizon=steps, seed=0, record=False)
-    pace = max(20, 1000 * stride / rate)
-    frames[0].save(buffer := io.BytesIO(), "GIF", save_all=True, append_images=frames[1:], duration=pace, loop=0)
+    with closing(Filmed(replace(simulator, renders=True), policy.spaces, steps, lambda: None)) as batch:
+        play_on(batch, policy, Scenarios.nominal(1, np.random.default_rng(0)), steps)
+    buffer = io.BytesIO()
+    milliseconds = max(20, 1000 * stride / rate)
+    frames[0].save(buffer, "GIF", save_all=True, append_images=frames[1:], duration=milliseconds, loop=0)
     return buffer.getvalue()

@@ -81,6 +81,24 @@ def _checkpoint_1_to_2(stored: Stored) -> None:
     if algo == "hytq":
         for report in stored.content["history"]:
             report["steps/simulator"] = report["tables/online_rows"]
+    if (stored.path.resolve().parent.parent.parent / "sweep.json").exists() and stored.content["history"]:
+        _add_lams(stored)
+
+
+def _add_lams(stored: Stored) -> None:
+    """A sweep takes its default levels from the λ in its baseline's last report, which version 1 did not give.
+
+    That of `tv` is the value's margin over failing at once, and that of `kl` a quarter of the range of one backup.
+    """
+    config = _run_of(stored)["config"]
+    report = stored.content["history"][-1]
+    paths = [stored.path.with_name("offline.npz"), *stored.path.parent.glob("online/*.npz")]
+    rewards = np.concatenate([[0], *(read(path, "transitions").arrays["rewards"] for path in paths)])
+    fail_reward = rewards.min() if config["fail_reward"] is None else config["fail_reward"]
+    steps = config["horizon"] if config["algo"] == "hytq" else 1 / (1 - config["gamma"])
+    value = report["value/robust"]
+    report["lam/tv"] = float(max(value - fail_reward * steps, np.ptp(rewards))) or 1.0
+    report["lam/kl"] = float(max(abs(value), np.ptp(rewards))) / 4 or 1.0
 
 
 def _name_weights(stored: Stored, role: str) -> None:

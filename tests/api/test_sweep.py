@@ -13,16 +13,18 @@ from dataclasses import replace
 import gymnasium
 import numpy as np
 import pytest
+from conftest import ROOT
 from written_runs import table, write_run
 
 import hytq
+from hytq import files
 from hytq.api import training
 from hytq.cli.main import run as run_command
 from hytq.config.request import parse
 from hytq.exact.model import Model
 from hytq.exact.solver import solve
 from hytq.policies.policy import GreedyPolicy
-from hytq.runs.folder import Checkpoint, RunFolder
+from hytq.runs.folder import RunFolder
 from hytq.simulators.make import Simulator
 
 # Action 0 pays 1. Action 1 pays 2 with probability `luck`, and otherwise nothing. Either ends the episode.
@@ -91,7 +93,7 @@ def trained(monkeypatch):
 
 @pytest.fixture
 def undrawn(monkeypatch):
-    monkeypatch.setattr("hytq.reports.figures.Figures._png", lambda *_, **__: b"")
+    monkeypatch.setattr("hytq.reports.figures.Figures._plot", lambda *_, **__: None)
 
 
 def test_a_sweep_trains_and_recommends(cli, gamble, undrawn):
@@ -189,17 +191,17 @@ def test_a_real_baseline_reports_its_lam_and_every_run_has_its_slip(gamble):
     assert [config.slip for config in configs] == [0, 0]
 
 
-def test_a_version_1_sweep_gains_levels_though_its_baseline_reported_no_lam(cli, tmp_path, trained, undrawn):
-    settings = {"env": "CliffWalking-v1", "horizon": 50, "noise": 0.005, "seed": 3}
-    plan = {"settings": settings, "levels": {"kl": []}, "seeds": 1, "vary": {"noise": [0.3]}, "grid": False}
-    (tmp_path / "sweep.json").write_text(json.dumps({"format": "hytq-sweep", "version": 1, **plan}))
-    training.train(tmp_path / "baseline" / "seed-3", True, False, **settings, divergence="none")
-    RunFolder(tmp_path / "baseline" / "seed-3").write_history([])
-    RunFolder(tmp_path / "baseline" / "seed-3").write_checkpoint(Checkpoint(1, {}, [{"iteration": 1}]))
-    result = cli("sweep", "--resume", "--out", tmp_path, "--json").json
-    assert [one["level"] for one in result["policies"]] == [None, *around("kl", [1 / 3, 1, 3])]
-    stored = json.loads((tmp_path / "sweep.json").read_text())
-    assert (stored["version"], stored["settings"]) == (3, settings | {"unwrap": False, "action_mask": False})
+def test_a_version_1_sweep_gains_levels_though_its_baseline_reported_no_lam(cli, tmp_path, monkeypatch):
+    """The stored baseline is worth 3.765, on a task that pays 1 a step and nothing for failing."""
+    out = shutil.copytree(ROOT / "tests/fixtures/runs/release/sweep", tmp_path / "sweep")
+    stored = json.loads((out / "sweep.json").read_text())
+    (out / "sweep.json").write_text(json.dumps(stored | {"levels": {"tv": [], "kl": []}}))
+    monkeypatch.setattr(training, "train", lambda **_: None)
+    cli("sweep", "--resume", "--out", out).assert_refused("unfinished")
+    resumed = json.loads((out / "sweep.json").read_text())
+    assert resumed["levels"] == {"tv": [0.941, 1.88, 3.77], "kl": [0.314, 0.941, 2.82]}
+    assert resumed["version"] == files.VERSIONS["sweep"]
+    assert resumed["settings"] == stored["settings"] | {"unwrap": False, "action_mask": False}
 
 
 def test_slips_are_crossed_with_levels_and_each_is_credited_by_its_twin(cli, tmp_path, trained, undrawn):
@@ -241,7 +243,7 @@ def test_python_returns_what_the_command_prints(cli, tmp_path, trained, undrawn)
     assert cli("sweep", "--resume", "--out", out, "--json").json == result == hytq.report(out)
     (against,) = result["policies"][1]["against"]
     assert against["nominal_point"]["difference"]["mean"] == -2 and against["difference"]["low"] > 0
-    assert "kl lam=30 less edge.py:walk" in result["verdict"][-1]
+    assert "kl lam=30 is better than edge.py:walk" in result["verdict"][-1]
 
 
 def test_python_objects_are_asked_for_again_on_resuming(tmp_path, trained, undrawn):

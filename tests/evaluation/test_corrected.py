@@ -47,7 +47,7 @@ def test_an_env_arg_changes_only_the_value_that_it_names(run):
 
 
 def test_the_report_shows_the_calibration_and_covers_what_it_leaves_open(run, tmp_path, monkeypatch):
-    monkeypatch.setattr("hytq.reports.figures._saved", lambda figure: b"")
+    monkeypatch.setattr("hytq.reports.figures.png", lambda figure: b"")
     (policy,) = hytq.report(run, episodes=2, horizon=3, out=tmp_path, progress=False)["policies"]
     summary = json.loads((run / "calibration.json").read_text())["summary"]
     gains = [point["settings"]["gain"] for point in policy["points"]]

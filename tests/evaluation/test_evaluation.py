@@ -8,7 +8,6 @@ import pytest
 from written_runs import cartpole_run, cliff_run, linear_policy, table, write_run
 
 import hytq
-from hytq.evaluation.scoring import Score
 from hytq.policies.policy import GreedyPolicy, MixturePolicy, StochasticPolicy
 from hytq.runs.folder import Checkpoint, RunFolder
 from hytq.simulators.make import Simulator
@@ -111,13 +110,6 @@ def test_the_put_options_default_suite_gives_the_exact_returns(tmp_path):
             hold = point["value"] * value[:, 1 : h + 2] + (1 - point["value"]) * value[:, : h + 1]
             value = np.where(price < 97, 100 - price, hold)
         assert point["mean"] == pytest.approx(value.mean(), abs=1.5 * (point["high"] - point["mean"]))
-
-
-def test_intervals_and_the_worst_tenth():
-    found = Score(10.5, False, np.arange(1.0, 21)).to_json()
-    half_width = 2.093 * math.sqrt(35 / 20)
-    assert (found["low"], found["high"]) == pytest.approx((10.5 - half_width, 10.5 + half_width), abs=1e-3)
-    assert found["worst_tenth"] == 1.5
 
 
 def test_cartpoles_cached_values_follow_its_attributes():
@@ -235,7 +227,7 @@ def test_a_discrete_observation_is_misread_with_the_given_chance(tmp_path):
     q = np.tile([0.0, 1, 0, 0], (1, 48, 1))
     q[0, 36] = [1, 0, 0, 0]  # up from the start; anywhere else right, which from the start costs 100
     run = write_run(tmp_path, GreedyPolicy(spaces, 1, table(q)), env="CliffWalking-v1")
-    (point,) = hytq.evaluate(run, vary="observation_noise=0.5", episodes=1000)["points"]
+    (point,) = hytq.evaluate(run, vary="observation_noise=0.5", episodes=2000)["points"]
     assert point["low"] < -1 - 99 * 0.5 * 47 / 48 < point["high"]
 
 

@@ -131,7 +131,10 @@ def test_a_report_sets_each_policy_against_the_incumbent(cli, tmp_path, put, rul
     assert run["against"][0]["points"][0]["difference"] == {
         key: run["points"][0][key] for key in ("mean", "low", "high")
     }
-    assert "put less rules.py:never" in result["verdict"][0] and "better at 1 of 1 points" in result["verdict"][0]
+    assert (
+        "put is better than rules.py:never, by" in result["verdict"][0]
+        and "better at 1 of 1 points" in result["verdict"][0]
+    )
     assert "Difference from rules.py:never" in (tmp_path / "out" / "report.html").read_text()
     with (tmp_path / "out" / "report.csv").open() as file:
         assert [row["policy"] for row in csv.DictReader(file)] == ["put"] * 2 + ["rules.py:never"] * 2

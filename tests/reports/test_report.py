@@ -17,7 +17,9 @@ import hytq
 from hytq.config.plan import plan_of
 from hytq.evaluation.comparison import Entry
 from hytq.evaluation.scoring import Score
-from hytq.evaluation.verdict import Budget, recommend
+from hytq.evaluation.stress import Point
+from hytq.evaluation.verdict import MaxLoss, recommend
+from hytq.reports.figures import Figures
 from hytq.runs.folder import Checkpoint, RunFolder
 from hytq.spaces import Spaces
 from hytq.transitions import Transitions
@@ -83,7 +85,7 @@ def test_the_report_shows_the_cliffs_gap(cli, tmp_path, drawn, rendered):
     assert drawn["nominal return", "worst point"].collections[-1].get_offsets()[0].tolist() == pytest.approx(
         [-15, -43.2], abs=0.05
     )
-    assert drawn["return/training"].lines[1].get_ydata().tolist() == [-50, -25]
+    assert drawn["return while exploring"].lines[0].get_ydata().tolist() == [-50, -25]
     assert [drawn[source].lines[1].get_ydata()[:4].tolist() for source in ("offline", "online")] == [
         [3, 1, 0, 0],
         [2, 0, 4, 0],
@@ -95,6 +97,19 @@ def test_the_report_shows_the_cliffs_gap(cli, tmp_path, drawn, rendered):
     pictures = "closed-loop", "shift", "trade-off", "learning", "rows"
     assert embedded == {(out / f"cliff-{name}.png").read_bytes() for name in pictures}
     assert all(imread(io.BytesIO(png)).std() > 0 for png in embedded)
+
+
+def test_the_learning_curve_is_the_greedy_return_against_steps_with_a_band_over_seeds(drawn):
+    def run(steps, returns):
+        history = [{"steps/simulator": x, "return/greedy": y} for x, y in zip(steps, returns, strict=True)]
+        return SimpleNamespace(history=history, config=SimpleNamespace(only_searches=False))
+
+    Figures([Entry("seeds", [run([100, 300], [0, 20]), run([100, 200, 300], [4, 30, 30])])]).learning()
+    axes = drawn["greedy return"]
+    assert axes.get_xlabel() == "steps of the simulator"
+    assert axes.lines[0].get_xydata().tolist() == [[100, 2], [200, 20], [300, 25]]
+    band = set(map(tuple, axes.collections[0].get_paths()[0].vertices))
+    assert band == {(100, 0), (100, 4), (200, 10), (200, 30), (300, 20), (300, 30)}
 
 
 def test_names_stay_text(cli, tmp_path, drawn, rendered):
@@ -164,25 +179,24 @@ def test_a_searched_family_shows_each_point(tmp_path, drawn):
 
 def trained(algo="hytq", **settings):
     config = resolved(Spaces(Discrete(2), Discrete(2)), horizon=1, **settings)
-    return SimpleNamespace(config=config.updated(algo=algo), plan=plan_of(config), breaks_ties=False)
+    return SimpleNamespace(
+        config=config.updated(algo=algo), plan=plan_of(config), family={}, policy=SimpleNamespace(breaks_ties=False)
+    )
 
 
 def entry(name, nominal, shifted, **settings):
     """`shifted` holds for each seed an exact mean, or the episodes' returns."""
     run = trained(**{"divergence": "none" if name == "baseline" else "kl", **settings})
-    scores = [
-        [
-            Score(nominal, True, np.zeros(2)),
-            Score(float(np.mean(one)), np.ndim(one) == 0, np.resize(one, max(2, np.size(one)))),
-        ]
-        for one in shifted
-    ]
-    return Entry(name, [run] * len(scores), scores)
+
+    def exact(mean):
+        return Score(np.zeros(2), exact_mean=mean)
+
+    scores = [[exact(nominal), Score(seed) if np.ndim(seed) else exact(seed)] for seed in shifted]
+    return Entry(name, [run] * len(scores), [Point({}, None), Point({"wind": 2}, None)], scores)
 
 
 def verdict(*entries, max_loss=None):
-    test = SimpleNamespace(points=[SimpleNamespace(settings={}), SimpleNamespace(settings={"wind": 2})])
-    return recommend(entries, test, Budget.parse(max_loss))
+    return recommend(entries, MaxLoss.parse(max_loss))
 
 
 @pytest.mark.parametrize(
@@ -204,7 +218,7 @@ def test_a_gain_within_the_noise_of_seeds_is_not_recommended():
     assert found.lines[0].startswith("No robust setting beats the baseline beyond the noise")
     assert verdict(baseline, entry("kl", 5, [1.75, 2.75, 3.75]), entry("other", 5, [0, 0, 0])).choice is None
     assert verdict(entry("baseline", 5, [1, 1]), entry("same", 5, [1, 1])).choice is None
-    assert baseline.at(1)["high"] == pytest.approx(1 + 4.303 / 3**0.5, abs=1e-3)
+    assert baseline.rows[1]["high"] == pytest.approx(1 + 4.303 / 3**0.5, abs=1e-3)
 
 
 def test_prorl_is_a_rival_and_never_the_baseline():
