@@ -24,18 +24,23 @@ app = typer.Typer()
 
 
 def scipy_fit(model, ranges, first, fit, test, seconds):
-    """The held-out error of least squares on a free run. A log is (inputs by name, readings by name, counted rows)."""
+    """Returns the held-out error of least squares on a free run.
+
+    A log is its inputs by name, its readings by name, and the rows that count.
+    """
     derivatives = user_code.load(f"{ROOT}/examples/{model}.py:derivatives")
 
     def errors(values, log, step):
-        (inputs, readings, rows), p = log, dict(zip(ranges, values, strict=True))
-        x, found = first(p, readings), []
+        inputs, readings, rows = log
+        p = dict(zip(ranges, values, strict=True))
+        x = first(p, readings)
+        residuals = []
         for t in range(len(next(iter(readings.values()))) - 1):
             for _ in range(6):
-                rates = derivatives(x, {name: one[t] for name, one in inputs.items()}, p)
+                rates = derivatives(x, {name: series[t] for name, series in inputs.items()}, p)
                 x = {name: x[name] + step / 6 * rates[name] for name in x}
-            found.append([x[name] - one[t + 1] for name, one in readings.items()])
-        return np.ravel(found[rows])
+            residuals.append([x[name] - series[t + 1] for name, series in readings.items()])
+        return np.ravel(residuals[rows])
 
     start, low, high = np.array([*ranges.values()]).T
     best = least_squares(errors, start, bounds=(low, high), x_scale=start, args=(fit, seconds[0])).x
@@ -51,16 +56,18 @@ def real(folder: Path) -> None:
         return {"Q1": q1, "Q2": q2, "room": [20.4] * len(q1)}, {"T1": t1, "T2": t2}, slice(None)
 
     def row(name, peer, **settings):
-        began, found = time.monotonic(), hytq.calibrate(**settings)
-        ours = [np.sqrt(np.mean([one[stage] ** 2 for one in found["error"].values()])) for stage in ("before", "after")]
+        began = time.monotonic()
+        errors = hytq.calibrate(**settings)["error"].values()
+        ours = [np.sqrt(np.mean([error[stage] ** 2 for error in errors])) for stage in ("before", "after")]
         return [name, *(f"{x:.2f}" for x in (*ours, peer)), f"{time.monotonic() - began:.0f}"]
 
     def ranges(plant):
         from hytq.plants.plant import load
 
-        return {name: (one.value, *one.range) for name, one in load(plant).file.parameters.items()}
+        return {name: (entry.value, *entry.range) for name, entry in load(plant).file.parameters.items()}
 
-    rows, plant = [], f"{ROOT}/examples/lab.toml"
+    rows = []
+    plant = f"{ROOT}/examples/lab.toml"
     for fit, test in ((3, 1), (1, 3)):
         cold = dict.fromkeys(("H1", "H2", "T1", "T2"), 20.4)
         peer = scipy_fit("lab", ranges(plant), lambda *_, cold=cold: cold, lab(fit), lab(test), (fit, test))
@@ -69,7 +76,7 @@ def real(folder: Path) -> None:
     plant = f"{ROOT}/examples/building.toml"
     heat, inside, outside = np.loadtxt(folder / "building.csv", delimiter=",", skiprows=1, usecols=(1, 2, 3)).T.tolist()
     cut = (len(heat) - 1) - len(heat) // 4
-    logs = [({"Ph": heat, "Ta": outside}, {"Ti": inside}, own) for own in (slice(cut), slice(cut, None))]
+    logs = [({"Ph": heat, "Ta": outside}, {"Ti": inside}, part) for part in (slice(cut), slice(cut, None))]
 
     def first(p, readings):
         return {"Ti": inside[0], "Tr": 18.1, "Te": p["wall"]}
@@ -82,10 +89,13 @@ def real(folder: Path) -> None:
 class Lagged(gymnasium.Env):
     """A hidden core that a noisy sensor follows. `draught` is process noise, and `offset` a fault of the sensor."""
 
-    observation_space, action_space = gymnasium.spaces.Box(-99, 99, (1,)), gymnasium.spaces.Box(0, 1, (1,))
+    observation_space = gymnasium.spaces.Box(-99, 99, (1,))
+    action_space = gymnasium.spaces.Box(0, 1, (1,))
 
     def __init__(self, gain=1.0, loss=0.1, lag=0.3, noise=0.1, draught=0.0, offset=0.0):
-        self._physics = gain, loss, lag, noise, draught, offset
+        self._physics = gain, loss, lag, draught
+        self._noise = noise
+        self._offset = offset
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -93,22 +103,24 @@ class Lagged(gymnasium.Env):
         return self._seen(self.np_random.standard_normal()), {}
 
     def step(self, action):
-        (gain, loss, lag, _, draught, _), (push, blur) = self._physics, self.np_random.standard_normal(2).tolist()
+        gain, loss, lag, draught = self._physics
+        push, normal = self.np_random.standard_normal(2).tolist()
         self._core += gain * float(action[0]) - loss * self._core + draught * push
         self._sensor += lag * (self._core - self._sensor)
-        return self._seen(blur), 0.0, False, False, {}
+        return self._seen(normal), 0.0, False, False, {}
 
-    def _seen(self, blur):
-        return np.float32([self._sensor + self._physics[3] * blur + self._physics[5]])
+    def _seen(self, normal):
+        return np.float32([self._sensor + self._noise * normal + self._offset])
 
 
 RANGES = {"gain": (0.2, 4.0), "loss": (0.02, 0.25), "lag": (0.21, 0.95)}
 
 
 def step_test(seed, rows=400, **settings):
-    env, rng = Lagged(**settings), np.random.default_rng([seed, 1])
+    env = Lagged(**settings)
+    rng = np.random.default_rng([seed, 1])
     actions = np.repeat(rng.random(rows), rng.integers(3, 25, rows))[:rows]
-    readings = [env.reset(seed=seed)[0], *(env.step([one])[0] for one in actions)][:-1]
+    readings = [env.reset(seed=seed)[0], *(env.step([action])[0] for action in actions)][:-1]
     return {"time": np.arange(rows), "observation": np.ravel(readings), "action": actions}
 
 
@@ -121,21 +133,21 @@ def made_up(seed):
 @app.command()
 def plants(count: int = 100, first: int = 0) -> None:
     """Plants with a hidden state and sensor noise. Every other one has process noise too."""
-    tally, scores = Counter(), {name: [] for name in RANGES}
+    tally = Counter()
+    scores = {name: [] for name in RANGES}
     for seed in range(first, first + count):
         truth, noise = made_up(seed)
         common = {"env": Lagged, "horizon": 400, "columns": {"time": "time"}}
         log = step_test(seed, **truth, **noise)
-        found = hytq.calibrate(real=log, env_args=noise, uncertain=RANGES, **common)
-        for name, one in found["parameters"].items():
-            tally[f"the interval of {name} holds the truth"] += one["low"] <= truth[name] <= one["high"]
-            scores[name].append((one["value"] - truth[name]) / ((one["high"] - one["low"]) / 2 / 1.96))
+        summary = hytq.calibrate(real=log, env_args=noise, uncertain=RANGES, **common)
+        for name, fit in summary["parameters"].items():
+            tally[f"the interval of {name} holds the truth"] += fit["low"] <= truth[name] <= fit["high"]
+            scores[name].append((fit["value"] - truth[name]) / ((fit["high"] - fit["low"]) / 2 / 1.96))
         right = hytq.calibrate(real=log, env_args=truth | noise, **common)
         tally["a right simulator is called wrong"] += not right["matches"]
         off = {"offset": 3 * next(iter(right["error"].values()))["noise"]}
-        tally["one that is off by three times the noise is called right"] += hytq.calibrate(
-            real=log, env_args=truth | noise | off, **common
-        )["matches"]
+        biased = hytq.calibrate(real=log, env_args=truth | noise | off, **common)
+        tally["one that is off by three times the noise is called right"] += biased["matches"]
     widths = [
         [f"the width of {name}'s, over what the spread needs", f"{1 / np.std(x):.2f}"] for name, x in scores.items()
     ]
@@ -177,12 +189,12 @@ def under_feedback(seed, rows=800):
     """
     rng = np.random.default_rng([seed, 4])
     kind = [*TABLES][seed % 3]
-    gain, bias, lag = np.exp(rng.uniform(np.log(0.4), np.log(4))), rng.uniform(-0.2, 0.2), rng.uniform(3, 10)
-    noise, load_size, lasting = (
-        np.exp(rng.uniform(np.log(0.002), np.log(0.03))),
-        rng.uniform(0, 0.3),
-        rng.uniform(0.9, 0.995),
-    )
+    gain = np.exp(rng.uniform(np.log(0.4), np.log(4)))
+    bias = rng.uniform(-0.2, 0.2)
+    lag = rng.uniform(3, 10)
+    noise = np.exp(rng.uniform(np.log(0.002), np.log(0.03)))
+    load_size = rng.uniform(0, 0.3)
+    lasting = rng.uniform(0.9, 0.995)
     gains = {"tank": (2, 0.05, 0), "lagged": (1.2, 0.015, 3), "cart": (1, 0.015, 16)}[kind]
     proportional, integral, derivative = np.array(gains) * rng.uniform(0.7, 1.3) / gain
     setpoints = np.repeat(rng.uniform(-1, 1, rows), rng.integers(30, 100, rows))[:rows]
@@ -201,14 +213,16 @@ def under_feedback(seed, rows=800):
             y += 0.05 * push
         elif kind == "lagged":
             fade = np.exp(-1 / lag)
-            y, v = y + 0.05 * (push + (v - push) * lag * (1 - fade)), push + (v - push) * fade
+            y = y + 0.05 * (push + (v - push) * lag * (1 - fade))
+            v = push + (v - push) * fade
         else:
-            y, v = y + 0.1 * v + 0.005 * push, v + 0.1 * push
+            y = y + 0.1 * v + 0.005 * push
+            v = v + 0.1 * push
     return kind, gain, noise, dict(zip("uy", np.array(log).T, strict=True))
 
 
 def scipy_gain(kind, log):
-    """The gain by least squares on a free run, with its start fitted too."""
+    """Returns the gain by least squares on a free run, with its start fitted too."""
 
     def errors(values):
         gain, bias, lag, y, v = values
@@ -228,14 +242,13 @@ def integrating(count: int = 100, first: int = 0) -> None:
         Path(folder, "model.py").write_text(MODELS)
         for seed in range(first, first + count):
             kind, gain, noise, log = under_feedback(seed)
-            (plant := Path(folder, "plant.toml")).write_text(
-                INTEGRATING.format(kind=kind, more=TABLES[kind], noise=noise)
-            )
+            plant = Path(folder, "plant.toml")
+            plant.write_text(INTEGRATING.format(kind=kind, more=TABLES[kind], noise=noise))
             summary = hytq.calibrate(env=plant, real=log)
-            found = summary["parameters"]["gain"]
-            tally["the gain is within 10%"] += abs(found["value"] / gain - 1) <= 0.1
-            tally["its interval holds the truth"] += found["low"] <= gain <= found["high"]
-            tally["it is identified"] += found["identified"]
+            fit = summary["parameters"]["gain"]
+            tally["the gain is within 10%"] += abs(fit["value"] / gain - 1) <= 0.1
+            tally["its interval holds the truth"] += fit["low"] <= gain <= fit["high"]
+            tally["it is identified"] += fit["identified"]
             tally["a misfit is left"] += bool(summary["misfit"])
             tally["SciPy's fit of a free run is within 10%"] += abs(scipy_gain(kind, log) / gain - 1) <= 0.1
     show([f"Of {count}", "Measured"], [*map(list, tally.items())])
@@ -244,7 +257,9 @@ def integrating(count: int = 100, first: int = 0) -> None:
 @app.command()
 def million() -> None:
     """A million rows of a heater, which loses 40% of its power after 600,000."""
-    rng, rows, fade = np.random.default_rng(0), 10**6, np.exp(-20 / 400)
+    rng = np.random.default_rng(0)
+    rows = 10**6
+    fade = np.exp(-20 / 400)
     power = np.repeat(rng.integers(0, 101, rows // 50), 50)
     air = 20 + lfilter([0, 1 - fade], [1, -fade], np.where(np.arange(rows) < 600_000, 1.2, 0.72) * power)
     with tempfile.TemporaryDirectory() as folder:
@@ -275,18 +290,22 @@ measured = { T = { noise = 0.3, setpoint = [50, 80] } }
 @app.command()
 def drive(folder: Path) -> None:
     """FOLDER holds emps.mat and emps_pulses.mat. SciPy fits the same free run, with four Euler steps a row."""
-    began, logs = sum(os.times()[:4]), [folder / "emps.mat", folder / "emps_pulses.mat"]
+    began = sum(os.times()[:4])
+    logs = [folder / "emps.mat", folder / "emps_pulses.mat"]
     summary = hytq.calibrate(env=ROOT / "benchmarks/plants/drive.toml", real=logs[0], test=logs[1])
     seconds = sum(os.times()[:4]) - began
 
     def errors(values, log):
         mass, viscous, dry, offset = values.tolist()
         positions = log["qm"].ravel()
-        place, speed, path = float(positions[0]), 0.0, []
+        place = float(positions[0])
+        speed = 0.0
+        path = []
         for volts in log["vir"].ravel()[:-1].tolist():
             for _ in range(4):
                 force = 35.15065188 * volts - viscous * speed - dry * math.tanh(speed / 1e-3) - offset
-                place, speed = place + 2.5e-4 * speed, speed + 2.5e-4 * force / mass
+                place = place + 2.5e-4 * speed
+                speed = speed + 2.5e-4 * force / mass
             path.append(place)
         return positions[1:] - path
 
@@ -295,7 +314,7 @@ def drive(folder: Path) -> None:
     best = least_squares(
         errors, [70, 120, 10, 0.5], bounds=bounds, x_scale=[70, 120, 10, 3], diff_step=1e-3, args=[fit]
     )
-    ours = np.array([found["value"] for found in summary["parameters"].values()])
+    ours = np.array([entry["value"] for entry in summary["parameters"].values()])
     sizes = summary["error"]["qm"]["after"], *(np.sqrt(np.mean(errors(x, test) ** 2)) for x in (ours, best.x))
     show(
         ["As reported", "The same values, replayed here", "SciPy", "CPU seconds"],
@@ -306,18 +325,20 @@ def drive(folder: Path) -> None:
 @app.command()
 def drift(count: int = 100) -> None:
     """`calibrate --run` on new logs from inside a run's family, and with one parameter 30% outside it."""
-    family, tally = {"gain": (0.9, 1.1), "loss": (0.09, 0.11)}, Counter()
+    family = {"gain": (0.9, 1.1), "loss": (0.09, 0.11)}
+    tally = Counter()
     with tempfile.TemporaryDirectory() as run:
         quick = {"horizon": 10, "iterations": 1, "fit_steps": 1, "divergence": "none", "progress": False}
         hytq.train(run, env=Lagged, uncertain=family, **quick)
         for seed in range(count):
             rng = np.random.default_rng([seed, 3])
             inside = {name: rng.uniform(*ends) for name, ends in family.items()}
-            name, above = [*family][seed % 2], seed % 4 < 2
+            name = [*family][seed % 2]
+            above = seed % 4 < 2
             outside = inside | {name: family[name][above] * (1.3 if above else 0.7)}
             for label, truth in (("false alarms", inside), ("caught", outside)):
-                found = hytq.calibrate(run=run, env=Lagged, real=step_test(seed, **truth), columns={"time": "time"})
-                tally[label] += found["drift"]["drifted"]
+                summary = hytq.calibrate(run=run, env=Lagged, real=step_test(seed, **truth), columns={"time": "time"})
+                tally[label] += summary["drift"]["drifted"]
     show([f"Of {count}", "Measured"], [*map(list, tally.items())])
 
 

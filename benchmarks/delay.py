@@ -1,11 +1,15 @@
-"""A link that is far away: delay.py PORT HOST:PORT MILLISECONDS relays loopback's PORT, that much later each way."""
+"""Imitates a distant link: it relays a port of loopback to an address, with a delay in each direction.
+
+python benchmarks/delay.py PORT HOST:PORT MILLISECONDS
+"""
 
 import asyncio
 import sys
 
 
 async def pump(reader, writer):
-    loop, delay = asyncio.get_running_loop(), float(sys.argv[3]) / 1000
+    loop = asyncio.get_running_loop()
+    delay = float(sys.argv[3]) / 1000
     while data := await reader.read(1 << 16):
         loop.call_later(delay, writer.write, data)
     loop.call_later(delay, writer.close)

@@ -27,11 +27,13 @@ FOOT = 2.0  # the friction of Hopper's foot, below which the floor's changes not
 def measure(family: str, arm: str, seed: int, run: Path) -> dict[str, float]:
     settings = gather(ROOT / "examples" / f"{family}-family.toml", {})
     hytq.train(run, seed=seed, resume=True, progress=False, step_budget=FAMILIES[family], **settings | ARMS[arm])
-    grid, repeats = {name: np.linspace(*ends, 10).tolist() for name, ends in settings["uncertain"].items()}, None
+    grid = {name: np.linspace(*ends, 10).tolist() for name, ends in settings["uncertain"].items()}
+    repeats = None
     if family == "hopper":  # equal points are scored once
         frictions = grid["geom.floor.friction"]
-        equal = sum(one < FOOT for one in frictions)
-        grid["geom.floor.friction"], repeats = frictions[equal - 1 :], np.repeat([equal] + [1] * (10 - equal), 10)
+        equal = sum(friction < FOOT for friction in frictions)
+        grid["geom.floor.friction"] = frictions[equal - 1 :]
+        repeats = np.repeat([equal] + [1] * (10 - equal), 10)
     points = hytq.evaluate(run, vary=grid, grid=True, episodes=10)["points"]
     means = [point["mean"] for point in points]
     return {
@@ -39,6 +41,11 @@ def measure(family: str, arm: str, seed: int, run: Path) -> dict[str, float]:
         "average": float(np.average(means, weights=repeats)),
         "steps": scalars(run)["steps/simulator"][-1],
     }
+
+
+def listed(values: list[float]) -> str:
+    """Returns the mean, and then each seed's value."""
+    return f"{mean(values):.0f} ({', '.join(f'{value:.0f}' for value in values)})"
 
 
 def main(
@@ -49,12 +56,14 @@ def main(
 ) -> None:
     rows = []
     for family in families or FAMILIES:
-        for one in arm or ARMS:
-            runs = enumerate(out / family / f"{one}-{seed}" for seed in range(seeds))
-            found = [remembered(run.with_suffix(".json"), measure, family, one, seed, run) for seed, run in runs]
-            cells = ([result[key] for result in found] for key in ("worst", "average"))
-            listed = [f"{mean(values):.0f} ({', '.join(f'{x:.0f}' for x in values)})" for values in cells]
-            rows.append([family, one, *listed, f"{max(result['steps'] for result in found):,.0f}"])
+        for name in arm or ARMS:
+            results = []
+            for seed in range(seeds):
+                run = out / family / f"{name}-{seed}"
+                results.append(remembered(run.with_suffix(".json"), measure, family, name, seed, run))
+            worst = listed([result["worst"] for result in results])
+            average = listed([result["average"] for result in results])
+            rows.append([family, name, worst, average, f"{max(result['steps'] for result in results):,.0f}"])
     show(["Family", "Arm", "Worst point", "Average", "Most steps"], rows)
 
 

@@ -31,8 +31,9 @@ def hytq(*arguments: object) -> float:
 
 
 def timed(command: list[object], **environment: str) -> dict[str, float]:
-    """The wall `seconds` of a command, and the `cpu_seconds` of it and of all the processes that it waited for."""
-    words, start = list(map(str, command)), time.monotonic()
+    """Returns a command's wall `seconds`, and the `cpu_seconds` of it and of the processes that it waited for."""
+    words = list(map(str, command))
+    start = time.monotonic()
     with subprocess.Popen(words, stdout=DEVNULL, stderr=PIPE, text=True, env=os.environ | environment) as process:
         said = process.stderr.read()
         _, status, usage = os.wait4(process.pid, 0)
@@ -42,7 +43,7 @@ def timed(command: list[object], **environment: str) -> dict[str, float]:
 
 
 def remembered(record: Path, measure: Callable[..., dict], *arguments: object) -> dict:
-    """What `measure` gives, kept as JSON in `record`, so that a second command goes on where the first stopped."""
+    """Calls `measure` and keeps its result in `record`, so that a second command goes on where the first stopped."""
     if not record.exists():
         record.parent.mkdir(parents=True, exist_ok=True)
         record.with_suffix(".partial").write_text(json.dumps(measure(*arguments)))
@@ -51,7 +52,7 @@ def remembered(record: Path, measure: Callable[..., dict], *arguments: object) -
 
 
 def scalars(run: Path) -> dict[str, list[float]]:
-    """Each TensorBoard scalar of a run, by iteration."""
+    """Returns each TensorBoard scalar of a run, by iteration."""
     series = defaultdict(list)
     for path in sorted((run / "tensorboard").glob("events.*")):
         reader = pywrap_tensorflow.PyRecordReader_New(str(path))

@@ -16,7 +16,10 @@ from harness import ROOT, remembered, show
 import hytq
 from hytq.runs.folder import RunFolder
 
-HORIZON, HOLD, SUBSTEPS, RISK = 80, 40, 5, 0.01
+HORIZON = 80
+HOLD = 40
+SUBSTEPS = 5
+RISK = 0.01
 MODEL = """
 import numpy as np
 
@@ -39,8 +42,10 @@ class MadeUp:
 
     def __post_init__(self):
         rng = np.random.default_rng([self.number, 1])
-        self.size, self.leak = int(rng.integers(1, 13)), int(rng.random() > 0.3)
-        self.noise, self.start = rng.choice([0.001, 0.003, 0.01]), (0.35, rng.uniform(0.45, 0.6))
+        self.size = int(rng.integers(1, 13))
+        self.leak = int(rng.random() > 0.3)
+        self.noise = rng.choice([0.001, 0.003, 0.01])
+        self.start = (0.35, rng.uniform(0.45, 0.6))
         self.delay = rng.uniform(0.5, 5) * (rng.random() < 0.6) * np.array([0.7, 1.3])  # its range, which p0 covers
         usual = {"gain": rng.uniform(0.8, 2), "load": rng.uniform(0.03, 0.2), "tau": rng.uniform(5, 20)}
         usual |= {f"lag{at}": rng.uniform(1, 5) for at in range(rng.integers(3))}
@@ -67,8 +72,9 @@ class MadeUp:
         return folder / "plant.toml"
 
     def peaks(self, act, points, rng, shared=1):
-        """Each episode's highest y, by Runge and Kutta's method. Each block of `shared` points has the same luck."""
-        count, rows = len(points), np.arange(len(points))
+        """Returns each episode's highest y, by Runge-Kutta. Each block of `shared` points has the same random draws."""
+        count = len(points)
+        rows = np.arange(len(points))
 
         def drawn(draw, *arguments):
             return np.repeat(draw(*arguments, count // shared), shared)
@@ -76,7 +82,9 @@ class MadeUp:
         scope = {"np": np, "p": {f"p{at}": values for at, values in enumerate(points.T)}}
         term = {name: eval(text, scope) for name, text in self.terms.items()}
         delay = SUBSTEPS * (self.delay[0] + np.ptp(self.delay) * points[:, 0])
-        whole, part, line = delay.astype(int), delay % 1, np.full((SUBSTEPS * (HORIZON + 8), count), 0.5)
+        whole = delay.astype(int)
+        part = delay % 1
+        line = np.full((SUBSTEPS * (HORIZON + 8), count), 0.5)
         x = np.vstack([np.zeros((len(self.lags), count)), drawn(rng.uniform, *self.start)])
 
         def rates(x, push, load):
@@ -103,7 +111,7 @@ class MadeUp:
         return peaks
 
     def worst_peaks(self, controller, rng, episodes=2000):
-        """The peaks of fresh episodes at the worst point that the cross-entropy method finds."""
+        """Returns the peaks of fresh episodes at the worst point that the cross-entropy method finds."""
         points = rng.uniform(-0.3, 1.3, (96, self.size)).clip(0, 1)
         for _ in range(8):
             peaks = self.peaks(controller(), np.tile(points, (24, 1)), rng, len(points)).reshape(24, -1)
@@ -126,7 +134,7 @@ def pi(gain, time, ceiling):
 
 
 def lowest_peak(plant, ceiling, rng):
-    """What 999 episodes in 1,000 stay below at the worst point, under the best PI of a grid."""
+    """Returns what 999 episodes in 1,000 stay below at the worst point, under the best PI of a grid."""
     grid = np.array([(gain, time) for gain in (0.3, 0.6, 1.2, 2.5, 5, 10) for time in (6, 15, 40, 80)])
     points = np.repeat(rng.uniform(-1, 2, (256, plant.size)).clip(0, 1), len(grid), axis=0)
     peaks = plant.peaks(pi(*np.tile(grid, (256, 1)).T, ceiling), points, rng, len(grid)).reshape(256, -1)
@@ -135,8 +143,10 @@ def lowest_peak(plant, ceiling, rng):
 
 
 def measure(number, folder, search_steps):
-    plant, rng = MadeUp(number), np.random.default_rng([number, 2])
-    following, held_in = lowest_peak(plant, 1, rng), lowest_peak(plant, 0.5, rng)
+    plant = MadeUp(number)
+    rng = np.random.default_rng([number, 2])
+    following = lowest_peak(plant, 1, rng)
+    held_in = lowest_peak(plant, 0.5, rng)
     limit = round(float(rng.choice([following, held_in])) + rng.uniform(-0.02, 0.02), 4)
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)

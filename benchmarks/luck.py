@@ -9,12 +9,15 @@ import typer
 from hytq.exact.model import Model
 from hytq.exact.solver import solve
 
-STATES, ACTIONS, HORIZON = 700, 25, 15
+STATES = 700
+ACTIONS = 25
+HORIZON = 15
 
 
 def ward() -> Model:
     """Patients move among states, some of them rare, and leave alive (1) or not (0). Most treatments barely differ."""
-    rng, shape = np.random.default_rng(0), (STATES, ACTIONS)
+    rng = np.random.default_rng(0)
+    shape = (STATES, ACTIONS)
     common = rng.dirichlet(np.full(STATES, 0.7))
     alive = np.clip(rng.beta(6, 1.7, (STATES, 1)) + rng.normal(0, 0.05, shape), 0, 1)
     probabilities = np.concatenate([0.3 * np.stack([alive, 1 - alive], -1), np.full((*shape, 10), 0.07)], -1)
@@ -27,7 +30,8 @@ MODEL = ward()
 
 
 class Ward(gymnasium.Env):
-    observation_space, action_space = gymnasium.spaces.Discrete(STATES), gymnasium.spaces.Discrete(ACTIONS)
+    observation_space = gymnasium.spaces.Discrete(STATES)
+    action_space = gymnasium.spaces.Discrete(ACTIONS)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -44,7 +48,7 @@ class Ward(gymnasium.Env):
 
 
 def earned(policy) -> float:
-    """The exact return."""
+    """Returns the policy's exact return."""
     table = np.stack([policy.distribution(np.arange(STATES)[:, None], h) for h in range(HORIZON)])
     return solve(MODEL, HORIZON, 1.0, policy=table).value
 
@@ -56,15 +60,19 @@ def main(seeds: int = 5) -> None:
 
     rows = []
     for shrink in (False, True):
-        reports, found = [], []
+        reports = []
+        claims = []
+        returns = []
         for seed in range(seeds):
             with tempfile.TemporaryDirectory() as out:
                 task = {"env": f"{__file__}:Ward", "horizon": HORIZON, "episodes": 5000, "iterations": 6}
                 policy = hytq.train(
                     out, seed=seed, shrink=shrink, divergence="none", progress=False, callback=reports.append, **task
                 )
-            found.append((reports[-1].get("value/estimate", reports[-1]["value/robust"]), earned(policy)))
-        rows.append([shrink, *(", ".join(f"{x:.3f}" for x in values) for values in np.transpose(found))])
+            claim = reports[-1].get("value/estimate", reports[-1]["value/robust"])
+            claims.append(f"{claim:.3f}")
+            returns.append(f"{earned(policy):.3f}")
+        rows.append([shrink, ", ".join(claims), ", ".join(returns)])
     show(["Shrunk", "Claimed", "Earned"], rows)
     uniform = solve(MODEL, HORIZON, 1.0, policy=np.full((1, STATES, ACTIONS), 1 / ACTIONS)).value
     print(f"A uniform policy earns {uniform:.3f}, and the best {solve(MODEL, HORIZON, 1.0).value:.3f}")

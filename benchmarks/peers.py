@@ -61,7 +61,8 @@ class Acting(torch.nn.Module):
 
     def __init__(self, network: torch.nn.Module, act: Callable[[torch.Tensor], torch.Tensor]) -> None:
         super().__init__()
-        self.network, self.forward = network, act
+        self.network = network
+        self.forward = act
 
 
 def online(name: str, env: gymnasium.Env, key: str, steps: int, seed: int, out: Path) -> Acting:
@@ -87,7 +88,8 @@ def online(name: str, env: gymnasium.Env, key: str, steps: int, seed: int, out: 
         dense = model.policy.actor_state.params["params"][f"Dense_{number}"]
         layers += [layer := torch.nn.Linear(*dense["kernel"].shape), torch.nn.ReLU()]
         layer.weight.data, layer.bias.data = (torch.tensor(np.array(dense[name]).T) for name in ("kernel", "bias"))
-    actor, reach = torch.nn.Sequential(*layers[:-1]), torch.tensor(env.action_space.high)
+    actor = torch.nn.Sequential(*layers[:-1])
+    reach = torch.tensor(env.action_space.high)
     return Acting(actor, lambda x: reach * torch.tanh(actor(x)))
 
 

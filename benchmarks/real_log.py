@@ -35,7 +35,8 @@ class Plant(gymnasium.Env):
         return np.float32(self._state), {}
 
     def step(self, action):
-        (drive, spring, drag, sigma, skewed), (place, speed) = self._physics, self._state
+        drive, spring, drag, sigma, skewed = self._physics
+        place, speed = self._state
         noise = self.np_random.exponential() - 1 if skewed else self.np_random.standard_normal()
         speed += 0.2 * (drive * float(action[0]) - spring * np.sin(place) - drag * speed) + sigma * noise
         self._state = place + 0.2 * speed, speed
@@ -52,8 +53,12 @@ class SealedCartPole(gymnasium.Env):
 
     def __init__(self, length=1.0, force_mag=6.0, gravity=15.0):
         inner = self._inner = gymnasium.make("CartPole-v1", disable_env_checker=True).unwrapped
-        inner.length, inner.force_mag, inner.gravity, inner.polemass_length = length, force_mag, gravity, 0.1 * length
-        self.observation_space, self.action_space = inner.observation_space, inner.action_space
+        inner.length = length
+        inner.force_mag = force_mag
+        inner.gravity = gravity
+        inner.polemass_length = 0.1 * length
+        self.observation_space = inner.observation_space
+        self.action_space = inner.action_space
 
     def reset(self, *, seed=None, options=None):
         return self._inner.reset(seed=seed)
@@ -71,13 +76,15 @@ class WeakMotor(gymnasium.Wrapper):
     """The motor gives 0.7 of its torque plus 0.6, and drag is 0.03 × speed × |speed|. The reward stays Pendulum's."""
 
     def step(self, action):
-        core, (angle, speed) = self.unwrapped, self.unwrapped.state
+        core = self.unwrapped
+        angle, speed = core.state
         _, reward, *rest = self.env.step(action)
         torque = 0.7 * float(np.clip(action[0], -2, 2)) + 0.6 - 0.03 * speed * abs(speed)
         speed = np.clip(
             speed + (1.5 * core.g / core.l * np.sin(angle) + 3 * torque / (core.m * core.l**2)) * core.dt, -8, 8
         )
-        core.state = np.array([angle := angle + speed * core.dt, speed])
+        angle += speed * core.dt
+        core.state = np.array([angle, speed])
         return np.float32([np.cos(angle), np.sin(angle), speed]), reward, *rest
 
 
@@ -88,7 +95,9 @@ class Tank(gymnasium.Env):
     action_space = gymnasium.spaces.Box(0, 100, (1,))
 
     def __init__(self, pump=1.0, leak=0.2, seeps=False):
-        self.pump, self.leak, self.seeps = pump, leak, seeps
+        self.pump = pump
+        self.leak = leak
+        self.seeps = seeps
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -108,7 +117,8 @@ def seeping_tank():
 
 def pendulum(m=1.0, l=1.0):  # noqa: E741
     env = gymnasium.make("Pendulum-v1", disable_env_checker=True)
-    env.unwrapped.m, env.unwrapped.l = m, l
+    env.unwrapped.m = m
+    env.unwrapped.l = l
     return env
 
 
@@ -138,8 +148,9 @@ ARMS = ("simulator", "real", "oracle", "data", "wide", "rpq")
 
 
 def record(env, act, rows, seed, steps=1000):
-    """A log of `act(observation, h)` with 30% uniform actions."""
-    rng, table = np.random.default_rng([seed, 7]), []
+    """Returns a log of `act(observation, h)` with 30% uniform actions."""
+    rng = np.random.default_rng([seed, 7])
+    table = []
     env.action_space.seed(int(rng.integers(2**31)))
     while len(table) < rows:
         observation, _ = env.reset(seed=int(rng.integers(2**30)))
@@ -163,13 +174,13 @@ def cartpole(options, seed, env):
     log = {"observation": rows.observations, "next_observation": rows.next_observations, "action": rows.actions}
     log |= {"terminated": rows.terminated, "episode": np.cumsum(rows.steps == 0)}
     ranges = {"length": (0.2, 1.5), "force_mag": (3, 25), "gravity": (5, 20)}
-    found = hytq.calibrate(env=env, horizon=500, real=log, uncertain=ranges)["parameters"]
+    fitted = hytq.calibrate(env=env, horizon=500, real=log, uncertain=ranges)["parameters"]
     truth = {"length": 0.5, "force_mag": 10, "gravity": 9.8}
-    return {f"{name} error %": 100 * (found[name]["value"] / truth[name] - 1) for name in truth} | _held(found, truth)
+    return {f"{name} error %": 100 * (fitted[name]["value"] / truth[name] - 1) for name in truth} | _held(fitted, truth)
 
 
-def _held(found, truth):
-    return {f"{name} held": found[name]["low"] <= value <= found[name]["high"] for name, value in truth.items()}
+def _held(fitted, truth):
+    return {f"{name} held": fitted[name]["low"] <= value <= fitted[name]["high"] for name, value in truth.items()}
 
 
 def plant(options, seed, env):
@@ -180,10 +191,11 @@ def plant(options, seed, env):
     log = record(Plant(**truth, **noise), lambda seen, h: np.clip(-0.5 * seen[1:], -1, 1), 400, seed, steps=25)
     ranges = {"gain": (0.3, 4.0), "spring": (0.2, 4.0), "drag": (0.0, 2.0)}
     calibrate = partial(hytq.calibrate, env=env, horizon=25, real=log)
-    wrong, right = calibrate(env_args=noise, uncertain=ranges), calibrate(env_args=truth | noise)
+    wrong = calibrate(env_args=noise, uncertain=ranges)
+    right = calibrate(env_args=truth | noise)
     product = calibrate(env_args=truth | noise, uncertain={"gain": (0.3, 4.0), "valve": (0.5, 2.0)})
     return _held(wrong["parameters"], truth) | {
-        "identified": all(one["identified"] for one in wrong["parameters"].values()),
+        "identified": all(fit["identified"] for fit in wrong["parameters"].values()),
         "wrong one called wrong": not wrong["matches"],
         "fitted one called wrong": bool(wrong["unexplained"]),
         "right one called wrong": not right["matches"],
@@ -203,22 +215,23 @@ def real_log(options, seed, case):
 
 
 def transfer(options, seed, case, arm):
-    """The mean return on the real system, over 100 episodes."""
+    """Returns the mean return on the real system, over 100 episodes."""
     settings, ranges, system, _ = TRANSFERS[case]
-    own = {"oracle": {"env": system}, "wide": {"uncertain": ranges, "tail": 1}}.get(arm, {})
+    changes = {"oracle": {"env": system}, "wide": {"uncertain": ranges, "tail": 1}}.get(arm, {})
     if arm in ("real", "data", "rpq"):
         log = real_log(options, seed, case)
-        own = {"real": log, "uncertain": ranges} if arm == "real" else {"data": log}
+        changes = {"real": log, "uncertain": ranges} if arm == "real" else {"data": log}
     if arm == "rpq":
         settings = {"algo": "rpq", "env": settings["env"], "divergence": "none"}
     folder = options.out / (Path(settings["env"]).name if arm in ("simulator", "wide") else case) / f"{arm}-{seed}"
-    trained(folder, seed=seed, **settings | own)
+    trained(folder, seed=seed, **settings | changes)
     return {"return": hytq.evaluate(folder, env=system, vary={}, episodes=100, seed=1000 + seed)["nominal"]}
 
 
 def hopper_calibration(options, seed):
-    """From a log of uniform actions, which needs no training."""
-    system, truth = hopper(), {"gravity": -4.905, "body.thigh.mass": 2 * THIGH}
+    """Calibrates from a log of uniform actions, which needs no training."""
+    system = hopper()
+    truth = {"gravity": -4.905, "body.thigh.mass": 2 * THIGH}
     log = record(system, lambda seen, h: system.action_space.sample(), 5000, seed)
     summary = hytq.calibrate(env="Hopper-v5", real=log, uncertain=HOPPER[1])
     errors = {f"{name} error %": 100 * (summary["parameters"][name]["value"] / truth[name] - 1) for name in truth}
@@ -241,7 +254,7 @@ CASES = {
 def show(case, results):
     for arm, by_seed in results.items():
         for name in next(iter(by_seed.values())):
-            values = [one[name] for one in by_seed.values()]
+            values = [result[name] for result in by_seed.values()]
             each = f"  ({', '.join(f'{value:.4g}' for value in values)})" if len(values) <= 5 else ""
             text = f"{sum(values)} of {len(values)}" if isinstance(values[0], bool) else f"{np.mean(values):.4g}{each}"
             print(f"{case:<20}{arm:<18}{name:<26}{text}")
@@ -268,11 +281,13 @@ def main(
 
     options = SimpleNamespace(log=log, out=out)
     for case in cases or [case for case in CASES if log or case != "cartpole"]:
-        (arms, count), results = CASES[case], {}
+        arms, count = CASES[case]
+        results = {}
         for seed in range(first, first + (seeds or count)):
-            for one in (one for one in arms if one in (arm or arms)):
-                found = remembered(out / case / f"{one}-{seed}.json", timed, arms[one], options, seed)
-                results.setdefault(one, {})[seed] = found
+            for name, measure in arms.items():
+                if not arm or name in arm:
+                    result = remembered(out / case / f"{name}-{seed}.json", timed, measure, options, seed)
+                    results.setdefault(name, {})[seed] = result
         show(case, results)
 
 

@@ -22,11 +22,20 @@ OUTAGES = (1, 4, 10, 36, 100, 3000)  # in steps
 
 
 class Drum:
-    limits, noise, tolerance, settling, flags = (20, 80), 0.3, 1.0, 400, ()
-    starts, setpoints, weathers = (50, 22, 78, 0), (50, 30, 70), (50, 36, 62, 85)
+    limits = (20, 80)
+    noise = 0.3
+    tolerance = 1.0
+    settling = 400
+    flags = ()
+    starts = (50, 22, 78, 0)
+    setpoints = (50, 30, 70)
+    weathers = (50, 36, 62, 85)
 
     def __init__(self, start, inflow):
-        self.value, self._flow, self._inflow, self.shown = start, 50, inflow, []
+        self.value = start
+        self._flow = 50
+        self._inflow = inflow
+        self.shown = []
 
     def step(self, pump):
         for _ in range(10):
@@ -35,11 +44,19 @@ class Drum:
 
 
 class Pipe:
-    limits, noise, tolerance, settling, flags = (-np.inf, 68), 0.1, 0.5, 400, (f"--real={PLANTS}/pipe.csv",)
-    starts, setpoints, weathers = (45, 20, 5, 66), (50, 30, 40, 60, 65), (20,)
+    limits = (-np.inf, 68)
+    noise = 0.1
+    tolerance = 0.5
+    settling = 400
+    flags = (f"--real={PLANTS}/pipe.csv",)
+    starts = (45, 20, 5, 66)
+    setpoints = (50, 30, 40, 60, 65)
+    weathers = (20,)
 
     def __init__(self, start, inlet):
-        self.value, self._inlet, self.shown = start, inlet, []
+        self.value = start
+        self._inlet = inlet
+        self.shown = []
         self._pipe = deque([max(0, start - inlet) / 0.62] * 8)
 
     def step(self, valve):
@@ -49,11 +66,18 @@ class Pipe:
 
 
 class Vessel:
-    limits, noise, tolerance, settling, flags = (40, np.inf), 0.1, 0.5, 4000, ("--search-steps=6000000",)
-    starts, setpoints, weathers = (65, 10), (75, 45, 100), (15, -15, 45)
+    limits = (40, np.inf)
+    noise = 0.1
+    tolerance = 0.5
+    settling = 4000
+    flags = ("--search-steps=6000000",)
+    starts = (65, 10)
+    setpoints = (75, 45, 100)
+    weathers = (15, -15, 45)
 
     def __init__(self, start, room):
-        self.value, self.shown = start, [room]
+        self.value = start
+        self.shown = [room]
 
     def step(self, power):
         steady = 1.2 * power + self.shown[0]
@@ -71,8 +95,10 @@ class Compiled:
         return cls(ctypes.CDLL(run / "policy.so"))
 
     def path(self, plant, setpoints, outage=range(0), seed=0):
-        """The plant's signal at each step."""
-        state, action, values = np.zeros(10_000), np.zeros(1, np.float32), []
+        """Returns the plant's signal at each step."""
+        state = np.zeros(10_000)
+        action = np.zeros(1, np.float32)
+        values = []
         self.library.policy_reset(state.ctypes)
         for h, noise in enumerate(np.random.default_rng(seed).normal(0, plant.noise, len(setpoints))):
             seen = np.float32([np.nan if h in outage else plant.value + noise, setpoints[h], *plant.shown])
@@ -96,11 +122,13 @@ def upsets(kind):
             yield from ((kind.starts[0], weather, setpoint, steps) for steps in OUTAGES)
 
 
-def judged(kind, policy, pid):
+def count_failures(kind, policy, pid):
     """Counts the upsets, those that end off the setpoint, and those that break a limit which the PID keeps."""
-    offsets, worse = [], 0
+    offsets = []
+    worse = 0
     for start, weather, setpoint, steps in upsets(kind):
-        outage, length = range(kind.settling, kind.settling + steps), 2 * kind.settling + 10 * steps
+        outage = range(kind.settling, kind.settling + steps)
+        length = 2 * kind.settling + 10 * steps
         paths = [controller.path(kind(start, weather), [setpoint] * length, outage) for controller in (policy, pid)]
         ours, theirs = (((path < kind.limits[0]) | (path > kind.limits[1])).any() for path in paths)
         offsets.append(abs(paths[0][-50:].mean() - setpoint))
@@ -113,21 +141,23 @@ def judged(kind, policy, pid):
 
 
 def main(seeds: int = 3, first: int = 0, out: Path = ROOT / "runs" / "service") -> None:
-    rows, notes = [], []
+    rows = []
+    notes = []
     for seed in range(first, first + seeds):
         for kind in (Drum, Pipe, Vessel):
             run = out / f"{kind.__name__.lower()}-{seed}"
             if not RunFolder(run).read_outcome():
                 plant = f"--env={PLANTS}/{kind.__name__.lower()}.toml"
                 hytq("train", plant, *kind.flags, f"--seed={seed}", "--actors=1", f"--out={run}")
-            policy, pid = Compiled.of(run), Compiled.of(with_the_pid_alone(run, run.with_name(f"{run.name}-pid")))
-            rows.append([kind.__name__, seed, *judged(kind, policy, pid)])
-            notes += noted(kind, policy, run)
+            policy = Compiled.of(run)
+            pid = Compiled.of(with_the_pid_alone(run, run.with_name(f"{run.name}-pid")))
+            rows.append([kind.__name__, seed, *count_failures(kind, policy, pid)])
+            notes += special_cases(kind, policy, run)
     show(["Plant", "Seed", "Upsets", "Off the setpoint", "Largest offset", "Limits that only the PID keeps"], rows)
     print(*notes, sep="\n")
 
 
-def noted(kind, policy, run):
+def special_cases(kind, policy, run):
     if kind is Drum:
         peak = policy.path(Drum(50, 62), [50] * 600, range(200, 236))[200:].max()
         yield f"{run.name}: the level peaks at {peak:.1f} after an outage of 180 s at an inflow of 62"

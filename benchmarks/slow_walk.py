@@ -11,8 +11,10 @@ class SlowWalk(gymnasium.Env):
     """Ten cells in a row. Action 1 moves right with probability 0.8, and each step in the last cell pays 1."""
 
     def __init__(self, sleep: float = 0.005) -> None:
-        self.observation_space, self.action_space = gymnasium.spaces.Discrete(10), gymnasium.spaces.Discrete(2)
-        self._sleep, self._cell = sleep, 0
+        self.observation_space = gymnasium.spaces.Discrete(10)
+        self.action_space = gymnasium.spaces.Discrete(2)
+        self._sleep = sleep
+        self._cell = 0
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[int, dict]:
         super().reset(seed=seed)
@@ -21,14 +23,16 @@ class SlowWalk(gymnasium.Env):
 
     def step(self, action: int) -> tuple[int, float, bool, bool, dict]:
         time.sleep(float(os.environ.get("WALK_SLEEP", self._sleep)))
-        self._cell = min(9, self._cell + 1) if action and self.np_random.random() < 0.8 else max(0, self._cell - 1)
+        moves_right = action and self.np_random.random() < 0.8
+        self._cell = min(9, self._cell + 1) if moves_right else max(0, self._cell - 1)
         return self._cell, float(self._cell == 9), False, False, {}
 
 
 class Screen(gymnasium.Env):
     """Frames of noise. Action 1 pays 1."""
 
-    observation_space, action_space = gymnasium.spaces.Box(0, 255, (84, 84), np.uint8), gymnasium.spaces.Discrete(2)
+    observation_space = gymnasium.spaces.Box(0, 255, (84, 84), np.uint8)
+    action_space = gymnasium.spaces.Discrete(2)
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict]:
         super().reset(seed=seed)

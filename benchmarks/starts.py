@@ -38,13 +38,14 @@ def program(job: Job, scratch: Path) -> None:
 
 def start(template: Path, launch: str) -> str:
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, ports.reserved(None) as (port, _):
-        scratch, deadline = Path(folder), time.monotonic() + 60
+        scratch = Path(folder)
+        deadline = time.monotonic() + 60
         run = shutil.copytree(template, scratch / "run")
         process = multiprocessing.get_context("fork").Process(
             target=program, args=(Job(launch, 1, run, 10, port), scratch)
         )
         process.start()
-        while not (well := (run / "online" / "000000.npz").exists()) and process.is_alive():
+        while not (started := (run / "online" / "000000.npz").exists()) and process.is_alive():
             if time.monotonic() > deadline:
                 break
             time.sleep(0.01)
@@ -54,7 +55,7 @@ def start(template: Path, launch: str) -> str:
         process.join()
         if "starting another" in (scratch / "output").read_text():
             return "lost an actor"
-        return "started" if well else fate
+        return "started" if started else fate
 
 
 def spin() -> None:
@@ -65,7 +66,8 @@ def spin() -> None:
 def main(starts: int = 200, load: int = os.cpu_count() or 1) -> None:
     """Half the starts are on threads, and half on processes. `load` busy processes run beside them."""
     with tempfile.TemporaryDirectory() as folder:
-        log, template = Path(folder) / "log.npz", Path(folder) / "run"
+        log = Path(folder) / "log.npz"
+        template = Path(folder) / "run"
         hytq("data", "collect", *WALK, "--episodes=50", f"--out={log}")
         hytq("train", *WALK, f"--data={log}", "--episodes=1", "--iterations=1", f"--out={template}")
         (template / "checkpoint.npz").unlink()

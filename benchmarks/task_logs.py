@@ -13,7 +13,8 @@ from hytq.runs.folder import RunFolder
 from hytq.simulators.make import Simulator
 from hytq.transitions import Transitions
 
-LOCK, PENDULUM = "--env=hytq/CombinationLock-v0", "--env=Pendulum-v1"
+LOCK = "--env=hytq/CombinationLock-v0"
+PENDULUM = "--env=Pendulum-v1"
 SHOP = f"{ROOT}/examples/shop.py:make"
 COLLECTED = {  # the flags of `hytq data collect`
     "cliff": ["--env=CliffWalking-v1", "--horizon=50", "--episodes=100"],
@@ -38,16 +39,17 @@ def made(name: str, out: Path, smoke: bool) -> Path:
             elif name not in COLLECTED:
                 _half_trained(name, log, smoke)
             else:
-                hytq("data", "collect", *COLLECTED[name], *["--episodes=4"] * smoke, f"--out={log}")
+                fewer = ["--episodes=4"] if smoke else []
+                hytq("data", "collect", *COLLECTED[name], *fewer, f"--out={log}")
     return log
 
 
 def _half_trained(env: str, log: Path, smoke: bool) -> None:
-    """The last 20,000 rows of a run of 100,000 steps."""
+    """Writes the last 20,000 rows of a run of 100,000 steps."""
     run = RunFolder(log.with_suffix(""))
     hytq("train", f"--env={env}", f"--step-budget={2000 if smoke else 100_000}", "--seed=100", f"--out={run.path}")
     rows = Transitions.concatenate([*map(run.read_online, range(run.read_checkpoint().iteration))])[-20_000:]
-    cut = np.diff(rows.places, append=0) != 1  # each lane's segment stands alone
+    cut = np.diff(rows.places, append=0) != 1  # each slot's segment stands alone
     np.savez(
         log,
         observations=rows.observations,
@@ -61,8 +63,9 @@ def _half_trained(env: str, log: Path, smoke: bool) -> None:
 
 
 def _quarters(log: Path, smoke: bool) -> None:
-    """20,000 rows of Pendulum: 25 episodes of uniform actions, and as many of each of three iterates of one run."""
-    run, parts = RunFolder(log.with_suffix("")), []
+    """Writes 20,000 rows of Pendulum: 25 episodes of uniform actions, and 25 of each of three iterates of one run."""
+    run = RunFolder(log.with_suffix(""))
+    parts = []
     shutil.rmtree(run.path, ignore_errors=True)
     # Small steps, so that some iterate is middling. A mixture keeps every iterate, and a target scores each.
     flags = [
@@ -81,13 +84,13 @@ def _quarters(log: Path, smoke: bool) -> None:
         parts.append(log.with_name(f"{stage}.npz"))
         policy = run.path if stage in STAGES else "random"
         hytq("data", "collect", PENDULUM, f"--policy={policy}", "--episodes=25", f"--seed={seed}", f"--out={parts[-1]}")
-        mean = read_logs([parts[-1]], Config()).transitions.rewards.sum() / 25
+        mean = read_logs([parts[-1]], Config()).returns.mean()
         print(f"the Pendulum log's {stage} quarter has a mean return of {mean:.0f}", flush=True)
     hytq("data", "convert", *parts, f"--out={log}")
 
 
 def write_for_peers(log: Path, env: str, out: Path) -> None:
-    """The rows that hytq reads from the log, as the arguments of d3rlpy's MDPDataset."""
+    """Writes the rows that hytq reads from the log, as the arguments of d3rlpy's MDPDataset."""
     described = Simulator(env).describe()
     rows = read_logs([log], Config(), described.spaces, described.time_limit).transitions
     ends = {"terminals": rows.terminated, "timeouts": rows.truncated}

@@ -24,7 +24,7 @@ TIMES = ("seconds", "cpu_seconds")
 
 
 def listed(values: list[float]) -> str:
-    """The mean, then each seed's value."""
+    """Returns the mean, and then each seed's value."""
     digits = 2 if max(map(abs, values)) <= 1 else 0
     return f"{mean(values):.{digits or 1}f} ({', '.join(f'{x:.{digits}f}' for x in values)})"
 
@@ -55,10 +55,8 @@ def plot(results: dict[str, list[dict]]) -> Figure:
     for axes, name in zip(figure.subplots(1, 3, sharey=True), ("noise", "force_mag", "length"), strict=True):
         for label, runs in results.items():
             points = [[point for point in run["scores"]["points"] if point["name"] == name] for run in runs]
-            returns, places = (
-                np.array([[point["mean"] for point in run] for run in points]),
-                [str(p["value"]) for p in points[0]],
-            )
+            returns = np.array([[point["mean"] for point in run] for run in points])
+            places = [str(point["value"]) for point in points[0]]
             axes.plot(places, returns.mean(axis=0), marker="o", label=label)
             axes.fill_between(places, returns.min(axis=0), returns.max(axis=0), alpha=0.12)
         axes.set(xlabel=name, ylim=(0, 510))

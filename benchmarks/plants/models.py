@@ -14,7 +14,8 @@ def tanks(x, u, p):
     """Johansson's four tanks, with the valves in their hard setting."""
     holes = {"h1": 0.071, "h2": 0.057, "h3": 0.071, "h4": 0.057}
     out = {name: hole * np.sqrt(2 * 981 * np.maximum(x[name], 0)) for name, hole in holes.items()}
-    a, b = 3.14 * u["pump1"], 3.29 * u["pump2"]
+    a = 3.14 * u["pump1"]
+    b = 3.29 * u["pump2"]
     flows = {"h1": out["h3"] + 0.43 * a, "h2": out["h4"] + 0.34 * b, "h3": 0.66 * b, "h4": 0.57 * a}
     rates = {name: (flows[name] - out[name]) / area for name, area in zip(holes, (28, 32, 28, 32), strict=True)}
     return {name: np.minimum(rate, (30 - x[name]) / 5) for name, rate in rates.items()}  # they overflow at 30

@@ -147,7 +147,8 @@ def test_inspect(cli, tmp_path):
 def test_inspect_claims_no_more_of_a_simulator_than_it_checked(cli, tmp_path, monkeypatch):
     for limit in ("SECONDS", "CPU_SECONDS"):  # so that a busy machine does not end the look early
         monkeypatch.setattr(f"hytq.calibration.check.{limit}", 60)
-    pendulum, path = ("--env", "Pendulum-v1"), tmp_path / "log.npz"
+    pendulum = ("--env", "Pendulum-v1")
+    path = tmp_path / "log.npz"
     assert cli("data", "collect", *pendulum, "--env-arg", "g=16", "--episodes", 3, "--out", path).status == 0
     wrong, right = (cli("data", "inspect", path, *pendulum, "--env-arg", f"g={g}") for g in (10, 16))
     assert "the log disagrees with the simulator" in wrong.out
@@ -162,7 +163,8 @@ def test_inspect_counts_steps_with_no_rows(cli, tmp_path):
 
 
 def test_convert_joins_logs_and_spares_its_inputs(cli, tmp_path):
-    table, out = tmp_path / "log.csv", tmp_path / "log.npz"
+    table = tmp_path / "log.csv"
+    out = tmp_path / "log.npz"
     table.write_text(TABLE.replace("reward", "profit"))
     assert cli("data", "convert", table, table, "--column", "reward=profit", "--out", out).status == 0
     counts = {"episodes": 4, "transitions": 4, "terminated": 2, "truncated": 2, "mean_return": 4.5}

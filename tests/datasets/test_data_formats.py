@@ -21,7 +21,7 @@ from hytq.datasets.native import write_log
 from hytq.spaces import Spaces
 from hytq.transitions import Transitions
 
-LIMIT = 6  # a truncated episode has this many steps, and a terminated one fewer
+LIMIT = 6  # a truncated episode has this many steps, and a terminated episode fewer
 OBSERVATIONS = [
     gym.Box(-9, 9, (3,)),
     gym.Discrete(7, start=-2),
@@ -54,10 +54,8 @@ class Case:
         for _ in range(1 if seed % 5 == 4 else rng.integers(11, 15)):
             ended = rng.random() < 0.6
             steps = np.arange(rng.integers(1, LIMIT) if ended else LIMIT, dtype=np.int32)
-            seen, last = (
-                spaces.columns([spaces.observation.sample() for _ in range(len(steps) + 1)]),
-                steps == steps[-1],
-            )
+            seen = spaces.columns([spaces.observation.sample() for _ in range(len(steps) + 1)])
+            last = steps == steps[-1]
             actions = rng.integers(spaces.num_actions, size=len(steps), dtype=np.int32)
             rewards = rng.standard_normal(len(steps), np.float32)
             flags = last & ended, last & (not ended)
@@ -69,22 +67,23 @@ class Case:
         return self.rows.terminated | self.rows.truncated
 
     def episodes(self):
-        return [self.rows[one] for one in np.split(np.arange(len(self.rows)), np.flatnonzero(self.ends)[:-1] + 1)]
+        return [self.rows[rows] for rows in np.split(np.arange(len(self.rows)), np.flatnonzero(self.ends)[:-1] + 1)]
 
-    def own(self, columns):
-        """Observations as the simulator gives them, with a Tuple's parts by number."""
+    def as_given(self, columns):
+        """Returns observations as the simulator gives them, with a Tuple's parts by number."""
         values = self.spaces.observations(columns)
         return {str(index): part for index, part in enumerate(values)} if isinstance(values, tuple) else values
 
     def flat(self, successors):
         rows = self.rows
-        arrays = {"observations": self.own(rows.observations), "actions": self.spaces.actions[rows.actions]}
+        arrays = {"observations": self.as_given(rows.observations), "actions": self.spaces.actions[rows.actions]}
         arrays |= {"rewards": rows.rewards, "terminals": rows.terminated, "timeouts": rows.truncated}
-        return arrays | ({"next_observations": self.own(rows.next_observations)} if successors else {})
+        return arrays | ({"next_observations": self.as_given(rows.next_observations)} if successors else {})
 
     def records(self, successors, lists):
-        """A dict a step, in a random order."""
-        rows, episode = self.rows, np.cumsum(self.ends) - self.ends
+        """Yields a dict for each step, in a random order."""
+        rows = self.rows
+        episode = np.cumsum(self.ends) - self.ends
         vectors = {"observation": rows.observations, "action": self.spaces.actions[rows.actions].reshape(len(rows), -1)}
         vectors |= {"next_observation": rows.next_observations} if successors else {}
         for row in self.rng.permutation(len(rows)):
@@ -96,7 +95,7 @@ class Case:
             record |= {"terminated": bool(rows.terminated[row]), "truncated": bool(rows.truncated[row])}
             for name, values in vectors.items():
                 numbers = values[row].tolist()
-                record |= {name: numbers} if lists else {f"{name}_{index}": one for index, one in enumerate(numbers)}
+                record |= {name: numbers} if lists else {f"{name}_{at}": value for at, value in enumerate(numbers)}
             yield dict(sorted(record.items()))  # so observation_10 comes before observation_2
 
 
@@ -149,18 +148,21 @@ def d3rlpy_1(case, folder, successors):
 
 def d3rlpy_2(case, folder, successors):
     arrays = {"columns": ["observations", "actions", "rewards", "terminated"], "num_episodes": len(case.episodes())}
-    for index, one in enumerate(case.episodes()):
+    for index, episode in enumerate(case.episodes()):
         if isinstance(case.spaces.observation, gym.Tuple):
-            arrays |= {f"observations_{index}_{key}": part for key, part in case.own(one.observations).items()}
+            arrays |= {f"observations_{index}_{key}": part for key, part in case.as_given(episode.observations).items()}
         else:
-            arrays[f"observations_{index}"] = one.observations
-        arrays[f"actions_{index}"] = case.spaces.actions[one.actions].reshape(len(one), -1)
-        arrays |= {f"rewards_{index}": one.rewards[:, None], f"terminated_{index}": one.terminated[-1]}
+            arrays[f"observations_{index}"] = episode.observations
+        arrays[f"actions_{index}"] = case.spaces.actions[episode.actions].reshape(len(episode), -1)
+        arrays |= {f"rewards_{index}": episode.rewards[:, None], f"terminated_{index}": episode.terminated[-1]}
     return hdf5(folder / "log.h5", arrays | {"version": "2.1"})
 
 
 def imitation(case, folder, successors):
-    arrays = {"obs": case.own(np.concatenate([all_seen(one) for one in case.episodes()])), "rews": case.rows.rewards}
+    arrays = {
+        "obs": case.as_given(np.concatenate([all_seen(episode) for episode in case.episodes()])),
+        "rews": case.rows.rewards,
+    }
     arrays |= {"acts": case.spaces.actions[case.rows.actions], "indices": np.flatnonzero(case.ends)[:-1] + 1}
     return npz(folder / "log.npz", arrays | {"terminal": np.ones(case.ends.sum(), bool), "infos": np.array([{}])})
 
@@ -168,7 +170,7 @@ def imitation(case, folder, successors):
 def stable_baselines(case, folder, successors):
     arrays = {"obs": case.rows.observations, "actions": case.spaces.actions[case.rows.actions]}
     arrays |= {"rewards": case.rows.rewards, "episode_starts": case.rows.steps == 0}
-    return npz(folder / "log.npz", arrays | {"episode_returns": [one.rewards.sum() for one in case.episodes()]})
+    return npz(folder / "log.npz", arrays | {"episode_returns": [episode.rewards.sum() for episode in case.episodes()]})
 
 
 def minari_steps(case, episode):
@@ -177,20 +179,21 @@ def minari_steps(case, episode):
 
 
 def minari_hdf5(case, folder, successors):
-    episodes = [{"observations": case.own(all_seen(one)), **minari_steps(case, one)} for one in case.episodes()]
-    hdf5(folder / "data" / "main_data.hdf5", {f"episode_{index}": one for index, one in enumerate(episodes)})
+    episodes = [
+        {"observations": case.as_given(all_seen(episode)), **minari_steps(case, episode)} for episode in case.episodes()
+    ]
+    hdf5(folder / "data" / "main_data.hdf5", {f"episode_{index}": episode for index, episode in enumerate(episodes)})
     return folder
 
 
 def minari_arrow(case, folder, successors):
     for index, episode in enumerate(case.episodes()):
-        padded = {
-            key: np.concatenate([one, np.zeros_like(one[:1])]) for key, one in minari_steps(case, episode).items()
-        }
-        columns = {
-            key: pa.FixedSizeListArray.from_arrays(one.ravel(), one.shape[1]) if one.ndim > 1 else one
-            for key, one in (padded | {"observations": all_seen(episode)}).items()
-        }
+        columns = {"observations": all_seen(episode)}
+        for key, array in minari_steps(case, episode).items():  # each has a last row of padding
+            columns[key] = np.concatenate([array, np.zeros_like(array[:1])])
+        for key, array in columns.items():
+            if array.ndim > 1:
+                columns[key] = pa.FixedSizeListArray.from_arrays(array.ravel(), array.shape[1])
         (folder / str(index)).mkdir()
         pyarrow.feather.write_feather(pa.table(columns), folder / str(index) / "part-0.arrow")
     (folder / "metadata.json").write_text('{"data_format": "arrow"}')
@@ -230,11 +233,13 @@ def assert_same(actual, expected):
 
 
 @pytest.mark.parametrize(
-    ("write", "successors"), [(one, True) for one in WITH_SUCCESSORS] + [(one, False) for one in WITHOUT_SUCCESSORS]
+    ("write", "successors"),
+    [(write, True) for write in WITH_SUCCESSORS] + [(write, False) for write in WITHOUT_SUCCESSORS],
 )
 def test_episodes_read_back_and_convert_unchanged(write, successors, tmp_path):
     for seed in range(math.lcm(len(OBSERVATIONS), len(ACTIONS))):
-        case, folder = Case.draw(seed), tmp_path / str(seed)
+        case = Case.draw(seed)
+        folder = tmp_path / str(seed)
         folder.mkdir()
         expected = case.rows
         if not successors:
@@ -287,7 +292,7 @@ def test_minari_by_id_by_inner_folder_and_by_file(cli, minari_root, monkeypatch)
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(minari_root))
     data = minari_root / "cartpole" / "hdf5-v0" / "data"
     sources = ["cartpole/arrow-v0", data, data / "main_data.hdf5"]
-    first, *others = [cli("data", "inspect", one, "--env", "CartPole-v1", "--json").json for one in sources]
+    first, *others = [cli("data", "inspect", log, "--env", "CartPole-v1", "--json").json for log in sources]
     assert first["episodes"] == 12
     assert others == [first, first]
     cli("data", "inspect", "cartpole/missing-v0").assert_refused("cartpole/missing-v0", str(minari_root))
@@ -332,6 +337,6 @@ def test_the_public_expert_log(cli, public_data):
 @pytest.mark.parametrize("write", [minari_hdf5, minari_arrow])
 def test_minari_episodes_stay_apart_with_no_end_flags(write, tmp_path, monkeypatch):
     case = Case.draw(0)
-    unflagged = [replace(one, truncated=np.zeros(len(one), bool)) for one in case.episodes()]
+    unflagged = [replace(episode, truncated=np.zeros(len(episode), bool)) for episode in case.episodes()]
     monkeypatch.setattr(case, "episodes", lambda: unflagged)
     assert_same(read_logs([write(case, tmp_path, True)], Config(), case.spaces).transitions, case.rows)

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow.parquet
 import pytest
 from gymnasium import spaces as gym
+from log_checks import endings, warnings
 
 from hytq import files
 from hytq.config.request import Config
@@ -24,15 +25,6 @@ WHOLE = STEPS | {"terminations": [0, 1, 0, 0, 0, 0], "truncations": [0, 0, 0, 0,
 
 def read(*sources, spaces=SPACES, **settings):
     return read_logs(sources, Config(**settings), spaces)
-
-
-def endings(log):
-    """A letter a row: T terminated, c cut off."""
-    return "".join(np.select([log.transitions.terminated, log.transitions.truncated], ["T", "c"], "."))
-
-
-def warnings(log):
-    return [note for note in log.notes if note.startswith("warning: ")]
 
 
 def test_termination_wins_and_an_open_episode_is_cut_off():
@@ -211,7 +203,8 @@ def test_a_callers_arrays_are_unchanged_and_each_observation_is_held_once():
 
 def test_observations_may_be_a_list_of_the_simulators_own():
     space = gym.Tuple([gym.Discrete(3), gym.Dict({"b": gym.Box(0, 1, (2,)), "a": gym.MultiBinary(2)})], seed=0)
-    spaces, seen = Spaces(space, gym.Discrete(2)), [space.sample() for _ in range(6)]
+    spaces = Spaces(space, gym.Discrete(2))
+    seen = [space.sample() for _ in range(6)]
     log = read(WHOLE | {"observations": seen}, spaces=spaces)
     np.testing.assert_array_equal(log.transitions.observations, spaces.columns(seen))
 

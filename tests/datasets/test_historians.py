@@ -19,7 +19,8 @@ def plant(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def run(plant):
-    env, power = hytq.make(plant, gain=0.5), np.repeat(np.random.default_rng(0).integers(100, size=20), 12)
+    env = hytq.make(plant, gain=0.5)
+    power = np.repeat(np.random.default_rng(0).integers(100, size=20), 12)
     readings = [env.reset(seed=0)[0][0], *(env.step([x])[0][0] for x in power[:-1])]
     times = pd.date_range("2024-01-08", periods=240, freq="s")
     return pd.DataFrame({"time": times, "T": np.round(readings, 2).astype(float), "power": power})
@@ -46,7 +47,8 @@ def test_each_form_gives_back_the_plant(plant, run, tmp_path, form, suffix):
     for number, table in enumerate(FORMS[form](run)):
         paths.append(tmp_path / f"{number}.{suffix}")
         table = table.sort_values("time", kind="stable")
-        (table.to_csv if suffix == "csv" else table.to_excel)(paths[-1], index=False)
+        save = table.to_csv if suffix == "csv" else table.to_excel
+        save(paths[-1], index=False)
     summary = hytq.calibrate(env=plant, real=paths)
     assert summary["parameters"]["gain"]["value"] == pytest.approx(0.5, rel=0.005)
     assert summary["error"]["T"]["after"] < 0.15
@@ -60,20 +62,23 @@ def test_nothing_is_held_across_an_outage(plant, run, tmp_path):
 
 
 def test_serial_dates_fit_the_step_or_need_their_unit_and_a_step_test_can_be_inspected(cli, plant, run, tmp_path):
-    run, inspect = run.assign(time=45299 + run.index / 86400), ("data", "inspect", tmp_path / "log.csv", "--env", plant)
+    run = run.assign(time=45299 + run.index / 86400)
+    inspect = ("data", "inspect", tmp_path / "log.csv", "--env", plant)
     run.to_csv(tmp_path / "log.csv", index=False)
     assert cli(*inspect, "--json").json["transitions"] == 239
     run[::4].to_csv(tmp_path / "log.csv", index=False)
     cli(*inspect).assert_refused("serial dates")
     run.rename(columns={"time": "time (d)"}).to_csv(tmp_path / "log.csv", index=False)
-    found = cli(*inspect, "--json").json
-    assert found["transitions"] == 239 and found["mean_return"] is None
+    figures = cli(*inspect, "--json").json
+    assert figures["transitions"] == 239
+    assert figures["mean_return"] is None
 
 
 @pytest.mark.parametrize("name", ["clean", "every_4s", "long_format", "on_change", "slow_sensor"])
 def test_the_public_exports_give_back_the_board(public_data, name):
-    folder, ranges = public_data / "exports", {"u": (1.0, 20.0), "g1": (0.002, 0.02), "g2": (0.002, 0.02)}
+    folder = public_data / "exports"
+    ranges = {"u": (1.0, 20.0), "g1": (0.002, 0.02), "g2": (0.002, 0.02)}
     settings = {"columns": {"observation": "T1,T2", "action": "Q1,Q2"}, "step_seconds": 1, "uncertain": ranges}
     env = runpy.run_path(str(folder / "board.py"))["make"]
-    found = hytq.calibrate(env=env, real=folder / f"{name}.csv", **settings)["parameters"]
-    assert [one["value"] for one in found.values()] == pytest.approx([5, 0.006, 0.003], rel=0.01)
+    fitted = hytq.calibrate(env=env, real=folder / f"{name}.csv", **settings)["parameters"]
+    assert [fit["value"] for fit in fitted.values()] == pytest.approx([5, 0.006, 0.003], rel=0.01)

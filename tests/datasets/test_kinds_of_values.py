@@ -9,6 +9,7 @@ import h5py
 import numpy as np
 import pytest
 from gymnasium import spaces as gym
+from log_checks import said
 
 from hytq.config.request import Config
 from hytq.datasets.logs import read_logs
@@ -23,10 +24,6 @@ MASKED = """observation,action,reward,terminated,truncated,action_mask_0,action_
 3,0,1,0,1,1,0,1
 """
 NAMED = "observation,action,reward,terminated\n0,wait,0,0\n1,Repair,0,0\n2, wait,0,0\n1,repair,0,1\n"
-
-
-def said(log, words):
-    return any(words in note for note in log.notes)
 
 
 def of_arrays(spaces=None, settings=None, **given):
@@ -86,7 +83,8 @@ def test_collect_keeps_to_taxis_masks_and_logs_them(cli, tmp_path):
     taxi = max(name for name in gymnasium.registry if name.startswith("Taxi"))
     command = ("data", "collect", "--env", taxi, "--episodes", 3, "--horizon", 30, "--out", tmp_path / "log.npz")
     assert "keeping to the actions" in cli(*command).err
-    rows, env = read_logs([tmp_path / "log.npz"], Config(action_mask=True)).transitions, gymnasium.make(taxi).unwrapped
+    rows = read_logs([tmp_path / "log.npz"], Config(action_mask=True)).transitions
+    env = gymnasium.make(taxi).unwrapped
     for name, states in (("mask", rows.observations), ("next_mask", rows.next_observations)):
         np.testing.assert_array_equal(rows.extras[name], [env.action_mask(int(state)) for state in states[:, 0]])
     mask = rows.extras["mask"]
@@ -218,7 +216,8 @@ def test_collect_logs_continuous_actions_in_the_simulators_units(cli, tmp_path):
 @pytest.mark.parametrize("kind", [np.uint8, bool])
 @pytest.mark.parametrize("in_dict", [False, True])
 def test_frames_of_bytes_stay_bytes(tmp_path, kind, in_dict):
-    screen, speed = np.random.default_rng(0).integers(2, size=(5, 8, 8, 3)).astype(kind), np.arange(5) / 4
+    screen = np.random.default_rng(0).integers(2, size=(5, 8, 8, 3)).astype(kind)
+    speed = np.arange(5) / 4
     log = of_arrays(actions=np.zeros(5), observations={"screen": screen, "speed": speed} if in_dict else screen)
     write_log(tmp_path / "log.npz", log)
     stored = np.load(tmp_path / "log.npz")
@@ -236,7 +235,7 @@ def test_values_that_are_no_bytes_are_not_cut_to_bytes():
 
 def test_a_meter_reading_keeps_its_signal(read, tmp_path):
     readings = [1.7e9 + step / 4 for step in range(4)]
-    text = "meter,level,action,reward,terminated\n" + "\n".join(f"{one},0.1,0,0,1" for one in readings)
+    text = "meter,level,action,reward,terminated\n" + "\n".join(f"{meter},0.1,0,0,1" for meter in readings)
     columns = {"observation": "level,meter"}
     write_log(tmp_path / "log.npz", read(text, columns=columns))
     assert read_logs([tmp_path / "log.npz"], Config()).transitions.observations[:, 1].tolist() == readings
@@ -249,8 +248,10 @@ def test_a_meter_reading_keeps_its_signal(read, tmp_path):
 @pytest.mark.parametrize("name", ["box", "tuple", "binned"])
 def test_a_version_1_log_opens_whole(name):
     path = Path(__file__).parents[1] / "fixtures" / "logs" / f"{name}.npz"
-    stored, log = np.load(path), read_logs([path], Config())
-    metadata, rows = json.loads(str(stored["metadata"])), log.transitions
+    stored = np.load(path)
+    log = read_logs([path], Config())
+    metadata = json.loads(str(stored["metadata"]))
+    rows = log.transitions
     assert (metadata["version"], log.spaces.to_json(), log.notes) == (1, metadata["spaces"], [])
     np.testing.assert_array_equal(log.spaces.simulator_actions(rows.actions), stored["actions"])
     for key in ("observations", "next_observations", "rewards", "steps", "action_probabilities"):

@@ -120,7 +120,7 @@ def test_a_file_past_a_limit_is_refused(read, monkeypatch, name, text, problem):
 @pytest.mark.parametrize("key", ["actions", "metadata"])
 def test_an_npz_that_claims_huge_text_is_refused_unread(tmp_path, key):
     arrays = {"observations": [0], "actions": [0], "rewards": [0]}
-    np.savez(tmp_path / "log.npz", **{name: one for name, one in arrays.items() if name != key})
+    np.savez(tmp_path / "log.npz", **{name: array for name, array in arrays.items() if name != key})
     with zipfile.ZipFile(tmp_path / "log.npz", "a") as archive, archive.open(f"{key}.npy", "w") as file:
         np.lib.format.write_array_header_1_0(file, {"descr": "<U500000000", "fortran_order": False, "shape": (1,)})
     with pytest.raises(InputError, match="the limit is"):

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 import scipy.io
 from gymnasium import spaces as gym
+from log_checks import endings
 
 from hytq.config.request import Config
 from hytq.datasets.logs import read_logs
@@ -17,11 +18,6 @@ from hytq.errors import InputError
 from hytq.spaces import Spaces
 
 PENDULUM = Spaces(gym.Box(-np.inf, np.inf, (1,)), gym.Box(-2, 2, (1,)))
-
-
-def endings(log):
-    """Returns a letter a row: T terminated, c cut off."""
-    return "".join(np.select([log.transitions.terminated, log.transitions.truncated], ["T", "c"], "."))
 
 
 def seen(log):

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from gymnasium import spaces as gym
+from log_checks import said
 
 from hytq.config.request import Config
 from hytq.datasets.logs import read_logs
@@ -20,13 +21,13 @@ MOMENTS = [START + timedelta(minutes=10 * step) for step in (0, 1, 2, 3, 4, 64, 
 
 
 def table(times, order=slice(None)):
-    """Row i sees i + 0.5."""
+    """Returns a CSV with these times, in which row i observes i + 0.5."""
     rows = [f'"{time}",{row + 0.5},{row % 2},1' for row, time in enumerate(times)]
     return "\n".join(["when,observation,action,reward", *np.array(rows)[order]])
 
 
 def pairs(log):
-    """Each transition as the two rows that it joins."""
+    """Returns each transition as the two rows that it joins."""
     rows = log.transitions[log.transitions.bootstraps & ~log.transitions.terminated]
     return [
         (int(now), int(then)) for now, then in zip(rows.observations[:, 0], rows.next_observations[:, 0], strict=True)
@@ -35,10 +36,6 @@ def pairs(log):
 
 def chain(*segments):
     return [(row, row + 1) for segment in segments for row in segment[:-1]]
-
-
-def said(log, words):
-    return any(words in note for note in log.notes)
 
 
 def epoch(moment):

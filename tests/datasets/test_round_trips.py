@@ -42,7 +42,9 @@ def logs(draw):
     spaces = Spaces(draw(st.sampled_from(OBSERVATIONS)), *draw(st.sampled_from(ACTIONS)))
     episodes = []
     for count, ended in draw(st.lists(st.tuples(st.integers(1, 4), st.booleans()), min_size=1, max_size=3)):
-        seen, steps, extras = draw(values(spaces.observation, count + 1)), np.arange(count), {}
+        seen = draw(values(spaces.observation, count + 1))
+        steps = np.arange(count)
+        extras = {}
         if spaces.continuous:
             actions = draw(values(spaces.action, count))
         else:
@@ -50,7 +52,8 @@ def logs(draw):
         if spaces.masked:
             masks = draw(arrays(bool, (count + 1, 3))) | np.eye(3, dtype=bool)[[*actions, 0]]
             extras = {"mask": masks[:-1], "next_mask": masks[1:]}
-        rewards, last = draw(values(gym.Box(-np.inf, np.inf), count))[:, 0], steps == count - 1
+        rewards = draw(values(gym.Box(-np.inf, np.inf), count))[:, 0]
+        last = steps == count - 1
         flags = last & ended, last & (not ended), steps, steps >= 0
         episodes.append(Transitions.of(seen[:-1], actions, rewards, seen[1:], *flags, **extras))
     return Log(Transitions.concatenate(episodes), spaces)

@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import json
+import pkgutil
 import subprocess
 import sys
 from pathlib import Path
@@ -12,8 +13,10 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 from gymnasium import spaces as gym
+from log_checks import warnings
 
 from hytq.config.request import Config
+from hytq.datasets import formats
 from hytq.datasets.formats import text_files
 from hytq.datasets.logs import read_logs
 from hytq.errors import InputError
@@ -36,10 +39,6 @@ def assert_cartpole(log):
     assert rows.steps.tolist() == [*range(11), *range(9)]
     assert log.spaces.action == gym.Discrete(2)
     assert not warnings(log)
-
-
-def warnings(log):
-    return [note for note in log.notes if note.startswith("warning")]
 
 
 @pytest.mark.parametrize(
@@ -131,8 +130,8 @@ def test_data_frames_and_dicts_of_columns(kind):
 
 
 def test_a_dict_takes_the_same_mappings_and_refusals_as_a_table():
-    own = FRAME.set_axis([*"abcd", *REST], axis=1).to_dict("list")
-    assert_cartpole(log := read_logs([own], Config(columns={"observation": "a,b,c,d"})))
+    renamed = FRAME.set_axis([*"abcd", *REST], axis=1).to_dict("list")
+    assert_cartpole(log := read_logs([renamed], Config(columns={"observation": "a,b,c,d"})))
     assert log.names == tuple("abcd")
     with pytest.raises(InputError, match="'reward' has 3 rows; expected 20"):
         read_logs([FRAME.to_dict("list") | {"reward": [1, 2, 3]}], Config())
@@ -141,7 +140,9 @@ def test_a_dict_takes_the_same_mappings_and_refusals_as_a_table():
 
 
 def test_no_reader_imports_pandas():
-    code = "import sys, hytq.datasets.logs; sys.exit('pandas' in sys.modules)"
+    readers = ", ".join(module.name for module in pkgutil.iter_modules(formats.__path__))
+    imports = f"import sys, hytq.datasets.logs; from hytq.datasets.formats import {readers}"
+    code = f"{imports}; sys.exit('pandas' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 

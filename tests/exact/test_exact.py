@@ -31,8 +31,8 @@ def test_solve_matches_the_reference(cli, case):
 def test_returns_of_the_cliff_policies_under_noise(divergence, lam, returns):
     model = Model.of(Simulator("CliffWalking-v1"))
     policy = solve(model.with_noise(0.005), 50, 1.0, divergence, lam).greedy()
-    found = [solve(model.with_noise(noise), 50, 1.0, policy=policy).value for noise in (0.005, 0.1, 0.3)]
-    assert found == pytest.approx(returns, abs=0.05)
+    values = [solve(model.with_noise(noise), 50, 1.0, policy=policy).value for noise in (0.005, 0.1, 0.3)]
+    assert values == pytest.approx(returns, abs=0.05)
 
 
 def test_kl_with_a_tiny_lam_is_the_worst_outcome():
@@ -56,7 +56,9 @@ class Coin(gymnasium.Env):
     observation_space = action_space = gymnasium.spaces.Discrete(1)
 
     def __init__(self, pays):
-        self.pays, self.P, self.initial_state_distrib = pays, {0: {0: [(1.0, 0, 1.0, False)]}}, [1.0]
+        self.pays = pays
+        self.P = {0: {0: [(1.0, 0, 1.0, False)]}}
+        self.initial_state_distrib = [1.0]
 
     def reset(self, *, seed=None, options=None):
         return 0, {}
