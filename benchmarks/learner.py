@@ -1,4 +1,4 @@
-"""The learner's speed: with many actions, with collection overlapping it, and in calling a compiled fit."""
+"""The learner's speed: with many actions, and with collection overlapping it."""
 
 import tempfile
 import time
@@ -59,31 +59,6 @@ def overlap() -> None:
         print(
             f"overlap {lagged}: {whole:.2f} s;", ", ".join(f"{tag} {np.median(found[tag][2:]):.2f} s" for tag in parts)
         )
-
-
-@app.command()
-def dispatch() -> None:
-    """A call on 60 arrays, as many as a backup for continuous actions has, by TensorFlow's public way and by ours."""
-    import tensorflow as tf
-
-    from hytq.learner.fitting.compiling import compiled
-
-    def step(state: dict) -> dict:
-        return {name: array + 1 for name, array in state.items()}
-
-    state = {str(number): tf.zeros(8) for number in range(60)}
-    public = tf.function(step, jit_compile=True)
-    ways = {
-        "tf.function": public,
-        "its concrete function": public.get_concrete_function(state),
-        "ours": compiled(step, True),
-    }
-    for name, call in ways.items():
-        call(state)
-        start = time.process_time()
-        for _ in range(200):
-            call(state)
-        print(f"{name}: {(time.process_time() - start) * 5:.2f} ms")
 
 
 if __name__ == "__main__":

@@ -115,9 +115,9 @@ def telling(policy: np.ndarray) -> Transitions:
 def learn(data: Transitions, episodes: int, **settings: float) -> np.ndarray:
     config = Config(algo="prorl", model="tabular", gamma=GAMMA)
     plan = plan_of(config.updated(**defaults("tabular", GAMMA, data) | {"density_alpha": 1 / episodes} | settings))
-    algorithm = make_prorl(plan, plan.fitting, SPACES, data)
-    state, _ = algorithm.iterate(algorithm.start({}), range(1))
-    return algorithm.policy(state).distribution(SPACES.columns(np.arange(STATES)), 0)
+    algorithm = make_prorl(plan, plan.fitting, SPACES, data, {})
+    algorithm.iterate(0)
+    return algorithm.policy().distribution(SPACES.columns(np.arange(STATES)), 0)
 
 
 def scores(seed: int) -> np.ndarray:

@@ -44,9 +44,9 @@ def main(seeds: int = 10, plot: Path = ROOT / "docs" / "images" / "rpq-rate.png"
     settings = Table(shrink=False), Robustness("chi2", LAM, GAMMA), Guarding(False, 1)
     gaps = np.zeros((len(SIZES), seeds))
     for row, seed in np.ndindex(gaps.shape):
-        algorithm = Rpq(spaces, uniform_log(model, SIZES[row], np.random.default_rng([seed, row])), *settings, seed)
-        state, _ = algorithm.iterate(algorithm.start({}), range(BACKUPS))
-        probabilities = algorithm.policy(state).distribution(np.arange(16.0)[:, None], 0)
+        algorithm = Rpq(spaces, uniform_log(model, SIZES[row], np.random.default_rng([seed, row])), *settings, seed, {})
+        algorithm.iterate(range(BACKUPS))
+        probabilities = algorithm.policy().distribution(np.arange(16.0)[:, None], 0)
         gaps[row, seed] = max(0, best - solve(model, None, GAMMA, "chi2", LAM, policy=probabilities[None]).value)
     means = gaps.mean(axis=1)
     show(

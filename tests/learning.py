@@ -1,23 +1,24 @@
 """Small logs, and the learner's algorithms run on them with no node."""
 
 from collections import defaultdict
+from typing import NamedTuple
 
 import numpy as np
 from gymnasium.spaces import Discrete
 from playing import play_rows
 
 from hytq.config.defaults import for_hytq, for_rpq
-from hytq.config.models import traits
 from hytq.config.modes import StationaryQ
 from hytq.config.plan import hytq_plan, plan_of
 from hytq.config.request import Config
+from hytq.config.settings import LearnerSettings
 from hytq.exact.model import Model
-from hytq.learner.building import function_class
-from hytq.learner.continuing import Continuing
-from hytq.learner.fitting.cache import Cache
-from hytq.learner.hytq import Hytq
+from hytq.learner.base import Metrics
+from hytq.learner.buffer import ReplayBuffer
+from hytq.learner.factory import make_learner
 from hytq.learner.rpq import Rpq
-from hytq.policies.functions import Standardiser
+from hytq.learner.state import LearnerState
+from hytq.policies.policy import Policy
 from hytq.simulators.make import Simulator
 from hytq.spaces import Spaces
 from hytq.transitions import Transitions
@@ -66,32 +67,46 @@ def random_log(simulator, episodes, horizon):
     return play_rows(simulator, episodes, horizon, seed=1).recorded, simulator.describe().spaces
 
 
-def improved(data, spaces, iterations=1, soft=None, **settings):
+class Learned(NamedTuple):
+    policy: Policy
+    value: float  # at the start states
+    metrics: Metrics
+
+
+LEARNERS = {}  # compiling takes most of a test's time, so tests with the same settings fork one learner
+
+
+def plan_for(spaces, **settings):
     usual = {"gamma": 1, "share_steps": True, "fail_reward": 0, "model": "tabular", "slip": 0, "backups": 0}
     config = Config(**usual | settings)
-    plan = hytq_plan(for_hytq(config, spaces, config.horizon, False, lambda: 16))
-    cache = Cache(data, plan.policy_horizon, plan.share_steps)
-    stationary = isinstance(plan.form, StationaryQ)
-    inputs = Standardiser.fit(spaces, cache.observations())
-    functions = function_class(plan.fitting, spaces, inputs, stationary if soft is None else soft)
-    robustness = plan.robustness(plan.fail_reward)
-    if stationary:
-        algorithm = Continuing(spaces, functions, robustness, traits(plan.model))
-    else:
-        algorithm = Hytq(spaces, functions, robustness, plan)
-    state = {}
+    return hytq_plan(for_hytq(config, spaces, config.horizon, False, lambda: 16))
+
+
+def learner_for(spaces, plan):
+    settings = LearnerSettings(plan.fitting, plan.policy_horizon, plan.share_steps)
+    key = str(spaces.to_json()), plan.fitting, plan.policy_horizon is None
+    learner = make_learner(spaces, settings, LearnerState())
+    learner._compiled = LEARNERS.setdefault(key, learner)._compiled
+    return learner
+
+
+def improved(data, spaces, iterations=1, **settings):
+    """Runs HyTQ's learner on a log alone."""
+    plan = plan_for(spaces, **settings)
+    learner = learner_for(spaces, plan)
+    buffer = ReplayBuffer(data)
+    backups = plan.form.backups if isinstance(plan.form, StationaryQ) else 1
     for iteration in range(iterations):
-        if stationary:
-            algorithm.begin(cache, state, np.random.default_rng(iteration))
-            algorithm.fit(plan.form.backups, iteration / max(1, iterations - 1))
-        result = algorithm.end() if stationary else algorithm.improve(cache, state, iteration)
-        state = result.state
-    return result
+        progress = iteration / max(1, iterations - 1)
+        rng = np.random.default_rng([plan.seed, iteration, 1])
+        metrics = learner.update(buffer, backups, plan.robustness(plan.fail_reward), progress, rng)
+    return Learned(learner.policy(), learner.start_value(buffer), metrics)
 
 
 def rpq(data, spaces, iterations, **settings):
+    """Returns RPQ's policy, and its value at the start states."""
     config = Config(**{"algo": "rpq", "fail_reward": 0, "model": "tabular"} | settings)
     plan = plan_of(for_rpq(config, spaces, settings["gamma"]))
-    algorithm = Rpq(spaces, data, plan.fitting, plan.robustness(plan.fail_reward), plan.guarding, plan.seed)
-    state, scalars = algorithm.iterate(algorithm.start({}), range(iterations))
-    return algorithm.policy(state), scalars
+    algorithm = Rpq(spaces, data, plan.fitting, plan.robustness(plan.fail_reward), plan.guarding, plan.seed, {})
+    algorithm.iterate(range(iterations))
+    return algorithm.policy(), algorithm.start_value()

@@ -89,9 +89,7 @@ class Inheritance:
             raise InputError(f"--init {folder.path} has lost its iterates")
         if online and (policy.horizon or new.config.horizon) != new.config.horizon:
             raise InputError(f"--init cannot change --horizon: the policy in {folder.path} has {policy.horizon} steps")
-        # With a Box, one Q has another actor than the pass has, and a critic has an input for each parameter.
-        shapes = {(bool(one.backups), len(one.uncertain)) for one in (old.config, new.config)}
-        left = "lam", "nature/", "guard/", "lanes/", *["robust/"] * (new.spaces.continuous and len(shapes) > 1)
+        left = "lam", "backups", "average/", "target/", "nature/", "guard/", "lanes/"
         state = {name: x for name, x in checkpoint.state.items() if not name.startswith(left)}
         function = policy.functions[0]
         state |= nested("inputs", vars(function.standardiser)) if function.standardiser else {}

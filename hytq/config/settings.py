@@ -35,6 +35,21 @@ class Fitting:
 
 
 @dataclass(frozen=True)
+class LearnerSettings:
+    """What stays fixed for as long as a learner lives."""
+
+    fitting: Fitting | Table
+    horizon: int | None  # of the backward pass, or None for one Q that serves every step
+    share_steps: bool = True  # whether a backward pass fits each step on the rows of all steps
+    family_size: int = 0  # how many parameters the family has
+    offline: bool = False  # whether no new rows will come, so that each backup is a long fit with no target network
+
+    @property
+    def model(self) -> str:
+        return "tabular" if isinstance(self.fitting, Table) else self.fitting.model
+
+
+@dataclass(frozen=True)
 class Guarding:
     guard: bool
     guard_threshold: float

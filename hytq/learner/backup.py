@@ -1,201 +1,117 @@
-"""One robust backup: the next value, dual ERM, then robust least squares.
+"""One robust backup: the next value, dual ERM, robust least squares, and the policy's improvement.
 
-HyTQ, RPQ and fitted Q-evaluation all repeat it. They differ in the next value that they give it.
+HyTQ, RPQ and fitted Q-evaluation all repeat it. They differ in the target policy that gives the next value.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import numpy as np
 import tensorflow as tf
 
-from hytq.config.settings import Robustness
-from hytq.errors import RunError
-from hytq.files import Arrays, nested, under
-from hytq.learner.divergences import BY_NAME, Outcomes
-from hytq.learner.fitting.adam import State
-from hytq.learner.fitting.cache import Drawn, Pool
-from hytq.learner.fitting.compiling import compiled
-from hytq.learner.fitting.function_class import FunctionClass, Sample, chosen
-from hytq.learner.fitting.neural import HEAD, Neural
+from hytq.learner import divergences
+from hytq.learner.divergences import Outcomes
+from hytq.learner.fitting.function_class import Examples, rows_of
+from hytq.learner.fitting.neural import Neural
 from hytq.learner.fitting.tabular import Tabular
-from hytq.policies.functions import Function
-from hytq.policies.policy import GreedyPolicy, Policy
-from hytq.spaces import Spaces
-from hytq.values import ValueRange
+from hytq.learner.state import NO_FIT, Fit, Networks, Weights
+from hytq.learner.target_policies import BackupInputs, TargetPolicy
 
-Fit = State  # the states of Q under `q/`, of the dual under `dual/`, and of whatever else a backup fits
-TARGET_RATE = 0.15  # how far a target network, under `target/`, moves towards its Q after each backup
+TARGET_RATE = 0.15  # how far a target network moves towards its critic after each backup
+MOST_MARGINS = 1025
 
 
-class NextValue(NamedTuple):
-    """V' in two parts: what NumPy prepares for the rows, given the next step, and the value from that and the fit."""
+class Statistics(NamedTuple):
+    """What one backup shows of itself."""
 
-    choices: Callable[[Drawn, int, np.random.Generator], Any]
-    value: Callable[[Fit, Sample], tf.Tensor]
-
-
-def greedy(functions: FunctionClass, slip: float, allowed: Callable[..., Any] = lambda _, mask: mask) -> NextValue:
-    """The best allowed action's Q; or with probability `slip`, that of a uniform allowed one."""
-
-    def value(fit: Fit, sample: Sample) -> tf.Tensor:
-        if isinstance(functions, Tabular) and sample.choices is None:  # once a state, rather than once a row
-            states = sample._replace(next_inputs=tf.range(fit["q/table"].shape[0])[:, None])
-            return tf.gather(of_each(fit, states), sample.next_inputs[:, 0])
-        return of_each(fit, sample)
-
-    def of_each(fit: Fit, sample: Sample) -> tf.Tensor:
-        q = functions.every(under("q", fit), sample.next_inputs)
-        mask = tf.ones_like(q, bool) if sample.choices is None else sample.choices
-        allowed = tf.where(mask, q, q.dtype.min)
-        if target := under("target/q", fit):  # double Q-learning: Q chooses, and its target network values
-            q = functions.every(target, sample.next_inputs)
-            best = chosen(q, tf.argmax(allowed, axis=1))
-        else:
-            best = tf.reduce_max(allowed, axis=1)
-        if not slip:
-            return best
-        probabilities = tf.cast(mask, q.dtype)
-        return best + slip * (tf.reduce_sum(probabilities * q, axis=1) / tf.reduce_sum(probabilities, axis=1) - best)
-
-    return NextValue(lambda rows, h, rng: allowed(rows.next_columns, rows.next_mask), value)
-
-
-def under_policy(functions: FunctionClass, policy: Policy) -> NextValue:
-    """The mean Q of a given policy's actions."""
-
-    def choices(rows: Drawn, h: int, rng: np.random.Generator) -> np.ndarray:
-        h %= policy.horizon or 1  # at h = H the value is 0 whatever the action
-        if policy.spaces.continuous:
-            return policy.spaces.to_unit(policy.choose(rows.next_columns, h))
-        return policy.distribution(rows.next_columns, h, rows.next_mask).astype(functions.dtype)
-
-    def value(fit: Fit, sample: Sample) -> tf.Tensor:
-        if policy.spaces.continuous:
-            return functions.q(under("q", fit), sample.next_inputs, sample.choices)
-        return tf.reduce_sum(sample.choices * functions.every(under("q", fit), sample.next_inputs), axis=1)
-
-    return NextValue(choices, value)
-
-
-class Fitted(NamedTuple):
-    """What one backup gives."""
-
-    fit: Fit
-    vectors: Arrays  # the functions that a policy is made of, in the form that can be averaged
-    scalars: dict[str, float]  # by TensorBoard tag
-    margins: np.ndarray  # V' − f of a spread of the rows
-    outcomes: np.ndarray  # y of each row
+    losses: tf.Tensor  # [3]: of Q, of the dual, and the share of the margins that are above the level
+    margins: tf.Tensor  # V' − f, of some of the rows
+    outcome_range: tf.Tensor  # [2]: the lowest and the highest y
 
 
 class Backup:
-    def __init__(self, functions: FunctionClass, robustness: Robustness, next_value: NextValue) -> None:
-        self.functions, self.robustness, self._next_value = functions, robustness, next_value
-        self._has_dual = robustness.divergence != "none" and robustness.dual == "fitted"
-        self._is_own_dual = (robustness.divergence, robustness.dual) == ("kl", "closed-form")  # g = Q at the optimum
-        self.roles: dict[str, Any] = dict.fromkeys(["q", "dual"] if self._has_dual else ["q"], functions)
-        self.fit = compiled(self._backup, functions.xla)
+    """A pure function of the networks, which a learner compiles. An infinite level makes it the plain backup."""
 
-    def __call__(
-        self, after: Fit, pool: Pool, values: ValueRange, h: int, level: float, rng: np.random.Generator
-    ) -> Fitted:
-        """The fit of step h, given that of h+1."""
-        rows, sample = self.functions.draw(pool, rng)
-        sample = sample._replace(choices=self._next_value.choices(rows, h + 1, rng))
-        limits = np.array([values.low(h + 1), values.high(h + 1), values.fail(h + 1), level], self.functions.dtype)
-        fit, vectors, losses, next_values = self.fit(after, sample, limits)
-        scalars, next_values = (
-            dict(zip(("loss/dual", "loss/q"), losses.numpy().tolist(), strict=True)),
-            next_values.numpy(),
+    def __init__(self, target_policy: TargetPolicy, divergence: str, dual: str) -> None:
+        self._target_policy = target_policy
+        self._functions = target_policy.functions
+        self._fits_dual = divergence != "none" and dual == "fitted"
+        self._q_is_dual = divergence == "kl" and dual == "closed-form"  # KL's best g is the robust value itself
+        self._divergence = None if divergence == "none" or self._q_is_dual else divergences.named(divergence)
+
+    def zero(self, rng: np.random.Generator, like: Networks) -> Networks:
+        """Returns Q = 0, with the features of `like`."""
+        return self._target_policy.zero(rng, like)._replace(dual=self._zero_dual(rng, like.dual))
+
+    def completed(self, networks: Networks, rng: np.random.Generator) -> Networks:
+        """Returns the networks with whatever this backup needs and they lack."""
+        if not networks.critics:
+            networks = self.zero(rng, networks)
+        if not networks.dual.weights:
+            networks = networks._replace(dual=self._zero_dual(rng, NO_FIT))
+        if not self._functions.continual:
+            return networks._replace(targets=())
+        return networks._replace(targets=networks.targets or tuple(map(self._functions.folded, networks.critics)))
+
+    def _zero_dual(self, rng: np.random.Generator, like: Fit) -> Fit:
+        has_network = self._fits_dual and not isinstance(self._functions, Tabular)
+        return self._functions.zero(rng, like) if has_network else NO_FIT
+
+    def __call__(self, networks: Networks, examples: Examples, inputs: BackupInputs) -> tuple[Networks, Statistics]:
+        """Returns the networks of step h, given those of step h + 1."""
+        next_values = self._target_policy.next_value(networks, examples, inputs)
+        next_values = tf.clip_by_value(next_values, inputs.low, inputs.high) * examples.continues
+        ones = tf.ones_like(next_values)
+        outcomes = Outcomes(examples.rewards, next_values, examples.discounts, inputs.fail * ones, inputs.high * ones)
+
+        dual, targets = self._dual_erm(networks.dual, examples, outcomes, inputs)
+
+        critic, q_loss = self._least_squares(networks.critics[0], examples, targets, inputs)
+        critics = [critic]
+        for twin in networks.critics[1:]:  # it sees the minibatches in the other order, so that its errors differ
+            critics.append(self._least_squares(twin, *rows_of((examples, targets), slice(None, None, -1)), inputs)[0])
+
+        networks = networks._replace(critics=tuple(critics), dual=dual)
+        networks = networks._replace(targets=tuple(map(self._followed, networks.targets, networks.critics)))
+        networks = self._target_policy.improve(networks, examples, inputs)
+
+        dual_loss = -tf.reduce_sum(examples.weights * targets)
+        capped_share = tf.reduce_sum(examples.weights * tf.cast(outcomes.margin > inputs.level, targets.dtype))
+        return networks, Statistics(
+            losses=tf.stack([q_loss, dual_loss, capped_share]),
+            margins=some_rows(outcomes.margin),
+            outcome_range=tf.stack([tf.reduce_min(outcomes.y), tf.reduce_max(outcomes.y)]),
         )
-        if not np.isfinite(scalars["loss/q"]):
-            raise RunError(f"the fit diverged at step {h}: lower --learning-rate, or scale the rewards down")
-        margins, outcomes = next_values - limits[2], sample.rewards + self._discounts(sample) * next_values
-        if self.robustness.divergence == "tv":
-            scalars["tv/capped_share"] = float(sample.weights @ (margins > limits[3]))
-        vectors = {role: vector.numpy() for role, vector in vectors.items()}
-        return Fitted(fit, vectors, scalars, margins[:: 1 + len(margins) // 1025], outcomes)
 
-    def _backup(self, after: Fit, sample: Sample, limits: tf.Tensor) -> tuple[Any, ...]:
-        low, high, fail, level = tf.unstack(limits, 4)
-        next_values = tf.clip_by_value(self._next_value.value(after, sample), low, high) * sample.continues
-        sample = sample._replace(next_values=next_values)
-        dual, targets = self._targets(under("dual", after), sample, fail, high, level)
+    def _dual_erm(
+        self, dual: Fit, examples: Examples, outcomes: Outcomes, inputs: BackupInputs
+    ) -> tuple[Fit, tf.Tensor]:
+        """Returns the new dual function, and each row's target at its g."""
+        if self._divergence is None:
+            return dual, outcomes.y
+        divergence = self._divergence(inputs.level)
 
-        def regress(state: State, rows: slice) -> tuple[State, tf.Tensor]:
-            if self._is_own_dual:
-                own = cast(Neural, self.functions)
-                return own.soft_regress(state, sample.part(rows), targets[rows], self.robustness.gamma * level)
-            return self.functions.regress(state, sample.part(rows), targets[rows])
+        def robust() -> tuple[Fit, tf.Tensor]:
+            if self._fits_dual:
+                fitted, g = self._functions.fit_dual(dual, examples, divergence, outcomes, inputs.rate_scale)
+                return fitted, divergence.target(g, outcomes)
+            _, highest = divergence.dual_range(outcomes)  # where TV's g is always best
+            return dual, divergence.target(highest, outcomes)
 
-        q, fitted = regress(under("q", after), slice(None))
-        fit = self._completed(after | nested("dual", dual) | nested("q", q), sample, regress)
-        for role in [role for role in self.roles if under(f"target/{role}", fit)]:
-            new, old = _unscaled(under(role, fit)), under(f"target/{role}", fit)
-            fit |= nested(f"target/{role}", {name: x + TARGET_RATE * (new[name] - x) for name, x in old.items()})
-        losses = [tf.reduce_sum(sample.weights * loss) for loss in (-targets, tf.square(fitted - targets))]
-        return fit, self.vectors(fit), tf.stack(losses), next_values
+        return tf.cond(tf.math.is_finite(inputs.level), robust, lambda: (dual, outcomes.y))
 
-    def _targets(self, dual: State, sample: Sample, fail: Any, top: Any, level: Any) -> tuple[State, tf.Tensor]:
-        """Dual ERM, and each row's target at its g. TV's g is always best at the top of its range."""
+    def _least_squares(
+        self, critic: Fit, examples: Examples, targets: tf.Tensor, inputs: BackupInputs
+    ) -> tuple[Fit, tf.Tensor]:
+        if self._q_is_dual:
+            kappa = inputs.gamma * inputs.level
+            return cast(Neural, self._functions).fit_q(critic, examples, targets, inputs.rate_scale, kappa)
+        return self._functions.fit_q(critic, examples, targets, inputs.rate_scale)
 
-        def outcomes(rows: Sample) -> Outcomes:
-            return Outcomes(rows.rewards, rows.next_values, self._discounts(rows), fail, top)
-
-        if self.robustness.divergence == "none" or self._is_own_dual:
-            return dual, outcomes(sample).y
-        divergence = BY_NAME[self.robustness.divergence](level)
-        low, g = divergence.dual_range(outcomes(sample))
-        if self.robustness.divergence == "kl" and isinstance(self.functions, Tabular):
-            g = self.functions.soft_minimum(sample, outcomes(sample).y, self.robustness.gamma * level)
-        elif self._has_dual:
-            dual, g = self.functions.maximise(
-                dual, sample, lambda g, rows: divergence.target(g, outcomes(rows)), low, g
-            )
-        return dual, divergence.target(g, outcomes(sample))
-
-    def _discounts(self, sample: Sample) -> Any:
-        return self.robustness.gamma if sample.spans is None else self.robustness.gamma**sample.spans
-
-    def _completed(self, fit: Fit, sample: Sample, regress: Callable[..., Any]) -> Fit:
-        """With all else that follows from the new Q: nothing, where the policy is its maximum."""
-        return fit
-
-    def zero(self, rng: np.random.Generator, like: Fit | None = None) -> Fit:
-        """Q = 0, keeping the features of `like`."""
-        return self._joined(lambda role, own: own.zero(rng, under(role, like or {})))
-
-    def restored(self, stored: Arrays, rng: np.random.Generator) -> Fit:
-        """The fit in a checkpoint, with 0 for each function that it lacks."""
-        return self._joined(lambda role, own: under(role, stored) or own.zero(rng))
-
-    def continuing(self, stored: Arrays, rng: np.random.Generator) -> Fit:
-        """As `restored`, for many short fits of a network: with target networks, and a `pace` for Adam."""
-        fit = self.restored(stored, rng)
-        for role in self.roles.keys() & {"q", "twin"}:
-            fit |= nested(f"target/{role}", under(f"target/{role}", stored) or _unscaled(under(role, fit)))
-        return dict(sorted(fit.items())) | {f"{role}/pace": np.float32(1) for role in self.roles}
-
-    def _joined(self, state: Callable[[str, Any], State]) -> Fit:
-        return {f"{role}/{name}": x for role, own in self.roles.items() for name, x in state(role, own).items()}
-
-    def vectors(self, fit: Fit) -> dict[str, Any]:
-        return {role: own.vector(under(role, fit)) for role, own in self.roles.items() if role != "dual"}
-
-    def functions_of(self, vectors: Arrays, slots: np.ndarray) -> dict[str, Any]:
-        """`vectors` holds, for each role, a stack of them with a first axis over slots."""
-        stacks = {role: np.atleast_2d(np.asarray(stack)) for role, stack in vectors.items()}
-        return {role: self.roles[role].function(stack, slots) for role, stack in stacks.items()}
-
-    def policy(self, spaces: Spaces, values: ValueRange, functions: dict[str, Function]) -> Any:
-        return GreedyPolicy(spaces, values.horizon, functions["q"], values.bounds())
-
-    def behaviour(self, spaces: Spaces, values: ValueRange, functions: dict[str, Function]) -> Any:
-        """What actors follow while they explore."""
-        return self.policy(spaces, values, functions)
+    def _followed(self, target: Weights, critic: Fit) -> Weights:
+        """Returns a target network after one step of Polyak averaging."""
+        newest = self._functions.folded(critic)
+        return {name: weight + TARGET_RATE * (newest[name] - weight) for name, weight in target.items()}
 
 
-def _unscaled(state: State) -> State:
-    """A network's function alone, with its scale taken into the head, so that two can be blended."""
-    weights = {name: x * state["scale"] if name in HEAD else x for name, x in under("weights", state).items()}
-    return nested("weights", weights) | {"shift": state["shift"], "scale": np.float32(1)}
+def some_rows(values: tf.Tensor) -> tf.Tensor:
+    return values[:: 1 + values.shape[0] // MOST_MARGINS]

@@ -1,25 +1,18 @@
-"""Fitted Q-evaluation: a policy's value from a log, by the same backup with the policy in place of the maximum."""
+"""Fitted Q-evaluation: a policy's value from a log, by the same learners with the policy in place of the maximum."""
 
-import math
-from collections import deque
 from dataclasses import replace
 
 import numpy as np
 
-from hytq.config.settings import Fitting, Guarding, Robustness, Table
+from hytq.config.settings import NO_CAUTION, Fitting, Guarding, LearnerSettings, Robustness, Table
 from hytq.errors import InputError
-from hytq.learner.backup import Backup, under_policy
-from hytq.learner.building import function_class
-from hytq.learner.fitting.cache import Cache
-from hytq.learner.guard import Guard, cloned
-from hytq.learner.hytq import backward
-from hytq.learner.stationary import ONE_SLOT, OneQ
+from hytq.learner.buffer import ReplayBuffer
+from hytq.learner.cloning import Guard, cloned
+from hytq.learner.factory import make_evaluator
 from hytq.notes import warning
-from hytq.policies.continuous import ActorPolicy
-from hytq.policies.functions import Standardiser
 from hytq.policies.policy import Policy
 from hytq.transitions import Transitions
-from hytq.values import ValueRange, backups_to_converge
+from hytq.values import backups_to_converge
 
 _RARE = Guarding(True, 0.02)  # an action this much less likely than the likeliest is outside the log's support
 
@@ -27,19 +20,21 @@ _RARE = Guarding(True, 0.02)  # an action this much less likely than the likelie
 def judge(
     policy: Policy, log: Transitions, share_steps: bool, fitting: Fitting | Table, robustness: Robustness, seed: int
 ) -> tuple[float, float, list[str]]:
-    """The nominal and the robust value, and a warning if the log cannot support them."""
+    """Returns the nominal and the robust value, and a warning if the log cannot support them."""
     policy, log = policy.without_history(log)
-    cache = Cache(log, policy.horizon, share_steps)
-    estimates = [estimate(component, cache, fitting, robustness, seed) for component in policy.components]
+    buffer = ReplayBuffer(log)
+    settings = LearnerSettings(fitting, policy.horizon, share_steps, offline=True)
+    estimates = [estimate(component, buffer, settings, robustness, seed) for component in policy.components]
     nominal, robust = np.mean(estimates, axis=0).tolist()
     warnings = []
     if isinstance(fitting, Table):
-        if (lost := np.mean([uncovered(component, cache, robustness.gamma) for component in policy.components])) > 0.01:
+        lost = np.mean([uncovered(component, buffer, settings, robustness.gamma) for component in policy.components])
+        if lost > 0.01:
             warnings.append(
                 f"with probability {lost:.0%} the policy takes an action never logged in that state; "
                 "the estimates count all that follows as 0, and may be far off"
             )
-    elif log.bootstraps.any() and (share := unsupported(policy, Cache(log, None), seed)) > 0.05:
+    elif len(buffer) and (share := unsupported(policy, buffer, seed)) > 0.05:
         warnings.append(
             f"in {share:.0%} of the log's states the policy takes an action that the log hardly ever shows "
             "there; the estimates then rest on a network's guess, and may be far off"
@@ -47,76 +42,66 @@ def judge(
     return nominal, robust, [*map(warning, warnings)]
 
 
-def estimate(policy: Policy, cache: Cache, fitting: Fitting | Table, robustness: Robustness, seed: int) -> np.ndarray:
-    """The nominal and the robust value from the log's start states, with the policy's horizon."""
-    spaces = policy.spaces
-    exact = isinstance(fitting, Table)
-    starts, mask = cache.starts()
-    if not len(starts):
+def estimate(
+    policy: Policy, buffer: ReplayBuffer, settings: LearnerSettings, robustness: Robustness, seed: int
+) -> list[float]:
+    """Returns the nominal and the robust value at the log's start states."""
+    if not len(buffer.starts()[0]):
         raise InputError("the log has no first step of an episode, so its start states are unknown")
-    values = ValueRange(robustness.gamma, policy.horizon, *cache.reward_range(), robustness.fail_reward)
-    functions = function_class(fitting, spaces, Standardiser.fit(spaces, cache.observations()))
+    evaluator = make_evaluator(policy, settings)
+    backups = 1
+    if policy.horizon is None:
+        backups = backups_to_converge(robustness.gamma, 1e-8 if isinstance(settings.fitting, Table) else 5e-3)
 
-    def value(own: Robustness) -> float:
-        backup = Backup(functions, own, under_policy(functions, policy))
-        rng = np.random.default_rng([seed, 0, 5])
-        if policy.horizon is not None:
-            ((_, step),) = deque(backward(backup, cache, values, own.level, rng), maxlen=1)
-            vectors = step.vectors
-        else:
-            one = OneQ(backup.zero(rng), {}, 0, 1 if exact else math.inf)
-            for _ in range(backups_to_converge(own.gamma, 1e-8 if exact else 5e-3)):
-                one.back_up(backup, cache.whole(), values, own.level, rng)
-            vectors = one.mean
-        q = backup.functions_of(vectors, ONE_SLOT)["q"]
-        if spaces.continuous:
-            found = ActorPolicy(spaces, None, q, q).value_of(starts, 0, policy.choose(starts, 0))
-        else:
-            found = (policy.distribution(starts, 0, mask) * q(spaces, starts)).sum(axis=1)
-        return float(np.clip(found, values.low(0), values.high(0)).mean())
+    def value(level: float) -> float:
+        learner = evaluator.fork()
+        learner.update(buffer, backups, replace(robustness, level=level), 0, np.random.default_rng([seed, 0, 5]))
+        return learner.start_value(buffer) or 0.0
 
-    nominal = value(replace(robustness, divergence="none"))
-    return np.array([nominal, nominal if robustness.divergence == "none" else value(robustness)])
+    nominal = value(NO_CAUTION)
+    return [nominal, nominal if robustness.divergence == "none" else value(robustness.level)]
 
 
-def unsupported(policy: Policy, cache: Cache, seed: int) -> float:
+def unsupported(policy: Policy, buffer: ReplayBuffer, seed: int) -> float:
     """For a network: the share of the log's states in which the policy's action is one that the log hardly shows."""
-    spaces = policy.spaces
-    log = cache.offline
-    clone = cloned(spaces, Standardiser.fit(spaces, cache.observations()), cache.whole(), np.random.default_rng(seed))
-    rows = np.arange(0, len(log), 1 + len(log) // 5000)
-    columns = cache.drawn(log, rows).columns
-    steps = log.steps[rows] % (policy.horizon or 1)
-    masks = log.extras.get("mask")
-    guard = Guard(spaces, clone, _RARE.margin)
+    guard = Guard(policy.spaces, cloned(policy.spaces, buffer, np.random.default_rng(seed)), _RARE.margin)
+    log = buffer.log[:: 1 + len(buffer.log) // 5000]
+    steps = log.steps % (policy.horizon or 1)
     admitted = 0
     for h in np.unique(steps):
-        mask = None if masks is None else masks[rows[steps == h]]
-        admitted += guard.admits(columns[steps == h], policy.choose(columns[steps == h], h, mask)).sum()
-    return 1 - admitted / len(rows)
+        rows = log[steps == h]
+        observations = rows.observations
+        admitted += guard.admits(observations, policy.choose(observations, h, rows.extras.get("mask"))).sum()
+    return 1 - admitted / len(log)
 
 
-def uncovered(policy: Policy, cache: Cache, gamma: float) -> float:
-    """The discounted probability, in the log's model, that a table's policy takes an action never logged there."""
+def uncovered(policy: Policy, buffer: ReplayBuffer, settings: LearnerSettings, gamma: float) -> float:
+    """For a table: the discounted probability, in the log's model, that the policy takes an action never logged."""
     spaces = policy.spaces
-    log = cache.offline
-    lost = 0.0
+    log = buffer.log
     count = spaces.num_states or 0
-    starts = spaces.states(cache.starts()[0])
-    mass = np.bincount(starts, minlength=count) / len(starts)
+    starts = spaces.states(buffer.starts()[0])
+    mass = np.bincount(starts, minlength=count) / len(starts)  # of each state, at step h
     masks = np.ones((count, spaces.num_actions), bool)
     if "mask" in log.extras:
         masks[spaces.states(log.observations)] = log.extras["mask"]
+    lost = 0.0
     for h in range(policy.horizon or backups_to_converge(gamma, 1e-3)):
-        if not len(live := np.flatnonzero(mass)) or (pool := cache.pool(h)) is None:
+        rows = buffer
+        if policy.horizon is not None:
+            rows = buffer.at_step(None if settings.share_steps else h, final=h == policy.horizon - 1)
+        reached = np.flatnonzero(mass)
+        if not (len(reached) and len(rows)):
             return lost + mass.sum()
-        columns = np.column_stack(np.unravel_index(live, tuple(spaces.sizes))) + spaces.starts
-        flow, logged = np.zeros((2, count, spaces.num_actions))
-        flow[live] = mass[live, None] * policy.distribution(columns, h, masks[live])
-        data, weights, _ = pool.distinct
-        pairs = spaces.states(data.columns), data.actions
-        np.add.at(logged, pairs, weights)
+        observations = np.column_stack(np.unravel_index(reached, tuple(spaces.sizes))) + spaces.starts
+        flow = np.zeros(masks.shape)
+        flow[reached] = mass[reached, None] * policy.distribution(observations, h, masks[reached])
+        distinct = rows.distinct()
+        batch = distinct.batch
+        pairs = spaces.states(batch.observations), batch.actions
+        logged = np.zeros(masks.shape)
+        np.add.at(logged, pairs, distinct.weights)
         lost += flow[logged == 0].sum()
-        onward = gamma * flow[pairs] * weights / logged[pairs] * ~data.terminated
-        mass = np.bincount(spaces.states(data.next_columns), onward, count).astype(float)
+        onward = gamma * flow[pairs] * distinct.weights / logged[pairs] * ~batch.terminated
+        mass = np.bincount(spaces.states(batch.next_observations), onward, count).astype(float)
     return lost

@@ -1,43 +1,123 @@
-"""One Q for every step: the backup, repeated on its own result. RPQ does so on a log, and HyTQ between collections."""
+"""One Q for every step, backed up again and again. HyTQ does that between collections, and RPQ on a log."""
 
 import math
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
+import tensorflow as tf
 
-from hytq.files import Arrays, nested, under
-from hytq.learner.backup import Backup, Fit, Fitted
-from hytq.learner.fitting.cache import Pool
-from hytq.values import ValueRange
+from hytq.config.models import traits
+from hytq.config.settings import Robustness
+from hytq.learner.backup import Backup, Statistics, some_rows
+from hytq.learner.base import Learner, Losses, Metrics, lam_estimator
+from hytq.learner.buffer import ReplayBuffer
+from hytq.learner.fitting.function_class import Examples, map_fields, rows_of, split_into
+from hytq.learner.state import Iterate, Networks, Snapshot
+from hytq.learner.target_policies import BackupInputs
+from hytq.policies.policy import Policy
+from hytq.values import LamEstimator, ValueRange
 
-ONE_SLOT = np.zeros(1, np.int64)
-AVERAGED_SHARE = 0.2  # of the backups so far: about how many a network's policy is the mean of
+LAST_RATE_SCALE = 0.1  # the share of the learning rate that is left at the end of training
+GROWTH = 1.1  # of the rows, after which the inputs are standardised anew
+AVERAGED_SHARE = 0.2  # of the backups so far: about how many the policy is the mean of
+MOST_AVERAGED = 40  # backups, while new rows are coming
 
 
-@dataclass
-class OneQ:
-    """Each fit of a network has its own noise, so its policy is a running mean, of at most about `memory` of them."""
+class StationaryLearner(Learner):
+    """Each fit of a network has its own noise, so the policy is a running mean of them. A derived λ follows Q."""
 
-    fit: Fit
-    mean: Arrays  # of each role's vector
-    backups: int  # so far
-    memory: float = math.inf  # 1 for a class that is not averaged
+    def update(
+        self, buffer: ReplayBuffer, backups: int, robustness: Robustness, progress: float, rng: np.random.Generator
+    ) -> Metrics:
+        buffer.require_rows()
+        self._take_stock(buffer, growth=math.inf if self._settings.offline else GROWTH)
+        values = self._value_range(buffer, robustness)
+        rate_scale = 1 - (1 - LAST_RATE_SCALE) * min(1, progress) if self._functions.continual else 1.0
+        backup, compiled_round = self._compile(robustness, self._round)
+        self.state = replace(self.state, networks=backup.completed(self.state.networks, rng))
+        # TV's λ caps the values, which could hardly grow in a round if it did not follow them after each backup.
+        room = 1 if robustness.derives and robustness.divergence == "tv" else self._functions.backups_a_call
 
-    @classmethod
-    def stored(cls, fit: Fit, state: Arrays, memory: float) -> "OneQ":
-        return cls(fit, under("mean", state), int(state.get("backups", 0)), memory)
+        losses = []
+        for done in range(0, backups, room):
+            state = self.state
+            count = min(room, backups - done)
+            if robustness.derives:
+                robustness = replace(robustness, level=state.lam or _first_lam(values, robustness.divergence))
+            examples = _padded(self._draw(buffer, count, values, 0, rng), count, room)
+            average = state.average if state.average and state.backups else self._newest()
+            networks, stack, statistics = compiled_round(
+                state.networks,
+                average.stack,
+                examples,
+                self._inputs(robustness, values, 0, rate_scale),
+                self._averaging_rates(state.backups + np.arange(room)),
+                np.array(count, np.int32),
+            )
+            losses += [statistics.losses.numpy() / count] * count
+            estimator = lam_estimator(values, [statistics])
+            lam = estimator.lam(robustness.divergence, figures=7) if robustness.derives else state.lam
+            average = Iterate(stack, bounds=values.bounds())
+            self.state = replace(state, networks=networks, average=average, backups=state.backups + count, lam=lam)
+        mean_losses = Losses.mean(losses, robustness.divergence)
+        return Metrics(*mean_losses, lam if robustness.derives else None, estimator.lam("tv"), estimator.lam("kl"))
 
-    def arrays(self) -> Arrays:
-        state = self.fit | nested("mean", self.mean) | {"backups": self.backups}
-        return {name: np.asarray(value) for name, value in state.items()}
+    def _round(
+        self,
+        backup: Backup,
+        networks: Networks,
+        average: Snapshot,
+        examples: Examples,
+        inputs: tf.Tensor,
+        rates: tf.Tensor,
+        count: tf.Tensor,
+    ) -> tuple[Networks, Snapshot, Statistics]:
+        """Makes `count` backups, each on its own part of the examples, and moves the average by each one's rate.
 
-    def back_up(self, backup: Backup, pool: Pool, values: ValueRange, level: float, rng: np.random.Generator) -> Fitted:
-        step = backup(self.fit, pool, values, 0, level, rng)
-        weight = min(1.0, max(2 / (AVERAGED_SHARE * self.backups + 1), 1 / self.memory))
-        self.mean = {role: (1 - weight) * self.mean.get(role, new) + weight * new for role, new in step.vectors.items()}
-        self.fit, self.backups = step.fit, self.backups + 1
-        return step
+        The statistics are the last backup's, but for the losses, which are summed.
+        """
+        parts = split_into(examples, rates.shape[0])
+        backup_inputs = BackupInputs(*tf.unstack(inputs))
 
-    def functions(self, backup: Backup) -> dict[str, Any]:
-        return backup.functions_of(self.mean, ONE_SLOT)
+        def back_up(index: tf.Tensor, networks: Networks, average: Snapshot, before: Statistics) -> tuple:
+            networks, statistics = backup(networks, rows_of(parts, index), backup_inputs)
+            rate = rates[index]
+            newest = self._target_policy.snapshot(networks)
+            average = tf.nest.map_structure(lambda old, new: (1 - rate) * old + rate * new, average, newest)
+            return index + 1, networks, average, statistics._replace(losses=before.losses + statistics.losses)
+
+        margins = tf.zeros_like(some_rows(parts.rewards[0]))
+        blank = Statistics(tf.zeros(3, inputs.dtype), margins, tf.zeros(2, inputs.dtype))
+        return tf.while_loop(lambda index, *_: index < count, back_up, (0, networks, average, blank))[1:]
+
+    def _averaging_rates(self, backups: np.ndarray) -> np.ndarray:
+        """Returns the newest fit's share in the policy, after each of these numbers of earlier backups."""
+        model = traits(self._settings.model)
+        least = 1 / MOST_AVERAGED if model.averages else 1
+        if self._settings.offline and not model.exact:
+            least = 0
+        return np.clip(2 / (AVERAGED_SHARE * backups + 1), least, 1).astype(self._functions.dtype)
+
+    def behaviour(self) -> Policy:
+        """Actors follow the newest fit, whose noise helps them to explore."""
+        if not self.state.backups:
+            return self.policy()
+        return self._target_policy.behaviour(self._newest(), self._standardiser)
+
+
+def _first_lam(values: ValueRange, divergence: str) -> float:
+    """Returns λ for the backup of Q = 0."""
+    return LamEstimator(values).add(np.array([-values.fail(0)]), np.zeros(1)).lam(divergence)
+
+
+def _padded(examples: Examples, backups: int, room: int) -> Examples:
+    """Adds rows that no backup reads, so that rounds of every length have one shape."""
+    if backups == room:
+        return examples
+
+    def padded(field: np.ndarray) -> np.ndarray:
+        whole = np.zeros((len(field) // backups * room, *field.shape[1:]), field.dtype)
+        whole[: len(field)] = field
+        return whole
+
+    return map_fields(padded, examples)

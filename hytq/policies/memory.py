@@ -98,12 +98,7 @@ class Window:
         """The same rows and frames, which give wide columns."""
         if self.length == 1:
             return data
-        leads = np.zeros(len(data.frames), bool)  # whether a row leads to this frame
-        actions = np.zeros((len(data.frames), self.action_width), np.float32)
-        leads[data.places + 1] = True
-        actions[data.places + 1] = self.noted(data.actions)
-        firsts = np.maximum.accumulate(np.where(leads, 0, np.arange(len(leads))))
-        return _Recalled(**vars(data), recall=(self, firsts, actions))
+        return _Recalled(**vars(data), recall=(self, data))
 
     def policy(self, inner: Policy) -> Policy:
         return inner if self.length == 1 else Remembering(self.spaces, inner.horizon, (inner,), self.length)
@@ -111,12 +106,19 @@ class Window:
 
 @dataclass(frozen=True)
 class _Recalled(Transitions):
-    recall: Any = None  # the window; and for each frame, its episode's first frame and the action that led to it
+    recall: Any = None  # the window, and all the rows, of which these may be a part
 
     def columns(self, places: np.ndarray) -> np.ndarray:
-        window, firsts, actions = self.recall
-        past = [np.maximum(places - back, firsts[places]) for back in range(window.length)]
-        return window.columns([Transitions.columns(self, at) for at in past], [actions[at] for at in past[:-1]])
+        window, whole = self.recall
+        observations = [whole.columns(places)]
+        actions = []
+        for _ in range(window.length - 1):
+            row = whole.places.searchsorted(places) - 1
+            leads_here = whole.places[row] == places - 1
+            places = places - leads_here
+            observations.append(whole.columns(places))
+            actions.append(np.where(leads_here[:, None], window.noted(whole.actions[row]), np.float32(0)))
+        return window.columns(observations, actions)
 
     def __getitem__(self, rows: np.ndarray | slice) -> Transitions:
         fields: Any = {name: array[rows] for name, array in self.fields().items() if name not in self.extras}

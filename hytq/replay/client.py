@@ -4,7 +4,7 @@ import itertools
 import math
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -100,11 +100,12 @@ class Replay:
                 _add(writer, tables.step_table(source, h), self._cipher.seal(shipment.name, block))
         return shipment
 
-    def read_offline(self, shipment: Shipment) -> Transitions:
-        sizes = {table: size for table, size in self.sizes().items() if table.startswith("offline/")}
-        blocks = (_unpadded(item)[-1] for table, size in sizes.items() for item in self.items(table, size))
-        if (data := self._assembled(shipment, blocks)) is None:
-            raise RunError("the offline tables do not hold the whole log: another client has changed them")
+    def read(self, source: str, shipment: Shipment, earlier: Mapping[str, int]) -> Transitions:
+        """Returns the rows that were last added. The tables held `earlier` items before, which have all been read."""
+        sizes = {table: size for table, size in self.sizes().items() if table.startswith(f"{source}/")}
+        items = (item for table, size in sizes.items() for item in self.items(table, size - earlier.get(table, 0)))
+        if (data := self._assembled(shipment, (_unpadded(item)[-1] for item in items))) is None:
+            raise RunError(f"the {source} tables do not hold all their rows: another client has changed them")
         return data
 
     def empty(self, source: str, count: int) -> None:
@@ -120,8 +121,7 @@ class Replay:
         for _ in range(count):
             sample = self._sample(table)
             yield sample.data[0]
-            if count > 1:
-                self._client.mutate_priorities(table, {sample.info.key: sample.info.priority + 1})
+            self._client.mutate_priorities(table, {sample.info.key: sample.info.priority + 1})
 
     def _open(self, table: str, sealed: memoryview) -> Message | None:
         payload = self._cipher.open(table, sealed)

@@ -80,11 +80,13 @@ class Dispatcher(Runner):
     def read_offline(self) -> Transitions:
         """Returns the log as the offline tables hold it."""
         self.open()
-        return self._call(self._replay.read_offline, self._log)
+        return self._call(self._replay.read, "offline", self._log, {})
 
-    def fill_online(self, rows: Transitions) -> None:
-        """Puts back rows that an earlier launch collected."""
-        self._call(self._replay.fill, "online", rows, self._tables)
+    def fill_online(self, rows: Transitions) -> Transitions:
+        """Puts back rows that an earlier launch collected, and returns them as the online tables hold them."""
+        earlier = self._call(self._replay.sizes)
+        shipment = self._call(self._replay.fill, "online", rows, self._tables)
+        return self._call(self._replay.read, "online", shipment, earlier)
 
     def forget_online(self) -> None:
         """Frees what the online tables hold. A commit on its way keeps its own rows."""

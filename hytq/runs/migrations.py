@@ -189,6 +189,25 @@ def _checkpoint_3_to_4(stored: Stored) -> None:
     """Version 3 wrote what it learned into its config, where it stays, as the values from which the run goes on."""
     stored.content["learned"] = {}
     stored.arrays.pop("lanes/places", None)  # so its slots start new episodes
+    algo = _run_of(stored)["config"]["algo"]
+    if algo != "prorl":
+        stored.arrays = _learner_3_to_4(stored.arrays)
+    if algo == "rpq":
+        stored.arrays["backups"] = np.array(stored.content["iteration"])
+
+
+def _learner_3_to_4(old: files.Arrays) -> files.Arrays:
+    """The networks and their optimisers stay. The target networks and the running mean start again from them."""
+    renamed = {"q/table": "q/weights/table", "actor/temperature": "temperature"}
+    arrays = {}
+    for stored_name, array in old.items():
+        name = stored_name.removeprefix("robust/")
+        if not (name.startswith(("mean/", "target/")) or name.endswith(("/pace", "dual/table"))):
+            arrays[renamed.get(name, name)] = array
+    if "lam" in arrays and arrays["lam"].ndim:
+        arrays["lam_outgrown"] = arrays["lam"][1] > 0
+        arrays["lam"] = arrays["lam"][0]
+    return arrays
 
 
 def _policy_3_to_4(stored: Stored) -> None:

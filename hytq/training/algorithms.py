@@ -1,17 +1,14 @@
 """Which of HyTQ's two forms an iteration runs, and how cautiously."""
 
-from dataclasses import replace
 from typing import Any
 
 from hytq.config.models import traits
-from hytq.config.modes import InLanes, PricedCaution, StationaryQ
-from hytq.config.settings import Robustness
-from hytq.learner.building import function_class
-from hytq.learner.continuing import Continuing
-from hytq.learner.fitting.cache import Cache
-from hytq.learner.fitting.function_class import FunctionClass
-from hytq.learner.hytq import Hytq
-from hytq.policies.functions import Standardiser
+from hytq.config.modes import InLanes, PricedCaution
+from hytq.config.settings import LearnerSettings, Robustness
+from hytq.learner.base import Learner
+from hytq.learner.buffer import ReplayBuffer
+from hytq.learner.factory import make_learner
+from hytq.learner.state import LearnerState
 from hytq.training.learning import Learning
 from hytq.training.levels import DETERMINISTIC, Caution
 
@@ -22,33 +19,21 @@ class Algorithms:
         self._session = learning.session
         self._plan = learning.run.hytq
         self._traits = traits(self._plan.model)
-        self._compiled: tuple[Robustness, Continuing | Hytq] | None = None
         self.scalars: dict[str, float] = {}  # of the caution that was last chosen
 
-    def functions(self, soft: bool) -> FunctionClass:
-        spaces = self._learning.window.wide
-        inputs = Standardiser.identity(spaces)
-        return function_class(self._learning.fitting(), spaces, inputs, soft, len(self._plan.uncertain))
+    def learner(self, state: LearnerState) -> Learner:
+        plan = self._plan
+        settings = LearnerSettings(self._learning.fitting(), plan.policy_horizon, plan.share_steps, len(plan.uncertain))
+        return make_learner(self._learning.window.wide, settings, state)
 
-    def current(self, cache: Cache, deterministic: bool | None) -> tuple[Any, float]:
-        """The algorithm, and its level. It is compiled anew only when more than the level has changed.
-
-        `deterministic` is known in the first iteration, and later read from the reports.
-        """
-        robustness = self._learning.robustness(cache.offline, cache.online)
+    def robustness(self, buffer: ReplayBuffer, deterministic: bool | None) -> Robustness:
+        """`deterministic` is known in the first iteration, and later read from the reports."""
+        robustness = self._learning.robustness(buffer.log, buffer.online)
         if isinstance(self._plan.caution, PricedCaution):
             caution = self._caution(self._plan.caution, deterministic)
             robustness = caution.applied(robustness, self._traits.descends)
             self.scalars = caution.scalars
-        if self._compiled is None or replace(self._compiled[0], level=robustness.level) != robustness:
-            self._compiled = robustness, self._algorithm(robustness)
-        return self._compiled[1], robustness.level
-
-    def _algorithm(self, robustness: Robustness) -> Continuing | Hytq:
-        spaces = self._learning.window.wide
-        if isinstance(self._plan.form, StationaryQ):
-            return Continuing(spaces, self.functions(soft=True), robustness, self._traits)
-        return Hytq(spaces, self.functions(soft=False), robustness, self._plan)
+        return robustness
 
     def _caution(self, priced: PricedCaution, deterministic: bool | None) -> Caution:
         plan = self._plan

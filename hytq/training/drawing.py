@@ -9,7 +9,7 @@ from hytq.config.ranges import Ranges
 from hytq.files import Arrays
 
 if TYPE_CHECKING:
-    from hytq.learner.fitting.cache import Cache
+    from hytq.learner.buffer import ReplayBuffer
 
 
 class Nominal:
@@ -25,7 +25,7 @@ class Nominal:
         """Takes the returns of episodes with no exploring noise, and gives scalars to report."""
         return {}
 
-    def weigh(self, cache: "Cache") -> None:
+    def weigh(self, buffer: "ReplayBuffer") -> None:
         """Makes the online rows count as nature now wants their points."""
 
     def score(self, returns: np.ndarray) -> float:
@@ -53,9 +53,9 @@ class Drawing(Nominal):
     def answer(self, points: np.ndarray, returns: np.ndarray) -> dict[str, float]:
         return {"return/tail": self._nature.observe(points, returns)} if len(returns) else {}
 
-    def weigh(self, cache: "Cache") -> None:
+    def weigh(self, buffer: "ReplayBuffer") -> None:
         if self._weighs and self._nature.state["rounds"][0]:
-            cache.weigh(self._nature.weights(cache.online.extras["parameters"]))
+            buffer.set_row_weights(self._nature.weights(buffer.online.extras["parameters"]))
 
     def score(self, returns: np.ndarray) -> float:
         return self._nature.tail_return(self._nature.validation_points(len(returns)), returns)

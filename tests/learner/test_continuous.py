@@ -10,6 +10,7 @@ from hytq.config.settings import Fitting, Robustness
 from hytq.errors import InputError
 from hytq.exports import onnx_file
 from hytq.learner import fqe
+from hytq.learner.buffer import ReplayBuffer
 from hytq.policies import networks
 from hytq.policies.continuous import ActorPolicy
 from hytq.policies.functions import Function, Standardiser
@@ -37,16 +38,20 @@ def test_the_linear_quadratic_task(settings, gain, p, c):
     x = rng.normal(0, 0.7, 60_000)
     u = -0.65 * x + rng.normal(0, 0.5, len(x))
     data = rows(x, u, -(x**2 + u**2), 0.9 * x + 0.5 * u + rng.normal(0, 0.3, len(x)), False)
-    task = {"horizon": 50, "gamma": 0.9, "fail_reward": -30}
+    task = {"gamma": 0.9, "fail_reward": -30, **settings}
     exact = -(p * GRID**2 + c).mean()
-    usual = improved(data, LINE, 3, backups=60, model="mlp", **task, **settings).policy
-    # An actor with no noise, and the mean of the two critics, leave the value unbiased too.
-    plain = {"soft": False, "doubt": 0, "learning_rate": 3e-3, **SMALL}
-    unbiased = improved(data, LINE, 4, backups=120, **plain, **task, **settings).policy
-    for policy in (usual, unbiased):
+    shipped = improved(data, LINE, 4, horizon=50, backups=120, model="mlp", **task).policy
+    # An actor with no noise, and the mean of the two critics, leave the value unbiased.
+    unbiased, _ = rpq(data, LINE, 100, guard=False, doubt=0, **SMALL, **task)
+    for policy in (shipped, unbiased):
         assert -np.polyfit(GRID[:, 0], policy.act(GRID, 0)[:, 0], 1)[0] == pytest.approx(gain, rel=0.1)
-    assert usual.q_values(GRID, 0).mean() < exact
     assert unbiased.q_values(GRID, 0).mean() == pytest.approx(exact, rel=0.05)
+    # The soft actor's last entropy, −1.4, is that of a deviation of 0.18. At each later step, that costs its square
+    # times the curvature of Q in u. The critics' pessimism may only lower the value further.
+    deviation = 3 * np.exp(-1.4) / np.sqrt(2 * np.pi * np.e)
+    curvature = 1 / (1 - gain * 0.5 / 0.9)  # ρ + γTb², from the formula for K
+    with_noise = exact - 0.9 / (1 - 0.9) * curvature * deviation**2
+    assert 1.05 * with_noise < shipped.q_values(GRID, 0).mean() < 0.97 * with_noise
 
 
 def test_the_backward_pass_has_an_actor_for_each_step_and_a_slip_is_uniform():
@@ -85,7 +90,7 @@ def test_rpq_keeps_near_the_logged_actions_and_an_estimate_warns_of_a_policy_tha
     value, _, doubts = fqe.judge(policy, data, True, fitting, nominal, 0)
     assert (value, doubts) == (pytest.approx(edge, abs=0.06), [])
     unguarded = ActorPolicy(LINE, None, policy.actor)
-    assert fqe.unsupported(unguarded, fqe.Cache(data, None), 0) > 0.9
+    assert fqe.unsupported(unguarded, ReplayBuffer(data), 0) > 0.9
 
 
 @pytest.mark.parametrize(

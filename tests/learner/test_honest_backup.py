@@ -9,7 +9,6 @@ import tensorflow as tf
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from learning import improved, rpq, transitions
 
-from hytq.learner.fitting.cache import Cache
 from hytq.learner.fitting.tabular import shrunk
 from hytq.spaces import Spaces, sample
 
@@ -42,8 +41,10 @@ def test_a_forbidden_action_is_neither_maximised_over_nor_slipped_to(model, erro
     data = fork().with_extras(mask=masks, next_mask=masks[[1] * 4])
     settings = {"horizon": 2, "divergence": "none", "slip": 0.5, "model": model}
     result = improved(data, replace(TWO_STEPS, masked=True), **settings)
-    assert result.scalars["value/robust"] == pytest.approx(2 - 0.25, abs=error)
-    assert result.policy.act([1, 1], 1, mask=[[1, 1, 1], [0, 1, 1]]).tolist() == [0, 1]
+    assert result.value == pytest.approx(2 - 0.25, abs=error)
+    if model == "tabular":  # which keeps to the actions that a mask has allowed, when it is given none
+        assert result.policy.act([1], 1) == 1
+    assert replace(result.policy, guard=None).act([1, 1], 1, mask=[[1, 1, 1], [0, 1, 1]]).tolist() == [0, 1]
 
 
 def test_shrinking_by_hand():
@@ -69,7 +70,7 @@ def test_shrinking_cures_a_tables_estimate_and_its_policy():
     )
     for shrink in (False, None):  # a table this large shrinks by default
         result = improved(data, spaces, horizon=horizon, divergence="none", shrink=shrink)
-        found.append((result.scalars["value/robust"], luck.earned(result.policy)))
+        found.append((result.value, luck.earned(result.policy)))
     (claimed, earned), (honest, better) = found
     assert claimed > earned + 0.15
     assert honest == pytest.approx(better, abs=0.02)
@@ -79,7 +80,7 @@ def test_shrinking_cures_a_tables_estimate_and_its_policy():
 @pytest.mark.parametrize("divergence", ["tv", "kl"])
 def test_a_derived_lam_follows_the_scale_of_the_rewards(divergence):
     scaled = (replace(fork(), rewards=np.abs(fork().rewards) * np.float32(scale)) for scale in (1, 1e-12))
-    lams = [improved(data, TWO_STEPS, horizon=2, divergence=divergence).scalars["lam/used"] for data in scaled]
+    lams = [improved(data, TWO_STEPS, horizon=2, divergence=divergence).metrics.derived_lam for data in scaled]
     assert lams[1] == pytest.approx(1e-12 * lams[0], rel=1e-6, abs=0)
 
 
@@ -113,35 +114,3 @@ def test_many_actions_are_each_fitted_by_their_own_rows():
         divergence="none",
     ).policy
     np.testing.assert_allclose(policy.q_values([[0.3]], 0)[0, ::15], worth[::15], atol=0.03)
-
-
-def test_a_lookahead_sums_an_online_episodes_rewards_up_to_its_end_and_leaves_the_log_alone():
-    data = transitions([0, 1, 2, 7], [0] * 4, [1, 2, 4, 8], [1, 2, 3, 8], [0, 0, 1, 0], steps=[0, 1, 2, 0])
-    cache = Cache(data, None, lookahead=(2, 0.5))
-    cache.append(data)
-    online, logged = (cache.drawn(source, np.arange(4)) for source in (cache.online, cache.offline))
-    assert (online.rewards.tolist(), online.spans.tolist()) == ([2, 4, 4, 8], [2, 2, 1, 1])
-    assert (online.next_columns[:, 0].tolist(), online.terminated.tolist()) == ([2, 3, 3, 8], [0, 1, 1, 0])
-    assert (logged.rewards.tolist(), logged.spans.tolist()) == ([1, 2, 4, 8], [1] * 4)
-
-
-@pytest.mark.parametrize("odds", [None, np.ones(1000)], ids=["alike", "weighed"])
-def test_recency_favours_new_online_rows_and_leaves_the_log_alone(odds):
-    """At a recency of 3, the newest eighth of the rows has half of the draws."""
-    x = np.arange(1000)
-    cache = Cache(transitions(x + 1000, x * 0, x, x, False, steps=x), None, recency=3)
-    cache.append(transitions(x, x * 0, x, x, False, steps=x))
-    if odds is not None:
-        cache.weigh(odds)
-    drawn = cache.whole().sample(4000, np.random.default_rng(0)).columns[:, 0]
-    online, logged = drawn[drawn < 1000], drawn[drawn >= 1000]
-    assert (online >= 875).mean() == pytest.approx(0.5, abs=0.002) and online.min() < 3
-    assert np.bincount(logged.astype(int) - 1000).tolist() == [2] * 1000
-
-
-def test_past_its_bound_the_cache_drops_whole_batches_oldest_first():
-    batches = [transitions(x, x * 0, x, x + 1, False, steps=x - x[0]) for x in np.split(np.arange(12), [2, 7])]
-    cache, limit = Cache(batches[0][:0], None), 12 * batches[0].row_bytes
-    assert [cache.append(batch, limit) for batch in batches] == [False, False, True]
-    assert cache.online.observations[:, 0].tolist() == cache.online.rewards.tolist() == [*range(2, 12)]
-    assert cache.online.next_observations[:, 0].tolist() == [*range(3, 13)]

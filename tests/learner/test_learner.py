@@ -14,16 +14,18 @@ from learning import LAKE, LAKE_SPACES, SETTINGS, empirical_model, improved, ran
 from scipy.stats import norm
 
 from hytq.config.defaults import fitting_defaults
-from hytq.config.settings import Fitting, Robustness, Table
+from hytq.config.settings import Fitting, LearnerSettings, Robustness, Table
 from hytq.exact.backups import backup as exact_backup
 from hytq.exact.model import Model
 from hytq.exact.solver import solve
 from hytq.learner import fqe
-from hytq.learner.backup import Backup, greedy
+from hytq.learner.backup import Backup
+from hytq.learner.buffer import ReplayBuffer
 from hytq.learner.divergences import BY_NAME, Outcomes
-from hytq.learner.fitting.cache import Cache
-from hytq.learner.fitting.function_class import Sample
+from hytq.learner.fitting.function_class import Examples
 from hytq.learner.fitting.tabular import Tabular
+from hytq.learner.state import Fit, Networks
+from hytq.learner.target_policies import BackupInputs, Greedy
 from hytq.policies.functions import Function
 from hytq.policies.policy import GreedyPolicy, StochasticPolicy
 from hytq.simulators.make import Simulator
@@ -32,20 +34,26 @@ from hytq.values import backups_to_converge
 
 
 @cache
-def backup_on_one_pair(divergence, gamma, dual):
-    table = Tabular(Spaces(Discrete(6), Discrete(1)))
-    return Backup(table, Robustness(divergence, 0, gamma, dual=dual), greedy(table, 0))
+def backup_on_one_pair(divergence, dual):
+    backup = Backup(Greedy(Tabular(Spaces(Discrete(6), Discrete(1)))), divergence, dual)
+    return tf.function(backup.__call__, autograph=False, jit_compile=True)
 
 
 def tabular_backup(divergence, level, probabilities, rewards, next_values, gamma, fail, dual="fitted"):
     """Dual ERM and least squares on one pair, whose outcome i leads to a state worth next_values[i]."""
-    probabilities, rewards = np.pad(probabilities, (0, 6 - len(probabilities))), np.resize(rewards, 6).astype(float)
-    sample = Sample(
-        np.zeros((6, 3), int), np.zeros(6, np.int32), rewards, np.arange(6)[:, None], np.ones(6), probabilities
+    examples = Examples(
+        inputs=np.zeros((6, 3), int),
+        actions=np.zeros(6, np.int32),
+        rewards=np.resize(rewards, 6).astype(float),
+        next_inputs=np.arange(6)[:, None],
+        continues=np.ones(6),
+        discounts=np.full(6, float(gamma)),
+        weights=np.pad(probabilities, (0, 6 - len(probabilities))),
     )
-    after = {"q/table": np.resize(next_values, (6, 1)).astype(float)}
-    fit, *_ = backup_on_one_pair(divergence, gamma, dual).fit(after, sample, np.array([-1e3, 1e3, fail, level]))
-    return float(fit["q/table"][0, 0])
+    after = Networks((Fit({"table": np.resize(next_values, (6, 1)).astype(float)}, {}, {}),))
+    inputs = BackupInputs(*map(np.array, np.array([-1e3, 1e3, fail, gamma, level or 0, 0, 0, 1], float)))
+    networks, _ = backup_on_one_pair(divergence, dual)(after, examples, inputs)
+    return float(networks.critics[0].weights["table"][0, 0])
 
 
 @pytest.mark.parametrize("case", reference.BACKUPS, ids=reference.name)
@@ -95,16 +103,6 @@ def test_steps_keep_their_own_data_when_not_shared():
     assert separate.q_values(state, np.arange(4))[:, 0].tolist() == [6, 5, 0, 7]
     shared = improved(data, spaces, horizon=4, divergence="none").policy
     np.testing.assert_allclose(shared.q_values(state, np.arange(4))[:, 0], 13 / 3 + np.array([9, 6, 3, 0]))
-
-
-def test_the_offline_share_weighs_the_two_sources():
-    offline, online = transitions([0] * 9, [0] * 9, [1] * 9, [0] * 9, True), transitions([0], [0], [0], [0], True)
-    for share, mean in [(None, 0.9), (0.25, 0.25), (0, 0), (1, 1)]:
-        cache = Cache(offline, 1, True, share)
-        cache.append(online)
-        rows, weights, _ = cache.pool(0).distinct
-        assert weights @ rows.rewards == pytest.approx(mean)
-        assert cache.pool(0).sample(100, np.random.default_rng(0)).rewards.mean() == pytest.approx(mean)
 
 
 @pytest.mark.parametrize("model", ["mlp", "linear"])
@@ -164,8 +162,8 @@ def test_tabular_rpq_equals_the_exact_solution_of_its_data(settings):
 @pytest.mark.parametrize("case", [case for case in reference.MDPS if case["horizon"] is None], ids=reference.name)
 def test_rpq_with_ample_data_comes_near_the_reference(case):
     settings = {key: case[key] for key in ("divergence", "lam", "alpha", "gamma") if key in case}
-    _, scalars = rpq(sampled(Model.of(LAKE), 5000), LAKE_SPACES, 150, **settings)
-    assert scalars["value/robust"] == pytest.approx(case["robust_value"], abs=0.02)
+    _, value = rpq(sampled(Model.of(LAKE), 5000), LAKE_SPACES, 150, **settings)
+    assert value == pytest.approx(case["robust_value"], abs=0.02)
 
 
 @pytest.mark.parametrize("model", ["tabular", "mlp"])
@@ -173,9 +171,9 @@ def test_the_guard_keeps_to_logged_actions(model):
     # Only action 1 is logged, and it costs 1 a step: worth −2. Action 0 is never seen.
     data, spaces = transitions([0] * 50, [1] * 50, [-1] * 50, [0] * 50, False), Spaces(Discrete(1), Discrete(2))
     settings = {"gamma": 0.5, "divergence": "none", "model": model}
-    policy, scalars = rpq(data, spaces, 30, guard=True, **settings)
+    policy, value = rpq(data, spaces, 30, guard=True, **settings)
     assert policy.act([0]) == 1
-    assert scalars["value/robust"] == pytest.approx(-2, abs=0.02)
+    assert value == pytest.approx(-2, abs=0.02)
     if model == "tabular":
         assert rpq(data, spaces, 30, guard=False, **settings)[0].q_values([0]).tolist() == [[0, -1]]
 
@@ -198,8 +196,8 @@ def test_fitted_q_evaluation_is_within_five_percent(horizon, gamma, model):
     fitting = Table(False) if model == "tabular" else Fitting(model, **fitting_defaults(model, horizon))
     assert fqe.estimate(
         policy,
-        Cache(sampled(lake, 2000), horizon),
-        fitting,
+        ReplayBuffer(sampled(lake, 2000)),
+        LearnerSettings(fitting, horizon, offline=True),
         Robustness("kl", 0.5, gamma, dual="fitted" if model == "tabular" else "closed-form"),
         0,
     ) == pytest.approx(exact, rel=0.05)

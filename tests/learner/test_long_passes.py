@@ -6,7 +6,6 @@ from gymnasium.spaces import Discrete
 from learning import empirical_model, improved, transitions
 
 from hytq.exact.solver import solve
-from hytq.learner.building import improving
 from hytq.spaces import Spaces
 
 SPACES = Spaces(Discrete(2), Discrete(2))
@@ -32,19 +31,6 @@ def gamble():
     rows = [(0, 0, 1, 0)] * 4 + [(0, 1, 0, 1)] * 3 + [(0, 1, -1, 0)] + [(1, a, 4, 0) for a in (0, 1)] * 2
     states, actions, rewards, successors = np.tile(rows, (32, 1)).T
     return transitions(states, actions, rewards, successors, False, steps=states)
-
-
-BACKUPS = {}
-
-
-@pytest.fixture(autouse=True)
-def compiled_once(monkeypatch):
-    """A backup does not depend on the horizon, and compiling it takes most of a test's time."""
-
-    def remembered(functions, robustness):
-        return BACKUPS.setdefault((getattr(functions, "fitting", None), robustness), improving(functions, robustness))
-
-    monkeypatch.setattr("hytq.learner.hytq.improving", remembered)
 
 
 @pytest.mark.parametrize("horizon", [40, 200])

@@ -52,19 +52,18 @@ def random_log(seed, dead_end=0.0, size=600):
     return log_of(np.stack([states, actions, rewards, successors, steps], axis=1))
 
 
-def make(data, spaces=SPACES, **settings):
+def make(data, spaces=SPACES, stored=None, **settings):
     config = Config(algo="prorl", **{"model": "tabular", "gamma": GAMMA} | settings)
     config = config.updated(**defaults(config.model, config.gamma, data) | settings)
     plan = plan_of(config)
-    return make_prorl(plan, plan.fitting, spaces, data), config
+    return make_prorl(plan, plan.fitting, spaces, data, stored or {}), config
 
 
 def train(data, spaces=SPACES, **settings):
     algorithm, config = make(data, spaces, **settings)
-    state = algorithm.start({})
     for iteration in range(config.iterations):
-        state, scalars = algorithm.iterate(state, range(iteration, iteration + 1))
-    return algorithm, state, scalars
+        scalars = algorithm.iterate(iteration)
+    return algorithm, scalars
 
 
 class Lagrangian:
@@ -111,9 +110,9 @@ class Lagrangian:
 def test_tabular_matches_an_independent_solution(alpha, bound, seed, dead_end):
     data = random_log(seed, dead_end)
     value, ratios = Lagrangian(data, alpha, bound).solve()
-    algorithm, state, scalars = train(data, density_alpha=alpha, density_bound=bound)
+    algorithm, scalars = train(data, density_alpha=alpha, density_bound=bound)
     assert scalars["prorl/objective"] == pytest.approx(value, rel=1e-6, abs=1e-6)
-    np.testing.assert_allclose(algorithm.ratios(state), ratios, atol=1e-4)
+    np.testing.assert_allclose(algorithm.ratios(), ratios, atol=1e-4)
 
 
 def test_the_linear_program_gives_the_optimal_policy_of_the_logs_model():
@@ -122,9 +121,9 @@ def test_the_linear_program_gives_the_optimal_policy_of_the_logs_model():
     for _ in range(400):
         q = (model.rewards + model.slopes @ v).reshape(5, ACTIONS) + v[:5, None]
         v[:5] = q.max(axis=1)
-    algorithm, state, scalars = train(data, density_alpha=0)
+    algorithm, scalars = train(data, density_alpha=0)
     assert scalars["prorl/estimated_return"] == pytest.approx(model.start @ v, abs=1e-6)
-    np.testing.assert_array_equal(algorithm.policy(state).probabilities(np.arange(5)), np.eye(ACTIONS)[q.argmax(1)])
+    np.testing.assert_array_equal(algorithm.policy().probabilities(np.arange(5)), np.eye(ACTIONS)[q.argmax(1)])
 
 
 # One step, at γ = ½. The flow ½(w0 + w1) = ½, and the stationary point has w1 − w0 = 1/α: at α = 2, w = (¼, ¾).
@@ -132,9 +131,9 @@ BANDIT = [(0, 0, 0, END, 0), (0, 1, 1, END, 0)] * 100
 
 
 def test_a_bandit_worked_by_hand():
-    algorithm, state, scalars = train(log_of(BANDIT), gamma=0.5, density_alpha=2)
-    np.testing.assert_allclose(algorithm.ratios(state)[:2], [0.25, 0.75], atol=1e-7)
-    np.testing.assert_allclose(algorithm.policy(state).probabilities([0, 3]), [[0.25, 0.75], [0.5, 0.5]], atol=1e-7)
+    algorithm, scalars = train(log_of(BANDIT), gamma=0.5, density_alpha=2)
+    np.testing.assert_allclose(algorithm.ratios()[:2], [0.25, 0.75], atol=1e-7)
+    np.testing.assert_allclose(algorithm.policy().probabilities([0, 3]), [[0.25, 0.75], [0.5, 0.5]], atol=1e-7)
     expected = {
         "prorl/objective": 3 / 8 - 2 * 5 / 32,
         "prorl/estimated_return": 0.75,
@@ -146,7 +145,7 @@ def test_a_bandit_worked_by_hand():
         "coverage/flow_error": 0,
     }
     assert scalars == pytest.approx(expected, abs=1e-5)
-    (line,) = algorithm.findings(state)
+    (line,) = algorithm.findings()
     assert "ratio is 0.75" in line and "160 of 200 rows" in line
 
 
@@ -155,16 +154,16 @@ def test_the_policy_weights_the_logging_policys_probabilities_of_the_allowed_act
     probabilities, mask = np.tile(np.float32([0.45, 0.05, 0.5]), (200, 1)), np.tile([True, True, False], (200, 1))
     data = log_of(BANDIT).with_extras(action_probabilities=probabilities, mask=mask, next_mask=mask)
     spaces = Spaces(Discrete(STATES), Discrete(3), masked=True)
-    algorithm, state, _ = train(data, spaces, gamma=0.5, density_alpha=2, **settings)
-    policy = algorithm.policy(state)
+    algorithm, _ = train(data, spaces, gamma=0.5, density_alpha=2, **settings)
+    policy = algorithm.policy()
     np.testing.assert_allclose(policy.probabilities([0]), [[0.75, 0.25, 0]], atol=error)  # 0.45·¼ : 0.05·¾
     assert policy.probabilities([0, 4], mask=[[1, 1, 0], [0, 1, 1]])[[0, 1], [2, 0]].tolist() == [0, 0]
 
 
 def test_a_table_keeps_to_the_allowed_actions_in_a_state_that_no_flow_reaches():
     mask = np.array([[True, True], [False, True]])
-    algorithm, state, _ = train(log_of([(0, 1, 1, END, 0), (1, 1, 0, END, 1)]).with_extras(mask=mask, next_mask=mask))
-    assert algorithm.policy(state).probabilities([1]).tolist() == [[0, 1]]
+    algorithm, _ = train(log_of([(0, 1, 1, END, 0), (1, 1, 0, END, 1)]).with_extras(mask=mask, next_mask=mask))
+    assert algorithm.policy().probabilities([1]).tolist() == [[0, 1]]
 
 
 def two_routes(step, goal):
@@ -179,8 +178,8 @@ def two_routes(step, goal):
     ids=["a cost a step", "a discounted goal", "a table"],
 )
 def test_the_default_alpha_finds_the_shortest_path(step, goal, settings):
-    algorithm, state, _ = train(two_routes(step, goal), gamma=0.95, **settings)
-    assert algorithm.policy(state).probabilities([0])[0, 1] > 0.95
+    algorithm, _ = train(two_routes(step, goal), gamma=0.95, **settings)
+    assert algorithm.policy().probabilities([0])[0, 1] > 0.95
 
 
 def test_a_cost_that_every_policy_pays_leaves_the_default_alpha_as_it_is():
@@ -190,8 +189,8 @@ def test_a_cost_that_every_policy_pays_leaves_the_default_alpha_as_it_is():
 
 def test_the_policy_where_the_log_or_the_flow_is_missing():
     rows = [(0, 1, 1, END, 0), (1, 0, 0, END, 1), (2, 0, 0, CUT, 1)]
-    algorithm, state, _ = train(log_of(rows, [[0.9, 0.1]] * STATES))
-    only_logged_action, no_flow, only_cut_off, never_seen = algorithm.policy(state).probabilities([0, 1, 2, 3])
+    algorithm, _ = train(log_of(rows, [[0.9, 0.1]] * STATES))
+    only_logged_action, no_flow, only_cut_off, never_seen = algorithm.policy().probabilities([0, 1, 2, 3])
     np.testing.assert_allclose([only_logged_action, no_flow, never_seen], [[0, 1], [0.5, 0.5], [0.5, 0.5]])
     np.testing.assert_allclose(only_cut_off, [0.9, 0.1], atol=1e-6)
 
@@ -221,8 +220,8 @@ def test_a_truncated_row_bootstraps():
     ],
 )
 def test_a_log_that_cannot_support_the_policy_draws_a_warning(rows, settings, reason):
-    algorithm, state, _ = train(log_of(rows), density_alpha=0, **settings)
-    _, warning = algorithm.findings(state)
+    algorithm, _ = train(log_of(rows), density_alpha=0, **settings)
+    _, warning = algorithm.findings()
     assert warning.startswith("warning: the log cannot support this policy") and reason in warning
 
 
@@ -236,8 +235,8 @@ def test_a_log_that_cannot_serve_is_refused(row, words):
 def test_the_default_policy_does_not_depend_on_the_unit_of_reward(unit):
     data, scaled = random_log(0), random_log(0)
     scaled.rewards[:] *= unit
-    (one, state, _), (other, other_state, _) = train(data), train(scaled)
-    np.testing.assert_allclose(other.ratios(other_state), one.ratios(state), atol=1e-4)
+    (one, _), (other, _) = train(data), train(scaled)
+    np.testing.assert_allclose(other.ratios(), one.ratios(), atol=1e-4)
 
 
 def test_defaults_need_no_tensorflow():
@@ -273,16 +272,17 @@ UNSETTLED = pytest.mark.xfail(strict=True, raises=AssertionError, reason="w keep
 def test_gradient_steps_match_the_exact_solution_on_one_hot_inputs(model, alpha, bound, dead_end):
     """In the first case v rests at its bound, and in the third w does."""
     data, problem = random_log(0, dead_end), {"density_alpha": alpha, "density_bound": bound}
-    exact, solution, exact_scalars = train(data, **problem)
-    fitted, state, scalars = train(data, model=model, width=16, iterations=16, fit_steps=400, batch_size=512, **problem)
-    np.testing.assert_allclose(fitted.ratios(state), exact.ratios(solution), atol=0.08)
+    exact, exact_scalars = train(data, **problem)
+    fitted, scalars = train(data, model=model, width=16, iterations=16, fit_steps=400, batch_size=512, **problem)
+    np.testing.assert_allclose(fitted.ratios(), exact.ratios(), atol=0.08)
     assert scalars["prorl/objective"] == pytest.approx(exact_scalars["prorl/objective"], abs=0.01)
     probabilities, exact_chances = (
-        fitted.policy(state).probabilities(np.arange(5)),
-        exact.policy(solution).probabilities(np.arange(5)),
+        fitted.policy().probabilities(np.arange(5)),
+        exact.policy().probabilities(np.arange(5)),
     )
     np.testing.assert_allclose(probabilities, exact_chances, atol=0.05)
-    changed = {name for name, first in fitted.start({}).items() if not np.array_equal(first, state[name])}
+    untrained = make(data, model=model, width=16, **problem)[0].arrays()
+    changed = {name for name, first in untrained.items() if not np.array_equal(first, fitted.arrays()[name])}
     assert all(name.endswith(("head", "bias", "updates")) for name in changed) == (model == "linear")
 
 
@@ -301,10 +301,11 @@ def test_a_users_class_learns_from_continuous_inputs_and_repeats_bit_for_bit(tmp
     spaces = Spaces(Box(-np.inf, np.inf, (1,)), Discrete(2))
     settings = {"model": f"{tmp_path}/net.py:Tanh", "gamma": 0.5, "width": 8, "fit_steps": 300, "batch_size": 64}
 
-    algorithm, state, _ = train(data, spaces, iterations=2, **settings)
-    checkpoint, _ = algorithm.iterate(algorithm.start({}), range(1))
-    np.testing.assert_equal(algorithm.iterate(checkpoint, range(1, 2))[0], state)
-    assert algorithm.policy(state).act([[85.0], [115.0]]).tolist() == [0, 1]
+    algorithm, _ = train(data, spaces, iterations=2, **settings)
+    resumed, _ = make(data, spaces, train(data, spaces, iterations=1, **settings)[0].arrays(), **settings)
+    resumed.iterate(1)
+    np.testing.assert_equal(resumed.arrays(), algorithm.arrays())
+    assert algorithm.policy().act([[85.0], [115.0]]).tolist() == [0, 1]
 
 
 def test_continuous_actions_reach_the_known_best_in_two_steps():
@@ -319,6 +320,6 @@ def test_continuous_actions_reach_the_known_best_in_two_steps():
     actions, rewards = np.float32(20 + 10 * np.r_[x, u])[:, None], np.r_[zeros, -((x - 0.4) ** 2) - (u + x / 2) ** 2]
     following = np.tile(observations[count:], (2, 1))
     data = Transitions.of(observations, actions, rewards, following, steps == 1, steps < 0, steps, steps >= 0)
-    algorithm, state, _ = train(data, spaces, model="mlp", **SMALL | {"width": 16})
-    chosen = algorithm.policy(state).act([[0, 0], [0.2, 1], [0.4, 1], [0.6, 1]])
+    algorithm, _ = train(data, spaces, model="mlp", **SMALL | {"width": 16})
+    chosen = algorithm.policy().act([[0, 0], [0.2, 1], [0.4, 1], [0.6, 1]])
     np.testing.assert_allclose(chosen, 20 + 10 * np.array([[0.4], [-0.1], [-0.2], [-0.3]]), atol=0.5)

@@ -69,7 +69,7 @@ def test_a_client_may_start_before_its_server():
     early, log = Replay(f"localhost:{(port := free_port())}", "key"), episodes(3)
     filling = in_background(lambda: early.fill("offline", log, 1))
     server = tables.serve(1, port)
-    assert contents(early.read_offline(filling.result(60))) == contents(log)
+    assert contents(early.read("offline", filling.result(60), {})) == contents(log)
     server.stop()
 
 
@@ -101,11 +101,11 @@ def test_rows_come_back_exactly_as_they_went_in(address, monkeypatch, count):
     mixed["clock"] = 1.7e9 + np.arange(len(mixed))
     ours = Replay(address, "key")
     for data in (whole, whole[np.array([9, 2, 2, 30])], Transitions.from_arrays(whole.arrays() | {"frames": mixed})):
-        assert contents(ours.read_offline(ours.fill("offline", data, count))) == contents(data)
+        assert contents(ours.read("offline", ours.fill("offline", data, count), {})) == contents(data)
         ours.empty("offline", count)
         ours.commit(Message("commit", "run"), data, count)
         assert [contents(one.data) for one in ours.commits(1)] == [contents(data)]
-    assert contents(ours.read_offline(ours.fill("offline", whole[:0], count))) == contents(whole[:0])
+    assert contents(ours.read("offline", ours.fill("offline", whole[:0], count), {})) == contents(whole[:0])
     assert ours.dropped == 0
 
 
@@ -113,10 +113,10 @@ def test_the_log_is_read_whole_or_not_at_all_and_without_a_strangers_rows(addres
     ours, log = Replay(address, "key"), episodes(4, 2)
     Replay(address, "guess").fill("offline", episodes(3), 3)
     shipment = ours.fill("offline", log, 3)
-    assert (contents(ours.read_offline(shipment)), ours.dropped) == (contents(log), 3)
+    assert (contents(ours.read("offline", shipment, {})), ours.dropped) == (contents(log), 3)
     reverb.Client(address).reset("offline/1")
-    with pytest.raises(RunError, match="whole log"):
-        ours.read_offline(shipment)
+    with pytest.raises(RunError, match="all their rows"):
+        ours.read("offline", shipment, {})
 
 
 def test_a_commit_fills_each_steps_table_and_a_forged_one_is_dropped(address):

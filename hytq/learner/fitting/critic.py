@@ -1,60 +1,44 @@
-"""Networks for continuous actions: a critic, which takes the action as an input, and the actor that goes with it."""
-
-from dataclasses import replace
+"""Q for continuous actions: a network that takes the action as an input."""
 
 import numpy as np
 import tensorflow as tf
 
 from hytq.config.settings import Fitting
 from hytq.files import Arrays
-from hytq.learner.fitting.adam import State
-from hytq.learner.fitting.cache import Drawn, Pool
-from hytq.learner.fitting.function_class import Sample
+from hytq.learner.buffer import Batch
 from hytq.learner.fitting.neural import Neural
+from hytq.learner.state import Weights
 from hytq.policies.continuous import with_actions
 from hytq.policies.functions import Function, Standardiser
 from hytq.spaces import Spaces
 
 ACTION_SCALE = 0.5  # about the deviation of a uniform action between −1 and 1
-ACTOR_RATE = 0.3  # of the critic's
 
 
 class Critic(Neural):
-    def __init__(
-        self, spaces: Spaces, standardiser: Standardiser, fitting: Fitting, soft: bool, parameters: int
-    ) -> None:
-        """A `soft` actor gives log deviations after its means. The critic alone reads a family's `parameters`."""
-        self.soft, self.parameters = soft, parameters if fitting.model == "mlp" else 0
-        super().__init__(spaces, standardiser, fitting, outputs=1)
-        own = fitting if soft else replace(fitting, learning_rate=ACTOR_RATE * fitting.learning_rate)
-        self.actor = Neural(spaces, standardiser, own, outputs=spaces.action_size * (1 + soft))
+    """An `mlp` also reads the parameters of a family. They follow the action, and the actor never sees them."""
 
-    def _first(self, rng: np.random.Generator) -> Arrays:
-        weights = super()._first(rng)
-        return weights | ({"w1": np.pad(weights["w1"], [(0, self.parameters), (0, 0)])} if self.parameters else {})
+    def __init__(self, spaces: Spaces, fitting: Fitting, continual: bool, family_size: int) -> None:
+        super().__init__(spaces, fitting, continual, outputs=1, reads=with_actions(spaces))
+        self._parameters = family_size if fitting.model == "mlp" else 0
 
-    def draw(self, pool: Pool, rng: np.random.Generator) -> tuple[Drawn, Sample]:
-        """The parameters follow each action, so that they go wherever it goes."""
-        data, sample = super().draw(pool, rng)
-        return data, sample._replace(
-            actions=np.hstack([sample.actions, data.parameters])
-        ) if self.parameters else sample
+    def _first_weights(self, rng: np.random.Generator) -> Arrays:
+        weights = super()._first_weights(rng)
+        if self._parameters:
+            weights["w1"] = np.pad(weights["w1"], [(0, self._parameters), (0, 0)])
+        return weights
 
-    @property
-    def _reads(self) -> Spaces:
-        return with_actions(self.spaces)
+    def _actions(self, batch: Batch) -> np.ndarray:
+        return np.hstack([super()._actions(batch), batch.parameters[:, : self._parameters]])
 
-    def standardise(self, standardiser: Standardiser) -> None:
-        super().standardise(standardiser)
-        self.actor.standardise(standardiser)
+    def q(self, weights: Weights, inputs: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
+        return self.outputs(weights, tf.concat([inputs, actions / ACTION_SCALE], axis=1))[:, 0]
 
-    def output_at(self, weights: State, inputs: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
-        return self.output(weights, tf.concat([inputs, actions / ACTION_SCALE], axis=1))[:, 0]
-
-    def function(self, vectors: np.ndarray, slots: np.ndarray) -> Function:
-        own, more = self._standardiser, (0, self.spaces.action_size)
-        wider = Standardiser(np.pad(own.mean, more), np.pad(own.scale, more, constant_values=ACTION_SCALE))
-        function = replace(super().function(vectors, slots), standardiser=wider)
-        if self.parameters:  # which are 0 in the middle of the family
-            function.weights["w1"] = function.weights["w1"][:, : -self.parameters]
-        return function
+    def function(self, stack: Arrays, slots: np.ndarray, standardiser: Standardiser) -> Function:
+        """Returns Q in the middle of the family, where the parameters are 0."""
+        if self._parameters:
+            stack = stack | {"w1": stack["w1"][:, : -self._parameters]}
+        padding = 0, self.spaces.action_size
+        mean = np.pad(standardiser.mean, padding)
+        scale = np.pad(standardiser.scale, padding, constant_values=ACTION_SCALE)
+        return super().function(stack, slots, Standardiser(mean, scale))

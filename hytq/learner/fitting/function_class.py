@@ -1,77 +1,98 @@
 """The one interface between the robust backup and a class of functions of (observation, action)."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import tensorflow as tf
 
-from hytq.learner.fitting.adam import State
-from hytq.learner.fitting.cache import Drawn, Pool
+from hytq.files import Arrays
+from hytq.learner.buffer import Batch, ReplayBuffer
+from hytq.learner.divergences import Divergence, Outcomes
+from hytq.learner.state import NO_FIT, Fit, Weights
 from hytq.policies.functions import Function, Standardiser
+from hytq.spaces import Spaces
+
+Fields = TypeVar("Fields")
 
 
-class Sample(NamedTuple):
-    """What one backup fits on. Every field has a first axis over rows."""
+class Examples(NamedTuple):
+    """A batch as a compiled backup reads it. Every field has a first axis over transitions."""
 
-    inputs: Any
-    actions: Any
-    rewards: Any
-    next_inputs: Any
-    continues: Any  # 0 after termination, else 1
-    weights: Any  # sum to 1
-    spans: Any = None  # how many steps lead to the next inputs, where that can be more than one
-    choices: Any = None  # what the next value needs from outside, such as the allowed actions
-    next_values: Any = None  # V', once it is known
+    inputs: tf.Tensor
+    actions: tf.Tensor  # continuous ones lie between −1 and 1, and the family's parameters follow them
+    rewards: tf.Tensor
+    next_inputs: tf.Tensor
+    continues: tf.Tensor  # 0 after termination, and otherwise 1
+    discounts: tf.Tensor  # γ to the power of the span
+    weights: tf.Tensor  # which sum to 1 within a backup
 
-    def part(self, rows: Any) -> "Sample":
-        return tf.nest.map_structure(lambda field: None if field is None else field[rows], self)
-
-
-Objective = Callable[[tf.Tensor, Sample], tf.Tensor]  # g and its rows, to each row's target
+    # The target policy adds those of the following that it needs, and leaves the rest None.
+    next_mask: tf.Tensor = None  # [B, actions]
+    next_choices: tf.Tensor = None  # another policy's continuous actions, or its probabilities of discrete ones
+    noise: tf.Tensor = None  # [B, size], standard normal
+    uniform_actions: tf.Tensor = None  # [B, size]
+    bounds: tuple[tf.Tensor, tf.Tensor] | None = None  # the lowest and the highest action that a guard allows
+    next_bounds: tuple[tf.Tensor, tf.Tensor] | None = None
 
 
 class FunctionClass(Protocol):
-    dtype: Any
-    xla: bool  # whether to compile `every`, `maximise` and `regress` with XLA
+    """`rate_scale` multiplies the learning rate of a class that has one."""
 
-    def draw(self, pool: Pool, rng: np.random.Generator) -> tuple[Drawn, Sample]:
-        """The rows of one backup, as they are stored and as they are fitted."""
+    spaces: Spaces
+    dtype: type
+    xla: bool  # whether its fits are compiled with XLA
+    continual: bool  # whether it makes many short fits in a row, against target networks
+    backups_a_call: int  # how many backups' examples one compiled call may be given
 
-    def zero(self, rng: np.random.Generator, like: State | None = None) -> State:
-        """The function 0, keeping the features of `like` if it has any."""
+    def draw(
+        self, buffer: ReplayBuffer, standardiser: Standardiser, backups: int, gamma: float, rng: np.random.Generator
+    ) -> tuple[Batch, Examples]:
+        """Returns the transitions of some backups, end to end, both as they are stored and as they are fitted."""
 
-    def standardise(self, standardiser: Standardiser) -> None:
-        """Changes how the columns become inputs."""
+    def zero(self, rng: np.random.Generator, like: Fit = NO_FIT) -> Fit:
+        """Returns the function 0, with the features of `like` if it has any."""
 
-    def q(self, state: State, inputs: Any, actions: tf.Tensor) -> tf.Tensor:
-        """[B]"""
+    def adapted(self, fit: Fit) -> Fit:
+        """Returns a stored fit with this class's shapes, which differ if its run had another form or family."""
 
-    def every(self, state: State, inputs: Any) -> tf.Tensor:
-        """[B, actions], where they are discrete."""
+    def folded(self, fit: Fit) -> Weights:
+        """Returns weights that give the fit's function with no shift or scale, and so can be averaged."""
 
-    def maximise(
-        self, state: State, sample: Sample, objective: Objective, low: tf.Tensor, high: tf.Tensor
-    ) -> tuple[State, tf.Tensor]:
-        """Dual ERM: the g that maximises the mean of a concave objective, and its values in [low, high] at the rows."""
+    def outputs(self, weights: Weights, inputs: tf.Tensor) -> tf.Tensor:
+        """Returns the value of each discrete action, [B, actions]."""
 
-    def regress(self, state: State, sample: Sample, targets: tf.Tensor) -> tuple[State, tf.Tensor]:
-        """Least squares, starting from `state`: the fitted function, and its values at the rows."""
+    def q(self, weights: Weights, inputs: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
+        """Returns the value of each row's action, [B]."""
 
-    def vector(self, state: State) -> tf.Tensor:
-        """The function as one flat array, in which neighbouring fits can be averaged."""
+    def fit_dual(
+        self, fit: Fit, examples: Examples, divergence: Divergence, outcomes: Outcomes, rate_scale: tf.Tensor
+    ) -> tuple[Fit, tf.Tensor]:
+        """Dual ERM. Returns the g that maximises the divergence's mean target, and its values at the examples."""
 
-    def function(self, vectors: np.ndarray, slots: np.ndarray) -> Function:
-        """The NumPy form of a stack of `vector`s."""
+    def fit_q(self, fit: Fit, examples: Examples, targets: tf.Tensor, rate_scale: tf.Tensor) -> tuple[Fit, tf.Tensor]:
+        """Least squares, starting from `fit`. Returns the new fit and its mean squared error."""
 
-
-def chosen(values: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
-    """[B, actions] to [B]: each row's value at its action. A gather's gradient is a slow scatter in XLA."""
-    return tf.reduce_sum(values * tf.one_hot(actions, values.shape[1], dtype=values.dtype), axis=1)
+    def function(self, stack: Arrays, slots: np.ndarray, standardiser: Standardiser) -> Function:
+        """Returns a stack of folded weights as a function that needs only NumPy."""
 
 
-def peak(objective: Callable[[tf.Tensor], tf.Tensor], low: tf.Tensor, high: tf.Tensor, halvings: int) -> tf.Tensor:
-    """The highest maximiser in [low, high] of a sum of concave functions, one of each entry, by bisection on slopes."""
+def map_fields(function: Callable[[tf.Tensor], tf.Tensor], fields: Fields) -> Fields:
+    """Applies the function to each field that is not None."""
+    return tf.nest.map_structure(lambda field: None if field is None else function(field), fields)
+
+
+def rows_of(fields: Fields, rows: slice | tf.Tensor) -> Fields:
+    return map_fields(lambda field: field[rows], fields)
+
+
+def split_into(fields: Fields, parts: int) -> Fields:
+    """Cuts the first axis of each field into equal parts, which a new first axis counts."""
+    return map_fields(lambda field: tf.reshape(field, (parts, -1, *field.shape[1:])), fields)
+
+
+def maximiser(objective: Callable[[tf.Tensor], tf.Tensor], low: tf.Tensor, high: tf.Tensor, halvings: int) -> tf.Tensor:
+    """Returns the highest maximiser in [low, high] of a sum of concave functions, one of each entry, by bisection."""
 
     def halve(low: tf.Tensor, high: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         middle = (low + high) / 2
@@ -81,5 +102,5 @@ def peak(objective: Callable[[tf.Tensor], tf.Tensor], low: tf.Tensor, high: tf.T
         rising = tf.convert_to_tensor(tape.gradient(total, middle)) >= 0
         return tf.where(rising, middle, low), tf.where(rising, high, middle)
 
-    found, above = tf.while_loop(lambda *_: True, halve, (low, high), maximum_iterations=halvings)
-    return tf.where(above == high, high, found)
+    below, above = tf.while_loop(lambda *_: True, halve, (low, high), maximum_iterations=halvings)
+    return tf.where(above == high, high, below)

@@ -7,14 +7,15 @@ Q over the encoder's states, which is 0 for an encoder that is sure.
 
 import tensorflow as tf
 
-from hytq.files import under
-from hytq.learner.fitting.adam import State
-from hytq.learner.fitting.function_class import Sample, chosen
+from hytq.learner.fitting.function_class import Examples
 from hytq.learner.fitting.neural import TINY, Neural
+from hytq.learner.losses import at_actions
+from hytq.learner.state import Fit, Weights
 
 VARIANCE_WEIGHT = 0.05
 PRIOR = 0.1  # in rows: the pull of each value towards 0, which is thus the value of an action never tried
 DECAY = 0.9  # of the encoder between fits: one that is too sure has no gradient with which to correct itself
+ALTERNATIONS = 4
 
 
 class Latent(Neural):
@@ -22,29 +23,34 @@ class Latent(Neural):
 
     duelling = False
 
-    def regress(self, state: State, sample: Sample, targets: tf.Tensor) -> tuple[State, tf.Tensor]:
+    def fit_q(
+        self, fit: Fit, examples: Examples, targets: tf.Tensor, rate_scale: tf.Tensor, kappa: tf.Tensor | None = None
+    ) -> tuple[Fit, tf.Tensor]:
         scale = tf.reduce_max(tf.abs(targets)) + TINY
         scaled = targets / scale
         spread = tf.math.reduce_variance(scaled) + 1e-6  # Adam remembers slopes, so they keep their size as values grow
 
-        def loss(weights: State, inputs: tf.Tensor, actions: tf.Tensor, wanted: tf.Tensor) -> tf.Tensor:
-            probabilities, head = self._features(weights, inputs), tf.stop_gradient(weights["head"])
-            mean, square = chosen(probabilities @ head, actions), chosen(probabilities @ tf.square(head), actions)
-            return (tf.square(mean - wanted) + VARIANCE_WEIGHT * (square - tf.square(mean))) / spread
+        def loss(weights: Weights, inputs: tf.Tensor, actions: tf.Tensor, wanted: tf.Tensor) -> tf.Tensor:
+            probabilities = self._features(weights, inputs)
+            head = tf.stop_gradient(weights["head"])
+            mean = at_actions(probabilities @ head, actions)
+            variance = at_actions(probabilities @ tf.square(head), actions) - tf.square(mean)
+            return (tf.square(mean - wanted) + VARIANCE_WEIGHT * variance) / spread
 
-        state = state | {"weights/encoder": DECAY * state["weights/encoder"], "shift": tf.zeros(()), "scale": scale}
-        for _ in range(4):
-            state = self._solved(state, sample, scaled)
-            state = self.descend(state, (sample.inputs, sample.actions, scaled), loss, self.fitting.fit_steps // 4)
-        state = self._solved(state, sample, scaled)
-        return state, self.q(state, sample.inputs, sample.actions)
+        softened = fit.weights | {"encoder": DECAY * fit.weights["encoder"]}
+        fit = self._with_best_head(fit._replace(weights=softened, shift=tf.zeros(()), scale=scale), examples, scaled)
+        fields = examples.inputs, examples.actions, scaled
+        for _ in range(ALTERNATIONS):
+            fit = self.descend(fit, loss, fields, self.fitting.fit_steps // ALTERNATIONS, rate_scale)
+            fit = self._with_best_head(fit, examples, scaled)
+        return fit, tf.reduce_mean(tf.square(self._values(fit, examples) - targets))
 
-    def _solved(self, state: State, sample: Sample, targets: tf.Tensor) -> State:
-        """The head that minimises the loss for this encoder."""
-        probabilities = self._features(under("weights", state), sample.inputs)
-        taken = tf.one_hot(sample.actions, self._outputs)
+    def _with_best_head(self, fit: Fit, examples: Examples, targets: tf.Tensor) -> Fit:
+        """Returns the fit with the head that minimises the loss for its encoder."""
+        probabilities = self._features(fit.weights, examples.inputs)
+        taken = tf.one_hot(examples.actions, self._outputs)
         grams = tf.einsum("ba,bij->aij", taken, probabilities[:, :, None] * probabilities[:, None, :])
         grams = (1 - VARIANCE_WEIGHT) * grams + tf.linalg.diag(VARIANCE_WEIGHT * tf.reduce_sum(grams, axis=2) + PRIOR)
         moments = tf.matmul(taken * targets[:, None], probabilities, transpose_a=True)
         head = tf.transpose(tf.linalg.cholesky_solve(tf.linalg.cholesky(grams), moments[:, :, None])[:, :, 0])
-        return state | {"weights/head": head, "weights/bias": tf.zeros(self._outputs)}
+        return fit._replace(weights=fit.weights | {"head": head, "bias": tf.zeros(self._outputs)})

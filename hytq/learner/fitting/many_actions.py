@@ -1,55 +1,76 @@
-"""A network for more actions than a batch has rows. Each gradient step touches only the actions of its batch."""
+"""A network for more actions than a minibatch has rows. A gradient step touches only the actions of its minibatch."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
+from hytq.config.settings import Fitting
+from hytq.learner.buffer import ReplayBuffer
 from hytq.learner.fitting import adam
-from hytq.learner.fitting.adam import State
-from hytq.learner.fitting.cache import Pool
-from hytq.learner.fitting.neural import ADVANTAGE, HEAD, Neural
+from hytq.learner.fitting.neural import ADVANTAGE, HEAD, Neural, RowLoss
+from hytq.learner.state import Fit, Weights
+from hytq.policies.arrays import ArrayModule
+from hytq.spaces import Spaces
 
 
 class ManyActions(Neural):
-    """Advantages are not centred, since their mean would read them all."""
+    def __init__(self, spaces: Spaces, fitting: Fitting, continual: bool) -> None:
+        super().__init__(spaces, fitting, continual)
+        self.backups_a_call = 1
 
-    def _count(self, pool: Pool) -> int:
-        """Each row costs a maximum over all actions, so a small pool is drawn about once."""
-        batches = 1
-        while batches * self.fitting.batch_size < len(pool):
-            batches *= 4
-        return min(batches * self.fitting.batch_size, super()._count(pool))
+    def _rows_a_backup(self, buffer: ReplayBuffer) -> int:
+        """Each row costs a maximum over all actions, so a small buffer is drawn about once."""
+        rows = self.fitting.batch_size
+        while rows < len(buffer):
+            rows *= 4
+        return min(rows, self._rows)
 
-    def _plain(self, xp: Any, weights: State) -> State:
-        return weights | {name: weights[name][..., :1] + ADVANTAGE * weights[name][..., 1:] for name in HEAD}
+    def _advantages(self, xp: ArrayModule, head: tf.Tensor) -> tf.Tensor:
+        """They are not centred, since their mean would read them all."""
+        return head
 
-    def output_at(self, weights: State, inputs: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
-        def own(columns: tf.Tensor) -> tf.Tensor:
-            return columns[0] + ADVANTAGE * tf.gather(columns, actions + 1)
+    def q(self, weights: Weights, inputs: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
+        def of_actions(by_output: tf.Tensor) -> tf.Tensor:
+            return by_output[0] + ADVANTAGE * tf.gather(by_output, actions + 1)
 
-        features = self._features(weights, inputs)
-        return tf.reduce_sum(features * own(tf.transpose(weights["head"])), axis=1) + own(weights["bias"])
+        products = self._features(weights, inputs) * of_actions(tf.transpose(weights["head"]))
+        return tf.reduce_sum(products, axis=1) + of_actions(weights["bias"])
 
-    def descend(self, state: State, rows: tuple, loss: Callable[..., tf.Tensor], steps: int) -> State:
-        """`rows` begin with the inputs and the actions. In the loop the heads are transposed, to a row an action."""
-        heads = [f"{part}/{name}" for part in ("weights", "mean", "square") for name in HEAD]
-        batch, places, steps = self._batched(rows), tf.range(self.fitting.batch_size), max(1, steps)
+    def descend(self, fit: Fit, loss: RowLoss, fields: Sequence[tf.Tensor], steps: int, rate_scale: tf.Tensor) -> Fit:
+        """The fields begin with the inputs and the actions. In the loop the heads are transposed, to a row an action.
 
-        def transposed(state: State) -> State:
-            return state | {name: tf.transpose(state[name]) for name in heads}
+        Each step fits a small network, which has the shared value's output and one for each row of the minibatch.
+        """
+        minibatch = self._minibatches(fields)
+        size = self.fitting.batch_size
+        steps = max(1, steps)
 
-        def update(step: tf.Tensor, whole: State) -> tuple[tf.Tensor, State]:
-            inputs, actions, *rest = batch(step)
-            firsts = tf.reduce_min(tf.where(actions[:, None] == actions, places, self.fitting.batch_size), axis=1)
-            picked = tf.pad(actions + 1, [[1, 0]])
-            small = transposed(whole | {name: tf.gather(whole[name], picked) for name in heads})
-            rates = dict.fromkeys(self._shapes, self.fitting.learning_rate * (1 - tf.cast(step, tf.float32) / steps))
-            small, _ = adam.descend(lambda w, _: tf.reduce_mean(loss(w, inputs, firsts, *rest)), small, rates, 1)
-            # An action that is in the batch twice was fitted in its first place, and both write that back.
-            moved = {name: tf.gather(transposed(small)[name], tf.pad(firsts + 1, [[1, 0]])) for name in heads}
-            return step + 1, small | {
-                n: tf.tensor_scatter_nd_update(whole[n], picked[:, None], moved[n]) for n in heads
-            }
+        def update(step: tf.Tensor, whole: Fit) -> tuple[tf.Tensor, Fit]:
+            inputs, actions, *others = minibatch(step)
+            outputs = tf.pad(actions + 1, [[1, 0]])
+            # An action that is in the minibatch twice is fitted in its first place, and both places write that back.
+            firsts = tf.reduce_min(tf.where(actions[:, None] == actions, tf.range(size), size), axis=1)
 
-        return transposed(tf.while_loop(lambda step, _: step < steps, update, (0, transposed(state)))[1])
+            def mean_loss(weights: Weights, _: tf.Tensor) -> tf.Tensor:
+                return tf.reduce_mean(loss(weights, inputs, firsts, *others))
+
+            def written_back(small_head: tf.Tensor, whole_head: tf.Tensor) -> tf.Tensor:
+                moved = tf.gather(tf.transpose(small_head), tf.pad(firsts + 1, [[1, 0]]))
+                return tf.tensor_scatter_nd_update(whole_head, outputs[:, None], moved)
+
+            rate = rate_scale * self.fitting.learning_rate * (1 - tf.cast(step, tf.float32) / steps)
+            small = _map_heads(lambda head: tf.transpose(tf.gather(head, outputs)), whole)
+            small, _ = adam.descend(mean_loss, small, dict.fromkeys(fit.mean, rate), 1, continual=self.continual)
+            return step + 1, _map_heads(written_back, small, whole)
+
+        _, fit = tf.while_loop(lambda step, _: step < steps, update, (0, _map_heads(tf.transpose, fit)))
+        return _map_heads(tf.transpose, fit)
+
+
+def _map_heads(function: Callable[..., tf.Tensor], *fits: Fit) -> Fit:
+    """Returns the first fit, with the function of all the fits' heads in place of its own, in Adam's moments too."""
+    changed = {}
+    for part in ("weights", "mean", "square"):
+        arrays = [getattr(fit, part) for fit in fits]
+        changed[part] = arrays[0] | {name: function(*(named[name] for named in arrays)) for name in HEAD}
+    return fits[0]._replace(**changed)

@@ -1,192 +1,214 @@
-"""Networks fitted by Adam, each fit starting from the last and compiled with XLA.
+"""Networks fitted by Adam, each fit starting from the last.
 
 A function is shift + scale · network. As in PopArt, the scale follows the targets and the head is rescaled to match,
 so the network always sees targets of about unit size, whatever the rewards.
 """
 
-import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import tensorflow as tf
 
 from hytq.config.settings import Fitting
-from hytq.files import Arrays, under
-from hytq.learner.divergences import STRAIGHT
+from hytq.files import Arrays
+from hytq.learner import losses
+from hytq.learner.buffer import Batch, ReplayBuffer
+from hytq.learner.divergences import Divergence, Outcomes
 from hytq.learner.fitting import adam
-from hytq.learner.fitting.adam import State
-from hytq.learner.fitting.cache import Drawn, Pool
-from hytq.learner.fitting.function_class import Objective, Sample, chosen, peak
+from hytq.learner.fitting.function_class import Examples, maximiser, rows_of, split_into
+from hytq.learner.state import NO_FIT, Fit, Weights
 from hytq.policies import networks
+from hytq.policies.arrays import NUMPY, ArrayModule
 from hytq.policies.functions import Function, Standardiser
 from hytq.spaces import Spaces
 
-MAX_ROWS, MAX_VALUES = 16_384, 2**22  # drawn for one backup; a longer fit passes over them again
+TENSORFLOW: ArrayModule = tf.experimental.numpy
+MOST_ROWS = 16_384  # drawn for one backup; a longer fit passes over them again
+MOST_VALUES = 2**22  # of the inputs that one compiled call is given
+MOST_BACKUPS = 32  # in one compiled call
 TINY = 1e-30
 # A duelling head is a value shared by all actions, plus this multiple of each action's advantage. Adam moves all
-# weights at one pace, so a plain head would bury small differences in noise, and the maximum would feed on it.
+# weights alike, so a plain head would bury small differences in noise, and the maximum would feed on it.
 ADVANTAGE = 0.2
-_GLANCE = slice(0, 256)  # rows enough to place the shift before a fit
 HEAD = ("head", "bias")
+FEW_ROWS = slice(0, 256)  # enough to place a shift that the next fit will correct
+ALL_ROWS = slice(None)
+RowLoss = Callable[..., tf.Tensor]  # from the weights and a minibatch of each field, to a loss for each row
 
 
 class Neural:
-    dtype = np.float32
+    """By default it has an output for each discrete action. `reads` are the spaces of its inputs."""
+
+    dtype: type = np.float32
     xla = True
     duelling = True
 
-    def __init__(self, spaces: Spaces, standardiser: Standardiser, fitting: Fitting, outputs: int = 0) -> None:
-        """By default it has an output an action."""
-        self.spaces, self._standardiser, self.fitting = spaces, standardiser, fitting
-        self._network, self._outputs = networks.network(fitting.model, self._reads), outputs or spaces.num_actions
+    def __init__(
+        self, spaces: Spaces, fitting: Fitting, continual: bool = False, outputs: int = 0, reads: Spaces | None = None
+    ) -> None:
+        self.spaces = spaces
+        self.fitting = fitting
+        self.continual = continual
         self.duelling = self.duelling and not spaces.continuous
-        self._shapes = {name: array.shape for name, array in self._first(np.random.default_rng(0)).items()}
+        self._reads = reads or spaces
+        self._network = networks.network(fitting.model, self._reads)
+        self._outputs = outputs or spaces.num_actions
+        most_rows = min(MOST_ROWS, MOST_VALUES // spaces.num_inputs)
+        self._rows = fitting.batch_size * max(1, min(fitting.fit_steps, most_rows // fitting.batch_size))
+        self.backups_a_call = 1
+        if continual:
+            self.backups_a_call = int(np.clip(MOST_VALUES // (self._rows * spaces.num_inputs), 1, MOST_BACKUPS))
 
-    @property
-    def _reads(self) -> Spaces:
-        return self.spaces
+    def draw(
+        self, buffer: ReplayBuffer, standardiser: Standardiser, backups: int, gamma: float, rng: np.random.Generator
+    ) -> tuple[Batch, Examples]:
+        rows = self._rows_a_backup(buffer)
+        batch = buffer.sample(backups * rows, gamma, rng)
+        return batch, Examples(
+            inputs=standardiser(self.spaces, batch.observations),
+            actions=self._actions(batch),
+            rewards=batch.rewards,
+            next_inputs=standardiser(self.spaces, batch.next_observations),
+            continues=(~batch.terminated).astype(np.float32),
+            discounts=(gamma ** np.arange(batch.spans.max() + 1)).astype(np.float32)[batch.spans],
+            weights=np.full(backups * rows, 1 / rows, np.float32),
+        )
 
-    def _first(self, rng: np.random.Generator) -> Arrays:
+    def _rows_a_backup(self, buffer: ReplayBuffer) -> int:
+        return self._rows
+
+    def _actions(self, batch: Batch) -> np.ndarray:
+        return self.spaces.to_unit(batch.actions) if self.spaces.continuous else batch.actions
+
+    def zero(self, rng: np.random.Generator, like: Fit = NO_FIT) -> Fit:
+        features = {name: array for name, array in like.weights.items() if name not in HEAD}
+        weights = self._first_weights(rng) | features
+        return adam.start(weights, weights)
+
+    def _first_weights(self, rng: np.random.Generator) -> Arrays:
         outputs = self._outputs + self.duelling
         return networks.first_weights(self.fitting.model, rng, self._reads, self.fitting.width, outputs)
 
-    def _count(self, pool: Pool) -> int:
-        """How many rows to draw: whole batches."""
-        size, most = self.fitting.batch_size, min(MAX_ROWS, MAX_VALUES // self.spaces.num_inputs)
-        return size * max(1, min(self.fitting.fit_steps, most // size))
+    def adapted(self, fit: Fit) -> Fit:
+        """Inputs and outputs that are new come last, and have weights of 0. Those that are gone came last too."""
+        first = self._first_weights(np.random.default_rng(0))
 
-    def draw(self, pool: Pool, rng: np.random.Generator) -> tuple[Drawn, Sample]:
-        spaces, data = self.spaces, pool.sample(self._count(pool), rng)
-        inputs, successors = (self._standardiser(spaces, columns) for columns in (data.columns, data.next_columns))
-        actions = spaces.to_unit(data.actions) if spaces.continuous else data.actions
-        weights = np.full(len(inputs), 1 / len(inputs), np.float32)
-        return data, Sample(
-            inputs, actions, data.rewards, successors, (~data.terminated).astype(np.float32), weights, data.spans
-        )
+        def resized(arrays: Arrays) -> Arrays:
+            return {name: _resized(array, first[name].shape) for name, array in arrays.items()}
 
-    def zero(self, rng: np.random.Generator, like: State | None = None) -> State:
-        kept = {name: array for name, array in under("weights", like or {}).items() if name not in HEAD}
-        return adam.start(self._first(rng) | kept, self._shapes) | {"shift": np.float32(0), "scale": np.float32(1)}
+        return fit._replace(weights=resized(fit.weights), mean=resized(fit.mean), square=resized(fit.square))
 
-    def standardise(self, standardiser: Standardiser) -> None:
-        self._standardiser = standardiser
+    def folded(self, fit: Fit) -> Weights:
+        head, bias = (fit.scale * fit.weights[name] for name in HEAD)
+        shifted = np.eye(1, bias.shape[0], dtype=np.float32)[0] if self.duelling else 1  # the shared value comes first
+        return fit.weights | {"head": head, "bias": bias + fit.shift * shifted}
 
-    def _named(self, flat: np.ndarray) -> Arrays:
-        parts = np.split(flat, np.cumsum([math.prod(shape) for shape in self._shapes.values()])[:-1], axis=-1)
-        shapes = zip(self._shapes.items(), parts, strict=True)
-        return {name: part.reshape(*flat.shape[:-1], *shape).copy() for (name, shape), part in shapes}
+    def function(self, stack: Arrays, slots: np.ndarray, standardiser: Standardiser) -> Function:
+        return Function(self.fitting.model, self._with_plain_head(NUMPY, stack), slots, standardiser)
 
-    def _features(self, weights: State, inputs: tf.Tensor) -> tf.Tensor:
-        return self._network.features(tf.experimental.numpy, weights, inputs)
-
-    def _plain(self, xp: Any, weights: State) -> State:
-        """The weights with a head of an output an action."""
-        heads = {name: (weights[name][..., :1], weights[name][..., 1:]) for name in HEAD if self.duelling}
+    def _with_plain_head(self, xp: ArrayModule, weights: Weights) -> Weights:
+        """Returns the weights with a head of one output for each action."""
+        if not self.duelling:
+            return weights
         return weights | {
-            name: value + ADVANTAGE * (own - xp.mean(own, axis=-1, keepdims=True))
-            for name, (value, own) in heads.items()
+            name: weights[name][..., :1] + ADVANTAGE * self._advantages(xp, weights[name][..., 1:]) for name in HEAD
         }
 
-    def output(self, weights: State, inputs: tf.Tensor) -> tf.Tensor:
-        """[B, outputs], before the shift and the scale."""
-        xp = tf.experimental.numpy
-        return networks.forward(xp, self._network, self._plain(xp, weights), inputs)
+    def _advantages(self, xp: ArrayModule, head: tf.Tensor) -> tf.Tensor:
+        return head - xp.mean(head, axis=-1, keepdims=True)
 
-    def output_at(self, weights: State, inputs: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
-        return chosen(self.output(weights, inputs), actions)
+    def _features(self, weights: Weights, inputs: tf.Tensor) -> tf.Tensor:
+        return self._network.features(TENSORFLOW, weights, inputs)
 
-    def q(self, state: State, inputs: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
-        return state["shift"] + state["scale"] * self.output_at(under("weights", state), inputs, actions)
+    def outputs(self, weights: Weights, inputs: tf.Tensor) -> tf.Tensor:
+        return networks.forward(TENSORFLOW, self._network, self._with_plain_head(TENSORFLOW, weights), inputs)
 
-    def every(self, state: State, inputs: tf.Tensor) -> tf.Tensor:
-        return state["shift"] + state["scale"] * self.output(under("weights", state), inputs)
+    def q(self, weights: Weights, inputs: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
+        return losses.at_actions(self.outputs(weights, inputs), actions)
 
-    def maximise(
-        self, state: State, sample: Sample, objective: Objective, low: tf.Tensor, high: tf.Tensor
-    ) -> tuple[State, tf.Tensor]:
-        def best_shift(state: State, rows: Sample) -> tuple[State, tf.Tensor]:
-            g = self.q(state, rows.inputs, rows.actions)
-            bracket = low - tf.reduce_max(g), high - tf.reduce_min(g) + (high - low) / 1000
-            move = peak(lambda move: objective(g + move, rows), *bracket, 16)
-            return state | {"shift": state["shift"] + move}, tf.clip_by_value(g + move, low, high)
+    def _values(self, fit: Fit, examples: Examples, rows: slice = ALL_ROWS) -> tf.Tensor:
+        return fit.shift + fit.scale * self.q(fit.weights, examples.inputs[rows], examples.actions[rows])
 
-        start, _ = best_shift(self._rescaled(state, (high - low) / 4, high), sample.part(_GLANCE))
-        return best_shift(self._ascend(start, sample, objective), sample)
+    def fit_dual(
+        self, fit: Fit, examples: Examples, divergence: Divergence, outcomes: Outcomes, rate_scale: tf.Tensor
+    ) -> tuple[Fit, tf.Tensor]:
+        low, high = divergence.dual_range(outcomes)
 
-    def _ascend(self, state: State, sample: Sample, objective: Objective) -> State:
-        def loss(weights: State, *fields: Any) -> tf.Tensor:
-            rows = Sample(*fields)
-            g = state["shift"] + state["scale"] * self.output_at(weights, rows.inputs, rows.actions)
-            return -objective(g, rows) / state["scale"]
+        def best_shifted(fit: Fit, rows: slice) -> tuple[Fit, tf.Tensor]:
+            g = self._values(fit, examples, rows)
+            lowest = low - tf.reduce_max(g)
+            highest = high - tf.reduce_min(g) + (high - low) / 1000
+            move = maximiser(lambda move: divergence.target(g + move, rows_of(outcomes, rows)), lowest, highest, 16)
+            return fit._replace(shift=fit.shift + move), tf.clip_by_value(g + move, low, high)
+
+        fit, _ = best_shifted(_rescaled(fit, (high - low) / 4, high), FEW_ROWS)
+        return best_shifted(self._ascend(fit, examples, divergence, outcomes, rate_scale), ALL_ROWS)
+
+    def _ascend(
+        self, fit: Fit, examples: Examples, divergence: Divergence, outcomes: Outcomes, rate_scale: tf.Tensor
+    ) -> Fit:
+        def loss(weights: Weights, inputs: tf.Tensor, actions: tf.Tensor, outcomes: Outcomes) -> tf.Tensor:
+            g = fit.shift + fit.scale * self.q(weights, inputs, actions)
+            return -divergence.target(g, outcomes) / fit.scale
 
         # Half the steps do: at the dual's optimum, an error in g changes the target only to second order.
-        return self.descend(state, sample._replace(next_inputs=None, choices=None), loss, self.fitting.fit_steps // 2)
+        steps = self.fitting.fit_steps // 2
+        return self.descend(fit, loss, (examples.inputs, examples.actions, outcomes), steps, rate_scale)
 
-    def regress(self, state: State, sample: Sample, targets: tf.Tensor) -> tuple[State, tf.Tensor]:
-        state = self._rescaled(state, tf.math.reduce_std(targets), tf.reduce_mean(targets))
-        state["shift"] += tf.reduce_mean(targets[_GLANCE] - self.q(state, *sample.part(_GLANCE)[:2]))
-        state = self._fit(state, sample, targets)
-        fitted = self.q(state, sample.inputs, sample.actions)
-        move = tf.reduce_mean(targets - fitted)  # left in, this error would add up over the steps
-        return state | {"shift": state["shift"] + move}, fitted + move
+    def fit_q(
+        self, fit: Fit, examples: Examples, targets: tf.Tensor, rate_scale: tf.Tensor, kappa: tf.Tensor | None = None
+    ) -> tuple[Fit, tf.Tensor]:
+        """Least squares. With `kappa` it fits KL's robust value of the targets instead, which needs no dual."""
+        fit = _rescaled(fit, tf.math.reduce_std(targets), tf.reduce_mean(targets))
+        if kappa is not None:
+            kappa = tf.minimum(kappa, 1e6 * fit.scale)  # from here to infinity, the fit is least squares
 
-    def _fit(self, state: State, sample: Sample, targets: tf.Tensor) -> State:
-        def loss(weights: State, inputs: tf.Tensor, actions: tf.Tensor, wanted: tf.Tensor) -> tf.Tensor:
-            return tf.square(self.output_at(weights, inputs, actions) - wanted)
+        def centred(fit: Fit, rows: slice) -> tuple[Fit, tf.Tensor]:
+            q = self._values(fit, examples, rows)
+            move = tf.reduce_mean(targets[rows] - q) if kappa is None else losses.kl_shift(q, targets[rows], kappa)
+            return fit._replace(shift=fit.shift + move), tf.reduce_mean(tf.square(q + move - targets[rows]))
 
-        scaled = (targets - state["shift"]) / state["scale"]
-        return self.descend(state, (sample.inputs, sample.actions, scaled), loss, self.fitting.fit_steps)
+        fit, _ = centred(fit, FEW_ROWS)
+        fit = self._regress(fit, examples, targets, rate_scale, kappa)
+        # An error in the mean would add up over the steps. A target network averages away the noise of a few rows.
+        return centred(fit, FEW_ROWS if self.continual else ALL_ROWS)
 
-    def soft_regress(self, state: State, sample: Sample, y: tf.Tensor, kappa: tf.Tensor) -> tuple[State, tf.Tensor]:
-        """Fits −κ·log E[exp(−y/κ)], KL's robust value, by minimising exp(z) − z for z = (Q − y)/κ."""
+    def _regress(
+        self, fit: Fit, examples: Examples, targets: tf.Tensor, rate_scale: tf.Tensor, kappa: tf.Tensor | None
+    ) -> Fit:
+        def loss(weights: Weights, inputs: tf.Tensor, actions: tf.Tensor, scaled: tf.Tensor) -> tf.Tensor:
+            q = self.q(weights, inputs, actions)
+            return tf.square(q - scaled) if kappa is None else losses.kl_loss(q, scaled, kappa / fit.scale)
 
-        def levelled(state: State) -> tuple[State, tf.Tensor]:
-            fitted = self.q(state, sample.inputs, sample.actions)
-            z = (fitted - y) / kappa
-            z = tf.minimum(z, tf.reduce_mean(z) + STRAIGHT)
-            centre = tf.reduce_mean(z)
-            move = -kappa * (centre + tf.math.log1p(tf.reduce_mean(tf.math.expm1(z - centre))))
-            return state | {"shift": state["shift"] + move}, fitted + move
+        fields = examples.inputs, examples.actions, (targets - fit.shift) / fit.scale
+        return self.descend(fit, loss, fields, self.fitting.fit_steps, rate_scale)
 
-        state, _ = levelled(self._rescaled(state, tf.math.reduce_std(y), tf.reduce_mean(y)))
-        unit = kappa / state["scale"]
+    def descend(self, fit: Fit, loss: RowLoss, fields: Sequence[tf.Tensor], steps: int, rate_scale: tf.Tensor) -> Fit:
+        """Takes steps of Adam on `loss(weights, *a minibatch of each field)`."""
+        minibatch = self._minibatches(fields)
 
-        def loss(weights: State, inputs: tf.Tensor, actions: tf.Tensor, wanted: tf.Tensor) -> tf.Tensor:
-            """Its slope is that of the loss, scaled to match least squares where z is small."""
-            output = self.output_at(weights, inputs, actions)
-            return output * tf.stop_gradient(2 * unit * tf.math.expm1(tf.minimum((output - wanted) / unit, STRAIGHT)))
+        def mean_loss(weights: Weights, step: tf.Tensor) -> tf.Tensor:
+            return tf.reduce_mean(loss(weights, *minibatch(step)))
 
-        rows = sample.inputs, sample.actions, (y - state["shift"]) / state["scale"]
-        return levelled(self.descend(state, rows, loss, self.fitting.fit_steps))
+        rates = dict.fromkeys(fit.mean, rate_scale * self.fitting.learning_rate)
+        return adam.descend(mean_loss, fit, rates, max(1, steps), continual=self.continual)[0]
 
-    def _rescaled(self, state: State, spread: tf.Tensor, level: tf.Tensor) -> State:
-        """The same function with a new scale. The scale falls slowly, so that flat targets cannot blow the head up."""
-        head = {name: state[name] for name in ("weights/head", "weights/bias")}
-        floor = tf.where(tf.reduce_any([tf.reduce_any(one != 0) for one in head.values()]), state["scale"] / 2, 0.0)
-        scale = tf.maximum(spread, tf.maximum(floor, 1e-4 * tf.abs(level) + TINY))
-        return state | {name: one * (state["scale"] / scale) for name, one in head.items()} | {"scale": scale}
+    def _minibatches(self, fields: Sequence[tf.Tensor]) -> Callable[[tf.Tensor], Sequence[tf.Tensor]]:
+        """Returns the map from a gradient step's number to its part of each field."""
+        count = tf.nest.flatten(fields)[0].shape[0] // self.fitting.batch_size
+        parts = split_into(fields, count)
+        return lambda step: rows_of(parts, step % count)
 
-    def _batched(self, rows: tuple) -> Callable[[tf.Tensor], list[Any]]:
-        """From a gradient step's number to its part of each field."""
-        size = rows[0].shape[0] // self.fitting.batch_size, self.fitting.batch_size
-        batches = [None if field is None else tf.reshape(field, (*size, *field.shape[1:])) for field in rows]
-        return lambda step: [None if one is None else one[step % size[0]] for one in batches]
 
-    def descend(self, state: State, rows: tuple, loss: Callable[..., tf.Tensor], steps: int) -> State:
-        """Adam on `loss(weights, *a batch of rows)`, which gives a value a row."""
-        batch = self._batched(rows)
+def _rescaled(fit: Fit, spread: tf.Tensor, size: tf.Tensor) -> Fit:
+    """Returns the same function with a new scale. That falls slowly, so that flat targets cannot blow the head up."""
+    is_zero = tf.reduce_all([tf.reduce_all(fit.weights[name] == 0) for name in HEAD])
+    floor = tf.maximum(tf.where(is_zero, 0.0, fit.scale / 2), 1e-4 * tf.abs(size) + TINY)
+    scale = tf.maximum(spread, floor)
+    head = {name: fit.weights[name] * (fit.scale / scale) for name in HEAD}
+    return fit._replace(weights=fit.weights | head, scale=scale)
 
-        def mean(weights: State, step: tf.Tensor) -> tf.Tensor:
-            return tf.reduce_mean(loss(weights, *batch(step)))
 
-        return adam.descend(mean, state, dict.fromkeys(self._shapes, self.fitting.learning_rate), max(1, steps))[0]
-
-    def vector(self, state: State) -> tf.Tensor:
-        parts = [state[f"weights/{name}"] * (state["scale"] if name in HEAD else 1) for name in self._shapes]
-        return tf.concat([tf.reshape(part, [-1]) for part in (*parts, state["shift"])], 0)
-
-    def function(self, vectors: np.ndarray, slots: np.ndarray) -> Function:
-        weights = self._plain(np, self._named(vectors[:, :-1]))
-        weights["bias"] += vectors[:, -1:]
-        return Function(self.fitting.model, weights, slots, self._standardiser)
+def _resized(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    kept = np.asarray(array)[tuple(map(slice, shape))]
+    return np.pad(kept, [(0, wanted - size) for wanted, size in zip(shape, kept.shape, strict=True)]) if shape else kept

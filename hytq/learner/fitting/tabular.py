@@ -1,97 +1,128 @@
 """The tabular class: both fits are exact, in float64, on every distinct row."""
 
+from functools import lru_cache
+
 import numpy as np
 import tensorflow as tf
 
-from hytq.learner.fitting.adam import State
-from hytq.learner.fitting.cache import Drawn, Pool
-from hytq.learner.fitting.function_class import Objective, Sample, chosen, peak
+from hytq.files import Arrays
+from hytq.learner.buffer import Batch, Distinct, ReplayBuffer
+from hytq.learner.divergences import Divergence, KullbackLeibler, Outcomes
+from hytq.learner.fitting.function_class import Examples, map_fields, maximiser
+from hytq.learner.losses import at_actions
+from hytq.learner.state import NO_FIT, Fit, Weights
 from hytq.policies.functions import Function, Standardiser
 from hytq.spaces import Spaces
 
 # In rows: how much the whole table counts in a state's estimates of its noise, and of how far its actions differ.
-NOISE_PRIOR, SIGNAL_PRIOR = 5.0, 200.0
+NOISE_PRIOR = 5.0
+SIGNAL_PRIOR = 200.0
+STATE, PAIR, COUNT = range(3)  # the columns of the inputs. A pair is numbered among those that the rows show
 
 
 class Tabular:
-    """Inputs are the state, the pair's number among those seen, and how many rows are like this one."""
-
-    dtype = np.float64
+    dtype: type = np.float64
     xla = True
+    continual = False
+    backups_a_call = 1
 
     def __init__(self, spaces: Spaces, shrink: bool = False) -> None:
-        self._spaces, self._shrink = spaces, shrink
+        self.spaces = spaces
+        self._shrink = shrink
         self._shape = (spaces.num_states or 0, spaces.num_actions)
-        self._last: tuple[Pool, tuple[Drawn, Sample]] | None = None
+        self._remembered = lru_cache(maxsize=2)(self._examples)  # many backups in a row read the same rows
 
-    def draw(self, pool: Pool, rng: np.random.Generator) -> tuple[Drawn, Sample]:
-        """Weightless rows pad the sample, as each size needs compiling."""
-        if self._last is None or self._last[0] is not pool:
-            data, weights, counts = pool.distinct
-            size = 256
-            while size < len(weights):
-                size *= 2 if size > 10_000 else 4
-            data, padding = data.take(np.arange(size) % len(weights)), (0, size - len(weights))
-            states, successors = self._spaces.states(data.columns), self._spaces.states(data.next_columns)
-            pairs = np.unique(states * self._shape[1] + data.actions, return_inverse=True)[1]
-            inputs, rewards = np.column_stack([states, pairs, np.pad(counts, padding)]), data.rewards.astype(np.float64)
-            fields = inputs, data.actions, rewards, successors[:, None], 1.0 - data.terminated, np.pad(weights, padding)
-            self._last = pool, (data, Sample(*fields))
-        return self._last[1]
+    def draw(
+        self, buffer: ReplayBuffer, standardiser: Standardiser, backups: int, gamma: float, rng: np.random.Generator
+    ) -> tuple[Batch, Examples]:
+        return self._remembered(buffer.distinct(), gamma)
 
-    def zero(self, rng: np.random.Generator, like: State | None = None) -> State:
-        return {"table": np.zeros(self._shape)}
+    def _examples(self, distinct: Distinct, gamma: float) -> tuple[Batch, Examples]:
+        """Weightless rows pad the examples to one of a few sizes, since each size must be compiled."""
+        rows = len(distinct.weights)
+        size = 256
+        while size < rows:
+            size *= 2 if size > 10_000 else 4
+        batch = distinct.batch.take(np.arange(size) % rows)
+        states = self.spaces.states(batch.observations)
+        _, pairs = np.unique(states * self._shape[1] + batch.actions, return_inverse=True)
+        examples = Examples(
+            inputs=np.column_stack([states, pairs, np.pad(distinct.counts, (0, size - rows))]),
+            actions=batch.actions,
+            rewards=batch.rewards.astype(np.float64),
+            next_inputs=self.spaces.states(batch.next_observations)[:, None],
+            continues=1.0 - batch.terminated,
+            discounts=np.full(size, float(gamma)),
+            weights=np.pad(distinct.weights, (0, size - rows)),
+        )
+        return batch, map_fields(tf.constant, examples)
 
-    def standardise(self, standardiser: Standardiser) -> None:
-        pass
+    def zero(self, rng: np.random.Generator, like: Fit = NO_FIT) -> Fit:
+        return Fit({"table": np.zeros(self._shape)}, {}, {})
 
-    def q(self, state: State, inputs: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
-        return chosen(self.every(state, inputs), actions)
+    def adapted(self, fit: Fit) -> Fit:
+        return fit
 
-    def every(self, state: State, inputs: tf.Tensor) -> tf.Tensor:
-        return tf.gather(state["table"], inputs[:, 0])
+    def folded(self, fit: Fit) -> Weights:
+        return fit.weights
 
-    def maximise(
-        self, state: State, sample: Sample, objective: Objective, low: tf.Tensor, high: tf.Tensor
-    ) -> tuple[State, tf.Tensor]:
-        pair, ones = sample.inputs[:, 1], tf.ones_like(sample.weights)
-        g = peak(lambda g: sample.weights * objective(tf.gather(g, pair), sample), low * ones, high * ones, 52)
-        return state, tf.gather(g, pair)  # the next fit is exact too, so it needs nothing from this one
+    def function(self, stack: Arrays, slots: np.ndarray, standardiser: Standardiser) -> Function:
+        return Function("tabular", stack, slots)
 
-    def soft_minimum(self, sample: Sample, y: tf.Tensor, kappa: tf.Tensor) -> tf.Tensor:
-        """KL's dual, −κ·log E[exp(−y/κ)] over each row's pair: what `maximise` finds, at a fiftieth of the cost."""
-        pair, count = sample.inputs[:, 1], sample.inputs.shape[0]
-        least = tf.gather(tf.math.unsorted_segment_min(y, pair, count), pair)
-        parts = sample.weights * tf.math.expm1((least - y) / kappa), sample.weights
-        excess, total = (tf.gather(tf.math.unsorted_segment_sum(part, pair, count), pair) for part in parts)
-        return least - kappa * tf.math.log1p(excess / total)
+    def outputs(self, weights: Weights, inputs: tf.Tensor) -> tf.Tensor:
+        return tf.gather(weights["table"], inputs[:, STATE])
 
-    def regress(self, state: State, sample: Sample, targets: tf.Tensor) -> tuple[State, tf.Tensor]:
-        pairs = sample.inputs[:, 0] * self._shape[1] + tf.cast(sample.actions, tf.int64)
+    def q(self, weights: Weights, inputs: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
+        return at_actions(self.outputs(weights, inputs), actions)
+
+    def fit_dual(
+        self, fit: Fit, examples: Examples, divergence: Divergence, outcomes: Outcomes, rate_scale: tf.Tensor
+    ) -> tuple[Fit, tf.Tensor]:
+        """Solves for each pair's g. The next fit is exact too, so it needs nothing from this one."""
+        pairs = examples.inputs[:, PAIR]
+        if type(divergence) is KullbackLeibler:
+            return fit, _soft_minimum(outcomes.y, examples.weights, pairs, outcomes.gamma * divergence.level)
+
+        def objective(g: tf.Tensor) -> tf.Tensor:
+            return examples.weights * divergence.target(tf.gather(g, pairs), outcomes)
+
+        low, high = (tf.fill(pairs.shape, end) for end in divergence.dual_range(outcomes))
+        return fit, tf.gather(maximiser(objective, low, high, 52), pairs)
+
+    def fit_q(self, fit: Fit, examples: Examples, targets: tf.Tensor, rate_scale: tf.Tensor) -> tuple[Fit, tf.Tensor]:
+        states, actions = self._shape
+        entries = examples.inputs[:, STATE] * actions + tf.cast(examples.actions, tf.int64)
 
         def summed(values: tf.Tensor) -> tf.Tensor:
-            return tf.reshape(tf.math.unsorted_segment_sum(values, pairs, self._shape[0] * self._shape[1]), self._shape)
+            return tf.reshape(tf.math.unsorted_segment_sum(values, entries, states * actions), self._shape)
 
-        means = tf.math.divide_no_nan(summed(sample.weights * targets), summed(sample.weights))  # never seen: Q = 0
-        fitted, counts = tf.gather(tf.reshape(means, [-1]), pairs), tf.cast(sample.inputs[:, 2], tf.float64)
+        # A pair that was never seen has Q = 0.
+        table = tf.math.divide_no_nan(summed(examples.weights * targets), summed(examples.weights))
+        squared_errors = tf.square(targets - tf.gather(tf.reshape(table, [-1]), entries))
         if self._shrink:
-            means = shrunk(means, summed(counts), summed(counts * tf.square(targets - fitted)))
-        return {"table": means}, fitted
+            counts = tf.cast(examples.inputs[:, COUNT], tf.float64)
+            table = shrunk(table, summed(counts), summed(counts * squared_errors))
+        return fit._replace(weights={"table": table}), tf.reduce_sum(examples.weights * squared_errors)
 
-    def vector(self, state: State) -> tf.Tensor:
-        return tf.reshape(state["table"], [-1])
 
-    def function(self, vectors: np.ndarray, slots: np.ndarray) -> Function:
-        return Function("tabular", {"table": vectors.reshape(-1, *self._shape)}, slots)
+def _soft_minimum(y: tf.Tensor, weights: tf.Tensor, pairs: tf.Tensor, kappa: tf.Tensor) -> tf.Tensor:
+    """Returns KL's dual, −κ·log E[exp(−y/κ)] over each row's pair, at a fiftieth of the cost of a bisection."""
+
+    def summed(values: tf.Tensor) -> tf.Tensor:
+        return tf.gather(tf.math.unsorted_segment_sum(values, pairs, pairs.shape[0]), pairs)
+
+    least = tf.gather(tf.math.unsorted_segment_min(y, pairs, pairs.shape[0]), pairs)
+    return least - kappa * tf.math.log1p(summed(weights * tf.math.expm1((least - y) / kappa)) / summed(weights))
 
 
 def shrunk(means: tf.Tensor, counts: tf.Tensor, squares: tf.Tensor) -> tf.Tensor:
-    """Each seen pair's mean, moved towards its state's by as much as luck could explain (empirical Bayes).
+    """Returns each seen pair's mean, moved towards its state's by as much as luck could explain (empirical Bayes).
 
     With σ² the variance of one target and τ² that of a state's true values, a mean of n rows keeps τ²/(τ² + σ²/n) of
     its distance. Both come from an analysis of variance. Each argument is [states, actions].
     """
-    ratio, seen = tf.math.divide_no_nan, tf.cast(counts > 0, counts.dtype)
+    ratio = tf.math.divide_no_nan
+    seen = tf.cast(counts > 0, counts.dtype)
 
     def across(values: tf.Tensor) -> tf.Tensor:
         return tf.reduce_sum(values, axis=1, keepdims=True)

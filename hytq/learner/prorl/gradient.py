@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -11,11 +11,13 @@ from hytq.config.settings import Fitting
 from hytq.errors import RunError
 from hytq.files import Arrays, nested, under
 from hytq.learner.fitting import adam
-from hytq.learner.fitting.adam import State
-from hytq.learner.fitting.function_class import chosen
+from hytq.learner.fitting.function_class import map_fields, rows_of
+from hytq.learner.fitting.neural import HEAD, TENSORFLOW
+from hytq.learner.losses import at_actions
 from hytq.learner.prorl import losses
 from hytq.learner.prorl.coverage import Coverage
 from hytq.learner.prorl.problem import Problem, logging_policy, reward_scale
+from hytq.learner.state import Fit, Weights
 from hytq.policies import networks
 from hytq.policies.continuous import ActorPolicy, with_actions
 from hytq.policies.functions import Function, Standardiser
@@ -32,141 +34,161 @@ LOGIT_PULL = 0.002  # the weight of the loss that holds it there
 CHUNK = 16_384  # rows of one pass over the log
 
 
+class Rows(NamedTuple):
+    inputs: tf.Tensor
+    actions: tf.Tensor
+    rewards: tf.Tensor
+    discounts: tf.Tensor
+    next_inputs: tf.Tensor
+    logging: tf.Tensor | None  # π_D, [N, actions], if the log has it
+
+
 class GradientProRl:
     """w = B·sigmoid(output), and v is an output clipped to ±B_v. A continuous action is an input of w.
 
     With a small α, descent and ascent circle the saddle point. Iteration k then adds −½τ·(w − w_k)² to L, where w_k is
     the ratio it starts from. That is the proximal point method: the term vanishes as w settles, so α = 0 is solved too.
+
+    One `Fit` holds the weights of all three networks, under `value/`, `ratio/` and `policy/`.
     """
 
     iterations_per_report = 1
 
-    def __init__(self, problem: Problem, spaces: Spaces, fitting: Fitting, seed: int) -> None:
-        self.problem, self.spaces, self.fitting, self.seed = problem, spaces, fitting, seed
-        self.reads = {"value": spaces, "ratio": with_actions(spaces) if spaces.continuous else spaces, "policy": spaces}
-        self.networks = {role: networks.network(fitting.model, own) for role, own in self.reads.items()}
-        rows, self.reward_unit = problem.rows, reward_scale(problem.rows)
-        self.value_unit = VALUE_UNIT * self.reward_unit
-        self.pull = max(0.0, LEAST_CURVATURE * self.reward_unit - problem.alpha)  # τ
-        self.first_logit = -math.log(max(problem.ratio_bound - 1, 1))  # of w = 1, or of B/2 if that is less
-        self.standardiser = Standardiser.fit(spaces, rows.observations)
-        arrays = {
-            "inputs": self.standardiser(spaces, rows.observations),
-            "next_inputs": self.standardiser(spaces, rows.next_observations),
-            "actions": spaces.to_unit(rows.actions) if spaces.continuous else rows.actions,
-            "rewards": rows.rewards,
-            "discounts": problem.discounts.astype(np.float32),
-            "logging": logging_policy(rows),
+    def __init__(self, problem: Problem, spaces: Spaces, fitting: Fitting, seed: int, stored: Arrays) -> None:
+        self._problem = problem
+        self._spaces = spaces
+        self._fitting = fitting
+        self._seed = seed
+        self._reads = {
+            "value": spaces,
+            "ratio": with_actions(spaces) if spaces.continuous else spaces,
+            "policy": spaces,
         }
-        self.rows = {name: tf.constant(array) for name, array in arrays.items() if array is not None}
-        self.starts = tf.constant(self.standardiser(spaces, problem.starts))
-        self._compiled = tf.function(self._fit, jit_compile=True)
+        self._networks = {role: networks.network(fitting.model, reads) for role, reads in self._reads.items()}
+        log = problem.rows
+        self._reward_unit = reward_scale(log)
+        self._value_unit = VALUE_UNIT * self._reward_unit
+        self._pull = max(0.0, LEAST_CURVATURE * self._reward_unit - problem.alpha)  # τ
+        self._first_logit = -math.log(max(problem.ratio_bound - 1, 1))  # of w = 1, or of B/2 if that is less
+        self._standardiser = Standardiser.fit(spaces, log.observations)
+        rows = Rows(
+            inputs=self._standardiser(spaces, log.observations),
+            actions=spaces.to_unit(log.actions) if spaces.continuous else log.actions,
+            rewards=log.rewards,
+            discounts=problem.discounts.astype(np.float32),
+            next_inputs=self._standardiser(spaces, log.next_observations),
+            logging=logging_policy(log),
+        )
+        self._rows = map_fields(tf.constant, rows)
+        self._starts = tf.constant(self._standardiser(spaces, problem.starts))
+        self._compiled_iteration = tf.function(self._iteration, autograph=False, jit_compile=True)
+        self._fit = Fit.from_arrays(stored) if stored else self._first_fit()
 
-    def start(self, stored: Arrays) -> Arrays:
+    def _first_fit(self) -> Fit:
         """At first w = 1, the policy is uniform or central, and v is the constant that makes the mean of e zero."""
-        if stored:
-            return stored
-        rng, problem, fitting = np.random.default_rng([self.seed, 0]), self.problem, self.fitting
-        actions, size = self.spaces.num_actions, self.spaces.action_size
+        rng = np.random.default_rng([self._seed, 0])
+        model = self._fitting.model
+        actions = self._spaces.num_actions
         weights: Arrays = {}
-        for role, out in {"value": 1, "ratio": actions or 1, "policy": actions or size}.items():
-            weights |= nested(role, networks.first_weights(fitting.model, rng, self.reads[role], fitting.width, out))
-        weights["ratio/bias"] += self.first_logit
-        weights["value/bias"] += problem.rows.rewards.mean() / np.mean(1 - problem.discounts) / self.value_unit
-        fitted = [name for name in weights if fitting.model != "linear" or name.endswith(("/head", "/bias"))]
-        return adam.start(weights, fitted)
+        for role, outputs in {"value": 1, "ratio": actions or 1, "policy": actions or self._spaces.action_size}.items():
+            weights |= nested(role, networks.first_weights(model, rng, self._reads[role], self._fitting.width, outputs))
+        weights["ratio/bias"] += self._first_logit
+        weights["value/bias"] += (
+            self._problem.rows.rewards.mean() / np.mean(1 - self._problem.discounts) / self._value_unit
+        )
+        return adam.start(weights, [name for name in weights if model != "linear" or name.endswith(HEAD)])
 
-    def iterate(self, state: Arrays, iterations: range) -> tuple[Arrays, dict[str, float]]:
-        (k,) = iterations
-        keys = np.random.default_rng([self.seed, 1, k]).integers(2**30, size=(2, 2), dtype=np.int32)
-        rate = np.float32(self.fitting.learning_rate / (1 + k / SLOWING))
-        updates = np.array(k * self.fitting.fit_steps, np.float32)  # which version 1 did not store
-        given = tf.nest.map_structure(tf.constant, (state | {"updates": updates}, rate, keys))
-        fitted, objective, cloning = self._compiled(*given, self.rows, self.starts)
-        state = {name: tensor.numpy() for name, tensor in fitted.items()}
-        if not all(np.isfinite(array).all() for array in state.values()):
+    def iterate(self, iteration: int) -> dict[str, float]:
+        seeds = np.random.default_rng([self._seed, 1, iteration]).integers(2**30, size=(2, 2), dtype=np.int32)
+        rate = np.array(self._fitting.learning_rate / (1 + iteration / SLOWING), np.float32)
+        fit = self._fit._replace(updates=np.array(iteration * self._fitting.fit_steps, np.float32))
+        self._fit, objective, cloning_loss = self._compiled_iteration(fit, rate, seeds, self._rows, self._starts)
+        if not all(np.isfinite(array).all() for array in self.arrays().values()):
             raise RunError("PRO-RL's weights are no longer finite: lower --learning-rate")
-        scalars = {"prorl/objective": float(objective), "prorl/cloning_loss": float(cloning)}
-        return state, scalars | self._coverage(state).scalars()
+        scalars = {"prorl/objective": float(objective), "prorl/cloning_loss": float(cloning_loss)}
+        return scalars | self._coverage().scalars()
 
-    def _fit(
-        self, state: State, rate: tf.Tensor, keys: tf.Tensor, rows: State, starts: tf.Tensor
-    ) -> tuple[State, tf.Tensor, tf.Tensor]:
-        """One iteration: the new state, L on up to CHUNK rows, and the mean loss of cloning."""
-        size, anchor = self.fitting.batch_size, under("weights", state)
+    def _iteration(
+        self, fit: Fit, rate: tf.Tensor, seeds: tf.Tensor, rows: Rows, starts: tf.Tensor
+    ) -> tuple[Fit, tf.Tensor, tf.Tensor]:
+        """Returns the new fit, L on up to `CHUNK` rows, and the mean loss of cloning."""
+        size = self._fitting.batch_size
 
-        def descend(state: State, loss: Callable, key: tf.Tensor, **shares: float) -> tuple[State, tf.Tensor]:
-            def on_a_batch(weights: State, step: tf.Tensor) -> tf.Tensor:
-                seed = tf.stack([key[0], key[1] + step])
-                draws = tf.random.stateless_uniform([size + math.ceil(size / 4)], seed, 0, 2**31 - 1, tf.int32)
-                batch = {name: tf.gather(array, draws[:size] % len(array)) for name, array in rows.items()}
-                return loss(weights, batch | {"starts": tf.gather(starts, draws[size:] % len(starts))})
+        def descend(fit: Fit, loss: Callable, seed: tf.Tensor, shares: dict[str, float]) -> tuple[Fit, tf.Tensor]:
+            def minibatch_loss(weights: Weights, step: tf.Tensor) -> tf.Tensor:
+                count = size + math.ceil(size / 4)
+                draws = tf.random.stateless_uniform([count], [seed[0], seed[1] + step], 0, 2**31 - 1, tf.int32)
+                minibatch = map_fields(lambda field: tf.gather(field, draws[:size] % field.shape[0]), rows)
+                return loss(weights, minibatch, tf.gather(starts, draws[size:] % starts.shape[0]))
 
-            roles = {name: name.partition("/")[0] for name in under("mean", state)}
-            rates = {name: shares[role] * rate for name, role in roles.items() if role in shares}
-            return adam.descend(on_a_batch, state, rates, self.fitting.fit_steps, MOMENTUM)
+            rates = {f"{role}/{name}": share * rate for role, share in shares.items() for name in under(role, fit.mean)}
+            return adam.descend(minibatch_loss, fit, rates, self._fitting.fit_steps, MOMENTUM)
 
-        saddle = partial(self._saddle, anchor)
-        solved, _ = descend(state, lambda *on: saddle(*on)[0], keys[0], value=VALUE_RATE, ratio=1.0)
-        cloned, cloning = descend(solved | {"updates": state["updates"]}, self._cloning, keys[1], policy=1.0)
-        spaced = {name: array[:: math.ceil(len(array) / CHUNK)] for name, array in (rows | {"starts": starts}).items()}
-        return cloned, saddle(under("weights", cloned), spaced)[1], cloning
+        def saddle_loss(weights: Weights, minibatch: Rows, starts: tf.Tensor) -> tf.Tensor:
+            return self._saddle(fit.weights, weights, minibatch, starts)[0]
 
-    def _saddle(self, anchor: State, weights: State, batch: State) -> tuple[tf.Tensor, tf.Tensor]:
-        """The loss whose gradient moves v down L and w up it, and L itself."""
-        problem, size, limit = self.problem, len(batch["inputs"]), self.problem.value_bound / self.value_unit
-        inputs = tf.concat([batch[name] for name in ("inputs", "next_inputs", "starts")], 0)
-        outputs = self._forward("value", weights, inputs)[:, 0]
-        here, after, at_start = tf.split(losses.clip_through(outputs, limit) * self.value_unit, [size, size, -1])
-        errors = batch["rewards"] + batch["discounts"] * after - here
+        solved, _ = descend(fit, saddle_loss, seeds[0], {"value": VALUE_RATE, "ratio": 1.0})
+        cloned, cloning_loss = descend(solved._replace(updates=fit.updates), self._cloning, seeds[1], {"policy": 1.0})
+        spaced = map_fields(lambda field: field[:: math.ceil(field.shape[0] / CHUNK)], (rows, starts))
+        return cloned, self._saddle(fit.weights, cloned.weights, *spaced)[1], cloning_loss
 
-        logits = self._logits(weights, batch)
+    def _saddle(self, anchor: Weights, weights: Weights, rows: Rows, starts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Returns the loss whose gradient moves v down L and w up it, and L itself."""
+        problem = self._problem
+        size = rows.inputs.shape[0]
+        limit = problem.value_bound / self._value_unit
+        outputs = self._forward("value", weights, tf.concat([rows.inputs, rows.next_inputs, starts], 0))[:, 0]
+        here, after, at_start = tf.split(losses.clip_through(outputs, limit) * self._value_unit, [size, size, -1])
+        errors = rows.rewards + rows.discounts * after - here
+
+        logits = self._logits(weights, rows)
         w = self._ratio(logits)
-        anchors = self._ratio(self._logits(anchor, batch)) if self.pull else w
+        anchors = self._ratio(self._logits(anchor, rows)) if self._pull else w
 
         value = losses.value_loss(at_start, errors, w, problem.gamma)
-        total = value / self.value_unit + losses.excess_loss(outputs, -limit, limit)
-        total += losses.ratio_loss(w, errors, anchors, problem.alpha, self.pull) / self.reward_unit
-        total += LOGIT_PULL * losses.excess_loss(logits, self.first_logit - LOGIT_LIMIT, LOGIT_LIMIT)
+        total = value / self._value_unit + losses.excess_loss(outputs, -limit, limit)
+        total += losses.ratio_loss(w, errors, anchors, problem.alpha, self._pull) / self._reward_unit
+        total += LOGIT_PULL * losses.excess_loss(logits, self._first_logit - LOGIT_LIMIT, LOGIT_LIMIT)
         return total, value - problem.alpha * tf.reduce_mean(tf.square(w - 1)) / 2
 
-    def _cloning(self, weights: State, batch: State) -> tf.Tensor:
-        outputs = self._forward("policy", weights, batch["inputs"])
-        if self.spaces.continuous:
-            return losses.distance_loss(tf.tanh(outputs), batch["actions"], self._ratio(self._logits(weights, batch)))
-        logging = batch.get("logging", tf.one_hot(batch["actions"], self.spaces.num_actions))
-        return losses.cloning_loss(outputs, self._ratio(self._forward("ratio", weights, batch["inputs"])) * logging)
+    def _cloning(self, weights: Weights, rows: Rows, starts: tf.Tensor) -> tf.Tensor:
+        outputs = self._forward("policy", weights, rows.inputs)
+        if self._spaces.continuous:
+            return losses.distance_loss(tf.tanh(outputs), rows.actions, self._ratio(self._logits(weights, rows)))
+        logging = tf.one_hot(rows.actions, self._spaces.num_actions) if rows.logging is None else rows.logging
+        return losses.cloning_loss(outputs, self._ratio(self._forward("ratio", weights, rows.inputs)) * logging)
 
-    def _forward(self, role: str, weights: State, inputs: tf.Tensor) -> tf.Tensor:
-        return networks.forward(tf.experimental.numpy, self.networks[role], under(role, weights), inputs)
+    def _forward(self, role: str, weights: Weights, inputs: tf.Tensor) -> tf.Tensor:
+        return networks.forward(TENSORFLOW, self._networks[role], under(role, weights), inputs)
 
-    def _logits(self, weights: State, batch: State) -> tf.Tensor:
-        """logit(w/B) of each row's action, [B]."""
-        if self.spaces.continuous:
-            return self._forward("ratio", weights, tf.concat([batch["inputs"], batch["actions"]], 1))[:, 0]
-        return chosen(self._forward("ratio", weights, batch["inputs"]), batch["actions"])
+    def _logits(self, weights: Weights, rows: Rows) -> tf.Tensor:
+        """Returns logit(w/B) of each row's action, [B]."""
+        if self._spaces.continuous:
+            return self._forward("ratio", weights, tf.concat([rows.inputs, rows.actions], 1))[:, 0]
+        return at_actions(self._forward("ratio", weights, rows.inputs), rows.actions)
 
     def _ratio(self, logits: tf.Tensor) -> tf.Tensor:
-        return self.problem.ratio_bound * tf.sigmoid(logits)
+        return self._problem.ratio_bound * tf.sigmoid(logits)
 
-    def ratios(self, state: Arrays) -> np.ndarray:
-        """w of each of the problem's rows, [N]."""
-        weights = tf.nest.map_structure(tf.constant, under("weights", state))
-        logits = [
-            self._logits(weights, {name: self.rows[name][first : first + CHUNK] for name in ("inputs", "actions")})
-            for first in range(0, len(self.problem.rows), CHUNK)
-        ]
+    def ratios(self) -> np.ndarray:
+        """Returns w of each of the problem's rows, [N]."""
+        weights = map_fields(tf.constant, self._fit.weights)
+        chunks = (slice(first, first + CHUNK) for first in range(0, len(self._problem.rows), CHUNK))
+        logits = [self._logits(weights, rows_of(self._rows, chunk)) for chunk in chunks]
         return self._ratio(tf.concat(logits, 0)).numpy()
 
-    def _coverage(self, state: Arrays) -> Coverage:
+    def _coverage(self) -> Coverage:
         """Without a table of states only the total can be checked: the flow that ends must be the 1−γ that starts."""
-        w = self.ratios(state)
-        ending = float(np.mean(w * (1 - self.problem.discounts)))
-        return Coverage(self.problem, w.astype(np.float64), abs(ending / (1 - self.problem.gamma) - 1))
+        w = self.ratios()
+        ending = float(np.mean(w * (1 - self._problem.discounts)))
+        return Coverage(self._problem, w.astype(np.float64), abs(ending / (1 - self._problem.gamma) - 1))
 
-    def policy(self, state: Arrays) -> Policy:
-        cloned = Function.stationary(self.fitting.model, under("weights/policy", state), self.standardiser)
-        return (ActorPolicy if self.spaces.continuous else StochasticPolicy)(self.spaces, None, cloned)
+    def arrays(self) -> Arrays:
+        return self._fit.to_arrays()
 
-    def findings(self, state: Arrays) -> list[str]:
-        return self._coverage(state).findings(exact=False)
+    def policy(self) -> Policy:
+        cloned = Function.stationary(self._fitting.model, under("weights/policy", self.arrays()), self._standardiser)
+        return (ActorPolicy if self._spaces.continuous else StochasticPolicy)(self._spaces, None, cloned)
+
+    def findings(self) -> list[str]:
+        return self._coverage().findings(exact=False)

@@ -24,10 +24,13 @@ class TabularProRl:
 
     iterations_per_report = 1
 
-    def __init__(self, problem: Problem, spaces: Spaces, data: Transitions) -> None:
-        self.problem, self.spaces, self.data = problem, spaces, data
+    def __init__(self, problem: Problem, spaces: Spaces, data: Transitions, stored: Arrays) -> None:
+        self.problem = problem
+        self.spaces = spaces
+        self.data = data
         self.shape = (int(spaces.num_states or 0), spaces.num_actions)
-        rows, size = problem.rows, len(problem.rows)
+        rows = problem.rows
+        size = len(rows)
         states = spaces.states(rows.observations)
         logged = np.ravel_multi_index((states, rows.actions), self.shape)
         self.pairs, self.pair_of_row, self.counts = np.unique(logged, return_inverse=True, return_counts=True)
@@ -41,20 +44,22 @@ class TabularProRl:
         # N·g(w) = source + flow @ w, over the states seen and the pairs logged.
         self.flow = sparse.csc_matrix((entries, positions), shape=(len(seen), len(self.pairs)))
         self.source = (1 - problem.gamma) * size * np.bincount(places[2 * size :], minlength=len(seen)) / len(starts)
+        self.w = stored.get("ratios", np.ones(len(self.pairs)))  # of each logged pair
 
-    def start(self, stored: Arrays) -> Arrays:
-        return stored or {"ratios": np.ones(len(self.pairs))}
-
-    def iterate(self, state: Arrays, iterations: range) -> tuple[Arrays, dict[str, float]]:
-        problem, w = self.problem, self._solve()
-        scalars = self._coverage(w).scalars()
-        reward, penalty = float(self.rewards @ w) / len(problem.rows), problem.alpha * scalars["prorl/divergence"]
-        return {"ratios": w}, {"prorl/objective": reward - penalty - problem.value_bound * self._imbalance(w)} | scalars
+    def iterate(self, iteration: int) -> dict[str, float]:
+        problem = self.problem
+        self.w = self._solve()
+        scalars = self._coverage().scalars()
+        reward = float(self.rewards @ self.w) / len(problem.rows)
+        penalty = problem.alpha * scalars["prorl/divergence"] + problem.value_bound * self._imbalance()
+        return {"prorl/objective": reward - penalty} | scalars
 
     def _solve(self) -> np.ndarray:
         """w of each logged pair. The variables are w, then the positive and the negative part of N·g(w)."""
-        problem, (states, pairs) = self.problem, self.flow.shape
-        slack, scale = sparse.identity(states), reward_scale(problem.rows) + problem.alpha
+        problem = self.problem
+        states, pairs = self.flow.shape
+        slack = sparse.identity(states)
+        scale = reward_scale(problem.rows) + problem.alpha
         quadratic = np.concatenate([problem.alpha * self.counts, np.zeros(2 * states)])
         linear = np.concatenate([-self.rewards - problem.alpha * self.counts, np.full(2 * states, problem.value_bound)])
         variables = len(linear)
@@ -75,37 +80,42 @@ class TabularProRl:
         w = np.array(solution.x[:pairs])
         return np.where(w < ZERO, 0.0, np.minimum(w, problem.ratio_bound))
 
-    def _imbalance(self, w: np.ndarray) -> float:
-        """‖g(w)‖₁"""
-        return float(np.abs(self.source + self.flow @ w).sum()) / len(self.problem.rows)
+    def _imbalance(self) -> float:
+        """Returns ‖g(w)‖₁."""
+        return float(np.abs(self.source + self.flow @ self.w).sum()) / len(self.problem.rows)
 
-    def _coverage(self, w: np.ndarray) -> Coverage:
-        return Coverage(self.problem, w[self.pair_of_row], self._imbalance(w) / (1 - self.problem.gamma))
+    def _coverage(self) -> Coverage:
+        return Coverage(self.problem, self.ratios(), self._imbalance() / (1 - self.problem.gamma))
 
-    def ratios(self, state: Arrays) -> np.ndarray:
-        """w of each of the problem's rows, [N]."""
-        return state["ratios"][self.pair_of_row]
+    def ratios(self) -> np.ndarray:
+        """Returns w of each of the problem's rows, [N]."""
+        return self.w[self.pair_of_row]
 
-    def policy(self, state: Arrays) -> StochasticPolicy:
+    def arrays(self) -> Arrays:
+        return {"ratios": self.w}
+
+    def policy(self) -> StochasticPolicy:
         """π ∝ w·π_D. Without the log's probabilities, counts stand for π_D: that is cloning weighted by w.
 
         L says nothing of a pair that was never logged. Its w is 0 beside a logged action, which the flow has to take,
         and 1 in a state with none, so that the policy is π_D there if a cut-off row recorded it.
         """
-        w, logging = np.ones(self.shape), np.zeros(self.shape)
+        w = np.ones(self.shape)
+        logging = np.zeros(self.shape)
         w[self.pairs // self.spaces.num_actions] = 0
-        w.flat[self.pairs] = state["ratios"]
+        w.flat[self.pairs] = self.w
         states = self.spaces.states(self.data.observations)
         if (probabilities := logging_policy(self.data)) is None:
             logging.flat[self.pairs] = self.counts
         else:
             np.add.at(logging, states, probabilities)
-        odds, allowed = w * logging, np.ones(self.shape, bool)
+        odds = w * logging
+        allowed = np.ones(self.shape, bool)
         allowed[states] = self.data.extras.get("mask", True)
         odds = np.where(odds.any(axis=1, keepdims=True), odds, allowed)
         with np.errstate(divide="ignore"):
             logits = np.log(odds / odds.sum(axis=1, keepdims=True))
         return StochasticPolicy(self.spaces, None, Function.stationary("tabular", {"table": logits}))
 
-    def findings(self, state: Arrays) -> list[str]:
-        return self._coverage(state["ratios"]).findings(exact=True)
+    def findings(self) -> list[str]:
+        return self._coverage().findings(exact=True)
