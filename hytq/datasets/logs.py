@@ -10,7 +10,7 @@ import pyarrow as pa
 from hytq import user_code
 from hytq.config.request import Config
 from hytq.datasets.encoding import actions, inference, naming, observations, rewards, sparse_rewards
-from hytq.datasets.episodes import assembly, checks, successes
+from hytq.datasets.episodes import assembly, checks
 from hytq.datasets.formats import opening
 from hytq.datasets.messages import listed
 from hytq.datasets.options import HINTS, OBSERVATIONS, ReadOptions
@@ -19,7 +19,6 @@ from hytq.datasets.tables import headers, quality, tags, typed
 from hytq.datasets.tables.table import Table
 from hytq.errors import InputError
 from hytq.simulators.make import Simulator
-from hytq.simulators.sparse import SparseTask
 from hytq.spaces import Spaces
 from hytq.transitions import Transitions
 
@@ -101,16 +100,10 @@ def read_logs(
     logs = [assembly.as_episodes(naming.renumbered(rows, names, options.skip_bad_rows), options) for rows in logs]
     step_seconds = _check_alike(logs)
 
-    notes: list[str] = []
-    inferred: list[str] = []
-    if spaces is None:
-        spaces, notes, inferred = inference.choose_spaces(logs, config, len(names))
+    spaces, notes, inferred = _choose_spaces(logs, spaces, names, config, options)
     if alphabetical:
         inferred.append("action")
         notes.append(f"actions are numbered from 0 as {listed(names)}; --column action_names=A,B,… sets the order")
-    has_masks = not spaces.continuous and (spaces.observes_masks or any("action_mask" in rows for rows in logs))
-    masked = options.masked and (spaces.masked or bool(config.action_mask) or has_masks)
-    spaces = naming.with_names(replace(spaces, masked=masked), names)
     has_rewards = needs_rewards or bool(config.reward) or all("reward" in rows for rows in logs)
     if not has_rewards and any("reward" in rows for rows in logs):
         notes.append("rewards are dropped, since only some of the logs have them")
@@ -121,7 +114,7 @@ def read_logs(
     if options.requires("reward") and not all("reward" in rows for rows in logs):
         has_simulator = factory or config.env not in (None, user_code.FACTORY)
         simulator = Simulator.of(config, factory) if has_simulator else None
-        parts = _paid_for_success(logs, parts, spaces, simulator, options)
+        parts = sparse_rewards.for_logs(logs, parts, spaces, simulator, options)
         if not simulator:
             inferred.append("reward")
     transitions = Transitions.concatenate(parts)
@@ -231,6 +224,19 @@ def _joined(tables: Sequence[Table], options: ReadOptions) -> Rows | None:
     return typed.rows_of(table, replace(options, hints={})) if table else None
 
 
+def _choose_spaces(
+    logs: Sequence[Rows], spaces: Spaces | None, action_names: tuple[str, ...], config: Config, options: ReadOptions
+) -> tuple[Spaces, list[str], list[str]]:
+    """Returns the simulator's spaces or the logs' own, with masks and names; notes; and which spaces were inferred."""
+    notes: list[str] = []
+    inferred: list[str] = []
+    if spaces is None:
+        spaces, notes, inferred = inference.choose_spaces(logs, config, len(action_names))
+    has_masks = not spaces.continuous and (spaces.observes_masks or any("action_mask" in rows for rows in logs))
+    masked = options.masked and (spaces.masked or bool(config.action_mask) or has_masks)
+    return naming.with_names(replace(spaces, masked=masked), action_names), notes, inferred
+
+
 def _check_alike(logs: Sequence[Rows]) -> float | None:
     """Returns the step of the logs that have times, which must be the same. So must their disturbances."""
     steps = {rows.clock.step: rows.source.name for rows in logs if rows.clock and rows.clock.step}
@@ -270,26 +276,3 @@ def _transitions(rows: Rows, spaces: Spaces, reward: str | None, has_rewards: bo
         success=rows.fields.get("success"),
         **masks,
     )
-
-
-def _paid_for_success(
-    logs: list[Rows], parts: list[Transitions], spaces: Spaces, simulator: Simulator | None, options: ReadOptions
-) -> list[Transitions]:
-    """Gives rewards to the transitions of each log that has only marks of success."""
-    unpaid = {index: rows for index, rows in enumerate(logs) if "reward" not in rows}
-    for rows in unpaid.values():
-        if not successes.give_rewards(rows, options):
-            raise InputError(f"{rows.source.name} has no rewards, and its successes cannot be brought to another step")
-        if len(unpaid) < len(logs) and not simulator:
-            raise InputError(
-                f"{rows.source.name} has successes but no rewards, and another log has rewards: give --env or "
-                "--reward, so that the two agree"
-            )
-    task = SparseTask()
-    if simulator:
-        demonstrations = Transitions.concatenate([parts[index] for index in unpaid])
-        task = sparse_rewards.measured_task(simulator, spaces, demonstrations, options.horizon)
-    return [
-        sparse_rewards.paid(unpaid[index], part, spaces, simulator, task, options) if index in unpaid else part
-        for index, part in enumerate(parts)
-    ]

@@ -5,9 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from hytq.datasets.episodes import successes
 from hytq.datasets.messages import counted
 from hytq.datasets.options import ReadOptions
 from hytq.datasets.rows import Rows, episode_numbers
+from hytq.errors import InputError
 from hytq.simulators import sparse
 from hytq.simulators.make import Simulator
 from hytq.simulators.sparse import SparseTask
@@ -17,7 +19,30 @@ from hytq.transitions import Transitions
 _DEMONSTRATIONS = 1000  # the most episodes from which those to replay are chosen
 
 
-def measured_task(simulator: Simulator, spaces: Spaces, data: Transitions, horizon: int | None) -> SparseTask:
+def for_logs(
+    logs: list[Rows], parts: list[Transitions], spaces: Spaces, simulator: Simulator | None, options: ReadOptions
+) -> list[Transitions]:
+    """Gives rewards to the transitions of each log that has only marks of success."""
+    unpaid = {index: rows for index, rows in enumerate(logs) if "reward" not in rows}
+    for rows in unpaid.values():
+        if not successes.give_rewards(rows, options):
+            raise InputError(f"{rows.source.name} has no rewards, and its successes cannot be brought to another step")
+        if len(unpaid) < len(logs) and not simulator:
+            raise InputError(
+                f"{rows.source.name} has successes but no rewards, and another log has rewards: give --env or "
+                "--reward, so that the two agree"
+            )
+    task = SparseTask()
+    if simulator:
+        demonstrations = Transitions.concatenate([parts[index] for index in unpaid])
+        task = _measured_task(simulator, spaces, demonstrations, options.horizon)
+    return [
+        _paid(unpaid[index], part, spaces, simulator, task, options) if index in unpaid else part
+        for index, part in enumerate(parts)
+    ]
+
+
+def _measured_task(simulator: Simulator, spaces: Spaces, data: Transitions, horizon: int | None) -> SparseTask:
     """Finds what the simulator pays, by replaying some of these episodes. `data` has the extra `success`."""
     ends = np.flatnonzero(data.terminated | data.truncated)[:_DEMONSTRATIONS] + 1
     starts = np.append(0, ends[:-1])
@@ -28,7 +53,7 @@ def measured_task(simulator: Simulator, spaces: Spaces, data: Transitions, horiz
     return sparse.measure(simulator, spaces, demonstrations, horizon or int((ends - starts).max()))
 
 
-def paid(
+def _paid(
     rows: Rows, data: Transitions, spaces: Spaces, simulator: Simulator | None, task: SparseTask, options: ReadOptions
 ) -> Transitions:
     """Returns one log's transitions with the task's rewards and endings. Its `rows` take the notes on what was done."""

@@ -39,23 +39,27 @@ def bad_rows(rows: Rows, final: np.ndarray, options: ReadOptions) -> np.ndarray:
     bad = rows.skipped()
     for name in (*FLAGS, *MASKS, *OBSERVATIONS, "action", "reward", "action_probability", "disturbance"):
         for values in map(flat, leaves(rows.fields.get(name, {}))):
-            if name in (*FLAGS, *MASKS):
-                good = (values == 0) | (values == 1)
-                expected = "true or false, 1 or 0"
-            elif not -_LARGEST <= values.min() <= values.max() <= _LARGEST:
-                good = np.abs(values) <= _LARGEST
-                named = name == "action" and rows.declared.action_names
-                expected = "an action's name" if named else "a finite number within float32's range"
-            else:
+            is_flag = name in (*FLAGS, *MASKS)
+            if not is_flag and -_LARGEST <= values.min() <= values.max() <= _LARGEST:
                 continue
+            good = (values == 0) | (values == 1) if is_flag else np.abs(values) <= _LARGEST
             good[bad] = True
-            if name == "next_action_mask" or (name == "reward" and options.computes_rewards):
+            may_be_empty = name == "next_action_mask" or (name == "reward" and options.computes_rewards)
+            if may_be_empty:
                 good[np.isnan(values).all(axis=1)] = True
             elif name != "observation":
                 good[final] |= np.isnan(values[final])
             if not options.skip_bad_rows:
-                rows.require(name, good, values, expected + SKIP_HINT)
+                rows.require(name, good, values, _expected(rows, name) + SKIP_HINT)
             for index in np.flatnonzero(~good.all(axis=0)):
                 rows.source.skip(rows.places[~good[:, index]], rows.label(rows.component(name, index)))
             bad |= ~good.all(axis=1)
     return bad
+
+
+def _expected(rows: Rows, name: str) -> str:
+    if name in (*FLAGS, *MASKS):
+        return "true or false, 1 or 0"
+    if name == "action" and rows.declared.action_names:
+        return "an action's name"
+    return "a finite number within float32's range"
