@@ -75,7 +75,7 @@ def estimate(problem: Problem, point: np.ndarray, widening: float) -> Estimates:
 
 def _linear_model(problem: Problem, point: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Returns the errors as the loss weighs them, their slopes beyond what the starts can do, and the block of each."""
-    residuals, jacobian = problem.linearised(point)
+    residuals, jacobian = problem.linearised(*point)
     counted = jacobian.any(axis=(1, 2)) | residuals.any(axis=1)
     residuals = residuals[counted]
     weights = (1 + np.square(residuals / OUTLIER)) ** -0.25

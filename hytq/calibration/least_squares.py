@@ -1,7 +1,6 @@
 """Robust least squares over a box of parameters, from several starts, with SciPy."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -21,27 +20,31 @@ class Minimum(NamedTuple):
     cost: float
 
 
-@dataclass(frozen=True)
 class Problem:
     """A point has a place in the unit cube for each parameter of the `box`, and then for each start of each run."""
 
-    residuals: Callable[[Points], np.ndarray]  # gives [points, rows, outcomes], scaled, and NaN where nothing counts
-    box: Ranges
-    runs: np.ndarray  # the run of each row, counted from 0
-    starts: int  # of each run
-    step: float  # of the finite differences
+    def __init__(
+        self, residuals: Callable[[Points], np.ndarray], box: Ranges, runs: np.ndarray, starts: int, step: float
+    ) -> None:
+        self.residuals = residuals  # gives [points, rows, outcomes], scaled, and NaN where nothing counts
+        self.box = box
+        self.runs = runs  # the run of each row, counted from 0
+        self.starts = starts  # of each run
+        self.step = step  # of the finite differences
+        self.linearised = lru_cache(2)(self._linearised)  # SciPy asks for each part, and the intervals for both again
 
     def costs(self, points: Points) -> np.ndarray:
         """Returns the soft L1 loss of each point."""
         squares = np.square(np.nan_to_num(self.residuals(points)) / OUTLIER)
         return OUTLIER**2 * (np.sqrt(1 + squares) - 1).sum(axis=(1, 2))
 
-    def linearised(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _linearised(self, *places: float) -> tuple[np.ndarray, np.ndarray]:
         """Returns the residuals [rows, outcomes], and their Jacobian [rows, outcomes, coordinates].
 
         SciPy's own differences would replay one point after another. These run side by side, and nudge a start in
         every run at once.
         """
+        point = np.array(places)
         shared = len(self.box.names)
         groups = [np.array([at]) for at in np.flatnonzero(~self.box.whole)]
         groups += [np.arange(shared + start, len(point), self.starts) for start in range(self.starts)]
@@ -71,14 +74,10 @@ class Problem:
         if not len(free):
             return Minimum(point, self.costs([point])[0])
 
-        @lru_cache(maxsize=1)  # one pass gives both
-        def linearised(*values: float) -> tuple[np.ndarray, np.ndarray]:
-            return self.linearised(moved(point, free, np.array(values)))
-
         result = least_squares(
-            lambda values: linearised(*values)[0].flatten(),
+            lambda values: self.linearised(*moved(point, free, values))[0].flatten(),
             point[free].clip(1e-4, 1 - 1e-4),
-            lambda values: linearised(*values)[1].reshape(-1, len(point))[:, free],
+            lambda values: self.linearised(*moved(point, free, values))[1].reshape(-1, len(point))[:, free],
             bounds=(0, 1),
             loss="soft_l1",
             f_scale=OUTLIER,

@@ -14,7 +14,7 @@ from hytq.simulators.batches import Batch, open_seats
 from hytq.simulators.probes import copies_of
 from hytq.simulators.shifts.parameters import Parameters
 from hytq.simulators.shifts.perturb import Shifted
-from hytq.simulators.stepping.faults import Faulty
+from hytq.rollout.perturbed import Perturbed
 
 SEED = 1_234_567_000  # far from the seeds that a made-up log is likely to have used
 RUNAWAY = 1e4  # times the log's spread: a replay that is this far off has run away, and is only a bad fit
@@ -69,7 +69,7 @@ class Replayer:
         self._horizon = horizon
         self._slots = cast(Replayable, slots)
         self._slots.as_logged = True
-        self._batch = Faulty(slots, base, horizon + 1, 0.0)
+        self._batch = Perturbed(slots, horizon + 1)
 
     def first_columns(self, settings: Settings, seeds: np.ndarray) -> np.ndarray:
         """Returns the columns that each seed starts with. Their reward is NaN."""
@@ -100,49 +100,52 @@ class Replayer:
         return shifted if noisy else replace(shifted, observation_noise=0.0)
 
     def _lockstep(self, plays: Sequence[Play]) -> list[np.ndarray]:
+        """Plays as many as the batch has slots. The engine's bookkeeping would make a step up to twice as slow."""
         batch = self._batch
-        simulators = [self._simulator(play.noisy, *self._settings(play).items()) for play in plays]
-        batch.simulators[: len(plays)] = simulators
+        batch.simulators[: len(plays)] = [self._simulator(play.noisy, *self._settings(play).items()) for play in plays]
         lengths, every, seeds, noisy = np.array([(len(x.segment), x.every, x.seed, x.noisy) for x in plays]).T
-        settable = (every > 0) & self.sets_state
         logged = _padded([play.segment.columns[:, :-1] for play in plays])
         disturbances = _padded([play.segment.disturbances for play in plays])
-        actions = _padded([*map(_slipped, plays, simulators)])
+        actions = _padded([play.segment.actions for play in plays])
+        settable = (every > 0) & self.sets_state
+        given = np.isfinite(logged)
+        can_put = given.any(axis=2) & settable[:, None]  # [plays, steps]
         limits = np.where(self.columns.is_measured, RUNAWAY * self.columns.spread, np.inf)[:-1]
 
         live = np.arange(len(plays))
-        now = batch.reset(seeds).astype(float)
+        paths = np.zeros((len(plays), lengths.max() + 1, len(limits) + 1))  # with the start, as a segment has it
+        observations = paths[..., :-1]
+        observations[:, 0] = batch.reset(seeds)
         self._slots.quieten(live[noisy == 0])
-        origins = np.nan_to_num(np.where(np.isnan(logged[:, 0]), now, logged[:, 0]))
-        paths = np.zeros((len(plays), lengths.max(), now.shape[1] + 1))
-        next_put = np.where(settable, 0, ONCE)
+        origins = np.nan_to_num(np.where(given[:, 0], logged[:, 0], observations[:, 0]))
+        next_put = np.zeros_like(every)
         for t in range(lengths.max()):
             live = live[lengths[live] > t]
             if not len(live):
                 break
-            given = ~np.isnan(logged[:, t])
-            due = live[((next_put <= t) & given.any(axis=1))[live]]
+            due = live[(can_put[:, t] & (next_put <= t))[live]]
             if len(due):
-                self._slots.put(due, np.where(given, logged[:, t], now)[due], given[due])
+                self._slots.put(due, np.where(given[due, t], logged[due, t], observations[due, t]), given[due, t])
                 next_put[due] = t + every[due]
             for at, name in enumerate(self._disturbances):
                 self._slots.assign(live, name, disturbances[live, t, at])
-            now[live], rewards, terminated, _ = batch.step(live, actions[live, t])
-            paths[live, t] = np.column_stack([now[live], rewards])
+            columns, rewards, terminated, _ = batch.step(live, actions[live, t])
+            observations[live, t + 1] = columns
+            paths[live, t + 1, -1] = rewards
 
-            near = (np.abs(now - origins) < limits).all(axis=1)[live] & np.isfinite(rewards)
-            if terminated.any() or not near.all():
-                for slot in live[np.isnan(paths[live, t]).any(axis=1)]:
-                    raise _not_a_number(simulators[slot].label, t)
-                again = live[terminated & near & settable[live]]
+            near = (np.abs(columns - origins[live]) < limits).all(axis=1) & np.isfinite(rewards)
+            if np.count_nonzero(terminated | ~near):
+                for slot in live[np.isnan(paths[live, t + 1]).any(axis=1)]:
+                    raise _not_a_number(batch.simulators[slot].label, t)
+                stops = ~near | (terminated & ~settable[live])
+                again = live[terminated & ~stops]
                 if len(again):  # an episode that has ended goes on from the same state
                     self._slots.reset(seeds[again] + t + 1, again)
                     self._slots.quieten(again[noisy[again] == 0])
-                    self._slots.put(again, now[again], np.ones_like(given[again]))
-                stopped = live[~near | (terminated & ~settable[live])]
-                paths[stopped, t:] = paths[stopped, t, None].clip(-1e30, 1e30)
-                live = np.setdiff1d(live, stopped)
-        return [path[:length] for path, length in zip(paths, lengths, strict=True)]
+                    self._slots.put(again, observations[again, t + 1], np.ones_like(given[again, t]))
+                paths[live[stops], t + 1 :] = paths[live[stops], t + 1, None].clip(-1e30, 1e30)
+                live = live[~stops]
+        return [path[1 : 1 + length] for path, length in zip(paths, lengths, strict=True)]
 
     def close(self) -> None:
         self._batch.close()
@@ -152,16 +155,6 @@ def _not_a_number(label: str, step: int) -> RunError:
     if label:
         return RunError(f"the simulator gives NaN at {label}, in step {step} of a replay: narrow the range")
     return RunError(f"the simulator gives NaN in step {step} of a replay")
-
-
-def _slipped(play: Play, simulator: Shifted) -> np.ndarray:
-    """Returns the actions, of which the share `noise` is replaced by uniform ones."""
-    actions = play.segment.actions
-    if not simulator.noise:
-        return actions
-    rng = np.random.default_rng([play.seed, 1])
-    uniform = play.segment.spaces.uniform_actions(rng.random(actions.shape))
-    return np.where(rng.random(len(actions)) < simulator.noise, uniform.T, actions.T).T
 
 
 def _padded(arrays: list[np.ndarray]) -> np.ndarray:
