@@ -80,7 +80,7 @@ def _worst_clear_error(predictor: Predictor, guess: Guess, runs: Segments) -> tu
     explained = _explained(errors, np.column_stack([predicted[:, :-1], actions_of(segments)]), groups)
     clear = columns.any_of(explained > CLEAR * scale[columns.source])
     if clear.any():
-        noise = columns.rms(predictor.noise_errors(guess, segments, every, sensor, 2)).max(axis=0)
+        noise = columns.rms(predictor.noise_errors([guess], segments, every, sensor, 2)[0]).max(axis=0)
         clear &= sizes > 1.25 * np.fmax(noise, sensor)
     if not clear.any():
         return None

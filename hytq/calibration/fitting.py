@@ -115,7 +115,7 @@ class Fit:
         """Returns segments from the rows that the fit may use. With fitted starts, each run's first is among them."""
         scheme = self.method.fitting
         segments = scheme.segments(self.predictor, [run.first(run.fitted) for run in self.runs if run.fitted])
-        if self.predictor.plant and self.predictor.plant.model.takes_arrays:
+        if self.predictor.takes_arrays:
             rows *= 4
         if not scheme.cuts:
             segments = [segment.first(max(rows, scheme.length)) for segment in segments]
@@ -217,7 +217,7 @@ class Fit:
             return predictor.errors(guesses, segments, every)[..., -1:] / columns.spread[-1]
 
         def of_noise(guesses: Guesses) -> np.ndarray:
-            draws = [predictor.noise_errors(guess, segments, every, sensor, 3) for guess in guesses]
+            draws = predictor.noise_errors(guesses, segments, every, sensor, 3)
             variances = np.nanmean(np.square(draws), axis=(1, 2))
             return ((np.square(errors) - variances[:, None]) / np.square(sizes) / 10)[..., :-1]
 

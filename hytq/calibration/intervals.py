@@ -9,7 +9,7 @@ import numpy as np
 from scipy.optimize import linprog
 from scipy.special import stdtrit
 
-from hytq.calibration.least_squares import OUTLIER, Problem, moved
+from hytq.calibration.least_squares import Problem, loss_weights, moved
 
 CONFIDENCE = 0.95
 LEAST_MARGIN = 5e-4  # no interval is narrower to either side
@@ -78,7 +78,7 @@ def _linear_model(problem: Problem, point: np.ndarray) -> tuple[np.ndarray, np.n
     residuals, jacobian = problem.linearised(*point)
     counted = jacobian.any(axis=(1, 2)) | residuals.any(axis=1)
     residuals = residuals[counted]
-    weights = (1 + np.square(residuals / OUTLIER)) ** -0.25
+    weights = loss_weights(residuals)
     weighted = (jacobian[counted] * weights[..., None]).reshape(-1, len(point))
     slopes, of_starts = np.hsplit(weighted, [len(problem.box.names)])
     slopes = slopes - of_starts @ np.linalg.lstsq(of_starts, slopes, rcond=1e-6)[0]

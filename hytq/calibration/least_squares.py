@@ -10,6 +10,7 @@ from scipy.optimize import least_squares
 from hytq.config.ranges import Ranges
 
 OUTLIER = 3.0  # deviations, past which an error counts in proportion and no longer by its square
+SETTLED = 0.03  # standard errors: a descent ends when its next Gauss-Newton step is shorter
 MOST_DESCENTS = 3  # of one search
 
 Points = Sequence[np.ndarray]
@@ -74,10 +75,16 @@ class Problem:
         if not len(free):
             return Minimum(point, self.costs([point])[0])
 
+        def jacobian(values: np.ndarray) -> np.ndarray:
+            """Returns zeros, at which SciPy stops, once the next step would be far within the noise."""
+            errors, slopes = self.linearised(*moved(point, free, values))
+            slopes = slopes.reshape(-1, len(point))[:, free]
+            return np.zeros_like(slopes) if _is_settled(errors.ravel(), slopes) else slopes
+
         result = least_squares(
             lambda values: self.linearised(*moved(point, free, values))[0].flatten(),
             point[free].clip(1e-4, 1 - 1e-4),
-            lambda values: self.linearised(*moved(point, free, values))[1].reshape(-1, len(point))[:, free],
+            jacobian,
             bounds=(0, 1),
             loss="soft_l1",
             f_scale=OUTLIER,
@@ -102,6 +109,19 @@ class Problem:
             if best.cost < 5e-9 * len(self.runs) or (others and others[0].cost < 1.01 * best.cost):
                 break
         return best
+
+
+def loss_weights(errors: np.ndarray) -> np.ndarray:
+    """Returns the factors with which plain least squares has the same minimum as the soft L1 loss."""
+    return (1 + np.square(errors / OUTLIER)) ** -0.25
+
+
+def _is_settled(errors: np.ndarray, slopes: np.ndarray) -> bool:
+    weights = loss_weights(errors)
+    errors = errors * weights
+    slopes = slopes * weights[:, None]
+    gain = slopes @ np.linalg.lstsq(slopes, errors, rcond=None)[0]
+    return gain @ gain * np.count_nonzero(errors) < SETTLED**2 * (errors @ errors)
 
 
 def moved(point: np.ndarray, coordinates: np.ndarray | int, places: np.ndarray | float) -> np.ndarray:

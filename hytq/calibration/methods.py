@@ -53,6 +53,8 @@ def fit_log(fit: Fit, delay: int) -> Fit:
 
     scheme, integrates = _free_run_scheme(fit, delay)
     if not integrates:
+        if predictor.takes_arrays and scheme.cuts:  # a replay then takes as long as its longest segment
+            scheme = replace(scheme, length=scheme.length // 4)
         fit = fit.by(scheme).searched()
         scheme, integrates = _free_run_scheme(fit, delay)  # what the plant is like depends on the values
     if integrates:

@@ -44,6 +44,7 @@ class Predictor:
     ) -> None:
         """Tries the simulator at the `typical` guess: whether its state can be set, and whether it is random."""
         self.plant = parameters.base.plant
+        self.takes_arrays = bool(self.plant and self.plant.model.takes_arrays)  # so more replays cost little more
         self.columns = Columns(runs)
         self.replay = Replayer(parameters, disturbances, self.columns)
         self.longest_runs = sorted(runs, key=len)[-8:]
@@ -100,27 +101,33 @@ class Predictor:
         errors = residuals.without_echoes(self.columns.pooled(errors), actions_of(segments))
         return residuals.sensor_noise(errors, places(segments) % every) * self.columns.is_sensor
 
-    def noise_errors(self, guess: Guess, segments: Segments, every: int, sensor: np.ndarray, draws: int) -> np.ndarray:
-        """Returns what `errors` would give for noisy logs of the simulator itself, [draws, rows, outcomes].
+    def noise_errors(
+        self, guesses: Guesses, segments: Segments, every: int, sensor: np.ndarray, draws: int
+    ) -> np.ndarray:
+        """Returns what `errors` would give for noisy logs of the simulator itself, [guesses, draws, rows, outcomes].
 
         `sensor` is the noise of the readings from which the state is set.
         """
         rng = np.random.default_rng(0)
-        seeds = SEED + 10**6 + np.arange(draws * len(segments))
-        plays = []
-        for segment, seed in zip([*segments] * draws, seeds.tolist(), strict=True):
-            noisy = segment.columns.copy()
-            noisy[:, :-1] += sensor[:-1] * rng.standard_normal(noisy[:, :-1].shape)
-            plays.append(Play(guess.settings(segment.run), replace(segment, columns=noisy), every, seed, noisy=True))
+        noisy = [replace(segment, columns=segment.columns.copy()) for segment in [*segments] * draws]
+        for segment in noisy:
+            segment.columns[:, :-1] += sensor[:-1] * rng.standard_normal(segment.columns[:, :-1].shape)
+        seeds = SEED + 10**6 + np.arange(len(noisy))
+        plays = [
+            Play(guess.settings(segment.run), segment, every, seed, noisy=True)
+            for guess in guesses
+            for segment, seed in zip(noisy, seeds.tolist(), strict=True)
+        ]
         logs = self.columns.outcomes(np.vstack(self.replay(plays)))
-        if self.resets is None:
-            means = np.tile(self.predicted([guess], segments, every)[0], (draws, 1))
-        else:  # each of those logs starts elsewhere, and so has a prediction of its own
-            for play, first in zip(plays, self.replay.first_columns(self._typical, seeds), strict=True):
-                play.segment.columns[0] = first
-            means = self.predicted([guess], [play.segment for play in plays], every)[0]
+        starts = segments
+        if self.resets is not None:  # each of those logs starts elsewhere, and so has a prediction of its own
+            starts = noisy
+            for segment, first in zip(noisy, self.replay.first_columns(self._typical, seeds), strict=True):
+                segment.columns[0] = first
         targets = self.columns.targets(segments)
-        return np.where(np.isnan(targets), np.nan, (logs - means).reshape(draws, *targets.shape))
+        shape = len(guesses), -1, *targets.shape
+        errors = logs.reshape(shape) - self.predicted(guesses, starts, every).reshape(shape)
+        return np.where(np.isnan(targets), np.nan, errors)
 
     def close(self) -> None:
         self.replay.close()

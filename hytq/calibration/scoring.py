@@ -127,7 +127,8 @@ def score(fit: Fit, runs: Segments, guesses: Guesses) -> list[Score]:
         noise_rows[:] = True
     held_out = log_rows(runs)[is_held_out(runs)]
     scores = []
-    for guess, paths, errors in zip(guesses, *replay_log(predictor, runs, scheme, guesses), strict=True):
-        draws = scheme.filtered(predictor.noise_errors(guess, segments, scheme.every, sensor, count), segments)
+    noise_errors = predictor.noise_errors(guesses, segments, scheme.every, sensor, count)
+    for paths, errors, unfiltered in zip(*replay_log(predictor, runs, scheme, guesses), noise_errors, strict=True):
+        draws = scheme.filtered(unfiltered, segments)
         scores.append(Score(paths, errors, errors[held_out], noise(draws[:, noise_rows]), noise(draws)))
     return scores
