@@ -34,7 +34,8 @@ def export(
 
     For C it also returns its `files`, its `flash` and `ram` in bytes, and its `operations` a step.
     """
-    if (path := Path(out)).suffix not in (".onnx", ".c") or path.is_dir():
+    path = Path(out)
+    if path.suffix not in (".onnx", ".c") or path.is_dir():
         raise InputError(f"--out must name an .onnx or a .c file, not {out}")
     folder = RunFolder(run_dir)
     policy = folder.read_policy()
@@ -97,7 +98,7 @@ def _check(policy: Policy, folder: RunFolder, has_fallback: bool, ignore_limits:
 
 
 def _rows(folder: RunFolder, spaces: Spaces) -> list[np.ndarray]:
-    """The observations of training, as far as the folder still has them."""
+    """Returns the observations of training, as far as the folder still has them."""
     parts = []
     with suppress(InputError):
         parts.append(folder.read_offline().observations)
@@ -108,7 +109,7 @@ def _rows(folder: RunFolder, spaces: Spaces) -> list[np.ndarray]:
 
 
 def _guarded(policy: Policy, rows: list[np.ndarray], watches: bool | None, as_tested: bool) -> Guarded:
-    """`watches` is the user's --guard. A policy that must stay `as_tested` acts as it did on every true reading."""
+    """Returns the policy in a guard. `watches` is --guard. One that must stay `as_tested` keeps its trained ranges."""
     guard = policy.safeguard
     if as_tested and watches not in (None, guard is not None):
         raise InputError(
@@ -158,7 +159,7 @@ def _of_guard(policy: Guarded) -> Iterator[str]:
 
 
 def _signals(policy: Policy) -> list[list[str]] | None:
-    """The names of a plant file's observations, and of its actions."""
+    """Returns the names of a plant file's observations, and of its actions."""
     return policy.regulator.names if policy.regulator else None
 
 

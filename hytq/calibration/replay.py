@@ -10,11 +10,11 @@ import numpy as np
 from hytq.calibration.columns import Columns
 from hytq.calibration.segments import Segment
 from hytq.errors import RunError
+from hytq.rollout.perturbed import Perturbed
 from hytq.simulators.batches import Batch, open_seats
 from hytq.simulators.probes import copies_of
 from hytq.simulators.shifts.parameters import Parameters
 from hytq.simulators.shifts.perturb import Shifted
-from hytq.rollout.perturbed import Perturbed
 
 SEED = 1_234_567_000  # far from the seeds that a made-up log is likely to have used
 RUNAWAY = 1e4  # times the log's spread: a replay that is this far off has run away, and is only a bad fit

@@ -80,7 +80,7 @@ def _difference(findings: Findings, score: Score) -> str:
         worst, when = worst_stretch(findings, score, at)
         size = f"{worst:.3g} in the {STRETCH} rows from {when}"
     name = findings.intake.names[at]
-    return f"{listed(wrong)}: {name} is off by {size}, where noise would leave {score.noise.usual[at]:.2g}"
+    return f"{listed(wrong)}: {name} is off by {size}, where its noise would leave {score.noise.usual[at]:.2g}"
 
 
 def _agreement(findings: Findings, score: Score) -> str:
@@ -94,7 +94,7 @@ def _agreement(findings: Findings, score: Score) -> str:
     if score.error[at] <= TOLERANCE * findings.spread[at]:
         return f"{size}, which is under {TOLERANCE:.0%} of its deviation"
     if score.error[at] <= 1.5 * score.noise.most[at]:
-        return f"{size}, a little more than the {score.noise.usual[at]:.2g} that noise would leave"
+        return f"{size}, a little more than the {score.noise.most[at]:.2g} that noise may leave by chance"
     return f"{size}, through a few rows that look like glitches"
 
 

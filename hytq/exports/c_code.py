@@ -1,4 +1,10 @@
-"""A traced graph for one row, as C statements. Chains of elementwise nodes share a loop, and buffers share memory."""
+"""A traced graph for one row, as C statements.
+
+The graph is run once on an example, which gives every shape, and the value of all that no input reaches. Each other
+node becomes a `Value`: a C expression for its i-th element. So a chain of elementwise nodes costs one loop and no
+memory. A value is stored in a buffer only if it is read more than once. A statement names buffer n as @n@, until
+`_allocated` gives it a place in an arena that buffers share over time.
+"""
 
 import math
 import re
@@ -15,7 +21,9 @@ from hytq.errors import InputError
 
 MOST_CONSTANTS = 4_000_000
 BYTES = {"double": 8, "float": 4, "long": 4, "short": 2, "unsigned char": 1}  # on a 32-bit target
+DTYPES = {"double": "float64", "float": "float32", "long": "int64", "short": "int16", "unsigned char": "uint8"}
 ARENAS = {"double": "doubles", "float": "floats", "long": "longs", "unsigned char": "flags"}
+_NOT_FINITE = {"inf": "INFINITY", "-inf": "-INFINITY", "nan": "NAN"}
 _INFIX = {"Add": "+", "Sub": "-", "Mul": "*", "Div": "/", "Equal": "==", "Less": "<", "Greater": ">"}
 _INFIX |= {"LessOrEqual": "<=", "GreaterOrEqual": ">="}
 _CALLS = {name: name.lower() for name in ("Exp", "Log", "Cos", "Sin", "Tanh", "Sqrt", "Floor", "Pow")} | {"Abs": "fabs"}
@@ -33,16 +41,15 @@ def c_type(dtype: np.dtype) -> str:
     return "double" if dtype == np.float64 else {"f": "float", "b": "unsigned char"}.get(dtype.kind, "long")
 
 
-def literal(number: float, kind: str) -> str:
-    if kind not in ("float", "double"):
-        return str(int(number))
-    if not np.isfinite(number):
-        return {np.inf: "INFINITY", -np.inf: "-INFINITY"}.get(float(number), "NAN")
-    return f"{np.float32(number)!s}f" if kind == "float" else repr(float(number))
+def literals(values: np.ndarray, kind: str) -> list[str]:
+    """Writes each number with the fewest digits that give it back exactly."""
+    words = values.astype(DTYPES[kind]).ravel().astype(str).tolist()
+    suffix = "f" if kind == "float" else ""
+    return [_NOT_FINITE.get(word, word + suffix) for word in words]
 
 
 def array(values: np.ndarray, name: str, kind: str) -> str:
-    words = [literal(x, kind) for x in values.ravel()]
+    words = literals(values, kind)
     lines = ",\n".join("    " + ", ".join(words[at : at + 8]) for at in range(0, len(words), 8))
     return f"static const {kind} {name}[{len(words)}] = {{\n{lines}\n}};"
 
@@ -76,12 +83,16 @@ class Program:
                 nodes.insert(0, node)
                 self._uses.update(node.input)
         self._varying = set(inputs)
-        for node in (node for node in nodes if self._varying & {*node.input}):
+        for node in nodes:
+            if self._varying.isdisjoint(node.input):
+                continue
             name = node.output[0]
             value = self._node(node, np.asarray(self._known[name]))
             self._values[name] = self._stored(value) if self._uses[name] > 1 else value
             self._varying.add(name)
-        for place, value in [(place, self._stored(self._value(name))) for name, place in outputs.items()]:
+        # All are computed before any is written, since the memory is both an input and an output.
+        results = {place: self._stored(self._value(name)) for name, place in outputs.items()}
+        for place, value in results.items():
             self._loop({"i": value.example.size}, f"{place}[i] = (float){value.at('i')};")
         self.arenas, self.statements = self._allocated()
 
@@ -91,19 +102,17 @@ class Program:
         return self._values[name]
 
     def _constant(self, values: np.ndarray) -> Value:
-        """In the smallest type that holds it exactly."""
+        """Stores an array in the smallest type that holds it exactly."""
         kind = c_type(values.dtype)
-        first = values.flat[0]
-        if (values == first).all():
-            return Value(values, lambda _: f"({literal(first, kind)})")
+        if (values == values.flat[0]).all():
+            (word,) = literals(values.flat[:1], kind)
+            return Value(values, lambda _: f"({word})")
         self._numbers += values.size
         if self._numbers > MOST_CONSTANTS:
             raise InputError(f"the policy holds over {MOST_CONSTANTS:,} numbers, which is too many for a C file")
-        smaller: dict[str, type] = {"unsigned char": np.uint8, "short": np.int16}
-        if kind != "long":
-            smaller["float"] = np.float32
+        candidates = ("unsigned char", "short", "float" if kind == "double" else kind)
         with np.errstate(all="ignore"):
-            stored = next((name for name, dtype in smaller.items() if (values.astype(dtype) == values).all()), kind)
+            stored = next((name for name in candidates if (values.astype(DTYPES[name]) == values).all()), kind)
         name = f"constant{len(self.definitions)}"
         self.definitions[name] = array(values, name, stored)
         self.constant_bytes += values.size * BYTES[stored]
@@ -123,6 +132,7 @@ class Program:
         return buffer
 
     def _loop(self, counts: dict[str, int], body: str) -> None:
+        """Adds nested loops over these indices, outermost first."""
         for index, count in reversed(counts.items()):
             single = re.sub(rf"\b{index}\b", "0", body)
             body = single if count == 1 else f"for (long {index} = 0; {index} < {count}; {index}++) {{ {body} }}"
@@ -154,6 +164,7 @@ class Program:
         return Value(result, lambda i: form.format(*(part(i) for part in parts)), stored=False)
 
     def _form(self, op: str, kind: str) -> str:
+        """Returns an elementwise operation as a format string for its operands."""
         if op in _INFIX:
             return f"({{}} {_INFIX[op]} {{}})"
         if op in _CALLS:
@@ -171,6 +182,7 @@ class Program:
         return _FORMS[op]
 
     def _broadcast(self, value: Value, shape: tuple[int, ...]) -> Callable[[str], str]:
+        """Returns the `at` of the value as NumPy would broadcast it to this shape."""
         if value.example.size == math.prod(shape):
             return value.at
         value = self._stored(value)
@@ -190,7 +202,8 @@ class Program:
             if outer == 1 and (np.diff(fixed) == 1).all():
                 return Value(result, lambda i: data.at(f"{fixed[0] * inner} + {i}"))
             places = self._constant(fixed)
-        if (size := places.example.size) == 1 == outer:
+        size = places.example.size
+        if size == outer == 1:
             return Value(result, lambda i: data.at(f"{places.at('0')} * {inner} + {i}"))
 
         def at(i: str) -> str:
@@ -251,12 +264,16 @@ class Program:
         return out
 
     def _allocated(self) -> tuple[dict[str, int], list[str]]:
-        """The size of each type's arena, and the statements with each buffer at the lowest place that is free."""
-        used = [[*map(int, re.findall(r"@(\d+)@", statement))] for statement in self._statements]
-        last_use = {buffer: at for at, buffers in enumerate(used) for buffer in buffers}
+        """Returns the size of each type's arena, and the statements with each buffer at the lowest free place."""
+        first_use: dict[int, int] = {}
+        last_use = {}
+        for at, statement in enumerate(self._statements):
+            for buffer in map(int, re.findall(r"@(\d+)@", statement)):
+                first_use.setdefault(buffer, at)
+                last_use[buffer] = at
         places: dict[int, int] = {}
         arenas: dict[str, int] = {}
-        for at, new in ((at, buffer) for at, buffers in enumerate(used) for buffer in buffers if buffer not in places):
+        for new, at in first_use.items():
             kind, size = self._buffers[new]
             live = [buffer for buffer in places if last_use[buffer] >= at and self._buffers[buffer][0] == kind]
             place = 0
@@ -269,7 +286,7 @@ class Program:
 
 
 def _split(shape: Sequence[int], axes: Iterable[int]) -> tuple[int, int, int]:
-    """The number of elements before these axes, along them, and after them."""
+    """Returns the number of elements before these axes, along them, and after them."""
     ordered = sorted(int(axis) % len(shape) for axis in axes)
     start = ordered[0]
     end = ordered[-1] + 1

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 import jinja2
 import numpy as np
@@ -41,7 +41,7 @@ class Written:
 def write(
     policy: Guarded, path: Path, overwrite: bool, seen: np.ndarray | None, names: Sequence[Sequence[str]]
 ) -> Written:
-    """`seen` are columns to check it on, and `names` say what its inputs are, and then its outputs."""
+    """Writes the three files, checked on the columns `seen`. `names` are of the inputs and the outputs."""
     if not re.fullmatch(r"[A-Za-z][\w-]*", path.stem, re.ASCII):
         raise InputError(f"{path.stem!r} cannot start a name in C: choose an --out such as policy.c")
     paths = {"source": path, "header": path.with_suffix(".h"), "test": path.with_name(f"{path.stem}_test.c")}
@@ -92,7 +92,7 @@ def _programs(policy: Guarded, seen: np.ndarray | None) -> tuple[c_code.Program,
     return step, c_code.Program(xp.model(), feed, inputs, {"next_memory": "state->memory"}, step.definitions)
 
 
-def _rendered(template: str, values: dict[str, Any]) -> bytes:
+def _rendered(template: str, values: dict[str, object]) -> bytes:
     environment = jinja2.Environment(undefined=jinja2.StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
     environment.filters |= {"text": _text, "array": c_code.array}
     text = resources.files(__package__).joinpath(f"{template}.jinja").read_text("utf-8")
@@ -100,6 +100,7 @@ def _rendered(template: str, values: dict[str, Any]) -> bytes:
 
 
 def _trace(policy: Policy) -> ModelProto:
+    """Returns the graph of a step for one row. Unlike an ONNX file it never fails, since its guard gives a status."""
     spaces = policy.spaces
     xp = Graph()
     inputs = {
@@ -121,12 +122,12 @@ def _trace(policy: Policy) -> ModelProto:
 
 
 def _text(name: str) -> str:
-    """Nothing in it can end a comment, or join two lines."""
+    """Escapes a name, so that nothing in it can end a comment or join two lines."""
     return re.sub(r"[^ -~]|[*?\\]", lambda match: f"<U+{ord(match[0]):04X}>", name)
 
 
 def _passes_its_test(contents: dict[Path, bytes]) -> bool:
-    """False if this machine has no C compiler."""
+    """Compiles the files and runs their test, which must pass. Returns False if there is no C compiler."""
     if not (compiler := shutil.which("cc")):
         return False
     with tempfile.TemporaryDirectory() as folder:

@@ -28,7 +28,7 @@ FLOAT32_DEVIATIONS = 1e4  # an input this many deviations from 0 keeps only abou
 
 
 def write(policy: Policy, path: Path, overwrite: bool = False, seen: np.ndarray | None = None) -> onnx.ModelProto:
-    """`seen` are columns to check it on."""
+    """Writes the file, once it has been checked on the columns `seen`, or else on random ones."""
     files.check_outputs([path], "export", overwrite)
     with explaining(policy):
         xp = _graph(policy)
@@ -48,6 +48,7 @@ def write(policy: Policy, path: Path, overwrite: bool = False, seen: np.ndarray 
 
 @contextmanager
 def explaining(policy: Policy) -> Iterator[None]:
+    """Turns any error into a refusal that names the user's own network, if there is one."""
     try:
         yield
     except Exception as error:
@@ -58,7 +59,8 @@ def explaining(policy: Policy) -> Iterator[None]:
         raise InputError(f"{models[0]} cannot be exported: {describe(error)}; {advice}") from error
 
 
-def feed(model: onnx.ModelProto, recording: Recording, step: int, memory: np.ndarray) -> dict[str, np.ndarray]:
+def feed(model: onnx.ModelProto, recording: Recording, step: int, memory: np.ndarray) -> Arrays:
+    """Returns the model's inputs for one step of a recording."""
     rows = {
         "observation": recording.columns[step],
         "h": recording.h[step],
@@ -73,6 +75,7 @@ def feed(model: onnx.ModelProto, recording: Recording, step: int, memory: np.nda
 
 
 def check(model: onnx.ModelProto, recording: Recording) -> None:
+    """Plays the recorded steps in ONNX Runtime, and refuses a model that acts otherwise."""
     session = open_session(model.SerializeToString())
     blank = np.zeros([value.shape[1] for value in session.get_inputs() if value.name == "memory"])
     steps: list[Arrays] = []
@@ -87,7 +90,7 @@ def _type(value: onnx.ValueInfoProto) -> np.dtype:
 
 
 def signature(value: onnx.ValueInfoProto) -> str:
-    """An input's or output's name, type and shape."""
+    """Returns an input's or output's name, type and shape."""
     shape = ", ".join(size.dim_param or str(size.dim_value) for size in value.type.tensor_type.shape.dim)
     return f"{value.name}: {_type(value)} [{shape}]"
 

@@ -21,15 +21,18 @@ _ELEMENTWISE |= {"maximum": "Max", "minimum": "Min", "matmul": "MatMul"}
 _REDUCTIONS = ("sum", "mean", "max", "min")
 
 
+Operator = Callable[["Tensor", object], "Tensor"]
+
+
 def onnx_type(dtype: DTypeLike) -> int:
     return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 
 
-def _operator(op: str) -> Callable[["Tensor", Any], "Tensor"]:
+def _operator(op: str) -> Operator:
     return lambda self, other: self.graph.combine(op, self, other)
 
 
-def _both_ways(op: str) -> tuple[Callable[["Tensor", Any], "Tensor"], ...]:
+def _both_ways(op: str) -> tuple[Operator, ...]:
     """Returns an operator and its reflected form."""
     return _operator(op), lambda self, other: self.graph.combine(op, other, self)
 
@@ -53,7 +56,7 @@ class Tensor:
     __ge__ = _operator("GreaterOrEqual")
     __eq__: Any = _operator("Equal")
 
-    def __ne__(self, other: Any) -> Any:
+    def __ne__(self, other: object) -> Any:
         return self.graph.node("Not", self == other)
 
     def __neg__(self) -> "Tensor":
@@ -62,7 +65,7 @@ class Tensor:
     def __bool__(self) -> bool:
         raise InputError("it branches on the value of an array")
 
-    def __getitem__(self, index: Any) -> "Tensor":
+    def __getitem__(self, index: object) -> "Tensor":
         if isinstance(index, slice | tuple):
             raise InputError("it slices an array")
         return self.graph.take(self, index, axis=0)
@@ -105,7 +108,7 @@ class Graph:
         opsets = [helper.make_opsetid("", OPSET)]
         return helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION, producer_name="hytq")
 
-    def asarray(self, value: Any, dtype: DTypeLike | None = None) -> Tensor:
+    def asarray(self, value: object, dtype: DTypeLike | None = None) -> Tensor:
         if isinstance(value, Tensor):
             return value if dtype is None else value.astype(dtype)
         array = np.asarray(value, dtype)
@@ -114,25 +117,25 @@ class Graph:
         return tensor
 
     def node(
-        self, op: str, *inputs: Any, dtype: DTypeLike | None = None, name: str | None = None, **attributes: Any
+        self, op: str, *inputs: object, dtype: DTypeLike | None = None, name: str | None = None, **attributes: Any
     ) -> Tensor:
-        """One node. Its output has the first input's type unless `dtype` says otherwise."""
+        """Adds one node. Its output has the first input's type unless `dtype` says otherwise."""
         tensors = [self.asarray(value) for value in inputs]
         output = self.tensor(tensors[0].dtype if dtype is None else dtype, name)
         self.nodes.append(helper.make_node(op, [x.name for x in tensors], [output.name], output.name, **attributes))
         return output
 
-    def alike(self, values: Sequence[Any]) -> list[Tensor]:
-        """The values in one type: that of the first tensor that is not boolean, or else float32."""
+    def alike(self, values: Sequence[object]) -> list[Tensor]:
+        """Returns the values in one type: that of the first tensor that is not boolean, or else float32."""
         kinds = [value.dtype for value in values if isinstance(value, Tensor) and value.dtype != bool]
         dtype = kinds[0] if kinds else np.float32
         return [self.asarray(value, dtype) for value in values]
 
-    def combine(self, op: str, *values: Any) -> Tensor:
+    def combine(self, op: str, *values: object) -> Tensor:
         return self.node(op, *self.alike(values), dtype=bool if op in _COMPARISONS else None)
 
     def checked(self, value: Tensor, good: Tensor, message: str) -> Tensor:
-        """`value`, if `good` is 1 throughout. ONNX has no assertion, so a lookup named `message` fails otherwise."""
+        """Returns `value` if `good` is 1 throughout. ONNX has no assertion, so a lookup of that name fails if not."""
         faults = self.sum(1 - good).astype(np.int64)
         return value + self.node("Gather", np.zeros(1, value.dtype), faults, name=message)
 
@@ -188,22 +191,22 @@ class Graph:
     def argmax(self, x: Tensor, axis: int) -> Tensor:
         return self.node("ArgMax", x, dtype=np.int64, axis=axis, keepdims=0)  # ties go to the lowest, as in NumPy
 
-    def take(self, array: Any, indices: Any, axis: int | None = None) -> Tensor:
+    def take(self, array: object, indices: object, axis: int | None = None) -> Tensor:
         return self.node("Gather", self.reshape(array, [-1]) if axis is None else array, indices, axis=axis or 0)
 
-    def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:
+    def reshape(self, x: object, shape: Sequence[int]) -> Tensor:
         return self.node("Reshape", x, np.array(shape, np.int64))
 
     def square(self, x: Tensor) -> Tensor:
         return x * x
 
-    def clip(self, x: Tensor, low: Any, high: Any) -> Tensor:
+    def clip(self, x: Tensor, low: object, high: object) -> Tensor:
         x = x if low is None else self.maximum(x, low)
         return x if high is None else self.minimum(x, high)
 
-    def where(self, condition: Any, chosen: Any, otherwise: Any) -> Tensor:
+    def where(self, condition: object, chosen: object, otherwise: object) -> Tensor:
         values = self.alike([chosen, otherwise])
         return self.node("Where", condition, *values, dtype=values[0].dtype)
 
-    def concatenate(self, arrays: Sequence[Any], axis: int = 0) -> Tensor:
+    def concatenate(self, arrays: Sequence[object], axis: int = 0) -> Tensor:
         return self.node("Concat", *self.alike(arrays), axis=axis)

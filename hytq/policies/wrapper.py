@@ -43,8 +43,8 @@ class Episode:
         self._memory: np.ndarray | None = None  # until the first step gives the number of rows
         self._steps = 0
 
-    def act(self, observations: Any, h: ArrayLike | None = None, mask: ArrayLike | None = None) -> np.ndarray:
-        """As a policy's `act`, but `h` is by default the number of steps so far."""
+    def act(self, observations: object, h: ArrayLike | None = None, mask: ArrayLike | None = None) -> np.ndarray:
+        """Acts as a policy's `act` does, but `h` is by default the number of steps so far."""
         policy = self._policy
         columns, memory = self._read(observations)
         allowed = policy.checked_mask(observations, mask)
@@ -65,7 +65,7 @@ class Episode:
             self.status = status[0][:, 0].astype(int)
         return self.spaces.in_parts(self.spaces.simulator_actions(stored))
 
-    def track(self, observations: Any, actions: ArrayLike) -> None:
+    def track(self, observations: object, actions: ArrayLike) -> None:
         """Call it in place of `act` while something else drives the plant, so that the next `act` makes no bump."""
         if not self._policy.safeguard:
             raise InputError("only a policy with a guard can track: that of a plant file's finished run")
@@ -76,21 +76,21 @@ class Episode:
         with np.errstate(all="ignore"):
             self._memory = self._policy.track(memory, columns, taken.reshape(len(columns), -1))
 
-    def q_values(self, observations: Any, *arguments: Any, **named: Any) -> np.ndarray:
-        """For the step that `act` would take next. The memory stays as it is."""
+    def q_values(self, observations: object, *arguments: object, **named: object) -> np.ndarray:
+        """Returns those of the step that `act` would take next. The memory stays as it is."""
         policy, shown = self._shown(observations)
         return policy.q_values(shown, *arguments, **named)
 
-    def probabilities(self, observations: Any, mask: ArrayLike | None = None) -> np.ndarray:
+    def probabilities(self, observations: object, mask: ArrayLike | None = None) -> np.ndarray:
         policy, shown = self._shown(observations)
         return policy.probabilities(shown, self._policy.checked_mask(observations, mask))
 
-    def _shown(self, observations: Any) -> tuple[Any, Any]:
+    def _shown(self, observations: object) -> tuple[Any, object]:
         columns, memory = self._read(observations)
         policy, shown = self._policy.shown(memory, columns)
         return policy, policy.spaces.observations(shown)
 
-    def _read(self, observations: Any) -> tuple[np.ndarray, np.ndarray]:
+    def _read(self, observations: object) -> tuple[np.ndarray, np.ndarray]:
         """Returns the columns and their memory. A bad observation is an error, unless a guard will deal with it."""
         columns = self.spaces.columns(observations)
         if not self._policy.safeguard:

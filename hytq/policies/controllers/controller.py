@@ -43,18 +43,22 @@ class Controller:
         return OnnxFile.open(self.source) if _is_onnx(self.source) else None
 
     @property
+    def _opened(self) -> "OnnxFile | _Function":
+        return self.onnx or _Function(self)
+
+    @property
     def masked(self) -> bool:
         """Whether it asks for the allowed actions."""
-        return self.onnx.masked if self.onnx else "mask" in _Function(self).named
+        return self._opened.masked
 
     @property
     def remembers(self) -> bool:
         """Whether it is given a memory for each episode."""
-        return bool(self.onnx.memories) if self.onnx else inspect.isclass(_Function(self).target)
+        return self._opened.remembers
 
     def chooser(self, spaces: Spaces, clipped: Callable[[], None] = lambda: None) -> Chooser:
-        """A continuous action is held to its bounds, as an actuator would hold it, and `clipped` is then called."""
-        ask = self.onnx.asking(spaces) if self.onnx else _Function(self).asking(spaces)
+        """Returns what asks it. One outside a Box is held to it, as by an actuator, and `clipped` is called."""
+        ask = self._opened.asking(spaces)
         names = dict(zip(spaces.action_names, spaces.actions, strict=True)) if spaces.action_names else {}
 
         def choose(now: Moment) -> np.ndarray:
@@ -78,43 +82,48 @@ class Controller:
 
 
 class _Function:
-    """Takes one observation. A second parameter receives the step if it has no default or is named `h`, and one named
-    `mask` the allowed actions. A class is made anew for each episode, and its instance is called."""
+    """A function of one observation, or a class that is made anew for each episode and whose instance is called.
+
+    A second parameter receives the step if it has no default or is named `h`, and one named `mask` the allowed actions.
+    """
 
     def __init__(self, controller: Controller) -> None:
         source = controller.source
-        self.target = source if callable(source) else user_code.load(str(source))
-        method = partial(self.target.__call__, None) if inspect.isclass(self.target) else self.target
-        if inspect.isclass(self.target) and "__call__" not in dir(self.target):
+        self._target = source if callable(source) else user_code.load(str(source))
+        self.remembers = inspect.isclass(self._target)
+        if self.remembers and "__call__" not in dir(self._target):
             raise InputError(f"the class {controller.name} should have a method __call__(self, observation)")
-        self.named = inspect.signature(method).parameters
-        others = [parameter for parameter in self.named.values() if parameter.name != "mask"]
-        positional = [parameter for parameter in others if parameter.kind <= parameter.POSITIONAL_OR_KEYWORD]
-        if not others or sum(parameter.default is parameter.empty for parameter in positional) > 2:
+        signature = inspect.signature(partial(self._target.__call__, None) if self.remembers else self._target)
+        parameters = dict(signature.parameters)
+        self.masked = parameters.pop("mask", None) is not None
+        positional = [x for x in parameters.values() if x.kind <= x.POSITIONAL_OR_KEYWORD]
+        if not parameters or sum(x.default is x.empty for x in positional) > 2:
             raise InputError(f"{controller.name} should take (observation) or (observation, h), and return an action")
-        second = positional[1] if len(positional) > 1 else None
-        self._step = second if second and (second.default is second.empty or second.name == "h") else None
+        self._step = next((x for x in positional[1:2] if x.default is x.empty or x.name == "h"), None)
 
     def asking(self, spaces: Spaces) -> Callable[[Moment], list[np.ndarray]]:
         batched = batch_space(spaces.observation, 1)
-        instances: dict[int, Any] = {}
+        instances = {}
 
         def ask(now: Moment) -> list[np.ndarray]:
             observations = iterate(batched, spaces.observations(now.columns.copy()))
             if isinstance(spaces.observation, gym.Discrete):
                 observations = map(int, observations)
+            masks = np.ones((len(now.columns), spaces.num_actions), bool) if now.mask is None else now.mask.copy()
             actions = []
-            for row, (episode, observation) in enumerate(zip(now.episodes.tolist(), observations, strict=True)):
+            for episode, observation, mask in zip(now.episodes.tolist(), observations, masks, strict=True):
                 if now.h == 0 or episode not in instances:
-                    instances[episode] = self.target() if inspect.isclass(self.target) else self.target
-                mask = np.ones(spaces.num_actions, bool) if now.mask is None else now.mask[row].copy()
+                    instances[episode] = self._target() if self.remembers else self._target
                 action = self._call(instances[episode], observation, now.h, mask)
                 actions.append(np.array(spaces.flattened([action])[0]))
             return actions
 
         return ask
 
-    def _call(self, function: Callable[..., Any], observation: Any, h: int, mask: np.ndarray) -> Any:
-        given = ({self._step.name: h} if self._step else {}) | ({"mask": mask} if "mask" in self.named else {})
-        leading = [given.pop(self._step.name)] if self._step and self._step.kind is self._step.POSITIONAL_ONLY else []
-        return function(observation, *leading, **given)
+    def _call(self, function: Callable, observation: object, h: int, mask: np.ndarray) -> object:
+        named: dict[str, object] = {"mask": mask} if self.masked else {}
+        if self._step and self._step.kind is self._step.POSITIONAL_ONLY:
+            return function(observation, h, **named)
+        if self._step:
+            named[self._step.name] = h
+        return function(observation, **named)

@@ -46,6 +46,7 @@ class OnnxFile:
         outputs = [value.name for value in self._session.get_outputs()]
         self.masked = "mask" in self._inputs
         self.memories = [name for name in self._inputs if f"next_{name}" in outputs]
+        self.remembers = bool(self.memories)
         self._outputs = ["action" if "action" in outputs else outputs[0], *(f"next_{name}" for name in self.memories)]
         others = [name for name in self._inputs if name not in ("h", "mask", *self.memories)]
         if len(others) != 1:
@@ -65,7 +66,7 @@ class OnnxFile:
             raise InputError(f"cannot read {path}: {error.strerror}") from error
 
     def asking(self, spaces: Spaces) -> Callable[[Moment], np.ndarray]:
-        memories: dict[str, np.ndarray] = {}
+        memories: dict[str, dict[int, np.ndarray]] = {name: {} for name in self.memories}
         shape = self._inputs[self._observation].shape
         row = shape if all(isinstance(size, int) for size in shape) else shape[1:]
         if all(isinstance(size, int) for size in row) and math.prod(row) != spaces.num_columns:
@@ -79,18 +80,17 @@ class OnnxFile:
 
         def ask(now: Moment) -> np.ndarray:
             count = len(now.columns)
-            for name in self.memories if now.h == 0 else ():  # other episodes may be under way
-                kept = memories.get(name, np.zeros((0, *self._row(name))))
-                added = np.zeros((max(0, now.episodes.max() + 1 - len(kept)), *self._row(name)))
-                memories[name] = np.concatenate([kept, added])
-                memories[name][now.episodes] = 0
+            episodes = now.episodes.tolist()
             mask = np.ones((count, spaces.num_actions)) if now.mask is None else now.mask
             seen = np.moveaxis(now.columns.reshape(count, *given), -1, 1) if channels_first else now.columns
             rows = {self._observation: seen, "h": np.full(count, now.h), "mask": mask}
-            rows |= {name: memory[now.episodes] for name, memory in memories.items()}
+            for name, by_episode in memories.items():
+                if now.h == 0:
+                    by_episode |= dict.fromkeys(episodes, np.zeros(math.prod(self._inputs[name].shape[1:])))
+                rows[name] = np.array([by_episode[episode] for episode in episodes])
             actions, *following = self._run(rows, count)
-            for name, memory in zip(self.memories, following, strict=True):
-                memories[name][now.episodes] = memory.reshape(count, *self._row(name))
+            for by_episode, memory in zip(memories.values(), following, strict=True):
+                by_episode.update(zip(episodes, memory, strict=True))
             if isinstance(spaces.action, gym.Discrete) and actions.shape[1] == spaces.num_actions > 1:
                 return spaces.simulator_actions(actions.argmax(axis=1))  # a score for each action
             if self._squashed and isinstance(box := spaces.action, gym.Box) and actions.shape[1] == box.low.size:
@@ -99,11 +99,8 @@ class OnnxFile:
 
         return ask
 
-    def _row(self, name: str) -> list[Any]:
-        return self._inputs[name].shape[1:]
-
     def _run(self, rows: dict[str, np.ndarray], count: int) -> list[np.ndarray]:
-        """The outputs, [count, values] each. A file made for a batch of one, or none, is given one row at a time."""
+        """Returns the outputs, [count, values] each. A file with no axis for a batch is given one row at a time."""
         fixed = all(isinstance(size, int) for size in self._inputs[self._observation].shape)
         results = []
         for part in np.arange(count)[:, None] if fixed else [np.arange(count)]:
