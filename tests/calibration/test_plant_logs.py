@@ -9,10 +9,14 @@ import numpy as np
 import pytest
 from plants import logged
 from scipy.signal import cont2discrete, lfilter
+from written_runs import write_run
 
 import hytq
 from hytq.api.request import Request
 from hytq.api.resolving import resolve
+from hytq.policies.continuous import ActorPolicy
+from hytq.policies.functions import Function, Standardiser
+from hytq.policies.networks import first_weights
 from hytq.runs.calibration import Calibration
 from hytq.simulators.correction import corrected
 from hytq.simulators.make import Simulator
@@ -53,7 +57,7 @@ def log_of(actions, drive=None, denominator=(6, 1)):
 
 
 def values(summary):
-    return {name: found["value"] for name, found in summary["parameters"].items()}
+    return {name: fitted["value"] for name, fitted in summary["parameters"].items()}
 
 
 @pytest.mark.parametrize("action", ["low = 0, high = 100, rate = 1", "levels = [0, 100]", "low = 30, high = 60"])
@@ -64,7 +68,7 @@ def test_inputs_are_replayed_as_they_were_logged(tmp_path, action):
 
 @pytest.mark.parametrize("action", ["low = 0, high = 100", "low = 0, high = 100, delay = { range = [0, 12] }"])
 def test_a_dead_time_is_found_and_trained_on(tmp_path, action):
-    actions = steps(160)
+    actions = steps(80, 10)
     log = log_of(actions, 0.6 * np.append(np.full(4, actions[0]), actions[:-4]))
     settings = {"env": str(plant_file(tmp_path, action=action)), "real": ("log",), "improve": "none"}
     run = resolve(Request(settings, (), None, [log])).run
@@ -75,7 +79,7 @@ def test_a_dead_time_is_found_and_trained_on(tmp_path, action):
 
 
 def test_a_model_of_the_wrong_structure_is_a_misfit_and_narrows_nothing(tmp_path):
-    resonant = log_of(steps(160), denominator=(9, 1, 1))
+    resonant = log_of(steps(100, 10), denominator=(9, 1, 1))
     summary = hytq.calibrate(env=plant_file(tmp_path), real=resonant, env_args={"u.delay": 0})
     assert summary["misfit"] == ["y"] and "no limit can be called met" in " ".join(summary["verdict"])
     assert all(x["family"] == x["range"] and not x["identified"] for x in summary["parameters"].values())
@@ -171,21 +175,22 @@ def test_a_short_fault_in_a_long_log_is_named_by_the_rows_that_show_it():
 
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("lag")
-    quick = {"horizon": 5, "iterations": 1, "episodes": 2, "fit_steps": 1, "divergence": "none", "progress": False}
-    hytq.train(folder, env=f"{__file__}:Lag", env_args={"gain": 0.6}, uncertain={"gain": (0.55, 0.65)}, **quick)
-    return folder
+    spaces = Simulator(Lag).describe().spaces
+    weights = first_weights("mlp", np.random.default_rng(0), spaces, 4, 1)
+    policy = ActorPolicy(spaces, None, Function.stationary("mlp", weights, Standardiser.identity(spaces)))
+    settings = {"env": f"{__file__}:Lag", "env_args": {"gain": 0.6}, "uncertain": {"gain": (0.55, 0.65)}, "horizon": 5}
+    return write_run(tmp_path_factory.mktemp("lag"), policy, **settings)
 
 
 @pytest.mark.parametrize(("before", "since", "key"), [(0.6, 0.4, "left"), (0.4, 0.6, "left_before")])
 def test_the_monthly_check_reads_every_row_and_says_when_the_plant_changed(trained, tmp_path, before, since, key):
-    actions = steps(2000)
-    log = log_of(actions, np.where(np.arange(2000) < 1800, before, since) * actions)
+    actions = steps(1000)
+    log = log_of(actions, np.where(np.arange(1000) < 860, before, since) * actions)
     np.savetxt(tmp_path / "may.csv", np.column_stack([*log.values()]), delimiter=",", header="u,y", comments="")
     summary = hytq.calibrate(run=trained, real=tmp_path / "may.csv", columns=LAG["columns"], skip_bad_rows=True)
     drift, change = summary["drift"], summary["change"]
     assert drift["drifted"] and drift[key] == ["gain"] and change["when"] in drift["verdict"][0]
-    assert change["row"] == pytest.approx(1800, abs=10) and values(summary)["gain"] == pytest.approx(since, rel=0.01)
+    assert change["row"] == pytest.approx(860, abs=10) and values(summary)["gain"] == pytest.approx(since, rel=0.01)
     assert change["before"]["gain"]["value"] == pytest.approx(before, rel=0.01)
     if key == "left":
         flags = " ".join(shlex.split(drift["command"]))
@@ -213,7 +218,6 @@ class Seeping(gymnasium.Env):
 
 
 def test_a_state_in_a_public_attribute_is_set_and_corrected():
-
     settings = {"env": "<factory>", "horizon": 25, "real": ("log",), "uncertain": {"pump": (0.5, 3.0)}}
     run = resolve(Request(settings, (), Seeping, [logged(Seeping(1.3, 0.25))])).run
     calibration = Calibration.from_json(json.loads(json.dumps(run.calibration.to_json())))
