@@ -86,7 +86,8 @@ def _first_jump(rows: Rows, paired: np.ndarray) -> int | None:
     changes = np.abs(readings[paired + 1] - readings[paired])
     neighbours = np.maximum(np.roll(changes, 1, axis=0), np.roll(changes, -1, axis=0))
     large = np.maximum(6 * np.median(changes, axis=0), np.ptp(readings[paired], axis=0) / 10)
-    jumps = (changes > np.maximum(3 * neighbours, large)).any(axis=1)
+    is_held = ~(changes * neighbours).any(axis=0) & (np.count_nonzero(changes, axis=0) > 4)  # a slow sensor's readings
+    jumps = (changes > np.maximum(3 * neighbours, large))[:, ~is_held].any(axis=1)
     return paired[jumps.argmax()] if jumps.any() else None
 
 
