@@ -26,13 +26,15 @@ class Errors(Records):
     @classmethod
     def of(cls, count: int, **values: ArrayLike) -> "Errors":
         """Returns the same errors for `count` episodes. Each value has an entry for each action or each column."""
-        given = {field.name: () for field in fields(cls)} | values
-        return cls(**{name: np.tile(np.array(value, np.float32), (count, 1)) for name, value in given.items()})
+        nothing = {field.name: np.zeros((count, 0), np.float32) for field in fields(cls)}
+        return cls(
+            **nothing | {name: np.tile(np.array(value, np.float32), (count, 1)) for name, value in values.items()}
+        )
 
     @property
     def perturbed(self) -> np.ndarray:
         """Whether anything is wrong in each episode, [E]."""
-        return np.hstack([*vars(self).values()]).any(axis=1)
+        return np.concatenate([*vars(self).values()], axis=1).any(axis=1)
 
     def applied_to_actions(self, spaces: Spaces, actions: np.ndarray) -> np.ndarray:
         """Returns [E, actions] continuous actions after their gain and offset."""

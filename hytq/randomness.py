@@ -4,6 +4,7 @@ They come from a counter-based generator, whose hash is the finaliser of SplitMi
 """
 
 from enum import IntEnum, auto
+from functools import cache
 
 import numpy as np
 
@@ -19,7 +20,7 @@ class Stream(IntEnum):
 
     MEMBER = auto()
     SAMPLING = auto()
-    TIES = auto()
+    DITHER = auto()
     EXPLORING = auto()
     POLICY_NOISE = auto()
     SLIPS = auto()
@@ -31,21 +32,27 @@ class Stream(IntEnum):
 
 
 def uniforms(stream: Stream, seeds: np.ndarray, h: np.ndarray | int = 0, width: int = 1) -> np.ndarray:
-    """Returns [B, width] numbers in [0, 1) for [B] seeds at step `h`, which is one number or [B]."""
+    """Returns [..., B, width] numbers in [0, 1) for [B] seeds at step `h`, which is one number or [..., B]."""
     keys = seeds.astype(np.uint64) * _GOLDEN + np.array(h, np.uint64, ndmin=1) * _STEP
-    bits = keys[:, None] + np.arange(stream * _STREAM, stream * _STREAM + width, dtype=np.uint64) * _MULTIPLIERS[1]
+    bits = np.add.outer(_counters(stream, width), keys)  # NumPy is quickest along a long last axis
     bits ^= bits >> _SHIFTS[0]
     bits *= _MULTIPLIERS[0]
     bits ^= bits >> _SHIFTS[1]
     bits *= _MULTIPLIERS[1]
     bits ^= bits >> _SHIFTS[2]
-    return (bits >> np.uint64(11)).view(np.int64) * 2.0**-53
+    bits >>= np.uint64(11)
+    return (bits.view(np.int64) * 2.0**-53).transpose(*range(1, bits.ndim), 0)
+
+
+@cache
+def _counters(stream: Stream, width: int) -> np.ndarray:
+    return np.arange(stream * _STREAM, stream * _STREAM + width, dtype=np.uint64) * _MULTIPLIERS[1]
 
 
 def normals(stream: Stream, seeds: np.ndarray, h: np.ndarray | int, width: int) -> np.ndarray:
-    """Returns [B, width] standard normal numbers in float32, by the Box-Muller transform."""
+    """Returns [..., B, width] standard normal numbers in float32, by the Box-Muller transform."""
     pairs = (1 - uniforms(stream, seeds, h, 2 * width)).astype(np.float32)
-    return np.sqrt(-2 * np.log(pairs)[:, :width]) * np.cos(np.float32(2 * np.pi) * pairs[:, width:])
+    return np.sqrt(-2 * np.log(pairs)[..., :width]) * np.cos(np.float32(2 * np.pi) * pairs)[..., width:]
 
 
 def next_seeds(seeds: np.ndarray) -> np.ndarray:

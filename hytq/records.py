@@ -23,6 +23,7 @@ class Records:
         return len(next(iter(vars(self).values())))
 
     def take(self: R, rows: Index) -> R:
+        """Returns a view of a slice, and a copy of other rows."""
         return type(self)(**{name: _taken(value, rows) for name, value in vars(self).items()})
 
     def put(self: R, rows: np.ndarray, others: R) -> None:
@@ -32,9 +33,10 @@ class Records:
             if isinstance(new, Records):
                 old.put(rows, new)
             elif isinstance(new, np.ndarray):
-                old, new = _equally_wide([old, new])
+                if old.shape[1:] != new.shape[1:]:
+                    old, new = _equally_wide([old, new])
+                    setattr(self, name, old)
                 old[rows] = new
-                setattr(self, name, old)
 
     @classmethod
     def concatenate(cls: type[R], parts: Sequence[R]) -> R:
@@ -80,13 +82,17 @@ def joined(parts: Sequence[Any], sizes: Sequence[int]) -> Any:
         return np.concatenate(_equally_wide(parts))
     if isinstance(first, dict):
         names = dict.fromkeys(name for part in parts for name in part)
-        filled = [dict.fromkeys(names, np.full(size, np.nan)) | part for part, size in zip(parts, sizes, strict=True)]
-        return {name: np.concatenate([part[name] for part in filled]) for name in names}
+        pairs = [*zip(parts, sizes, strict=True)]
+        return {name: np.concatenate([_or_nan(part, name, size) for part, size in pairs]) for name in names}
     return None if first is None else first.concatenate(parts)
 
 
+def _or_nan(arrays: Arrays, name: str, size: int) -> np.ndarray:
+    return arrays[name] if name in arrays else np.full(size, np.nan)
+
+
 def _equally_wide(arrays: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
-    if arrays[0].ndim == 1:
+    if len({array.shape[1:] for array in arrays}) == 1:
         return arrays
     widest = max(arrays, key=lambda array: array.shape[1])
     return [

@@ -15,9 +15,9 @@ class Moment(NamedTuple):
     h: int
     mask: Mask
     episodes: np.ndarray  # their numbers among those that started together
-    previous: np.ndarray | None  # the recorded actions of the step before
-    per_episode: np.ndarray  # a uniform number, fixed for the episode
-    per_step: np.ndarray  # a new one each step, as `Spaces.uniform_actions` takes them
+    previous: np.ndarray | None = None  # the recorded actions of the step before
+    per_episode: np.ndarray = np.zeros(0)  # a uniform number, fixed for the episode
+    per_step: np.ndarray = np.zeros(0)  # a new one each step, as `Spaces.uniform_actions` takes them
     first: int = 0  # the place in their cohort of the first of those that started together
     width: int = 0  # the size of the cohort, if --copies can split it
 

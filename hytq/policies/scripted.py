@@ -44,7 +44,7 @@ class OpenLoop(Policy):
     rows: np.ndarray | None = None  # the member that plays each row, which is by default the first
 
     def for_members(self, members: np.ndarray) -> Policy:
-        return replace(self, rows=members)
+        return replace(self, rows=members) if len(self.actions) > 1 else self
 
     def step(self, memory: Array, columns: Array, mask: Mask, context: Context) -> Step:
         rows = np.zeros(len(columns), int) if self.rows is None else self.rows

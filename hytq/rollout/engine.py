@@ -17,7 +17,7 @@ from hytq.policies.policy import Policy
 from hytq.policies.regulator import Regulator
 from hytq.policies.scripted import no_actions
 from hytq.randomness import next_seeds
-from hytq.records import Records, widened
+from hytq.records import Index, Records, widened
 from hytq.rollout.acting import Acting, Choice
 from hytq.rollout.perturbed import Perturbed
 from hytq.rollout.regulated import Regulated
@@ -105,17 +105,20 @@ class Engine:
         steps = options.steps or self._rules.horizon
         if upcoming:
             running.actions = widened(running.actions, running.trials.lengths.max() + steps)
-        acting = Acting(policy, ticket)
+        acting = Acting(policy, ticket, running.trials)
         means = Means(len(ticket))
         live = np.arange(len(ticket))
+        rows: Index = slice(None)  # the same, in a form that is quicker while all are live
         log = []
         finished = []
         count = 0
         for _ in range(steps):
-            observed = running.columns[live], rows_of(running.mask, live)
-            step = self._step(running, live, acting.choose(running.trials, running.memory[live], *observed), ticket)
+            choice = acting.choose(
+                running.memory[rows], running.columns.take(live, axis=0), rows_of(running.mask, rows)
+            )
+            step = self._step(running, rows, choice, ticket)
             count += len(live)
-            means.add(live, step.signals)
+            means.add(rows, step.signals)
             if options.rows:
                 log.append(step)
             if not np.count_nonzero(step.ended):
@@ -123,23 +126,30 @@ class Engine:
             if upcoming:
                 over = live[step.ended]
                 finished.append(running.trials.take(over))
-                positions = Positions.at_start(upcoming.take(over), running.trials.slots[over])
-                positions.episodes = running.episodes[over] + 1
-                positions.explored = ticket.exploration.explores[over]
-                running.put(over, self._start(positions, running.copies[over], options, policy))
-                upcoming.seeds[over] = next_seeds(upcoming.seeds[over])
-            elif len(live := live[~step.ended]):
-                acting.narrow(live)
+                self._restart(running, over, ticket, upcoming, policy)
             else:
-                break
+                live = rows = live[~step.ended]
+                if not len(live):
+                    break
+            acting.follow(live)
 
         trials = replace(running.trials, info=means.by_name())
         if upcoming:
             self._held = _Running.concatenate([self._held, running]) if self._held else running
             trials = Trials.concatenate([trials.take(slice(0)), *finished])
             trials = trials.take(np.argsort(trials.slots, kind="stable"))
-        rows, signals = self._log.rows(replay, log, running.trials) if log else (None, {})
-        return Result(trials, running.positions(), rows, signals, count, sum(map(len, replay)))
+        transitions, signals = self._log.rows(replay, log, running.trials) if log else (None, {})
+        return Result(trials, running.positions(), transitions, signals, count, sum(map(len, replay)))
+
+    def _restart(
+        self, running: _Running, over: np.ndarray, ticket: Ticket, upcoming: Scenarios, policy: Policy
+    ) -> None:
+        """Starts the upcoming episode in these rows. One after that would differ only in its seed."""
+        positions = Positions.at_start(upcoming.take(over), running.trials.slots[over])
+        positions.episodes = running.episodes[over] + 1
+        positions.explored = ticket.exploration.explores[over]
+        running.put(over, self._start(positions, running.copies[over], ticket.options, policy))
+        upcoming.seeds[over] = next_seeds(upcoming.seeds[over])
 
     def _resume(self, ticket: Ticket, policy: Policy) -> tuple[_Running, list[Steps]]:
         """Returns the ticket's episodes at their positions, and the steps that were replayed to bring them there."""
@@ -169,8 +179,11 @@ class Engine:
         replay: list[Steps] = []
         while len(live := np.flatnonzero(lengths > len(replay))):
             actions = positions.actions[live, len(replay)]
-            memory = policy.track(running.memory[live], running.columns[live], actions)
-            replay.append(self._step(running, live, Choice(actions, np.zeros(len(live), bool), memory, None), ticket))
+            columns = running.columns[live]
+            choice = Choice(
+                columns, actions, np.zeros(len(live), bool), policy.track(running.memory[live], columns, actions), None
+            )
+            replay.append(self._step(running, live, choice, ticket))
             if len(over := live[replay[-1].ended]):
                 running.put(over, self._start(positions.take(over), copies[over], ticket.options, policy))
                 lengths[over] = 0
@@ -182,7 +195,9 @@ class Engine:
         simulators = self._simulators_of(positions.slots, scenarios.points)
         for copy, simulator in zip(copies.tolist(), simulators, strict=False):
             self._batch.simulators[copy] = simulator
-        self._perturbed.prepare(scenarios.errors)
+        perturbed = scenarios.errors.perturbed
+        if np.count_nonzero(perturbed):
+            self._perturbed.prepare(scenarios.errors)
         columns = self._batch.reset(scenarios.seeds, copies)
         trials = Trials.begun(positions.slots, scenarios, len(self._rules.limits.ends))
         trials.explored |= positions.explored
@@ -195,20 +210,20 @@ class Engine:
             trials,
             positions.episodes,
             no_actions(self._batch.spaces, len(copies), 0),
-            scenarios.errors.perturbed,
+            perturbed,
             columns,
             masks_of(self._batch, copies, trials.cut, trials.lengths),
             policy.blank_memory(len(copies)),
         )
 
-    def _step(self, running: _Running, live: np.ndarray, choice: Choice, ticket: Ticket) -> Steps:
+    def _step(self, running: _Running, live: Index, choice: Choice, ticket: Ticket) -> Steps:
         """Takes one step in each live slot, and brings `running` up to date."""
         batch = self._batch
         options = ticket.options
         limits = self._rules.limits
         trials = running.trials
         copies = running.copies[live]
-        h = trials.lengths[live]
+        h = trials.lengths[live].copy()
         columns, rewards, terminated, truncated = batch.step(copies, choice.actions)
         if options.tolerant:
             ruined = ~np.isfinite(rewards + columns.sum(axis=1))
@@ -220,7 +235,7 @@ class Engine:
         lengths = h + 1
         last = lengths == self._rules.horizon
         if ticket.upcoming:
-            running.actions[live, h] = choice.actions
+            running.actions[np.arange(len(running))[live], h] = choice.actions
             terminated = terminated & ~last  # for a Q that serves every step, a time limit is no termination
         elif options.steps:
             last |= lengths == options.steps
@@ -233,14 +248,14 @@ class Engine:
         if limits:
             extras["excess"] = limits.excess(signals, self._perturbed.true_columns)
         if running.mask is not None:
-            extras["mask"] = running.mask[live]
+            extras["mask"] = running.mask[live].copy()
             extras["next_mask"] = running.mask[live] = cast(np.ndarray, masks_of(batch, copies, ended, lengths))
         if options.rows and trials.scenarios.points.size:
-            extras["parameters"] = trials.scenarios.points[live]
+            extras["parameters"] = trials.scenarios.points[live].copy()
         if options.trains:
-            extras |= {"explored": choice.uniform, "perturbed": running.perturbed[live]}
+            extras |= {"explored": choice.uniform, "perturbed": running.perturbed[live].copy()}
         outcome = rewards, columns, terminated, ended
-        step = Steps(trials.slots[live], h, running.columns[live], choice.actions, *outcome, extras, {})
+        step = Steps(trials.slots[live], h, choice.columns, choice.actions, *outcome, extras, {})
         if options.info:
             step.signals = signals
 

@@ -14,6 +14,8 @@ from hytq.simulators.shifts.perturb import Shifted
 from hytq.spaces import Spaces
 from hytq.spaces.layout import column_type, leaves
 
+_FAULTLESS = Shifted("")
+
 
 class Perturbed(BatchWrapper):
     """Applies each episode's `Errors`, added to those of its slot's simulator, and that simulator's two faults.
@@ -45,43 +47,43 @@ class Perturbed(BatchWrapper):
         """Gives the errors of the episodes that the next reset starts."""
         self._next_errors = errors
 
-    def reset(self, seeds: np.ndarray, seats: np.ndarray | None = None) -> np.ndarray:
-        started = np.arange(len(seeds)) if seats is None else seats
-        drawn = self._next_errors or Errors.of(len(seeds))
-        self._next_errors = None
+    def reset(self, seeds: np.ndarray, slots: np.ndarray | None = None) -> np.ndarray:
+        started = np.arange(len(seeds)) if slots is None else slots
         self._seeds[started] = seeds
         self._h[started] = 0
-        errors = _combined(self._configure(started), drawn)
-        self._errors.put(started, errors)
-        faults = {"slips": self._slips, "breakdowns": self._breakdowns}
-        self._present |= {kind for kind, values in (vars(errors) | faults).items() if values.any()}
-        for kinds, width in (
-            (("gain", "offset"), self.spaces.action_size),
-            (("bias", "noise"), self.spaces.num_columns),
-        ):
-            for kind in kinds if self._present.intersection(kinds) else ():
-                setattr(self._errors, kind, widened(getattr(self._errors, kind), width))
-        self._errors.delay = np.minimum(self._errors.delay, self._horizon)
-        self._past_actions = widened(self._past_actions, int(errors.delay.max(initial=0).clip(max=self._horizon)) + 2)
-        return self._read(started, self.batch.reset(seeds, seats))
+        drawn = self._next_errors
+        self._next_errors = None
+        simulators, places = self._distinct_simulators(started)
+        if self._present or drawn or any(simulator.has_faults for simulator in simulators):
+            self._configure(started, simulators, np.array(places), drawn or Errors.of(len(seeds)))
+        return self._read(started, self.batch.reset(seeds, slots))
 
-    def _configure(self, slots: np.ndarray) -> Errors:
-        """Takes the faults of these slots' simulators, and returns their errors."""
+    def _distinct_simulators(self, slots: np.ndarray) -> tuple[list[Shifted], list[int]]:
+        """Returns the simulators of these slots, each once, and the place of each slot's among them."""
         if not self.simulators:
-            return Errors.of(len(slots))
+            return [_FAULTLESS], [0] * len(slots)
         simulators = [self.simulators[slot] for slot in slots.tolist()]
-        _, firsts, places = np.unique([*map(id, simulators)], return_index=True, return_inverse=True)
-        distinct = [Shifted.of_simulator(simulators[first]) for first in firsts.tolist()]
-        self._slips[slots] = np.array([simulator.noise for simulator in distinct])[places]
-        self._breakdowns[slots] = np.array([simulator.breakdown for simulator in distinct])[places]
-        return Errors.concatenate([simulator.errors or _NONE for simulator in distinct]).take(places)
+        keys = [*map(id, simulators)]
+        distinct = dict(zip(keys, simulators, strict=True))
+        places = {key: place for place, key in enumerate(distinct)}
+        return [*map(Shifted.of_simulator, distinct.values())], [places[key] for key in keys]
+
+    def _configure(self, slots: np.ndarray, simulators: list[Shifted], places: np.ndarray, drawn: Errors) -> None:
+        spaces = self.spaces
+        self._slips[slots] = np.array([simulator.noise for simulator in simulators])[places]
+        self._breakdowns[slots] = np.array([simulator.breakdown for simulator in simulators])[places]
+        fixed = Errors.concatenate([simulator.errors or Errors.of(1) for simulator in simulators]).take(places)
+        errors = Errors.of(len(slots))
+        for kind, values in vars(fixed).items():
+            width = spaces.num_columns if kind in ("bias", "noise") else spaces.action_size
+            setattr(errors, kind, widened(values, width) + widened(getattr(drawn, kind), width))
+        errors.delay = np.minimum(errors.delay, self._horizon)
+        self._errors.put(slots, errors)
+        self._past_actions = widened(self._past_actions, int(errors.delay.max(initial=0)) + 2)
+        faults = {"slips": self._slips, "breakdowns": self._breakdowns}
+        self._present |= {kind for kind, values in (vars(errors) | faults).items() if np.count_nonzero(values)}
 
     def step(self, live: np.ndarray, actions: np.ndarray) -> Outcome:
-        if not self._present:
-            outcome = self.batch.step(live, actions)
-            self._h[live] += 1
-            self.true_columns = outcome[0]
-            return outcome
         if "slips" in self._present:
             actions = self._slipped(live, actions)
         if "delay" in self._present:
@@ -135,17 +137,6 @@ class Perturbed(BatchWrapper):
         """Whether each column is stored as a byte."""
         parts = [np.full(leaf.shape or 1, column_type(leaf) == np.uint8) for leaf in leaves(self.spaces.observation)]
         return np.concatenate(parts, axis=None)
-
-
-_NONE = Errors.of(1)
-
-
-def _combined(fixed: Errors, drawn: Errors) -> Errors:
-    sums = {}
-    for kind, values in vars(fixed).items():
-        others = widened(getattr(drawn, kind), values.shape[1])
-        sums[kind] = widened(values, others.shape[1]) + others
-    return Errors(**sums)
 
 
 def with_uniform_actions(

@@ -8,7 +8,7 @@ import numpy as np
 from hytq.errors import InputError, RunError
 from hytq.files import Arrays
 from hytq.policies.arrays import Mask
-from hytq.records import Records
+from hytq.records import Index, Records
 from hytq.scenarios import Trials
 from hytq.simulators.batches import Batch
 from hytq.simulators.make import LARGEST
@@ -33,7 +33,7 @@ class Steps(Records):
 
 
 def tally(
-    trials: Trials, live: np.ndarray, step: Steps, gamma: float, successes: np.ndarray | None, status: np.ndarray | None
+    trials: Trials, live: Index, step: Steps, gamma: float, successes: np.ndarray | None, status: np.ndarray | None
 ) -> None:
     """Adds one step to the figures of the `live` trials."""
     trials.returns[live] += step.rewards
@@ -58,7 +58,7 @@ class Means:
         self._sums: Arrays = defaultdict(lambda: np.zeros(slots))
         self._counts: Arrays = defaultdict(lambda: np.zeros(slots))
 
-    def add(self, live: np.ndarray, signals: Arrays) -> None:
+    def add(self, live: Index, signals: Arrays) -> None:
         for name, values in signals.items():
             known = np.isfinite(values)
             self._sums[name][live] += np.where(known, values, 0)

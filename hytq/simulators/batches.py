@@ -1,5 +1,6 @@
 """Several episodes of a simulator in lockstep, in stored columns and stored actions."""
 
+from contextlib import ExitStack, closing
 from typing import Any, Protocol
 
 import numpy as np
@@ -15,22 +16,22 @@ from hytq.spaces import Spaces
 class Batch(Protocol):
     spaces: Spaces
     capacity: int  # the most episodes to run at once
-    simulators: list[Any]  # by seat, for its next reset
+    simulators: list[Any]  # by slot, for its next reset
 
-    def reset(self, seeds: np.ndarray, seats: np.ndarray | None = None) -> np.ndarray:
-        """Starts an episode a seed, by default in the first seats, and returns their columns."""
+    def reset(self, seeds: np.ndarray, slots: np.ndarray | None = None, /) -> np.ndarray:
+        """Starts an episode a seed, by default in the first slots, and returns their columns."""
 
     def step(self, live: np.ndarray, actions: np.ndarray) -> Outcome:
-        """Steps the episodes in the seats `live`, and returns a row for each."""
+        """Steps the episodes in the slots `live`, and returns a row for each."""
 
     def masks(self, live: np.ndarray) -> np.ndarray:
-        """The actions that those episodes now allow. It is called only if the spaces are `masked`."""
+        """Returns the actions that those episodes now allow. It is called only if the spaces are `masked`."""
 
     def signals(self, live: np.ndarray) -> Arrays:
-        """The numbers in the `info` of their last step or reset, by name. NaN where one has none."""
+        """Returns the numbers in the `info` of their last step or reset, by name. NaN where one has none."""
 
     def successes(self, live: np.ndarray) -> np.ndarray | None:
-        """Whether that `info` tells of success, as 1 or 0, and NaN where it does not say. None if none says."""
+        """Returns 1 or 0 where that `info` tells of success, and NaN elsewhere; or None if none tells."""
 
     def close(self) -> None: ...
 
@@ -55,22 +56,23 @@ class VectorBatch:
     capacity = 4096
 
     def __init__(self, simulator: Simulator, spaces: Spaces, horizon: int, pulse: SignOfLife) -> None:
-        self.spaces, self._simulator, self._horizon, self._pulse = spaces, simulator, horizon, pulse
-        self.simulators: list[Any] = [simulator] * self.capacity
-        self._open: list[Any] = []
+        self.spaces = spaces
+        self.simulators = [simulator] * self.capacity
+        self._horizon = horizon
+        self._pulse = pulse
+        self._opened = ExitStack()
 
-    def reset(self, seeds: np.ndarray, seats: np.ndarray | None = None) -> np.ndarray:
+    def reset(self, seeds: np.ndarray, slots: np.ndarray | None = None) -> np.ndarray:
         self.close()
         self._count = len(seeds)
-        self._open.append(self._simulator.make_vector(len(seeds), self._horizon))
-        observations, self._infos = self._open[0].reset(seed=int(seeds[0]))
+        self._env = self._opened.enter_context(closing(self.simulators[0].make_vector(len(seeds), self._horizon)))
+        observations, self._infos = self._env.reset(seed=int(seeds[0]))
         return self.spaces.columns(observations)
 
     def step(self, live: np.ndarray, actions: np.ndarray) -> Outcome:
-        (env,) = self._open
         every = np.repeat(actions[:1], self._count, axis=0)
         every[live] = actions
-        observations, rewards, terminated, truncated, self._infos = env.step(self.spaces.simulator_actions(every))
+        observations, rewards, terminated, truncated, self._infos = self._env.step(self.spaces.simulator_actions(every))
         self._pulse()
         ends = _flags("terminated", terminated[live]), _flags("truncated", truncated[live])
         return self.spaces.columns(observations)[live], rewards[live], *ends
@@ -79,19 +81,20 @@ class VectorBatch:
         raise NotImplementedError("a masked simulator is stepped in separate copies")
 
     def signals(self, live: np.ndarray) -> Arrays:
-        infos = split_infos(self._infos, self._count)
-        return signals_in([infos[seat] for seat in live.tolist()])
+        return signals_in(self._infos_of(live)) if self._infos else {}
 
     def successes(self, live: np.ndarray) -> np.ndarray | None:
         if isinstance(self._infos, dict) and self._infos.keys().isdisjoint(SUCCESS):
             return None
+        return successes_in(self._infos_of(live))
+
+    def _infos_of(self, live: np.ndarray) -> list[dict]:
         infos = split_infos(self._infos, self._count)
-        return successes_in([infos[slot] for slot in live.tolist()])
+        return [infos[slot] for slot in live.tolist()]
 
     def close(self) -> None:
         with no_exit():
-            while self._open:
-                self._open.pop().close()
+            self._opened.close()
 
 
 def _flags(name: str, values: np.ndarray) -> np.ndarray:
@@ -99,14 +102,14 @@ def _flags(name: str, values: np.ndarray) -> np.ndarray:
 
 
 def open_batch(simulator: Simulator, spaces: Spaces, horizon: int, pulse: SignOfLife = lambda: None) -> Batch:
-    """Its vector form, or as many copies as fit and are safe. `probes.copies_of` has what the user should be told."""
+    """Returns the simulator's vector form, or else as many copies as fit and are safe."""
     if not spaces.masked and simulator.vectorised:
         return VectorBatch(simulator, spaces, horizon, pulse)
     return open_seats(simulator, spaces, horizon, pulse, copies_of(simulator, spaces, horizon, pulse).count)
 
 
 def open_seats(simulator: Simulator, spaces: Spaces, horizon: int, pulse: SignOfLife, copies: int) -> Batch:
-    """A batch in which each seat can have its own settings, and start anew by itself."""
+    """Returns a batch in which each slot can have its own settings, and start anew by itself."""
     if plant := simulator.plant:
         from hytq.plants.batch import PlantBatch, array_capacity
 

@@ -1,5 +1,6 @@
 """Episodes side by side, on an instance each."""
 
+import copy
 import numbers
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -28,74 +29,84 @@ class SeparateBatch:
     def __init__(
         self, simulator: Simulator, spaces: Spaces, horizon: int, pulse: SignOfLife, capacity: int = 1
     ) -> None:
-        self.spaces, self.capacity, self.horizon, self._pulse = spaces, capacity, horizon, pulse
-        self.simulators: list[Any] = [simulator] * capacity
+        self.spaces = spaces
+        self.capacity = capacity
+        self.horizon = horizon
+        self.simulators = [simulator] * capacity
         self.envs: dict[int, gymnasium.Env] = {}
-        self._built: dict[int, Simulator] = {}
-        self._columns: dict[int, np.ndarray] = {}  # of each seat's last observation
-        self._infos: dict[int, Any] = {}
-        self._scalar = isinstance(spaces.action, gymnasium.spaces.Discrete)
-        self._together = simulator.python and not (simulator.wrap or simulator.series)
+        self._pulse = pulse
+        self._built: dict[int, Simulator] = {}  # what made each slot's instance
+        self._observations: dict[int, object] = {}  # each slot's last
+        self._infos: dict[int, dict] = {}
+        self._steps_together = simulator.python and not (simulator.wrap or simulator.series)
 
-    def reset(self, seeds: np.ndarray, seats: np.ndarray | None = None) -> np.ndarray:
-        rows = []
-        for seed, seat in zip(seeds.tolist(), range(len(seeds)) if seats is None else seats.tolist(), strict=True):
-            whereabouts.note((simulator := self.simulators[seat]).label)
-            if seat not in self.envs:
-                self.envs[seat] = simulator.make(self.horizon)
-            elif simulator is not self._built[seat]:
-                self.envs[seat] = simulator.remade(self.envs[seat], self._built[seat], self.horizon)
-            self._built[seat] = simulator
-            observation, self._infos[seat] = self.envs[seat].reset(seed=seed)
-            self._columns[seat] = self.spaces.columns([observation])
-            rows.append(self._columns[seat])
+    def reset(self, seeds: np.ndarray, slots: np.ndarray | None = None) -> np.ndarray:
+        started = [*range(len(seeds))] if slots is None else slots.tolist()
+        for seed, slot in zip(seeds.tolist(), started, strict=True):
+            simulator = self.simulators[slot]
+            whereabouts.note(simulator.label)
+            if slot not in self.envs:
+                self.envs[slot] = simulator.make(self.horizon)
+            elif simulator is not self._built[slot]:
+                self.envs[slot] = simulator.remade(self.envs[slot], self._built[slot], self.horizon)
+            self._built[slot] = simulator
+            observation, self._infos[slot] = self.envs[slot].reset(seed=seed)
+            self._observations[slot] = _copied(observation)
             self._pulse()
-        return np.concatenate(rows)
+        return self._columns(started)
 
     def step(self, live: np.ndarray, actions: np.ndarray) -> Outcome:
-        rows, own = [], self.spaces.simulator_actions(actions).copy()
-        taken = own.tolist() if self._scalar else [own[row, ...] for row in range(len(own))]
-        rewards, terminated, truncated = np.empty(len(live)), np.zeros(len(live), bool), np.zeros(len(live), bool)
-        if self._together:
-            step_together([self.envs[seat] for seat in live.tolist()], taken)
-        for row, seat in enumerate(live.tolist()):
-            whereabouts.note(self._built[seat].label)
-            if len(result := self.envs[seat].step(taken[row])) != 5:
+        slots = live.tolist()
+        table = self.spaces.simulator_actions(actions).copy()
+        if isinstance(self.spaces.action, gymnasium.spaces.Discrete):
+            taken = table.tolist()
+        else:
+            taken = [table[row, ...] for row in range(len(table))]
+        if self._steps_together:
+            step_together([self.envs[slot] for slot in slots], taken)
+        rewards = np.empty(len(slots))
+        terminated = np.zeros(len(slots), bool)
+        truncated = np.zeros(len(slots), bool)
+        for row, slot in enumerate(slots):
+            whereabouts.note(self._built[slot].label)
+            if len(result := self.envs[slot].step(taken[row])) != 5:
                 raise RunError(
                     f"step returned {len(result)} values, as in the old `gym`; Gymnasium's returns "
                     "(observation, reward, terminated, truncated, info)"
                 )
-            observation, rewards[row], ends, cut, self._infos[seat] = result
-            self._columns[seat] = self.spaces.columns([observation])  # copied now: the simulator may reuse its buffer
-            rows.append(self._columns[seat])
-            if ends is not False or cut is not False:
-                terminated[row], truncated[row] = flag("terminated", ends), flag("truncated", cut)
+            observation, rewards[row], ends, is_cut, self._infos[slot] = result
+            self._observations[slot] = _copied(observation)
+            if ends is not False or is_cut is not False:
+                terminated[row] = flag("terminated", ends)
+                truncated[row] = flag("truncated", is_cut)
             self._pulse()
-        return rows[0] if len(rows) == 1 else np.concatenate(rows), rewards, terminated, truncated
+        return self._columns(slots), rewards, terminated, truncated
+
+    def _columns(self, slots: list[int]) -> np.ndarray:
+        return self.spaces.columns([self._observations[slot] for slot in slots])
 
     def signals(self, live: np.ndarray) -> Arrays:
-        return signals_in([self._infos[seat] for seat in live.tolist()])
+        return signals_in([self._infos[slot] for slot in live.tolist()])
 
     def successes(self, live: np.ndarray) -> np.ndarray | None:
         return successes_in([self._infos[slot] for slot in live.tolist()])
 
-    def quieten(self, seats: np.ndarray) -> None:
-        for seat in seats.tolist():
-            states.quieten(self.envs[seat])
+    def quieten(self, slots: np.ndarray) -> None:
+        for slot in slots.tolist():
+            states.quieten(self.envs[slot])
 
-    def put(self, seats: np.ndarray, columns: np.ndarray, given: np.ndarray) -> None:
-        for seat, observation in zip(seats.tolist(), states.each_observation(self.spaces, columns), strict=True):
-            states.put(self.envs[seat], observation)
+    def put(self, slots: np.ndarray, columns: np.ndarray, given: np.ndarray) -> None:
+        for slot, observation in zip(slots.tolist(), states.each_observation(self.spaces, columns), strict=True):
+            states.put(self.envs[slot], observation)
 
-    def assign(self, seats: np.ndarray, name: str, values: np.ndarray) -> None:
-        for seat, value in zip(seats.tolist(), values.tolist(), strict=True):
-            assign(self.envs[seat], name, value)
+    def assign(self, slots: np.ndarray, name: str, values: np.ndarray) -> None:
+        for slot, value in zip(slots.tolist(), values.tolist(), strict=True):
+            assign(self.envs[slot], name, value)
 
     def masks(self, live: np.ndarray) -> np.ndarray:
         if self.spaces.observes_masks:
-            columns = np.concatenate([self._columns[seat] for seat in live.tolist()])
-            return self.spaces.mask(self.spaces.observed_masks(columns))
-        masks = [offered_mask(self.envs[seat], self._infos[seat]) for seat in live.tolist()]
+            return self.spaces.mask(self.spaces.observed_masks(self._columns(live.tolist())))
+        masks = [offered_mask(self.envs[slot], self._infos[slot]) for slot in live.tolist()]
         if any(mask is None for mask in masks):
             raise RunError('a step gave no info["action_mask"], as the reset did; --no-action-mask ignores masks')
         return self.spaces.mask(masks)
@@ -104,6 +115,11 @@ class SeparateBatch:
         with no_exit():
             while self.envs:
                 self.envs.popitem()[1].close()
+
+
+def _copied(observation: object) -> object:
+    """A simulator may write its next observation over the last, even over that of another instance."""
+    return observation.copy() if isinstance(observation, np.ndarray) else copy.deepcopy(observation)
 
 
 def flag(name: str, value: Any) -> bool:
@@ -122,7 +138,7 @@ def successes_in(infos: list[dict]) -> np.ndarray | None:
 
 
 def signals_in(infos: list[dict]) -> Arrays:
-    """The numbers in these infos by name, with NaN where one has none."""
+    """Returns the numbers in these infos by name, with NaN where one has none."""
     signals: Arrays = {}
     for row, info in enumerate(infos):
         for name, value in _numbers_in(info):
@@ -133,7 +149,7 @@ def signals_in(infos: list[dict]) -> Arrays:
 
 
 def _numbers_in(info: Mapping, prefix: str = "") -> Iterator[tuple[str, float]]:
-    """The entries of an `info` that are single numbers. Those of a dict inside it have dotted names."""
+    """Yields the entries of an `info` that are single numbers. Those of a dict inside it have dotted names."""
     for name, value in info.items():
         if isinstance(value, Mapping):
             yield from _numbers_in(value, f"{prefix}{name}.")

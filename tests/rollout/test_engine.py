@@ -215,7 +215,7 @@ def test_random_numbers_are_uniform_and_independent_across_seeds_steps_and_strea
             uniforms(Stream.SLIPS, seeds, 0, 2),
             uniforms(Stream.SLIPS, seeds, 1),
             uniforms(Stream.SLIPS, seeds + 1),
-            uniforms(Stream.TIES, seeds),
+            uniforms(Stream.DITHER, seeds),
         ]
     )
     assert np.abs(np.corrcoef(draws.T) - np.eye(5)).max() < 0.03

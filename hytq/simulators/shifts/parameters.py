@@ -46,7 +46,7 @@ class Parameters:
         self.base = Shifted.of_simulator(simulator)
         self.spaces = simulator.describe().spaces
         self._flag = flag
-        self._survey = _survey(simulator)
+        self._survey = _Survey(*_survey(simulator))  # a guest returns a plain tuple
         self.attributes = self._survey.attributes
         self._known: dict[str, Any] = self._survey.physics | self.attributes | self._survey.arguments
         self._faults = ["noise", "breakdown"]

@@ -38,6 +38,11 @@ class Shifted(Simulator):
             else cls(**{x.name: getattr(simulator, x.name) for x in fields(simulator)})
         )
 
+    @property
+    def has_faults(self) -> bool:
+        """Whether it differs in a way that only `rollout.perturbed` applies."""
+        return bool(self.noise or self.breakdown or self.errors)
+
     def make(self, horizon: int | None = None) -> gymnasium.Env:
         return self._corrected(super().make(horizon))
 
