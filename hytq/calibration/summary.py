@@ -17,7 +17,7 @@ Json = dict[str, Any]
 
 
 def summary(findings: Findings, earlier: Findings | None = None) -> Json:
-    """Returns the keys that `docs/reference/results.md` lists. If the plant changed, `earlier` is of the rows before that."""
+    """Returns what `docs/reference/results.md` lists. If the plant changed, `earlier` is of the rows before that."""
     intake = findings.intake
     stages = ("before", "fitted", "after", "noise")
     errors = np.array(
