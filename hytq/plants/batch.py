@@ -43,11 +43,12 @@ class PlantBatch:
         self._model = plant.model.copies(capacity)
 
         widths = np.cumsum([len(file.measured), len(plant.tracked), len(file.disturbances)])
-        self._noise = slice(widths[0])  # these four are columns of the script
+        # Each slot has a script, from `draw_episode`, with a row for each step. These four are its columns.
+        self._noise = slice(widths[0])
         self._setpoints = slice(widths[0], widths[1])
         self._disturbances = slice(widths[1], widths[2])
         self._shown = [widths[1] + [*file.disturbances].index(name) for name in plant.shown]
-        self._measured = [plant.signals.index(name) for name in file.measured]  # and these two are signals
+        self._measured = [plant.signals.index(name) for name in file.measured]  # places among the signals
         self._tracked = [plant.signals.index(name) for name in plant.tracked]
         self._weights = np.array([sensor.weight for sensor in plant.tracked.values()])
         self._move_costs = np.array([action.move_cost for action in file.actions.values()])
@@ -89,7 +90,8 @@ class PlantBatch:
         values = self._model.start(slots, settings, np.hstack([in_line, disturbances]))
         self._action_lines.fill(slots, in_line)
         self._sensor_lines.fill(slots, values[:, self._measured])
-        self._extremes.restart(slots, values)
+        self._extremes.begin_step(slots)
+        self._extremes.add(slots, Stretch(values, lambda: (values, values)))
         self._values[slots] = np.hstack([values, script[:, self._setpoints], self._last_actions[slots], disturbances])
         self._pulse()
         return self._observe(slots, values[:, self._measured])
@@ -264,7 +266,7 @@ class PlantBatch:
 
 
 class _Extremes:
-    """The lowest and highest values of each slot's last step. They are computed only if they may be asked for."""
+    """The lowest and highest values in each slot's last step or reset, computed only if they may be asked for."""
 
     def __init__(self, capacity: int, width: int) -> None:
         self._lowest = np.zeros((width, capacity))
@@ -272,13 +274,8 @@ class _Extremes:
         self._stretches: list[tuple[np.ndarray, Stretch]] = []
         self._waiting = np.zeros(capacity, bool)  # the slots whose last step is among those stretches
 
-    def restart(self, slots: np.ndarray, values: np.ndarray) -> None:
-        self._waiting[slots] = False
-        self._compute()
-        self._lowest[:, slots] = values.T
-        self._highest[:, slots] = values.T
-
     def begin_step(self, slots: np.ndarray) -> None:
+        """Forgets the last step of these slots. Those of any others are computed now, before their stretches go."""
         self._waiting[slots] = False
         self._compute()
         self._waiting[slots] = True

@@ -81,8 +81,33 @@ def advance(
     x, origins, scales, sizes, stiff = progress
     copies = np.arange(len(seconds))
     left = seconds * np.isfinite(x).all(axis=0)
-    undefined = np.zeros(len(seconds), int)
+    undefined = np.zeros(len(seconds), int)  # the attempts that met rates which are not finite
     stuck = np.zeros(len(seconds), bool)
+
+    def attempt(method: Callable[..., Attempt], order: int, rows: Rows) -> None:
+        """Tries one substep of these copies, keeps it where its error allows, and chooses the size of the next."""
+        old = x[:, rows].copy()
+        h = np.minimum(sizes[rows], left[rows])
+        new, error, terms = method(rates_of(rows), old, scales[:, rows], h)
+        for at in roots:
+            error[at] *= np.where(np.minimum(old[at], new[at]) < np.maximum(old[at], new[at]) / 2, 30, 1)
+        reached = np.maximum(scales[:, rows], np.abs(new - origins[:, rows]))
+        yardstick = reached + 1e-4 * np.abs(new) + 1e-300  # the second term is below what float32 shows
+        very_short = h < 1e-9 * seconds[rows]
+        if np.count_nonzero(very_short):
+            yardstick += very_short * _size_of(new)
+        excess = (np.abs(error) / yardstick).max(axis=0) / tolerance
+        accepted = excess <= 1
+
+        x[:, rows] = np.where(accepted, new, old)
+        scales[:, rows] = np.where(accepted, reached, scales[:, rows])
+        left[rows] -= accepted * h
+        undefined[rows] += np.isnan(excess)
+        record(Substep(copies[rows], accepted, terms))
+        wanted = h * np.fmin(np.fmax(0.9 * excess ** (-1 / order), 0.2), 5)
+        # A substep that the end of the step cut short is no reason to shorten the next.
+        sizes[rows] = np.where(accepted & (h < sizes[rows]), np.maximum(sizes[rows], wanted), wanted)
+
     for count in range(1, MOST_SUBSTEPS + 1):
         going = (left > 0) & ~stuck
         if not np.count_nonzero(going):
@@ -94,29 +119,8 @@ def advance(
         if count == LENIENT_AFTER:
             np.maximum(scales, going * _size_of(x), out=scales)
         for method, order, chosen in ((_dormand_prince, 5, going & ~stiff), (_rodas3, 3, going & stiff)):
-            number = np.count_nonzero(chosen)
-            if not number:
-                continue
-            rows: Rows = slice(None) if number == len(chosen) else np.flatnonzero(chosen)
-            old = x[:, rows].copy()
-            h = np.minimum(sizes[rows], left[rows])
-            new, error, terms = method(rates_of(rows), old, scales[:, rows], h)
-            for at in roots:
-                error[at] *= np.where(np.minimum(old[at], new[at]) < np.maximum(old[at], new[at]) / 2, 30, 1)
-            reached = np.maximum(scales[:, rows], np.abs(new - origins[:, rows]))
-            yardstick = reached + 1e-4 * np.abs(new) + 1e-300  # the second term is below what float32 shows
-            very_short = h < 1e-9 * seconds[rows]
-            if np.count_nonzero(very_short):
-                yardstick += very_short * _size_of(new)
-            excess = (np.abs(error) / yardstick).max(axis=0) / tolerance
-            good = excess <= 1
-            wanted = h * np.fmin(np.fmax(0.9 * excess ** (-1 / order), 0.2), 5)
-            sizes[rows] = np.where(good & (h < sizes[rows]), np.maximum(sizes[rows], wanted), wanted)
-            x[:, rows] = np.where(good, new, old)
-            scales[:, rows] = np.where(good, reached, scales[:, rows])
-            left[rows] -= good * h
-            undefined[rows] += np.isnan(excess)
-            record(Substep(copies[rows], good, terms))
+            if number := np.count_nonzero(chosen):
+                attempt(method, order, slice(None) if number == len(chosen) else np.flatnonzero(chosen))
     return left > 0
 
 
