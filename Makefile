@@ -27,8 +27,10 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-# Three workers keep two cores busy, since many tests wait for other processes.
+# Three workers keep two cores busy, since many tests wait for other processes. Those find the bytecode ready, even
+# where Python is told not to write it.
 test: lint
+	$(BIN)/python -m compileall -q hytq
 	$(BIN)/pytest -n 3 --dist worksteal
 
 packaging: | $(UV)

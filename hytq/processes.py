@@ -132,7 +132,10 @@ def serve(function: Callable[[Task], object], parents_end: connection.Connection
     """Runs in a worker: answers each task with no error and the result, or with an error's type and message."""
     die_with_parent(parent)
     while True:
-        message = parents_end.recv_bytes()
+        try:
+            message = parents_end.recv_bytes()
+        except (EOFError, ConnectionError):  # the parent is ending
+            return
         try:
             answer = codec.dumps([None, function(codec.loads(message))])
         except (InputError, RunError) as error:

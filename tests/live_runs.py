@@ -7,11 +7,12 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
 import pytest
+from preloading import Forked
 
 from hytq.runs.folder import RunFolder
 
@@ -67,10 +68,9 @@ class Command:
     def __init__(self, log, *arguments, prefix=(), env=None, cwd=None):
         self._log = log
         with log.open("w") as output:
+            start = subprocess.Popen if prefix else Forked
             command = [*prefix, *HYTQ, *map(str, arguments)]
-            self.process = subprocess.Popen(
-                command, stdout=output, stderr=output, env=os.environ | (env or {}), cwd=cwd
-            )
+            self.process = start(command, stdout=output, stderr=output, env=os.environ | (env or {}), cwd=cwd)
 
     def __enter__(self):
         return self
@@ -88,13 +88,12 @@ class Command:
 
     def nodes(self, role):
         """The processes titled `hytq ROLE/N`."""
-        found = []
+        nodes = []
         for child in self.descendants():
-            try:
-                found += [child] if f"hytq {role}/" in " ".join(child.cmdline()) else []
-            except psutil.NoSuchProcess:
-                continue
-        return found
+            with suppress(psutil.NoSuchProcess):
+                if f"hytq {role}/" in " ".join(child.cmdline()):
+                    nodes.append(child)
+        return nodes
 
     def wait(self):
         return self.process.wait(180)
