@@ -31,9 +31,12 @@ class _Ended(BaseException):
 
 
 class Actor:
-    """`pulse` is called while the actor makes progress or waits, with the seconds after which silence means that it is
-    stuck, and whether a death now would say nothing against the simulator.
-    `patience` is how long the run may stay unreachable. `head` is its address, for an actor on another host."""
+    """Serves the tickets of whichever run its tables announce.
+
+    `pulse` is called while the actor makes progress or waits. It is given the seconds after which silence means that
+    the actor is stuck, and whether a death now would say nothing against the simulator. `patience` is how long the run
+    may stay unreachable. `head` is the run's address, for an actor on another host.
+    """
 
     def __init__(
         self,
@@ -62,8 +65,11 @@ class Actor:
         self._needs_seat = False
         self._receiving: dict[str, futures.Future[Message | None]] = {}  # by table
         self._idle_since: float | None = None
-        self._progressed = self._heard = self._noticed = time.monotonic()
-        self._ended = self._failed = False
+        self._progressed = time.monotonic()
+        self._heard = self._progressed  # when the run last answered
+        self._noticed = self._progressed  # when the user was last told that it does not
+        self._ended = False
+        self._failed = False
         self.served = 0
 
     def run(self) -> bool:
@@ -143,7 +149,7 @@ class Actor:
         self.served += 1
 
     def _next(self) -> Message | None:
-        """From the queue of all, or from this actor's seat. A call that does not answer first stays open."""
+        """Returns the next ticket of all, or of this actor's seat. A call that does not answer first stays open."""
         while True:
             queues = {tables.TICKETS}
             if self._needs_seat:

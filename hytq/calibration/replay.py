@@ -96,8 +96,8 @@ class Replayer:
         return {**play.settings, **{name: value for name, value in readings.items() if np.isfinite(value)}}
 
     def _shifted(self, noisy: bool, *settings: tuple[str, float]) -> Shifted:
-        shifted = replace(self.parameters.shifted(dict(settings)), breakdown=0.0)
-        return shifted if noisy else replace(shifted, observation_noise=0.0)
+        kept = {name: value for name, value in settings if noisy or not name.startswith("observation_noise")}
+        return replace(self.parameters.shifted(kept), breakdown=0.0)
 
     def _lockstep(self, plays: Sequence[Play]) -> list[np.ndarray]:
         """Plays as many as the batch has slots. The engine's bookkeeping would make a step up to twice as slow."""

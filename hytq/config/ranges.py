@@ -1,9 +1,8 @@
 """The ranges of some parameters, and the unit cube that stands for them."""
 
-import itertools
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -59,19 +58,16 @@ class Ranges:
         """The distance in the unit cube between two whole numbers, or 0."""
         return self.whole / np.abs(self._width)
 
-    def only(self, kept: np.ndarray) -> "Ranges":
-        return replace(self, ends={name: self.ends[name] for name in itertools.compress(self.ends, kept)})
-
     def unit(self, points: np.ndarray) -> np.ndarray:
-        """Points scaled so that each range runs from 0 to 1. A range of one value is at 0."""
+        """Returns the points scaled so that each range runs from 0 to 1. A range of one value is at 0."""
         return (self._scaled(points) - self._scaled(self.low)) / np.where(self._width == 0, 1, self._width)
 
     def points(self, unit: np.ndarray) -> np.ndarray:
-        """[N, P] places in the unit cube as points. Uniform places give each whole number equally often."""
+        """Returns the points at [N, P] places in the unit cube. Uniform places give each whole number equally often."""
         return self._within(unit, self._width + self.whole, np.floor)
 
     def nearest(self, unit: np.ndarray) -> np.ndarray:
-        """The inverse of `unit`, to the nearest point that the ranges hold."""
+        """Inverts `unit`, to the nearest point that the ranges hold."""
         return self._within(unit, self._width, np.round)
 
     def snapped(self, unit: np.ndarray) -> np.ndarray:

@@ -4,6 +4,7 @@ A block holds rows of one table and the frames that no other block holds, each w
 may come in any order, and neither side ever makes a second copy of the whole.
 """
 
+import math
 import secrets
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -43,17 +44,19 @@ class Shipment:
         return cls(name, (int(rows), int(frames)), (arrays["shipment/0"].dtype, arrays["shipment/1"].dtype))
 
     def blocks(self, data: Transitions, tables: int) -> Iterator[tuple[int, bytes]]:
-        """Each block with the number of its table. Steps wrap round the tables."""
-        of_rows, of_frames = data.steps % tables, np.zeros(len(data.frames), np.int32)
-        of_frames[data.places + 1] = of_rows
-        of_frames[data.places] = of_rows
-        parts, sizes = _parts(data), [kind.itemsize for kind in self.types]
-        used = int(of_rows.max(initial=0)) + 1
-        for table, (rows, frames) in enumerate(zip(_groups(of_rows, used), _groups(of_frames, used), strict=True)):
-            count = -(-(len(rows) * sizes[0] + len(frames) * sizes[1]) // BLOCK_BYTES)
+        """Yields each block with the number of its table. Steps wrap round the tables."""
+        row_tables = data.steps % tables
+        frame_tables = np.zeros(len(data.frames), np.int32)
+        frame_tables[data.places + 1] = row_tables
+        frame_tables[data.places] = row_tables
+        used = int(row_tables.max(initial=0)) + 1
+        for table, (rows, frames) in enumerate(
+            zip(_groups(row_tables, used), _groups(frame_tables, used), strict=True)
+        ):
+            count = math.ceil((len(rows) * self.types[0].itemsize + len(frames) * self.types[1].itemsize) / BLOCK_BYTES)
             for number in range(count):
-                places = [one[len(one) * number // count : len(one) * (number + 1) // count] for one in (rows, frames)]
-                records = map(_records, parts, self.types, places)
+                places = [np.array_split(group, count)[number] for group in (rows, frames)]
+                records = map(_records, _parts(data), self.types, places)
                 yield table, b"".join([len(places[0]).to_bytes(4, "little"), *records])
 
 
@@ -79,7 +82,7 @@ class Assembly:
                 self._arrays[name][places] = records[name]
 
     def whole(self) -> Transitions | None:
-        """None while a block is missing."""
+        """Returns the transitions, or None while a block is missing."""
         return Transitions.from_arrays(self._arrays) if all(filled.all() for filled in self._filled) else None
 
 
@@ -88,7 +91,7 @@ def _parts(data: Transitions) -> tuple[Arrays, Arrays]:
 
 
 def _groups(numbers: np.ndarray, tables: int) -> list[np.ndarray]:
-    """The places of each table's entries."""
+    """Returns the places of each table's entries."""
     return np.split(np.argsort(numbers, kind="stable"), np.cumsum(np.bincount(numbers, minlength=tables))[:-1])
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import reverb
@@ -30,7 +30,8 @@ class Received(NamedTuple):
 
 class Replay:
     def __init__(self, address: str, token: str) -> None:
-        self._address, self._cipher = address, Cipher(token)
+        self._address = address
+        self._cipher = Cipher(token)
 
     @cached_property
     def _client(self) -> reverb.Client:
@@ -53,7 +54,7 @@ class Replay:
                 _add(writer, table, self._cipher.seal(table, message.to_bytes()))
 
     def receive(self, table: str) -> Message | None:
-        """The message in a slot, or the next in a queue. None if it is not sealed with the run's key."""
+        """Returns a table's one message, or the next in a queue; or None if that is not sealed with the run's key."""
         return self._open(table, _unpadded(self._sample(table).data[0])[-1])
 
     def commit(self, message: Message, data: Transitions | None, count: int) -> None:
@@ -79,7 +80,7 @@ class Replay:
             writer.create_item(tables.COMMITS, total, 0)
 
     def commits(self, count: int = 2**62) -> Iterator[Received]:
-        """Of the next `count` items for the learner, those whose every part passes its check.
+        """Yields those of the next `count` items for the learner whose every part passes its check.
 
         They come on one stream, since opening one for each would fall behind many actors' heartbeats.
         """
@@ -113,11 +114,11 @@ class Replay:
             self._client.reset(tables.step_table(source, h))
 
     def sizes(self) -> dict[str, int]:
-        """Items in each table."""
+        """Returns the number of items in each table."""
         return {name: info.current_size for name, info in self._client.server_info().items()}
 
     def items(self, table: str, count: int) -> Iterator[np.ndarray]:
-        """`count` different items of a step's table, still sealed. The table keeps them all."""
+        """Yields `count` different items of a step's table, still sealed. The table keeps them all."""
         for _ in range(count):
             sample = self._sample(table)
             yield sample.data[0]
@@ -135,7 +136,7 @@ class Replay:
         return assembly.whole()
 
     def _writer(self, pages: int) -> reverb.Writer:
-        """For items of up to `pages` chunks.
+        """Returns a writer for items of up to `pages` chunks.
 
         Not a `trajectory_writer`: that starts its thread before it has initialised its fields, so a connection which
         is refused meanwhile frees a wild pointer. This one would spin while the server is away, hence the empty call.
@@ -143,7 +144,7 @@ class Replay:
         self._client.mutate_priorities(tables.RUN)
         return self._client.writer(pages, chunk_length=1)
 
-    def _sample(self, table: str) -> Any:
+    def _sample(self, table: str) -> reverb.ReplaySample:
         (sample,) = self._client.sample(table, emit_timesteps=False)  # run to its end: an abandoned one drops an item
         return sample
 
@@ -153,7 +154,7 @@ def _add(writer: reverb.Writer, table: str, sealed: bytes) -> None:
 
 
 def _pages(sealed: bytes, size: int) -> int:
-    return -(-(_LENGTH + len(sealed)) // size)
+    return math.ceil((_LENGTH + len(sealed)) / size)
 
 
 def _append(writer: reverb.Writer, sealed: bytes, size: int) -> int:
@@ -166,12 +167,15 @@ def _append(writer: reverb.Writer, sealed: bytes, size: int) -> int:
 
 
 def _unpadded(item: np.ndarray) -> list[memoryview]:
-    """What was appended to make an item. One that is not ours gives at least one part, which fails its check."""
+    """Returns the parts of an item. One that is not ours gives at least one part, which fails its check."""
     if item.dtype != np.uint8 or item.ndim != 2 or item.shape[1] <= _LENGTH:
         return [memoryview(b"")]
-    raw, size, start, parts = item.reshape(-1).data, item.shape[1], 0, []
+    raw = item.reshape(-1).data
+    size = item.shape[1]
+    parts = []
+    start = 0
     while start < len(raw):
         length = int.from_bytes(raw[start : start + _LENGTH], "little")
         parts.append(raw[start + _LENGTH : start + _LENGTH + length])
-        start += -(-(_LENGTH + length) // size) * size
+        start += math.ceil((_LENGTH + length) / size) * size
     return parts

@@ -1,16 +1,21 @@
-"""The run's actors as the learner hears them: who is there, how fast each is, and how many lanes each should hold."""
+"""The run's actors as the learner hears them: who is there, how fast each is, and how many slots each should hold."""
 
 import heapq
+import itertools
 import math
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
+from hytq.files import Json
 from hytq.replay.ledger import GRACE
 from hytq.replay.messages import Message
 
-LAGGING = 4.0  # times the best actor's seconds a step
-WORTH_MOVING = 0.7  # of a round's time. A lane that moves is played again from its start, so a small gain is none
+# An actor lags from the first of these multiples of the best one's seconds a step, until it is within the second.
+LAGGING = 4.0
+CAUGHT_UP = 2.0
+UNKNOWN_COST = 1e6  # of one that lags and has yet to finish a ticket
+WORTH_MOVING = 0.7  # of a round's time. A slot that moves is played again from its start, so a small gain is none
 
 
 @dataclass
@@ -20,7 +25,7 @@ class Member:
     joined: float
     heard: float
     seat: int | None = None
-    cost: float | None = None  # seconds a step, of its recent tickets
+    cost: float = 0.0  # seconds a step of its recent tickets, once it has finished one
     steps: int = 0
     busy: float = 0.0  # seconds
     lagging: bool = False
@@ -30,69 +35,78 @@ class Roster:
     """Times are in seconds. The caller holds a lock."""
 
     def __init__(self, say: Callable[[str], None]) -> None:
-        self._say, self.members = say, dict[str, Member]()
+        self.members: dict[str, Member] = {}
+        self._say = say
         self._shares: dict[int, int] = {}
 
     def hear(self, message: Message, now: float) -> None:
         content = message.content
-        if (member := self.members.get(content["actor"])) is None:
-            member = Member(content.get("host", ""), content.get("local", True), now, now)
-            self.members[content["actor"]] = member
-            if not member.local:
-                self._say(f"an actor on {member.host} has joined, which makes {len(self.members)}")
-        member.heard, member.seat = now, content.get("seat")
-        if message.kind == "commit":
-            cost = content["seconds"] / max(1, content["steps"] + content.get("replayed", 0))
-            member.steps, member.busy = member.steps + content["steps"], member.busy + content["seconds"]
-            known = member.cost is not None and member.steps > 2 * content["steps"]  # the first builds its simulators
-            member.cost = math.sqrt(cost * (member.cost or 0)) if known else cost
-            if known or member.lagging:
-                self.lags(content["actor"], member.cost > (2 if member.lagging else LAGGING) * self._best)
+        name = content["actor"]
+        if name not in self.members:
+            self.members[name] = Member(content.get("host", ""), content.get("local", True), now, now)
+            self._tell(self.members[name], f"has joined, which makes {len(self.members)}")
+        member = self.members[name]
+        member.heard = now
+        member.seat = content.get("seat")
+        if message.kind != "commit":
+            return
+        cost = content["seconds"] / max(1, content["steps"] + content.get("replayed", 0))
+        is_warm = member.steps > content["steps"]  # its first tickets build its simulators
+        member.cost = math.sqrt(cost * member.cost) if is_warm else cost
+        member.steps += content["steps"]
+        member.busy += content["seconds"]
+        if member.lagging:
+            member.lagging = member.cost > CAUGHT_UP * self._best_cost
+        elif is_warm and member.cost > LAGGING * self._best_cost:
+            self.lags(name)
 
     @property
-    def _best(self) -> float:
-        return min((one.cost for one in self.members.values() if one.cost), default=1.0)
+    def _best_cost(self) -> float:
+        return min((member.cost for member in self.members.values() if member.cost), default=1.0)
 
-    def lags(self, name: str, lagging: bool = True) -> None:
-        if (member := self.members.get(name)) is None:
-            return
-        if lagging and not member.lagging and not member.local:
-            self._say(f"an actor on {member.host} lags, so the others take on its work")
-        member.lagging = lagging
+    def _tell(self, member: Member, news: str) -> None:
+        if not member.local:
+            self._say(f"an actor on {member.host} {news}")
+
+    def lags(self, name: str) -> None:
+        if (member := self.members.get(name)) and not member.lagging:
+            member.lagging = True
+            self._tell(member, "lags, so the others take on its work")
 
     def drop_silent(self, now: float) -> list[int]:
-        """Returns the seats that are free again."""
-        gone = [self.members.pop(name) for name, one in [*self.members.items()] if now - one.heard > 2 * GRACE]
-        for member in (one for one in gone if not one.local):
-            self._say(f"an actor on {member.host} has left, which leaves {len(self.members)}")
+        """Forgets the actors that have not been heard for long, and returns their seats."""
+        gone = [self.members.pop(name) for name, member in [*self.members.items()] if now - member.heard > 2 * GRACE]
+        for member in gone:
+            self._tell(member, f"has left, which leaves {len(self.members)}")
         return [member.seat for member in gone if member.seat is not None]
 
-    def shares(self, lanes: int, now: float) -> dict[int, int]:
-        """How many lanes each seat should serve, for the shortest round."""
-        present = {one.seat: one for one in self.members.values() if one.seat is not None and now - one.heard < GRACE}
-        # One that lags and has yet to finish a ticket is slower than anything that is known.
-        costs = {seat: one.cost or (1e6 if one.lagging else 1) * self._best for seat, one in present.items()}
-        costs = {seat: cost if present[seat].lagging else self._best for seat, cost in costs.items()}
-        best, queue = dict.fromkeys(sorted(costs), 0), sorted((cost, seat) for seat, cost in costs.items())
-        for _ in range(lanes if queue else 0):
-            end, seat = queue[0]
-            best[seat] += 1
-            heapq.heapreplace(queue, (end + costs[seat], seat))
+    def shares(self, slots: int, now: float) -> dict[int, int]:
+        """Returns how many slots each seat should serve, for the shortest round."""
+        best_cost = self._best_cost
+        costs = {
+            member.seat: (member.cost or UNKNOWN_COST) if member.lagging else best_cost
+            for member in self.members.values()
+            if member.seat is not None and now - member.heard < GRACE
+        }
+        finishes = heapq.merge(
+            *(zip(itertools.count(cost, cost), itertools.repeat(seat)) for seat, cost in costs.items())
+        )
+        best = dict(Counter(sorted(seat for _, seat in itertools.islice(finishes, slots))))
 
-        def time(shares: dict[int, int]) -> float:
+        def seconds(shares: dict[int, int]) -> float:
             return max((count * costs.get(seat, math.inf) for seat, count in shares.items()), default=math.inf)
 
-        if time(best := {seat: count for seat, count in best.items() if count}) <= WORTH_MOVING * time(self._shares):
+        if seconds(best) <= WORTH_MOVING * seconds(self._shares):
             self._shares = best
         return self._shares
 
-    def to_json(self, now: float) -> list[dict[str, Any]]:
+    def to_json(self, now: float) -> list[Json]:
         return [
             {
-                "host": one.host,
-                "steps_per_second": 1 / one.cost if one.cost else None,
-                "idle_share": max(0.0, 1 - one.busy / max(now - one.joined, 1e-9)),
-                "lagging": one.lagging,
+                "host": member.host,
+                "steps_per_second": 1 / member.cost if member.cost else None,
+                "idle_share": max(0.0, 1 - member.busy / max(now - member.joined, 1e-9)),
+                "lagging": member.lagging,
             }
-            for one in self.members.values()
+            for member in self.members.values()
         ]

@@ -4,10 +4,10 @@ import reverb
 
 from hytq.config.plan import HytqPlan
 
-RUN = "run"  # one slot: what an actor needs to join, and whether the run has ended
+RUN = "run"  # one message: what an actor needs to join, and whether the run has ended
 TICKETS = "tickets"  # a queue from the learner to any actor
 COMMITS = "commits"  # a queue from the actors to the learner: commits, heartbeats and failures
-SEATS = "seats"  # a queue of numbers. The actor that takes one serves that seat's own queue, and so keeps its lanes
+SEATS = "seats"  # a queue of numbers. The actor that takes one serves that seat's own queue, and so keeps its slots
 
 POLICIES = 8  # tables, so that tickets of this many policies can be served at once
 FEW_STEPS = 32  # an item costs about 0.2 ms whatever it holds, so an item a step suits only short episodes
@@ -23,7 +23,7 @@ def seat_table(seat: int) -> str:
 
 
 def step_tables(plan: HytqPlan) -> int:
-    """How many offline tables there are, and how many online ones. Many steps that share their data share a table."""
+    """Returns the number of offline tables, and of online ones. Many steps that share their data share a table."""
     return 1 if plan.share_steps and plan.horizon > FEW_STEPS else plan.horizon
 
 

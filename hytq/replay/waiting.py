@@ -28,8 +28,9 @@ def in_background(call: Callable[[], T]) -> "futures.Future[T]":
 
 
 def wait_for(call: Callable[[], T], tick: Callable[[float], None]) -> T:
-    """The call's result. Meanwhile `tick` is told the seconds waited, and may raise to give up."""
-    future, start = in_background(call), time.monotonic()
+    """Returns the call's result. Meanwhile `tick` is told the seconds waited, and may raise to give up."""
+    start = time.monotonic()
+    future = in_background(call)
     while not futures.wait([future], TICK).done:
         tick(time.monotonic() - start)
     return future.result()

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from hytq.simulators.probes import Copies, copies_of
 from hytq.simulators.separate import SignOfLife
 from hytq.simulators.shifts.channels import channels_of
 from hytq.simulators.shifts.family import Family
+from hytq.simulators.shifts.parameters import Settings
 from hytq.spaces import Spaces
 
 
@@ -101,7 +102,7 @@ class Player:
         return replace(result, notes=notes)
 
     def _simulators(
-        self, nominal: Simulator, settings: Mapping[str, Any], slots: np.ndarray, points: np.ndarray
+        self, nominal: Simulator, settings: Settings, slots: np.ndarray, points: np.ndarray
     ) -> Sequence[Simulator]:
         return self._family.each(points, settings) if points.size else [nominal] * len(slots)
 

@@ -2,12 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hytq.files import Arrays, nested, under
+from hytq.files import Arrays, Json, nested, under
 from hytq.records import Index, Records, joined
 from hytq.scenarios import Scenarios, Trials
 from hytq.transitions import Transitions
@@ -19,7 +18,7 @@ NEVER = 2**31  # as the length at which an episode is cut
 class Options:
     """How episodes are played, and what is kept of them beside their `Trials`."""
 
-    settings: Mapping[str, Any] = field(default_factory=dict)  # as --vary names them; they override a family's point
+    settings: Mapping[str, object] = field(default_factory=dict)  # as --vary names them; they override a family's point
     steps: int | None = None  # the most that a slot takes, which is by default the horizon
     gamma: float = 1.0  # of the discounted returns
     rows: bool = False
@@ -110,14 +109,14 @@ class Ticket:
         """Returns a ticket for each number in `groups`, which has one for each slot."""
         return [self.take(groups == group) for group in np.unique(groups)]
 
-    def packed(self) -> tuple[dict[str, Any], Arrays]:
+    def packed(self) -> tuple[Json, Arrays]:
         arrays = nested("positions", self.positions.arrays()) | nested("exploration", self.exploration.arrays())
         if self.upcoming:
             arrays |= nested("upcoming", self.upcoming.arrays())
         return {"options": asdict(self.options), "width": self.width}, arrays
 
     @classmethod
-    def unpacked(cls, content: Mapping[str, Any], arrays: Arrays) -> "Ticket":
+    def unpacked(cls, content: Json, arrays: Arrays) -> "Ticket":
         upcoming = under("upcoming", arrays)
         return cls(
             Positions.from_arrays(under("positions", arrays)),
@@ -161,7 +160,7 @@ class Result:
             [*dict.fromkeys(note for part in parts for note in part.notes)],
         )
 
-    def packed(self) -> tuple[dict[str, Any], Arrays]:
+    def packed(self) -> tuple[Json, Arrays]:
         arrays = nested("trials", self.trials.arrays()) | nested("positions", self.positions.arrays())
         arrays |= nested("signals", self.signals)
         if self.rows is not None:
@@ -169,7 +168,7 @@ class Result:
         return {"steps": self.steps, "replayed": self.replayed, "notes": self.notes}, arrays
 
     @classmethod
-    def unpacked(cls, content: Mapping[str, Any], arrays: Arrays) -> "Result":
+    def unpacked(cls, content: Json, arrays: Arrays) -> "Result":
         rows = under("rows", arrays)
         return cls(
             Trials.from_arrays(under("trials", arrays)),

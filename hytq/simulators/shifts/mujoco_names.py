@@ -16,11 +16,11 @@ _SCALED = ".scaled_mass"  # a mass that takes the inertia with it, as a denser b
 
 
 def values(env: gymnasium.Env) -> dict[str, float]:
-    """Each parameter and its value. A simulator that is not MuJoCo's has none."""
+    """Returns each parameter's value. A simulator that is not MuJoCo's has none."""
     if (model := mujoco_model(env)) is None:
         return {}
-    found = {name: float(cells[0]) for name, cells in _cells(model).items()}
-    return found | {GRAVITY: -float(np.linalg.norm(model.opt.gravity))}
+    parameters = {name: float(cells[0]) for name, cells in _cells(model).items()}
+    return parameters | {GRAVITY: -float(np.linalg.norm(model.opt.gravity))}
 
 
 def checked(name: str, value: float) -> float:
@@ -36,7 +36,8 @@ def assign(env: gymnasium.Env, physics: Mapping[str, float]) -> None:
     """Changes the model in place."""
     if not physics:
         return
-    model, mujoco = mujoco_model(env), sys.modules["mujoco"]
+    mujoco = sys.modules["mujoco"]
+    model = mujoco_model(env)
     cells = _cells(model)
     with np.errstate(invalid="ignore"):  # the first is kept, so that a copy's earlier episodes leave no rounding
         per_mass = vars(env.unwrapped).setdefault("_inertia_per_mass", model.body_inertia / model.body_mass[:, None])
@@ -53,7 +54,7 @@ def assign(env: gymnasium.Env, physics: Mapping[str, float]) -> None:
 
 
 def _cells(model: Any) -> dict[str, np.ndarray]:
-    """Views of the model's arrays. An actuator with no name goes by that of its joint."""
+    """Returns views of the model's arrays. An actuator with no name goes by that of its joint."""
     bodies = [*map(model.body, range(1, model.nbody))]
     cells = {f"body.{body.name}{_SCALED}": body.mass for body in bodies if body.mass[0]}
     cells |= {f"body.{body.name}.mass": body.mass for body in bodies}

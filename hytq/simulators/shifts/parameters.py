@@ -21,17 +21,18 @@ from hytq.simulators.guests.hosting import at_home
 from hytq.simulators.make import LARGEST, Simulator, no_exit
 from hytq.simulators.shifts import mujoco_names, paths
 from hytq.simulators.shifts.channels import channels_of, errors_of, is_error, nominal_error
+from hytq.simulators.shifts.paths import Value
 from hytq.simulators.shifts.perturb import Shifted
 
-Settings = Mapping[str, Any]  # values by the names that --vary takes
+Settings = Mapping[str, Value]  # by the names that --vary takes
 
 _GENERAL = tuple(dict.fromkeys([*FAULTS, *KINDS]))  # the names that every simulator has
 
 
 class _Survey(NamedTuple):
-    arguments: dict[str, Any]
+    arguments: dict[str, Value]
     physics: dict[str, float]  # MuJoCo's parameters
-    attributes: dict[str, Any]
+    attributes: dict[str, Value]
     shared: tuple[str, ...] = ()  # the attributes that instances have in common
 
 
@@ -81,16 +82,16 @@ class Parameters:
         raise InputError(f"{self._flag}: {self.base.name} has no argument or attribute {name!r}; {advice}")
 
     @cached_property
-    def _elements(self) -> dict[str, Any]:
+    def _elements(self) -> dict[str, Value]:
         """The entries of the settings that are flat lists."""
-        elements: dict[str, Any] = {}
+        elements: dict[str, Value] = {}
         for name, value in self._known.items():
             is_list = isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim == 1)
             if is_list and len(value) <= paths.WIDTH:
                 elements |= {f"{name}.{index}": entry for index, entry in enumerate(value) if np.isscalar(entry)}
         return elements
 
-    def matches(self, pattern: str) -> dict[str, Any]:
+    def matches(self, pattern: str) -> dict[str, Value]:
         """Returns the numbers that a name with `*` stands for, with their nominal values."""
         candidates = (self._known | self._elements).items()
         return {name: value for name, value in candidates if fnmatchcase(name, pattern) and _is_number(value)}
@@ -119,7 +120,7 @@ class Parameters:
             return name == "correction" or name.startswith("action_delay")
         return not user_code.is_plant(self.base.env) and isinstance(self.nominal(name), int | np.integer)
 
-    def absolute(self, name: str, value: Any) -> Any:
+    def absolute(self, name: str, value: Value) -> Value:
         """Returns the value itself, or for one such as "120%" that share of the nominal value."""
         nominal = self.nominal(name)
         if (share := share_of(value)) is None or isinstance(nominal, str):
@@ -130,9 +131,9 @@ class Parameters:
 
     def shifted(self, settings: Settings) -> Shifted:
         """Returns the simulator with these settings. Nothing is built."""
-        faults: dict[str, Any] = {}
+        faults: dict[str, Value] = {}
         errors = {}
-        changes: dict[str, Any] = {}  # of the simulator's own settings
+        changes: dict[str, Value] = {}  # of the simulator's own settings
         for name, given in sorted(settings.items(), key=lambda item: "*" not in item[0]):
             value = self.absolute(name, given)
             nominal = self.nominal(name)
@@ -161,7 +162,7 @@ class Parameters:
             **faults,
         )
 
-    def _change(self, changes: dict[str, Any], name: str, value: Any) -> None:
+    def _change(self, changes: dict[str, Value], name: str, value: Value) -> None:
         """Adds to `changes` the new value of each whole setting that this name touches."""
         if "*" in name:
             for match, nominal in self.matches(name).items():
@@ -238,7 +239,7 @@ def _overwritten(shifted: Shifted) -> list[str]:
         return lost + [name for name, value in attributes if not np.array_equal(paths.read(env.unwrapped, name), value)]
 
 
-def _arguments(simulator: Simulator, env: gymnasium.Env) -> dict[str, Any]:
+def _arguments(simulator: Simulator, env: gymnasium.Env) -> dict[str, Value]:
     """Returns the arguments that the simulator's maker names, or passes on to its class, with their present values."""
     maker: Any = simulator.env
     registered = {}

@@ -2,47 +2,57 @@
 
 import copy
 import numbers
-import operator
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, MutableMapping
 from contextlib import suppress
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import gymnasium
 import numpy as np
 
 from hytq.errors import InputError
 
+Value: TypeAlias = Any  # of a setting, which may be whatever the simulator takes
 PLAIN = (numbers.Number, np.bool_, str, list, tuple, np.ndarray)
-DEPTH, WIDTH = 3, 300  # how far down names go, and the most entries of a dict or an object that is looked into
+DEPTH = 3  # the most parts of a name
+WIDTH = 300  # the most entries of a dict, an object or a list that is looked into
 _OPAQUE = (type, ModuleType, gymnasium.Space, gymnasium.Env, gymnasium.envs.registration.EnvSpec)
 
 
-def settings(core: Any) -> Iterator[tuple[str, Any, Any]]:
-    """Each plain value with its name, and the dict or object that holds it."""
-    for name in (name for name in dir(core) if not name.startswith("_") and name not in ("np_random_seed", "metadata")):
-        with suppress(Exception):  # a property may need an episode to have run
-            yield from _within(name, getattr(core, name), core)
+class Setting(NamedTuple):
+    name: str
+    value: Value
+    holder: object  # the dict or the object that holds it
 
 
-def _within(name: str, value: Any, holder: Any) -> Iterator[tuple[str, Any, Any]]:
+def settings(core: object) -> Iterator[Setting]:
+    """Yields each public plain value of a simulator, and of the dicts and objects inside it."""
+    for name in dir(core):
+        if not name.startswith("_") and name not in ("np_random_seed", "metadata"):
+            with suppress(Exception):  # a property may need an episode to have run
+                yield from _within(name, getattr(core, name), core)
+
+
+def _within(name: str, value: object, holder: object) -> Iterator[Setting]:
     if isinstance(value, PLAIN):
         if "." not in name or np.isscalar(value):
-            yield name, value, holder
+            yield Setting(name, value, holder)
     elif name.count(".") < DEPTH - 1 and not isinstance(value, _OPAQUE):
         entries = value if isinstance(value, Mapping) else {**vars(type(value)), **getattr(value, "__dict__", {})}
-        for key, one in entries.items() if len(entries) <= WIDTH else ():
+        if len(entries) > WIDTH:
+            return
+        for key, entry in entries.items():
             if isinstance(key, str) and not key.startswith("_") and "." not in key:
-                yield from _within(f"{name}.{key}", one, value)
+                yield from _within(f"{name}.{key}", entry, value)
 
 
-def read(holder: Any, name: str) -> Any:
+def read(holder: object, name: str) -> Value:
     for key in name.split("."):
         holder = holder[key] if isinstance(holder, Mapping) else getattr(holder, key)
     return holder
 
 
-def assign(holder: Any, name: str, value: Any, shared: bool = False) -> None:
+def assign(holder: object, name: str, value: object, shared: bool = False) -> None:
     """What is `shared` with other instances is copied first, so that they stay as they are."""
     key, _, rest = name.partition(".")
     if rest:
@@ -52,6 +62,9 @@ def assign(holder: Any, name: str, value: Any, shared: bool = False) -> None:
             return
         value = inner
     try:
-        (operator.setitem if isinstance(holder, Mapping) else setattr)(holder, key, value)
+        if isinstance(holder, MutableMapping):
+            holder[key] = value
+        else:
+            setattr(holder, key, value)
     except AttributeError as error:
         raise InputError(f"the simulator does not let {name} be set") from error

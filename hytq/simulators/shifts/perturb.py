@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import Any, TypeVar
 
 import gymnasium
 from gymnasium.vector import VectorEnv
@@ -14,12 +14,14 @@ from hytq.simulators.make import Simulator
 from hytq.simulators.shifts import mujoco_names, paths
 from hytq.simulators.shifts.pinning import pinned, pinned_at_reset
 
+Instance = TypeVar("Instance", gymnasium.Env, VectorEnv)
+
 
 @dataclass(frozen=True)
 class Shifted(Simulator):
-    """A simulator with some settings changed, and with faults. `Faulty` applies the faults other than `noise`."""
+    """A simulator with some settings changed, and with faults. `rollout.perturbed` applies the faults."""
 
-    attributes: Mapping[str, Any] = field(default_factory=dict)
+    attributes: Mapping[str, paths.Value] = field(default_factory=dict)
     physics: Mapping[str, float] = field(default_factory=dict)  # by MuJoCo's names
     shared: tuple[str, ...] = ()  # attributes inside a dict or an object that every instance has in common
     rebuilds: bool = False  # whether it shifts something that the constructor reads
@@ -32,11 +34,9 @@ class Shifted(Simulator):
     @classmethod
     def of_simulator(cls, simulator: Simulator) -> "Shifted":
         """Returns the same simulator, with nothing changed."""
-        return (
-            simulator
-            if isinstance(simulator, cls)
-            else cls(**{x.name: getattr(simulator, x.name) for x in fields(simulator)})
-        )
+        if isinstance(simulator, cls):
+            return simulator
+        return cls(**{part.name: getattr(simulator, part.name) for part in fields(simulator)})
 
     @property
     def has_faults(self) -> bool:
@@ -49,21 +49,23 @@ class Shifted(Simulator):
     def bare(self, horizon: int | None = None) -> gymnasium.Env:
         env = super().bare(horizon)
         if self.attributes:
-            env.close()
-            with pinned(type(env.unwrapped), self._plain):
-                env = pinned_at_reset(self._assigned(super().bare(horizon)), self.attributes)
+            return self._rebuilt(env, horizon)
         mujoco_names.assign(env, self.physics)
         return env
 
-    def remade(self, env: gymnasium.Env, former: Any, horizon: int | None = None) -> gymnasium.Env:
+    def remade(self, env: gymnasium.Env, former: Simulator, horizon: int | None = None) -> gymnasium.Env:
         former = self.of_simulator(former)
         if not (self.rebuilds or former.rebuilds) and former.physics.keys() <= self.physics.keys():
             mujoco_names.assign(env, self.physics)
             return self._corrected(env)
         if self.python or self.wrap or self.series or not self.attributes:
             return super().remade(env, former, horizon)
+        return self._rebuilt(env, horizon)
+
+    def _rebuilt(self, env: gymnasium.Env, horizon: int | None) -> gymnasium.Env:
+        """Returns a new instance with these attributes. `env`, which it closes, shows which class to pin them on."""
         env.close()
-        with pinned(type(env.unwrapped), self._plain):  # its class is known, which saves building it twice
+        with pinned(type(env.unwrapped), self._plain):
             env = pinned_at_reset(self._assigned(super().bare(horizon)), self.attributes)
         mujoco_names.assign(env, self.physics)
         return env
@@ -85,10 +87,10 @@ class Shifted(Simulator):
             return self._assigned(super().bare_vector(count, horizon))
 
     @property
-    def _plain(self) -> dict[str, Any]:
+    def _plain(self) -> dict[str, object]:
         return {name: value for name, value in self.attributes.items() if "." not in name}
 
-    def _assigned(self, env: Any) -> Any:
+    def _assigned(self, env: Instance) -> Instance:
         for name, value in self.attributes.items():
             paths.assign(env.unwrapped, name, value, name in self.shared)
         return env
