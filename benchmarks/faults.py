@@ -16,7 +16,7 @@ from hytq.runs.folder import RunFolder
 
 ROLES = ("actor", "actor", "learner", "replay", "launcher")  # the run's five processes that do work
 RUN = [f"--env={ROOT / 'benchmarks' / 'slow_walk.py'}:SlowWalk", "--env-arg=sleep=0.002", "--horizon=10"]
-RUN += ["--divergence=kl", "--model=linear", "--width=8", "--fit-steps=4", "--episodes=16", "--ticket-episodes=4"]
+RUN += ["--divergence=kl", "--model=linear", "--width=8", "--fit-steps=4", "--episodes=16"]
 RUN += ["--launch=processes", "--actors=2", "--resume"]
 
 

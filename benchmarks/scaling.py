@@ -47,7 +47,7 @@ def actors(counts: str = "1,2,4,8,16,64", sleep: float = 0.005, size: int = 4) -
     rates = {}
     for count in map(int, counts.split(",")):
         with tempfile.TemporaryDirectory() as run:
-            flags = ["--horizon=50", "--divergence=none", f"--episodes={size * count}", f"--ticket-episodes={size}"]
+            flags = ["--horizon=50", "--divergence=none", f"--episodes={size * count}"]
             flags += [f"--env-arg=sleep={sleep}", "--iterations=8", "--launch=processes", f"--actors={count}"]
             hytq("train", f"--out={run}", WALK, *flags)
             rates[count] = median(scalars(Path(run))["throughput/steps_per_second"][3:])
@@ -61,8 +61,8 @@ def lanes(counts: str = "16,1") -> None:
     rows = []
     for count in map(int, counts.split(",")):
         with tempfile.TemporaryDirectory() as run:
-            flags = [f"--env={ROOT}/benchmarks/slow_walk.py:hopper", "--iteration-steps=15200", "--backups=475"]
-            flags += ["--anneal-steps=300000", "--iterations=2", f"--actors={count}"]
+            flags = [f"--env={ROOT}/benchmarks/slow_walk.py:hopper", "--step-budget=300000", "--monitor=0"]
+            flags += ["--divergence=none", "--iterations=2", f"--actors={count}"]
             hytq("train", f"--out={run}", *flags)
             series, weights = scalars(Path(run)), np.load(Path(run) / "policy.npz")["actor/weights/head"]
         seconds = series["time/collect"][-1] + series["time/fit"][-1]
@@ -93,7 +93,7 @@ def hosts(delay: int = 25) -> None:
     sys.path.append(str(ROOT / "tests"))
     from live_runs import fingerprint, two_hosts
 
-    flags = [WALK, "--horizon=50", "--divergence=none", "--episodes=24", "--ticket-episodes=2", "--iterations=6"]
+    flags = [WALK, "--horizon=50", "--divergence=none", "--episodes=24", "--iterations=6"]
     rows = []
     for name, late, slow in (("local", None, 0), ("remote", 0, 0), ("remote, and a slow one", 0, 1), ("far", delay, 0)):
         with tempfile.TemporaryDirectory() as run, two_hosts() as spaces, ExitStack() as actors:
@@ -156,7 +156,6 @@ def iterations() -> None:
             "--env=hytq/PutOption-v0",
             "--lam=3",
             "--episodes=256",
-            "--ticket-episodes=256",
             "--fit-steps=4",
             "--width=16",
             "--iterations=500",

@@ -46,10 +46,7 @@ BODIES = {"hopper": HOPPER, "walker": "Walker2d-v5", "cheetah": "HalfCheetah-v5"
 SHIFTS = {CARTPOLE: None, SHOP: {"demand": [7]}, PUT: {"p_up": [0.6, 0.7, 0.8]}, CLIFF: {"noise": [0.1, 0.3]}}
 BODY_SHIFTS = {"mass": [0.7, 1.3], "gear": [0.75, 1.25]}
 # A trajectory log hardly tells the lock's two good states apart, so the actors must explore more, and for longer.
-THIN_LOG = (
-    "--lam=1 --fit-steps=64 --offline-share=0.5 --iterations=60 --validation-episodes=64 --no-overlap "
-    "--episodes=250 --exploration=0.3 --ticket-episodes=64"
-)
+THIN_LOG = "--lam=1 --fit-steps=64 --offline-share=0.5 --iterations=60 --no-overlap --episodes=250 --exploration=0.3"
 TASKS = {
     "cartpole": Train("public", CARTPOLE, ""),
     "cartpole-none": Train("public", CARTPOLE, NONE),

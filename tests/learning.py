@@ -79,7 +79,7 @@ LEARNERS = {}  # compiling takes most of a test's time, so tests with the same s
 def plan_for(spaces, **settings):
     usual = {"gamma": 1, "share_steps": True, "fail_reward": 0, "model": "tabular", "slip": 0, "backups": 0}
     config = Config(**usual | settings)
-    return hytq_plan(for_hytq(config, spaces, config.horizon, False, lambda: 16))
+    return hytq_plan(for_hytq(config, spaces, config.horizon, lambda: 16))
 
 
 def learner_for(spaces, plan):

@@ -23,7 +23,7 @@ HYTQ = [sys.executable, "-m", "hytq"]
 def walk(**changes):
     """The settings of a small, quick run."""
     settings = {"env": f"{SIMULATORS}:Walk", "horizon": 8, "divergence": "kl", "lam": 2.0, "exploration": 0.5}
-    return settings | {"episodes": 16, "ticket_episodes": 4, "iterations": 8} | changes
+    return settings | {"episodes": 16, "iterations": 8} | changes
 
 
 def flags(settings):

@@ -19,7 +19,7 @@ def resolved(spaces, **settings):
     config = filled(parse(settings), model="mlp", divergence="none", share_steps=True)
     if config.algo == "rpq":
         return for_rpq(config, spaces, config.gamma)
-    return for_hytq(filled(config, gamma=1.0), spaces, config.horizon, False, lambda: 1)
+    return for_hytq(filled(config, gamma=1.0), spaces, config.horizon, lambda: 1)
 
 
 def write_run(path, policy, history=(), offline=None, **settings):

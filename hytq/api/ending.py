@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium
 
 from hytq.config.modes import StepBudget
-from hytq.config.plan import HytqPlan
+from hytq.config.plan import HytqPlan, Plan
 from hytq.config.settings import Fitting, Table
 from hytq.errors import describe
 from hytq.evaluation.suites import MOST_GRIDDED
@@ -14,10 +14,10 @@ from hytq.evaluation.wording import figure, label
 from hytq.notes import warning
 from hytq.processes import try_in_worker
 from hytq.runs import stopping
-from hytq.runs.folder import RunFolder
+from hytq.runs.folder import Checkpoint, RunFolder
+from hytq.runs.learned import Iterate
 from hytq.runs.run import Run
-from hytq.runs.selection import CAUTION, chosen, robust_value
-from hytq.runs.stopping import VALIDATION, Reports
+from hytq.runs.selection import robust_value
 
 EPISODES = 20
 RANGE_VALUES = 3  # of each range, among which the worst point is looked for: the ends and the middle
@@ -38,50 +38,34 @@ def ending(folder: RunFolder, factory: Callable[..., gymnasium.Env] | None) -> I
         yield from outcome["verdict"]
         yield f"the policy is in {folder.path}"
         return
-    report = chosen(config.select, history)
-    if CAUTION in report:
-        yield _caution(report, history, bool(config.uncertain))
-    parts = [f"finished {last['iteration']} iterations"]
-    if report is not last:
-        parts.append(f"handing over iterate {report['iteration']}")
-    if isinstance(plan := run.plan, HytqPlan):
+    yield from _of_the_learner(run.plan, checkpoint, robust_value(config.select, checkpoint), folder)
+
+
+def _of_the_learner(plan: Plan, checkpoint: Checkpoint, value: float | None, folder: RunFolder) -> Iterator[str]:
+    progress = checkpoint.learned.progress
+    parts = [f"finished {checkpoint.iteration} iterations"]
+    if isinstance(plan, HytqPlan):
         if plan.lanes:
-            yield f"stopped since {stopping.reason(plan, history) or 'time ran out or a callback said so'}"
+            reason = stopping.reason(plan, checkpoint.iteration, progress)
+            yield f"stopped since {reason or 'time ran out or a callback said so'}"
+        if isinstance(progress.chosen.name, int) and progress.chosen.name != checkpoint.iteration:
+            parts.append(f"handing over iterate {progress.chosen.name}")
         if plan.lanes or isinstance(plan.budget, StepBudget):
-            parts.append(f"{last['steps/simulator']:,.0f} steps of the simulator")
-    if (value := robust_value(config.select, history)) is not None:
-        slips = " with its slips" if plan.slip else ""
-        parts.append(f"robust value {value:.4g}{slips} ({_basis(plan.fitting, report)})")
-    if "tv/capped_share" in last:
-        parts.append(f"{last['tv/capped_share']:.0%} of targets capped")
+            parts.append(f"{progress.steps:,} steps of the simulator")
+    if value is not None:
+        slips = " with its slips" if plan.slip or progress.chosen.caution.slip else ""
+        parts.append(f"robust value {value:.4g}{slips} ({_basis(plan.fitting, progress.chosen)})")
+    if (capped := checkpoint.history[-1].get("tv/capped_share")) is not None:
+        parts.append(f"{capped:.0%} of targets capped")
     yield f"{', '.join(parts)}; the policy is in {folder.path}"
 
 
-def _basis(fitting: Fitting | Table, report: dict[str, Any]) -> str:
-    if "value/estimate" in report:
+def _basis(fitting: Fitting | Table, iterate: Iterate) -> str:
+    if iterate.value_is_measured:
         return "measured, since the learner's own estimate was higher"
     if isinstance(fitting, Fitting):
         return "a fitted estimate"
     return "an estimate" if fitting.shrink else "exact for the data's own model, where an untried action is worth 0"
-
-
-def _caution(report: dict[str, Any], history: Reports, family: bool) -> str:
-    if not report[CAUTION]:
-        if any(earlier[CAUTION] and VALIDATION in earlier for earlier in history):
-            return "it has no added caution: each level tried cost over 5% in validation"
-        if family:
-            return "it has no added caution beyond the family's"
-        return "it has no added caution; --uncertain names the parameters in which the real system may differ"
-    if "caution/lam" in report:
-        kind = f"the simulator is random, so its caution is --divergence kl --lam {report['caution/lam']:g}"
-    else:
-        kind = f"the simulator is deterministic, so its caution is --slip {report['caution/slip']:g}"
-    plain = max(earlier[VALIDATION] for earlier in history if VALIDATION in earlier and not earlier[CAUTION])
-    price = (plain - report[VALIDATION]) / (abs(plain) or 1)
-    return (
-        f"{kind}; it earns {figure(report[VALIDATION])} in validation, against {figure(plain)} for the best "
-        f"earlier iterate with none: a price of {max(0, price):.1%}"
-    )
 
 
 def _returns(

@@ -29,16 +29,15 @@ class Gallery:
         self._listen = listen
         plan = folder.read_run().plan
         self._wanted = isinstance(plan, HytqPlan) and plan.monitor > 0
-        self._every = plan.iterations / FILMS
-        self._done = 0
+        self._done = 0.0  # the share of the run at the last film
         self._drawn = time.monotonic()
         self._pool = futures.ThreadPoolExecutor(1)
 
     def __call__(self, event: dict[str, Any]) -> None:
         self._listen(event)
-        due = event["kind"] == "progress" and event["iteration"] - self._done >= min(self._every, 10)
+        due = event["kind"] == "progress" and event["time/share_done"] - self._done >= 1 / FILMS
         if self._wanted and due and time.monotonic() - self._drawn > PAUSE:
-            self._done = event["iteration"]
+            self._done = event["time/share_done"]
             self._drawn = time.monotonic()
             self._pool.submit(self._draw)
 

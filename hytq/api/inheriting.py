@@ -31,16 +31,11 @@ def settings(given: Mapping[str, Any]) -> dict[str, Any]:
         raise InputError(f"--init {folder.path} has finished no iteration, so there is nothing to start from")
     earlier = run.config.model_dump(exclude_defaults=True)
     earlier |= {"model": folder.locate_model(run.plan.model), "action_mask": run.config.action_mask}
-    dropped = (
-        _OF_ITS_LOG
-        | {"anneal_steps"}
-        | OPERATIONAL - {"iterations", "env_python"}
-        | {*run.derived} - {"gamma", "backups"}
-    )
+    dropped = _OF_ITS_LOG | OPERATIONAL - {"iterations", "env_python"} | {*run.derived} - {"gamma", "backups"}
     if "divergence" in run.derived:
         dropped |= {"dual"}
     if given.get("episodes"):
-        dropped |= {"lanes", "iteration_steps"}
+        dropped |= {"lanes"}
     if run.calibration:  # a new log is judged against the ranges as they were given
         earlier |= {"uncertain": run.calibration.given, "tail": None}
     if given.get("divergence", run.config.divergence) != run.config.divergence:
@@ -89,7 +84,7 @@ class Inheritance:
             raise InputError(f"--init {folder.path} has lost its iterates")
         if online and (policy.horizon or new.config.horizon) != new.config.horizon:
             raise InputError(f"--init cannot change --horizon: the policy in {folder.path} has {policy.horizon} steps")
-        left = "lam", "backups", "average/", "target/", "nature/", "guard/", "lanes/"
+        left = "lam", "backups", "average/", "target/", "guard/", "training/"
         state = {name: x for name, x in checkpoint.state.items() if not name.startswith(left)}
         function = policy.functions[0]
         state |= nested("inputs", vars(function.standardiser)) if function.standardiser else {}

@@ -60,8 +60,7 @@ def learn_from(
             rows = replace(rows, rewards=rewards.astype(np.float32))
             notes.append("the log has no rewards, so its rows take those of the calibrated simulator")
         if share is None:
-            plan = hytq_plan(config)
-            simulated = config.anneal_steps or config.step_budget or plan.iterations * plan.collection.iteration_steps
+            simulated = hytq_plan(config).schedule.planned_steps
             share = round(min(max(WORTH * len(rows) / (WORTH * len(rows) + simulated), LEAST_SHARE), MOST_SHARE), 2)
         notes.append(f"the {len(rows):,} real rows make up {share:.0%} of each batch; --offline-share sets that")
     config = config.updated(uncertain=family, tail=tail if family else None, offline_share=share)

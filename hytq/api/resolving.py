@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from hytq.api import improving, inheriting
 from hytq.api.request import Request, digest, read, trimmed
 from hytq.config import machine, unread
 from hytq.config.defaults import choose_model, filled, for_hytq, for_rpq
-from hytq.config.modes import InLanes, ReturnSearch
+from hytq.config.modes import InSlots, ReturnSearch
 from hytq.config.ranges import TAIL
 from hytq.config.request import Config, parse
 from hytq.config.settings import Fitting
@@ -23,6 +24,7 @@ from hytq.processes import try_in_worker
 from hytq.rollout.family_check import check_family
 from hytq.rollout.task import Task
 from hytq.runs.run import Run
+from hytq.simulators.correction import corrected
 from hytq.simulators.cost import step_cost
 from hytq.simulators.description import Description
 from hytq.simulators.make import Simulator
@@ -32,8 +34,9 @@ from hytq.spaces import Spaces
 from hytq.transitions import Transitions
 
 OFFLINE_GAMMA = 0.99
+RECENCY = 3.0
 # The learner may revise those of these that the user left out.
-_REVISABLE = ("lam", "share_steps", "gamma", "backups", "recency")
+_REVISABLE = ("lam", "share_steps", "gamma", "backups", "recency", "lookahead", "perturb")
 _OF_TV = ("divergence", "lam", "dual", "fail_reward")  # with none of these, the run chooses its own caution
 
 
@@ -58,7 +61,7 @@ def resolve(request: Request, say: Callable[[str], None] = lambda line: None) ->
         config = improving.with_problem(config, Simulator.of(config, request.factory))
     derived = [name for name in _REVISABLE if getattr(config, name) is None]
     if online and all(getattr(config, name) is None for name in _OF_TV):
-        config = config.updated(divergence="none")
+        config = filled(config, divergence="none", perturb=1.0)
         if not (config.improves or config.limit or user_code.is_plant(config.env)):  # which give the caution themselves
             derived += ["divergence", "slip"] if config.slip is None else ["divergence"]
             config = filled(config, select="cautious")
@@ -120,20 +123,12 @@ def _online(request: Request, config: Config, say: Callable[[str], None]) -> tup
             "unless the log was made with the same --noise, the learner sees a mixture of two simulators, "
             "and the robust value is that mixture's"
         )
+    run, of_randomness = _with_randomness(replace(run, is_body=described.is_body), simulator)
+    notes += of_randomness
     run, offline, of_controller = improving.with_controller(run, simulator, offline)
-    run = _probed(run, simulator, described.spaces)
+    run = replace(run, takes_arrays=Task.of(run, simulator).in_arrays)
     config, of_machine = _on_this_machine(run, simulator, offline, described.spaces)
     return replace(run, config=config), offline, notes + of_controller + of_machine
-
-
-def _probed(run: Run, simulator: Simulator, spaces: Spaces) -> Run:
-    """Notes whether the simulator steps arrays, and is deterministic. If it fails here, the actors will say how."""
-    plan = run.hytq
-    is_random = plan.noise or "noise" in plan.uncertain
-    repeats = not is_random and try_in_worker(
-        lambda: deterministic(simulator, spaces, plan.horizon), plan.actor_timeout
-    )
-    return replace(run, takes_arrays=Task.of(run, simulator).in_arrays, deterministic=bool(repeats))
 
 
 def _for_simulator(config: Config, simulator: Simulator, described: Description) -> tuple[Config, list[str]]:
@@ -145,7 +140,7 @@ def _for_simulator(config: Config, simulator: Simulator, described: Description)
     def copies() -> int:
         return try_in_worker(lambda: copies_of(simulator, described.spaces, horizon).count, config.actor_timeout) or 1
 
-    config = for_hytq(config, described.spaces, horizon, simulator.vectorised, copies)
+    config = for_hytq(config, described.spaces, horizon, copies)
     config, notes = _with_family(config, simulator, horizon)
     notes += described.notes
     if config.env_python:
@@ -155,21 +150,39 @@ def _for_simulator(config: Config, simulator: Simulator, described: Description)
     return config, notes
 
 
+def _with_randomness(run: Run, simulator: Simulator) -> tuple[Run, list[str]]:
+    """Tries whether the simulator is deterministic, and returns the run with what follows from that."""
+    config = run.config
+    plan = run.hytq
+    probe = partial(deterministic, corrected(simulator, run.calibration), run.spaces, plan.horizon)
+    matters = plan.needs_noise or plan.lanes or config.perturb
+    if config.noise or "noise" in config.uncertain or not (matters and try_in_worker(probe, plan.actor_timeout)):
+        return run, []
+    notes = []
+    if plan.lanes and config.recency is None:  # where outcomes are random, a fit to new rows would learn their luck
+        config = config.updated(recency=RECENCY)
+        notes.append(f"the simulator is deterministic, so fits favour new rows, with --recency {RECENCY:g}")
+    if plan.needs_noise:
+        text = f"the simulator looks deterministic, and {config.divergence} only reweights outcomes that can happen"
+        notes.append(warning(f"{text}, so it adds no caution; give it some with --noise"))
+    return replace(run, config=config, deterministic=True), notes
+
+
 def _on_this_machine(run: Run, simulator: Simulator, log: Transitions, spaces: Spaces) -> tuple[Config, list[str]]:
     plan = run.hytq
-    tickets = plan.collection.tickets
+    tickets = plan.collection.slots
     actors = run.config.actors
     if actors is None:
         cost = machine.StepCost(0, 0) if simulator.vectorised else step_cost(simulator, spaces, plan.horizon)
         collection = plan.collection
-        steps = 5 * collection.round_steps if isinstance(collection, InLanes) else collection.iteration_steps
+        steps = 5 * collection.round_steps if isinstance(collection, InSlots) else collection.iteration_steps
         actors = machine.actors(cost, steps, tickets)
         if isinstance(plan.search, ReturnSearch):  # during which the learner rests
             actors = max(actors, min(machine.cores(), tickets))
     config = filled(run.config, actors=actors, launch="processes" if plan.overlap or actors != 1 else "threads")
     config, notes = machine.with_memory(config, plan, run.spaces, log)
     if actors > tickets:
-        advice = "raise --lanes" if plan.lanes else "raise --episodes or lower --ticket-episodes"
+        advice = "raise --lanes" if plan.lanes else "raise --episodes"
         notes.append(f"only {tickets} of {actors} actors can work at once: {advice}")
     return config, notes
 

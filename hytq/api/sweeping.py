@@ -16,7 +16,7 @@ from hytq.api.candidates import PID, Source, Sources, listed, open_rivals, prepa
 from hytq.api.progress import showing_progress
 from hytq.api.sweep_plan import BASELINE, LAM_MULTIPLES, LEVEL_NAMES, TRIED, SweepPlan, Tried, without
 from hytq.config import unread
-from hytq.config.defaults import TICKETS
+from hytq.config.machine import MOST_ACTORS
 from hytq.config.reading import gather
 from hytq.config.request import LOG_FLAGS, OPERATIONAL, PAIR_FLAGS, flag, parse
 from hytq.datasets.logs import read_logs
@@ -192,7 +192,7 @@ def _train(runs: dict[Path, Settings], objects: Settings, jobs: int, progress: C
     """After a failure no run starts, and those under way finish. An interrupt does not wait for them."""
     failures: list[Exception] = []
     jobs = min(jobs, len(runs))
-    actors = min(max(1, len(os.sched_getaffinity(0)) // jobs), TICKETS)  # or each run would count on every core
+    actors = min(max(1, len(os.sched_getaffinity(0)) // jobs), MOST_ACTORS)  # or each run would count on every core
 
     def train(path: Path) -> None:
         settings = {name: objects.get(name, value) for name, value in runs[path].items()}

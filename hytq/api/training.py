@@ -20,7 +20,7 @@ from hytq.api.gallery import Gallery
 from hytq.api.request import Request
 from hytq.api.resolving import resolve
 from hytq.api.resuming import resumed_run
-from hytq.config.modes import PricedCaution
+from hytq.config.modes import PricedCaution, StationaryQ
 from hytq.config.plan import HytqPlan, Launching, ProRlPlan
 from hytq.config.reading import gather
 from hytq.config.request import LEVELS, LOG_FLAGS
@@ -70,7 +70,9 @@ def train(
             display.say(f"{folder.path} has finished; more --iterations would extend it")
             return _within_limits(folder)
         display.say(_heading(run))
-        display.begin(checkpoint.iteration, run.plan.iterations)
+        display.begin(
+            checkpoint.iteration, stopping.share_done(run.plan, checkpoint.iteration, checkpoint.learned.progress)
+        )
         job = Job(
             **vars(Launching.of(run.config)),
             folder=folder.path.resolve(),
@@ -106,7 +108,7 @@ def train(
 def _has_finished(folder: RunFolder, run: Run, checkpoint: Checkpoint, display: Display) -> bool:
     """Returns whether no node needs to start. HyTQ's policy is then brought up to date from its iterates."""
     plan = run.plan
-    if plan.learns and not stopping.reason(plan, checkpoint.history):
+    if plan.learns and not stopping.reason(plan, checkpoint.iteration, checkpoint.learned.progress):
         return False
     whole = _has_policy(folder)
     if run.is_judged:
@@ -116,7 +118,7 @@ def _has_finished(folder: RunFolder, run: Run, checkpoint: Checkpoint, display: 
         return whole
     # A run that was stopped on its way to a later end has yet to hand over this end's policy.
     if not whole or plan.select == "mixture" or folder.holds_iterate(checkpoint.iteration + 1):
-        hand_over(folder, plan.select, checkpoint.history, last=True)
+        hand_over(folder, plan.select, checkpoint.iteration, checkpoint.learned.progress.chosen, last=True)
     if not whole:
         display.say("policy.npz was missing or damaged, and is rebuilt from the iterates")
     return True
@@ -221,12 +223,13 @@ def _heading(run: Run) -> str:
     if isinstance(plan, HytqPlan):
         parts.append(f"horizon {plan.horizon}")
         if plan.lanes:
-            parts.append(f"{len(plan.lanes)} lanes, {plan.collection.iteration_steps:,} steps an iteration")
+            parts.append(f"{len(plan.lanes)} slots, {plan.collection.iteration_steps:,} steps an iteration")
+        if isinstance(plan.form, StationaryQ):
+            parts.append(f"one Q for all steps, with --backups {plan.form.backups} an iteration")
     if config.recency not in (None, 1):
         parts.append(f"recency {config.recency:g}")
     choices = {
         f"slip {plan.slip:g}": plan.slip,
-        f"one Q for all steps, with --backups {config.backups} an iteration": config.backups,
         f"lookahead {plan.lookahead}": plan.lookahead > 1,
         f"doubt {plan.doubt:g}": run.spaces.continuous and not isinstance(plan, ProRlPlan),
         f"history {plan.history}": plan.history > 1,

@@ -30,10 +30,10 @@ def status(
     folder = RunFolder(run_dir)
     run = folder.read_run()
     figures = folder.read_status()
-    slots = run.hytq.collection.tickets if figures else None
+    slots = run.hytq.collection.slots if figures else None
     result: files.Json = figures | {
         "iteration": folder.read_progress().iteration,
-        "iterations": run.plan.iterations,
+        "iterations": run.config.iterations,
         "running": not figures.get("ended") and time.time() - figures.get("time", 0) < STALE,
         "slots": slots,
         "limit": slots and limit(figures, slots),
@@ -41,7 +41,7 @@ def status(
     if as_json:
         print_json(result)
         return
-    progress = f"has finished {result['iteration']} of at most {result['iterations']} iterations"
+    progress = f"has finished {result['iteration']} iterations"
     if not figures:
         stdout.print(f"{run_dir} has had no actors, and {progress}.")
         return

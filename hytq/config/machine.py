@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hytq.config.defaults import filled
-from hytq.config.modes import InLanes, StepBudget
 from hytq.config.plan import HytqPlan, Plan
 from hytq.config.request import Config
 from hytq.config.settings import Fitting
@@ -63,13 +62,12 @@ def with_memory(config: Config, plan: HytqPlan, spaces: Spaces, log: Transitions
     each = COPIES_OF_A_ROW * Transitions.empty(spaces).row_bytes * steps / 1e9
     memory = config.memory or float(f"{max(room, 0.2) / 2:.2g}")
     if each > memory:
-        size = "--iteration-steps" if isinstance(plan.collection, InLanes) else "--episodes"
+        size = "--lanes" if plan.lanes else "--episodes"
         raise InputError(
             f"one iteration's rows may take {each:.3g} GB, and --memory is {memory:g}: raise it, or lower {size}"
         )
-    affordable = plan.budget.step_budget / steps if isinstance(plan.budget, StepBudget) else math.inf
     notes = []
-    if each * min(plan.iterations, affordable) > memory:
+    if each * plan.schedule.planned_steps / steps > memory:
         notes.append(
             f"if every episode runs to the horizon, the online data fills --memory {memory:g} (GB) after "
             f"{int(memory / each)} iterations; fits then leave out the oldest rows"

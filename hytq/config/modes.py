@@ -1,6 +1,5 @@
 """The alternatives that a plan chooses between. Each is a type, which holds the settings that only it reads."""
 
-import math
 from dataclasses import dataclass
 from enum import Enum
 
@@ -34,7 +33,7 @@ class DerivedLam:
 
 @dataclass(frozen=True)
 class PricedCaution:
-    """The run searches for the most caution that costs little in validation."""
+    """The run trains a cautious policy beside a plain one, and searches for the most caution that costs little."""
 
     chooses_slip: bool
 
@@ -52,7 +51,6 @@ class StationaryQ:
     """One Q serves every step, and each iteration backs it up some more."""
 
     backups: int
-    anneal_steps: int
 
 
 # How the actors collect.
@@ -60,46 +58,41 @@ class StationaryQ:
 
 @dataclass(frozen=True)
 class InEpisodes:
-    """Each iteration collects whole episodes."""
+    """Each iteration is one round, in which each slot plays one whole episode."""
 
     episodes: int
-    ticket_episodes: int
     horizon: int
+    rounds = 1
+
+    @property
+    def slots(self) -> int:
+        return self.episodes
 
     @property
     def iteration_steps(self) -> int:
+        """The most steps that an iteration can take."""
         return self.episodes * self.horizon
-
-    @property
-    def tickets(self) -> int:
-        return math.ceil(self.episodes / self.ticket_episodes)
 
 
 @dataclass(frozen=True)
-class InLanes:
-    """Several episodes are under way, and advance in rounds. A stationary Q is backed up after each round."""
+class InSlots:
+    """Each slot has an episode under way. In a round they all take a few steps, and the learner then makes backups."""
 
-    lanes: int
-    iteration_steps: int
-    backups: int
-    anneal_steps: int
-
-    @property
-    def tickets(self) -> int:
-        return self.lanes
+    slots: int
+    rounds: int  # of an iteration
 
     @property
     def segment_steps(self) -> int:
-        return segment_steps(self.lanes)
+        """How many steps each slot takes between one policy and the next."""
+        return max(25, 400 // self.slots)
 
     @property
     def round_steps(self) -> int:
-        return self.lanes * self.segment_steps
+        return self.slots * self.segment_steps
 
-
-def segment_steps(lanes: int) -> int:
-    """Returns how many steps each lane takes between one policy and the next."""
-    return max(25, 400 // lanes)
+    @property
+    def iteration_steps(self) -> int:
+        return self.rounds * self.round_steps
 
 
 # How many steps of the simulator the learner may take.
@@ -130,8 +123,10 @@ class TargetReturn:
 
 @dataclass(frozen=True)
 class Patience:
-    patience: int  # iterations with no better validation
-    least_steps: float  # before which no iteration counts
+    """A run that was given no size stops once validation has ceased to improve."""
+
+    iterations: int = 8  # with no better validation
+    most_progress: float = 4.0  # times its planned steps, after which it stops all the same
 
 
 # What the policy improves on.

@@ -4,6 +4,7 @@ The nodes of a run read its plan. What they learn as they go is kept apart, in `
 """
 
 import math
+import sys
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any, Literal, TypeVar
@@ -14,9 +15,12 @@ from hytq.config.limits import Limits
 from hytq.config.models import traits
 from hytq.config.modes import Derived
 from hytq.config.request import LEVELS, MAX_HORIZON, Config
+from hytq.config.schedule import Schedule, backups_of, collection_of, schedule_of
 from hytq.config.settings import NO_CAUTION, Fitting, Guarding, Robustness, Table
 
 T = TypeVar("T")
+
+LONG = 250  # steps, beyond which the news of a termination travels back too slowly through single steps
 
 # What each of these settings means in a run that has no use for it, or that is to learn it.
 _UNSET = {
@@ -26,7 +30,8 @@ _UNSET = {
     "recency": 1.0,
     "tail": 1.0,
     "shrink": False,
-    "anneal_steps": 0,
+    "perturb": 0.0,
+    "iterations": sys.maxsize,
     "time_budget": math.inf,
     "memory": math.inf,
     "fail_reward": Derived.FROM_DATA,
@@ -90,6 +95,7 @@ class HytqPlan(Plan):
     horizon: int
     noise: float
     uncertain: Mapping[str, tuple[float, float]]
+    perturb: float
     breakdown_reward: float
     limits: Limits
     risk: float
@@ -99,12 +105,15 @@ class HytqPlan(Plan):
 
     form: modes.BackwardPass | modes.StationaryQ
     share_steps: bool
+    chooses_lookahead: bool  # whether backups are to span several steps, once episodes have proved to terminate
+    chose_discount: bool  # whether the run took γ below 1, and one Q, without being asked
     if_steps_differ: Literal["ignore", "separate", "refuse"]
     offline_share: float | Derived
-    recency: float | Derived
+    recency: float
     memory: float  # GB, for the online rows
 
-    collection: modes.InEpisodes | modes.InLanes
+    collection: modes.InEpisodes | modes.InSlots
+    schedule: Schedule
     exploration: float
     overlap: bool
     needs_noise: bool  # whether the divergence has nothing to reweight unless the simulator is random
@@ -113,7 +122,6 @@ class HytqPlan(Plan):
 
     budget: modes.NoBudget | modes.StepBudget | modes.SearchOnly
     early_stops: tuple[modes.TargetReturn | modes.Patience, ...]
-    validation_episodes: int
     monitor: float
     select: str
     search: modes.NoSearch | modes.ReturnSearch
@@ -142,8 +150,13 @@ class HytqPlan(Plan):
 
     @property
     def lanes(self) -> range:
-        """The numbers of the lanes. Whole episodes have none."""
-        return range(self.collection.lanes if isinstance(self.collection, modes.InLanes) else 0)
+        """The numbers of the slots that keep their episodes from round to round."""
+        return range(self.collection.slots if isinstance(self.collection, modes.InSlots) else 0)
+
+    @property
+    def compares(self) -> bool:
+        """Whether a plain policy is trained too, and the cautious one is tested against it."""
+        return self.schedule.comparison_episodes > 0
 
 
 @dataclass(frozen=True)
@@ -169,7 +182,13 @@ def plan_of(config: Config, derived: Collection[str] = ()) -> Plan:
 
 
 def hytq_plan(config: Config, derived: Collection[str] = ()) -> HytqPlan:
-    learns_recency = {"recency": Derived.FROM_DATA} if config.lanes and config.recency is None else {}
+    horizon = _setting(config, "horizon")
+    collection = collection_of(config, horizon)
+    schedule = schedule_of(config, horizon, compares="divergence" in derived)
+    descends = traits(config.model).descends
+    form: object = modes.BackwardPass()
+    if config.backups != 0:
+        form = modes.StationaryQ(backups_of(config, collection, schedule.planned_steps, _setting(config, "gamma")))
     return _plan(
         HytqPlan,
         config,
@@ -179,14 +198,16 @@ def hytq_plan(config: Config, derived: Collection[str] = ()) -> HytqPlan:
         controller=_controller(config),
         has_plant=user_code.is_plant(config.env),
         inherits=bool(config.init),
-        form=_part(modes.StationaryQ, config) if config.backups else modes.BackwardPass(),
+        form=form,
+        chooses_lookahead="lookahead" in derived and config.backups != 0 and descends and horizon > LONG,
+        chose_discount=config.backups != 0 and "gamma" in derived and _may_turn_to_pass(config, derived),
         if_steps_differ=_if_steps_differ(config, derived),
-        collection=_part(modes.InLanes if config.lanes else modes.InEpisodes, config),
+        collection=collection,
+        schedule=schedule,
         invites_actors=bool(config.port),
         budget=_budget(config),
         early_stops=_early_stops(config),
         search=_part(modes.ReturnSearch, config) if config.search_steps else modes.NoSearch(),
-        **learns_recency,
     )
 
 
@@ -227,8 +248,11 @@ def _controller(config: Config) -> object:
 def _if_steps_differ(config: Config, derived: Collection[str]) -> str:
     if not (config.share_steps and "share_steps" in derived):
         return "ignore"
-    needs_one_q = "backups" not in derived or _setting(config, "horizon") > MAX_HORIZON
-    return "refuse" if config.backups and needs_one_q else "separate"
+    return "separate" if config.backups == 0 or _may_turn_to_pass(config, derived) else "refuse"
+
+
+def _may_turn_to_pass(config: Config, derived: Collection[str]) -> bool:
+    return "backups" in derived and _setting(config, "horizon") <= MAX_HORIZON
 
 
 def _budget(config: Config) -> object:
@@ -241,6 +265,6 @@ def _early_stops(config: Config) -> tuple[object, ...]:
     rules: list[object] = []
     if config.target_return is not None:
         rules.append(modes.TargetReturn(config.target_return))
-    if config.patience:
-        rules.append(modes.Patience(config.patience, _setting(config, "anneal_steps") / 2))
+    if config.iterations is None and config.step_budget is None:
+        rules.append(modes.Patience())
     return tuple(rules)

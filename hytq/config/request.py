@@ -78,20 +78,22 @@ class Config(BaseModel):
         "Problem", "The simulator is made with this argument. You can give several.", {}
     )
     env_python: str | None = _option("Problem", "The simulator runs in this other Python, which needs only Gymnasium.")
-    action_bins: int | None = _option("Problem", "Values for each component of a Box action.", ge=2)
+    action_bins: int | None = _option(
+        "Problem", "Each component of a continuous action takes only this many values.", ge=2
+    )
     horizon: Count | None = _option(
         "Problem", "An episode lasts at most this many steps. The default is the simulator's time limit.", le=10**7
     )
     gamma: PositiveShare | None = _option(
-        "Problem", "The discount. Default: by the horizon for hytq, and 0.99 for the others."
+        "Problem", "The discount. By default it follows the horizon for hytq, and is 0.99 for the others."
     )
-    noise: Share = _online("Problem", "Probability that the simulator replaces the action by a uniform one.", 0.0)
+    noise: Share = _online("Problem", "The simulator replaces an action by a uniform one with this probability.", 0.0)
     share_steps: bool | None = _option(
         "Problem", "Use each transition at every step. Default: unless the simulator depends on the step."
     )
     action_mask: bool | None = _option("Problem", "Keep to the actions that masks allow. Default: if there are any.")
     unwrap: bool = _option("Problem", "Leave out the simulator's running normalisers, and learn on raw values.", True)
-    history: Count = _option("Problem", "How many of its last steps the policy sees.", 1, le=64)
+    history: Count = _option("Problem", "The policy sees this many of its last steps.", 1, le=64)
     uncertain: dict[str, Range] = _online(
         "Problem", "Train for the worst of this range of a parameter, as in length=0.2:1.5.", {}
     )
@@ -123,13 +125,17 @@ class Config(BaseModel):
     num_actions: Count | None = _option("Log", "With no simulator: actions are whole numbers below this.")
 
     divergence: DivergenceName | None = _option(
-        "Robustness", "How shifts are priced. By default the run chooses, and gives up at most 5% for caution."
+        "Robustness", "How shifts are priced. By default the run chooses its caution, and tests its price."
     )
     lam: Positive | None = _option("Robustness", "λ of tv, chi2 and kl; smaller is more cautious. Default: derived.")
     alpha: PositiveShare | None = _option("Robustness", "The share of worst outcomes that cvar keeps. Default: 0.5.")
     rho: Share | None = _option("Robustness", "The radius of tv-ball. Default: 0.1.")
     fail_reward: float | None = _robust(
         "Robustness", "What the fail state pays a step. Default: min(0, lowest reward)."
+    )
+    perturb: Annotated[float, Field(ge=0, le=10)] | None = _online(
+        "Robustness",
+        "Scales the errors of actions and readings that are trained against. Default: 1, or 0 with a --divergence.",
     )
     tail: PositiveShare | None = _online("Robustness", "The worst share of the family to train for. 1 is its mean.")
     dual: Literal["fitted", "closed-form"] | None = _robust(
@@ -142,9 +148,11 @@ class Config(BaseModel):
     model: str | None = _option(
         "Fitting", "tabular, linear, mlp, cnn, latent or file.py:Name. Default: by the observations."
     )
-    width: Count | None = _option("Fitting", "Hidden units, random features or latent states.", le=4096)
-    fit_steps: Count | None = _option("Fitting", "Gradient steps of one fit.", le=100_000)
-    batch_size: Count | None = _option("Fitting", "Rows of one gradient step.", le=65_536)
+    width: Count | None = _option(
+        "Fitting", "The model has this many hidden units, random features or latent states.", le=4096
+    )
+    fit_steps: Count | None = _option("Fitting", "Each fit takes this many gradient steps.", le=100_000)
+    batch_size: Count | None = _option("Fitting", "Each gradient step reads this many rows.", le=65_536)
     learning_rate: Positive | None = _option("Fitting", "Adam's rate at the start of a fit.")
     offline_share: Share | None = _online("Fitting", "The log's share of each batch. Default: its share of the rows.")
     guard: bool | None = _rpq("Fitting", "rpq: keep to actions that the log supports. Default: on.")
@@ -156,7 +164,9 @@ class Config(BaseModel):
         ge=0,
         le=10**6,
     )
-    lookahead: Count | None = _online("Fitting", "The n of n-step backups, with one Q. Default: by the horizon.", le=32)
+    lookahead: Count | None = _online(
+        "Fitting", "A backup of one Q spans this many steps. Default: 3 for long tasks that terminate.", le=32
+    )
     recency: float | None = _online(
         "Fitting", "How much one Q favours new online rows. Default: 3 if deterministic, else 1.", ge=1, le=10
     )
@@ -167,23 +177,21 @@ class Config(BaseModel):
     density_bound: float | None = _prorl("Fitting", "prorl: B, the largest density ratio w.", ge=1)
 
     iterations: Count | None = _option(
-        "Schedule", "How many iterations to run. Default: by the algorithm and the model."
+        "Schedule", "Stop after this many iterations. By default the budget or the model decides."
     )
     episodes: Count | None = _online(
-        "Schedule", "Collect this many whole episodes an iteration, in place of lanes.", le=1_000_000
+        "Schedule", "Each iteration collects this many whole episodes, and keeps none under way.", le=1_000_000
     )
     lanes: int | None = _online(
-        "Schedule", "How many episodes are under way, and so how many actors can work.", ge=0, le=1024
+        "Schedule",
+        "This many slots keep an episode under way, and so many actors can work. Default: 16.",
+        ge=0,
+        le=1024,
     )
-    iteration_steps: Count | None = _online("Schedule", "How many steps the lanes collect in an iteration.")
-    anneal_steps: Count | None = _online("Schedule", "Over how many steps one Q's learning rate falls to a tenth.")
-    patience: Count | None = _online("Schedule", "Stop when validation has not improved for this many iterations.")
     exploration: Share | None = _online(
         "Schedule", "The probability of an exploring action; with a Box and a Q for each step, the noise's deviation."
     )
-    ticket_episodes: Count | None = _online("Schedule", "Episodes an actor takes at once. Default: for 16 tickets.")
     select: Literal["last", "best", "cautious", "mixture"] | None = _online("Schedule", "Which iterate is handed over.")
-    validation_episodes: Count | None = _online("Schedule", "How many greedy episodes score an iterate.")
     target_return: float | None = _online("Schedule", "Stop once the validation return reaches this.")
     time_budget: Positive | None = _option("Schedule", "No iteration starts after this many seconds.")
     step_budget: int | None = _online(
@@ -194,9 +202,11 @@ class Config(BaseModel):
     search_steps: int | None = _online(
         "Schedule", "With --improve or a plant file, a last search on the return takes this many steps.", ge=0
     )
-    overlap: bool | None = _online("Schedule", "Collect while fitting, one iterate behind. Default: unless tabular.")
+    overlap: bool | None = _online(
+        "Schedule", "The actors collect while the learner fits. That is the default for networks."
+    )
     monitor: Share = _online(
-        "Schedule", "The share of the steps that may go to TensorBoard's greedy returns. 0 also makes no film.", 0.05
+        "Schedule", "The share of the steps that may go to TensorBoard's greedy returns. 0 also makes no film.", 0.03
     )
     init: str | None = _option(
         "Schedule", "An earlier run, whose settings, weights and online rows this one starts from."
@@ -210,8 +220,10 @@ class Config(BaseModel):
         "Launch", "Where the nodes run. Default: processes, if they would work side by side."
     )
     threads: Count | None = _option("Launch", "The learner's threads. Default: all cores for a large network.", le=1024)
-    memory: Positive | None = _online("Launch", "GB for the online data. Default: half the machine's.")
-    copies: Count | None = _option("Launch", "Simulators that one actor runs at once. Default: by their cost.", le=4096)
+    memory: Positive | None = _online("Launch", "The online rows may take this many GB. Default: half the machine's.")
+    copies: Count | None = _option(
+        "Launch", "An actor runs this many simulators at once. Default: by their cost.", le=4096
+    )
     port: int | None = _online("Launch", "Actors on other hosts join at this port.", ge=1, le=65535)
     actor_timeout: Positive = _option("Launch", "Seconds that one simulator call may take before it is stuck.", 60.0)
     slurm: dict[str, JsonValue] = _online("Launch", "An sbatch option of the jobs, as partition=cpu. Repeatable.", {})

@@ -63,9 +63,7 @@ def _unread(config: Config, spaces: Spaces) -> Iterator[tuple[tuple[str, ...], s
         yield ("dual",), "--divergence none has no dual"
     if not spaces.continuous:
         yield ("doubt",), "it is for continuous actions"
-    if online and config.lanes:
-        yield ("ticket_episodes",), "lanes take part of an episode at a time; --episodes collects whole ones"
-    if online and not config.lanes:
-        yield ("iteration_steps",), "an iteration collects --episodes whole episodes"
-    if online and not config.backups:
-        yield ("anneal_steps", "recency"), "it is for one Q for all steps"
+    if online and config.backups == 0:
+        yield ("recency",), "it is for one Q for all steps"
+    if online and not (spaces.continuous or (spaces.sizes == 0).any()):
+        yield ("perturb",), "neither the actions nor the readings are continuous"

@@ -6,6 +6,7 @@ Every test is of a whole policy, with its controller and its guard, and the one 
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from hytq.rollout.tickets import Options
 from hytq.runs.run import Run
 from hytq.runs.selection import CONTROLLER
 from hytq.scenarios import Scenarios
-from hytq.training.drawing import drawing
+from hytq.training.nature import nature_of
 from hytq.training.session import Candidates, Session
 
 TEST_STEPS = 40_000  # of a comparison
@@ -37,9 +38,9 @@ def accept(session: Session, runner: Runner, candidates: Candidates) -> Candidat
     if run.base and run.base.has_controller:
         candidates = candidates | {CONTROLLER: run.base}
     session.advance("testing the candidates on fresh episodes", 0, 1)
-    nature = drawing(run.hytq, {})
-    points = nature.points(0, comparison_episodes(run.hytq.horizon), True)
-    accepted = Acceptance(run, runner.play, points, nature.score).choose(candidates)
+    nature = nature_of(run.hytq, {})
+    points = nature.validation_points(comparison_episodes(run.hytq.horizon))
+    accepted = Acceptance(run, runner.play, points, partial(nature.tail_return, points)).choose(candidates)
     outcome = accepted.outcome | {"iteration": session.checkpoint.iteration, "cut_short": session.cut_short}
     session.folder.write_policy(accepted.policy)
     session.folder.write_outcome(outcome)

@@ -27,7 +27,7 @@ from hytq.rollout.tickets import Options
 from hytq.runs import migrations
 from hytq.runs.selection import SEARCH
 from hytq.scenarios import Scenarios
-from hytq.training.drawing import drawing
+from hytq.training.nature import nature_of
 from hytq.training.session import Candidates, Session
 
 WIDTH = 8
@@ -48,7 +48,7 @@ class Search:
     def __init__(self, session: Session, runner: Runner) -> None:
         self._session = session
         self._runner = runner
-        self._drawing = drawing(session.run.hytq, under("nature", session.checkpoint.state))
+        self._drawing = nature_of(session.run.hytq, under("training/nature", session.checkpoint.state))
         self._play = runner.play
         self._run = run = session.run
         self._path = session.folder.path / "search.npz"
@@ -92,7 +92,7 @@ class Search:
     ) -> tuple[Evolution, dict[str, float]]:
         """Returns the next distribution, and this one's scalars."""
         ordinary = self._episodes - self._hard_episodes
-        scenarios = Scenarios.at(self._drawing.points(10**6 + number, ordinary, False), rng)
+        scenarios = Scenarios.at(self._drawing.draw(rng, ordinary), rng)
         scenarios = scenarios.then(hard.take(rng.permutation(len(hard.seeds))[: self._hard_episodes]))
         members = evolution.population(rng, self._size)
         population = cast(Regulator, self._run.base).over(self._policy(members, Population))

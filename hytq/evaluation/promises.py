@@ -12,7 +12,7 @@ from hytq.evaluation.runs import TrainedRun
 from hytq.evaluation.stress import StressTest
 from hytq.exact.model import Model
 from hytq.files import Json
-from hytq.runs.selection import LEARNER, robust_value
+from hytq.runs.selection import LEARNER
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ def promise_of(run: TrainedRun, test: StressTest) -> Promise:
     if trained_on and run.policy.tabulates:
         with np.errstate(all="ignore"):
             return _exact(run, test, guarantee, trained_on)
-    value = robust_value(config.select, run.history)
+    value = run.robust_value
     if value is None or not math.isfinite(value) or run.policy.horizon not in (None, test.horizon):
         return Promise(notes=("no guarantee: the learner has no robust value for this policy and horizon",))
     return Promise(replace(guarantee, block=run.plan.lookahead).to_json(value, _basis_of_estimate(run)))

@@ -10,6 +10,7 @@ from hytq.config.plan import HytqPlan
 from hytq.config.request import LEVELS, Config
 from hytq.runs import stopping
 from hytq.runs.folder import RunFolder
+from hytq.runs.selection import robust_value
 from hytq.simulators.make import Simulator
 from hytq.transitions import Transitions
 from hytq.values import default_fail_reward
@@ -31,6 +32,8 @@ class TrainedRun:
         self.outcome = self.folder.read_outcome()
         self.iterations = checkpoint.iteration
         self.history = checkpoint.history
+        self.robust_value = robust_value(run.config.select, checkpoint)
+        self._has_finished = bool(stopping.reason(run.plan, checkpoint.iteration, checkpoint.learned.progress))
         self._digests = run.digests
 
     def offline(self) -> Transitions:
@@ -64,9 +67,9 @@ class TrainedRun:
     def notes(self, simulator: Simulator | None = None) -> list[str]:
         """Returns why the figures on `simulator` may not be those that the user expects of this run."""
         notes = []
-        if self.history and not stopping.reason(self.plan, self.history):
+        if self.history and not self._has_finished:
             notes.append(
-                f"{self.folder.path} has not run all its iterations ({self.iterations} of {self.plan.iterations}): "
+                f"{self.folder.path} has not run all its iterations ({self.iterations} so far): "
                 "this is its policy so far, and train --resume goes on"
             )
         env = str(self.config.env)

@@ -4,12 +4,17 @@ import time
 
 import numpy as np
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn, TimeRemainingColumn
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn, TimeRemainingColumn
 
 from hytq.launch.job import Event
 from hytq.notes import WarningNote
 
-_SHOWN = {"return/training": "return", "return/validation": "validation", "value/robust": "robust value"}
+_SHOWN = {
+    "return/training": "return {:.4g}",
+    "success/training": "success {:.0%}",
+    "return/validation": "validation {:.4g}",
+    "value/robust": "robust value {:.4g}",
+}
 _SILENCE = 30.0  # seconds after which output with no live bar says what is going on
 
 
@@ -19,7 +24,7 @@ class Display:
     def __init__(self, quiet: bool = False) -> None:
         self._console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True, quiet=quiet)
         self._live = self._console.is_terminal or self._console.is_jupyter
-        columns = (TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn())
+        columns = (TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn())
         times = (TimeElapsedColumn(), TimeRemainingColumn())
         self._bar = Progress(
             *columns,
@@ -34,11 +39,10 @@ class Display:
         self._doing = ""
         self._last = np.zeros(2)
 
-    def begin(self, done: int, total: int) -> None:
-        self._task = self._bar.add_task("starting", completed=done, total=total)
-        self._total = total
+    def begin(self, iterations: int, share_done: float) -> None:
+        self._task = self._bar.add_task("starting", completed=round(100 * share_done), total=100)
         self._doing = "starting the nodes"
-        self._next = done + 1
+        self._next = iterations + 1
         if not self._bar.disable:
             self._bar.start()
 
@@ -75,15 +79,16 @@ class Display:
     def _progress(self, event: Event) -> None:
         # HyTQ's estimate of its value is printed at the end, once it has been checked against the simulator.
         shown = event.keys() - ({"value/robust"} if "steps/simulator" in event else set())
-        summary = ", ".join(f"{name} {event[tag]:.4g}" for tag, name in _SHOWN.items() if tag in shown)
+        summary = ", ".join(text.format(event[tag]) for tag, text in _SHOWN.items() if tag in shown)
         if "steps/simulator" in event:
             now = np.array([event["steps/simulator"], event["time/elapsed"]])
             steps, seconds = now - self._last
             self._last = now
             summary += f", actors {event['actors/alive']}, {steps / max(seconds, 1e-3):,.0f} steps a second"
-        self._bar.update(self._task, completed=event["iteration"], total=self._total, description=summary or "training")
+        done = event["time/share_done"]
+        self._bar.update(self._task, completed=100 * done, total=100, description=summary or "training")
         self._doing = f"in iteration {event['iteration'] + 1}"
-        if not self._live and (time.monotonic() - self._printed > 2 or event["iteration"] == self._total):
+        if not self._live and (time.monotonic() - self._printed > 2 or done == 1):
             left = self._bar.tasks[0].time_remaining
-            parts = [f"iteration {event['iteration']}/{self._total}", summary, f"{left:.0f} s left" if left else ""]
+            parts = [f"iteration {event['iteration']}, {done:.0%} done", summary, f"{left:.0f} s left" if left else ""]
             self.say(", ".join(filter(None, parts)))

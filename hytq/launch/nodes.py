@@ -26,8 +26,8 @@ from hytq.replay.ledger import ATTEMPTS
 from hytq.rollout.runner import Runner
 from hytq.runs.folder import RunFolder
 from hytq.runs.run import Run
-from hytq.training.monitoring import keeping_status
 from hytq.training.session import Session
+from hytq.training.status import keeping_status
 
 
 def default_signals() -> None:
@@ -61,7 +61,7 @@ def replay(job: Job) -> object:
 def learner(job: Job, channel: Channel, address: str) -> None:
     with reporting(channel, "learner"):
         os.environ["TF_NUM_INTRAOP_THREADS"] = str(job.threads)  # read when TensorFlow first computes
-        session = Session(RunFolder(job.folder or ""), channel.notify, job.started, job.asks)
+        session = Session(RunFolder(job.folder or ""), channel.notify, job.started, job.asks, job.factory)
         plan = session.run.plan
         if plan.learns and not traits(plan.model).exact:
             from hytq.learner.fitting import xla

@@ -259,6 +259,10 @@ class GreedyPolicy(Policy):
         """The robust value of the action that the policy takes, [B]."""
         return self.values(columns, h, mask)[np.arange(len(columns)), self.choose(columns, h, mask)]
 
+    def value_of(self, columns: np.ndarray, h: int, actions: np.ndarray) -> np.ndarray:
+        """Returns the robust value of each row's stored action, [B]."""
+        return self.values(columns, h)[np.arange(len(columns)), actions]
+
     def q_values(self, observations: Any, h: ArrayLike | None = None) -> np.ndarray:
         """The robust value of each action, [B, actions]."""
         return self._apply(self.values, observations, h, None)

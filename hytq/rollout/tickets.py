@@ -158,6 +158,8 @@ class Result:
             sum(part.steps for part in parts),
             sum(part.replayed for part in parts),
             [*dict.fromkeys(note for part in parts for note in part.notes)],
+            max(part.seconds for part in parts),
+            max(part.simulator_seconds for part in parts),
         )
 
     def packed(self) -> tuple[Json, Arrays]:

@@ -222,7 +222,7 @@ class RunFolder:
         iteration = stored.content["iteration"]
         history = migrations.history_in(stored) or self._read_history()
         finished = [report for report in history if report["iteration"] <= iteration]
-        return Checkpoint(iteration, stored.arrays, finished, Learned(**stored.content["learned"]))
+        return Checkpoint(iteration, stored.arrays, finished, Learned.from_json(stored.content["learned"]))
 
     def read_progress(self) -> Checkpoint:
         """Returns the checkpoint, or if that is lost, what the other files tell, with no arrays."""
@@ -231,7 +231,7 @@ class RunFolder:
         history = self._read_history()
         iteration = history[-1]["iteration"] if history else len([*self.path.glob("online/*.npz")])
         learned = migrations.read(self._learned, "learned").content if self._learned.exists() else {}
-        return Checkpoint(iteration, {}, history, Learned(**learned))
+        return Checkpoint(iteration, {}, history, Learned.from_json(learned))
 
     def _read_history(self) -> list[Json]:
         if not self._history.exists():
@@ -254,16 +254,16 @@ class RunFolder:
 
     # Policies.
 
-    def holds_iterate(self, iterate: int) -> bool:
+    def holds_iterate(self, iterate: int | str) -> bool:
         return self._policy_path(iterate).exists()
 
-    def write_policy(self, policy: Policy, iterate: int | None = None) -> None:
+    def write_policy(self, policy: Policy, iterate: int | str | None = None) -> None:
         """Writes the policy that is handed over, or that of an iteration."""
         if iterate is None and not self.holds_progress():  # so that a policy with no checkpoint always means a loss
             self.write_checkpoint(self.read_checkpoint())
         files.write_arrays(self._policy_path(iterate), "policy", *pack(policy))
 
-    def read_policy(self, iterate: int | None = None) -> Policy:
+    def read_policy(self, iterate: int | str | None = None) -> Policy:
         if iterate is None and not self._policy.exists():
             self._require_run()
             lost = f"policy.npz is missing; hytq train --resume --out {shlex.quote(str(self.path))} rebuilds it"
@@ -272,12 +272,14 @@ class RunFolder:
         stored = migrations.read(self._policy_path(iterate), "policy")
         return unpack(stored.content, stored.arrays, self.locate_model, self.locate_controller)
 
-    def keep_iterates(self, iterates: set[int]) -> None:
+    def keep_iterates(self, iterates: set[int | str]) -> None:
         for path in set(self.path.glob("iterates/*.npz")) - set(map(self._policy_path, iterates)):
             path.unlink()
 
-    def _policy_path(self, iterate: int | None) -> Path:
-        return self._policy if iterate is None else self._numbered("iterates", iterate)
+    def _policy_path(self, iterate: int | str | None) -> Path:
+        if isinstance(iterate, int):
+            return self._numbered("iterates", iterate)
+        return self._policy if iterate is None else self.path / "iterates" / f"{iterate}.npz"
 
     # The test of the policy that is handed over.
 

@@ -5,6 +5,8 @@ out what that version held, so that it stays right whatever becomes of today's c
 number in `files.VERSIONS`, add the step to `_STEPS`, and keep a file of the old version in `tests/fixtures`.
 """
 
+import json
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -19,7 +21,8 @@ from hytq.spaces import Spaces
 from hytq.transitions import Transitions
 
 # Settings that went with their code. They are dropped from the configs of runs and from sweeps.
-DROPPED_SETTINGS: tuple[str, ...] = ("tie_break", "persistence")
+_SIZES = ("iteration_steps", "anneal_steps", "patience", "ticket_episodes", "validation_episodes")
+DROPPED_SETTINGS = ("tie_break", "persistence", *_SIZES)
 
 
 def read(path: Path, kind: str) -> Stored:
@@ -142,8 +145,6 @@ def _config_2_to_3(stored: Stored) -> None:
     config = stored.content["config"]
     if config["algo"] == "hytq":
         config |= {"lanes": 0, "slip": config["slip"] or 0.0}
-    if config.get("backups"):
-        config["anneal_steps"] = config["iterations"] * config["episodes"] * config["horizon"]
     stored.content["derived"] = ["lam"] if stored.content.pop("derives_lam") else []
 
 
@@ -167,9 +168,70 @@ def _with_no_filter(gains: Any) -> np.ndarray:
     return np.vstack([gains, np.ones(len(gains[0]))]).astype(np.float32)
 
 
+def _reports_of(stored: Stored) -> list[Json]:
+    """Returns the history of the run that holds this file, but for a last line that a crash cut short."""
+    path = stored.path.with_name("history.jsonl")
+    lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
+    return history_in(stored) or [json.loads(line) for line in lines]
+
+
+def _leave_sizes_to_the_plan(config: Json, derived: list[str]) -> None:
+    """Version 3 stored the sizes that it derived from the budget, and had flags for them."""
+    if config.get("lanes"):
+        most_steps = config["iterations"] * config["iteration_steps"]
+        if (config["step_budget"] or math.inf) <= most_steps or (config["patience"] and not config["step_budget"]):
+            config["iterations"] = None
+    if config.get("backups") and "backups" in derived:
+        config["backups"] = None
+
+
+def _progress_in(reports: list[Json], select: str) -> Json:
+    """Version 3 kept how far it had come, and so which iterate it handed over, only in its reports."""
+    iterates = [
+        {
+            "name": report["iteration"],
+            "caution": {
+                "level": report.get("caution/strength", 0),
+                "lam": report.get("caution/lam"),
+                "slip": report.get("caution/slip", 0),
+            },
+            "value": report.get("value/robust"),
+            "value_is_measured": "value/estimate" in report,
+            "score": report.get("return/validation", 0),
+            "broken": report.get("limits/broken", 0),
+        }
+        for report in reports
+    ]
+    validated = [iterate for iterate, report in zip(iterates, reports, strict=True) if "return/validation" in report]
+    chosen = iterates[-1]
+    best = None
+    if validated and select in ("best", "cautious"):
+        chosen = max(reversed(validated), key=lambda iterate: (-iterate["broken"], iterate["score"]))
+        best = chosen["score"]
+        good = [x for x in validated if x["broken"] == chosen["broken"] and x["score"] >= best - 0.05 * abs(best)]
+        if select == "cautious" and "caution/strength" in reports[-1]:
+            validated = [x for x in validated if x in good or not x["caution"]["level"]]  # it kept no other's file
+            chosen = max(reversed(good), key=lambda iterate: (iterate["caution"]["level"], iterate["score"]))
+        elif select == "cautious":
+            chosen = good[-1]
+    last = reports[-1]
+    monitoring = last.get("steps/monitoring", 0)
+    return {
+        "steps": last["steps/simulator"],
+        "validation_steps": last.get("steps/validation", 0) - monitoring,
+        "monitoring_steps": monitoring,
+        "validated": validated,
+        "chosen": chosen,
+        "plain_score": best,
+    }
+
+
 def _config_3_to_4(stored: Stored) -> None:
     """Version 3 did not know what a plant's sensors can read, so that will follow from what training sees."""
-    stored.content = {"base": None, "margins": [], "takes_arrays": False, "deterministic": False} | stored.content
+    stored.content = {"base": None, "margins": [], "takes_arrays": False, "is_body": False} | stored.content
+    reports = _reports_of(stored)
+    stored.content["deterministic"] = bool(reports and reports[0].get("caution/deterministic"))
+    _leave_sizes_to_the_plan(stored.content["config"], stored.content["derived"])
     stored.content["config"] = _without_dropped(stored.content["config"])
     if not stored.content["base"]:
         return
@@ -187,12 +249,15 @@ def _sweep_3_to_4(stored: Stored) -> None:
 
 def _checkpoint_3_to_4(stored: Stored) -> None:
     """Version 3 wrote what it learned into its config, where it stays, as the values from which the run goes on."""
-    stored.content["learned"] = {}
     stored.arrays.pop("lanes/places", None)  # so its slots start new episodes
-    algo = _run_of(stored)["config"]["algo"]
-    if algo != "prorl":
+    config = _run_of(stored)["config"]
+    reports = [report for report in _reports_of(stored) if report["iteration"] <= stored.content["iteration"]]
+    stored.content["learned"] = {}
+    if config["algo"] == "hytq" and reports:
+        stored.content["learned"]["progress"] = _progress_in(reports, config["select"])
+    if config["algo"] != "prorl":
         stored.arrays = _learner_3_to_4(stored.arrays)
-    if algo == "rpq":
+    if config["algo"] == "rpq":
         stored.arrays["backups"] = np.array(stored.content["iteration"])
 
 
@@ -201,7 +266,7 @@ def _learner_3_to_4(old: files.Arrays) -> files.Arrays:
     renamed = {"q/table": "q/weights/table", "actor/temperature": "temperature"}
     arrays = {}
     for stored_name, array in old.items():
-        name = stored_name.removeprefix("robust/")
+        name = stored_name.removeprefix("robust/").replace("nature/", "training/nature/")
         if not (name.startswith(("mean/", "target/")) or name.endswith(("/pace", "dual/table"))):
             arrays[renamed.get(name, name)] = array
     if "lam" in arrays and arrays["lam"].ndim:

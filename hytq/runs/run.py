@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hytq.config.defaults import with_separate_steps
+from hytq.config.defaults import with_backward_pass
 from hytq.config.plan import HytqPlan, Plan, hytq_plan, plan_of
 from hytq.config.request import Config, parse
 from hytq.files import Json
@@ -23,7 +23,8 @@ _PLAIN_FIELDS = (
     "margins",
     "takes_arrays",
     "deterministic",
-)  # of a run, which JSON holds as they are
+    "is_body",
+)  # as JSON has them
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class Run:
     margins: Sequence[float] = ()  # of each limit
     takes_arrays: bool = False  # whether the simulator steps many episodes at about the cost of one
     deterministic: bool = False  # whether the same starts and actions gave the same steps, in a trial
+    is_body: bool = False  # whether the simulator has a MuJoCo model
 
     @cached_property
     def plan(self) -> Plan:
@@ -49,17 +51,21 @@ class Run:
         """The plan, for the parts that only HyTQ has."""
         return hytq_plan(self.config, self.derived)
 
-    def with_separate_steps(self) -> "Run":
-        return replace(self, config=with_separate_steps(self.config, self.derived))
+    def with_backward_pass(self) -> "Run":
+        return replace(self, config=with_backward_pass(self.config, self.derived, self.hytq.horizon))
+
+    def as_followed(self, learned: Learned) -> "Run":
+        """Returns the run whose plan is followed, which is another once the first has proved unfit."""
+        run = self.with_backward_pass() if learned.backward_pass else self
+        return replace(run, config=run.config.updated(share_steps=False)) if learned.separate_steps else run
 
     def as_trained(self, learned: Learned) -> "Run":
         """Returns the run with the config that describes its policy, in which what it has learned is filled in."""
-        changes = {name: value for name, value in vars(learned).items() if value is not None}
-        del changes["separate_steps"]
+        settings = {name: value for name, value in vars(learned).items() if name in Config.model_fields}
+        changes = {name: value for name, value in settings.items() if value is not None}
         if learned.divergence:  # whose λ, or lack of one, replaces any other
             changes["lam"] = learned.lam
-        run = replace(self, config=self.config.updated(**changes))
-        return run.with_separate_steps() if learned.separate_steps else run
+        return replace(self, config=self.config.updated(**changes)).as_followed(learned)
 
     @property
     def is_judged(self) -> bool:

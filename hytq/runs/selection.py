@@ -1,55 +1,78 @@
 """Which of HyTQ's iterates is handed over."""
 
-from typing import Any
+from collections.abc import Sequence
 
 from hytq.policies.memory import mixture
-from hytq.runs.folder import RunFolder
-from hytq.runs.stopping import VALIDATION, Reports
+from hytq.runs.folder import Checkpoint, RunFolder
+from hytq.runs.learned import Iterate, Progress
 
-PRICE = 0.05  # the share of the best validation return that caution may cost
-CONTROLLER, LEARNER, SEARCH = (
-    "the controller",
-    "the learner's policy",
-    "the search's policy",
-)  # what a run may hand over
-BROKEN = "limits/broken"  # in a report: the share of validation episodes that broke a limit
-CAUTION = "caution/strength"  # in a report, where the run chooses its own: 0 for none
+PRICE = 0.05  # the share of the return that caution may cost
+
+# What a run may hand over.
+CONTROLLER = "the controller"
+LEARNER = "the learner's policy"
+SEARCH = "the search's policy"
 
 
-def affordable(history: Reports) -> Reports:
-    """The reports of the iterates whose validation return is within the price of the best."""
-    validated = [one for one in history if VALIDATION in one]
-    best = max((one[VALIDATION] for one in validated), default=0)
-    return [one for one in validated if one[VALIDATION] >= best - PRICE * abs(best)]
+def within_price(earned: float, reference: float) -> bool:
+    return earned >= reference - PRICE * abs(reference)
 
 
-def chosen(select: str | None, history: Reports) -> dict[str, Any]:
-    """`cautious` takes the most cautious that is affordable. At a fixed level that is the latest: early iterates have
-    yet to learn their caution, and would win on the training simulator for that very reason."""
-    fewest = min((one[BROKEN] for one in history if BROKEN in one), default=None)
-    history = [one for one in history if one.get(BROKEN) == fewest]  # limits come before the return
-    if select not in ("best", "cautious") or not (within := affordable(history)[::-1]):
-        return history[-1]
+def is_affordable(iterate: Iterate, progress: Progress) -> bool:
+    """Returns whether an iterate's caution costs little, against the plain policy that has trained as long."""
+    if not iterate.caution.level or progress.plain_score is None:
+        return True
+    return within_price(iterate.score, progress.plain_score)
+
+
+def chosen(select: str, progress: Progress, newest: Iterate) -> Iterate:
+    """Returns the iterate that --select asks for. Limits come before the return.
+
+    `cautious` takes the highest level that is affordable, and there the latest iterate that is about as good as the
+    best. An early iterate has yet to learn its caution, and would win on the training simulator for that very reason.
+    """
+    if select not in ("best", "cautious") or not progress.validated:
+        return newest
+    fewest = min(iterate.broken for iterate in progress.validated)
+    iterates = [iterate for iterate in reversed(progress.validated) if iterate.broken == fewest]
     if select == "best":
-        return max(within, key=lambda one: one[VALIDATION])
-    return max(within, key=lambda one: (one.get(CAUTION, one["iteration"]), one[VALIDATION]))
+        return max(iterates, key=lambda iterate: iterate.score)
+    affordable = [iterate for iterate in iterates if is_affordable(iterate, progress)]
+    return _latest_good(_most_cautious(affordable) or iterates)
 
 
-def robust_value(select: str | None, history: list[dict[str, Any]]) -> float | None:
-    """The learner's estimate for the policy handed over. It has none for a mixture, whose π_0 was never fitted."""
-    return chosen(select, history).get("value/robust") if history and select != "mixture" else None
+def _most_cautious(iterates: Sequence[Iterate]) -> list[Iterate]:
+    level = max((iterate.caution.level for iterate in iterates), default=0)
+    return [iterate for iterate in iterates if iterate.caution.level == level]
 
 
-def hand_over(folder: RunFolder, select: str | None, history: list[dict[str, Any]], last: bool) -> set[int]:
-    """Writes the policy that users get from the stored iterates. Returns those that are still needed."""
-    newest, taken = history[-1]["iteration"], chosen(select, history)["iteration"]
-    policy = folder.read_policy(taken)
+def _latest_good(newest_first: Sequence[Iterate]) -> Iterate:
+    best = max(iterate.score for iterate in newest_first)
+    return next(iterate for iterate in newest_first if within_price(iterate.score, best))
+
+
+def robust_value(select: str | None, checkpoint: Checkpoint) -> float | None:
+    """Returns the value of the policy that is handed over. A mixture has none, since its π_0 was never fitted."""
+    if select is None:  # an algorithm that learns from a log alone, and hands over its last iterate
+        return checkpoint.history[-1].get("value/robust") if checkpoint.history else None
+    return None if select == "mixture" else checkpoint.learned.progress.chosen.value
+
+
+def hand_over(folder: RunFolder, select: str, iteration: int, iterate: Iterate, last: bool) -> None:
+    """Writes the policy that users get, from the stored iterates."""
+    policy = folder.read_policy(iterate.name)
     if select == "mixture" and last:  # not sooner, since it grows with every iteration
-        policy = mixture([folder.read_policy(iterate) for iterate in range(newest)])
+        policy = mixture([folder.read_policy(number) for number in range(iteration)])
     if base := folder.read_run().base:  # until a test on fresh episodes says otherwise, the controller stays
-        policy = base.over(None if base.controller or base.gains is not None else policy)
+        policy = base.over(None if base.has_controller else policy)
     folder.write_policy(policy)
+
+
+def still_needed(select: str, iteration: int, progress: Progress) -> set[int | str]:
+    """Returns the iterates that the run may yet hand over."""
     if select == "mixture":
-        return set(range(newest + 1))
-    # A better iterate may come and make the chosen one too dear, and with --overlap two iterates collect.
-    return {taken, newest - 1, newest} | {one["iteration"] for one in affordable(history) if select == "cautious"}
+        return set(range(iteration + 1))
+    names = {iteration, progress.chosen.name}
+    if select in ("best", "cautious"):
+        names |= {iterate.name for iterate in progress.validated}
+    return names

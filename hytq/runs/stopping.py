@@ -1,49 +1,71 @@
-"""When a run is over, and why. It follows from the reports alone, so a resumed run agrees."""
+"""How far a run has come, and when it is over. Both follow from its checkpoint, so a resumed run agrees."""
 
 import math
-from typing import Any
 
-from hytq.config.modes import InLanes, Patience, SearchOnly, StepBudget, TargetReturn
+from hytq.config.modes import InSlots, Patience, SearchOnly, StepBudget, TargetReturn
 from hytq.config.plan import HytqPlan, Plan
+from hytq.runs.learned import Iterate, Progress
 
-Reports = list[dict[str, Any]]
-VALIDATION = "return/validation"
 IMPROVEMENT = 0.01  # of the range of the validation returns so far
 
 
-def training_steps_left(plan: HytqPlan, history: Reports) -> float:
-    """Within the step budget, less what the last validation may take."""
+def closing_steps(plan: HytqPlan) -> int:
+    """Returns the most steps that the last validation and the test of the caution can take."""
+    return (plan.schedule.validation_episodes + 2 * plan.schedule.comparison_episodes) * plan.horizon
+
+
+def training_steps_left(plan: HytqPlan, progress: Progress) -> float:
     match plan.budget:
         case SearchOnly():
             return 0
         case StepBudget(steps):
-            reserve = plan.validation_episodes * plan.horizon if isinstance(plan.collection, InLanes) else 0
-            spent = history[-1].get("steps/simulator", 0) if history else 0
-            return steps - min(reserve, steps // 10) - spent
+            return steps - closing_steps(plan) - progress.steps
     return math.inf
 
 
-def reason(plan: Plan, history: Reports) -> str | None:
-    if not history:
+def share_done(plan: Plan, iteration: int, progress: Progress) -> float:
+    """Returns the share of the planned run that has passed. A run that was given no size may pass 1."""
+    if not isinstance(plan, HytqPlan):
+        return iteration / plan.iterations
+    steps = progress.training_steps / plan.schedule.planned_steps
+    if isinstance(plan.budget, StepBudget):
+        steps = max(steps, progress.steps / max(1, plan.budget.step_budget - closing_steps(plan)))
+    return max(steps, iteration / plan.iterations)
+
+
+def reason(plan: Plan, iteration: int, progress: Progress) -> str | None:
+    """Returns why a run that has finished this many iterations stops, or None if it goes on."""
+    if not isinstance(plan, HytqPlan):
+        return "its --iterations are done" if iteration >= plan.iterations else None
+    if not iteration:
         return None
-    if isinstance(plan, HytqPlan):
-        spent = training_steps_left(plan, history) <= 0
-        for rule in plan.early_stops:
-            match rule:
-                case TargetReturn(target) if history[-1].get(VALIDATION, -math.inf) >= target:
-                    return "validation reached --target-return"
-                case Patience(iterations, least_steps) if not spent and _stalled(history, iterations, least_steps):
+    newest = [iterate.score for iterate in progress.validated if iterate.name == iteration]
+    for rule in plan.early_stops:
+        match rule:
+            case TargetReturn(target) if newest and newest[0] >= target:
+                return "validation reached --target-return"
+            case Patience(iterations, most_progress):
+                done = share_done(plan, iteration, progress)
+                if done >= 0.9 and _has_stalled(progress.validated, iterations):
                     return f"validation has not improved for {iterations} iterations; --step-budget would train on"
-        if spent:
-            return "--step-budget is spent"
-    return "its --iterations are done" if history[-1]["iteration"] >= plan.iterations else None
+                if done >= most_progress:
+                    return "it has taken the most steps that a run with no --step-budget takes"
+    if training_steps_left(plan, progress) < least_round(plan):
+        return "--step-budget is spent"
+    return "its --iterations are done" if iteration >= plan.iterations else None
 
 
-def _stalled(history: Reports, patience: int, least_steps: float) -> bool:
-    """The last iterations, all past `least_steps`, have not beaten the earlier ones."""
-    earlier, recent = (
-        [one[VALIDATION] for one in part if VALIDATION in one] for part in (history[:-patience], history[-patience:])
-    )
-    if not (earlier and recent) or history[-patience]["steps/simulator"] < least_steps:
+def least_round(plan: HytqPlan) -> int:
+    """Returns the fewest steps that are worth another iteration."""
+    if isinstance(plan.collection, InSlots):
+        return plan.collection.round_steps // 2
+    return plan.horizon * math.ceil(plan.collection.episodes / 4)
+
+
+def _has_stalled(validated: tuple[Iterate, ...], patience: int) -> bool:
+    """Returns whether the last iterates have failed to beat the earlier ones."""
+    scores = [iterate.score for iterate in validated]
+    earlier = scores[:-patience]
+    if not earlier:
         return False
-    return max(recent) <= max(earlier) + IMPROVEMENT * (max(earlier) - min(earlier))
+    return max(scores[-patience:]) <= max(earlier) + IMPROVEMENT * (max(earlier) - min(earlier))

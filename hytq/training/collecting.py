@@ -1,115 +1,146 @@
-"""The learner's orders for rows to train on: the scenario of each slot, and how it explores."""
+"""The learner's orders for rows to train on: which policy drives each slot, in what scenario, and how it explores."""
+
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from hytq.config.modes import InEpisodes, InLanes
+from hytq.config.modes import InSlots
 from hytq.config.plan import HytqPlan
 from hytq.files import Arrays
+from hytq.perturbations import Perturbations
 from hytq.policies.policy import Policy
-from hytq.policies.regulator import Regulator
 from hytq.randomness import Stream, uniforms
-from hytq.rollout.runner import Order, Runner
-from hytq.rollout.tickets import NEVER, Exploration, Options, Positions, Result
+from hytq.rollout.runner import Runner
+from hytq.rollout.tickets import NEVER, Exploration, Positions, Result
 from hytq.scenarios import Scenarios
-from hytq.training.drawing import Nominal
+from hytq.spaces import Spaces
+from hytq.training.nature import Nature
 
 WARM_UP = 1600  # steps of uniform actions with which slots start, but at most a tenth of the run
-CALM = 4  # in a family, one slot in this many does not explore, so that nature can rank plants by its returns
-BOLD = 8  # one slot in this many holds uniform actions for long, early in a run: jitter never finds a distant goal
-BOLD_HOLD = 20  # steps
-# An exploring slot's episodes are cut short at first, so that it sees more starts.
+BOLD_HOLD = 20  # steps for which a bold slot holds a uniform action
+# An exploring slot's episodes are cut short at first, so that an early mishap does not fill the data.
 FIRST_LENGTH = 50
 LENGTHENING = 1.1
-# Streams of seeds.
-_TRAINING = 3
-_VALIDATION = 4
-_RANKING = 7
-_SLOTS = 8
+_SCENARIOS = 3  # the stream of random numbers
+
+
+class Behaviour(NamedTuple):
+    """What the actors follow."""
+
+    policy: Policy
+    plain: Policy | None  # the policy with no caution, which drives a quarter of the slots, unperturbed
+    perturbations: Perturbations
+
+
+class Round(NamedTuple):
+    """Where in the run a round of collection lies."""
+
+    iteration: int  # from 0
+    number: int  # within the iteration
+    steps: int  # that have been trained on before it
+    steps_left: float  # of the budget
 
 
 class Collector:
-    def __init__(self, runner: Runner, plan: HytqPlan, base: Regulator | None, drawing: Nominal, state: Arrays) -> None:
-        self.plan = plan
+    def __init__(self, runner: Runner, plan: HytqPlan, spaces: Spaces, nature: Nature, state: Arrays) -> None:
         self._runner = runner
-        self._base = base
-        self._drawing = drawing
-        self._starts_afresh = not (plan.inherits or plan.improves)
+        self._plan = plan
+        self._spaces = spaces
+        self._nature = nature
         self._positions = Positions.from_arrays(state) if state else None
 
     @property
     def state(self) -> Arrays:
         return self._positions.arrays() if self._positions else {}
 
-    def gather(self, order: Order) -> Result:
-        result = self._runner.gather(order)
-        if isinstance(self.plan.collection, InLanes):
-            self._positions = result.positions
-        return result
-
-    def episodes(self, collection: InEpisodes, policy: Policy, k: int) -> Order:
-        """Batch k. π_0 knows nothing, and what it collects sets the run's scales, so it only explores."""
-        count = collection.episodes
-        rng = np.random.default_rng([self.plan.seed, k, _TRAINING])
-        positions = Positions.at_start(Scenarios.at(self._drawing.points(k, count, False), rng))
-        rate = self.plan.exploration
-        if rate and self._starts_afresh and not k:
-            exploration = Exploration.of(count, uniform=1)
-        elif policy.spaces.continuous:
-            exploration = Exploration.of(count, dither=2 * rate * rng.random(count))
+    def order(self, behaviour: Behaviour, at: Round) -> Callable[[], Result]:
+        """Orders a round, and returns the function that waits for it."""
+        plan = self._plan
+        collection = plan.collection
+        rng = np.random.default_rng([plan.seed, at.iteration, at.number, _SCENARIOS])
+        if isinstance(collection, InSlots):
+            positions = self._positions or Positions.at_start(self._scenarios(collection.slots, rng))
+            steps = int(np.clip(at.steps_left / collection.slots, 1, collection.segment_steps))
+            exploration = self._exploration_in_slots(positions, at)
+            upcoming = self._scenarios(collection.slots, rng)
         else:
-            exploration = Exploration.of(count, uniform=rate, policy_noise=rate > 0)
-        return self._runner.issue(self._whole(policy), positions, self.plan.horizon, exploration)
+            episodes = int(np.clip(at.steps_left / plan.horizon, 1, collection.episodes))
+            positions = Positions.at_start(self._scenarios(episodes, rng))
+            steps = plan.horizon
+            exploration = self._exploration_in_episodes(positions.slots, at, rng)
+            upcoming = None
 
-    def validation(self, policy: Policy) -> Result:
-        """Every iterate is validated on the same seeds."""
-        return self.monitoring(policy, self.plan.validation_episodes, 0.0)
+        def issue(policy: Policy, perturbations: Perturbations, slots: np.ndarray) -> Callable[[], Result]:
+            starts = positions.take(slots)
+            following = upcoming and upcoming.take(slots).perturbed(perturbations)
+            if not upcoming:
+                starts.scenarios = starts.scenarios.perturbed(perturbations)
+            return self._runner.issue(policy, starts, steps, exploration.take(slots), following, plan.gamma)
 
-    def monitoring(self, policy: Policy, episodes: int, shift: float) -> Result:
-        """Greedy episodes for TensorBoard, with action noise of `shift` added."""
-        settings = {"noise": min(1.0, self.plan.noise + shift)} if shift else {}
-        options = Options(settings, gamma=self.plan.gamma, info=True)
-        return self._greedy(policy, self._drawing.points(0, episodes, True), [0, _VALIDATION], options)
+        plain = self._plain_slots(positions.slots, at) & (behaviour.plain is not None)
+        drivers = [(behaviour.policy, behaviour.perturbations, ~plain), (behaviour.plain, Perturbations(), plain)]
+        orders = [issue(policy, sizes, slots) for policy, sizes, slots in drivers if policy and slots.any()]
 
-    def ranking(self, collection: InEpisodes, policy: Policy, k: int) -> tuple[np.ndarray, Result]:
-        """Episodes with no exploring noise, at points that nature draws."""
-        points = self._drawing.points(k, collection.episodes, False)
-        return points, self._greedy(policy, points, [k, _RANKING], Options())
+        def gather() -> Result:
+            result = Result.concatenate([self._runner.gather(order) for order in orders])
+            if upcoming:
+                self._positions = result.positions.take(result.positions.slots.argsort())
+            return result
 
-    def _greedy(self, policy: Policy, points: np.ndarray, stream: list[int], options: Options) -> Result:
-        scenarios = Scenarios.at(points, np.random.default_rng([self.plan.seed, *stream]))
-        return self._runner.gather(self._runner.start(self._whole(policy), scenarios, options))
+        return gather
 
-    def segments(self, collection: InLanes, policy: Policy, k: int, number: int, steps: int) -> Order:
-        """Round `number` of iteration k, which follows `steps` steps."""
-        rng = np.random.default_rng([self.plan.seed, k, _SLOTS, number])
-        if not number:
-            self._points = self._drawing.points(k, 64, False)
-        first, upcoming = (Scenarios.at(rng.choice(self._points, collection.lanes), rng) for _ in range(2))
-        positions = self._positions or Positions.at_start(first)
-        exploration = self._exploration(collection, positions, steps, policy.spaces.continuous)
-        return self._runner.issue(self._whole(policy), positions, collection.segment_steps, exploration, upcoming)
+    def is_warming_up(self, steps: int) -> bool:
+        """Returns whether slots still take uniform actions, after this many steps."""
+        plan = self._plan
+        warm_up = min(WARM_UP, plan.schedule.planned_steps / 10)
+        return isinstance(plan.collection, InSlots) and self._starts_afresh and steps < warm_up
 
-    def _exploration(self, collection: InLanes, positions: Positions, steps: int, continuous: bool) -> Exploration:
+    def is_greedy(self, slots: np.ndarray) -> np.ndarray:
+        """A quarter of the slots do not explore, if nature or the limits' multiplier needs the policy's own returns."""
+        plan = self._plan
+        if not plan.exploration:
+            return np.ones(len(slots), bool)
+        return (slots % 4 == min(1, plan.collection.slots - 1)) & bool(plan.uncertain or plan.limits)
+
+    @property
+    def _starts_afresh(self) -> bool:
+        plan = self._plan
+        return plan.exploration > 0 and not (plan.inherits or plan.improves)
+
+    def _plain_slots(self, slots: np.ndarray, at: Round) -> np.ndarray:
+        """Where there are too few slots to give it a quarter, the plain policy has them in turns."""
+        turn = at.iteration if len(slots) < 4 else 0
+        return (slots + turn) % 4 == 2
+
+    def _scenarios(self, count: int, rng: np.random.Generator) -> Scenarios:
+        return Scenarios.at(self._nature.draw(rng, count), rng)
+
+    def _exploration_in_episodes(self, slots: np.ndarray, at: Round, rng: np.random.Generator) -> Exploration:
+        """π_0 knows nothing, and what it collects sets the run's scales, so it only explores."""
+        count = len(slots)
+        if self._starts_afresh and not at.iteration:
+            return Exploration.of(count, uniform=1)
+        rate = self._plan.exploration * ~self.is_greedy(slots)
+        if self._spaces.continuous:  # bold episodes leave a local optimum, and calm ones show what comes late
+            return Exploration.of(count, dither=2 * rate * rng.random(count))
+        return Exploration.of(count, uniform=rate, policy_noise=rate > 0)
+
+    def _exploration_in_slots(self, positions: Positions, at: Round) -> Exploration:
+        """In the first half of a run one slot in eight is bold, since jitter never finds a distant goal."""
+        plan = self._plan
         slots = positions.slots
-        if not self.plan.exploration:
-            return Exploration.of(len(slots))
-        calm = bool(self.plan.uncertain) & (slots % CALM == min(1, len(slots) - 1))
-        bold = slots % BOLD == BOLD - 1
-        left = max(0.0, 1 - steps / collection.anneal_steps)
-        rate = 0.0 if continuous else self.plan.exploration * (0.1 + 0.9 * left)
+        explores = ~self.is_greedy(slots)
+        left = max(0.0, 1 - at.steps / plan.schedule.planned_steps)
+        bold = explores & (slots % 8 == 7)
+        uniform = explores * (0.0 if self._spaces.continuous else plan.exploration * (0.1 + 0.9 * left))
+        hold = np.ones(len(slots), int)
+        if left > 0.5:
+            uniform[bold] = np.where(slots[bold] % 16 == 7, 1.0, 0.5)
+            hold[bold] = BOLD_HOLD
+        if self.is_warming_up(at.steps):
+            uniform[:] = 1
         luck = 0.5 + uniforms(Stream.EXPLORING, positions.scenarios.seeds, NEVER)[:, 0]
         lengths = (FIRST_LENGTH * LENGTHENING ** np.minimum(positions.episodes, 150) * luck).round()
-        cut = np.where(calm | bold, NEVER, lengths)
-        exploration = Exploration.of(len(slots), uniform=rate * ~calm, policy_noise=~calm, cut=cut)
-        if left > 0.5:
-            exploration.uniform[bold] = np.where(slots[bold] % (2 * BOLD) == BOLD - 1, 1.0, 0.5)
-            exploration.hold[bold] = BOLD_HOLD
-        if self.warming_up(collection, steps):
-            exploration.uniform[:] = 1
-        return exploration
-
-    def warming_up(self, collection: InLanes, steps: int) -> bool:
-        return self.plan.exploration > 0 and self._starts_afresh and steps < min(WARM_UP, collection.anneal_steps / 10)
-
-    def _whole(self, policy: Policy) -> Policy:
-        return self._base.over(policy) if self._base else policy
+        cut = np.where(explores & ~bold, lengths, NEVER)
+        return Exploration.of(len(slots), uniform, hold, policy_noise=explores, cut=cut)

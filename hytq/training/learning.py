@@ -1,15 +1,19 @@
-"""What the online and the offline learner share beyond the session: the settings that they derive as they go."""
+"""What the online and the offline learner keep beyond the session: all that they find out as they go."""
 
 from dataclasses import replace
 from typing import Any
 
-from hytq.config.modes import Derived, StationaryQ
-from hytq.config.plan import HytqPlan
+from hytq.config.modes import Derived, PricedCaution, StationaryQ
+from hytq.config.plan import HytqPlan, Plan
 from hytq.config.settings import Fitting, Robustness, Table
 from hytq.files import Arrays
 from hytq.notes import warning
 from hytq.policies.memory import Window
+from hytq.policies.policy import Policy
+from hytq.runs import selection, stopping
 from hytq.runs.folder import Checkpoint
+from hytq.runs.learned import Iterate, Progress
+from hytq.training.levels import dual_of
 from hytq.training.session import ELAPSED, Session
 from hytq.transitions import Transitions
 from hytq.values import default_fail_reward
@@ -20,52 +24,94 @@ class Learning:
 
     def __init__(self, session: Session) -> None:
         self.session = session
+        self.iteration = session.checkpoint.iteration  # how many are finished
         self.learned = session.checkpoint.learned
-        self.run = session.run
-        if self.learned.separate_steps:
-            self.separate_steps()
+        self.run = session.run.as_followed(self.learned)
         self.window = Window(self.run.spaces, self.run.plan.history)
 
     def learn(self, **values: Any) -> None:
+        """Changes these fields of `learned`."""
         self.learned = replace(self.learned, **values)
+        if values.keys() & {"backward_pass", "separate_steps"}:
+            self.run = self.session.run.as_followed(self.learned)
 
-    def separate_steps(self) -> None:
-        """Turns to the plan for a simulator that depends on the step."""
-        self.learn(separate_steps=True)
-        self.run = self.session.run.with_separate_steps()
+    @property
+    def progress(self) -> Progress:
+        return self.learned.progress
 
-    def fitting(self) -> Fitting | Table:
+    def advance(self, **values: Any) -> None:
+        """Changes these fields of `progress`."""
+        self.learn(progress=replace(self.progress, **values))
+
+    def count_steps(self, training: int = 0, validation: int = 0, monitoring: int = 0) -> None:
+        progress = self.progress
+        self.advance(
+            steps=progress.steps + training + validation + monitoring,
+            validation_steps=progress.validation_steps + validation,
+            monitoring_steps=progress.monitoring_steps + monitoring,
+        )
+
+    @property
+    def share_done(self) -> float:
+        return stopping.share_done(self.run.plan, self.iteration, self.progress)
+
+    def reason_to_stop(self) -> str | None:
+        return stopping.reason(self.run.plan, self.iteration, self.progress)
+
+    def whole(self, policy: Policy) -> Policy:
+        """Returns a learner's policy as it acts on the simulator, which is over the controller if there is one."""
+        base = self.session.run.base
+        return base.over(policy) if base else policy
+
+    def fitting(self, plan: Plan) -> Fitting | Table:
         """Returns the plan's function class, as it is found on this machine."""
-        fitting = self.run.plan.fitting
-        if isinstance(fitting, Table):
-            return fitting
-        return replace(fitting, model=self.session.folder.locate_model(fitting.model))
+        if isinstance(plan.fitting, Table):
+            return plan.fitting
+        return replace(plan.fitting, model=self.session.folder.locate_model(plan.fitting.model))
 
-    def robustness(self, *data: Transitions) -> Robustness:
+    def robustness(self, plan: Plan, *data: Transitions) -> Robustness:
         """The run's first data fixes the fail reward, if the user has not."""
-        plan = self.run.plan
         fail_reward = self.learned.fail_reward if plan.fail_reward is Derived.FROM_DATA else plan.fail_reward
         if fail_reward is None:
             fail_reward = default_fail_reward(min(float(rows.rewards.min(initial=0)) for rows in data))
             self.learn(fail_reward=fail_reward)
         return plan.robustness(fail_reward)
 
-    def _learn_lam(self, lam: float) -> None:
-        self.learn(lam=lam)
-        plan = self.run.plan
-        text = f"derived λ from the data: --lam {lam:g} (the fail state pays {self.robustness().fail_reward:g} a step)"
-        if isinstance(plan, HytqPlan) and isinstance(plan.form, StationaryQ):
-            self.session.say_once("lam", f"{text}; it follows the values, and --lam would fix it")
-        else:
-            self.session.say(text)
+    def hand_over(self, iterate: Iterate, last: bool) -> None:
+        """Makes this the run's policy, and notes its caution as the flags would give it."""
+        plan = self.run.hytq
+        selection.hand_over(self.session.folder, plan.select, self.iteration, iterate, last)
+        self.advance(chosen=iterate)
+        if isinstance(plan.caution, PricedCaution):
+            lam = iterate.caution.lam
+            self.learn(
+                divergence="kl" if lam else "none",
+                lam=lam,
+                dual=dual_of(plan.model) if lam else "fitted",
+                slip=iterate.caution.slip if plan.caution.chooses_slip else None,
+            )
 
     def finish(self, iteration: int, state: Arrays, scalars: dict[str, float], detail: dict[str, float]) -> None:
         """Makes the iteration durable and reports it. `detail` goes to TensorBoard alone."""
         session = self.session
-        if (lam := scalars.get("lam/used")) and lam != self.learned.lam:
-            self._learn_lam(lam)
-        report = {"iteration": iteration, **scalars, ELAPSED: session.elapsed}
+        self.iteration = iteration
+        done = 1.0 if self.reason_to_stop() else min(0.99, self.share_done)
+        report = {"iteration": iteration, **scalars, "time/share_done": done, ELAPSED: session.elapsed}
         session.finish(Checkpoint(iteration, state, [*session.checkpoint.history, report], self.learned), detail)
-        if (capped := scalars.get("tv/capped_share", 0)) > 0.5:
-            text = f"λ = {lam or self.robustness().level:g} caps {capped:.0%} of the targets, which flattens Q"
+
+    def note_level(self, derived_lam: float | None, capped_share: float | None) -> None:
+        """Keeps a λ that came from the data, and tells the user of it, or of one that is too small."""
+        session = self.session
+        plan = self.run.plan
+        robustness = self.robustness(plan)
+        if derived_lam and derived_lam != self.learned.lam:
+            self.learn(lam=derived_lam)
+            fail_state = f"the fail state pays {robustness.fail_reward:g} a step"
+            text = f"derived λ from the data: --lam {derived_lam:g} ({fail_state})"
+            if isinstance(plan, HytqPlan) and isinstance(plan.form, StationaryQ):
+                session.say_once("lam", f"{text}; it follows the values, and --lam would fix it")
+            else:
+                session.say(text)
+        if capped_share and capped_share > 0.5:
+            text = f"λ = {derived_lam or robustness.level:g} caps {capped_share:.0%} of the targets, which flattens Q"
             session.say_once("capped", warning(f"{text}; raise --lam, or choose another --divergence"))

@@ -1,125 +1,45 @@
-"""Nature's side of a family: which parameters θ to play, and what each row is worth.
+"""Nature chooses the point of the family at which each episode is played."""
 
-With J(θ) the policy's return and A the tail, the objective is the mean of J over the worst share A of the box,
-
-    max_g  g − E_θ[(g − J(θ))₊] / A
-
-so nature's answer to a policy is a density on θ: 1/A where J is below g, and 0 elsewhere. Densities are held at a few
-hundred evenly spread *sites*, each standing for the points nearest to it.
-"""
-
-import itertools
-import math
+from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy.spatial import KDTree, distance
-from scipy.stats import qmc
 
+from hytq.config.plan import HytqPlan
 from hytq.config.ranges import Ranges
 from hytq.files import Arrays
 
-SITES = 256
-UNIFORM_DRAWS, UNIFORM_FIT = 0.25, 0.1  # the shares of the episodes and of the fit that ignore nature's answers
-CORNERS = EDGES = 0.125  # shares of the episodes that are moved there
-_BANDWIDTHS = np.geomspace(1, 0.03, 7)  # in widths of the box
-_MEMORIES = np.array([32, 128, 512, 2048])  # episodes, after which a return counts 1/e as much
-
-
-def answer(values: np.ndarray, masses: np.ndarray, tail: float) -> np.ndarray:
-    """The density, over `masses` that sum to 1, that keeps the lowest share `tail` of `values`. Ties share evenly."""
-    _, level = np.unique(values, return_inverse=True)
-    mass = np.bincount(level, masses)
-    return (np.clip(tail - (np.cumsum(mass) - mass), 0, mass) / mass / tail)[level]
+if TYPE_CHECKING:
+    from hytq.learner.buffer import ReplayBuffer
 
 
 class Nature:
-    """`state` is all that it remembers. With a tail of 1 it draws uniformly, and weighs all rows alike."""
+    """In a run with no family there is nothing to choose, and a point has no columns. `Adversary` serves a family."""
 
-    def __init__(self, ranges: Ranges, tail: float, state: Arrays) -> None:
-        self._ranges, self._tail = ranges, tail
-        sites, counts = np.unique(ranges.unit(ranges.points(_spread(ranges, SITES))), axis=0, return_counts=True)
-        self._tree, self._masses = KDTree(sites), counts / SITES
-        squares = distance.cdist(sites, sites, "sqeuclidean")
-        self._kernels = np.exp(-squares / (2 * _BANDWIDTHS[:, None, None] ** 2)) + 1e-12  # far from all, the mean
-        self.state = state or {
-            "answers": np.ones(len(sites)),  # the average of nature's answers
-            "played": np.zeros(len(sites)),  # the sum, over episodes, of the density that each was drawn from
-            "recent": np.zeros((2, len(_MEMORIES), len(sites))),  # sums of returns, and numbers of episodes
-            "errors": np.zeros((len(_BANDWIDTHS), len(_MEMORIES))),  # in predicting each batch from those before
-            "rounds": np.zeros(1),
-        }
+    def __init__(self) -> None:
+        self.state: Arrays = {}
 
     def draw(self, rng: np.random.Generator, episodes: int) -> np.ndarray:
-        """[episodes, P] points."""
-        ranges = self._ranges
-        pool = ranges.points(rng.random((16 * SITES + episodes, len(ranges.names))))
-        if self._tail == 1:
-            return pool[:episodes]
-        odds = self._mixed(UNIFORM_DRAWS)[self._sites(pool)]
-        points = rng.choice(pool, episodes, p=odds / odds.sum())
-        # The worst point usually lies on the boundary, which a density never draws. A whole number's ends need no help.
-        luck, axis = rng.random((episodes, 1)), rng.integers(len(ranges.names), size=(episodes, 1))
-        moved = (luck < CORNERS) | ((luck < CORNERS + EDGES) & (axis == np.arange(len(ranges.names))))
-        return np.where(moved & ~ranges.whole, ranges.points(ranges.unit(points).round()), points)
-
-    def observe(self, points: np.ndarray, returns: np.ndarray) -> float:
-        """Answers the policy that earned these returns, and estimates its tail's return.
-
-        J is a kernel average of recent returns, as wide and as far back as has best predicted new ones. Where returns
-        are mostly luck that is wide and far, so one bad episode does not make a bad plant. In the average, answers
-        count in proportion to their round, since early policies say little of late ones.
-        """
-        old, sites, kept = self.state, self._sites(points), np.exp(-len(returns) / _MEMORIES)
-        sums, counts = (np.bincount(sites, each, len(self._masses)) for each in (returns, None))
-        misses = self._regressed(old["recent"]) - sums / np.maximum(counts, 1)
-        errors = kept[2] * old["errors"] + misses**2 @ counts
-        recent = kept[:, None] * old["recent"] + np.array([sums, counts])[:, None]
-        values = self._regressed(recent)[np.unravel_index(errors.argmin(), errors.shape)]
-        new = answer(values.astype(np.float32), self._masses, self._tail)  # float32, so that equal returns tie
-        rounds, played = old["rounds"] + 1, old["played"] + len(returns) * self._mixed(UNIFORM_DRAWS)
-        answers = old["answers"] + (new - old["answers"]) * 2 / (rounds + 2)
-        self.state = {"answers": answers, "played": played, "recent": recent, "errors": errors, "rounds": rounds}
-        return float(self._masses * new @ values)
-
-    def weights(self, parameters: np.ndarray) -> np.ndarray:
-        """For rows [N, P] from any past iteration: how much more nature wants their θ now than it was drawn."""
-        starts = np.flatnonzero(np.r_[True, (parameters[1:] != parameters[:-1]).any(axis=1)])  # of episodes
-        played = self.state["played"] / (self._masses @ self.state["played"])
-        ratios = (self._mixed(UNIFORM_FIT) / played)[self._sites(parameters[starts])]
-        return np.repeat(ratios, np.diff(starts, append=len(parameters)))
+        """Returns points to train at, [episodes, parameters]."""
+        return np.zeros((episodes, 0))
 
     def validation_points(self, episodes: int) -> np.ndarray:
-        """Evenly spread points, each twice so that luck can be told from θ. Below a tail of 1 they include corners."""
-        ranges, count = self._ranges, math.ceil(episodes / 2)
-        unit, free = _spread(ranges, count), np.flatnonzero(~ranges.whole)
-        moved = np.zeros(count, bool)
-        for corner in itertools.islice(itertools.product((0, 1), repeat=len(free)), count * (self._tail < 1)):
-            nearest = np.argmin(np.where(moved, np.inf, np.abs(unit[:, free] - corner).sum(axis=1)))
-            unit[nearest, free], moved[nearest] = corner, True
-        return np.repeat(ranges.points(unit), 2, axis=0)[:episodes]
+        return np.zeros((episodes, 0))
 
     def tail_return(self, points: np.ndarray, returns: np.ndarray) -> float:
-        """The mean return over the worst share of the points, without the spread that luck explains."""
-        _, place, counts = np.unique(points, axis=0, return_inverse=True, return_counts=True)
-        means, masses, mean = np.bincount(place, returns) / counts, counts / len(returns), returns.mean()
-        variance = ((returns - means[place]) ** 2).sum() / max(len(returns) - len(counts), 1)  # at one point
-        luck, spread = variance * (len(counts) - 1) / len(returns), masses @ (means - mean) ** 2
-        values = mean + (math.sqrt(1 - luck / spread) if spread > luck else 0) * (means - mean)
-        return float(masses * answer(values, masses, self._tail) @ values)
+        """Returns the objective, from the returns at the validation points."""
+        return float(returns.mean())
 
-    def _mixed(self, uniform: float) -> np.ndarray:
-        return uniform + (1 - uniform) * self.state["answers"]
+    def observe(self, points: np.ndarray, returns: np.ndarray) -> float:
+        """Answers the policy that earned these returns with no exploration, and returns its estimated objective."""
+        return float(returns.mean())
 
-    def _sites(self, points: np.ndarray) -> np.ndarray:
-        return self._tree.query(self._ranges.unit(points))[1]
-
-    def _regressed(self, recent: np.ndarray) -> np.ndarray:
-        """J, [bandwidths, memories, sites]."""
-        sums, counts = np.einsum("bij,kmj->kbmi", self._kernels, recent)
-        return sums / np.maximum(counts, 1e-300)
+    def weigh(self, buffer: "ReplayBuffer") -> None:
+        """Makes each online row count by how much nature now wants its point."""
 
 
-def _spread(ranges: Ranges, count: int) -> np.ndarray:
-    """[count, P] places that fill the unit cube evenly."""
-    bits = (count - 1).bit_length()
-    return qmc.Sobol(len(ranges.names), scramble=False).random_base2(bits)[:count] + 0.5 / 2**bits
+def nature_of(plan: HytqPlan, state: Arrays) -> Nature:
+    if not plan.uncertain:
+        return Nature()
+    from hytq.training.adversary import Adversary  # SciPy's statistics take half a second to import
+
+    return Adversary(Ranges(plan.uncertain), plan.tail, state)

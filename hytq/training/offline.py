@@ -25,7 +25,9 @@ def learn(session: Session, runner: Runner, candidates: Candidates) -> Candidate
         iterations = range(iteration, min(total, iteration + algorithm.iterations_per_report))
         with session.phase("fit"):
             if isinstance(algorithm, Rpq):
-                scalars = metrics.scalars([algorithm.iterate(iterations)], algorithm.start_value())
+                update = algorithm.iterate(iterations)
+                learning.note_level(update.derived_lam, update.capped_share)
+                scalars = metrics.scalars([update], algorithm.start_value())
             else:
                 scalars = algorithm.iterate(iteration)
         iteration = iterations.stop
@@ -45,5 +47,5 @@ def _algorithm(learning: Learning, log: Transitions) -> Rpq | ProRl:
     stored = learning.session.checkpoint.state
     plan = cast(RpqPlan | ProRlPlan, learning.run.plan)
     if isinstance(plan, ProRlPlan):
-        return make_prorl(plan, learning.fitting(), spaces, log, stored)
-    return Rpq(spaces, log, learning.fitting(), learning.robustness(log), plan.guarding, plan.seed, stored)
+        return make_prorl(plan, learning.fitting(plan), spaces, log, stored)
+    return Rpq(spaces, log, learning.fitting(plan), learning.robustness(plan, log), plan.guarding, plan.seed, stored)

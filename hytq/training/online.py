@@ -1,301 +1,210 @@
-"""HyTQ's loop: collect, fit, validate, save, report."""
+"""HyTQ's loop: collect and fit, validate, save, report."""
 
-import math
-import time
-from dataclasses import replace
-from typing import Any, cast
-
-import numpy as np
-
-from hytq.config.modes import Derived, InEpisodes, InLanes, PricedCaution, StationaryQ
 from hytq.config.plan import HytqPlan
-from hytq.errors import RunError
-from hytq.files import nested, under
-from hytq.learner.base import Metrics
-from hytq.learner.buffer import Sampling
-from hytq.learner.state import LearnerState
-from hytq.notes import warning
+from hytq.files import Arrays, nested, under
+from hytq.learner.base import Learner, Metrics
 from hytq.policies.policy import Policy
 from hytq.replay.dispatcher import Dispatcher
-from hytq.rollout.runner import Order, Runner
 from hytq.rollout.tickets import Result
-from hytq.runs import stopping
-from hytq.runs.selection import BROKEN, LEARNER, chosen, hand_over
-from hytq.training import metrics, monitoring
-from hytq.training.algorithms import Algorithms
-from hytq.training.collecting import Collector
-from hytq.training.drawing import drawing
+from hytq.runs import selection, stopping
+from hytq.runs.learned import Caution, Iterate
+from hytq.scenarios import Trials
+from hytq.training import forms, validation
+from hytq.training.caution import GrowingCaution
+from hytq.training.collecting import Behaviour, Collector, Round
+from hytq.training.learners import Learners
 from hytq.training.learning import Learning
-from hytq.training.multiplier import multiplier
+from hytq.training.metrics import by_step_arrays
+from hytq.training.multiplier import reward_unit, with_multiplier_updated
+from hytq.training.nature import nature_of
+from hytq.training.reporting import Reporter
 from hytq.training.rows import keep, restore_buffer
 from hytq.training.session import Candidates, Session
-from hytq.training.step_dependence import step_dependent
-from hytq.training.validating import judged, validates
-from hytq.transitions import Transitions
-
-RECENCY = 3.0  # where the simulator is deterministic
 
 
-def learn(session: Session, runner: Runner, candidates: Candidates) -> Candidates:
+def learn(session: Session, runner: Dispatcher, candidates: Candidates) -> Candidates:
     """Runs HyTQ until it stops, and adds the iterate that it chooses to the candidates."""
-    plan = session.run.hytq
-    loop = OnlineLoop(session, runner)
-    loop.run()
-    report = chosen(plan.select, session.checkpoint.history)
-    session.final |= {"return": report.get(stopping.VALIDATION), "value": report.get("value/robust")}
-    policy = session.folder.read_policy(report["iteration"])
-    base = session.run.base
-    return candidates | {LEARNER: base.over(policy) if base else policy}
+    learning = Learning(session)
+    if not learning.reason_to_stop():
+        loop = OnlineLoop(learning, runner)
+        while not loop.iterate():
+            pass
+    chosen = learning.progress.chosen
+    session.final |= {"return": chosen.score if learning.progress.validated else None, "value": chosen.value}
+    return candidates | {selection.LEARNER: learning.whole(session.folder.read_policy(chosen.name))}
 
 
 class OnlineLoop:
-    def __init__(self, session: Session, runner: Runner) -> None:
-        self._session = session
-        self._learning = Learning(session)
-        self._folder = session.folder
-        self._dispatcher = cast(Dispatcher, runner)
+    def __init__(self, learning: Learning, runner: Dispatcher) -> None:
+        self._learning = learning
+        self._session = session = learning.session
+        self._runner = runner
         state = session.checkpoint.state
-        self._drawing = drawing(self._plan, under("nature", state))
-        self._collector = Collector(runner, self._plan, session.run.base, self._drawing, under("slots", state))
-        self._algorithms = Algorithms(self._learning)
-        self._learner = self._algorithms.learner(LearnerState.from_arrays(state))
-        self._ahead: Order | None = None
-        self._results: list[Result] = []  # of this iteration
-        self._dropped = 0
-        self._idle = monitoring.IdleShares()
+        self._buffer = restore_buffer(session, runner)
+        self._nature = nature_of(self._plan, under("training/nature", state))
+        self._validator = validation.Validator(learning, runner, self._nature)
+        self._discount = forms.DiscountCheck(learning, self._buffer, self._validator, under("training/discount", state))
+        self._reporter = Reporter(learning, runner)
+        self._begin(state)
+        if not learning.iteration and not session.folder.holds_iterate(0):
+            session.folder.write_policy(self._policy(self._learners.cautious), 0)
 
     @property
     def _plan(self) -> HytqPlan:
         return self._learning.run.hytq
 
-    def run(self) -> None:
-        self.start()
-        finished = bool(stopping.reason(self._plan, self._session.checkpoint.history))  # after a crash at the end
-        while not finished:
-            finished = self.step()
+    def _begin(self, state: Arrays) -> None:
+        """Makes the parts that follow the form of the plan."""
+        spaces = self._learning.run.spaces
+        self._learners = Learners(self._learning, self._learning.run, self._buffer, state)
+        self._caution = GrowingCaution(self._learning, self._learners, under("training/perturbations", state))
+        self._collector = Collector(self._runner, self._plan, spaces, self._nature, under("training/slots", state))
 
-    def start(self) -> None:
+    def iterate(self) -> bool:
+        """Runs one iteration, and returns whether it was the last."""
+        learning = self._learning
         session = self._session
-        if not session.checkpoint.iteration and not (self._plan.inherits and self._folder.holds_iterate(0)):
-            self._folder.write_policy(self._learning.window.policy(self._learner.policy()), 0)
-        self._buffer = restore_buffer(session, self._dispatcher)
+        self._reporter.begin()
+        self._caution.grow()
+        rounds, metrics = self._collect_and_fit()
+        collected = Result.concatenate(rounds)
+        self._answer(collected)
+        if self._turn_to_pass(collected):
+            with session.phase("fit"):
+                metrics = [self._learners.update(learning.iteration, 0, 0.0)]
 
-    def step(self) -> bool:
-        """One iteration. Returns whether it was the last."""
-        session = self._session
-        begun = time.monotonic()
-        k = session.checkpoint.iteration
-        self._scalars: dict[str, float] = {}
-        self._results = []
-        collection = self._plan.collection
-        self._updates: list[Metrics] = []
-        self._rng = np.random.default_rng([self._plan.seed, k, 1])
-        if isinstance(collection, InLanes):
-            self._in_lanes(collection, k)
-        else:
-            self._in_episodes(collection, k)
-        plan = self._plan  # which is another if the steps have just proved to differ
-        collected = [order for order in self._results if order.rows is not None]
-        batch = Transitions.concatenate([order.recorded for order in collected])
-        returns = np.concatenate([order.trials.returns[~order.trials.cut] for order in collected])
-        policy = self._learning.window.policy(self._learner.policy())
         with session.phase("save"):
-            self._folder.write_online(k, batch)
-            self._folder.write_policy(policy, k + 1)
-        scalars = {"iteration": k + 1} | self._scalars | self._algorithms.scalars | self._counts()
-        scalars |= metrics.scalars(self._updates, self._learner.start_value(self._buffer))
-        at_this_rate = batch.rewards.mean() * plan.horizon  # if no episode has ended
-        scalars["return/training"] = float(returns.mean() if len(returns) else at_this_rate)
+            session.folder.write_online(learning.iteration, collected.recorded)
+            policy = self._policy(self._learners.cautious)
+            session.folder.write_policy(policy, learning.iteration + 1)
+        learning.iteration += 1
+        value = self._learners.cautious.start_value(self._buffer)
         with session.phase("validate"):
-            shown = self._played(policy, scalars, len(batch) / max(len(returns), len(batch) / plan.horizon))
-        scalars |= self._counts()
-
-        history = [*session.checkpoint.history, scalars]
-        last = bool(stopping.reason(plan, history)) or session.must_end()
+            newest = self._validate(policy, Iterate(learning.iteration, learning.progress.caution, value))
+            last = bool(learning.reason_to_stop()) or session.must_end()
+            chosen = selection.chosen(self._plan.select, learning.progress, newest)
+            if last:
+                chosen = self._caution.tested(chosen, self._runner, self._nature)
         with session.phase("save"):
-            kept = hand_over(self._folder, plan.select, history, last)
-        self._algorithms.record_caution(chosen(plan.select, history))
-        lag = collection.round_steps if isinstance(collection, InLanes) else len(batch)
-        shown |= self._idle(self._dispatcher.waited, self._dispatcher.busy)
-        seconds = sum(order.seconds for order in collected)
-        shown |= {
-            "tables/log_share": self._buffer.log_share,
-            "actors/policy_lag": lag * (0.5 + plan.overlap),
-            "actors/queue": self._dispatcher.status()["queue"],
-            "throughput/steps_per_second": sum(order.steps for order in collected) / seconds,
-            "time/simulator": sum(order.simulator_seconds for order in self._results),
-            "time/iteration": time.monotonic() - begun,
-        }
-        state = self._learner.state.to_arrays() | metrics.by_step_arrays(self._updates[-1])
-        state |= nested("nature", self._drawing.state) | nested("slots", self._collector.state)
-        self._learning.finish(k + 1, state, scalars, shown)
-        self._folder.keep_iterates(kept)
-        self._warn()
-        if stopped := session.told_to_stop():
-            hand_over(self._folder, plan.select, history, last=True)
-        return last or stopped
+            learning.hand_over(chosen, last)
 
-    def _in_episodes(self, collection: InEpisodes, k: int) -> None:
-        """Batch k is collected by π_k. With --overlap it is by π_{k−1} from k = 2 on, while π_k is being fitted."""
+        self._reporter.add_collection(collected, self._buffer.with_sampling(self._learners.sampling))
+        learning.note_level(metrics[-1].derived_lam, metrics[-1].capped_share)
+        self._reporter.add_fit(metrics, newest, value)
+        state = self._state() | by_step_arrays(metrics[-1])
+        learning.finish(learning.iteration, state, self._reporter.scalars(), self._reporter.timing(rounds))
+        session.folder.keep_iterates(selection.still_needed(self._plan.select, learning.iteration, learning.progress))
+        if session.told_to_stop():
+            learning.hand_over(chosen, last=True)
+        return last or session.told_to_stop()
+
+    def _collect_and_fit(self) -> tuple[list[Result], list[Metrics]]:
+        """With --overlap, the learner fits the earlier rows while the actors collect each round."""
+        learning = self._learning
         session = self._session
-        collector = self._collector
-        with session.phase("collect"):
-            policy = self._folder.read_policy(k - 1 if self._plan.overlap and k > 1 else k)
-            self._keep(collector.gather(self._ahead or collector.episodes(collection, policy, k)))
-            self._ahead = None
-            if self._plan.uncertain:
-                points, ranked = collector.ranking(collection, self._folder.read_policy(k), k)
-                self._results.append(ranked)
-                self._scalars |= self._drawing.answer(points, ranked.trials.returns)
-                self._drawing.weigh(self._buffer)
-            if self._plan.overlap and k and k + 1 != self._plan.iterations:
-                self._ahead = collector.episodes(collection, self._folder.read_policy(k), k + 1)
-        self._steps_differ(k)
-        with session.phase("fit"):
-            trained = self._counts()["steps/simulator"] - self._counts()["steps/validation"]
-            if isinstance(form := self._plan.form, StationaryQ):
-                self._update(form.backups, trained / form.anneal_steps)
-            else:
-                self._update(1, 0)
+        plan = self._plan
+        results = []
+        metrics = []
 
-    def _in_lanes(self, lanes: InLanes, k: int) -> None:
-        """Rounds of a few steps of each lane. With --overlap, each is collected while the one before is fitted."""
-        session = self._session
-        collector = self._collector
-        size = lanes.round_steps
-        steps = int(session.last.get("steps/simulator", 0))
-        usual = math.ceil(lanes.iteration_steps / size)
-        affordable = stopping.training_steps_left(self._plan, session.checkpoint.history) / size
-        rounds = math.ceil(min(usual, max(1, affordable)))
+        def fit(number: int) -> None:
+            with session.phase("fit"):
+                metrics.append(self._learners.update(learning.iteration, number, min(1.0, learning.share_done)))
 
-        def order(number: int) -> Order:
-            if k or self._updates:
-                policy = self._learning.window.policy(self._learner.behaviour())
-            else:
-                policy = self._folder.read_policy(k)
-            return collector.segments(lanes, policy, k, number, steps + number * size)
-
-        self._drawing.weigh(self._buffer)
-        ahead: Order | None = None
-        for done in range(1, rounds + 1):
+        if plan.uncertain:
+            self._nature.weigh(self._buffer)
+        for number in range(plan.collection.rounds):
+            steps = learning.progress.training_steps
+            at = Round(learning.iteration, number, steps, stopping.training_steps_left(plan, learning.progress))
+            if number and at.steps_left < stopping.least_round(plan):
+                break
+            gather = self._collector.order(self._behaviour(), at)
+            overlaps = plan.overlap and steps > 0 and not self._collector.is_warming_up(steps)
+            if overlaps:
+                fit(number)
             with session.phase("collect"):
-                result = collector.gather(ahead or order(done - 1))
-                ahead = order(done) if self._plan.overlap and done < rounds else None
-                self._keep(result)
-            backups = math.ceil(lanes.backups * done / usual) - math.ceil(lanes.backups * (done - 1) / usual)
-            with session.phase("fit"):
-                if done == rounds or not collector.warming_up(lanes, steps + done * size):
-                    self._update(max(1, backups), (steps + done * size) / lanes.anneal_steps)
-        ended = Result.concatenate(self._results).trials
-        calm = ended.take(~ended.explored)
-        self._scalars |= self._drawing.answer(calm.scenarios.points, calm.returns)
-        if self._steps_differ(k):
-            with session.phase("fit"):
-                self._updates = []
-                self._update(1, 0)
+                results.append(result := gather())
+                keep(self._buffer, result.recorded, session, self._runner)
+            self._learners.observe(result.recorded)
+            learning.count_steps(training=result.steps)
+            if not (overlaps or self._collector.is_warming_up(steps + result.steps)):
+                fit(number)
+        if not metrics or (overlaps and stopping.reason(plan, learning.iteration + 1, learning.progress)):
+            fit(plan.collection.rounds)  # so that the policy has learned from every row
+        return results, metrics
 
-    def _keep(self, result: Result) -> None:
-        self._results.append(result)
-        keep(self._buffer, result.recorded, self._session, self._dispatcher)
-        if self._plan.recency is Derived.FROM_DATA and self._learning.learned.recency is None:
-            # New rows show where the policy now fails. But where outcomes are random, a fit to them learns their luck.
-            deterministic = self._session.run.deterministic and "noise" not in self._plan.uncertain
-            self._learning.learn(recency=RECENCY if deterministic else 1.0)
-            if deterministic:
-                self._session.say(
-                    f"the simulator is deterministic, so fits favour new rows, with --recency {RECENCY:g}"
-                )
+    def _behaviour(self) -> Behaviour:
+        def behaviour(learner: Learner) -> Policy:
+            return self._learning.whole(self._learning.window.policy(learner.behaviour()))
 
-    def _update(self, backups: int, progress: float) -> None:
-        plan = self._plan
-        recency = self._learning.learned.recency if plan.recency is Derived.FROM_DATA else plan.recency
-        share = None if plan.offline_share is Derived.FROM_DATA else plan.offline_share
-        sampling = Sampling(share, recency or 1.0, plan.lookahead)
-        if plan.limits:
-            factor = multiplier(self._session.checkpoint.history, plan.risk)
-            rewards = (self._buffer.log if len(self._buffer.log) else self._buffer.online).rewards[:2000]
-            unit = self._session.last.get("limits/unit") or float(rewards.std() + 0.1 * np.abs(rewards).mean()) or 1.0
-            self._scalars |= {"limits/multiplier": factor, "limits/unit": unit}
-            sampling = replace(sampling, limit_price=unit * factor)
-        self._buffer = self._buffer.with_sampling(sampling)
-        robustness = self._algorithms.robustness(self._buffer, self._session.run.deterministic)
-        self._updates.append(self._learner.update(self._buffer, backups, robustness, progress, self._rng))
+        plain = behaviour(self._learners.plain) if self._learners.plain else None
+        return Behaviour(behaviour(self._learners.cautious), plain, self._caution.perturbations)
 
-    def _played(self, policy: Policy, scalars: dict[str, Any], length: float) -> dict[str, float]:
-        """Validates and monitors the new iterate, as far as is due. Adds to `scalars`, and returns the rest."""
-        spent = self._session.last.get("steps/monitoring", 0)
-        count = monitoring.monitored_episodes(self._plan, scalars, spent, length)
-        shown = {}
-        if validates(self._learning, scalars):
-            self._results.append(greedy := self._collector.validation(policy))
-            trials = greedy.trials
-            if self._plan.limits:
-                scalars[BROKEN] = float((trials.peaks > 0).any(axis=1).mean())
-            scalars |= judged(self._drawing.score(trials.returns), trials.returns, trials.discounted, scalars)
-            shown = monitoring.greedy_scalars(greedy)
-        elif count:
-            self._results.append(greedy := self._collector.monitoring(policy, count, 0.0))
-            spent += greedy.steps
-            shown = monitoring.greedy_scalars(greedy)
-        if count:
-            self._results.append(shifted := self._collector.monitoring(policy, count, monitoring.SHIFT))
-            spent += shifted.steps
-            shown["return/shifted"] = float(shifted.trials.returns.mean())
-        scalars["steps/monitoring"] = spent
-        return shown
+    def _policy(self, learner: Learner) -> Policy:
+        return self._learning.window.policy(learner.policy())
 
-    def _steps_differ(self, k: int) -> bool:
-        """Turns to a Q and a pool for each step, if steps prove to differ. It looks each time that the data doubles.
+    def _answer(self, collected: Result) -> None:
+        """Lets nature, and the limits' multiplier, answer the episodes in which the policy did not explore."""
+        learning = self._learning
+        trials = collected.trials
+        self._caution.observe(trials)
+        greedy = trials.take(~trials.explored)
+        if len(greedy) and self._plan.uncertain:
+            self._reporter.add({"return/tail": self._nature.observe(greedy.scenarios.points, greedy.returns)})
+        if self._plan.limits and learning.progress.reward_unit is None:
+            learning.advance(reward_unit=reward_unit(collected.recorded.rewards))
+        self._price_limits(greedy)
 
-        Returns whether one Q has just given way.
-        """
-        plan = self._plan
-        if plan.if_steps_differ == "ignore" or k & (k + 1):
-            return False
-        differing = step_dependent(self._buffer.online, self._learning.window.wide, plan.horizon, bool(plan.uncertain))
-        if not differing:
-            return False
-        cause = f"the simulator's {differing} depend on the step, which is not in the observation"
-        if plan.if_steps_differ == "refuse":
-            raise RunError(
-                f"{cause}, so one Q cannot serve every step: add the step to the observation, or give --share-steps "
-                "to go on all the same"
-            )
-        self._session.say(f"{cause}, so from now on each step is fitted on its own rows; --share-steps overrides that")
-        self._learning.separate_steps()
-        self._algorithms = Algorithms(self._learning)
-        self._learner = self._algorithms.learner(LearnerState())
-        self._collector.plan = self._plan
-        return isinstance(plan.form, StationaryQ)
+    def _price_limits(self, greedy: Trials) -> None:
+        if self._plan.limits and len(greedy):
+            broken = validation.share_broken(greedy)
+            self._learning.learn(progress=with_multiplier_updated(self._learning.progress, broken, self._plan.risk))
 
-    def _counts(self) -> dict[str, float]:
-        steps = sum(order.steps for order in self._results)
-        validating = sum(order.steps for order in self._results if order.rows is None)
-        return {
-            "steps/simulator": self._session.last.get("steps/simulator", 0) + steps,
-            "steps/validation": self._session.last.get("steps/validation", 0) + validating,
-            "tables/offline_rows": len(self._buffer.log),
-            "tables/online_rows": len(self._buffer.online),
-            "actors/alive": self._dispatcher.actors,
-            "actors/tickets_reissued": self._dispatcher.reissued,
-            "actors/messages_dropped": self._dispatcher.dropped,
-        }
-
-    def _warn(self) -> None:
-        for note in (note for order in self._results for note in order.notes):
-            self._session.say_once(note, note)
-        priced = isinstance(self._plan.caution, PricedCaution)
-        if (
-            self._session.run.deterministic
-            and not self._session.checkpoint.iteration > 1
-            and self._plan.needs_noise
-            and not priced
+    def _turn_to_pass(self, collected: Result) -> bool:
+        """Returns whether the run has just given up its form, as unfit for its simulator."""
+        learning = self._learning
+        if not (
+            forms.steps_differ(learning, self._buffer) or self._discount.misleads(collected.trials, self._learners)
         ):
-            text = (
-                f"the simulator looks deterministic, and {self._learning.robustness().divergence} only reweights "
-                "outcomes that can happen, so it adds no caution; give it some with --noise"
-            )
-            self._session.say(warning(text))
-        if self._dispatcher.dropped > self._dropped:
-            self._dropped = self._dispatcher.dropped
-            self._session.say(warning(f"dropped {self._dropped} messages that were not sealed with the run's token"))
+            return False
+        learning.advance(validated=(), plain_score=None, caution=Caution(), fully_perturbed=False)
+        self._begin({})
+        return True
+
+    def _validate(self, policy: Policy, iterate: Iterate) -> Iterate:
+        """Validates the iterate if that is due, or else monitors it. Returns it with what is then known of it."""
+        learning = self._learning
+        plan = self._plan
+        validator = self._validator
+        is_last = bool(learning.reason_to_stop()) or self._session.must_end()
+        plain = self._learners.plain if self._learners.search and not is_last else None
+        affordable = validation.can_validate(plan, learning.progress, learning.share_done, policies=2 if plain else 1)
+        needed = plan.early_stops or plan.limits or (plan.select in ("best", "cautious") and self._caution.has_settled)
+        episodes = plan.schedule.validation_episodes
+        validates = episodes and (is_last or (needed and affordable))
+        if validates:
+            trials = validator.validate(policy, self._caution.in_validation, episodes)
+            iterate = validator.scored(iterate, trials)
+            learning.advance(validated=(*learning.progress.validated, iterate))
+            if plain:
+                plain_trials = validator.validate(self._policy(plain), self._caution.in_validation, episodes)
+                learning.advance(plain_score=validator.score(plain_trials))
+            self._price_limits(trials)
+            self._reporter.add_validation(iterate, trials)
+        if monitored := validation.monitored_episodes(plan, learning.progress):
+            if not validates:
+                self._reporter.add_greedy(validator.monitor(policy, monitored, 0.0))
+            shifted = validator.monitor(policy, monitored, validation.MONITORED_SLIP)
+            self._reporter.add({"return/shifted": float(shifted.returns.mean())})
+        return iterate
+
+    def _state(self) -> Arrays:
+        parts = {
+            "nature": self._nature.state,
+            "slots": self._collector.state,
+            "perturbations": self._caution.state,
+            "discount": self._discount.state,
+        }
+        state = self._learners.state
+        for name, arrays in parts.items():
+            state |= nested(f"training/{name}", arrays)
+        return state

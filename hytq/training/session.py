@@ -3,9 +3,14 @@
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
+
+import gymnasium
 
 from hytq.policies.policy import Policy
+from hytq.rollout.task import Task
 from hytq.runs.folder import Checkpoint, RunFolder
+from hytq.simulators.make import Simulator
 from hytq.training.board import Board
 
 Notify = Callable[..., None]  # takes the kind of an event and its content, for whoever launched the run
@@ -24,7 +29,12 @@ class Session:
     """One launch of a run. `started` is when the user started it. With `asks`, a callback answers each report."""
 
     def __init__(
-        self, folder: RunFolder, notify: Notify = _ignore, started: float | None = None, asks: bool = False
+        self,
+        folder: RunFolder,
+        notify: Notify = _ignore,
+        started: float | None = None,
+        asks: bool = False,
+        factory: Callable[..., gymnasium.Env] | None = None,
     ) -> None:
         self.folder = folder
         self.run = folder.read_run()
@@ -35,6 +45,7 @@ class Session:
         self._notify = notify
         self._started = started or time.time()
         self._asks = asks
+        self._factory = factory
         self._board = Board(folder.tensorboard)
         self._earlier_seconds = self.last.get(ELAPSED, 0.0)
         self._phases: dict[str, float] = {}
@@ -46,6 +57,11 @@ class Session:
     def last(self) -> dict[str, float]:
         """The report of the newest iteration, which is empty before the first."""
         return next(reversed(self.checkpoint.history), {})
+
+    @cached_property
+    def task(self) -> Task:
+        """What the run's episodes are played on."""
+        return Task.of(self.run, Simulator.of(self.run.config, self._factory))
 
     def say(self, text: str) -> None:
         self._notify("note", text=text)

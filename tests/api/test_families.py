@@ -18,7 +18,7 @@ bridge_returns = user_code.load(f"{PLANTS}:bridge_returns")
 
 
 def test_the_tail_is_within_2_percent_of_the_best_and_the_same_for_any_actors_and_after_a_resume(tmp_path):
-    settings = BRIDGES | {"episodes": 300, "exploration": 0.3, "select": "best", "validation_episodes": 600}
+    settings = BRIDGES | {"episodes": 300, "exploration": 0.3, "select": "best"}
     settings["monitor"] = 0
     hytq.train(tmp_path / "whole", iterations=8, **settings)
     policy = hytq.load_policy(tmp_path / "whole")
@@ -32,7 +32,7 @@ def test_the_tail_is_within_2_percent_of_the_best_and_the_same_for_any_actors_an
     assert max(scores) == pytest.approx(tails[actions], rel=0.06)  # and not its average
     last = folder.read_checkpoint().history[-1]
     assert last["return/tail"] == pytest.approx(tails[actions], rel=0.06)  # nature sees no exploring action
-    assert 2 <= last["steps/validation"] / (8 * (600 + 300)) <= 3  # steps a greedy episode
+    assert 2 <= last["steps/validation"] / (8 * 300) <= 3  # steps a greedy episode
     loads = folder.read_online(7).extras["parameters"]
     assert (loads > 0.75).mean() > 0.5 and len(np.unique(loads)) > 150
 
@@ -67,10 +67,10 @@ def test_a_small_tail_finds_the_safest_continuous_action_and_says_what_the_worst
 
 def test_a_family_gets_no_slip_where_one_simulator_does(tmp_path, capsys):
     lake = {"env": "FrozenLake-v1", "env_args": {"is_slippery": False}, "horizon": 8, "iterations": 17, "episodes": 4}
-    lake |= {"select": "cautious", "validation_episodes": 4}
+    lake |= {"select": "cautious"}
     for name, family, slips in [("one", {}, True), ("family", {"uncertain": {"action_delay": (0, 1)}}, False)]:
         hytq.train(tmp_path / name, **lake, **family)
-        assert any("caution/slip" in one for one in RunFolder(tmp_path / name).read_checkpoint().history) == slips
+        assert any(report["caution/slip"] for report in RunFolder(tmp_path / name).read_checkpoint().history) == slips
     said = capsys.readouterr().err
     assert "no added caution beyond the family's" in said
     assert said.count("the worst of 2 points tried") == 1  # since the first run has no family

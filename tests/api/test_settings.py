@@ -40,9 +40,7 @@ UNREAD = {
     "skip_bad_rows": (True, TABLE),
     "offline_share": (0.5, TABLE),
     "dual": ("fitted", TABLE | {"divergence": "none"}),
-    "ticket_episodes": (2, {"env": "CartPole-v1"}),
-    "iteration_steps": (400, TABLE),
-    "anneal_steps": (400, TABLE),
+    "perturb": (2, TABLE),
     "width": (8, TABLE),
     "fit_steps": (8, TABLE),
     "batch_size": (8, TABLE),
@@ -65,7 +63,7 @@ UNREAD = {
 REFUSED = {
     **dict.fromkeys(("noise", "tail", "target_return", "memory", "exploration", "monitor"), (0.5, RPQ)),
     **dict.fromkeys(
-        ("backups", "lookahead", "lanes", "patience", "validation_episodes", "port", "step_budget", "episodes"),
+        ("backups", "lookahead", "lanes", "port", "step_budget", "episodes"),
         (2, RPQ),
     ),
     **dict.fromkeys(("density_alpha", "density_bound", "alpha", "rho"), (1, TABLE)),
@@ -116,27 +114,41 @@ def test_a_setting_that_nothing_reads_is_named(name):
 @pytest.mark.parametrize(
     ("settings", "derived"),
     [
-        ({"env": "CartPole-v1"}, {"lanes": 16, "gamma": 0.99, "lookahead": 3, "patience": 8, "select": "cautious"}),
+        ({"env": "CartPole-v1"}, {"lanes": 16, "gamma": 0.99, "select": "cautious"}),
         ({"env": "CartPole-v1", "horizon": 1000}, {"gamma": 0.995}),
         ({"env": "CartPole-v1", "lam": 20}, {"divergence": "tv", "slip": 0}),
         ({"env": "CartPole-v1", "backups": 0}, {"lanes": 0, "gamma": 1, "episodes": 32}),
         ({"env": "CartPole-v1", "horizon": 64}, {"backups": 0, "gamma": 1}),
         (
             {"env": "CartPole-v1", "episodes": 8, "divergence": "kl"},
-            {"lanes": 0, "backups": 200, "dual": "closed-form"},
+            {"lanes": 0, "dual": "closed-form"},
         ),
-        ({"env": "CartPole-v1", "step_budget": 320_000}, {"iteration_steps": 16_000, "backups": 500, "patience": None}),
+        ({"env": "Pendulum-v1", "horizon": 30}, {"lanes": 16, "perturb": 1}),
+        ({"env": "Pendulum-v1", "horizon": 16, "divergence": "none"}, {"backups": 0, "perturb": None}),
         ({"env": "CartPole-v1", "gamma": 0.99, "horizon": 50}, {"backups": 0}),
         ({"env": "CartPole-v1", "gamma": 0.99, "share_steps": False}, {"backups": 0}),
-        ({"env": "Pendulum-v1"}, {"model": "mlp", "gamma": 0.975, "lookahead": 1, "anneal_steps": 60_000}),
+        ({"env": "Pendulum-v1"}, {"model": "mlp", "gamma": 0.975, "lookahead": 1}),
         ({"env": "Pendulum-v1"}, {"width": 128, "learning_rate": 0.001}),
         ({"env": "Pendulum-v1", "width": 32}, {"learning_rate": 0.003}),
         ({"env": "FrozenLake-v1", "gamma": 0.9}, {"backups": 0, "shrink": False, "overlap": False}),
-        ({"env": "FrozenLake-v1", "gamma": 0.9, "horizon": 50_000}, {"backups": 50, "model": "tabular"}),
+        ({"env": "FrozenLake-v1", "gamma": 0.9, "horizon": 50_000}, {"backups": None, "model": "tabular"}),
     ],
 )
 def test_what_is_derived(settings, derived):
     assert prepared(**settings).run.config.model_dump(include=set(derived)) == derived
+
+
+@pytest.mark.parametrize(
+    ("settings", "sizes"),
+    [
+        ({"env": "CartPole-v1", "step_budget": 320_000}, (16_000, 500, 320_000)),
+        ({"env": "CartPole-v1", "episodes": 8}, (4000, 200, 40_000)),
+        ({"env": "Pendulum-v1"}, (3200, 267, 60_000)),
+    ],
+)
+def test_a_runs_sizes_follow_from_its_budget(settings, sizes):
+    plan = prepared(**settings).run.plan
+    assert (plan.collection.iteration_steps, plan.form.backups, plan.schedule.planned_steps) == sizes
 
 
 CARTPOLE = {"env": "CartPole-v1", "actors": 1}
@@ -146,7 +158,7 @@ OVEN = {"env": ROOT / "tests/fixtures/runs/version-3/oven.toml", "improve": "non
 @pytest.mark.parametrize(
     ("settings", "parts"),
     [
-        (CARTPOLE, [modes.StationaryQ, modes.InLanes, modes.NoBudget, modes.PricedCaution, modes.NoSearch]),
+        (CARTPOLE, [modes.StationaryQ, modes.InSlots, modes.NoBudget, modes.PricedCaution, modes.NoSearch]),
         (CARTPOLE | {"backups": 0, "divergence": "kl"}, [modes.BackwardPass, modes.InEpisodes, modes.DerivedLam]),
         (CARTPOLE | {"lanes": 0, "step_budget": 9000}, [modes.StationaryQ, modes.InEpisodes, modes.StepBudget]),
         (OVEN | {"step_budget": 0}, [modes.SearchOnly, modes.ReturnSearch, modes.NoController, modes.NotRobust]),

@@ -94,7 +94,7 @@ def test_the_cliff_needs_no_flag_but_its_horizon(tmp_path, capsys):
     hytq.train(tmp_path / "run", env="CliffWalking-v1", horizon=50, data=log)
     config = RunFolder(tmp_path / "run").read_run_as_trained().config
     assert (config.divergence, config.model, config.fail_reward) == ("none", "tabular", -100)
-    assert f"deterministic, so its caution is --slip {config.slip:g};" in capsys.readouterr().err
+    assert f"deterministic, so the backup's caution is --slip {config.slip:g}\n" in capsys.readouterr().err
     assert hytq.evaluate(tmp_path / "run", vary={})["nominal"] >= -17
 
 
@@ -205,7 +205,9 @@ def test_a_running_tensorboard_shows_exactly_the_documented_tags(tmp_path):
         "value/estimate",
         *(f"{stage}/{one}" for stage in ("limits", "search") for one in ("broken", "multiplier")),
         "search/return",
-        *(f"caution/{one}" for one in ("strength", "lam", "slip", "deterministic")),
+        *(f"caution/{one}" for one in ("strength", "lam", "slip")),
+        "success/training",
+        "success/greedy",
     }
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 

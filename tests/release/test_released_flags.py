@@ -18,7 +18,7 @@ def test_a_command_takes_its_released_flags_and_requires_no_more(name, released)
     for word in name.split():
         command = command.commands[word]
     for words in [[], *released["optional"]]:
-        if words and words[0][2:].replace("-", "_") in DROPPED_SETTINGS:
+        if words and name != "actor" and words[0][2:].replace("-", "_") in DROPPED_SETTINGS:
             assert f"`{words[0]}`" in (ROOT / "CHANGELOG.md").read_text()
             continue
         assert command.make_context(name, released["required"] + words).args == [], words

@@ -68,7 +68,9 @@ def test_actors_on_threads_take_turns_with_such_a_simulator(tmp_path, args):
     spaces = Simulator(GUESS).describe().spaces
     config = parse({"env": GUESS, "env_args": args, "horizon": 50, "actors": 3, "launch": "threads", "memory": 1})
     run = Run(
-        for_hytq(config.updated(model="tabular", divergence="none", share_steps=True), spaces, 50, 1, False), spaces, {}
+        for_hytq(config.updated(model="tabular", divergence="none", share_steps=True), spaces, 50, lambda: 1),
+        spaces,
+        {},
     )
     policy = GreedyPolicy(spaces, None, Function.stationary("tabular", {"table": np.eye(2)}))
 

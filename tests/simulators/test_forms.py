@@ -179,7 +179,7 @@ def test_a_package_that_a_guest_lacks_is_to_be_installed_there(tmp_path):
 
 def test_a_run_with_a_guest_has_the_same_bits_and_leaves_no_child(tmp_path):
     settings = {"env": DRIFT, "horizon": 70, "uncertain": {"config.pace": (0.5, 1.5)}, "width": 8, "backups": 2}
-    settings |= {"iterations": 2, "iteration_steps": 400, "divergence": "none", "progress": False}
+    settings |= {"iterations": 2, "step_budget": 1600, "divergence": "none", "progress": False}
     hytq.train(tmp_path / "here", **settings)
     before = set(psutil.Process().children(recursive=True))
     hytq.train(tmp_path / "there", env_python=sys.executable, **settings)

@@ -1,10 +1,10 @@
-"""Nature's answers to a policy, on returns whose tail is known."""
+"""Adversary's answers to a policy, on returns whose tail is known."""
 
 import numpy as np
 import pytest
 
 from hytq.config.ranges import Ranges
-from hytq.training.nature import UNIFORM_FIT, Nature, answer
+from hytq.training.adversary import UNIFORM_FIT, Adversary, answer
 
 SQUARE = Ranges({"mass": (1.0, 11.0), "friction": (0.0, 1.0)})
 
@@ -28,7 +28,7 @@ def test_the_tail_is_over_parameters_and_not_over_luck():
     def returns(points, k, rng):
         return -points[:, 0] / 4 + (points[:, 1] < 0.3) * rng.choice([-3, 3], len(points))
 
-    nature = Nature(SQUARE, 0.2, {})
+    nature = Adversary(SQUARE, 0.2, {})
     played(nature, returns, 30)
     points = nature.draw(np.random.default_rng(1), 4000)
     assert (points[:, 0] > 8).mean() > 0.65  # uniform draws would give 0.3
@@ -38,14 +38,14 @@ def test_the_tail_is_over_parameters_and_not_over_luck():
 
 
 def test_an_earlier_worst_corner_is_remembered():
-    nature = Nature(SQUARE, 0.2, {})
+    nature = Adversary(SQUARE, 0.2, {})
     played(nature, lambda points, k, rng: points[:, 0] * (1 if k < 14 else -1), 20)
     masses = nature.draw(np.random.default_rng(1), 4000)[:, 0]
     assert min((masses < 3).mean(), (masses > 9).mean()) > 0.3
 
 
 def test_weights_turn_all_past_rows_into_natures_present_density():
-    nature = Nature(Ranges({"gears": (0, 3)}), 0.25, {})
+    nature = Adversary(Ranges({"gears": (0, 3)}), 0.25, {})
     rows = np.repeat(played(nature, lambda points, k, rng: points[:, 0] * (1 if k < 4 else -1), 8, 2000), 3, axis=0)
     shares = np.bincount(rows[:, 0].astype(int), nature.weights(rows)) / len(rows)
     # The uniform start counts 1, and the answers 2 to 9: four for the lowest gear, then four for the highest.
@@ -54,17 +54,17 @@ def test_weights_turn_all_past_rows_into_natures_present_density():
 
 
 def test_a_tail_of_one_is_domain_randomisation():
-    nature = Nature(SQUARE, 1, {})
+    nature = Adversary(SQUARE, 1, {})
     points = played(nature, lambda points, k, rng: points[:, 0], 20)
     assert nature.weights(points) == pytest.approx(1)
     assert np.quantile(SQUARE.unit(points), [0.1, 0.5, 0.9]) == pytest.approx([0.1, 0.5, 0.9], abs=0.03)
 
 
 def test_the_tails_return_leaves_out_luck():
-    nature = Nature(SQUARE, 0.2, {})
+    nature = Adversary(SQUARE, 0.2, {})
     points = nature.validation_points(2048)
     assert {(1, 0), (1, 1), (11, 0), (11, 1)} <= set(map(tuple, nature.validation_points(32)))
     assert nature.tail_return(points, points[:, 0]) == pytest.approx(2, abs=0.02)
     lucky = points[:, 0] + np.random.default_rng(0).normal(0, 5, len(points))
     assert nature.tail_return(points, lucky) == pytest.approx(2, abs=0.4)  # the worst fifth of episodes average −2
-    assert Nature(SQUARE, 1, {}).tail_return(points, lucky) == pytest.approx(lucky.mean())
+    assert Adversary(SQUARE, 1, {}).tail_return(points, lucky) == pytest.approx(lucky.mean())

@@ -1,4 +1,4 @@
-"""One Q trained in lanes, with the defaults and the real nodes."""
+"""One Q trained in slots, with the defaults and the real nodes."""
 
 import faults
 import gymnasium
@@ -36,7 +36,7 @@ def test_box_actions_are_learned_online_within_the_budget(tmp_path):
     # The best gain costs 12.07 on these episodes, and doing nothing 27.
     assert hytq.evaluate(tmp_path, vary={}, episodes=400)["nominal"] > -12.5
     assert 15_000 < RunFolder(tmp_path).read_checkpoint().history[-1]["steps/simulator"] <= 16_400
-    assert RunFolder(tmp_path).read_run_as_trained().config.recency == 1  # since its outcomes are random
+    assert RunFolder(tmp_path).read_run_as_trained().plan.recency == 1  # since its outcomes are random
 
 
 @pytest.mark.parametrize(
@@ -53,11 +53,8 @@ def test_the_bits_do_not_depend_on_who_holds_a_lane(tmp_path, task):
         "horizon": 70,
         "width": 8,
         "lanes": 4,
-        "iteration_steps": 800,
         "iterations": 3,
         "backups": 4,
-        "divergence": "none",
-        "validation_episodes": 4,
     }
     hytq.train(tmp_path / "one", progress=False, **task)
     hytq.train(tmp_path / "other", progress=False, actors=2, callback=lambda report: report["iteration"] == 2, **task)
@@ -67,7 +64,7 @@ def test_the_bits_do_not_depend_on_who_holds_a_lane(tmp_path, task):
 
 def test_a_long_task_that_depends_on_the_step_turns_to_the_pass(tmp_path, capsys):
     given = {"env": f"{faults.__file__}:HappyHour", "horizon": 70, "model": "mlp", "width": 8, "divergence": "none"}
-    policy = hytq.train(tmp_path, iterations=3, iteration_steps=2400, **given)
+    policy = hytq.train(tmp_path, iterations=3, step_budget=48_000, **given)
     assert "each step is fitted on its own rows" in capsys.readouterr().err
     assert policy.act([0, 0], [1, 30]).tolist() == [1, 0]
 
@@ -75,7 +72,7 @@ def test_a_long_task_that_depends_on_the_step_turns_to_the_pass(tmp_path, capsys
 def test_what_a_run_learns_is_its_state_and_leaves_its_config_alone(tmp_path):
     """It derives a fail reward and a λ, and turns from lanes to a Q for each step."""
     given = {"env": f"{faults.__file__}:HappyHour", "horizon": 70, "model": "mlp", "width": 4, "divergence": "kl"}
-    given |= {"lanes": 16, "iteration_steps": 2400, "iterations": 2, "progress": False}
+    given |= {"lanes": 16, "step_budget": 48_000, "iterations": 2, "progress": False}
     hytq.train(tmp_path / "whole", **given)
     hytq.train(tmp_path / "run", callback=lambda report: True, **given)
     hytq.train(tmp_path / "run", resume=True, **given)
@@ -83,7 +80,7 @@ def test_what_a_run_learns_is_its_state_and_leaves_its_config_alone(tmp_path):
 
     folder = RunFolder(tmp_path / "run")
     planned = folder.read_run().config
-    assert (planned.lam, planned.fail_reward, planned.recency, planned.lanes) == (None, None, None, 16)
+    assert (planned.lam, planned.fail_reward, planned.lanes) == (None, None, 16)
     history = folder.read_checkpoint().history
     assert history[-1]["value/robust"] == RunFolder(tmp_path / "whole").read_checkpoint().history[-1]["value/robust"]
     for _ in range(2):  # the second time, with the checkpoint lost
@@ -94,7 +91,7 @@ def test_what_a_run_learns_is_its_state_and_leaves_its_config_alone(tmp_path):
 
 
 def test_init_goes_on_choosing_its_caution_and_takes_a_new_family(tmp_path):
-    given = {"env": "Pendulum-v1", "horizon": 70, "width": 8, "iteration_steps": 400, "backups": 2, "iterations": 1}
+    given = {"env": "Pendulum-v1", "horizon": 70, "width": 8, "backups": 2, "iterations": 1}
     hytq.train(tmp_path / "first", progress=False, **given)
     hytq.train(tmp_path / "next", progress=False, init=tmp_path / "first", uncertain={"g": (9.0, 11.0)})
     run = RunFolder(tmp_path / "next").read_run_as_trained()
@@ -104,6 +101,6 @@ def test_init_goes_on_choosing_its_caution_and_takes_a_new_family(tmp_path):
 @pytest.mark.parametrize(("exploration", "cut"), [(0.1, True), (0, False)])
 def test_exploring_lanes_cut_their_first_episodes_short(tmp_path, exploration, cut):
     given = {"env": f"{__file__}:Regulator", "horizon": 400, "width": 8, "backups": 1, "divergence": "none"}
-    hytq.train(tmp_path, iterations=1, iteration_steps=2800, exploration=exploration, progress=False, **given)
+    hytq.train(tmp_path, iterations=1, step_budget=56_000, exploration=exploration, progress=False, **given)
     rows = RunFolder(tmp_path).read_online(0)
     assert np.count_nonzero((rows.steps == 0) & rows.bootstraps) >= 30 if cut else not rows.truncated.any()

@@ -1,0 +1,79 @@
+"""The sizes of a run, which follow from its budget: its iterations, its backups and its validations."""
+
+import math
+from dataclasses import dataclass
+
+from hytq.config import modes
+from hytq.config.request import Config
+
+ITERATIONS = 20  # into which the planned steps of a run in slots are cut
+VALIDATION_SHARE = 0.12  # of a step budget, for validating iterates and for testing the caution
+VALIDATIONS = 12  # that this share should pay for
+LEAST_TO_COMPARE = 12  # episodes that this share must pay for, or a comparison of two policies would be luck
+SHORT = 64  # steps: an episode this short is cheap, and its end matters from its start
+
+
+@dataclass(frozen=True)
+class Schedule:
+    planned_steps: int  # over which the learning rate falls and the caution grows
+    validation_episodes: int  # of one policy in one validation; 0 if the budget cannot pay for any
+    comparison_episodes: int  # of the cautious policy, and of the plain one, when they are compared; or 0
+
+
+def planned_steps(config: Config, horizon: int) -> int:
+    """Returns how many steps of the simulator the run is sized for, whatever its --iterations."""
+    if config.step_budget:
+        return config.step_budget
+    return min(300_000, max(20_000, 300 * horizon))
+
+
+def collection_of(config: Config, horizon: int) -> modes.InEpisodes | modes.InSlots:
+    if config.episodes:
+        return modes.InEpisodes(config.episodes, horizon)
+    one_round = modes.InSlots(int(config.lanes or 0), rounds=1)
+    rounds = round(planned_steps(config, horizon) / ITERATIONS / one_round.round_steps)
+    return modes.InSlots(one_round.slots, min(50, max(1, rounds)))
+
+
+def schedule_of(config: Config, horizon: int, compares: bool) -> Schedule:
+    """`compares` says whether a cautious policy will be compared with a plain one."""
+    collection = collection_of(config, horizon)
+    steps = planned_steps(config, horizon)
+    if config.iterations:
+        most = config.iterations * collection.iteration_steps
+        steps = min(steps, most) if config.step_budget else most
+    if not config.step_budget:
+        episodes = _wanted_episodes(config, collection, horizon, compares)
+        return Schedule(steps, episodes, max(32, episodes) if compares else 0)
+    affordable = int(VALIDATION_SHARE * config.step_budget / horizon)
+    episodes = max(5, _for_family(config), min(affordable // VALIDATIONS, 512 if compares else 32))
+    if compares and affordable >= LEAST_TO_COMPARE:
+        episodes = min(episodes, affordable // 4)
+        return Schedule(steps, episodes, min(episodes * 3 // 2, max(7, affordable // 8)))
+    return Schedule(steps, min(episodes, affordable), 0)
+
+
+def _wanted_episodes(config: Config, collection: modes.InEpisodes | modes.InSlots, horizon: int, compares: bool) -> int:
+    """Returns the size of a validation where steps are not scarce. A price of 5% must show beside the noise."""
+    if isinstance(collection, modes.InEpisodes):
+        episodes = min(512, max(32, 4 * collection.episodes if compares and horizon <= SHORT else collection.episodes))
+    else:
+        episodes = min(32, max(5, collection.iteration_steps // (8 * horizon), 1600 // horizon if config.limit else 0))
+    return max(episodes, _for_family(config))
+
+
+def _for_family(config: Config) -> int:
+    """A family is validated twice at each corner, and twice at two points within."""
+    return 2 * (2 ** min(4, len(config.uncertain)) + 2) if config.uncertain else 0
+
+
+def backups_of(config: Config, collection: modes.InEpisodes | modes.InSlots, steps: int, gamma: float) -> int:
+    """Returns the backups of one Q in an iteration. A short run makes more of them for each step."""
+    if config.backups:
+        return config.backups
+    if isinstance(collection, modes.InEpisodes):
+        return min(max(75, collection.horizon), max(75, round(2 / (1 - gamma))))
+    steps_a_backup = min(32, max(4, steps / 5000))
+    if config.model == "cnn":
+        steps_a_backup *= 4
+    return math.ceil(collection.iteration_steps / steps_a_backup)

@@ -1,0 +1,99 @@
+"""The run's cautious learner, and the plain one that trains beside it, so that the price of caution is honest."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+
+from hytq.config.modes import Derived, StationaryQ
+from hytq.config.plan import HytqPlan
+from hytq.config.settings import LearnerSettings, Robustness
+from hytq.files import Arrays, nested, under
+from hytq.learner.base import Learner, Metrics
+from hytq.learner.buffer import ReplayBuffer, Sampling
+from hytq.learner.factory import make_learner
+from hytq.learner.state import LearnerState
+from hytq.runs.learned import Caution
+from hytq.runs.run import Run
+from hytq.training.learning import Learning
+from hytq.training.levels import LevelSearch
+from hytq.training.multiplier import multiplier
+from hytq.transitions import Transitions
+
+LOOKAHEAD = 3  # where episodes terminate. Elsewhere, the later actions of an old policy only bias a backup
+_FITTING = 1  # the stream of random numbers
+
+
+class Learners:
+    """`plain` is None until `fork` is called."""
+
+    def __init__(self, learning: Learning, run: Run, buffer: ReplayBuffer, state: Arrays) -> None:
+        self._learning = learning
+        self._buffer = buffer
+        self._plan = plan = run.hytq
+        self.search = LevelSearch.of(run)
+        settings = LearnerSettings(learning.fitting(plan), plan.policy_horizon, plan.share_steps, len(plan.uncertain))
+        self.cautious = make_learner(learning.window.wide, settings, LearnerState.from_arrays(state))
+        self.plain: Learner | None = None
+        if plain := under("training/plain", state):
+            self.plain = self.cautious.fork(LearnerState.from_arrays(plain))
+
+    @property
+    def state(self) -> Arrays:
+        plain = self.plain.state.to_arrays() if self.plain else {}
+        return self.cautious.state.to_arrays() | nested("training/plain", plain)
+
+    def observe(self, rows: Transitions) -> None:
+        """Lengthens the backups at the first of the simulator's terminations."""
+        if self._plan.chooses_lookahead and not self._learning.learned.lookahead and rows.terminated.any():
+            self._learning.learn(lookahead=LOOKAHEAD)
+            self._learning.session.say(f"episodes terminate, so each backup spans --lookahead {LOOKAHEAD} steps")
+
+    def fork(self) -> None:
+        self.plain = self.cautious.fork()
+
+    def update(self, iteration: int, number: int, share_done: float) -> Metrics:
+        """Makes the backups of round `number`, or a whole pass, in each learner. Returns the cautious one's losses."""
+        plan = self._plan
+        backups = _backups(plan, number)
+
+        def update(learner: Learner, caution: Caution, sampling: Sampling) -> Metrics:
+            rng = np.random.default_rng([plan.seed, iteration, number, _FITTING])
+            return learner.update(
+                self._buffer.with_sampling(sampling), backups, self._robustness(caution), share_done, rng
+            )
+
+        caution = self._learning.progress.caution if self.plain else Caution()
+        if self.plain is None:
+            return update(self.cautious, caution, self.sampling)
+        with ThreadPoolExecutor(1) as thread:
+            plain = thread.submit(update, self.plain, Caution(), replace(self.sampling, without="perturbed"))
+            metrics = update(self.cautious, caution, self.sampling)
+            plain.result()
+        return metrics
+
+    def start_value(self, learner: Learner) -> float | None:
+        return learner.start_value(self._buffer)
+
+    @property
+    def sampling(self) -> Sampling:
+        plan = self._plan
+        progress = self._learning.progress
+        return Sampling(
+            log_share=None if plan.offline_share is Derived.FROM_DATA else plan.offline_share,
+            recency=plan.recency,
+            lookahead=LOOKAHEAD if plan.chooses_lookahead and self._learning.learned.lookahead else plan.lookahead,
+            limit_price=(progress.reward_unit or 0.0) * multiplier(progress),
+        )
+
+    def _robustness(self, caution: Caution) -> Robustness:
+        robustness = self._learning.robustness(self._plan, self._buffer.log, self._buffer.online)
+        return self.search.applied(caution, robustness, self._plan.model) if self.search else robustness
+
+
+def _backups(plan: HytqPlan, number: int) -> int:
+    """Returns round `number`'s share of an iteration's backups, which is at least one."""
+    if not isinstance(plan.form, StationaryQ):
+        return 1
+    before, after = (plan.form.backups * rounds // plan.collection.rounds for rounds in (number, number + 1))
+    return max(1, after - before)

@@ -1,0 +1,73 @@
+"""The search for a level by its price, which iterate is handed over, and when a run stops."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from learning import LAKE_SPACES
+from written_runs import resolved
+
+from hytq.config.plan import plan_of
+from hytq.runs import stopping
+from hytq.runs.learned import Iterate, Progress
+from hytq.runs.selection import chosen, is_affordable
+from hytq.training.comparison import Comparison, Returns, unlucky_mean
+from hytq.training.levels import LevelSearch
+
+
+def searched(earns, by_slip, iterations=10):
+    """Returns the progress of a run in which `earns` gives the return at each level."""
+    progress = Progress(lam_unit=10, plain_score=earns(0))
+    for iteration in range(1, iterations + 1):
+        caution = LevelSearch(by_slip).following(progress)
+        iterate = Iterate(iteration, caution, score=earns(caution.level))
+        progress = replace(progress, validated=(*progress.validated, iterate))
+    return progress
+
+
+def scored(returns):
+    return tuple(Iterate(iteration, score=score) for iteration, score in enumerate(returns, 1))
+
+
+def test_the_search_ends_just_within_the_price():
+    progress = searched(lambda level: -100 - 2 * level, by_slip=False)  # 5% at a level of 2.5
+    assert [iterate.caution.level for iterate in progress.validated[:4]] == [1, 2, 4, 3]
+    assert chosen("cautious", progress, progress.validated[-1]).caution.lam == 10 / 2.5
+    assert chosen("best", progress, progress.validated[-1]).caution.level == 1
+
+
+def test_free_caution_is_bounded_and_dear_caution_is_not_affordable():
+    free = searched(lambda level: 500, by_slip=True)
+    assert chosen("cautious", free, free.validated[-1]).caution.slip == 0.4
+    dear = searched(lambda level: 400 if level else 500, by_slip=True)
+    assert not is_affordable(chosen("cautious", dear, dear.validated[-1]), dear)
+
+
+def test_at_a_given_level_an_early_iterate_does_not_win_by_its_recklessness():
+    validated = scored([50, 100, 97, 80])
+    assert chosen("cautious", Progress(validated=validated), validated[-1]).name == 3
+
+
+@pytest.mark.parametrize(
+    ("nominal", "shifted", "kept"),
+    [(97, 61, True), (100, 60, False), (105, 55, False), (90, 65, False), (90, 75, True)],
+    ids=["a small price", "no gain", "worse under shifts", "costs more than it gains", "gains more than it costs"],
+)
+def test_caution_is_kept_only_where_it_pays_under_shifts(nominal, shifted, kept):
+    comparison = Comparison(cautious=Returns(nominal, shifted, 0), plain=Returns(100, 60, 0), episodes=(2, 5))
+    assert comparison.favours_caution == kept
+    assert f"a price of {(100 - nominal) / 100:.1%}" in comparison.in_words()[0]
+
+
+def test_under_kl_the_shift_makes_bad_luck_likelier():
+    returns = np.array([0.0, 10.0])
+    assert unlucky_mean(returns, None) == 5
+    assert unlucky_mean(returns, 5.0) == pytest.approx(-5 * np.log((1 + np.exp(-2)) / 2))
+
+
+@pytest.mark.parametrize(("last", "stops"), [(100.5, True), (105, False)])
+def test_a_run_with_no_size_stops_when_validation_stops_improving(last, stops):
+    plan = plan_of(resolved(LAKE_SPACES, horizon=100, gamma=0.9))
+    progress = Progress(steps=plan.schedule.planned_steps, validated=scored([0, 100, *[90] * 7, last]))
+    assert bool(stopping.reason(plan, 10, progress)) == stops
+    assert not stopping.reason(plan, 10, replace(progress, steps=1000))
