@@ -1,4 +1,4 @@
-"""The four control tasks as plant files: trained with no flag, and scored on classes that training never sees."""
+"""Six control tasks as plant files: trained with no flag, and scored on classes that training never sees."""
 
 import shutil
 import subprocess
@@ -6,25 +6,26 @@ import tempfile
 import time
 import timeit
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import control_tasks
 import numpy as np
 import typer
-from harness import ROOT, hytq, remembered, show, timed
+from harness import HYTQ, ROOT, hytq, remembered, show, timed
 
 from hytq import evaluate, export, load_policy, make
 from hytq.policies.sensors import NOISY
 from hytq.runs.folder import RunFolder
 
 app = typer.Typer()
-TASKS = ("lab", "oven", "tanks", "reactor")
+TASKS = ("lab", "oven", "tanks", "reactor", "pipe", "drum")
 LIMITED = [
     "--limit=T1=:50",
     "--uncertain=loss=3.3:4.94",
     "--uncertain=gain1=0.00568:0.00852",
     "--uncertain=lag=15:22.5",
 ]
+FLAGS = {"lab-limited": LIMITED, "pipe": [f"--real={ROOT}/benchmarks/plants/pipe.csv"]}
 BOARD = ("loss", "coupling", "gain1", "gain2", "lag")
 STEPPING = """
 #include "policy.h"
@@ -42,55 +43,103 @@ int main(void) {
 """
 
 
-def scored(kind, policy, seeds=range(100, 130)):
-    """The mean return, and the actuators' mean travel."""
-    envs, episode = [kind() for _ in seeds], policy.for_episode(0)
-    seen, total, actions = [env.reset(seed=seed)[0] for env, seed in zip(envs, seeds, strict=True)], 0, []
-    for _ in range(kind.steps):
-        actions.append(episode.act(np.array(seen)[:, : policy.spaces.num_columns]))
-        seen, rewards, *_ = zip(*(env.step(one) for env, one in zip(envs, actions[-1], strict=True)), strict=True)
-        total += np.mean(rewards)
-    return float(total), float(np.abs(np.diff(actions, axis=0)).sum() / len(envs))
+class Shift(NamedTuple):
+    """What goes wrong between the controller and the plant."""
+
+    gain: float = 1.0  # on each action's distance from its lower bound
+    load: float = 0.0  # a share of each action's range, which is added from a third of the episode on
+    delay: int = 0  # in steps
+
+
+EXACT = Shift()
+SHIFTS = {
+    "Exact": EXACT,
+    "Gain 0.85": Shift(gain=0.85),
+    "Gain 1.15": Shift(gain=1.15),
+    "Load −10%": Shift(load=-0.1),
+    "Load +10%": Shift(load=0.1),
+    "Delay +1": Shift(delay=1),
+}
+
+
+def played(kind, policy, shift=EXACT, seeds=range(100, 200), horizons=1):
+    """Returns the rewards [steps, episodes], the readings and the actions. Past one horizon, the setpoints stay."""
+    envs = [kind() for _ in seeds]
+    episode = policy.for_episode(0)
+    low, high = kind.action_space.low, kind.action_space.high
+    seen = [env.reset(seed=seed)[0] for env, seed in zip(envs, seeds, strict=True)]
+    rewards, readings, actions = [], [], []
+    for h in range(horizons * kind.steps):
+        readings.append(np.array(seen)[:, : policy.spaces.num_columns])
+        actions.append(episode.act(readings[-1]))
+        loaded = h >= (kind.steps // 3 if horizons == 1 else kind.steps)
+        applied = low + shift.gain * (actions[max(0, h - shift.delay)] - low) + loaded * shift.load * (high - low)
+        for env in envs if horizons > 1 else ():
+            env.t = 0
+        seen, paid, *_ = zip(*(env.step(action) for env, action in zip(envs, applied, strict=True)), strict=True)
+        rewards.append(paid)
+    return np.array(rewards), np.array(readings), np.array(actions)
+
+
+def scored(kind, policy):
+    """The mean return."""
+    return float(played(kind, policy)[0].sum(axis=0).mean())
+
+
+def offsets(kind, policy, load):
+    """Each episode's mean error in each loop, over the last quarter of two horizons under a load."""
+    readings = played(kind, policy, Shift(load=load), range(20), horizons=3)[1][-kind.steps // 2 :]
+    measured, setpoints = policy.regulator.pairs
+    return np.abs((readings[..., measured] - readings[..., setpoints]).mean(axis=0))
+
+
+def beside_its_pid(kind, run):
+    """The returns of a run's policy and its PID under each shift, and the offsets that each leaves after a load."""
+    policy, pid = load_policy(run), RunFolder(run).read_run().base
+    result = {}
+    for name, shift in SHIFTS.items():
+        ours, theirs = (played(kind, controller, shift)[0].sum(axis=0) for controller in (policy, pid))
+        error = 2 * (ours - theirs).std(ddof=1) / np.sqrt(len(ours))
+        result[name] = {"policy": ours.mean(), "pid": theirs.mean(), "error": error}
+    ours, theirs = (np.array([offsets(kind, controller, load) for load in (-0.1, 0.1)]) for controller in (policy, pid))
+    removed = theirs <= np.median(theirs) * 3 + 1e-9  # a load may well saturate an actuator
+    return result | {"offset": {"policy": ours[removed].max(), "pid": theirs[removed].max()}}
 
 
 @app.command()
 def train(
     tasks: Annotated[list[str] | None, typer.Argument(help=f"Default: {', '.join(TASKS)}; or lab-limited.")] = None,
-    seeds: int = 5,
+    seeds: int = 3,
     first: int = 0,
     out: Path = ROOT / "runs" / "control",
 ) -> None:
-    known, rows = vars(control_tasks), []
+    """Each cell has the policy's figure, and then the PID's. A star marks a gain within the noise, or a loss."""
 
     def measure(task, seed, run):
         shutil.rmtree(run, ignore_errors=True)
-        name, flags = task.partition("-")[0], LIMITED * task.endswith("limited")
-        seconds = hytq(
-            "train",
-            f"--env={ROOT}/benchmarks/plants/{name}.toml",
-            *flags,
-            f"--seed={seed}",
-            "--actors=1",
-            f"--out={run}",
-        )
-        folder, kind = RunFolder(run), known[name.title()]
-        scores = {"policy": scored(kind, load_policy(run)), "pid": scored(kind, folder.read_run().base)}
-        return scores | {"seconds": seconds, "outcome": folder.read_outcome()}
+        name = task.partition("-")[0]
+        plant = f"--env={ROOT}/benchmarks/plants/{name}.toml"
+        command = [*HYTQ, "train", plant, *FLAGS.get(task, ()), f"--seed={seed}", "--actors=1", f"--out={run}"]
+        return timed(command) | beside_its_pid(getattr(control_tasks, name.title()), run)
 
+    def cell(figures):
+        star = "*" if figures["policy"] - figures["pid"] <= figures.get("error", -np.inf) else ""
+        return f"{figures['policy']:.4g} / {figures['pid']:.4g}{star}"
+
+    rows = []
     for task in tasks or TASKS:
         for seed in range(first, first + seeds):
-            found = remembered(out / f"{task}-{seed}.json", measure, task, seed, out / f"{task}-{seed}")
-            stages = ", ".join(f"{x:.1f}" for x in found["outcome"]["returns"].values())
-            cells = (f"{found[who][at]:.1f}" for at in (0, 1) for who in ("policy", "pid"))
-            rows.append([task, seed, *cells, stages, f"{found['seconds']:.0f}"])
-    show(["Task", "Seed", "Return", "PID's", "Travel", "PID's", "Each stage, on the file", "Seconds"], rows)
+            result = remembered(out / f"{task}-{seed}.json", measure, task, seed, out / f"{task}-{seed}")
+            cells = [cell(result[name]) for name in (*SHIFTS, "offset")]
+            rows.append([task, seed, *cells, f"{result['cpu_seconds']:.0f}"])
+    show(["Task", "Seed", *SHIFTS, "Largest offset", "CPU seconds"], rows)
 
 
 @app.command()
 def files(episodes: int = 1000) -> None:
     """Each class's own PID on the class, and on the plant file."""
     known, rows = vars(control_tasks), []
-    for task in TASKS:
+    for task in map(str.lower, control_tasks.GAINS):
 
         class Controller:
             def __call__(self, seen, name=task.title()):  # noqa: B008
@@ -123,7 +172,7 @@ def board(model: Path, log: Path, out: Path = ROOT / "runs" / "board") -> None:
     def measure(run, flags):
         shutil.rmtree(run, ignore_errors=True)
         seconds = hytq("train", f"--env={plant}", *flags, f"--out={run}")
-        return {"return": scored(lab, load_policy(run))[0], "seconds": seconds}
+        return {"return": scored(lab, load_policy(run)), "seconds": seconds}
 
     for name, flags in ({"real": [f"--real={log}"]} | arms).items():
         found = remembered(out / f"{name}.json", measure, out / name, flags)

@@ -1,4 +1,4 @@
-"""Four process-control tasks, and a tuned PID controller for each. `docs/benchmarks.md` has their figures."""
+"""Six process-control tasks, and a tuned PID controller for four. `docs/benchmarks.md` has their figures."""
 
 import gymnasium as gym
 import numpy as np
@@ -122,6 +122,52 @@ class Lab(Plant):
         self.x, self.power = (h1, h2, s1, s2), u
         if self.t % 67 == 66:
             self.goal = self.np_random.uniform([38, 30], [54, 40])
+        return reward
+
+
+class Pipe(Plant):
+    """A mixing loop with a dead time of eight steps. Seen: the noisy temperature and its setpoint."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (2,), np.float32)
+    action_space = spaces.Box(0, 100, (1,), np.float32)
+
+    def start(self):
+        self.heat, self.goal = self.np_random.uniform([30, 40], [60, 60])
+        self.line, self.valve = [(self.heat - 20) / 0.62] * 8, 0.0
+
+    def look(self):
+        return np.float32([self.heat + 0.1 * self.np_random.normal(), self.goal])
+
+    def move(self, u):
+        self.line.append(u[0])
+        steady = 20 + 0.62 * self.line.pop(0)
+        self.heat = steady + (self.heat - steady) * np.exp(-5 / 60)
+        reward = -abs(self.heat - self.goal) - 0.02 * abs(u[0] - self.valve)
+        self.valve = u[0]
+        if self.t % 100 == 99:
+            self.goal = self.np_random.uniform(40, 60)
+        return reward
+
+
+class Drum(Plant):
+    """A surge drum, which integrates an inflow that is not measured. Seen: the noisy level and its setpoint."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (2,), np.float32)
+    action_space = spaces.Box(0, 100, (1,), np.float32)
+
+    def start(self):
+        self.level, self.inflow = self.np_random.uniform([40, 35], [60, 65])
+        self.flow = self.pump = self.goal = 50.0
+
+    def look(self):
+        return np.float32([self.level + 0.3 * self.np_random.normal(), self.goal])
+
+    def move(self, u):
+        closed = (u[0] - self.flow) * (1 - np.exp(-5 / 15))
+        self.level += (5 * (self.inflow - u[0]) + 15 * closed) / 120
+        self.flow += closed
+        reward = -abs(self.level - self.goal) - 0.2 * abs(u[0] - self.pump)
+        self.pump = u[0]
         return reward
 
 

@@ -28,6 +28,8 @@ VERSIONS = {
     "calibration": 3,
     "outcome": 2,
     "search": 2,
+    "closing": 1,
+    "perturbations": 1,
 }
 PRIVATE = 0o600  # the mode of a file that holds a simulator's arguments, among which may be a password
 Arrays = dict[str, np.ndarray]

@@ -1,44 +1,31 @@
 """What a run says when it ends: first what its policy earns when it is played, and then what the learner believes."""
 
-from collections.abc import Callable, Iterator
-from typing import Any
-
-import gymnasium
+from collections.abc import Iterator
 
 from hytq.config.modes import StepBudget
 from hytq.config.plan import HytqPlan, Plan
 from hytq.config.settings import Fitting, Table
-from hytq.errors import describe
-from hytq.evaluation.suites import MOST_GRIDDED
 from hytq.evaluation.wording import figure, label
+from hytq.files import Json
 from hytq.notes import warning
-from hytq.processes import try_in_worker
 from hytq.runs import stopping
 from hytq.runs.folder import Checkpoint, RunFolder
 from hytq.runs.learned import Iterate
-from hytq.runs.run import Run
 from hytq.runs.selection import robust_value
 
-EPISODES = 20
-RANGE_VALUES = 3  # of each range, among which the worst point is looked for: the ends and the middle
-_LEAST_SECONDS = 60  # that playing may take; a long run allows as long as it took itself
 
-
-def ending(folder: RunFolder, factory: Callable[..., gymnasium.Env] | None) -> Iterator[str]:
+def ending(folder: RunFolder) -> Iterator[str]:
     checkpoint = folder.read_checkpoint()
     run = folder.read_run().as_trained(checkpoint.learned)
-    config = run.config
-    history = checkpoint.history
-    last = history[-1] if history else {}
-    if config.env:
-        yield from _returns(folder, run, factory, max(_LEAST_SECONDS, last.get("time/elapsed", 0)))
-    if last.get("tv/capped_share") == 0:
-        yield warning(f"λ = {config.lam:g} caps no target, so it adds no caution; lower --lam for a robust policy")
+    if "close" in run.plan.stages:
+        yield from _returns(folder.read_closing(), "calibrated" if run.calibration else "nominal")
+    if checkpoint.history and checkpoint.history[-1].get("tv/capped_share") == 0:
+        yield warning(f"λ = {run.config.lam:g} caps no target, so it adds no caution; lower --lam for a robust policy")
     if outcome := folder.read_outcome():
         yield from outcome["verdict"]
         yield f"the policy is in {folder.path}"
-        return
-    yield from _of_the_learner(run.plan, checkpoint, robust_value(config.select, checkpoint), folder)
+    else:
+        yield from _of_the_learner(run.plan, checkpoint, robust_value(run.config.select, checkpoint), folder)
 
 
 def _of_the_learner(plan: Plan, checkpoint: Checkpoint, value: float | None, folder: RunFolder) -> Iterator[str]:
@@ -68,48 +55,19 @@ def _basis(fitting: Fitting | Table, iterate: Iterate) -> str:
     return "an estimate" if fitting.shrink else "exact for the data's own model, where an untried action is worth 0"
 
 
-def _returns(
-    folder: RunFolder, run: Run, factory: Callable[..., gymnasium.Env] | None, seconds: float
-) -> Iterator[str]:
-    """Yields the policy's nominal return, and then its return at the worst point of its family, if it has one."""
-    from hytq.api.evaluating import evaluate  # late, so that its imports do not delay the run's start
-
-    settings: dict[str, Any] = {"episodes": EPISODES, "corrected": True if run.calibration else None}
-    kind = "calibrated" if run.calibration else "nominal"
-    spans = {name: f"{low}:{high}:{RANGE_VALUES}" for name, (low, high) in run.config.uncertain.items() if low < high}
-    if factory:
-        settings |= {"env": factory, "env_args": run.config.env_args}
-
-    def nominal() -> str:
-        point = evaluate(folder.path, vary={}, **settings)["nominal_point"]
-        return f"the policy earns {_earned(point, f'on the {kind} simulator')}"
-
-    def worst() -> str:
-        points = evaluate(folder.path, vary=spans, grid=len(spans) <= MOST_GRIDDED, **settings)["points"]
-        point = min(points, key=lambda point: point["mean"])
-        where = f"at {label(point['settings'], 3)}, the worst of {len(points)} points tried in its family"
-        return f"it earns {_earned(point, where)}"
-
-    yield _measured("return", nominal, seconds)
-    if spans:
-        yield _measured("worst point", worst, seconds)
+def _returns(figures: Json, simulator: str) -> Iterator[str]:
+    """Yields the figures of the closing evaluation in words."""
+    if nominal := figures.get("nominal"):
+        yield f"the policy earns {_earned(nominal, f'on the {simulator} simulator')}"
+    if worst := figures.get("worst"):
+        where = f"at {label(worst['point'], 3)}, the worst of {worst['points']} points tried in its family"
+        yield f"it earns {_earned(worst, where)}"
+    if problem := figures.get("problem"):
+        yield warning(f"the policy's {'worst point' if nominal else 'return'} is not measured: {problem}")
 
 
-def _measured(what: str, play: Callable[[], str], seconds: float) -> str:
-    """Returns the line that `play` gives in a process of its own, or a warning."""
-
-    def attempt() -> str:
-        try:
-            return play()
-        except Exception as error:
-            return warning(f"the policy's {what} is not measured: {describe(error)}")
-
-    line = try_in_worker(attempt, seconds)
-    return line or warning(f"the policy's {what} is not measured, since the simulator crashed or took too long")
-
-
-def _earned(point: dict[str, Any], where: str) -> str:
-    if point["exact"]:
-        return f"{figure(point['mean'])} {where}, exactly, by its model"
-    spread = figure(point["high"] - point["mean"], 2)
-    return f"{figure(point['mean'])} ± {spread} {where}, over {EPISODES} fresh episodes"
+def _earned(measured: Json, where: str) -> str:
+    if measured["episodes"] is None:
+        return f"{figure(measured['mean'])} {where}, exactly, by its model"
+    half_width = figure(measured["high"] - measured["mean"], 2)
+    return f"{figure(measured['mean'])} ± {half_width} {where}, over {measured['episodes']} fresh episodes"

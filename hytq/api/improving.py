@@ -1,44 +1,45 @@
 """What `--improve`, a plant file and `--limit` change about a run before it starts."""
 
-from collections.abc import Mapping
-from contextlib import closing
 from dataclasses import replace
-from typing import Any, cast
 
 import numpy as np
 
 from hytq import user_code
 from hytq.config.defaults import LANES, filled
 from hytq.config.limits import Limits
-from hytq.config.modes import BuiltInPid, NoController, ReturnSearch, SearchOnly, UsersController
+from hytq.config.modes import BuiltInPid, NoController, ReturnSearch, UsersController
+from hytq.config.plan import HytqPlan
+from hytq.config.ranges import Ranges
 from hytq.config.request import Config
-from hytq.control import pid_tuning
-from hytq.control.pid_loops import in_words, loops_of, plant_memory
+from hytq.control.pid_loops import loops_of, plant_memory, tunable
 from hytq.control.valid_readings import sensor_table
 from hytq.errors import InputError, RunError
 from hytq.evaluation.players import keeps_memory
 from hytq.plants.plant import Plant
 from hytq.policies.controllers.controller import Controller
-from hytq.policies.moment import Chooser
+from hytq.policies.moment import Moment
 from hytq.policies.regulator import Regulator
+from hytq.policies.scripted import Choosing, idle
 from hytq.processes import call_in_worker
-from hytq.rollout.regulated import Regulated, as_departures
+from hytq.rollout.runner import LocalRunner
+from hytq.rollout.task import Task
+from hytq.rollout.tickets import Exploration, Options
 from hytq.runs.run import Run
+from hytq.scenarios import Scenarios
 from hytq.simulators.correction import corrected
 from hytq.simulators.make import Simulator
-from hytq.simulators.shifts.family import Family, FamilyBatch
-from hytq.simulators.stepping.rollout import Episodes, uniformly
-from hytq.spaces import Spaces
 from hytq.transitions import Transitions
 
-LOGGED_STEPS = 12_800  # of the controller, for the offline tables
+PROBED_STEPS = 2000  # of uniform actions, which show how widely each limited signal moves
 PLANT_STEPS = 20_000  # of the learner, where no search follows
-SEARCH_STEPS = {True: 18_500_000, False: 3_000_000}  # by whether the plant's model takes arrays
-SEARCH_EPISODES = 15_000  # of any other simulator, within the same steps
+SEARCH_STEPS = 3_000_000
+ARRAY_SEARCH_STEPS = 18_500_000  # where a plant's model takes arrays
+SEARCH_EPISODES = 15_000  # of any other simulator, within SEARCH_STEPS
+_STREAM = 13  # of random numbers
 
 
 def with_problem(config: Config, simulator: Simulator) -> Config:
-    """The config with what a plant file says, and with the defaults of a run that improves on a controller."""
+    """Returns the config with what a plant file says, and the defaults of a run that improves on a controller."""
     if plant := simulator.plant:
         config = _with_plant(config, plant)
     elif not config.improves:
@@ -46,15 +47,12 @@ def with_problem(config: Config, simulator: Simulator) -> Config:
             raise InputError("--search-steps needs a plant file, or a controller to --improve")
     elif config.search_steps is None and (described := simulator.describe()).spaces.continuous:
         steps = SEARCH_EPISODES * described.horizon(config.horizon)
-        config = config.updated(search_steps=min(steps, SEARCH_STEPS[False]))
-    if config.improve not in (None, "none", "pid") and (
-        not user_code.is_file(config.improve) or user_code.is_plant(config.improve)
-    ):
+        config = config.updated(search_steps=min(steps, SEARCH_STEPS))
+    names_a_controller = user_code.is_file(config.improve) and not user_code.is_plant(config.improve)
+    if config.improve not in (None, "none", "pid") and not names_a_controller:
         raise InputError(f"--improve takes pid, none, file.py:name or FILE.onnx, not {config.improve!r}")
-    if config.only_searches:
-        if not config.search_steps:
-            raise InputError("--step-budget 0 leaves the learner out, so it needs --search-steps")
-        config = filled(config, iterations=1)
+    if config.only_searches and not config.search_steps:
+        raise InputError("--step-budget 0 leaves the learner out, so it needs --search-steps")
     if config.improves or plant:
         config = filled(config, authority=0.5, select="best", search_steps=0)
     return filled(config, select="best") if config.limit else config
@@ -67,13 +65,14 @@ def _with_plant(config: Config, plant: Plant) -> Config:
         raise InputError("--action-bins is not for a plant file: give an action levels = [...] there")
     config = plant.completed(config).updated(limit=plant.limits | config.limit)
     horizon = config.horizon or plant.file.horizon
+    search_steps = ARRAY_SEARCH_STEPS if plant.model.takes_arrays else SEARCH_STEPS
     config = filled(
         config,
         improve="pid" if loops_of(plant, Limits(config.limit)) else "none",
         model="mlp",
         width=64,
         share_steps=True,
-        search_steps=SEARCH_STEPS[plant.model.takes_arrays] * max(horizon, 200) // 200,
+        search_steps=search_steps * max(horizon, 200) // 200,
     )
     if config.backups != 0:
         gamma = round(min(0.99, max(0.9, 1 - 5 / horizon)), 4)
@@ -85,66 +84,45 @@ def _with_plant(config: Config, plant: Plant) -> Config:
     return filled(config, step_budget=0 if config.search_steps else PLANT_STEPS)
 
 
-def with_controller(run: Run, simulator: Simulator, log: Transitions) -> tuple[Run, Transitions, list[str]]:
-    """The run with its base and its limits' margins, its offline rows, and what to tell the user."""
-    plan = run.hytq
-    if not (plan.improves or simulator.plant or plan.limits):
-        return run, log, []
-    return call_in_worker(lambda: _prepared(run, corrected(simulator, run.calibration), log), plan.actor_timeout)
+def with_regulator(run: Run, simulator: Simulator, log: Transitions) -> tuple[Run, Transitions]:
+    """Returns the run with its base and its limits' margins, and the log with how far each row is past each limit.
 
-
-def _prepared(run: Run, simulator: Simulator, log: Transitions) -> tuple[Run, Transitions, list[str]]:
+    The base has no PID yet, and the log stays in the simulator's spaces. The run's first stages see to both.
+    """
     plan = run.hytq
     limits = plan.limits
+    if not run.is_judged:
+        return run, log
     if isinstance(plan.search, ReturnSearch) and not run.spaces.continuous:
         raise InputError("--search-steps is for continuous actions")
-    margins = _margins(run, simulator, limits) if limits else []
-    base, notes = _base(run, simulator)
+    run = call_in_worker(lambda: _probed(run, corrected(simulator, run.calibration)), plan.actor_timeout)
+    if not (limits and len(log)):
+        return run, log
+    if np.isnan(limits.values({}, log[:1].next_observations)).any():
+        raise InputError("--data does not show what --limit names: limit an observation_N, or give the log as --real")
+    return run, log.with_extras(excess=limits.excess({}, log.next_observations))
 
-    def with_excess(rows: Transitions, signals: Mapping[str, np.ndarray]) -> Transitions:
-        return rows.with_extras(excess=limits.excess(signals, rows.next_observations) if limits else None)
 
-    if limits and len(log):
-        if np.isnan(limits.values({}, log.next_observations[:1])).any():
-            raise InputError(
-                "--data does not show what --limit names: limit an observation_N, or give the log as --real"
-            )
-        log = with_excess(log, {})
+def _probed(run: Run, simulator: Simulator) -> Run:
+    task = Task.of(run, simulator)
+    if task.limits:
+        with LocalRunner(task) as runner:
+            run = replace(run, margins=_margins(runner, run.hytq))
+            _check_first_step(runner, run.hytq)
+    base = _base(run.hytq, task)
     if base is None:
-        return replace(run, margins=margins), log, notes
-    parts = []
-    if len(log):
-        departures = with_excess(as_departures(base, log), {})
-        if left_out := len(log) - len(departures):
-            notes.append(f"{left_out:,} logged rows depart further than --authority, and are left out")
-        if len(departures):
-            parts.append(departures)
-    if plan.improves or isinstance(plan.budget, SearchOnly):
-        # Departures show the critic what they are worth, and a search scales its inputs by these rows.
-        for dither in (0.0, 0.1):
-            done = _episodes(run, simulator, base, max(2, LOGGED_STEPS // 2 // plan.horizon), dither)
-            parts.append(with_excess(done.recorded, done.signals))
-    if plan.improves:
-        how = "may overrule it"
-        if run.spaces.continuous:
-            how = f"may depart from it by {base.authority:.0%} of each range (--authority)"
-        steps = len(parts[-1]) + len(parts[-2])
-        notes.append(f"{steps:,} steps of {run.config.improve} fill the offline tables; the policy {how}")
-    rows = Transitions.concatenate(parts or [Transitions.empty(base.wide)])
-    cheap = bool(simulator.plant and simulator.plant.model.takes_arrays)
-    return replace(run, spaces=base.wide, base=base, margins=margins, takes_arrays=cheap), rows, notes
+        return run
+    return replace(run, spaces=base.wide, base=base)
 
 
-def _base(run: Run, simulator: Simulator) -> tuple[Regulator | None, list[str]]:
-    """Returns what the policy will sit on, if anything, and what to tell the user of it."""
-    plan = run.hytq
+def _base(plan: HytqPlan, task: Task) -> Regulator | None:
+    """Returns what the policy will sit on, if anything."""
+    simulator = task.simulator
     plant = simulator.plant
-    notes = []
-    base = plant_memory(plant) if plant else Regulator(run.spaces, None)
+    base = plant_memory(plant) if plant else Regulator(task.spaces, None)
     match plan.controller:
         case BuiltInPid(authority):
-            base = pid_tuning.tuned(simulator, plan.uncertain, plan.limits, plan.risk, plan.horizon)
-            notes = in_words(base, cast(Plant, plant))
+            tunable(plant, plan.limits)
             base = replace(base, authority=authority)
         case UsersController(reference, authority):
             if keeps_memory(Controller(reference), simulator, plan.horizon):
@@ -154,50 +132,46 @@ def _base(run: Run, simulator: Simulator) -> tuple[Regulator | None, list[str]]:
                 )
             base = replace(base, controller=reference, authority=authority)
         case NoController() if not plant:
-            return None, []
-    return replace(base, sensors=sensor_table(simulator, plan.uncertain, plan.horizon) if plant else None), notes
+            return None
+    return replace(base, sensors=sensor_table(simulator, plan.uncertain, plan.horizon)) if plant else base
 
 
-def _episodes(
-    run: Run, simulator: Simulator, base: Regulator | None, count: int, noise: float = 0.0, **options: Any
-) -> Episodes:
-    """Plays the base, or else uniform actions, at random points of the family."""
-    plan = run.hytq
-    family = Family(simulator, plan.uncertain)
-    points = family.ranges.points(np.random.default_rng([plan.seed, 11]).random((count, len(plan.uncertain))))
-    horizon = options.pop("horizon", plan.horizon)
-    choose = options.pop("choose", uniformly(run.spaces))
-    with closing(FamilyBatch(family, run.spaces, horizon, plan.breakdown_reward)) as batch:
-        if base:
-            batch.batch = Regulated(batch.batch, base, horizon)
-            choose = _no_departure(base.wide)
-            options["dither" if base.wide.continuous else "exploration"] = noise
-        done = batch.rollout(choose, points, seed=plan.seed + int(100 * noise), watch=bool(plan.limits), **options)
-    return done if plan.uncertain else replace(done, transitions=done.recorded.with_extras(parameters=None))
+def _scenarios(plan: HytqPlan, count: int) -> Scenarios:
+    rng = np.random.default_rng([plan.seed, _STREAM])
+    return Scenarios.at(Ranges(plan.uncertain).points(rng.random((count, len(plan.uncertain)))), rng)
 
 
-def _no_departure(wide: Spaces) -> Chooser:
-    return lambda now: np.zeros((len(now.columns), *[wide.action_size] * wide.continuous), wide.action.dtype)
+def _margins(runner: LocalRunner, plan: HytqPlan) -> list[float]:
+    """Returns each limit's margin, from episodes of uniform actions. It refuses a limit that names nothing."""
+    count = max(4, PROBED_STEPS // plan.horizon)
+    uniform = Exploration.of(count, uniform=1)
+    order = runner.start(idle(runner.task.spaces), _scenarios(plan, count), Options(rows=True, info=True), uniform)
+    result = runner.gather(order)
+    columns = result.recorded.next_observations
+    plan.limits.check(result.signals, columns)
+    return plan.limits.margins(plan.limits.furthest(result.signals, columns)).tolist()
 
 
-def _margins(run: Run, simulator: Simulator, limits: Limits) -> list[float]:
-    """It also refuses a limit that names nothing, or that the first step breaks whatever its action."""
-    done = _episodes(run, simulator, None, max(4, 2000 // run.hytq.horizon))
-    limits.check(done.signals, done.recorded.next_observations)
-    spaces = run.spaces
-    firsts = []
-    for share in (0.0, 0.5, 0.999, None):
+def _check_first_step(runner: LocalRunner, plan: HytqPlan) -> None:
+    """Refuses a limit that the first step breaks under the lowest, the middle, the highest and a uniform action."""
+    spaces = runner.task.spaces
+    scenarios = _scenarios(plan, 64)
 
-        def constant(now: Any, share: float | None = share) -> np.ndarray:
-            return spaces.uniform_actions(now.per_step if share is None else 0 * now.per_step + share, now.mask)
+    def broken_under(share: float, uniform: float) -> np.ndarray:
+        def choose(now: Moment) -> np.ndarray:
+            shares = np.full((len(now.columns), spaces.action_size), share)
+            return spaces.uniform_actions(shares if spaces.continuous else shares[:, 0], now.mask)
 
-        first = _episodes(run, simulator, None, 64, choose=constant, horizon=1)
-        firsts.append(limits.excess(first.signals, first.recorded.next_observations) > 0)
-    exhaustive = spaces.action_size == 1 or np.all(firsts, axis=0).all(axis=0).any()
-    for name, broken in zip(limits.ends, np.all(firsts, axis=0).mean(axis=0), strict=True):
-        if exhaustive and broken > run.hytq.risk + 0.05:
+        exploration = Exploration.of(len(scenarios), uniform=uniform)
+        order = runner.start(Choosing(spaces, None, choose), scenarios, Options(steps=1), exploration)
+        return runner.gather(order).trials.peaks > 0
+
+    always = broken_under(0, 0) & broken_under(0.5, 0) & broken_under(0.999, 0) & broken_under(0, uniform=1)
+    if spaces.action_size > 1 and not always.all(axis=0).any():  # four trials say too little of several actions
+        return
+    for name, broken in zip(plan.limits.ends, always.mean(axis=0), strict=True):
+        if broken > plan.risk + 0.05:
             raise RunError(
-                f"no policy can keep {limits.text(name)}: it is broken at the start of {broken:.0%} of episodes, "
+                f"no policy can keep {plan.limits.text(name)}: it is broken at the start of {broken:.0%} of episodes, "
                 "under every action tried"
             )
-    return limits.margins(limits.furthest(done.signals, done.recorded.next_observations)).tolist()

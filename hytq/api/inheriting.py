@@ -8,6 +8,7 @@ import numpy as np
 
 from hytq import user_code
 from hytq.config.machine import COPIES_OF_A_ROW, PARTS
+from hytq.config.ranges import Ranges
 from hytq.config.request import LEVELS, OPERATIONAL, PAIR_FLAGS, flag
 from hytq.errors import InputError
 from hytq.files import Arrays, nested
@@ -18,6 +19,7 @@ from hytq.transitions import Transitions
 
 _OF_ITS_LOG = {"data", "real", "columns", "time_limit", "reward", "skip_bad_rows", "offline_share", "fail_reward"}
 _OF_ITS_LOG |= {"observed", "disturbance", "step_seconds"}
+_OF_ITS_PID = ("uncertain", "limit", "risk", "horizon", "perturb")
 _SHAPES = ("algo", "width", "history", "action_bins", "action_mask", "unwrap")
 
 
@@ -47,13 +49,24 @@ def settings(given: Mapping[str, Any]) -> dict[str, Any]:
 def calibrated(new: Run) -> Run | None:
     """The new run with the earlier one's calibration, if that is of the same simulator and ranges."""
     old = RunFolder(str(new.config.init)).read_run()
-    if not old.calibration or user_code.short(str(old.config.env)) != user_code.short(str(new.config.env)):
+    if not old.calibration or not _same_name(old, new):
         return None
     if old.config.env != new.config.env and old.digests.get("env") != new.digests.get("env"):  # it has not only moved
         return None
     kept = {name: ends for name, ends in new.config.uncertain.items() if ends != old.calibration.given.get(name)}
     config = new.config.updated(uncertain=old.config.uncertain | kept, tail=old.config.tail or new.config.tail)
     return replace(new, config=config, digests=new.digests | {"real": old.digests["real"]}, calibration=old.calibration)
+
+
+def with_pid(new: Run) -> Run:
+    """Returns the new run with the earlier one's PID, if it would tune that on the very same problem."""
+    old = RunFolder(str(new.config.init)).read_run()
+    if not (new.config.improve == "pid" and new.base and old.base and old.base.gains is not None):
+        return new
+    if any(getattr(old.config, name) != getattr(new.config, name) for name in _OF_ITS_PID):
+        return new
+    with_its_pid = replace(new, base=replace(old.base, authority=new.base.authority))
+    return new if _simulator_difference(old, new) else with_its_pid
 
 
 @dataclass(frozen=True)
@@ -107,17 +120,28 @@ class Inheritance:
 
 
 def _difference(old: Run, new: Run) -> str | None:
-    """Why the old run's simulator may not be the new one's."""
-    code = [{name: x for name, x in run.digests.items() if name.startswith("env")} for run in (old, new)]
-    if code[0].items() - code[1].items() or len({user_code.short(str(run.config.env)) for run in (old, new)}) > 1:
-        return "the simulator's code has changed"
+    """Returns why the old run's rows may not be rows of the new one's problem."""
+    if difference := _simulator_difference(old, new):
+        return difference
     if old.to_json()["base"] != new.to_json()["base"] or old.config.limit != new.config.limit:
         return "the controller or the limits have changed"
-    corrections = [run.calibration and run.calibration.to_json() for run in (old, new)]
-    if corrections[0] != corrections[1]:
-        return "the calibration has changed"
-    ranges = zip(old.config.uncertain.values(), new.config.uncertain.values(), strict=False)
-    if [*old.config.uncertain] != [*new.config.uncertain] or any(a[0] < b[0] or a[1] > b[1] for a, b in ranges):
+    before = Ranges(old.hytq.uncertain)
+    now = Ranges(new.hytq.uncertain)
+    if before.names != now.names or (before.low < now.low).any() or (before.high > now.high).any():
         return "they are not all from the new family"
+    return None
+
+
+def _simulator_difference(old: Run, new: Run) -> str | None:
+    code = {(name, digest) for name, digest in old.digests.items() if name.startswith("env")}
+    if code - new.digests.items() or not _same_name(old, new):
+        return "the simulator's code has changed"
+    before, now = (run.calibration and run.calibration.to_json() for run in (old, new))
+    if before != now:
+        return "the calibration has changed"
     changed = [name for name in ("env_args", "noise") if getattr(old.config, name) != getattr(new.config, name)]
     return f"{flag(changed[0])} has changed" if changed else None
+
+
+def _same_name(old: Run, new: Run) -> bool:
+    return user_code.short(str(old.config.env)) == user_code.short(str(new.config.env))

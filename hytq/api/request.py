@@ -1,27 +1,57 @@
 """What a caller asked `train` for, and its logs as a run holds them."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+import os
+import pickle
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import cloudpickle
+import gymnasium
 import numpy as np
 
 from hytq import user_code
-from hytq.config.request import Config
+from hytq.config.reading import gather
+from hytq.config.request import LOG_FLAGS, Config
 from hytq.datasets.logs import Log, read_logs
 from hytq.errors import InputError
+from hytq.files import Json
 from hytq.simulators.description import Description
 from hytq.simulators.make import Simulator
+from hytq.simulators.shifts.family import in_numbers
 from hytq.transitions import Transitions
 
 
 @dataclass(frozen=True)
 class Request:
-    settings: dict[str, Any]  # only those that the user gave
-    logs: Sequence[Any]  # paths, or dicts of arrays
-    factory: Callable[..., Any] | None
-    real: Sequence[Any] = ()  # as `logs`
+    settings: Json  # only those that the user gave
+    logs: Sequence[object]  # paths, data frames or dicts of arrays
+    factory: Callable[..., gymnasium.Env] | None
+    real: Sequence[object] = ()  # as `logs`
+
+    @classmethod
+    def of(cls, file: str | os.PathLike | None, arguments: Mapping[str, object]) -> "Request":
+        """Returns what a TOML file and the arguments that override it ask for."""
+        env = arguments.get("env")
+        if isinstance(env, gymnasium.Env):
+            raise InputError("env must be an id or a function that makes a simulator, since each episode needs its own")
+        factory = env if callable(env) else None
+        if factory:
+            _check_can_be_sent(factory)
+            arguments = {**arguments, "env": user_code.FACTORY}
+        settings = in_numbers(gather(file, arguments), factory)
+        logs, real = (settings.get(name, ()) for name in LOG_FLAGS)
+        for name in settings.keys() & LOG_FLAGS:
+            settings[name] = tuple(log if isinstance(log, str) else "<arrays>" for log in settings[name])
+        return cls(settings, logs, factory, real)
+
+
+def _check_can_be_sent(factory: Callable[..., gymnasium.Env]) -> None:
+    try:
+        cloudpickle.dumps(factory)
+    except (TypeError, pickle.PicklingError) as error:
+        raise InputError(f"env cannot be sent to the actors ({error}): make such objects inside it") from error
 
 
 def read(

@@ -16,7 +16,6 @@ from hytq.config.ranges import TAIL
 from hytq.config.request import Config, parse
 from hytq.config.settings import Fitting
 from hytq.errors import InputError
-from hytq.learner.prorl.defaults import defaults as prorl_defaults
 from hytq.notes import warning
 from hytq.policies import networks
 from hytq.policies.memory import Window
@@ -45,7 +44,7 @@ class NewRun:
     run: Run
     offline: Transitions
     notes: list[str]
-    inheritance: inheriting.Inheritance | None
+    inheritance: inheriting.Inheritance | None = None
 
 
 def resolve(request: Request, say: Callable[[str], None] = lambda line: None) -> NewRun:
@@ -73,8 +72,11 @@ def resolve(request: Request, say: Callable[[str], None] = lambda line: None) ->
     config = filled(run.config, threads=machine.threads(run.plan), actors=1, launch="threads")
     run = replace(run, config=config, digests=run.digests | _code_digests(config), derived=derived)
     notes += unread.warnings(request.settings, config, run.spaces)
-    inheritance = inheriting.Inheritance.of(run) if config.init else None
-    return NewRun(run, offline, notes + (inheritance.notes if inheritance else []), inheritance)
+    if not config.init:
+        return NewRun(run, offline, notes)
+    run = inheriting.with_pid(run)
+    inheritance = inheriting.Inheritance.of(run)
+    return NewRun(run, offline, notes + inheritance.notes, inheritance)
 
 
 def _offline(request: Request, config: Config) -> tuple[Run, Transitions, list[str]]:
@@ -85,6 +87,8 @@ def _offline(request: Request, config: Config) -> tuple[Run, Transitions, list[s
     if config.algo == "rpq":
         config = for_rpq(config, log.spaces, gamma)
     else:
+        from hytq.learner.prorl.defaults import defaults as prorl_defaults  # no other run needs the learner here
+
         config = filled(config, **prorl_defaults(str(config.model), gamma, log.transitions))
     return Run(config, log.spaces, {"data": digest(log.transitions)}), log.transitions, log.notes
 
@@ -125,10 +129,10 @@ def _online(request: Request, config: Config, say: Callable[[str], None]) -> tup
         )
     run, of_randomness = _with_randomness(replace(run, is_body=described.is_body), simulator)
     notes += of_randomness
-    run, offline, of_controller = improving.with_controller(run, simulator, offline)
+    run, offline = improving.with_regulator(run, simulator, offline)
     run = replace(run, takes_arrays=Task.of(run, simulator).in_arrays)
     config, of_machine = _on_this_machine(run, simulator, offline, described.spaces)
-    return replace(run, config=config), offline, notes + of_controller + of_machine
+    return replace(run, config=config), offline, notes + of_machine
 
 
 def _for_simulator(config: Config, simulator: Simulator, described: Description) -> tuple[Config, list[str]]:

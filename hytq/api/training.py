@@ -1,7 +1,6 @@
 """`hytq.train`, and joining a run with more actors."""
 
 import os
-import pickle
 import shlex
 import socket
 import tempfile
@@ -11,7 +10,6 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
 import gymnasium
 
 from hytq import files
@@ -23,7 +21,7 @@ from hytq.api.resuming import resumed_run
 from hytq.config.modes import PricedCaution, StationaryQ
 from hytq.config.plan import HytqPlan, Launching, ProRlPlan
 from hytq.config.reading import gather
-from hytq.config.request import LEVELS, LOG_FLAGS
+from hytq.config.request import LEVELS
 from hytq.config.settings import Table
 from hytq.errors import InputError, RunError
 from hytq.launch import hosts, ports, slurm_script
@@ -37,8 +35,6 @@ from hytq.runs.folder import HEAD_LOCK, Checkpoint, RunFolder
 from hytq.runs.run import Run
 from hytq.runs.selection import hand_over
 from hytq.simulators.guests.hosting import ending_guests
-from hytq.simulators.shifts.family import in_numbers
-from hytq.user_code import FACTORY
 
 
 @ending_guests()
@@ -61,7 +57,7 @@ def train(
     """
     started = time.time()
     folder = RunFolder(out)
-    request = _request(config, settings)
+    request = Request.of(config, settings)
     with head_start(), ExitStack() as held, closing(Display(quiet=not progress)) as display:
         run, lock, port = _claim(folder, request, resume, held, display)
         checkpoint = folder.read_checkpoint()
@@ -100,7 +96,7 @@ def train(
             raise
         display.close()
         gallery.finish()
-        for line in ending(folder, request.factory) if progress else ():
+        for line in ending(folder):
             display.say(line)
     return _within_limits(folder)
 
@@ -147,22 +143,6 @@ def _answering(folder: RunFolder, display: Display, callback: Callable[[dict[str
                 file.write(b"stop" if answer else b"go on")
 
     return listen
-
-
-def _request(file: str | os.PathLike | None, settings: dict[str, Any]) -> Request:
-    env = settings.get("env")
-    if isinstance(env, gymnasium.Env):
-        raise InputError("env must be an id or a function that makes a simulator, since each episode needs its own")
-    factory = env if callable(env) else None
-    try:
-        cloudpickle.dumps(factory)
-    except (TypeError, pickle.PicklingError) as error:
-        raise InputError(f"env cannot be sent to the actors ({error}): make such objects inside it") from error
-    given = in_numbers(gather(file, settings | ({"env": FACTORY} if factory else {})), factory)
-    logs, real = (given.get(name, ()) for name in LOG_FLAGS)
-    for name in given.keys() & set(LOG_FLAGS):
-        given[name] = tuple(log if isinstance(log, str) else "<arrays>" for log in given[name])
-    return Request(given, logs, factory, real)
 
 
 def _claim(

@@ -56,6 +56,7 @@ class Plan:
     tail: float
     iterations: int
     time_budget: float
+    has_simulator: bool
 
     @property
     def learns(self) -> bool:
@@ -64,7 +65,7 @@ class Plan:
     @property
     def stages(self) -> list[str]:
         """The names of the run's stages, in order. `launch.stages` has the function of each."""
-        return ["learn_offline"]
+        return ["learn_offline", "close"] if self.has_simulator else ["learn_offline"]
 
     def robustness(self, fail_reward: float) -> Robustness:
         """Returns what the backup computes, before any caution that the run chooses by its price."""
@@ -132,10 +133,15 @@ class HytqPlan(Plan):
 
     @property
     def stages(self) -> list[str]:
+        has_base = self.has_plant or self.improves
         needed = {
+            "tune_pid": isinstance(self.controller, modes.BuiltInPid),
+            "record_controller": has_base,
+            "size_perturbations": has_base and self.perturb > 0,
             "learn": self.learns,
             "search": isinstance(self.search, modes.ReturnSearch),
-            "accept": self.has_plant or self.improves or bool(self.limits),
+            "accept": has_base or bool(self.limits),
+            "close": True,
         }
         return [name for name in needed if needed[name]]
 
@@ -213,7 +219,9 @@ def hytq_plan(config: Config, derived: Collection[str] = ()) -> HytqPlan:
 
 def _plan(kind: type[T], config: Config, derived: Collection[str], **parts: object) -> T:
     fitting = _part(Table if traits(config.model).exact else Fitting, config)
-    return _part(kind, config, fitting=fitting, caution=_caution(config, derived), **parts)
+    return _part(
+        kind, config, fitting=fitting, caution=_caution(config, derived), has_simulator=bool(config.env), **parts
+    )
 
 
 def _part(kind: type[T], config: Config, **parts: object) -> T:

@@ -1,1 +1,1 @@
-"""The stages of a run that improves on a controller."""
+"""The stages of a run that improves on a controller or keeps limits: tuning a PID, the search, and acceptance."""

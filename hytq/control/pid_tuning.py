@@ -1,225 +1,254 @@
-"""The built-in PID: its loops are paired and its gains tuned by a search on the plant's own return.
-
-Under limits, the search also plays the episodes in which the PID comes nearest to them, at their worst points.
-"""
+"""The built-in PID: a step test ranks the ways to pair its loops, and the optimiser tunes its gains on the return."""
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
-from contextlib import closing
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from hytq.config.limits import Limits
-from hytq.control import worst_case
+from hytq.config.ranges import Ranges
+from hytq.control import pid_loops
 from hytq.control.evolution import Evolution
-from hytq.control.pid_loops import (
-    BIAS,
-    CEILING,
-    FLOOR,
-    GAIN,
-    Loop,
-    Pairing,
-    loops_of,
-    plant_memory,
-)
-from hytq.errors import InputError
+from hytq.control.optimiser import Optimiser
+from hytq.control.perturbing import sized
+from hytq.control.pid_loops import BIAS, CEILING, FLOOR, GAIN, Loop, Pairing
+from hytq.control.rig import Rig
 from hytq.plants.plant import Plant
 from hytq.policies import actuators
 from hytq.policies.regulator import Regulator
-from hytq.rollout.regulated import Regulated
+from hytq.policies.scripted import OpenLoop
+from hytq.rollout.runner import LocalRunner, Runner
+from hytq.rollout.task import Task
+from hytq.rollout.tickets import Options
 from hytq.scenarios import Scenarios
-from hytq.simulators.batches import Batch, open_seats
 from hytq.simulators.make import Simulator
-from hytq.simulators.probes import copies_of
-from hytq.simulators.shifts.family import Family
-from hytq.simulators.stepping.faults import Faulty
-from hytq.simulators.stepping.population import played
+from hytq.training.session import Candidates, Session
 
+STEP = 0.3  # of an action's range, to either side of its middle, in the step test
 PAIRINGS = 6  # that are tried, at most
-TRIAL, MIDDLE, LAST = range(8), range(8, 24), range(24, 40)  # generations: of each pairing, and then of the best
-DEVIATIONS = (1.0, 0.7, 1.0, 0.7, 0.7, 0.7)  # of a loop's numbers, in the first generation
-CLAMP_DEVIATION = 0.03
+# The generations of each phase. Every pairing has the first, and only the best goes on.
+TRIAL = range(8)
+MIDDLE = range(8, 24)
+LAST = range(24, 40)
 ROOM = 0.1  # of a limit's margin, which even the hardest episode should leave
 # The changes of each number that backing off from a limit tries.
 CLAMP_RUNGS = dict.fromkeys((FLOOR, CEILING), tuple(sign * 2.0**power for sign in (1, -1) for power in range(-7, 3)))
 GAIN_RUNGS = {GAIN: (-0.05, -0.15, -0.4, -1.0), BIAS: (-1.0, -0.3, -0.1, 0.1, 0.3, 1.0)}
+_SEED = 9  # so that the PID is the same whatever a run's seed
+
+ShowProgress = Callable[[int, int], None]  # takes the generations that are done, and their total
+
+
+def tune_pid(session: Session, runner: Runner, candidates: Candidates) -> Candidates:
+    """Gives the run's regulator its PID, unless it has one."""
+    base = session.base
+    if base.gains is not None:
+        return candidates
+    plan = session.run.hytq
+
+    def show(done: int, total: int) -> None:
+        session.advance("tuning the PID", done, total)
+
+    tuning = _Tuning(runner, session.task, base, plan.risk, plan.perturb, show)
+    base = tuning.run()
+    session.folder.write_perturbations(tuning.rig.perturbations)
+    session.folder.write_pid(base)
+    session.run = replace(session.run, base=base)
+    for line in pid_loops.in_words(base, cast(Plant, session.task.simulator.plant)):
+        session.say(line)
+    return candidates
 
 
 def tuned(
-    simulator: Simulator, uncertain: Mapping[str, tuple[float, float]], limits: Limits, risk: float, horizon: int
+    simulator: Simulator,
+    uncertain: Mapping[str, tuple[float, float]],
+    limits: Limits,
+    risk: float,
+    horizon: int,
+    perturb: float = 1.0,
 ) -> Regulator:
-    """The same PID whatever a run's seed."""
-    plant = simulator.plant
-    if not (plant and plant.file.actions and loops_of(plant, limits)):
-        raise InputError(
-            "pid needs a plant file with actions, and with setpoints or limits on measured signals; "
-            "give any other controller as file.py:name"
-        )
-    family = Family(simulator, uncertain)
-    middle = family.at(family.ranges.points(np.full(len(uncertain), 0.5)))
-    seats = open_seats(middle, plant.spaces, horizon, lambda: None, copies_of(middle, plant.spaces, horizon).count)
-    with closing(Faulty(seats, middle, horizon, 0.0)) as batch:
-        return _Tuning(plant, batch, family, limits, risk, horizon).run()
+    """Returns the PID that a run with these settings would have, tuned in this process."""
+    plant = pid_loops.tunable(simulator.plant, limits)
+    task = Task(simulator, plant.spaces, horizon, uncertain, limits)
+    with LocalRunner(task) as runner:
+        return _Tuning(runner, task, pid_loops.plant_memory(plant), risk, perturb, lambda done, total: None).run()
+
+
+class _StepTest(NamedTuple):
+    loops: list[Loop]
+    responses: np.ndarray  # [actions, loops]: the signal's final change for a unit of the action
+    margins: np.ndarray  # of the limits
+
+
+def _step_test(runner: Runner, task: Task, plant: Plant) -> _StepTest:
+    """Holds each action above its middle and then below it, on the plant in the middle of the family."""
+    low, high = plant.actuators[: actuators.RATE]
+    steps = np.diag(STEP * (high - low))
+    held = (low + high) / 2 + np.vstack([steps, -steps])
+    middle = Ranges(task.uncertain).points(np.full((1, len(task.uncertain)), 0.5))
+    scenarios = Scenarios(middle, np.zeros(1, int)).for_members(len(held))
+    options = Options(steps=min(task.horizon, max(2, task.horizon // 2)), rows=True, info=True, tolerant=True)
+    result = runner.gather(runner.start(OpenLoop(plant.spaces, None, held[:, None]), scenarios, options))
+
+    columns = result.recorded.next_observations
+    loops = pid_loops.loops_of(plant, task.limits)
+    readings = np.nan_to_num(columns)[:, [loop.reading for loop in loops]].astype(float)
+    raised, lowered = np.split(readings[np.cumsum(result.trials.lengths) - 1], 2)
+    return _StepTest(
+        [loop.with_spread(spread) for loop, spread in zip(loops, readings.std(axis=0), strict=True)],
+        (raised - lowered) / (2 * STEP * (high - low))[:, None],
+        task.limits.margins(task.limits.furthest(result.signals, columns)),
+    )
+
+
+def _pairings(test: _StepTest, base: Regulator, horizon: int) -> list[Pairing]:
+    """Returns the likeliest pairings, whose actions move their own loops most. A spare action's loop is −1."""
+    count = len(test.responses)
+    actions = np.arange(count)
+    relative = np.column_stack([test.responses / [loop.resolution for loop in test.loops], np.ones(count)])
+    strengths = np.log(np.abs(relative) + 1e-12)
+    places = [*range(len(test.loops)), *[-1] * (count - len(test.loops))]
+    options = sorted(set(itertools.islice(itertools.permutations(places, count), 50_000)))
+    options.sort(key=lambda option: -strengths[actions, option].sum())
+    responses = np.column_stack([test.responses, np.zeros(count)])
+    return [
+        Pairing(base, [test.loops[place] for place in option], responses[actions, option], horizon)
+        for option in options[:PAIRINGS]
+    ]
+
+
+class _Route(NamedTuple):
+    """One way to a PID, and how far it has come."""
+
+    pairing: Pairing
+    evolution: Evolution
 
 
 class _Tuning:
-    """A point holds the numbers of `pid_loops` for each action, end to end."""
+    """A member of the optimiser holds the numbers of `pid_loops` for each action, end to end."""
 
-    def __init__(self, plant: Plant, batch: Batch, family: Family, limits: Limits, risk: float, horizon: int) -> None:
-        self._plant = plant
-        self._batch = batch
-        self._family = family
-        self._limits = limits
+    def __init__(
+        self, runner: Runner, task: Task, base: Regulator, risk: float, perturb: float, show: ShowProgress
+    ) -> None:
+        self._task = task
+        self._plant = plant = cast(Plant, task.simulator.plant)
         self._risk = risk
-        self._horizon = horizon
-        self._cheap = plant.model.takes_arrays
-        self._size = min(64, 16 * len(plant.file.actions)) if self._cheap else 16
-        self._episodes = 16 if self._cheap else 3
-        self._rng = np.random.default_rng(9)
-        self._hard = self._ordinary(0)
-        self._loops, self._responses, self._margins = self._step_test()
+        self._perturb = perturb
+        self._show = show
+        step_test = _step_test(runner, task, plant)
+        self._pairings = _pairings(step_test, base, task.horizon)
+        self.rig = Rig(runner, Ranges(task.uncertain), step_test.margins, task.in_arrays)
+        self._size = min(64, 16 * len(plant.file.actions)) if task.in_arrays else 16
+        self._episodes = 16 if task.in_arrays else 3
+        self._rng = np.random.default_rng(_SEED)
+        self._hard = self.rig.draw(0, self._rng)
+        self._done = 0
+        routes = 2 if task.limits else 1
+        self._total = len(self._pairings) * len(TRIAL) + routes * len(MIDDLE) + len(LAST)
 
     def run(self) -> Regulator:
+        """The perturbations are sized anew after each phase, so they grow as the PID learns to take them."""
+        route = self._paired()
+        self._prepare(route)
+        route = self._best([self._evolved(start, MIDDLE) for start in self._starts(route)])
+        self._prepare(route)
+        pairing, evolution = self._evolved(route, LAST)
+        member = self._within_limits(pairing, evolution.mean) if self._task.limits else evolution.mean
+        return pairing.regulator(member)
+
+    def _paired(self) -> _Route:
         """A loop with a setpoint is first tuned with no regard to limits, or it would learn to be sluggish."""
-        bound = not self._plant.tracked
-        trials = [(pairing, self._evolved(pairing, self._first(pairing), TRIAL, bound)) for pairing in self._pairings()]
-        pairing, search = self._best(trials, bound)
-        if not self._limits:
-            return pairing.regulator(self._evolved(pairing, search, range(TRIAL.stop, LAST.stop)).mean)
+        rig = self.rig
+        if self._plant.tracked:
+            self.rig = replace(rig, margins=np.zeros(0))
+        starts = [_Route(pairing, pairing.first(bool(self._task.limits))) for pairing in self._pairings]
+        best = self._best([self._evolved(start, TRIAL) for start in starts])
+        self.rig = rig
+        return best
 
-        # A limit is kept by holding the setpoint in, or by gentler gains. Neither way leads to the other, so try both.
-        self._harden(pairing, search.mean)
-        deviations = np.maximum(search.deviations, self._first(pairing).deviations / 2)
-        starts = np.unique([search.mean, self._backed_off(pairing, search.mean, CLAMP_RUNGS)], axis=0)
-        routes = [(pairing, self._evolved(pairing, Evolution(start, deviations), MIDDLE)) for start in starts]
-        search = self._best(routes, bound=True)[1]
-        self._harden(pairing, search.mean)
-        return pairing.regulator(self._within_limits(pairing, self._evolved(pairing, search, LAST).mean))
+    def _prepare(self, route: _Route) -> None:
+        """Sizes the perturbations, and finds the hard episodes, for the PID that the route has reached."""
+        pairing, evolution = route
+        if self._perturb:
+            perturbations = sized(self.rig, pairing.regulator(evolution.mean), self._task.channels)
+            self.rig = replace(self.rig, perturbations=perturbations.scaled(self._perturb))
+        if self._task.limits:
+            self._harden(pairing, evolution.mean)
 
-    def _best(self, options: list[tuple[Pairing, Evolution]], bound: bool) -> tuple[Pairing, Evolution]:
-        count = 4 * self._episodes
-        scenarios = self._ordinary(count).then(self._hard)
+    def _starts(self, route: _Route) -> list[_Route]:
+        """A limit is kept by gentler gains, or by holding the setpoint in. Neither way leads to the other."""
+        if not self._task.limits:
+            return [route]
+        pairing, evolution = route
+        deviations = np.maximum(evolution.deviations, pairing.first(has_limits=True).deviations / 2)
+        held_in = self._backed_off(pairing, evolution.mean, CLAMP_RUNGS)
+        return [_Route(pairing, Evolution(mean, deviations)) for mean in (evolution.mean, held_in)]
 
-        def score(option: tuple[Pairing, Evolution]) -> float:
-            pairing, search = option
-            returns, peaks = self._play(pairing, search.mean[None], scenarios)
-            return float(replace(search, multiplier=float(bound)).scores(returns[:, :count], peaks)[0])
-
-        return max(options, key=score) if len(options) > 1 else options[0]
-
-    def _step_test(self) -> tuple[list[Loop], np.ndarray, np.ndarray]:
-        """Returns the loops; each one's final change for a unit of each action, [actions, loops]; and the margins."""
-        low, high = self._plant.actuators[: actuators.RATE]
-        only = np.zeros(1, int)
-        paths, limited = [], []
-        for step in np.vstack([np.eye(len(low)), -np.eye(len(low))]) * 0.3 * (high - low):
-            self._batch.reset(only)
-            for _ in range(max(2, self._horizon // 2)):
-                columns = self._batch.step(only, ((low + high) / 2 + step)[None])[0]
-                paths.append(columns[0])
-                limited.append(self._limits.furthest(self._batch.signals(only), columns)[0])
-        loops = loops_of(self._plant, self._limits)
-        readings = np.nan_to_num(paths)[:, [loop.reading for loop in loops]].astype(float)
-        raised, lowered = readings.reshape(2, len(low), -1, len(loops))[:, :, -1]
-        spreads = np.fmin(readings.std(axis=0), [loop.limits[1] - loop.limits[0] for loop in loops]) + 1e-9
-        loops = [replace(loop, spread=spread) for loop, spread in zip(loops, spreads.tolist(), strict=True)]
-        return loops, (raised - lowered) / (0.6 * (high - low))[:, None], self._limits.margins(np.array(limited))
-
-    def _pairings(self) -> list[Pairing]:
-        """The likeliest first: those whose actions move their own loops most. A spare action's loop is −1."""
-        count, loops = self._responses.shape
-        actions = np.arange(count)
-        relative = np.column_stack([self._responses / [loop.resolution for loop in self._loops], np.ones(count)])
-        strengths = np.log(np.abs(relative) + 1e-12)
-        options = {*itertools.islice(itertools.permutations([*range(loops), *[-1] * (count - loops)], count), 50_000)}
-        likeliest = sorted(sorted(options), key=lambda option: -strengths[actions, option].sum())[:PAIRINGS]
-        responses = np.column_stack([self._responses, np.zeros(count)])
-        base = plant_memory(self._plant)
-        return [
-            Pairing(base, [self._loops[at] for at in option], responses[actions, option], self._horizon)
-            for option in likeliest
-        ]
-
-    def _first(self, pairing: Pairing) -> Evolution:
-        mean = [
-            (math.log(4 / max(abs(response), 1e-12)), math.log(self._horizon / 8), 0, 0, 0, 1.5, *loop.first_clamps())
-            for loop, response in zip(pairing.loops, pairing.responses, strict=True)
-        ]
-        clamps = CLAMP_DEVIATION if self._limits else 1e-12  # a setpoint is held in only for a limit's sake
-        return Evolution(np.ravel(mean), np.tile([*DEVIATIONS, clamps, clamps], len(mean)))
-
-    def _evolved(self, pairing: Pairing, search: Evolution, generations: range, bound: bool = True) -> Evolution:
-        """`bound` says whether the limits count."""
+    def _evolved(self, route: _Route, generations: range) -> _Route:
+        pairing, evolution = route
+        optimiser = self._optimiser(pairing)
         for generation in generations:
-            members = search.population(self._rng, self._size)
-            hard = self._hard.take(self._rng.permutation(len(self._hard.seeds))[: self._episodes // 2])
-            returns, peaks = self._play(pairing, members, self._ordinary(self._episodes).then(hard))
-            pace = min(1.0, 0.2 + 2 * (1 - generation / LAST.stop))
-            search = search.updated(members, returns[:, : self._episodes], peaks if bound else peaks[..., :0], pace)
-        return search
+            learning_rate = min(1.0, 0.2 + 2 * (1 - generation / LAST.stop))
+            ordinary = self.rig.draw(self._episodes, self._rng)
+            evolution, _ = optimiser.generation(evolution, ordinary, self._hard, learning_rate, self._rng)
+            self._done += 1
+            self._show(self._done, self._total)
+        return _Route(pairing, evolution)
 
-    def _harden(self, pairing: Pairing, point: np.ndarray) -> float:
+    def _best(self, routes: list[_Route]) -> _Route:
+        ordinary = self.rig.draw(4 * self._episodes, self._rng)
+
+        def score(route: _Route) -> float:
+            fitness = self._optimiser(route.pairing).fitness(route.evolution.mean[None], ordinary, self._hard)
+            return fitness.scores(multiplier=1.0).item()
+
+        return max(routes, key=score) if len(routes) > 1 else routes[0]
+
+    def _harden(self, pairing: Pairing, member: np.ndarray) -> float:
         """Adds this PID's hardest episodes to those in hand. Returns the share that break a limit where most do."""
+        episodes = math.ceil((8 if self.rig.takes_arrays else 2) / self._risk)
+        self._hard, broken = self._optimiser(pairing).hardened(member, self._hard, episodes, self._rng)
+        return broken
 
-        def peaks_of(scenarios: Scenarios) -> np.ndarray:
-            return self._play(pairing, point[None], scenarios)[1][0]
-
-        effort, episodes = (128, 8 / self._risk) if self._cheap else (16, 2 / self._risk)
-        worst = worst_case.find(peaks_of, self._family.ranges, len(self._margins), effort, int(episodes), self._rng)
-        self._hard = worst.hardest.then(self._hard.take(slice(2 * len(worst.hardest.seeds))))
-        return float((worst.peaks > 0).any(axis=2).mean(axis=1).max())
-
-    def _backed_off(self, pairing: Pairing, point: np.ndarray, rungs: Mapping[int, Sequence[float]]) -> np.ndarray:
-        """Changes one number at a time to what earns most within the limits, or else among what comes nearest."""
-        scenarios = self._ordinary(self._episodes).then(self._hard)
-        units = np.eye(len(point)).reshape(len(pairing.loops), -1, len(point))
-        changes = [size * unit[number] for unit in units for number, sizes in rungs.items() for size in sizes]
-        for _ in range(3):
-            options = np.vstack([point, point + changes])
-            returns, peaks = self._play(pairing, options, scenarios)
-            violations = _violations(peaks)
-            allowed = violations <= 1.05 * violations.min()
-            best = np.where(allowed, returns[:, : self._episodes].mean(axis=1), -np.inf).argmax()
-            point = options[best]
-            if not best:
-                break
-        return point
-
-    def _within_limits(self, pairing: Pairing, point: np.ndarray) -> np.ndarray:
+    def _within_limits(self, pairing: Pairing, member: np.ndarray) -> np.ndarray:
         """Backs off until fresh episodes at the worst points keep the limits, and frees each setpoint that can be."""
         for _ in range(3):
-            broken = self._harden(pairing, point)
-            point = self._backed_off(pairing, point, CLAMP_RUNGS | GAIN_RUNGS)
+            broken = self._harden(pairing, member)
+            member = self._backed_off(pairing, member, CLAMP_RUNGS | GAIN_RUNGS)
             if broken <= self._risk / 4:
                 break
-        places = np.arange(len(point)).reshape(len(pairing.loops), -1)
-        for place in places[:, [FLOOR, CEILING]].ravel() if self._plant.tracked else ():
-            if point[place] > 0:
-                options = np.array([np.where(places.ravel() == place, 0, point), point])
-                point = options[_violations(self._play(pairing, options, self._hard)[1]).argmin()]
-        return point
+        if not self._plant.tracked:
+            return member
+        for place in pairing.places[:, [FLOOR, CEILING]].ravel():
+            if member[place] > 0:
+                options = np.array([member, member])
+                options[0, place] = 0
+                fitness = self._optimiser(pairing).fitness(options, self._hard.take(slice(0)), self._hard)
+                member = options[_violations(fitness.peaks).argmin()]
+        return member
 
-    def _ordinary(self, count: int) -> Scenarios:
-        ranges = self._family.ranges
-        return Scenarios.at(ranges.points(self._rng.random((count, len(ranges.names)))), self._rng)
+    def _backed_off(self, pairing: Pairing, member: np.ndarray, rungs: Mapping[int, Sequence[float]]) -> np.ndarray:
+        """Changes one number at a time to what earns most within the limits, or else among what comes nearest."""
+        ordinary = self.rig.draw(self._episodes, self._rng)
+        units = np.eye(len(member))[pairing.places]
+        changes = [size * unit[number] for unit in units for number, sizes in rungs.items() for size in sizes]
+        for _ in range(3):
+            options = np.vstack([member, member + changes])
+            returns, peaks = self._optimiser(pairing).fitness(options, ordinary, self._hard)
+            violations = _violations(peaks)
+            best = np.where(violations <= 1.05 * violations.min(), returns.mean(axis=1), -np.inf).argmax()
+            if not best:
+                break
+            member = options[best]
+        return member
 
-    def _play(self, pairing: Pairing, points: np.ndarray, scenarios: Scenarios) -> tuple[np.ndarray, np.ndarray]:
-        """Returns the returns [points, episodes], and the peaks in margins [points, episodes, limits]."""
-        batch = Regulated(self._batch, pairing.regulator(points[0]), self._horizon)
-        gains = pairing.gains(points)
-
-        def seating(members: np.ndarray) -> Any:
-            batch.gains = gains[:, members]
-            return lambda live, columns: None
-
-        simulators = self._family.each(scenarios.points)
-        returns, peaks = played(batch, seating, len(points), scenarios.seeds, simulators, self._horizon, self._limits)
-        return returns, peaks / self._margins
+    def _optimiser(self, pairing: Pairing) -> Optimiser:
+        return Optimiser(self.rig, pairing.population, self._size, self._episodes // 2)
 
 
 def _violations(peaks: np.ndarray) -> np.ndarray:
-    """How far each member's episodes come within the room that the limits should have."""
+    """Returns how far each member's episodes come within the room that the limits should have."""
     return np.maximum(0, peaks + ROOM).sum(axis=(1, 2))

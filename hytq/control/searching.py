@@ -1,29 +1,22 @@
-"""A search on the return itself, from the controller's own behaviour, through the actors.
-
-Under limits, a quarter of each generation's episodes are hard ones: those in which the policy has lately come nearest
-to a limit, at that limit's worst point.
-"""
+"""The search: a small network of departures from the controller, which the optimiser tunes from no departure."""
 
 import math
-from collections.abc import Callable
-from typing import cast
+from dataclasses import dataclass
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from hytq import files
 from hytq.config.modes import ReturnSearch
-from hytq.config.ranges import Ranges
-from hytq.control import worst_case
-from hytq.control.evolution import Evolution
-from hytq.files import under
+from hytq.control.evolution import Evolution, Fitness
+from hytq.control.optimiser import Optimiser
+from hytq.control.rig import Rig
 from hytq.policies import networks
 from hytq.policies.continuous import ActorPolicy
 from hytq.policies.functions import Function, Standardiser
 from hytq.policies.policy import Policy
-from hytq.policies.regulator import Regulator
 from hytq.policies.scripted import Population
 from hytq.rollout.runner import Runner
-from hytq.rollout.tickets import Options
 from hytq.runs import migrations
 from hytq.runs.selection import SEARCH
 from hytq.scenarios import Scenarios
@@ -31,127 +24,128 @@ from hytq.training.nature import nature_of
 from hytq.training.session import Candidates, Session
 
 WIDTH = 8
-DEVIATIONS = {"w": 0.07, "b": 0.07, "head": 0.012, "bias": 0.012}  # of the first generation
+DEVIATIONS = {"w": 0.07, "b": 0.07, "head": 0.012, "bias": 0.012}  # of each kind of weight, in the first generation
 GENERATIONS = 180  # that the steps are shared among, if they suffice
-REPORTS = 10  # how often the state is saved
+SAVES = 10  # of the state, in a search
 REFRESH = 15  # generations between two searches for hard episodes
+_WEIGHTS_STREAM = 14  # of random numbers
+_GENERATIONS_STREAM = 15
+
+
+class _Sizes(NamedTuple):
+    generations: int
+    members: int
+    episodes: int  # of each member
+
+    @classmethod
+    def within(cls, budget: int, takes_arrays: bool) -> "_Sizes":
+        """Shares out a budget of episodes. The population grows with the square root of a generation's share."""
+        share = max(1, budget / GENERATIONS)
+        members = int(np.clip(2 ** (math.log2(share) // 2 + 2), 32 if takes_arrays else 16, 128))
+        episodes = max(8 if takes_arrays else 2, round(share / members))
+        return cls(max(1, budget // (members * episodes)), members, episodes)
+
+
+@dataclass
+class _State:
+    evolution: Evolution
+    hard: Scenarios
+    generation: int = 0  # how many are done
 
 
 def search(session: Session, runner: Runner, candidates: Candidates) -> Candidates:
-    base = cast(Regulator, session.run.base)
+    """Goes on from the last saved generation, and adds the mean of the final one to the candidates."""
     if not session.folder.holds_progress():
-        session.folder.write_policy(base)
-    return candidates | {SEARCH: base.over(Search(session, runner).run())}
+        session.folder.write_policy(session.base)  # until a test on fresh episodes says otherwise
+    return candidates | {SEARCH: _Search(session, Rig.of(session, runner)).run()}
 
 
-class Search:
-    def __init__(self, session: Session, runner: Runner) -> None:
+class _Search:
+    def __init__(self, session: Session, rig: Rig) -> None:
         self._session = session
-        self._runner = runner
-        self._drawing = nature_of(session.run.hytq, under("training/nature", session.checkpoint.state))
-        self._play = runner.play
-        self._run = run = session.run
+        self._rig = rig
+        self._plan = plan = session.run.hytq
         self._path = session.folder.path / "search.npz"
+        self._nature = nature_of(plan, files.under("training/nature", session.checkpoint.state))
+        self._sizes = _Sizes.within(cast(ReturnSearch, plan.search).search_steps // plan.horizon, rig.takes_arrays)
+        hard_episodes = math.ceil(self._sizes.episodes / 4) if plan.limits else 0
+        self._optimiser = Optimiser(rig, self._population, self._sizes.members, hard_episodes)
 
-        budget = cast(ReturnSearch, run.hytq.search).search_steps // run.hytq.horizon  # in episodes
-        self._size = 2 ** int(np.clip(math.log2(max(1, budget / GENERATIONS)) // 2 + 2.5, 4 + run.takes_arrays, 7))
-        self._episodes = max(8 if run.takes_arrays else 2, round(budget / GENERATIONS / self._size))
-        self._generations = max(1, budget // (self._size * self._episodes))
-        self._hard_episodes = math.ceil(self._episodes / 4) if run.hytq.limits else 0
-
-        rng = np.random.default_rng([run.hytq.seed, 14])
-        self._first = networks.first_weights("shortcut", rng, run.spaces, WIDTH, run.spaces.action_size)
+        spaces = session.run.spaces
+        rng = np.random.default_rng([plan.seed, _WEIGHTS_STREAM])
+        self._first_weights = networks.first_weights("shortcut", rng, spaces, WIDTH, spaces.action_size)
         rows = session.folder.read_offline() or session.folder.read_online(0)
-        self._standardiser = Standardiser.fit(run.spaces, rows.observations[:, : run.spaces.num_columns])
+        self._standardiser = Standardiser.fit(spaces, rows.observations)
 
     def run(self) -> Policy:
-        """Returns the policy. It goes on from its last saved generation."""
-        evolution, hard, done = self._saved()
-        sizes = f"{self._generations} generations of {self._size} policies × {self._episodes} episodes"
-        self._session.say(f"searching on the return (--search-steps): {sizes}")
-        while done < self._generations:
-            rng = np.random.default_rng([self._run.hytq.seed, done, 15])
-            if self._hard_episodes and not (done % REFRESH and len(hard.seeds)):
-                hard = self._refreshed(hard, evolution, rng)
-            evolution, scalars = self._generation(done, evolution, hard, rng)
-            done += 1
-            steps = done * self._size * self._episodes * self._run.hytq.horizon
-            self._session.show(scalars, steps)
-            self._session.report(scalars, steps)
-            self._session.advance("searching", done, self._generations, f"return {scalars['search/return']:.4g}")
-            late = self._session.must_end()
-            if late or done == self._generations or not done % max(1, self._generations // REPORTS):
-                self._save(evolution, hard, done)
-            if late:
+        session = self._session
+        generations, members, episodes = self._sizes
+        session.say(f"the search has {generations} generations of {members} policies × {episodes} episodes")
+        state = self._load()
+        while state.generation < generations:
+            fitness = self._advance(state)
+            self._report(state, fitness)
+            ends = session.must_end() or state.generation == generations
+            if ends or not state.generation % max(1, generations // SAVES):
+                self._save(state)
+            if ends:
                 break
-        self._session.cut_short = done < self._generations
-        return self._policy(evolution.mean[None])
+        session.cut_short = state.generation < generations
+        return session.base.over(ActorPolicy(session.run.spaces, None, self._actors(state.evolution.mean[None])))
 
-    def _generation(
-        self, number: int, evolution: Evolution, hard: Scenarios, rng: np.random.Generator
-    ) -> tuple[Evolution, dict[str, float]]:
-        """Returns the next distribution, and this one's scalars."""
-        ordinary = self._episodes - self._hard_episodes
-        scenarios = Scenarios.at(self._drawing.draw(rng, ordinary), rng)
-        scenarios = scenarios.then(hard.take(rng.permutation(len(hard.seeds))[: self._hard_episodes]))
-        members = evolution.population(rng, self._size)
-        population = cast(Regulator, self._run.base).over(self._policy(members, Population))
-        trials = self._play(population, scenarios.for_members(self._size), Options(tolerant=True))
-        returns = trials.returns.reshape(self._size, -1)[:, :ordinary]
-        peaks = trials.peaks.reshape(self._size, len(scenarios.seeds), len(self._run.margins))
-        pace = 2 * min(1.0, 0.1 + 2 * (1 - number / self._generations))
-        evolution = evolution.updated(members, returns, peaks / np.array(self._run.margins), pace)
+    def _advance(self, state: _State) -> Fitness:
+        """Plays one generation. Its random numbers follow from its number, so a resumed search has the same bits."""
+        optimiser = self._optimiser
+        number = state.generation
+        rng = np.random.default_rng([self._plan.seed, number, _GENERATIONS_STREAM])
+        if optimiser.hard_episodes and not (state.hard and number % REFRESH):
+            episodes = 512 if self._rig.takes_arrays else 32
+            state.hard, _ = optimiser.hardened(state.evolution.mean, state.hard, episodes, rng)
+        points = self._nature.draw(rng, self._sizes.episodes - optimiser.hard_episodes)
+        ordinary = Scenarios.at(points, rng)
+        learning_rate = 2 * min(1.0, 0.1 + 2 * (1 - number / self._sizes.generations))
+        state.evolution, fitness = optimiser.generation(state.evolution, ordinary, state.hard, learning_rate, rng)
+        state.generation += 1
+        return fitness
 
-        scalars = {"search/return": float(np.median(returns.mean(axis=1)))}
-        if self._hard_episodes:
-            scalars["search/multiplier"] = evolution.multiplier
-            scalars["search/broken"] = float((peaks[:, :ordinary] > 0).any(axis=2).mean())
-        return evolution, scalars
+    def _report(self, state: _State, fitness: Fitness) -> None:
+        median = float(np.median(fitness.returns.mean(axis=1)))
+        scalars = {"search/return": median}
+        if self._plan.limits:
+            ordinary_peaks = fitness.peaks[:, : fitness.returns.shape[1]]
+            scalars["search/broken"] = float((ordinary_peaks > 0).any(axis=2).mean())
+            scalars["search/multiplier"] = state.evolution.multiplier
+        steps = state.generation * self._sizes.members * self._sizes.episodes * self._plan.horizon
+        self._session.report(scalars, steps)
+        self._session.advance("searching", state.generation, self._sizes.generations, f"return {median:.4g}")
 
-    def _refreshed(self, hard: Scenarios, evolution: Evolution, rng: np.random.Generator) -> Scenarios:
-        """The episodes that are hardest for the distribution's mean, and as many of the latest older ones."""
-        policy = cast(Regulator, self._run.base).over(self._policy(evolution.mean[None]))
+    def _population(self, members: np.ndarray) -> Policy:
+        return self._session.base.over(Population(self._session.run.spaces, None, self._actors(members)))
 
-        def peaks_of(scenarios: Scenarios) -> np.ndarray:
-            return self._play(policy, scenarios).peaks
+    def _actors(self, members: np.ndarray) -> Function:
+        """Returns the network of each of the [members, parameters]."""
+        weights = {}
+        rest = members.astype(np.float32)
+        for name, first in self._first_weights.items():
+            part, rest = np.hsplit(rest, [first.size])
+            weights[name] = part.reshape(-1, *first.shape)
+        return Function("shortcut", weights, np.zeros(1, np.int64), self._standardiser)
 
-        ranges = Ranges(self._run.hytq.uncertain)
-        effort, episodes = (128, 512) if self._run.takes_arrays else (16, 32)
-        newest = worst_case.find(peaks_of, ranges, len(self._run.margins), effort, episodes, rng).hardest
-        return newest.then(hard.take(slice(len(newest.seeds))))
-
-    def _policy(self, points: np.ndarray, kind: Callable[..., Policy] = ActorPolicy) -> Policy:
-        """A policy with a slot for each row of weights."""
-        ends = np.cumsum([like.size for like in self._first.values()])
-        parts = zip(self._first.items(), np.split(points.astype(np.float32), ends[:-1], axis=1), strict=True)
-        weights = {name: part.reshape(-1, *like.shape) for (name, like), part in parts}
-        actor = Function("shortcut", weights, np.zeros(1, np.int64), self._standardiser)
-        return kind(self._run.spaces, None, actor)
-
-    def _saved(self) -> tuple[Evolution, Scenarios, int]:
-        """Returns the distribution, the hard episodes and the number of generations that are done."""
-        mean = np.concatenate([like.ravel() for like in self._first.values()]).astype(float)
-        deviations = np.concatenate([np.full(like.size, DEVIATIONS[name]) for name, like in self._first.items()])
-        evolution = Evolution(mean, deviations)
-        hard = Scenarios(np.zeros((0, len(self._run.hytq.uncertain))), np.zeros(0, int))
+    def _load(self) -> _State:
+        """A saved search is dropped if the learner has gone on since."""
         stored = migrations.read(self._path, "search") if self._path.exists() else None
-        if not stored or stored.content["iteration"] != self._session.checkpoint.iteration:
-            return evolution, hard, 0
-        arrays = stored.arrays
-        content = stored.content
-        evolution = Evolution(arrays["mean"], arrays["deviations"], content["multiplier"])
-        return evolution, Scenarios(arrays["points"], arrays["seeds"]), content["generation"]
+        if stored and stored.content["iteration"] == self._session.checkpoint.iteration:
+            arrays = stored.arrays
+            evolution = Evolution(arrays["mean"], arrays["deviations"], stored.content["multiplier"])
+            return _State(evolution, Scenarios(arrays["points"], arrays["seeds"]), stored.content["generation"])
+        weights = self._first_weights
+        mean = np.concatenate([*weights.values()], axis=None, dtype=float)
+        deviations = np.concatenate([np.full(weights[name].size, DEVIATIONS[name]) for name in weights])
+        return _State(Evolution(mean, deviations), self._rig.draw(0, np.random.default_rng(0)))
 
-    def _save(self, evolution: Evolution, hard: Scenarios, done: int) -> None:
-        about = {
-            "iteration": self._session.checkpoint.iteration,
-            "generation": done,
-            "multiplier": evolution.multiplier,
-        }
-        arrays = {
-            "mean": evolution.mean,
-            "deviations": evolution.deviations,
-            "points": hard.points,
-            "seeds": hard.seeds,
-        }
-        files.write_arrays(self._path, "search", about, arrays)
+    def _save(self, state: _State) -> None:
+        evolution = state.evolution
+        about = {"iteration": self._session.checkpoint.iteration, "generation": state.generation}
+        arrays = {"mean": evolution.mean, "deviations": evolution.deviations}
+        arrays |= {"points": state.hard.points, "seeds": state.hard.seeds}
+        files.write_arrays(self._path, "search", about | {"multiplier": evolution.multiplier}, arrays)

@@ -3,35 +3,44 @@
 The margins are wide. A true reading that is taken for a fault gives the fallback, which may then never let go.
 """
 
-from collections.abc import Callable, Mapping
-from contextlib import closing
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import cast
 
 import numpy as np
 
-from hytq.config.limits import Limits
+from hytq.config.ranges import Ranges
 from hytq.control import worst_case
 from hytq.errors import RunError
 from hytq.plants.plant import Plant
 from hytq.policies import actuators, sensors
+from hytq.policies.arrays import Array, Mask
+from hytq.policies.policy import Context, Step
+from hytq.policies.scripted import OpenLoop
+from hytq.rollout.runner import LocalRunner
+from hytq.rollout.task import Task
+from hytq.rollout.tickets import Options
+from hytq.scenarios import Scenarios
 from hytq.simulators.make import Simulator
-from hytq.simulators.shifts.family import Family, FamilyBatch
-from hytq.simulators.stepping.population import played
 
-PATTERNS = 8  # of actions at their bounds: all low, all high, two mixed, and four that switch at random
+# Ways to hold actions at their bounds: the chance that each starts high, and the chance that it switches at a step.
+PATTERNS = np.array([(0, 0), (1, 0), (0.5, 0), (0.5, 0), (0.5, 0.3), (0.5, 0.1), (0.5, 0.03), (0.5, 0.01)])
 UNBOUNDED = 1e6  # times a signal's size: where one that never stops growing is taken to end
 WEATHER = 8  # times a disturbance's size: its margin, since no model says how far it can go
 COLDEST = {"°C": -100, "degC": -100, "°F": -148, "degF": -148, "K": 173}  # unless the model comes within 50 of that
 
+Uncertain = Mapping[str, tuple[float, float]]
 
-def sensor_table(simulator: Simulator, uncertain: Mapping[str, tuple[float, float]], horizon: int) -> np.ndarray:
+
+def sensor_table(simulator: Simulator, uncertain: Uncertain, horizon: int) -> np.ndarray:
     """Returns the table of `policies.sensors`, in which only the setpoints' trained ranges are known so far."""
     plant = cast(Plant, simulator.plant)
     table = np.full((5, len(plant.observed)), np.nan)
     table[sensors.NOISY] = 0
     disturbances = _disturbances(simulator, plant, uncertain)
     unusual = {name: (2 * low - high, 2 * high - low) for name, (low, high) in disturbances.items() if low < high}
-    reach = _reach(Family(simulator, {**uncertain, **unusual}), plant, horizon)
+    reach = _reach(simulator, plant, {**uncertain, **unusual}, horizon)
 
     for column, (name, sensor) in enumerate(plant.file.measured.items()):
         named = [end for end in (sensor.min, sensor.max, *(sensor.setpoint or ())) if end is not None]
@@ -50,11 +59,10 @@ def sensor_table(simulator: Simulator, uncertain: Mapping[str, tuple[float, floa
     return table.astype(np.float32)
 
 
-def _disturbances(
-    simulator: Simulator, plant: Plant, uncertain: Mapping[str, tuple[float, float]]
-) -> dict[str, tuple[float, float]]:
-    """The range of each disturbance: in the file, in the flags, and in the log."""
-    series, ranges = simulator.series, {}
+def _disturbances(simulator: Simulator, plant: Plant, uncertain: Uncertain) -> dict[str, tuple[float, float]]:
+    """Returns the range of each disturbance: in the file, in the flags, and in the log."""
+    series = simulator.series
+    ranges = {}
     for name in plant.file.disturbances:
         values = [*plant.drawn[name], *uncertain.get(name, ()), simulator.args.get(name, plant.drawn[name][0])]
         if series and name in series.names:
@@ -63,33 +71,36 @@ def _disturbances(
     return ranges
 
 
-def _reach(family: Family, plant: Plant, horizon: int) -> np.ndarray:
-    """The lowest and highest readings at the start, and by the end of one, two and three horizons: [4, 2, columns]."""
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class _Watching(OpenLoop):
+    """Notes the lowest and highest readings by the end of each stretch of `steps`, the start being the first."""
+
+    steps: int
+    reach: np.ndarray  # [stretches, 2, columns]
+
+    def step(self, memory: Array, columns: Array, mask: Mask, context: Context) -> Step:
+        later = self.reach[math.ceil(context.h / self.steps) :]
+        later[:, 0] = np.minimum(later[:, 0], columns.min(axis=0))
+        later[:, 1] = np.maximum(later[:, 1], columns.max(axis=0))
+        return super().step(memory, columns, mask, context)
+
+
+def _reach(simulator: Simulator, plant: Plant, uncertain: Uncertain, horizon: int) -> np.ndarray:
+    """Returns the extreme readings at the start, and by the end of one, two and three horizons: [4, 2, columns]."""
     rng = np.random.default_rng(0)
+    steps = 3 * horizon + 1
     low, high = plant.actuators[: actuators.RATE]
-    switching = np.array([0, 0, 0, 0, 0.3, 0.1, 0.03, 0.01])[:, None]
-    flips = rng.random((3 * horizon + 1, PATTERNS, len(low))) < switching
-    flips[0] = rng.random(flips[0].shape) < np.array([0, 1, *[0.5] * (PATTERNS - 2)])[:, None]
-    actions = np.where(flips.cumsum(axis=0) % 2, high, low)
+    flips = rng.random((steps, len(PATTERNS), len(low))) < PATTERNS[:, 1:]
+    flips[0] = rng.random(flips[0].shape) < PATTERNS[:, :1]
+    actions = np.where(flips.cumsum(axis=0) % 2, high, low).swapaxes(0, 1)
     reach = np.tile([[np.inf], [-np.inf]], (4, 1, len(plant.observed)))
-
-    def seating(patterns: np.ndarray) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
-        steps = iter(range(len(actions)))
-
-        def act(live: np.ndarray, columns: np.ndarray) -> np.ndarray:
-            h = next(steps)
-            later = reach[-(-h // horizon) :]
-            np.minimum(later[:, 0], columns.min(axis=0), out=later[:, 0])
-            np.maximum(later[:, 1], columns.max(axis=0), out=later[:, 1])
-            return actions[h, patterns[live]]
-
-        return act
+    policy = _Watching(plant.spaces, steps, actions, steps=horizon, reach=reach)
 
     count = 64 if plant.model.takes_arrays else 8
-    points = family.ranges.points(worst_case.survey(len(family.ranges.names), count, rng))
-    with closing(FamilyBatch(family, plant.spaces, len(actions))) as plants:
+    points = Ranges(uncertain).points(worst_case.survey(len(uncertain), count, rng))
+    with LocalRunner(Task(simulator, plant.spaces, steps, uncertain)) as runner:
         try:
-            played(plants.batch, seating, PATTERNS, np.arange(count), family.each(points), len(actions), Limits({}))
+            runner.play(policy, Scenarios(points, np.arange(count)).for_members(len(PATTERNS)), Options(tolerant=True))
         except RunError:  # an FMU that fails at an extreme does not say how far it would have gone
             reach[-1] = [[-sensors.LARGEST], [sensors.LARGEST]]
     return reach

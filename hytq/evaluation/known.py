@@ -47,10 +47,10 @@ def with_fail_state(model: Model, breakdown: float, fail_reward: float) -> Model
     return Model(*[*padded, np.append(model.start, 0)])
 
 
-def exact_return(simulator: Shifted, policy: Policy, horizon: int) -> float | None:
+def exact_return(simulator: Shifted, policy: Policy, horizon: int, fail_reward: float = 0.0) -> float | None:
     """Returns the policy's expected return, or None unless the simulator's model is known."""
     model = known_model(simulator, policy.spaces, horizon) if policy.tabulates else None
-    return exact_mean(policy, model, horizon, simulator.breakdown, 0.0) if model else None
+    return exact_mean(policy, model, horizon, simulator.breakdown, fail_reward) if model else None
 
 
 def exact_mean(policy: Policy, model: Model, horizon: int, breakdown: float, fail_reward: float) -> float:

@@ -6,10 +6,10 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from hytq.actors.actor import Actor
 from hytq.actors.worker import Worker
@@ -19,11 +19,15 @@ from hytq.launch import loopback
 from hytq.launch.job import REPORTED, Channel, Job, error_event
 from hytq.launch.pulse import Pulse
 from hytq.launch.stages import run_stages
+from hytq.policies.policy import Policy
+from hytq.processes import call_in_worker
 from hytq.replay import tables
 from hytq.replay.client import Replay
 from hytq.replay.dispatcher import Dispatcher
 from hytq.replay.ledger import ATTEMPTS
-from hytq.rollout.runner import Runner
+from hytq.rollout.runner import Order, Runner
+from hytq.rollout.task import Player
+from hytq.rollout.tickets import Result, Ticket
 from hytq.runs.folder import RunFolder
 from hytq.runs.run import Run
 from hytq.training.session import Session
@@ -72,7 +76,22 @@ def learner(job: Job, channel: Channel, address: str) -> None:
             with _actors(session, address) as runner:
                 run_stages(session, runner)
         else:
-            run_stages(session, cast(Runner, None))
+            run_stages(session, _InWorker(session))
+
+
+class _InWorker(Runner):
+    """The runner of a run that has no actors. It plays in a worker process, where a simulator's crash is an error."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session.run.spaces, in_arrays=False)
+        self._session = session
+
+    def _submit(self, policy: Policy, whole: Ticket) -> Order:
+        def serve() -> Result:
+            with closing(Player(self._session.task)) as player:
+                return player.serve(whole, policy)
+
+        return partial(call_in_worker, serve, self._session.run.config.actor_timeout)
 
 
 @contextmanager

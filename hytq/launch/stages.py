@@ -14,10 +14,14 @@ Stage = Callable[[Session, Runner, Candidates], Candidates]
 
 # Each is imported when its turn comes, so a run that only searches never loads the learner.
 STAGES = {
+    "tune_pid": "hytq.control.pid_tuning:tune_pid",
+    "record_controller": "hytq.control.recording:record_controller",
+    "size_perturbations": "hytq.control.perturbing:size_perturbations",
     "learn": "hytq.training.online:learn",
     "learn_offline": "hytq.training.offline:learn",
     "search": "hytq.control.searching:search",
     "accept": "hytq.control.acceptance:accept",
+    "close": "hytq.training.closing:close",
 }
 
 

@@ -2,6 +2,10 @@
 
 The learner sees an ordinary problem. Its observations are the `wide` ones, and its actions are departures from what the
 controller proposes, so that 0 is the controller's own behaviour.
+
+A policy that sees the PID's proposal can learn to cancel its integral, and a load then leaves an offset. So at each
+step the integral takes over a share of the departure, and the policy's later departures lose as much. That changes no
+action by itself. But the loop can come to rest only with no departure, and so only where the PID alone would.
 """
 
 from dataclasses import dataclass, replace
@@ -36,6 +40,7 @@ class _Memory(NamedTuple):
     filtered: Array = NOTHING
     smoothed: Array = NOTHING
     departure: Array = NOTHING  # how far the last action lay from the PID's
+    taken: Array = NOTHING  # how much of the policy's departure the integral has taken over
     action: Array = NOTHING  # the last one
     inner: Array = NOTHING  # the memory of the policy on top
 
@@ -52,6 +57,7 @@ class Regulator(Wrapper):
     names: list[list[str]] | None = None  # of a plant file's observations and actions, with their units
     gains: np.ndarray | None = None  # as `policies.pid` has them
     sensors: np.ndarray | None = None  # of a plant file, as `policies.sensors` has them before training
+    takeover: float = 0.0  # the share of a departure that the PID's integral takes over in a step
 
     @property
     def has_controller(self) -> bool:
@@ -75,12 +81,18 @@ class Regulator(Wrapper):
             widths = {"reading": 1, "acted": 1, "fast": columns, "slow": columns, "summed": setpoints}
             if self.gains is not None:
                 widths |= dict.fromkeys([*pid.State._fields, "departure"], actions)
+            if self.takeover:
+                widths["taken"] = actions
             widths["action"] = actions
         return widths | {"inner": self.inner.memory_size if self.members else 0}
 
     @cached_property
     def memory_size(self) -> int:
         return sum(self._widths.values())
+
+    @property
+    def _bounds(self) -> np.ndarray:
+        return np.asarray(self.actuators)[: actuators.RATE]
 
     def _unpacked(self, memory: Array, xp: ArrayModule) -> _Memory:
         return _Memory(**split(memory, self._widths, xp))
@@ -144,8 +156,11 @@ class Regulator(Wrapper):
         action, state = self._departed(self._unpacked(memory, NUMPY), proposal, departure, NUMPY)
         return action, joined(state, NUMPY)
 
-    def departure(self, proposal: Array, action: Array) -> Array:
+    def departure(self, memory: Array, proposal: Array, action: Array) -> Array:
         """Returns the departure from the proposal that gives this stored action."""
+        if self.takeover:
+            proposal = proposal - self._unpacked(memory, NUMPY).taken
+            return (action - proposal) / (self.authority * np.ptp(self._bounds, axis=0))
         if self.spaces.continuous:
             return (self.spaces.to_unit(action) - self.spaces.to_unit(proposal)) / (2 * self.authority)
         return ((action - proposal) % self.spaces.num_actions).astype(np.int32)
@@ -157,7 +172,7 @@ class Regulator(Wrapper):
             proposal = np.asarray(proposal)
             shown = self.spaces.to_unit(proposal) if self.spaces.continuous else proposal[:, None]
             return np.hstack([columns, shown]).astype(self.wide.dtype), state, proposal
-        bounds = self.actuators[: actuators.RATE]
+        bounds = self._bounds
         last = xp.where(state.acted > 0, state.action, self.actuators[actuators.START])
         if gains is not None:
             reading, setpoint, loop = self._pid_inputs(columns, state, xp)
@@ -202,12 +217,17 @@ class Regulator(Wrapper):
             if not self.spaces.continuous:
                 return (proposal + departure) % self.spaces.num_actions, state
             return self.spaces.from_unit(self.spaces.to_unit(proposal) + 2 * self.authority * departure), state
-        low, high = self.actuators[: actuators.RATE]
+        low, high = self._bounds
         wanted = proposal
         if departure is not None:
-            wanted = clipped(proposal + departure * (self.authority * (high - low)), low, high, xp)
+            reach = self.authority * (high - low)
+            change = clipped(departure * reach - state.taken, -reach, reach, xp) if self.takeover else departure * reach
+            wanted = clipped(proposal + change, low, high, xp)
         if self.gains is not None:
             state = state._replace(departure=wanted - proposal)
+        if self.takeover:
+            share = state.departure * self.takeover
+            state = _taken_over(state, share)._replace(taken=state.taken + share)
         action = actuators.applied(self.actuators, wanted, state.action, xp)
         return action, state._replace(action=action)
 
@@ -218,6 +238,8 @@ class Regulator(Wrapper):
             reading, setpoint, loop = self._pid_inputs(columns, state, xp)
             loop = pid.track(self.gains, reading, setpoint, action, loop, xp)
             state = state._replace(departure=action * 0, **loop._asdict())
+        if self.takeover:
+            state = state._replace(taken=action * 0)
         return joined(self._filtered(columns, state, xp)[1], xp)
 
     def overruled(self, memory: Array, action: Array, stale: Array, xp: ArrayModule) -> Array:
@@ -231,5 +253,12 @@ class Regulator(Wrapper):
         if self.gains is None:
             return memory
         state = self._unpacked(memory, xp)
-        taken = xp.where(alone, state.departure, 0.0)
-        return joined(state._replace(integral=state.integral + taken, departure=state.departure - taken), xp)
+        state = _taken_over(state, xp.where(alone, state.departure, 0.0))
+        if self.takeover:
+            state = state._replace(taken=xp.where(alone, 0.0, state.taken))
+        return joined(state, xp)
+
+
+def _taken_over(state: _Memory, part: Array) -> _Memory:
+    """Returns the memory in which this part of the last departure has moved into the PID's integral."""
+    return state._replace(integral=state.integral + part, departure=state.departure - part)

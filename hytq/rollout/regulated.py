@@ -84,7 +84,7 @@ def as_departures(base: Regulator, rows: Transitions) -> Transitions:
             wide.append(seen)
             proposals.append(proposal)
             if len(row):
-                departures.append(base.departure(proposal, rows.actions[row]))
+                departures.append(base.departure(memory, proposal, rows.actions[row]))
                 _, memory = base.depart(memory, proposal, departures[-1])
     frames = base.wide.frames(np.concatenate(wide))
     proposed = np.concatenate(proposals)

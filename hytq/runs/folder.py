@@ -12,10 +12,13 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
+import numpy as np
+
 from hytq import files, user_code
 from hytq.config.plan import plan_of
 from hytq.errors import InputError
 from hytq.files import Json
+from hytq.perturbations import Perturbations
 from hytq.policies.packing import pack, unpack
 from hytq.policies.policy import Policy
 from hytq.runs import migrations
@@ -28,7 +31,8 @@ HEAD_LOCK = ".head-lock"  # held for the learner, which under Slurm is on anothe
 LOCK_SECONDS = 2.0  # to wait for a lock, since the nodes of a run that was just killed take a moment to go
 _NAMES = """
     config.json calibration.json offline.npz checkpoint.npz policy.npz history.jsonl learned.json start.npz inherited
-    model.py token outcome.json search.npz controller.py controller.onnx online iterates slurm
+    model.py token outcome.json closing.json pid.npz perturbations.npz
+    search.npz controller.py controller.onnx online iterates slurm
 """  # all that a run may overwrite
 
 
@@ -59,6 +63,8 @@ class RunFolder:
         self._history = self.path / "history.jsonl"
         self._learned = self.path / "learned.json"
         self._policy = self.path / "policy.npz"
+        self._perturbations = self.path / "perturbations.npz"
+        self._pid = self.path / "pid.npz"
 
     # Taking the folder.
 
@@ -108,9 +114,9 @@ class RunFolder:
 
     def create(self, run: Run, offline: Transitions) -> None:
         """Writes a new run. The config comes last, because it is what makes the folder a run."""
-        for stale in (self._config, self._history, self._learned):
+        for stale in (self._config, self._history, self._learned, self._pid, self._perturbations):
             stale.unlink(missing_ok=True)
-        _write_transitions(self.path / "offline.npz", offline)
+        self.write_offline(offline)
         if run.calibration:
             files.write_json(self.path / "calibration.json", "calibration", run.calibration.to_json())
         for role, name in (("model", "model"), ("improve", "controller")):
@@ -132,9 +138,26 @@ class RunFolder:
             plan_of(run.config)
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"{self._config} is damaged: {error}") from error
+        if self._pid.exists():
+            run = replace(run, base=self._read_policy(self._pid).regulator)
         if "real" in run.digests:
             return replace(run, calibration=Calibration.read(self.path / "calibration.json"))
         return run
+
+    def write_pid(self, base: Policy) -> None:
+        """Writes the run's base once its PID is tuned. It takes the place of the one in `config.json`."""
+        files.write_arrays(self._pid, "policy", *pack(base))
+
+    def write_perturbations(self, sizes: Perturbations) -> None:
+        arrays = {kind: np.asarray(size) for kind, size in vars(sizes).items()}
+        files.write_arrays(self._perturbations, "perturbations", {}, arrays)
+
+    def read_perturbations(self) -> Perturbations | None:
+        """Returns those that a run with a controller is held to, once it has sized them."""
+        if not self._perturbations.exists():
+            return None
+        arrays: Json = migrations.read(self._perturbations, "perturbations").arrays
+        return Perturbations(**{kind: sizes[()] for kind, sizes in arrays.items()})
 
     def read_run_as_trained(self) -> Run:
         return self.read_run().as_trained(self.read_progress().learned)
@@ -161,6 +184,9 @@ class RunFolder:
             raise InputError(f"{self.path} is not a run folder: {hint}")
 
     # Transitions.
+
+    def write_offline(self, rows: Transitions) -> None:
+        _write_transitions(self.path / "offline.npz", rows)
 
     def read_offline(self) -> Transitions:
         return _read_transitions(self.path / "offline.npz")
@@ -269,7 +295,10 @@ class RunFolder:
             lost = f"policy.npz is missing; hytq train --resume --out {shlex.quote(str(self.path))} rebuilds it"
             reason = lost if self.holds_progress() else "no iteration has finished"
             raise InputError(f"{self.path} holds no policy: {reason}")
-        stored = migrations.read(self._policy_path(iterate), "policy")
+        return self._read_policy(self._policy_path(iterate))
+
+    def _read_policy(self, path: Path) -> Policy:
+        stored = migrations.read(path, "policy")
         return unpack(stored.content, stored.arrays, self.locate_model, self.locate_controller)
 
     def keep_iterates(self, iterates: set[int | str]) -> None:
@@ -293,6 +322,12 @@ class RunFolder:
             return None
         outcome = migrations.read(path, "outcome").content
         return outcome if outcome["iteration"] == self.read_progress().iteration else None
+
+    def write_closing(self, figures: Json) -> None:
+        files.write_json(self.path / "closing.json", "closing", figures)
+
+    def read_closing(self) -> Json:
+        return migrations.read(self.path / "closing.json", "closing").content
 
     def unproven_limits(self) -> list[str]:
         """Returns the limits that the policy is not shown to keep: all, if its model does not follow the log."""

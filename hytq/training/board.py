@@ -2,13 +2,14 @@
 
 import json
 import re
+import textwrap
 import time
 from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
 from string import ascii_lowercase
-from typing import Any, cast
 
-import tensorflow as tf
+from tensorboard.compat import tf  # which loads TensorFlow only when it is used
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.hparams.summary_v2 import hparams_pb
@@ -40,38 +41,43 @@ OVERVIEW = {
 
 class Board:
     def __init__(self, folder: Path) -> None:
-        self._folder, self._writer = folder, cast(Any, None)
+        self._folder = folder
 
     def config(self, config: Config, step: int) -> None:
-        shown = config.model_dump(mode="json") | {
-            name: concealed(getattr(config, name)) for name in ("env_args", "slurm")
-        }
-        # Indented, so that Markdown shows it as it is.
-        text = "\n".join(f"    {line}" for line in json.dumps(shown, indent=1).splitlines())
-        self._write(step, text_pb("config", text))
-        # Every run has the same names and types, so that any two can be compared.
-        if not (self._folder / "../../../sweep.json").exists():  # which has its own row for each setting
-            self._write(step, hparams_pb({name: _cell(name, value) for name, value in shown.items()}))
+        """Writes the settings as text, and as a row of the table of runs."""
+        settings = config.model_dump(mode="json")
+        settings |= {name: concealed(getattr(config, name)) for name in ("env_args", "slurm")}
+        code_block = textwrap.indent(json.dumps(settings, indent=1), "    ")
+        self._write(step, text_pb("config", code_block))
+        if not (self._folder / "../../../sweep.json").exists():  # a sweep has its own row for each setting
+            self._write(step, hparams_pb({name: _cell(name, value) for name, value in settings.items()}))
 
     def scalars(self, step: int, scalars: Mapping[str, float]) -> None:
-        first = {
-            f"0 overview/{ascii_lowercase[at]}. {name}": scalars.get(tag)
-            for at, (tag, name) in enumerate(OVERVIEW.items())
-        }
-        first |= {f"0 overview/z. info: {tag[5:]}": x for tag, x in scalars.items() if tag.startswith("info/")}
-        scalars = {**scalars, **{tag: x for tag, x in first.items() if x is not None}}
-        self._write(step, Summary(value=[Summary.Value(tag=tag, simple_value=x) for tag, x in scalars.items()]))
+        shown = dict(scalars)
+        for letter, tag in zip(ascii_lowercase, OVERVIEW, strict=False):
+            if tag in scalars:
+                shown[f"0 overview/{letter}. {OVERVIEW[tag]}"] = scalars[tag]
+        for tag in scalars:
+            if tag.startswith("info/"):
+                shown[f"0 overview/z. info: {tag.removeprefix('info/')}"] = scalars[tag]
+        self._write(step, Summary(value=[Summary.Value(tag=tag, simple_value=value) for tag, value in shown.items()]))
+
+    @cached_property
+    def _writer(self) -> EventFileWriter:
+        return EventFileWriter(str(self._folder))
 
     def _write(self, step: int, summary: Summary) -> None:
         try:
-            self._writer = self._writer or EventFileWriter(str(self._folder))
             self._writer.add_event(Event(wall_time=time.time(), step=step, summary=summary))
             self._writer.flush()
         except (OSError, tf.errors.OpError) as error:
             raise RunError(f"cannot write to {self._folder}: {getattr(error, 'message', error)}") from error
 
 
-def _cell(name: str, value: Any) -> Any:
+def _cell(name: str, value: object) -> float | str:
+    """Returns a setting as the table takes it. A column has one type in every run, so that any two can be compared."""
     if value is None and re.search(r"\b(int|float)\b", str(Config.model_fields[name].annotation)):
         return 0
-    return value if isinstance(value, int | float | str) and not isinstance(value, bool) else json.dumps(value)
+    if isinstance(value, int | float | str) and not isinstance(value, bool):
+        return value
+    return json.dumps(value)

@@ -34,6 +34,8 @@ class GrowingCaution:
         has_errors = run.spaces.continuous or self._channels.readings.any()
         self._perturbs = bool(self._plan.perturb and has_errors and not run.base)
         self.perturbations = Perturbations(**state)  # type: ignore[arg-type]
+        if run.base:  # whose controller can do the task from the start, and has sized them
+            self.perturbations = learning.session.perturbations
 
     @property
     def state(self) -> Arrays:

@@ -4,12 +4,17 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
+from typing import cast
 
 import gymnasium
 
+from hytq.config.plan import HytqPlan
+from hytq.perturbations import Perturbations
 from hytq.policies.policy import Policy
+from hytq.policies.regulator import Regulator
 from hytq.rollout.task import Task
 from hytq.runs.folder import Checkpoint, RunFolder
+from hytq.simulators.correction import corrected
 from hytq.simulators.make import Simulator
 from hytq.training.board import Board
 
@@ -26,7 +31,10 @@ def _ignore(kind: str, **content: object) -> None:
 
 
 class Session:
-    """One launch of a run. `started` is when the user started it. With `asks`, a callback answers each report."""
+    """One launch of a run. `started` is when the user started it. With `asks`, a callback answers each report.
+
+    `factory` makes the simulator, if that was given as a Python object.
+    """
 
     def __init__(
         self,
@@ -39,6 +47,7 @@ class Session:
         self.folder = folder
         self.run = folder.read_run()
         self.checkpoint = folder.read_checkpoint()
+        self.perturbations = Perturbations()  # under which a controller is searched on and tested
         self.cut_short = False  # whether a stage has ended early, so that a resumed run has more to do
         self.final: dict[str, float | None] = {}  # figures of the policy that is handed over, for TensorBoard
         folder.write_history(self.checkpoint.history)  # without any report that a crash left past the checkpoint
@@ -46,11 +55,9 @@ class Session:
         self._started = started or time.time()
         self._asks = asks
         self._factory = factory
-        self._board = Board(folder.tensorboard)
         self._earlier_seconds = self.last.get(ELAPSED, 0.0)
         self._phases: dict[str, float] = {}
         self._said: set[str] = set()
-        self._has_shown_config = False
         self._stopped = False
 
     @property
@@ -58,10 +65,19 @@ class Session:
         """The report of the newest iteration, which is empty before the first."""
         return next(reversed(self.checkpoint.history), {})
 
+    @property
+    def base(self) -> Regulator:
+        """What the policy sits on, for the stages of a run that has a plant file or a controller."""
+        return cast(Regulator, self.run.base)
+
     @cached_property
     def task(self) -> Task:
         """What the run's episodes are played on."""
-        return Task.of(self.run, Simulator.of(self.run.config, self._factory))
+        run = self.run
+        simulator = corrected(Simulator.of(run.config, self._factory), run.calibration)
+        if isinstance(run.plan, HytqPlan):
+            return Task.of(run, simulator)
+        return Task(simulator, run.spaces, simulator.describe().horizon(run.config.horizon))
 
     def say(self, text: str) -> None:
         self._notify("note", text=text)
@@ -103,7 +119,8 @@ class Session:
         self._report("progress", self.last)
 
     def report(self, scalars: Scalars, later: int) -> None:
-        """Gives the callback the scalars of a stage that has taken `later` steps since the last iteration."""
+        """Gives TensorBoard and the callback the scalars of a stage, `later` steps after the last iteration."""
+        self.show(scalars, later)
         where = {"iteration": self.checkpoint.iteration, STEPS: self._step + later, ELAPSED: self.elapsed}
         self._report("report", {**self.last, **scalars, **where})
 
@@ -122,10 +139,14 @@ class Session:
 
     def show(self, scalars: Scalars, later: int = 0) -> None:
         """Writes scalars to TensorBoard, `later` steps after the last iteration."""
-        if not self._has_shown_config:
-            self._has_shown_config = True
-            self._board.config(self.run.as_trained(self.checkpoint.learned).config, self._step)
         self._board.scalars(self._step + later, scalars)
+
+    @cached_property
+    def _board(self) -> Board:
+        """It opens with the first scalars, by when the config can show what the learner has derived."""
+        board = Board(self.folder.tensorboard)
+        board.config(self.run.as_trained(self.checkpoint.learned).config, self._step)
+        return board
 
     def conclude(self) -> None:
         """Writes the final figures, which TensorBoard's table of runs shows."""

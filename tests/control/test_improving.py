@@ -9,6 +9,7 @@ import pytest
 from gymnasium import spaces as gym
 from live_runs import Command, alive, fingerprint, flags, free_port, until
 from small_plants import MODEL, oven, regulator
+from staging import searched
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from written_runs import write_run
 
@@ -181,7 +182,7 @@ def test_the_pid_pairs_crossed_loops(cli, tmp_path):
 
 def test_a_new_log_shows_whether_the_plant_has_left_the_family(cli, tmp_path):
     plant = oven(tmp_path, FAMILY, ("move", "fallback = 0, move"), ("range = [18, 22]", "value = 20"))
-    hytq.train(run := tmp_path / "run", env=plant, progress=False, **QUICK | {"search_steps": 5000})
+    searched(run := tmp_path / "run", env=plant, search_steps=5000)
 
     def checked(gain):
         env, power = hytq.make(plant, gain=gain), np.repeat(np.random.default_rng(0).integers(100, size=12), 10)
@@ -195,6 +196,6 @@ def test_a_new_log_shows_whether_the_plant_has_left_the_family(cli, tmp_path):
     assert float(re.search(r"gain has left the family: it is now ([\d.]*\d)", said)[1]) == pytest.approx(
         0.42, abs=0.002
     )
-    assert cli(*shlex.split(said.partition("as it now is: hytq ")[2])).status == 0
+    assert cli(*shlex.split(said.partition("as it now is: hytq ")[2]), "--search-steps", 5000).status == 0
     low, high = RunFolder(tmp_path / "run-new").read_run().config.uncertain["gain"]
     assert 0.4 < low < 0.42 < high < 0.44

@@ -10,8 +10,9 @@ from written_runs import resolved
 from hytq.config.ranges import Ranges
 from hytq.control import worst_case
 from hytq.control.acceptance import Acceptance
+from hytq.control.rig import Rig
+from hytq.perturbations import Perturbations
 from hytq.runs.run import Run
-from hytq.scenarios import Trials
 
 
 def luck(seeds):
@@ -58,30 +59,31 @@ class Risky:
     spaces = BOX
     regulator = None
 
-    def __init__(self, risk):
+    def __init__(self, risk, perturbed_risk=0.0):
         self.risk = risk
+        self.perturbed_risk = perturbed_risk
 
 
-def accepted(risks, seed=0, **run):
-    """Each candidate breaks the limit in exactly its share of episodes."""
+class Made:
+    """A runner on which each policy breaks the limit in exactly its share of episodes, and earns that share."""
 
-    def play(policy, scenarios):
-        peaks = (policy.risk - luck(scenarios.seeds))[:, None]
-        trials = Trials.begun(np.arange(len(peaks)), scenarios, peaks.shape[1])
-        trials.returns += policy.risk
-        trials.peaks = peaks
-        trials.extremes = np.zeros((1, 2, 1))
-        return trials
+    def play(self, policy, scenarios, options=None):
+        risk = np.where(scenarios.errors.perturbed, policy.perturbed_risk, policy.risk)
+        peaks = (risk - luck(scenarios.seeds))[:, None]
+        return SimpleNamespace(returns=risk, peaks=peaks, steps_kept=np.zeros(peaks.shape))
 
+
+def accepted(candidates, seed=0, takes_arrays=False, delay=0.0, calibration=None):
     config = resolved(BOX, limit={"x": (None, 1.0)}, horizon=10, seed=seed)
-    candidates = {f"policy {at}": Risky(risk) for at, risk in enumerate(risks)}
-    return Acceptance(Run(config, BOX, {}, margins=[1.0], **run), play, np.zeros((20, 0)), np.mean).choose(candidates)
+    rig = Rig(Made(), Ranges({}), np.ones(1), takes_arrays, Perturbations(action_delay=delay))
+    named = {f"policy {number}": policy for number, policy in enumerate(candidates)}
+    return Acceptance(Run(config, BOX, {}, calibration=calibration), rig).choose(named)[1]
 
 
 @pytest.mark.parametrize("takes_arrays", [True, False])
 def test_the_bound_holds_for_the_whole_choice_and_a_safe_policy_passes(takes_arrays):
     def met(risks):
-        outcomes = [accepted(risks, seed, takes_arrays=takes_arrays).outcome for seed in range(200)]
+        outcomes = [accepted(map(Risky, risks), seed, takes_arrays) for seed in range(200)]
         return np.mean([outcome["limits"]["x"]["met"] for outcome in outcomes])
 
     assert met([0.0101] * 8) <= 0.07  # eight tests at 95% each would pass a third of the time
@@ -90,11 +92,18 @@ def test_the_bound_holds_for_the_whole_choice_and_a_safe_policy_passes(takes_arr
 
 def test_an_unmet_limit_names_the_parameters_that_the_log_leaves_open():
     summary = {"parameters": {"gain": {"identified": False}, "lag": {"identified": True}}}
-    verdict = accepted([0.5], calibration=SimpleNamespace(misfit=[], summary=summary)).outcome["verdict"]
+    verdict = accepted([Risky(0.5)], calibration=SimpleNamespace(misfit=[], summary=summary))["verdict"]
     assert "is NOT met" in verdict[0] and "the log says little of gain, so" in verdict[1]
 
 
 def test_a_misfit_leaves_every_limit_unproven():
-    outcome = accepted([0.0], calibration=SimpleNamespace(misfit=["T"])).outcome
+    outcome = accepted([Risky(0.0)], calibration=SimpleNamespace(misfit=["T"]))
     assert not outcome["limits"]["x"]["met"]
     assert "NOT proven, since the model does not follow the log on T" in outcome["verdict"][0]
+
+
+@pytest.mark.parametrize(("exact", "perturbed", "met"), [(0, 0, True), (0, 0.3, False), (0.3, 0, False)])
+def test_a_limit_must_hold_both_with_the_perturbations_and_without(exact, perturbed, met):
+    outcome = accepted([Risky(exact, perturbed)], delay=1.0)
+    assert outcome["limits"]["x"]["met"] == met
+    assert ("so a lower --perturb would help" in outcome["verdict"][-1]) == bool(perturbed)

@@ -7,12 +7,14 @@ import pytest
 from compiled import Compiled
 from scipy.linalg import expm
 from small_plants import oven, regulator
+from staging import searched
 from written_runs import write_run
 
 import hytq
 from hytq.runs.folder import RunFolder
 
-QUICK = {"search_steps": 20_000, "actors": 1, "progress": False}
+QUICK = {"search_steps": 20_000}
+EXACT = QUICK | {"perturb": 0}  # where the best that keeps a limit is worked out for the exact model
 
 
 def plant(folder, rates, text):
@@ -27,7 +29,7 @@ def test_a_limit_holds_at_a_resonance_inside_one_range_and_at_a_corner_of_the_ot
     parameters = { speed.range = [0.8, 3], a.range = [0, 0.1], b.range = [0, 0.1], c.range = [0, 0.1] }
     measured.T = { noise = 0.1, setpoint = 80 }"""
     env = plant(tmp_path, f"{{'T': (1.2 * u['power'] + 20 - x['T']) / 200, 'shake': {shake}}}", text)
-    policy = hytq.train(run := tmp_path / "run", env=env, limit="shake=:6", **QUICK)
+    policy = searched(run := tmp_path / "run", env=env, limit="shake=:6", **EXACT).read_policy()
     assert "scanned in steps of 1.6%" in RunFolder(run).read_outcome()["verdict"][-1]
 
     compiled, air = Compiled(policy, tmp_path, run), [25.0]
@@ -62,7 +64,7 @@ ROOM_RATES = "{'T': (u['heat'] + u['outside'] - x['T']) / 10}"
 
 
 def test_a_comfort_band_with_a_price_and_no_setpoint_gets_a_baseline_and_is_kept(tmp_path):
-    hytq.train(run := tmp_path / "run", env=plant(tmp_path, ROOM_RATES, ROOM % 50), **QUICK)
+    searched(run := tmp_path / "run", env=plant(tmp_path, ROOM_RATES, ROOM % 50), **EXACT)
     result = hytq.evaluate(run, against="pid", vary={"outside": [-2, 10]}, episodes=200)
     assert re.search(r"setpoint held at 19\.", " ".join(result["notes"]))
     for point in (*result["points"], *result["against"][0]["points"]):
@@ -70,14 +72,15 @@ def test_a_comfort_band_with_a_price_and_no_setpoint_gets_a_baseline_and_is_kept
 
 
 def test_the_search_alone_needs_no_controller(tmp_path):
-    policy = hytq.train(tmp_path / "run", env=oven(tmp_path), improve="none", step_budget=0, **QUICK)
+    policy = searched(tmp_path / "run", env=oven(tmp_path), improve="none", step_budget=0, **QUICK).read_policy()
     assert 0 < policy.for_episode(0).act([[20, 45]])[0, 0] <= 100
 
 
 def test_a_limit_that_cannot_be_kept_comes_with_what_stands_in_the_way(tmp_path):
-    with pytest.raises(hytq.RunError, match="not shown to keep"):  # 18 of heat cannot hold 19 below an outside of 1
-        hytq.train(run := tmp_path / "run", env=plant(tmp_path, ROOM_RATES, ROOM % 18), **QUICK)
-    verdict = " ".join(RunFolder(run).read_outcome()["verdict"])
+    env = plant(tmp_path, ROOM_RATES, ROOM % 18)  # 18 of heat cannot hold 19 below an outside of 1
+    folder = searched(tmp_path / "run", env=env, **QUICK)
+    assert folder.unproven_limits() == ["19 ≤ T ≤ 23"]
+    verdict = " ".join(folder.read_outcome()["verdict"])
     assert "is NOT met" in verdict and "the actuators' range" in verdict
 
 
@@ -160,6 +163,6 @@ def test_a_model_that_misses_its_log_is_never_green_and_is_not_exported(cli, tmp
         level += speed
     np.savetxt(log := tmp_path / "log.csv", rows, "%g", ",", header="u,y", comments="")
     with pytest.raises(hytq.RunError, match="not shown to keep y ≤ 5"):
-        hytq.train(run := tmp_path / "run", env=env, real=log, **QUICK)
+        hytq.train(run := tmp_path / "run", env=env, real=log, actors=1, progress=False, **QUICK)
     assert "better" not in [mood for mood, _ in first_screen(run, tmp_path).values()]
     cli("export", run, "--out", tmp_path / "a.c").assert_refused("--ignore-limits")
