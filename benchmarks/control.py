@@ -216,7 +216,7 @@ def fmu(model: Path) -> None:
     """Microseconds of a step of the lab's FMU: in FMPy's bare loop, and in an actor's batch of 16."""
     import fmpy
 
-    from hytq.simulators.batches import open_seats
+    from hytq.simulators.batches import open_slots
     from hytq.simulators.make import Simulator
 
     folder = tempfile.TemporaryDirectory()
@@ -231,7 +231,7 @@ def fmu(model: Path) -> None:
     began = time.process_time()
     for t in range(steps):
         bare.setReal(inputs, [50.0] * len(inputs)), bare.doStep(3.0 * t, 3.0), bare.getReal(outputs)
-    alone, batch = time.process_time() - began, open_seats(simulator, simulator.plant.spaces, steps, lambda: None, 16)
+    alone, batch = time.process_time() - began, open_slots(simulator, simulator.plant.spaces, steps, lambda: None, 16)
     batch.reset(seats)
     actions, began = np.full((16, make(plant).action_space.shape[0]), 50.0), time.process_time()
     for _ in range(steps):

@@ -13,7 +13,7 @@ from gymnasium import spaces
 class Walk(gymnasium.Env):
     """Five cells in a row. Action 1 moves right with probability 0.8, and each step in the last cell pays 1.
 
-    `fault` happens in every episode's third step; or, given `once`, only until that file exists.
+    `fault` happens in every episode's third step; or, given `once`, only in an actor and until that file exists.
     """
 
     def __init__(self, fault=None, once=None, sleep=0.0):
@@ -31,11 +31,14 @@ class Walk(gymnasium.Env):
         forward = action == 1 and self.np_random.random() < 0.8
         self.cell = min(4, self.cell + 1) if forward else max(0, self.cell - 1)
         reward = float(self.cell == 4)
-        if self.fault and self.steps == 3 and not (self.once and Path(self.once).exists()):
+        if self.fault and self.steps == 3 and not (self.once and self._is_spared()):
             if self.once:
                 Path(self.once).touch()
             reward = self._misbehave()
         return self.cell, reward, False, False, {}
+
+    def _is_spared(self):
+        return "HYTQ_TOKEN" not in os.environ or Path(self.once).exists()  # the launcher's trials have no token
 
     def _misbehave(self):
         if self.fault == "raise":

@@ -11,7 +11,7 @@ from hytq.calibration.columns import Columns
 from hytq.calibration.segments import Segment
 from hytq.errors import RunError
 from hytq.rollout.perturbed import Perturbed
-from hytq.simulators.batches import Batch, open_seats
+from hytq.simulators.batches import Batch, open_slots
 from hytq.simulators.probes import copies_of
 from hytq.simulators.shifts.parameters import Parameters
 from hytq.simulators.shifts.perturb import Shifted
@@ -65,7 +65,7 @@ class Replayer:
     def _open(self, horizon: int) -> None:
         base = self.parameters.shifted({})
         spaces = self.parameters.spaces
-        slots = open_seats(base, spaces, horizon + 1, lambda: None, copies_of(base, spaces, 100).count)
+        slots = open_slots(base, spaces, horizon + 1, lambda: None, copies_of(base, spaces, 100).count)
         self._horizon = horizon
         self._slots = cast(Replayable, slots)
         self._slots.as_logged = True

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 TAIL = 0.1  # the default of --tail
 
@@ -82,6 +83,6 @@ class Ranges:
         points = np.where(self.whole, rounded(points), points).clip(self.low, self.high)
         return np.select([unit <= 0, unit >= 1], [self.low, self.high], points)
 
-    def settings(self, point: np.ndarray) -> dict[str, float]:
+    def settings(self, point: ArrayLike) -> dict[str, float]:
         values = zip(self.ends, np.asarray(point, float).tolist(), self.whole, strict=True)
         return {name: round(value) if whole else value for name, value, whole in values}

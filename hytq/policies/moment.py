@@ -14,12 +14,7 @@ class Moment(NamedTuple):
     columns: np.ndarray
     h: int
     mask: Mask
-    episodes: np.ndarray  # their numbers among those that started together
-    previous: np.ndarray | None = None  # the recorded actions of the step before
-    per_episode: np.ndarray = np.zeros(0)  # a uniform number, fixed for the episode
-    per_step: np.ndarray = np.zeros(0)  # a new one each step, as `Spaces.uniform_actions` takes them
-    first: int = 0  # the place in their cohort of the first of those that started together
-    width: int = 0  # the size of the cohort, if --copies can split it
+    episodes: np.ndarray  # a number that each keeps while it lasts
 
 
 Chooser = Callable[[Moment], np.ndarray]  # gives stored actions
@@ -27,6 +22,5 @@ Proposer = Callable[[Moment], np.ndarray | None]  # the same, or None where ther
 
 
 def moment(columns: np.ndarray, h: int, mask: Mask = None, episodes: np.ndarray | None = None) -> Moment:
-    """For a controller, which takes no random numbers."""
-    zeros = np.zeros(len(columns))
-    return Moment(columns, h, mask, np.arange(len(columns)) if episodes is None else episodes, None, zeros, zeros)
+    """By default, each row is the episode with its number."""
+    return Moment(columns, h, mask, np.arange(len(columns)) if episodes is None else episodes)

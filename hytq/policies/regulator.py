@@ -129,7 +129,7 @@ class Regulator(Wrapper):
 
     def step(self, memory: Array, columns: Array, mask: Mask, context: Context) -> Step:
         xp = context.xp
-        wide, state, proposal = self._observed(self._unpacked(memory, xp), columns, context.proposal, self.gains, xp)
+        wide, state, proposal = self._observed(self._unpacked(memory, xp), columns, context.proposal, xp)
         departure = None
         if self.members:
             departure, inner, *_ = self.inner.step(state.inner, wide, self.wide_mask(mask, proposal), context)
@@ -140,15 +140,9 @@ class Regulator(Wrapper):
         action, state = self._departed(state, proposal, departure, xp)
         return Step(action, joined(state, xp))
 
-    def observe(
-        self, memory: Array, columns: Array, proposal: Array | None, gains: Array | None = None
-    ) -> tuple[Array, Array, Array]:
-        """The first half of a step, for training. Returns the wide columns, the memory, and the proposal.
-
-        `gains` replace its own.
-        """
-        gains = self.gains if gains is None else gains
-        wide, state, proposal = self._observed(self._unpacked(memory, NUMPY), columns, proposal, gains, NUMPY)
+    def observe(self, memory: Array, columns: Array, proposal: Array | None) -> tuple[Array, Array, Array]:
+        """The first half of a step, for training. Returns the wide columns, the memory, and the proposal."""
+        wide, state, proposal = self._observed(self._unpacked(memory, NUMPY), columns, proposal, NUMPY)
         return wide, joined(state, NUMPY), proposal
 
     def depart(self, memory: Array, proposal: Array, departure: Array) -> tuple[Array, Array]:
@@ -166,7 +160,7 @@ class Regulator(Wrapper):
         return ((action - proposal) % self.spaces.num_actions).astype(np.int32)
 
     def _observed(
-        self, state: _Memory, columns: Array, proposal: Array | None, gains: Array | None, xp: ArrayModule
+        self, state: _Memory, columns: Array, proposal: Array | None, xp: ArrayModule
     ) -> tuple[Array, _Memory, Array]:
         if self.actuators is None:
             proposal = np.asarray(proposal)
@@ -174,9 +168,9 @@ class Regulator(Wrapper):
             return np.hstack([columns, shown]).astype(self.wide.dtype), state, proposal
         bounds = self._bounds
         last = xp.where(state.acted > 0, state.action, self.actuators[actuators.START])
-        if gains is not None:
+        if self.gains is not None:
             reading, setpoint, loop = self._pid_inputs(columns, state, xp)
-            proposal, loop = pid.step(gains, bounds, reading, setpoint, loop, xp)
+            proposal, loop = pid.step(self.gains, bounds, reading, setpoint, loop, xp)
             state = state._replace(**loop._asdict())
         elif proposal is None:
             proposal = last * 0 + bounds.mean(axis=0)

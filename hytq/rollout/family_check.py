@@ -11,7 +11,7 @@ from hytq.processes import call_in_worker
 from hytq.rollout.engine import play_on
 from hytq.rollout.tickets import Exploration, Options
 from hytq.scenarios import Scenarios
-from hytq.simulators.batches import open_seats
+from hytq.simulators.batches import open_slots
 from hytq.simulators.shifts.family import Family
 
 _FRICTION = "; of two geoms that touch, MuJoCo takes the one of higher priority, or else the larger friction"
@@ -67,7 +67,7 @@ def _trace(family: Family, point: np.ndarray, episodes: int, horizon: int, steps
     scenarios = Scenarios.nominal(episodes, np.random.default_rng(0))
     options = Options(steps=steps, rows=True)
     try:
-        with closing(open_seats(simulator, spaces, horizon, lambda: None, 1)) as batch:
+        with closing(open_slots(simulator, spaces, horizon, lambda: None, 1)) as batch:
             result = play_on(batch, idle(spaces), scenarios, horizon, options, Exploration.of(episodes, uniform=1))
     except Exception as error:
         raise InputError(f"--uncertain: the simulator fails at {simulator.label}: {describe(error)}") from error

@@ -5,36 +5,28 @@ import numpy as np
 from hytq.policies.arrays import rows_of
 from hytq.policies.moment import moment
 from hytq.policies.regulator import Regulator
-from hytq.simulators.batches import Batch, Outcome
+from hytq.policies.scripted import no_actions
+from hytq.simulators.batches import Batch, BatchWrapper, Outcome
 from hytq.transitions import Transitions
 
 
-class Regulated:
-    """`gains`, if set, holds a PID for each seat, [rows of gains, seats, actions]."""
-
+class Regulated(BatchWrapper):
     def __init__(self, batch: Batch, base: Regulator, horizon: int) -> None:
+        super().__init__(batch)
         self.spaces = base.wide
-        self.capacity = batch.capacity
-        self.simulators = batch.simulators
-        self.signals = batch.signals
-        self.successes = batch.successes
-        self.close = batch.close
-        self.batch = batch
-        self.gains: np.ndarray | None = None
+        self.masks = self._wide_masks
         self._base = base
         self._horizon = horizon
         self._propose = base.proposer()
         self._memory = base.blank_memory(self.capacity)
         self._h = np.zeros(self.capacity, int)
-        self._proposals = np.zeros(self.capacity, int)
-        if base.spaces.continuous:
-            self._proposals = np.zeros((self.capacity, base.spaces.action_size), base.spaces.action.dtype)
+        self._proposals = no_actions(base.spaces, self.capacity)
 
-    def reset(self, seeds: np.ndarray, seats: np.ndarray | None = None) -> np.ndarray:
-        started = np.arange(len(seeds)) if seats is None else seats
+    def reset(self, seeds: np.ndarray, slots: np.ndarray | None = None) -> np.ndarray:
+        started = np.arange(len(seeds)) if slots is None else slots
         self._memory[started] = 0
         self._h[started] = 0
-        return self._wide(started, self.batch.reset(seeds, seats))
+        return self._wide(started, self.batch.reset(seeds, slots))
 
     def step(self, live: np.ndarray, actions: np.ndarray) -> Outcome:
         taken, self._memory[live] = self._base.depart(self._memory[live], self._proposals[live], actions)
@@ -42,31 +34,28 @@ class Regulated:
         self._h[live] = np.minimum(self._h[live] + 1, self._horizon - 1)
         return self._wide(live, columns), rewards, terminated, truncated
 
-    def _wide(self, seats: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        proposals = self._proposed(seats, columns) if self._base.controller else None
-        gains = None if self.gains is None else self.gains[:, seats]
-        wide, self._memory[seats], self._proposals[seats] = self._base.observe(
-            self._memory[seats], columns, proposals, gains
-        )
+    def _wide(self, slots: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        proposals = self._proposed(slots, columns) if self._base.controller else None
+        wide, self._memory[slots], self._proposals[slots] = self._base.observe(self._memory[slots], columns, proposals)
         return wide
 
-    def _proposed(self, seats: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """Asks the user's controller, once for each step that the seats are at. Each seat is an episode to it."""
-        masks = self.batch.masks(seats) if self.spaces.masked else None
-        proposals = self._proposals[seats]
-        steps = self._h[seats]
+    def _proposed(self, slots: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """Asks the user's controller, once for each step that the slots are at. Each slot is an episode to it."""
+        masks = self.batch.masks(slots) if self.spaces.masked else None
+        proposals = self._proposals[slots]
+        steps = self._h[slots]
         for h in set(steps.tolist()):
             rows = steps == h
             mask = None if masks is None else masks[rows] | ~masks[rows].any(axis=1, keepdims=True)
-            proposals[rows] = self._propose(moment(columns[rows], h, mask, seats[rows]))
+            proposals[rows] = self._propose(moment(columns[rows], h, mask, slots[rows]))
         return proposals
 
-    def masks(self, live: np.ndarray) -> np.ndarray:
+    def _wide_masks(self, live: np.ndarray) -> np.ndarray:
         return np.asarray(self._base.wide_mask(self.batch.masks(live), self._proposals[live]))
 
 
 def as_departures(base: Regulator, rows: Transitions) -> Transitions:
-    """A log's rows in the wide problem. One whose action lies beyond the authority is no transition there."""
+    """Returns a log's rows in the wide problem. One whose action lies beyond the authority is no transition there."""
     spaces = base.spaces
     masks = rows.extras.get("mask")
     next_masks = rows.extras.get("next_mask")

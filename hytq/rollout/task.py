@@ -16,7 +16,7 @@ from hytq.policies.scripted import idle
 from hytq.rollout.engine import Engine, Rules
 from hytq.rollout.tickets import Result, Ticket
 from hytq.runs.run import Run
-from hytq.simulators.batches import Batch, VectorBatch, open_seats
+from hytq.simulators.batches import Batch, VectorBatch, open_slots
 from hytq.simulators.make import Simulator
 from hytq.simulators.probes import Copies, copies_of
 from hytq.simulators.separate import SignOfLife
@@ -86,7 +86,7 @@ class Player:
             base = cast(Regulator, policy)
             policy = base.inner if base.members else idle(base.wide)
         notes = self.copies.notes
-        nominal = self._family.shifted(options.settings) if options.settings else task.simulator
+        nominal = self._family.parameters.shifted(options.settings) if options.settings else task.simulator
         simulators_of = partial(self._simulators, nominal, options.settings)
         engine_on = partial(Engine, rules=self._rules, options=options, simulators_of=simulators_of, base=base)
 
@@ -112,7 +112,7 @@ class Player:
                 self.close()
             task = self._task
             count = self.copies.count
-            self._batches[restarts] = open_seats(task.simulator, task.spaces, task.horizon, self._pulse, count)
+            self._batches[restarts] = open_slots(task.simulator, task.spaces, task.horizon, self._pulse, count)
         return self._batches[restarts]
 
     def close(self) -> None:

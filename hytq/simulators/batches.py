@@ -105,10 +105,10 @@ def open_batch(simulator: Simulator, spaces: Spaces, horizon: int, pulse: SignOf
     """Returns the simulator's vector form, or else as many copies as fit and are safe."""
     if not spaces.masked and simulator.vectorised:
         return VectorBatch(simulator, spaces, horizon, pulse)
-    return open_seats(simulator, spaces, horizon, pulse, copies_of(simulator, spaces, horizon, pulse).count)
+    return open_slots(simulator, spaces, horizon, pulse, copies_of(simulator, spaces, horizon, pulse).count)
 
 
-def open_seats(simulator: Simulator, spaces: Spaces, horizon: int, pulse: SignOfLife, copies: int) -> Batch:
+def open_slots(simulator: Simulator, spaces: Spaces, horizon: int, pulse: SignOfLife, copies: int) -> Batch:
     """Returns a batch in which each slot can have its own settings, and start anew by itself."""
     if plant := simulator.plant:
         from hytq.plants.batch import PlantBatch, array_capacity

@@ -3,28 +3,21 @@
 import math
 import numbers
 from collections.abc import Callable, Mapping
-from dataclasses import replace
-from functools import cache
-from typing import Any
+from functools import cache, partial
 
 import gymnasium
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hytq.config.ranges import Ranges, share_of
 from hytq.config.request import flag, parse
 from hytq.errors import InputError
 from hytq.files import Json
 from hytq.notes import warning
-from hytq.simulators.batches import Batch, open_seats
 from hytq.simulators.make import Simulator
-from hytq.simulators.probes import copies_of
-from hytq.simulators.separate import SignOfLife
 from hytq.simulators.shifts.channels import is_error
 from hytq.simulators.shifts.parameters import Parameters, Settings
 from hytq.simulators.shifts.perturb import Shifted
-from hytq.simulators.stepping.faults import Faulty
-from hytq.simulators.stepping.rollout import Chooser, Episodes, rollout
-from hytq.spaces import Spaces
 
 
 class Family:
@@ -48,17 +41,14 @@ class Family:
             return int(ends[0]), int(ends[1])
         return float(ends[0]), float(ends[1])
 
-    def shifted(self, settings: Settings) -> Shifted:
-        """Returns the simulator with these settings, whether or not they are of the family."""
-        return self.parameters.shifted(settings)
+    def at(self, point: ArrayLike, settings: Settings | None = None) -> Shifted:
+        """Returns the simulator at a point, with `settings` over it."""
+        return self.parameters.shifted({**self.ranges.settings(point), **(settings or {})})
 
-    def at(self, point: np.ndarray) -> Shifted:
-        return self.shifted(self.ranges.settings(point))
-
-    def each(self, points: np.ndarray, settings: Settings | None = None) -> list[Shifted]:
-        """Returns the simulator at each of [N, P] points, with `settings` over them. Equal points share one."""
-        at = cache(lambda point: self.shifted({**self.ranges.settings(point), **(settings or {})}))
-        return [at(point) for point in map(tuple, points.tolist())]
+    def each(self, points: np.ndarray, settings: Settings) -> list[Shifted]:
+        """Returns the simulator at each of [N, P] points. Equal points share one."""
+        at = cache(partial(self.at, settings=settings))
+        return [at(tuple(point)) for point in points.tolist()]
 
     def memory_notes(self, history: int) -> list[str]:
         """Returns a warning if a delay in the family hides actions that a policy with this `history` has forgotten."""
@@ -90,37 +80,3 @@ def in_numbers(settings: Json, factory: Callable[..., gymnasium.Env] | None) -> 
 
 def _has_share(ends: tuple) -> bool:
     return any(share_of(end) is not None for end in ends)
-
-
-class FamilyBatch:
-    """Episodes side by side, each at a point of its own. `fail_reward` is what a breakdown pays for each step left."""
-
-    def __init__(
-        self, family: Family, spaces: Spaces, horizon: int, fail_reward: float = 0.0, pulse: SignOfLife = lambda: None
-    ) -> None:
-        low = family.at(family.ranges.low)
-        high = family.at(family.ranges.high)
-        self.copies = copies_of(low, spaces, horizon, pulse, other=high)
-        self._family = family
-        self._horizon = horizon
-        seats = open_seats(low, spaces, horizon, pulse, self.copies.count)
-        self.batch: Batch = Faulty(seats, low, horizon, fail_reward, stored=True)
-
-    def rollout(self, choose: Chooser, points: np.ndarray, shift: float = 0.0, **options: Any) -> Episodes:
-        """An episode for each of [N, P] points. `shift` is added action noise. `options` are those of `rollout`."""
-        simulators = [self._family.at(point) for point in points]
-
-        def prepare(episodes: slice) -> None:
-            self.batch.simulators[: episodes.stop - episodes.start] = simulators[episodes]
-
-        noise = np.array([min(1, one.noise + shift) for one in simulators])
-        horizon = self._horizon
-        done = rollout(
-            self.batch, choose, episodes=len(points), horizon=horizon, noise=noise, prepare=prepare, **options
-        )
-        if (rows := done.transitions) is None:
-            return done
-        return replace(done, transitions=rows.with_extras(parameters=points[np.cumsum(rows.steps == 0) - 1]))
-
-    def close(self) -> None:
-        self.batch.close()

@@ -149,8 +149,6 @@ class Parameters:
         attributes = {name: changes.pop(name) for name in self.attributes if name in changes}
         with self._blaming():
             faults["errors"] = errors_of(errors, self._channels, self.spaces) if errors else None
-        faults["observation_noise"] = float(errors.get("observation_noise", 0))
-        faults["action_delay"] = int(errors.get("action_delay", 0))
         return replace(
             self.base,
             args={**self.base.args, **args},

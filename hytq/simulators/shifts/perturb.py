@@ -25,8 +25,6 @@ class Shifted(Simulator):
     physics: Mapping[str, float] = field(default_factory=dict)  # by MuJoCo's names
     shared: tuple[str, ...] = ()  # attributes inside a dict or an object that every instance has in common
     rebuilds: bool = False  # whether it shifts something that the constructor reads
-    observation_noise: float = 0.0
-    action_delay: int = 0
     breakdown: float = 0.0
     correction: int = 0  # which member of the `wrap` acts
     errors: Errors | None = None  # of its actuators and sensors, as for one episode
