@@ -1,15 +1,13 @@
 """Policies side by side on one stress test, and the differences between them."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
 from hytq.evaluation import search
-from hytq.evaluation.cores import run_jobs
-from hytq.evaluation.evaluator import SEARCH_STREAM, Evaluator, Player
+from hytq.evaluation.evaluator import SEARCH_STREAM, Evaluator, Player, Request
 from hytq.evaluation.margins import margins
 from hytq.evaluation.runs import TrainedRun
 from hytq.evaluation.scoring import Score
@@ -17,6 +15,7 @@ from hytq.evaluation.statistics import TWO_SIDED, Estimate, half_width, worst_te
 from hytq.evaluation.stress import Point, StressTest
 from hytq.evaluation.suites import FEW_EPISODES
 from hytq.files import Json
+from hytq.simulators.probes import copies_of
 
 Progress = Callable[[str, int, int], None]  # is told what is going on, how many parts are done, and how many there are
 
@@ -149,42 +148,52 @@ class Entry:
 
 def compare(test: StressTest, groups: Sequence[Sequence[Player]], progress: Progress = lambda *_: None) -> list[Entry]:
     """Scores everyone on the same episodes. A group holds the seeds of one setting, and gives one entry."""
-    evaluator = Evaluator(test, [player for group in groups for player in group])
+    players = [player for group in groups for player in group]
+    evaluator = Evaluator(test, players)
     if test.searches:
         for done, group in enumerate(groups, 1):
             _add_worst_point(evaluator, group)
             progress("searching", done, len(groups))
-    jobs = [partial(evaluator.inspect, player, point) for player in evaluator.players for point in test.points]
-    scores: dict[Player, list[Score]] = {}
-    progress("evaluating", 0, len(evaluator.players))
-    with closing(run_jobs(jobs, evaluator.spreads)) as results:
-        for player in evaluator.players:
-            scores[player] = [next(results) for _ in test.points]
-            progress("evaluating", len(scores), len(evaluator.players))
+    scores = {}
+    progress("evaluating", 0, len(players))
+    for player, row in zip(
+        players, evaluator.scores(players, test.points, Request(test.episodes, watched=True)), strict=True
+    ):
+        scores[player] = row
+        progress("evaluating", len(scores), len(players))
     entries = []
     for group in groups:
         first = group[0]
         runs = [player.run for player in group if player.run]
         rows = [scores[player] for player in group]
-        tests = margins(evaluator, group), evaluator.load_steps(first)
-        entries.append(Entry(first.name, runs, test.points, rows, *tests, first.rival))
+        entries.append(
+            Entry(
+                first.name,
+                runs,
+                test.points,
+                rows,
+                margins(evaluator, group, rows),
+                evaluator.load_steps(first),
+                first.rival,
+            )
+        )
         if entries[-1].margins:
             progress("finding margins", len(entries), len(groups))
-    test.notes += evaluator.notes()
+    if not test.nominal.model:
+        test.notes += test.contained(lambda: copies_of(test.nominal.simulator, test.spaces, test.horizon).notes)
     return entries
 
 
 def _add_worst_point(evaluator: Evaluator, group: Sequence[Player]) -> None:
     """The search has episodes of its own, so the bad luck that it selects is not in the point's score."""
     test = evaluator.test
-    episodes = min(test.episodes, FEW_EPISODES)
-
-    def mean_at(place: search.Place) -> float:
-        point = test.untried_point(test.settings_at(place))
-        return float(np.mean([evaluator.score(player, point, episodes, SEARCH_STREAM).mean for player in group]))
+    request = Request(min(test.episodes, FEW_EPISODES), SEARCH_STREAM)
 
     def means(places: list[search.Place]) -> list[float]:
-        return list(run_jobs([partial(mean_at, place) for place in places], evaluator.spreads))
+        points = [test.untried_point(test.settings_at(place)) for place in places]
+        return np.mean(
+            [[score.mean for score in row] for row in evaluator.scores(group, points, request)], axis=0
+        ).tolist()
 
     test.add_worst(test.settings_at(search.worst(test.sizes, means)))
 

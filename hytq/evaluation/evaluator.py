@@ -1,28 +1,33 @@
-"""Plays policies at the points of a stress test, in this process."""
+"""Plays policies at the points of a stress test."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from hytq.errors import InputError, RunError, describe
 from hytq.evaluation import known, load_steps
+from hytq.evaluation.cores import run_jobs
 from hytq.evaluation.indicators import Watched
 from hytq.evaluation.runs import TrainedRun
-from hytq.evaluation.scoring import Score, score
+from hytq.evaluation.scoring import Score
 from hytq.evaluation.stress import Point, StressTest
 from hytq.evaluation.wording import label
+from hytq.exact.model import Model
 from hytq.files import Json
 from hytq.policies.policy import Policy
-from hytq.processes import Result
 from hytq.rollout.engine import Engine, Rules
-from hytq.rollout.runner import Order, Runner
+from hytq.rollout.runner import ARRAY_EPISODES, Order, Runner
 from hytq.rollout.tickets import Options, Ticket
-from hytq.scenarios import Scenarios
+from hytq.scenarios import RUINED, Scenarios
 from hytq.simulators.batches import Batch, open_batch
+from hytq.simulators.make import Simulator
 from hytq.simulators.probes import cohort, copies_of
-from hytq.simulators.separate import SUCCESS, SeparateBatch
+from hytq.simulators.separate import SeparateBatch
+from hytq.simulators.shifts.perturb import Shifted
 
 MODEL_EPISODES = 4096  # the fewest that are drawn from a known model, for the worst tenth
 # Training's seeds have at most 64 bits. Higher bits put the scores, and the searches, on random streams of their own.
@@ -43,89 +48,106 @@ class Player:
 
 
 class BatchRunner(Runner):
-    """Plays on a batch that the caller has opened, and so can watch."""
+    """Plays on a batch that the caller has opened, and so can watch.
 
-    def __init__(self, batch: Batch, rules: Rules) -> None:
+    `simulators` has one for each episode, or is empty where all are the batch's own.
+    """
+
+    def __init__(self, batch: Batch, rules: Rules, simulators: Sequence[Simulator]) -> None:
         super().__init__(batch.spaces, in_arrays=batch.capacity > cohort(batch.spaces))
         self._batch = batch
         self._rules = rules
+        self._simulators = simulators
 
     def _submit(self, policy: Policy, whole: Ticket) -> Order:
-        result = Engine(self._batch, self._rules, whole.options, simulators_of=lambda *_: ()).serve(whole, policy)
+        engine = Engine(
+            self._batch, self._rules, whole.options, lambda slots, _: self._simulators[slots[0] : slots[-1] + 1]
+        )
+        result = engine.serve(whole, policy)
         return lambda: result
+
+
+class Request(NamedTuple):
+    """How each point is played."""
+
+    episodes: int
+    stream: int = SCORING_STREAM
+    steps: int | None = None  # the most of an episode, which is by default the horizon
+    watched: bool = False  # whether the scores get their indicators
+    tolerant: bool = False  # whether a point at which the simulator fails is only ruinous, and no error
 
 
 class Evaluator:
     """Episodes pair up only if they are all drawn alike, so what one player needs holds for all of them."""
 
-    def __init__(self, test: StressTest, players: Sequence[Player], most_steps: int | None = None) -> None:
+    def __init__(self, test: StressTest, players: Sequence[Player]) -> None:
         self.test = test
-        self._options = Options(steps=most_steps)
-        self.players = players
-        self.spreads = not any(player.sequential for player in players)  # whether the work may go to other processes
+        self._side_by_side = not any(player.sequential for player in players)
         self._uses_models = all(player.policy.tabulates for player in players) and not test.limits
+        plant = test.simulator.plant
+        self._in_arrays = bool(plant and plant.model.takes_arrays and self._side_by_side)
 
-    def score(self, player: Player, point: Point, episodes: int, stream: int = SCORING_STREAM) -> Score:
-        """Returns the player's score at a point, with no indicators."""
-        return self._contained(point, lambda: self._score(player, point, self._open(player, point), episodes, stream))
+    def scores(self, players: Sequence[Player], points: Sequence[Point], request: Request) -> Iterator[list[Score]]:
+        """Yields each player's score at each point.
 
-    def inspect(self, player: Player, point: Point) -> Score:
-        """Returns the player's score on the test's own episodes, with its indicators."""
-
-        def inspect() -> Score:
-            watched = Watched(self._open(player, point), self.test.limits, point.simulator.plant)
-            plain = self._score(player, point, watched, self.test.episodes, SCORING_STREAM)
-            kpis = watched.kpis()
-            kpis |= dict.fromkeys(kpis.keys() & SUCCESS, plain.success or 0)  # a share of episodes, and not of steps
-            return replace(plain, limits=watched.limits(), kpis=kpis, path=watched.path, clipped=bool(player.clips))
-
-        return self._contained(point, inspect)
+        A plant that steps its episodes as arrays plays many points at once, at little more than the cost of one.
+        """
+        size = max(1, ARRAY_EPISODES // request.episodes) if self._in_arrays else 1
+        groups = [points[first : first + size] for first in range(0, len(points), size)]
+        jobs = [partial(self._attempt, player, group, request) for player in players for group in groups]
+        with closing(run_jobs(jobs, self._side_by_side)) as results:
+            for _ in players:
+                yield [score for _ in groups for score in next(results)]
 
     def load_steps(self, player: Player) -> list[Json]:
         """Returns how the nominal plant's signals answer each load step. Other simulators have no such test."""
-        test = self.test
-        plant = test.simulator.plant
+        plant = self.test.simulator.plant
         if not (plant and plant.tracked):
             return []
-        together = plant.model.takes_arrays and not player.sequential
-        return self._contained(test.nominal, lambda: load_steps.responses(plant, test, player.policy, together))
+        return self.test.contained(lambda: load_steps.responses(plant, self.test, player.policy, self._in_arrays))
 
-    def notes(self) -> list[str]:
-        """Returns what the user should know of how the simulator's copies were run."""
+    def _attempt(self, player: Player, points: Sequence[Point], request: Request) -> list[Score]:
+        """Plays the points together, and after a failure one by one, to tell which is at fault."""
+        try:
+            return self.test.contained(lambda: self._play(player, points, request))
+        except Exception as error:
+            if len(points) > 1:
+                return [self._attempt(player, [point], request)[0] for point in points]
+            if request.tolerant:
+                return [Score(np.full(request.episodes, RUINED))]
+            kind = InputError if isinstance(error, InputError) else RunError
+            raise kind(f"the evaluation failed at {label(points[0].settings)}: {describe(error)}") from error
+
+    def _play(self, player: Player, points: Sequence[Point], request: Request) -> list[Score]:
         test = self.test
-        if test.nominal.model:
-            return []
-        return test.contained(lambda: copies_of(test.nominal.simulator, test.spaces, test.horizon).notes)
+        first = points[0]
+        model = first.model if self._uses_models else None
+        episodes = max(request.episodes, MODEL_EPISODES) if model else request.episodes
+        scenarios = Scenarios.nominal(episodes, np.random.default_rng(request.stream + test.seed))
+        simulators = [point.simulator for point in points for _ in range(episodes)] if self._in_arrays else []
+        batch = self._open(player, first.simulator, model)
+        watched = Watched(batch, test.limits, first.simulator.plant, episodes)
+        rules = Rules(test.horizon, fail_reward=test.fail_reward)
+        with closing(batch):
+            runner = BatchRunner(watched if request.watched else batch, rules, simulators)
+            trials = runner.play(
+                player.policy, Scenarios.concatenate([scenarios] * len(points)), Options(steps=request.steps)
+            )
+        scores = []
+        for rows in np.arange(len(trials)).reshape(len(points), episodes):
+            score = replace(Score.of(trials.take(rows)), clipped=bool(player.clips))
+            if model:
+                mean = known.exact_mean(player.policy, model, test.horizon, first.simulator.breakdown, test.fail_reward)
+                score = replace(score, exact_mean=mean)
+            scores.append(watched.with_indicators(score, rows) if request.watched else score)
+        return scores
 
-    def _open(self, player: Player, point: Point) -> Batch:
+    def _open(self, player: Player, simulator: Shifted, model: Model | None) -> Batch:
         horizon = self.test.horizon
         spaces = replace(self.test.spaces, masked=player.policy.spaces.masked)  # one trained with no masks gets none
-        if point.model and self._uses_models:
-            return known.ModelBatch(point.model, point.simulator, spaces)
-        if self.spreads:
-            return open_batch(point.simulator, spaces, horizon)
-        copies = 1 if player.sequential else copies_of(point.simulator, spaces, horizon).count
-        return SeparateBatch(point.simulator, spaces, horizon, lambda: None, copies)  # a vector form has other starts
-
-    def _score(self, player: Player, point: Point, batch: Batch, episodes: int, stream: int) -> Score:
-        test = self.test
-        model = point.model if self._uses_models else None
         if model:
-            episodes = max(episodes, MODEL_EPISODES)
-        scenarios = Scenarios.nominal(episodes, np.random.default_rng(stream + test.seed))
-        with closing(batch):
-            runner = BatchRunner(batch, Rules(test.horizon, fail_reward=test.fail_reward))
-            sampled = score(runner, player.policy, scenarios, self._options)
-        if not model:
-            return sampled
-        mean = known.exact_mean(player.policy, model, test.horizon, point.simulator.breakdown, test.fail_reward)
-        return replace(sampled, exact_mean=mean)
-
-    def _contained(self, point: Point, function: Callable[[], Result]) -> Result:
-        """Returns what the function returns. An error names the point."""
-        try:
-            with np.errstate(all="ignore"):
-                return self.test.contained(function)
-        except Exception as error:
-            kind = InputError if isinstance(error, InputError) else RunError
-            raise kind(f"the evaluation failed at {label(point.settings)}: {describe(error)}") from error
+            return known.ModelBatch(model, simulator, spaces)
+        if self._side_by_side:
+            return open_batch(simulator, spaces, horizon)
+        copies = 1 if player.sequential else copies_of(simulator, spaces, horizon).count
+        return SeparateBatch(simulator, spaces, horizon, lambda: None, copies)  # a vector form has other starts

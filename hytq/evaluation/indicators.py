@@ -1,13 +1,16 @@
 """What an engineer reads off episodes: how each limit fared, errors and settling, travel, and the numbers in `info`."""
 
-from collections import defaultdict
+from dataclasses import replace
 
 import numpy as np
 
 from hytq.config.limits import Limits, upper_bound
+from hytq.evaluation.scoring import Score
 from hytq.files import Arrays
 from hytq.plants.plant import Plant
+from hytq.records import joined
 from hytq.simulators.batches import Batch, BatchWrapper, Outcome
+from hytq.simulators.separate import SUCCESS
 
 BAND = 0.05  # of a setpoint's change, within which a signal has settled; and no less than twice its sensor's noise
 SETTLED = 0.25  # the last part of each setpoint's time, over which the settled error is taken
@@ -18,18 +21,19 @@ DRAWN = 4  # observations of a Gymnasium simulator, that are kept for the pictur
 class Watched(BatchWrapper):
     """A batch whose episodes start together, and are summed up when the next ones start.
 
-    `path` holds the first episode's signals, by step.
+    Each point of a test has `episodes` of them in a row. The signals of its first one are kept, for a picture.
     """
 
-    def __init__(self, batch: Batch, limits: Limits, plant: Plant | None) -> None:
+    def __init__(self, batch: Batch, limits: Limits, plant: Plant | None, episodes: int) -> None:
         super().__init__(batch)
-        self.path: Arrays = {}
         self._limits = limits
         self._plant = plant
+        self._episodes = episodes
         self._steps: list[tuple[np.ndarray, Arrays]] = []  # the live slots and their signals
-        self._drawn: list[np.ndarray] = []  # the first episode's observations
-        self._kpis: dict[str, list[np.ndarray]] = defaultdict(list)  # a value for each episode
+        self._counts: list[int] = []  # of the episodes that started together
+        self._kpis: list[Arrays] = []
         self._breaches: list[np.ndarray] = []
+        self._paths: dict[int, Arrays] = {}  # by episode
 
     def reset(self, seeds: np.ndarray, slots: np.ndarray | None = None) -> np.ndarray:
         self._sum_up()
@@ -48,11 +52,10 @@ class Watched(BatchWrapper):
             taken = self.spaces.simulator_actions(actions).reshape(len(live), -1).T[:MOST_ACTIONS]
             self._actions = [f"action_{index}" for index in range(len(taken))]
             kept = dict(zip(self._actions, taken, strict=True)) | signals
+        kept["_columns"] = columns[:, :DRAWN].copy()
         if self._limits:
-            kept["_values"] = self._limits.values(signals, columns)
+            kept["_limited"] = self._limits.values(signals, columns)
             kept["_furthest"] = self._limits.furthest(signals, columns)
-        if not (self.path or live[0]):
-            self._drawn.append(columns[0, :DRAWN].copy())
         self._steps.append((live, kept))
         return outcome
 
@@ -60,45 +63,48 @@ class Watched(BatchWrapper):
         if not self._steps:
             return
         paths = _by_episode(self._steps)
+        count = len(self._steps[0][0])
         self._steps = []
-        limited = {}
+        drawn = {f"observation_{index}": path.T for index, path in enumerate(paths.pop("_columns").T)}
         if self._limits:
-            values = paths.pop("_values")
-            self._breaches.append(_breaches(self._limits, values, paths.pop("_furthest")))
-            limited = dict(zip(self._limits.ends, values[0].T, strict=True))
-        if not self.path:
-            self.path = {f"observation_{index}": path for index, path in enumerate(np.transpose(self._drawn))}
-            self.path |= {name: path[0].copy() for name, path in paths.items()} | limited
-        kpis = {f"{name}.travel": np.nansum(np.abs(np.diff(paths[name])), axis=1) for name in self._actions}
-        if self._plant:
-            kpis = _plant_kpis(self._plant, self._start, paths) | kpis
-            paths = {name: path for name, path in paths.items() if name not in self._plant.setpoints}
-        kpis |= {name: np.ma.masked_invalid(path).mean(axis=1) for name, path in paths.items()}
-        for name, by_episode in kpis.items():
-            self._kpis[name].append(np.ma.masked_invalid(by_episode).compressed())
+            limited = paths.pop("_limited")
+            self._breaches.append(_breaches(self._limits, limited, paths.pop("_furthest")))
+            drawn |= zip(self._limits.ends, np.moveaxis(limited, -1, 0), strict=True)
+        before = sum(self._counts)
+        for slot in range(-before % self._episodes, count, self._episodes):
+            self._paths[before + slot] = {name: path[slot].copy() for name, path in (paths | drawn).items()}
 
-    def kpis(self) -> dict[str, float]:
-        """Returns each indicator's mean over the episodes that have it."""
-        self._sum_up()
-        values = {name: np.concatenate(parts) for name, parts in self._kpis.items()}
-        return {name: float(by_episode.mean()) for name, by_episode in values.items() if len(by_episode)}
+        kpis = _plant_kpis(self._plant, self._start, paths) if self._plant else {}
+        kpis |= {f"{name}.travel": np.nansum(np.abs(np.diff(paths[name])), axis=1) for name in self._actions}
+        for name, path in paths.items():
+            if not (self._plant and name in self._plant.setpoints):
+                kpis[name] = np.ma.masked_invalid(path).mean(axis=1)
+        self._kpis.append({name: np.ma.filled(values, np.nan) for name, values in kpis.items()})
+        self._counts.append(count)
 
-    def limits(self) -> dict[str, dict[str, float]]:
-        """Returns how each limit fared."""
+    def with_indicators(self, score: Score, episodes: np.ndarray) -> Score:
+        """Returns the score of these episodes with their limits' figures, their indicators and their first path."""
         self._sum_up()
-        figures = {}
+        kpis = {}
+        for name, values in joined(self._kpis, self._counts).items():
+            known = values[episodes][np.isfinite(values[episodes])]
+            if name in SUCCESS:  # which is a share of episodes, and not of steps
+                kpis[name] = score.success or 0.0
+            elif len(known):
+                kpis[name] = float(known.mean())
+        limits = {}
         for index, name in enumerate(self._limits.ends):
-            steps, excess, furthest = np.concatenate(self._breaches, axis=1)[..., index]
+            steps, excess, furthest = np.concatenate(self._breaches, axis=1)[:, episodes, index]
             if np.isnan(furthest).all():
                 Limits({name: self._limits.ends[name]}).check(*self._last)
             broken = np.count_nonzero(steps)
-            figures[name] = {
+            limits[name] = {
                 "broken": broken / len(steps),
                 "upper": upper_bound(broken, len(steps)),
                 "steps": float(steps.mean()),
                 "worst": float(furthest[excess.argmax()]),
             }
-        return figures
+        return replace(score, limits=limits, kpis=kpis, path=self._paths[episodes[0]])
 
 
 def _by_episode(steps: list[tuple[np.ndarray, Arrays]]) -> Arrays:

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from hytq.evaluation.evaluator import SEARCH_STREAM, Evaluator, Player
+from hytq.evaluation.evaluator import SEARCH_STREAM, Evaluator, Player, Request
 from hytq.evaluation.runs import TrainedRun
 from hytq.evaluation.stress import StressTest
 from hytq.policies.arrays import Array, Mask
@@ -16,8 +16,7 @@ from hytq.policies.scripted import Choosing
 from hytq.policies.wrapper import Wrapper
 from hytq.simulators.make import Simulator
 
-_TRIAL_EPISODES = 4
-_TRIAL_STEPS = 100
+_TRIAL = Request(episodes=4, stream=SEARCH_STREAM, steps=100)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -73,5 +72,5 @@ def _repeats_itself(controller: Controller, policy: Choosing, test: StressTest) 
         return asked[-1][1]
 
     player = Player(replace(policy, chooser=recording))
-    Evaluator(test, [player], _TRIAL_STEPS).score(player, test.nominal, _TRIAL_EPISODES, SEARCH_STREAM)
+    list(Evaluator(test, [player]).scores([player], [test.nominal], _TRIAL))
     return controller.remembers or all(np.array_equal(policy.chooser(now), action) for now, action in reversed(asked))

@@ -200,4 +200,5 @@ class StressTest:
     def contained(self, function: Callable[[], Result]) -> Result:
         """Calls the function. An FMU is native code, so it runs in a worker, where a crash is only an error."""
         plant = self.simulator.plant
-        return call_in_worker(function, self.simulator.timeout) if plant and plant.native else function()
+        with np.errstate(all="ignore"):
+            return call_in_worker(function, self.simulator.timeout) if plant and plant.native else function()

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from hytq.files import Json
 
-_MOST_AMOUNTS = 3  # of a margin, that are given by name
+_MOST_AMOUNTS = 2  # of a margin, that are given by name
 
 
 def figure(number: float, digits: int = 4) -> str:
@@ -37,18 +37,23 @@ def margin_in_words(margin: Json) -> dict[str, str | None]:
     """Returns a row of a result's `margins` as the cells of a table, by their headings."""
 
     def with_unit(value: float) -> str:
-        return f"{figure(value, 3)} {margin['unit']}".replace(" %", "%")
+        unit = "step" if (value, margin["unit"]) == (1, "steps") else margin["unit"]
+        return f"{figure(value, 3)} {unit}".replace(" %", "%")
 
-    amounts = [f"{figure(amount, 2)} {name}" for name, amount in margin["amounts"].items()]
-    if len(amounts) > _MOST_AMOUNTS:
-        sizes = margin["amounts"].values()
-        amounts = [f"{figure(min(sizes, key=abs), 2)} to {figure(max(sizes, key=abs), 2)}"]
+    sizes = [f"{figure(amount, 2)} in {name}" for name, amount in margin["amounts"].items()]
+    if len(sizes) > _MOST_AMOUNTS:
+        amounts = sorted(margin["amounts"].values(), key=abs)
+        sizes = [" to ".join(dict.fromkeys([figure(amounts[0], 2), figure(amounts[-1], 2)]))]
+    estimate = f"{'about' if margin['reached'] else 'beyond'} {with_unit(margin['value'])}"
+    if margin["holds"] == margin["nominal"] and margin["fails"] is None:
+        estimate = "lost in the noise"
+        sizes = []
     return {
         "error": f"{margin['name']} {margin['direction']}",
-        "margin": f"{'about' if margin['reached'] else 'beyond'} {with_unit(margin['value'])}",
+        "margin": estimate,
         "holds at": with_unit(margin["holds"]),
         "fails at": None if margin["fails"] is None else with_unit(margin["fails"]),
-        "in its own units": ", ".join(amounts) or None,
+        "in its own units": ", ".join(sizes) or None,
     }
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
-from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
+from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from hytq.config.ranges import share_of
 from hytq.evaluation.axes import are_numbers
@@ -127,7 +127,7 @@ class Figures:
         shares = [share for value in values if (share := share_of(value)) is not None]
         if len(shares) == len(values):
             values = shares
-            axes.xaxis.set_major_formatter(PercentFormatter(1))
+            axes.xaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
         numeric = are_numbers(values)
         comparable = are_numbers([nominal]) if numeric else isinstance(nominal, bool | str)
         if comparable and not is_grid and nominal not in values:
@@ -194,7 +194,7 @@ class Figures:
                 self._band(axes, entry, x, values.mean(axis=0), values.min(axis=0), values.max(axis=0))
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-        axes.set(xlabel="steps of the simulator" if has_steps else "iteration", title=title)
+        axes.set(xlabel="steps of the simulator" if has_steps else "iteration", title=title, xlim=(0, None))
 
     def _rows(self, axes: Axes, source: str) -> None:
         most = 0.0

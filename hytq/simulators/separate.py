@@ -151,7 +151,9 @@ def signals_in(infos: list[dict]) -> Arrays:
 def _numbers_in(info: Mapping, prefix: str = "") -> Iterator[tuple[str, float]]:
     """Yields the entries of an `info` that are single numbers. Those of a dict inside it have dotted names."""
     for name, value in info.items():
-        if isinstance(value, Mapping):
+        if isinstance(value, float) and not str(name).startswith("_"):  # most are, and this runs at every step
+            yield f"{prefix}{name}", value
+        elif isinstance(value, Mapping):
             yield from _numbers_in(value, f"{prefix}{name}.")
         elif isinstance(value, int | float | np.generic | np.ndarray) and not str(name).startswith("_"):
             array = np.asarray(value)

@@ -1,6 +1,7 @@
 """What `eval` tests when it is told no shift: perturbations, a body's physics and margins; and shares of success."""
 
 import csv
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -8,6 +9,8 @@ import pytest
 from gymnasium.spaces import Box, Discrete
 
 import hytq
+from hytq.evaluation.wording import margin_in_words
+from hytq.simulators import tasks
 
 
 class Target(gymnasium.Env):
@@ -62,26 +65,31 @@ def test_each_margin_is_where_a_tenth_of_the_return_or_the_cost_is_lost(bonus):
             "action_gain up": 1.25,
             "action_offset down": -5,
             "action_offset up": 5,
-            "action_delay up": 30,
+            "action_delay up": 20,
             "observation_bias down": -25,
             "observation_bias up": 25,
         },
         rel=1e-4,
     )
-    assert (margins["action_gain up"]["holds"], margins["action_gain up"]["fails"]) == (1.2, 1.3)
+    assert (margins["observation_bias up"]["holds"], margins["observation_bias up"]["fails"]) == (20, 30)
     assert margins["action_offset up"]["amounts"] == pytest.approx({"action_0": 0.5}, rel=1e-4)
     assert margins["observation_bias down"]["amounts"] == pytest.approx({"observation_0": -0.25}, rel=1e-4)
     assert [name for name, margin in margins.items() if not margin["reached"]] == ["action_delay up"]
 
 
 def test_with_few_noisy_episodes_a_margin_claims_less():
-    few, many = (margins_of(env_args={"luck": 1.0}, episodes=count)["action_gain up"] for count in (3, 100))
-    assert few["holds"] < many["holds"] < 1.25 < many["fails"] < (few["fails"] or np.inf)
+    few, many = (margins_of(env_args={"luck": 1.0}, episodes=count)["observation_bias up"] for count in (3, 100))
+    assert few["holds"] < many["holds"] < 25 < many["fails"] < (few["fails"] or np.inf)
+
+
+def test_a_margin_that_the_episodes_cannot_tell_is_given_no_figure():
+    margin = margins_of()["action_gain up"] | {"holds": 1, "fails": None}
+    assert margin_in_words(margin)["margin"] == "lost in the noise"
 
 
 def test_an_error_that_breaks_the_simulator_is_past_the_margin():
     margin = margins_of(env_args={"bonus": 100.0, "strongest": 3.6})["action_gain up"]
-    assert (margin["value"], margin["holds"], margin["fails"]) == (1.7, 1.7, 2)
+    assert (margin["value"], margin["holds"], margin["fails"]) == (1.75, 1.75, 2)
 
 
 def test_the_default_suite_perturbs_and_a_point_can_be_played_again(cli):
@@ -95,7 +103,7 @@ def test_the_default_suite_perturbs_and_a_point_can_be_played_again(cli):
     assert [point["value"] for point in again["points"]] == ["2%", "5%", 4, 5, 6]
     assert [point["mean"] for point in again["points"]] == [*noisy, 12, 15, 18]
     assert again["margins"] == []
-    assert "action_gain up about 1.25 times 1.2 times 1.3 times" in " ".join(cli(*flags).out.split())
+    assert "observation_bias up about 25% 20% 30% 0.25 in observation_0" in " ".join(cli(*flags).out.split())
 
 
 def test_discrete_actions_get_whole_delays_and_no_gain():
@@ -146,3 +154,20 @@ def test_success_is_a_share_of_episodes_at_each_shift(cli, tmp_path, monkeypatch
     assert (
         hytq.evaluate(lambda observation: 0, env="CartPole-v1", vary={}, episodes=2)["nominal_point"]["success"] is None
     )
+
+
+def test_a_plants_points_played_together_score_as_they_do_alone():
+    settings = {"env": str(Path(tasks.__file__).with_name("room.toml")), "horizon": 8, "episodes": 3}
+    settings["limit"] = {"room": (None, 19.0)}
+    vary = {"power": [4.0, 14.0], "action_delay": [1.5], "observation_bias": ["20%"]}
+
+    def thermostat(observation):
+        return [np.clip(40 * (observation[1] - observation[0]), 0, 100)]
+
+    together = hytq.evaluate(thermostat, vary=vary, **settings)["points"]
+    assert len({point["limits"]["room"]["worst"] for point in together}) == 4
+    for point in together:
+        (alone,) = hytq.evaluate(thermostat, vary=point["settings"], **settings)["points"]
+        assert point["mean"] == pytest.approx(alone["mean"])
+        assert point["kpis"] == pytest.approx(alone["kpis"])
+        assert point["limits"]["room"] == pytest.approx(alone["limits"]["room"])
