@@ -1,7 +1,8 @@
 """A dataclass of arrays that share their first axis, which can be sliced, joined and stored as one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, TypeVar, get_type_hints
 
 import numpy as np
@@ -10,6 +11,7 @@ from hytq.files import Arrays, nested, under
 
 R = TypeVar("R", bound="Records")
 Index = np.ndarray | slice
+_hints: Callable[[type], dict[str, Any]] = cache(get_type_hints)
 
 
 @dataclass(eq=False)
@@ -57,7 +59,7 @@ class Records:
     @classmethod
     def from_arrays(cls: type[R], arrays: Arrays) -> R:
         values: dict[str, Any] = {}
-        for name, kind in get_type_hints(cls).items():
+        for name, kind in _hints(cls).items():
             if kind == Arrays:
                 values[name] = under(name, arrays)
             elif Records in getattr(kind, "__mro__", ()):

@@ -213,7 +213,7 @@ class Engine:
             perturbed,
             columns,
             masks_of(self._batch, copies, trials.cut, trials.lengths),
-            policy.blank_memory(len(copies)),
+            policy.blank_memory(len(copies)).astype(np.promote_types(columns.dtype, np.float32)),
         )
 
     def _step(self, running: _Running, live: Index, choice: Choice, ticket: Ticket) -> Steps:

@@ -3,6 +3,7 @@ from dataclasses import replace
 import gymnasium
 import numpy as np
 import pytest
+from playing import play_rows
 
 from hytq.config.limits import Limits
 from hytq.errors import RunError
@@ -11,6 +12,7 @@ from hytq.policies import networks
 from hytq.policies.continuous import ActorPolicy
 from hytq.policies.functions import Function, Standardiser
 from hytq.policies.memory import Window
+from hytq.policies.policy import Step
 from hytq.policies.scripted import OpenLoop, Population, idle
 from hytq.randomness import Stream, normals, uniforms
 from hytq.rollout.runner import LocalRunner
@@ -223,3 +225,31 @@ def test_random_numbers_are_uniform_and_independent_across_seeds_steps_and_strea
     normal = normals(Stream.POLICY_NOISE, seeds, 0, 3)
     assert np.cov(normal.T) == pytest.approx(np.eye(3), abs=0.04)
     assert np.mean(np.abs(normal) > 2) == pytest.approx(0.0455, abs=0.004)
+
+
+class FarAway(Walk):
+    """Its readings move by far less than float32 can show at their size."""
+
+    observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (2,), np.float64)
+
+    def reset(self, *, seed=None, options=None):
+        self.state = np.full(2, 1e9 + 0.25)
+        return self.state, {}
+
+    def step(self, action):
+        self.state += 0.125
+        return self.state, 0.0, False, False, {}
+
+
+class Differencing(ActorPolicy):
+    """Under a history of 2, it takes the last change of the first reading as its action."""
+
+    def step(self, memory, columns, mask, context):
+        return Step(columns[:, 2:3].astype(np.float32), memory)
+
+
+def test_a_policys_memory_keeps_the_precision_of_its_observations():
+    simulator = Simulator(FarAway)
+    window = Window(simulator.describe().spaces, 2)
+    rows = play_rows(simulator, 1, 3, window.policy(Differencing(window.wide, None, None))).recorded
+    assert rows.actions.ravel().tolist() == [0, 0.125, 0.125]
