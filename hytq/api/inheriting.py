@@ -1,17 +1,18 @@
 """`train --init RUN`: a new run that starts from an earlier one's settings, weights and online rows."""
 
-from collections.abc import Iterable, Mapping
+import itertools
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from hytq import user_code
 from hytq.config.machine import COPIES_OF_A_ROW, PARTS
+from hytq.config.plan import HytqPlan
 from hytq.config.ranges import Ranges
 from hytq.config.request import LEVELS, OPERATIONAL, PAIR_FLAGS, flag
 from hytq.errors import InputError
-from hytq.files import Arrays, nested
+from hytq.files import Arrays, Json, nested
 from hytq.policies.policy import Policy
 from hytq.runs.folder import RunFolder
 from hytq.runs.run import Run
@@ -20,11 +21,12 @@ from hytq.transitions import Transitions
 _OF_ITS_LOG = {"data", "real", "columns", "time_limit", "reward", "skip_bad_rows", "offline_share", "fail_reward"}
 _OF_ITS_LOG |= {"observed", "disturbance", "step_seconds"}
 _OF_ITS_PID = ("uncertain", "limit", "risk", "horizon", "perturb")
+_RESTARTED = ("lam", "backups", "average/", "target/", "guard/", "training/")  # parts of the learner's state
 _SHAPES = ("algo", "width", "history", "action_bins", "action_mask", "unwrap")
 
 
-def settings(given: Mapping[str, Any]) -> dict[str, Any]:
-    """The given settings, over those of the earlier run that concern neither its log nor its machine."""
+def settings(given: Json) -> Json:
+    """Returns the given settings, over those of the earlier run that concern neither its log nor its machine."""
     folder = RunFolder(given["init"])
     run = folder.read_run_as_trained()
     if run.config.algo == "prorl":
@@ -33,7 +35,8 @@ def settings(given: Mapping[str, Any]) -> dict[str, Any]:
         raise InputError(f"--init {folder.path} has finished no iteration, so there is nothing to start from")
     earlier = run.config.model_dump(exclude_defaults=True)
     earlier |= {"model": folder.locate_model(run.plan.model), "action_mask": run.config.action_mask}
-    dropped = _OF_ITS_LOG | OPERATIONAL - {"iterations", "env_python"} | {*run.derived} - {"gamma", "backups"}
+    dropped = _OF_ITS_LOG | (OPERATIONAL - {"iterations", "env_python"})
+    dropped |= set(run.derived) - {"gamma", "backups"}  # the weights are for those two
     if "divergence" in run.derived:
         dropped |= {"dual"}
     if given.get("episodes"):
@@ -43,11 +46,12 @@ def settings(given: Mapping[str, Any]) -> dict[str, Any]:
     if given.get("divergence", run.config.divergence) != run.config.divergence:
         dropped |= {*filter(None, LEVELS.values()), "dual"}
     kept = {name: value for name, value in earlier.items() if name not in dropped and value is not None}
-    return kept | dict(given) | {name: kept[name] | given[name] for name in PAIR_FLAGS.keys() & kept & given.keys()}
+    merged = {name: kept[name] | given[name] for name in PAIR_FLAGS if name in kept and name in given}
+    return kept | given | merged
 
 
 def calibrated(new: Run) -> Run | None:
-    """The new run with the earlier one's calibration, if that is of the same simulator and ranges."""
+    """Returns the new run with the earlier one's calibration, if that is of the same simulator and ranges."""
     old = RunFolder(str(new.config.init)).read_run()
     if not old.calibration or not _same_name(old, new):
         return None
@@ -81,42 +85,49 @@ class Inheritance:
         folder = RunFolder(str(new.config.init))
         checkpoint = folder.read_progress()
         old = folder.read_run().as_trained(checkpoint.learned)
-        changed = [name for name in _SHAPES if getattr(old.config, name) != getattr(new.config, name)]
-        if old.digests.get("model", old.config.model) != new.digests.get("model", new.config.model):
-            changed.append("model")
-        if changed:
-            was = getattr(old.config, changed[0])
-            raise InputError(f"--init cannot change {flag(changed[0])}: the weights in {folder.path} are for {was}")
-        if not old.spaces.fits(new.spaces):
-            raise InputError(f"--init {folder.path} is for {old.spaces.observation} and {old.spaces.action}")
+        _check_shapes(old, new, folder)
         if not old.plan.learns:
             return cls({}, [], None, [])
-        online = old.config.algo == "hytq"
-        policy = folder.read_policy(checkpoint.iteration if folder.holds_iterate(checkpoint.iteration) else None)
-        if old.base and not folder.holds_iterate(checkpoint.iteration):
+        has_iterate = folder.holds_iterate(checkpoint.iteration)
+        if old.base and not has_iterate:
             raise InputError(f"--init {folder.path} has lost its iterates")
-        if online and (policy.horizon or new.config.horizon) != new.config.horizon:
-            raise InputError(f"--init cannot change --horizon: the policy in {folder.path} has {policy.horizon} steps")
-        left = "lam", "backups", "average/", "target/", "guard/", "training/"
-        state = {name: x for name, x in checkpoint.state.items() if not name.startswith(left)}
-        function = policy.functions[0]
-        state |= nested("inputs", vars(function.standardiser)) if function.standardiser else {}
-        if not online:
+        policy = folder.read_policy(checkpoint.iteration if has_iterate else None)
+        state = {name: array for name, array in checkpoint.state.items() if not name.startswith(_RESTARTED)}
+        if standardiser := policy.functions[0].standardiser:
+            state |= nested("inputs", vars(standardiser))
+        if not isinstance(old.plan, HytqPlan):
             return cls(state, [], policy, [])
+        if policy.horizon not in (None, new.hytq.horizon):
+            raise InputError(f"--init cannot change --horizon: the policy in {folder.path} has {policy.horizon} steps")
         if difference := _difference(old, new):
             return cls(state, [], policy, [f"the online rows of {folder.path} are left out, since {difference}"])
-        paths = folder.batch_paths(checkpoint.iteration)
-        room = 1e9 * new.hytq.memory / COPIES_OF_A_ROW
-        newer = np.cumsum([0, *(path.stat().st_size for path in reversed(paths))])[-2::-1]
-        batches = folder.read_batches(
-            [path for path, size in zip(paths, newer, strict=True) if size < room], room / PARTS
-        )
-        return cls(state, batches, policy, [])
+        return cls(state, _newest_rows(folder, checkpoint.iteration, new.hytq.memory), policy, [])
 
     def write(self, folder: RunFolder) -> None:
         folder.write_inheritance(self.state, self.batches)
         if self.policy:
             folder.write_policy(self.policy, 0)
+
+
+def _check_shapes(old: Run, new: Run, folder: RunFolder) -> None:
+    """Refuses a change after which the old weights would not fit."""
+    changed = [name for name in _SHAPES if getattr(old.config, name) != getattr(new.config, name)]
+    if old.digests.get("model", old.plan.model) != new.digests.get("model", new.plan.model):
+        changed.append("model")
+    if changed:
+        before = getattr(old.config, changed[0])
+        raise InputError(f"--init cannot change {flag(changed[0])}: the weights in {folder.path} are for {before}")
+    if not old.spaces.fits(new.spaces):
+        raise InputError(f"--init {folder.path} is for {old.spaces.observation} and {old.spaces.action}")
+
+
+def _newest_rows(folder: RunFolder, iterations: int, memory: float) -> Iterable[Transitions]:
+    """Returns the online rows of the newest iterations that fill `memory`, in GB."""
+    room = 1e9 * memory / COPIES_OF_A_ROW
+    paths = folder.batch_paths(iterations)
+    sizes = np.array([path.stat().st_size for path in paths])
+    newer = sizes.sum() - sizes.cumsum()  # the size of all that follows each file
+    return folder.read_batches(list(itertools.compress(paths, newer < room)), room / PARTS)
 
 
 def _difference(old: Run, new: Run) -> str | None:

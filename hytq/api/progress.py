@@ -11,7 +11,7 @@ from hytq.evaluation.comparison import Progress
 
 @contextmanager
 def showing_progress(shown: bool) -> Iterator[Progress]:
-    """A bar on a terminal, and a line a step elsewhere."""
+    """Yields a function that shows a bar on a terminal, and prints a line for each step elsewhere."""
     console = Console(markup=False, highlight=False, stderr=True, quiet=not shown)
     columns = (rich.TextColumn("{task.description}"), rich.BarColumn(), rich.MofNCompleteColumn())
     bars = rich.Progress(

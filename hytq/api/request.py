@@ -5,7 +5,6 @@ import os
 import pickle
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import cloudpickle
 import gymnasium
@@ -21,6 +20,9 @@ from hytq.simulators.description import Description
 from hytq.simulators.make import Simulator
 from hytq.simulators.shifts.family import in_numbers
 from hytq.transitions import Transitions
+
+CODE_ROLES = ("env", "model", "improve")  # the settings that may name a user's file
+_DIGEST_ROWS = 4096  # at a time
 
 
 @dataclass(frozen=True)
@@ -55,43 +57,50 @@ def _check_can_be_sent(factory: Callable[..., gymnasium.Env]) -> None:
 
 
 def read(
-    logs: Sequence[Any],
+    logs: Sequence[object],
     config: Config,
     env: Description | None,
     needs_rewards: bool = True,
-    factory: Callable[..., Any] | None = None,
+    factory: Callable[..., gymnasium.Env] | None = None,
 ) -> Log:
+    """Returns the logs as one, in the spaces of `env` if there is a simulator."""
     if env and not logs:
         return Log(Transitions.empty(env.spaces), env.spaces)
-    config = (
-        plant.reading(config, plant.observed)
-        if user_code.is_plant(config.env) and (plant := Simulator.of(config).plant)
-        else config
+    if user_code.is_plant(config.env) and (plant := Simulator.of(config).plant):
+        config = plant.reading(config, plant.observed)
+    log = read_logs(
+        logs,
+        config,
+        env.spaces if env else None,
+        env.time_limit if env else None,
+        needs_rewards=needs_rewards,
+        factory=factory,
     )
-    spaces, limit = (env.spaces, env.time_limit) if env else (None, None)
-    log = read_logs(logs, config, spaces, limit, needs_rewards=needs_rewards, factory=factory)
-    log = replace(log, transitions=log.transitions.with_extras(unread=None))
-    steps, notes = log.transitions.steps, list(log.notes)
-    if config.share_steps is False and config.horizon:
-        if late := int((steps >= config.horizon).sum()):
-            notes.append(f"dropped {late:,} rows past the horizon of {config.horizon}, since steps do not share data")
-        if empty := config.horizon - len(np.unique(steps[steps < config.horizon])):
-            notes.append(f"{empty} of {config.horizon} steps have no rows in the log, and learn from online data alone")
-    if config.algo != "hytq" and not log.transitions.bootstraps.any():
+    rows = log.transitions.with_extras(unread=None)
+    if config.algo != "hytq" and not rows.bootstraps.any():
         raise InputError(f"no row of the log has a successor, so --algo {config.algo} has nothing to learn from")
-    return replace(log, notes=notes)
+    notes = list(log.notes)
+    if config.share_steps is False and config.horizon:
+        if late := int((rows.steps >= config.horizon).sum()):
+            notes.append(f"dropped {late:,} rows past the horizon of {config.horizon}, since steps do not share data")
+        if empty := len(np.setdiff1d(np.arange(config.horizon), rows.steps)):
+            notes.append(f"{empty} of {config.horizon} steps have no rows in the log, and learn from online data alone")
+    return replace(log, transitions=rows, notes=notes)
 
 
-def trimmed(data: Transitions, config: Config) -> Transitions:
-    return data[data.steps < config.horizon] if config.share_steps is False and config.horizon else data
+def trimmed(rows: Transitions, config: Config) -> Transitions:
+    """Returns the rows that a run can use. Where steps do not share data, those past the horizon belong to none."""
+    return rows[rows.steps < config.horizon] if config.share_steps is False and config.horizon else rows
 
 
-def digest(data: Transitions) -> str:
-    """Of each row's own values, whatever the layout of the frames. Runs store it, so it is part of their format."""
-    fields, digest = data.fields(), hashlib.sha256()
-    places = {"observations": fields.pop("places"), "next_observations": data.places + 1}
+def digest(rows: Transitions) -> str:
+    """Returns a hash of each row's values, whatever the layout of the frames. It is part of the stored format."""
+    fields = rows.fields()
+    places = {"observations": fields.pop("places"), "next_observations": rows.places + 1}
+    sha = hashlib.sha256()
     for name in sorted(fields | places):
-        for rows in (slice(first, first + 4096) for first in range(0, len(data), 4096)):
-            values = data.columns(places[name][rows]).astype(np.float32) if name in places else fields[name][rows]
-            digest.update(np.ascontiguousarray(values).data)
-    return digest.hexdigest()
+        for first in range(0, len(rows), _DIGEST_ROWS):
+            part = slice(first, first + _DIGEST_ROWS)
+            values = rows.columns(places[name][part]).astype(np.float32) if name in places else fields[name][part]
+            sha.update(np.ascontiguousarray(values).data)
+    return sha.hexdigest()

@@ -1,51 +1,67 @@
 """`--resume`: the saved run, checked against what is asked now."""
 
 from dataclasses import replace
-from typing import Any
 
 from hytq import user_code
-from hytq.api.request import Request, digest, read, trimmed
+from hytq.api.request import CODE_ROLES, Request, digest, read, trimmed
 from hytq.config import unread
+from hytq.config.plan import HytqPlan
 from hytq.config.request import LOG_FLAGS, OPERATIONAL, Config, flag
 from hytq.errors import InputError
+from hytq.files import Json
 from hytq.runs.folder import RunFolder
+from hytq.runs.learned import Learned
 from hytq.runs.run import Run
 from hytq.simulators.description import Description
 from hytq.simulators.make import Simulator
 
 
 def resumed_run(request: Request, folder: RunFolder) -> Run:
-    """The saved run, with the request's operational settings. Any other change is refused."""
-    run = folder.read_run()
-    unread.refuse_foreign(request.settings, run.config.algo)
-    settings = {name: value for name, value in request.settings.items() if name not in LOG_FLAGS}
-    # A file may have moved, since it is known by its content.
-    moved = {
-        role
-        for role in ("env", "model", "improve")
-        if role in run.digests and _same_name(settings.get(role), run, role)
-    }
+    """Returns the saved run, with the request's operational settings. Any other change is refused."""
+    saved = folder.read_run()
     checkpoint = folder.read_checkpoint()
-    asked = run.config.updated(uncertain=run.calibration.given) if run.calibration else run.config
-    trained = replace(run, config=asked).as_trained(checkpoint.learned).config
+    unread.refuse_foreign(request.settings, saved.config.algo)
+    settings = {name: value for name, value in request.settings.items() if name not in LOG_FLAGS}
+    moved = {role for role in CODE_ROLES if _may_have_moved(saved, role, settings.get(role))}
     fixed = settings.keys() & Config.model_fields.keys() - OPERATIONAL - moved
-    for name in fixed:
-        value = settings[name]
-        if name in ("uncertain", "limit") and (user_code.is_plant(asked.env) or asked.start):  # which add their own
-            value = getattr(asked, name) | value
-        if value not in (getattr(asked, name), getattr(trained, name)):
-            raise InputError(
-                f"--resume cannot change the problem: {flag(name)} is {getattr(trained, name)!r} in {folder.path}, "
-                f"not {settings[name]!r}"
-            )
-    config = run.config.updated(**{name: value for name, value in settings.items() if name not in fixed})
-    if config.only_searches and not run.config.only_searches:
+    _check_settings({name: settings[name] for name in fixed}, saved, checkpoint.learned, folder)
+
+    run = replace(saved, config=saved.config.updated(**{name: settings[name] for name in settings.keys() - fixed}))
+    if saved.plan.learns and not run.plan.learns:
         raise InputError("--resume cannot leave the learner out of a run that has it: give a --step-budget above 0")
-    if config.algo == "hytq":
-        Simulator.of(config, request.factory)
-    for role in moved | ({"env", "improve"} if config.algo == "hytq" else set()):
-        if changed := user_code.changed(run.digests, role, getattr(config, role) or ""):
-            raise InputError(f"--resume cannot change the problem: {changed} has changed since the run began")
+    if isinstance(run.plan, HytqPlan):
+        Simulator.of(run.config, request.factory)  # which asks for one that was a Python object
+        moved |= {"env", "improve"}
+    for role in sorted(moved):
+        if changed := user_code.changed(run.digests, role, getattr(run.config, role) or ""):
+            raise _changed(f"{changed} has changed since the run began")
+    _check_logs(request, run)
+    if checkpoint.iteration > run.plan.iterations:
+        done = f"{checkpoint.iteration} iterations"
+        raise InputError(f"{folder.path} has finished {done}, more than --iterations {run.plan.iterations}")
+    return run
+
+
+def _may_have_moved(run: Run, role: str, reference: str | None) -> bool:
+    """Returns whether the reference names the same thing in another file. A file is known by its content."""
+    if not (reference and role in run.digests and user_code.is_file(reference)):
+        return False
+    return user_code.split(reference)[1] == user_code.split(getattr(run.config, role))[1]
+
+
+def _check_settings(given: Json, run: Run, learned: Learned, folder: RunFolder) -> None:
+    """A setting may be given as it first was, or as the run has since derived it."""
+    asked = run.config.updated(uncertain=run.calibration.given) if run.calibration else run.config
+    trained = replace(run, config=asked).as_trained(learned).config
+    adds_ranges = user_code.is_plant(asked.env) or asked.start
+    for name, value in given.items():
+        whole = getattr(asked, name) | value if adds_ranges and name in ("uncertain", "limit") else value
+        if whole not in (getattr(asked, name), getattr(trained, name)):
+            raise _changed(f"{flag(name)} is {getattr(trained, name)!r} in {folder.path}, not {value!r}")
+
+
+def _check_logs(request: Request, run: Run) -> None:
+    config = run.config
     described = Description(run.base.spaces if run.base else run.spaces)
     digests = {}
     if request.logs:
@@ -55,17 +71,10 @@ def resumed_run(request: Request, folder: RunFolder) -> Run:
         from hytq.api.real import real_digest
 
         digests["real"] = real_digest(request.real, config, Simulator.of(config, request.factory), described)
-    for name, value in digests.items():
-        if value != run.digests.get(name):
-            raise InputError(f"--resume cannot change the problem: --{name} is not the log that the run began with")
-    run = replace(run, config=config)
-    if checkpoint.iteration > run.plan.iterations:
-        raise InputError(
-            f"{folder.path} has finished {checkpoint.iteration} iterations, more than --iterations {config.iterations}"
-        )
-    return run
+    for name in digests:
+        if digests[name] != run.digests.get(name):
+            raise _changed(f"--{name} is not the log that the run began with")
 
 
-def _same_name(reference: Any, run: Run, role: str) -> bool:
-    saved = user_code.split(getattr(run.config, role))[1]
-    return user_code.is_file(reference) and user_code.split(reference)[1] == saved
+def _changed(what: str) -> InputError:
+    return InputError(f"--resume cannot change the problem: {what}")

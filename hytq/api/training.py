@@ -8,21 +8,19 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
 
 from hytq import files
 from hytq.api.ending import ending
 from hytq.api.gallery import Gallery
+from hytq.api.heading import heading
 from hytq.api.request import Request
 from hytq.api.resolving import resolve
 from hytq.api.resuming import resumed_run
-from hytq.config.modes import PricedCaution, StationaryQ
-from hytq.config.plan import HytqPlan, Launching, ProRlPlan
+from hytq.config.plan import HytqPlan, Launching
 from hytq.config.reading import gather
-from hytq.config.request import LEVELS
-from hytq.config.settings import Table
 from hytq.errors import InputError, RunError
 from hytq.launch import hosts, ports, slurm_script
 from hytq.launch.display import Display
@@ -35,6 +33,14 @@ from hytq.runs.folder import HEAD_LOCK, Checkpoint, RunFolder
 from hytq.runs.run import Run
 from hytq.runs.selection import hand_over
 from hytq.simulators.guests.hosting import ending_guests
+
+
+class _Claim(NamedTuple):
+    """What a launch holds while it runs."""
+
+    run: Run
+    port: int  # of the replay node, or 0 if this machine has none
+    descriptors: list[int]  # of the folder's lock and the port's socket, which the nodes inherit
 
 
 @ending_guests()
@@ -59,21 +65,23 @@ def train(
     folder = RunFolder(out)
     request = Request.of(config, settings)
     with head_start(), ExitStack() as held, closing(Display(quiet=not progress)) as display:
-        run, lock, port = _claim(folder, request, resume, held, display)
+        if resume and folder.holds_run():
+            claim = _claim_saved(folder, request, held)
+        else:
+            claim = _claim_new(folder, request, held, display)
         checkpoint = folder.read_checkpoint()
-        run = run.as_trained(checkpoint.learned)
+        run = claim.run.as_trained(checkpoint.learned)
         if _has_finished(folder, run, checkpoint, display):
             display.say(f"{folder.path} has finished; more --iterations would extend it")
             return _within_limits(folder)
-        display.say(_heading(run))
-        display.begin(
-            checkpoint.iteration, stopping.share_done(run.plan, checkpoint.iteration, checkpoint.learned.progress)
-        )
+        display.say(heading(run))
+        share_done = stopping.share_done(run.plan, checkpoint.iteration, checkpoint.learned.progress)
+        display.begin(checkpoint.iteration, share_done)
         job = Job(
             **vars(Launching.of(run.config)),
             folder=folder.path.resolve(),
             online=isinstance(run.plan, HytqPlan),
-            port=port[0] if port else 0,
+            port=claim.port,
             started=started,
             asks=callback is not None,
             factory=request.factory,
@@ -82,15 +90,7 @@ def train(
         listen = _answering(folder, display, callback) if callback else display
         gallery = held.enter_context(closing(Gallery(folder, request.factory, listen)))
         try:
-            if job.launch == "slurm":
-                from hytq.launch.slurm import run_on_slurm
-
-                run_on_slurm(folder, job, run.config.slurm, run.config.port, gallery)
-            else:
-                if run.config.port:
-                    display.say(_invitation(folder, run.config.port))
-                start = hosts.run_head if run.config.port else run_program
-                start(job, folder.token() if port else "", folder.node_log, gallery, [lock, *port[1:]])
+            _launch(folder, claim, job, gallery, display)
         except KeyboardInterrupt:
             display.say(f"interrupted; continue with: hytq train --resume --out {shlex.quote(str(folder.path))}")
             raise
@@ -101,21 +101,36 @@ def train(
     return _within_limits(folder)
 
 
+def _launch(folder: RunFolder, claim: _Claim, job: Job, listen: Listener, display: Display) -> None:
+    """Runs the nodes to their end: on Slurm, as the head of several hosts, or on this machine alone."""
+    config = claim.run.config
+    if job.launch == "slurm":
+        from hytq.launch.slurm import run_on_slurm
+
+        run_on_slurm(folder, job, config.slurm, config.port, listen)
+        return
+    token = folder.token() if job.online else ""
+    if config.port:
+        display.say(_invitation(folder, config.port))
+    start = hosts.run_head if config.port else run_program
+    start(job, token, folder.node_log, listen, claim.descriptors)
+
+
 def _has_finished(folder: RunFolder, run: Run, checkpoint: Checkpoint, display: Display) -> bool:
     """Returns whether no node needs to start. HyTQ's policy is then brought up to date from its iterates."""
     plan = run.plan
     if plan.learns and not stopping.reason(plan, checkpoint.iteration, checkpoint.learned.progress):
         return False
-    whole = _has_policy(folder)
+    has_policy = _has_policy(folder)
     if run.is_judged:
         outcome = folder.read_outcome()
-        return bool(whole and outcome and not outcome.get("cut_short"))
+        return bool(has_policy and outcome and not outcome.get("cut_short"))
     if not isinstance(plan, HytqPlan):
-        return whole
+        return has_policy
     # A run that was stopped on its way to a later end has yet to hand over this end's policy.
-    if not whole or plan.select == "mixture" or folder.holds_iterate(checkpoint.iteration + 1):
+    if not has_policy or plan.select == "mixture" or folder.holds_iterate(checkpoint.iteration + 1):
         hand_over(folder, plan.select, checkpoint.iteration, checkpoint.learned.progress.chosen, last=True)
-    if not whole:
+    if not has_policy:
         display.say("policy.npz was missing or damaged, and is rebuilt from the iterates")
     return True
 
@@ -135,45 +150,54 @@ def _has_policy(folder: RunFolder) -> bool:
 
 
 def _answering(folder: RunFolder, display: Display, callback: Callable[[dict[str, float]], object]) -> Listener:
-    def listen(event: dict[str, Any]) -> None:
+    def listen(event: files.Json) -> None:
         display(event)
         if event["kind"] in ("progress", "report"):
             answer = callback({tag: value for tag, value in event.items() if tag != "kind"})
-            with files.atomic(folder.verdict) as file:
-                file.write(b"stop" if answer else b"go on")
+            files.write_bytes(folder.verdict, b"stop" if answer else b"go on")
 
     return listen
 
 
-def _claim(
-    folder: RunFolder, request: Request, resume: bool, held: ExitStack, display: Display
-) -> tuple[Run, int, tuple[int, ...]]:
-    """Checks everything, takes the folder and the port, and writes the run. A refused run leaves nothing behind."""
-    new = None
-    if not (resume and folder.holds_run()):
-        _check_unused(folder)
-        new = resolve(request, display.say)
-    lock = None if new else held.enter_context(folder.locked())
-    run = new.run if new else resumed_run(request, folder)
-    needs_port = run.config.algo == "hytq" and run.config.launch != "slurm"
-    port = held.enter_context(ports.reserved(run.config.port)) if needs_port else ()
+def _claim_new(folder: RunFolder, request: Request, held: ExitStack, display: Display) -> _Claim:
+    """Checks everything before it takes the folder, so that a refused run leaves nothing behind."""
+    _check_unused(folder)
+    new = resolve(request, display.say)
+    port, *sockets = _reserve(folder, new.run, held)
+    lock = held.enter_context(folder.locked())
+    _lock_head(folder, new.run, held)
+    _check_unused(folder)  # another run may have come first
+    if new.inheritance:
+        new.inheritance.write(folder)
+    folder.create(new.run, new.offline)
+    for note in new.notes:
+        display.say(note)
+    return _Claim(new.run, port, [lock, *sockets])
+
+
+def _claim_saved(folder: RunFolder, request: Request, held: ExitStack) -> _Claim:
+    lock = held.enter_context(folder.locked())
+    run = resumed_run(request, folder)
+    port, *sockets = _reserve(folder, run, held)
+    _lock_head(folder, run, held)
+    folder.write_run(run)
+    return _Claim(run, port, [lock, *sockets])
+
+
+def _reserve(folder: RunFolder, run: Run, held: ExitStack) -> tuple[int, ...]:
+    """Returns the replay node's port and the socket that holds it, or only 0 if this machine has no such node."""
     if run.config.launch == "slurm":
         slurm_script.check(run.config.slurm, folder.path)
-    lock = lock or held.enter_context(folder.locked())
-    with ExitStack() as head:
-        head.enter_context(folder.locked(HEAD_LOCK))
-        if run.config.launch != "slurm":  # where it is the head's job that holds this
-            held.push(head.pop_all())
-    if new is None:
-        folder.write_run(run)
-    else:
-        _check_unused(folder)  # another run may have come first
-        if new.inheritance:
-            new.inheritance.write(folder)
-        folder.create(run, new.offline)
-        for note in new.notes:
-            display.say(note)
-    return run, lock, port
+    elif isinstance(run.plan, HytqPlan):
+        return held.enter_context(ports.reserved(run.config.port))
+    return (0,)
+
+
+def _lock_head(folder: RunFolder, run: Run, held: ExitStack) -> None:
+    """Makes sure that no learner is at work. Under Slurm it is the head's own job that goes on to hold the lock."""
+    with ExitStack() as briefly:
+        holder = briefly if run.config.launch == "slurm" else held
+        holder.enter_context(folder.locked(HEAD_LOCK))
 
 
 def _check_unused(folder: RunFolder) -> None:
@@ -186,40 +210,6 @@ def _check_unused(folder: RunFolder) -> None:
         )
     if clash := folder.foreign_files():
         raise InputError(f"{folder.path} already has {clash[0]}, which a run would overwrite: choose a new --out")
-
-
-def _heading(run: Run) -> str:
-    """Returns the settings that say most about how the run learns."""
-    config = run.config
-    plan = run.plan
-    if config.only_searches:
-        return f"horizon {config.horizon}, the search alone (a --step-budget adds the learner)"
-    parts = [f"model {plan.model}", f"gamma {plan.gamma:g}"]
-    if isinstance(plan.caution, PricedCaution):
-        parts.insert(0, "caution chosen by its price")
-    elif not isinstance(plan, ProRlPlan):
-        level = "" if config.level is None else f" --{LEVELS[config.chosen_divergence]} {config.level:g}"
-        parts.insert(0, f"divergence {config.divergence}{level}")
-    if isinstance(plan, HytqPlan):
-        parts.append(f"horizon {plan.horizon}")
-        if plan.lanes:
-            parts.append(f"{len(plan.lanes)} slots, {plan.collection.iteration_steps:,} steps an iteration")
-        if isinstance(plan.form, StationaryQ):
-            parts.append(f"one Q for all steps, with --backups {plan.form.backups} an iteration")
-    if config.recency not in (None, 1):
-        parts.append(f"recency {config.recency:g}")
-    choices = {
-        f"slip {plan.slip:g}": plan.slip,
-        f"lookahead {plan.lookahead}": plan.lookahead > 1,
-        f"doubt {plan.doubt:g}": run.spaces.continuous and not isinstance(plan, ProRlPlan),
-        f"history {plan.history}": plan.history > 1,
-        "collecting while it fits (--no-overlap turns that off)": config.overlap,
-        f"starting from {config.init}": config.init,
-        f"actions {', '.join(run.spaces.action_names or ())}": run.spaces.action_names,
-        "rare pairs shrunk (--no-shrink turns that off)": plan.fitting == Table(shrink=True),
-    }
-    parts += [text for text, chosen in choices.items() if chosen]
-    return f"{config.algo}: {', '.join(parts)}"
 
 
 def _invitation(folder: RunFolder, port: int) -> str:

@@ -39,7 +39,7 @@ class WorstCase:
 def find(
     peaks_of: Peaks, ranges: Ranges, limits: int, effort: int, episodes: int, rng: np.random.Generator
 ) -> WorstCase:
-    """`effort` is the size of the survey, a power of 2. Each worst point then gets `episodes` fresh ones."""
+    """Finds each limit's worst point, and plays `episodes` fresh ones there. `effort` is the survey's size."""
     search = _Search(peaks_of, ranges, effort, rng)
     points = search.worst_points() if ranges.names else np.zeros((limits, 0))
     scenarios = repeated(points, episodes, rng)
@@ -48,13 +48,13 @@ def find(
 
 
 def repeated(points: np.ndarray, episodes: int, rng: np.random.Generator) -> Scenarios:
-    """Fresh episodes at each of the points that differ."""
+    """Returns fresh episodes at each of the points that differ."""
     distinct = np.array([*dict.fromkeys(map(tuple, points))])
     return Scenarios.at(np.repeat(distinct, episodes, axis=0), rng)
 
 
 def survey(size: int, count: int, rng: np.random.Generator) -> np.ndarray:
-    """`count` places in a unit cube of `size` dimensions: half of them spread evenly, and half at its corners."""
+    """Returns `count` places in a unit cube of `size` dimensions: half of them spread evenly, and half at its corners."""
     from scipy.stats import qmc  # half a second to import
 
     spread = qmc.Sobol(max(1, size), seed=rng).random(count // 2)[:, :size]
@@ -74,7 +74,7 @@ class _Search:
         self.tried: set[bytes] = set()
 
     def worst_points(self) -> np.ndarray:
-        """[limits, parameters]"""
+        """Returns the worst point of each limit, [limits, parameters]."""
         surveyed = Scenarios.at(survey(self._size, self._effort, self._rng), self._rng)
         peaks = self._play(surveyed.points, surveyed.seeds)
         starts = np.argsort(-peaks, axis=0, kind="stable")[: 3 if self._effort > 128 else 2]
@@ -124,14 +124,14 @@ class _Search:
         return values, self._play(scans, seeds[:, None, None])[np.arange(len(places)), :, :, limits]
 
     def _riskiest(self, places: np.ndarray) -> np.ndarray:
-        """For each limit, the place where most of the same episodes break it, or else where they come nearest."""
+        """Returns each limit's place where most of the same episodes break it, or else where they come nearest."""
         seeds = self._rng.integers(2**31, size=self._effort // 4)
         peaks = np.sort(self._play(places[:, None], seeds), axis=1)
         tails = peaks[:, -max(1, len(seeds) // 16) :].mean(axis=1)
         return places[np.lexsort([tails, (peaks > 0).sum(axis=1)], axis=0)[-1]]
 
     def _play(self, places: np.ndarray, seeds: np.ndarray) -> np.ndarray:
-        """The peaks [..., limits] at places [..., parameters], with seeds that are broadcast against them."""
+        """Returns the peaks [..., limits] at places [..., parameters], with seeds that are broadcast against them."""
         shape = np.broadcast_shapes(places.shape[:-1], seeds.shape)
         points = self._ranges.points(np.broadcast_to(places, (*shape, self._size)).reshape(-1, self._size))
         self.tried.update(point.tobytes() for point in points)

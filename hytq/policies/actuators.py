@@ -9,12 +9,12 @@ LOW, HIGH, RATE, START, LEVELS = range(5)
 
 
 def free(low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    """The table of actions that are limited only by their bounds."""
+    """Returns the table of actions that are limited only by their bounds."""
     return np.array([low, high, 2 * (high - low), np.clip(0, low, high)], np.float32)
 
 
 def applied(table: np.ndarray, wanted: Array, last: Array, xp: ArrayModule = NUMPY) -> Array:
-    """The action nearest to `wanted` that can follow `last`. Each is [B, actions]."""
+    """Returns the action nearest to `wanted` that can follow `last`. Each is [B, actions]."""
     action = clipped(wanted, table[LOW], table[HIGH], xp)
     if (table[RATE] < table[HIGH] - table[LOW]).any():
         action = clipped(action, last - table[RATE], last + table[RATE], xp)
@@ -28,7 +28,7 @@ def applied(table: np.ndarray, wanted: Array, last: Array, xp: ArrayModule = NUM
 
 
 def nearest(table: np.ndarray, wanted: Array, xp: ArrayModule = NUMPY) -> Array:
-    """The action nearest to `wanted` within the bounds and levels, at any rate."""
+    """Returns the action nearest to `wanted` within the bounds and levels, at any rate."""
     unhurried = table.copy()
     unhurried[RATE] = 2 * (table[HIGH] - table[LOW])
     return applied(unhurried, wanted, wanted * 0 + table[START], xp)

@@ -176,7 +176,7 @@ class Guarded(Wrapper):
         return state._replace(recovering=recovering, inner=inner), share
 
     def _usable(self, columns: Array, status: Array, xp: ArrayModule) -> Array:
-        """What the policy is shown. A controller can cope with any valid reading, but a network alone cannot."""
+        """Returns what the policy is shown. A controller copes with any valid reading, but a network alone does not."""
         low, high = self.sensors[sensors.TRAINED]
         if not self.has_controller:
             columns = clipped(columns, low, high, xp)
@@ -193,7 +193,7 @@ class Guarded(Wrapper):
         return self.regulator.actuators if self.regulator else None
 
     def _possible(self, action: Array, last: Array, mask: Mask, xp: ArrayModule) -> Array:
-        """The action within the actuators' rates and levels. A held one may also be forbidden by now."""
+        """Returns the action within the actuators' rates and levels. A held one may also be forbidden by now."""
         if self._actuators is not None:
             return actuators.applied(self._actuators, action, last, xp)
         if mask is None:
@@ -202,7 +202,7 @@ class Guarded(Wrapper):
         return _index_of_highest(xp.where(mask, preference, 0.0), xp)
 
     def _nearest(self, action: Array, xp: ArrayModule) -> Array:
-        """The stored action that is nearest to a simulator's, as a row."""
+        """Returns the stored action that is nearest to a simulator's, as a row."""
         if self._actuators is not None:
             return actuators.nearest(self._actuators, action, xp)
         if self.spaces.continuous:
@@ -212,7 +212,7 @@ class Guarded(Wrapper):
 
 
 def ranges_in_words(guard: Guarded) -> list[str]:
-    """What the guard expects of each reading."""
+    """Returns what the guard expects of each reading."""
 
     def span(low: float, high: float) -> str:
         return "at any value" if min(-low, high) >= LARGEST else f"from {low:.5g} to {high:.5g}"
@@ -230,7 +230,7 @@ def _updated(old: Array, new: Array, valid: Array, xp: ArrayModule) -> Array:
 
 
 def _not_finite(values: Array, xp: ArrayModule) -> Array:
-    """1 for each row that holds a NaN or an infinity, and else 0, [B, 1]."""
+    """Returns 1 for each row that holds a NaN or an infinity, and else 0, [B, 1]."""
     return xp.max(xp.where(xp.abs(values) <= LARGEST, 0.0, 1.0), axis=1, keepdims=True).astype(np.float32)
 
 

@@ -115,7 +115,7 @@ class Regulator(Wrapper):
         return replace(self, members=(inner,), horizon=inner.horizon)
 
     def held_back(self, share: float) -> "Regulator":
-        """The same policy, which departs only `share` as far from its controller."""
+        """Returns the same policy, which departs only `share` as far from its controller."""
         return replace(self, authority=share * self.authority)
 
     def for_members(self, members: np.ndarray) -> Policy:

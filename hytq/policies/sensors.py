@@ -19,14 +19,14 @@ LARGEST = float(np.finfo(np.float32).max)
 
 
 def trusting(spaces: Spaces) -> np.ndarray:
-    """The table in which every finite reading is good, and so is every value of a discrete column."""
+    """Returns the table in which every finite reading is good, and so is every value of a discrete column."""
     discrete = [spaces.starts, spaces.starts + spaces.sizes - 1]
     ends = np.where(spaces.sizes > 0, discrete, [[-LARGEST], [LARGEST]])
     return np.vstack([ends, ends, np.zeros(spaces.num_columns)]).astype(np.promote_types(spaces.dtype, np.float32))
 
 
 def of_space(spaces: Spaces) -> np.ndarray:
-    """The table for a Gymnasium simulator. Its Box says what is valid, with a margin since simulators pass it."""
+    """Returns the table for a Gymnasium simulator. Its Box says what is valid, with a margin since some pass it."""
     table = trusting(spaces)
     boxes = [leaf for leaf in leaves(spaces.observation) if isinstance(leaf, Box)]
     if boxes:
@@ -45,12 +45,12 @@ def completed(table: np.ndarray, seen: np.ndarray) -> np.ndarray:
 
 
 def extremes(readings: np.ndarray) -> np.ndarray:
-    """The lowest and the highest value of each column, [2, columns]."""
+    """Returns the lowest and the highest value of each column, [2, columns]."""
     return np.array([readings.min(axis=0), readings.max(axis=0)], float)
 
 
 def size(ends: np.ndarray) -> np.ndarray:
-    """The width of each range once it is stretched to include 0, where a plant at rest may well be."""
+    """Returns the width of each range once it is stretched to include 0, where a plant at rest may well be."""
     return np.maximum(np.maximum(ends[1], 0) - np.minimum(ends[0], 0), 1e-3)
 
 
@@ -59,7 +59,7 @@ def widened(ends: np.ndarray, margin: np.ndarray | float) -> np.ndarray:
 
 
 def status(table: np.ndarray, spaces: Spaces, columns: Array, xp: ArrayModule = NUMPY) -> Array:
-    """The status of each row's worst reading, [B, 1]. NaN fails every comparison, and so is not valid."""
+    """Returns the status of each row's worst reading, [B, 1]. NaN fails every comparison, and so is not valid."""
 
     def inside(ends: np.ndarray, then: Operand, otherwise: float) -> Array:
         return xp.where(columns >= ends[0], xp.where(columns <= ends[1], then, otherwise), otherwise)
