@@ -54,7 +54,7 @@ def repeated(points: np.ndarray, episodes: int, rng: np.random.Generator) -> Sce
 
 
 def survey(size: int, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Returns `count` places in a unit cube of `size` dimensions: half of them spread evenly, and half at its corners."""
+    """Returns `count` places in a unit cube of `size` dimensions: half spread evenly, and half at its corners."""
     from scipy.stats import qmc  # half a second to import
 
     spread = qmc.Sobol(max(1, size), seed=rng).random(count // 2)[:, :size]
