@@ -30,8 +30,8 @@ def hytq(*arguments: object) -> float:
     return timed([*HYTQ, *arguments])["seconds"]
 
 
-def timed(command: list[object], **environment: str) -> dict[str, float]:
-    """Returns a command's wall `seconds`, and the `cpu_seconds` of it and of the processes that it waited for."""
+def timed(command: list[object], **environment: str) -> dict:
+    """Returns a command's wall `seconds`, the `cpu_seconds` of it and its children, and what it `said`."""
     words = list(map(str, command))
     start = time.monotonic()
     with subprocess.Popen(words, stdout=DEVNULL, stderr=PIPE, text=True, env=os.environ | environment) as process:
@@ -39,7 +39,7 @@ def timed(command: list[object], **environment: str) -> dict[str, float]:
         _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise Failed(f"{shlex.join(words)} failed:\n{said}")
-    return {"seconds": time.monotonic() - start, "cpu_seconds": usage.ru_utime + usage.ru_stime}
+    return {"seconds": time.monotonic() - start, "cpu_seconds": usage.ru_utime + usage.ru_stime, "said": said}
 
 
 def remembered(record: Path, measure: Callable[..., dict], *arguments: object) -> dict:

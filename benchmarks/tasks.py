@@ -7,14 +7,13 @@ whole command.
 import json
 import shutil
 import sys
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
-import gymnasium
+import body_shifts
 import task_logs
 import typer
 from harness import HYTQ, ROOT, Failed, remembered, scalars, timed
@@ -42,9 +41,12 @@ class Peer:
 CARTPOLE, PENDULUM, HOPPER, LOCK = "CartPole-v1", "Pendulum-v1", "Hopper-v5", "hytq/CombinationLock-v0"
 BREAKOUT = f"{ROOT}/examples/minatar_breakout.py:make"
 SHOP, PUT, CLIFF, NONE = task_logs.SHOP, "hytq/PutOption-v0", "CliffWalking-v1", "--divergence=none"
-BODIES = {"hopper": HOPPER, "walker": "Walker2d-v5", "cheetah": "HalfCheetah-v5"}
+BODIES = {"hopper": HOPPER, "walker": "Walker2d-v5", "cheetah": "HalfCheetah-v5", "ant": "Ant-v5"}
+HUMANOID = "Humanoid-v5"
+DOUBLE_PENDULUM = "InvertedDoublePendulum-v5"
+INVENTORY = "or_gym_inventory:or_gym_inventory/InvManagementLostSales-v0"
 SHIFTS = {CARTPOLE: None, SHOP: {"demand": [7]}, PUT: {"p_up": [0.6, 0.7, 0.8]}, CLIFF: {"noise": [0.1, 0.3]}}
-BODY_SHIFTS = {"mass": [0.7, 1.3], "gear": [0.75, 1.25]}
+SHIFTS |= {DOUBLE_PENDULUM: {"observation_noise": [0.01]}, INVENTORY: {"dist_param.mu": [14]}}
 # A trajectory log hardly tells the lock's two good states apart, so the actors must explore more, and for longer.
 THIN_LOG = "--lam=1 --fit-steps=64 --offline-share=0.5 --iterations=60 --no-overlap --episodes=250 --exploration=0.3"
 TASKS = {
@@ -61,6 +63,11 @@ TASKS = {
     "shop-none": Train("shop", SHOP, NONE),
     "shop-kl": Train("shop", SHOP, "--divergence=kl --lam=7"),
     "shop-kl-fitted": Train("shop", SHOP, "--divergence=kl --lam=7 --dual=fitted"),
+    "inventory": Train(None, INVENTORY, "--horizon=30 --step-budget=60000"),
+    "inventory-none": Train(None, INVENTORY, f"--horizon=30 --step-budget=60000 {NONE}"),
+    "double-pendulum": Train(None, DOUBLE_PENDULUM, "--step-budget=100000"),
+    "double-pendulum-none": Train(None, DOUBLE_PENDULUM, f"--step-budget=100000 {NONE}"),
+    "humanoid-none": Train(None, HUMANOID, f"--step-budget=300000 {NONE}"),
     "put": Train(None, PUT, ""),
     "put-none": Train(None, PUT, NONE),
     "cliff": Train("cliff", CLIFF, "--horizon=50 --noise=0.005"),
@@ -93,18 +100,6 @@ TASKS = {
 SMOKE_FLAGS, SMOKE_STEPS = ["--iterations=2", "--fit-steps=4"], 120
 
 
-def scaled_body(name: str) -> Callable[..., gymnasium.Env]:
-    def make(mass: float = 1.0, gear: float = 1.0) -> gymnasium.Env:
-        env = gymnasium.make(name)
-        model = env.unwrapped.model
-        model.body_mass[:] *= mass
-        model.body_inertia[:] *= mass
-        model.actuator_gear[:] *= gear
-        return env
-
-    return make
-
-
 @dataclass(frozen=True)
 class Bench:
     out: Path
@@ -117,6 +112,8 @@ class Bench:
             return "it needs the public CartPole log: give LOG=FILE (--log); docs/benchmarks.md says where to get it"
         if task.env == BREAKOUT and not find_spec("minatar"):
             return "it needs MinAtar, which make bench installs"
+        if task.env == INVENTORY and not find_spec("or_gym_inventory"):
+            return "it needs or-gym-inventory, which make bench installs"
         if isinstance(task, Peer) and not self.peers.exists():
             return f"it needs the peers' environment at {self.peers}: run make .peers/installed"
         return None
@@ -134,15 +131,19 @@ class Bench:
             result = self._train_peer(task, name.rpartition("-")[2], seed, log, policy)
         else:
             policy, result = run, self._train(task, seed, log, run)
-        episodes = 2 if self.smoke else 2000 if task.env in (SHOP, PUT) else 100
-        noise = 0.005 if task.env == CLIFF else None
-        result["scores"] = evaluate(policy, env=task.env, vary=SHIFTS.get(task.env, {}), noise=noise, episodes=episodes)
-        if task.env in BODIES.values() and "300000" in getattr(task, "flags", ""):
-            shifted = evaluate(policy, env=scaled_body(task.env), vary=BODY_SHIFTS, episodes=min(episodes, 10))
-            result["scores"] |= {key: shifted[key] for key in ("points", "average")}
+        result["scores"] = self._score(task, policy)
         (run / "offline.npz").unlink(missing_ok=True)  # a copy of the log, a gigabyte for the lock
-        print(f"{name}, seed {seed}: return {result['scores']['nominal']:.4g} in {result['seconds']:.0f} s", flush=True)
+        nominal, shifted = (result["scores"][key] for key in ("nominal", "average"))
+        print(f"{name}, seed {seed}: return {nominal:.4g}, shifted {shifted}, in {result['seconds']:.0f} s", flush=True)
         return result
+
+    def _score(self, task: Train | Peer, policy: Path) -> dict:
+        if isinstance(task, Train) and task.env in (*BODIES.values(), HUMANOID):
+            return body_shifts.score(policy, task.env)
+        episodes = {SHOP: 2000, PUT: 2000, DOUBLE_PENDULUM: 30}.get(task.env, 100)
+        noise = 0.005 if task.env == CLIFF else None
+        vary = SHIFTS.get(task.env, {})
+        return evaluate(policy, env=task.env, vary=vary, noise=noise, episodes=2 if self.smoke else episodes)
 
     def _train(self, task: Train, seed: int, log: Path | None, run: Path) -> dict:
         flags = task.flags.split()
@@ -171,6 +172,7 @@ def main(
     out: Path = ROOT / "runs" / "bench",
     peers: Path = ROOT / ".peers" / "bin" / "python",
     seeds: Annotated[int, typer.Option(min=1)] = 5,
+    first_seed: Annotated[int, typer.Option(min=0, help="Tune on seeds from 100.")] = 0,
     jobs: Annotated[int, typer.Option(min=1, help="Runs at a time. Give 1 to compare times.")] = 2,
     smoke: Annotated[bool, typer.Option("--smoke", help="Tiny budgets, in OUT/smoke: does each task run?")] = False,
 ) -> None:
@@ -183,7 +185,7 @@ def main(
             if reason := bench.lacks(TASKS[name]):
                 print(f"skipped {name}, since {reason}")
             else:
-                pending[name] = [pool.submit(bench.measure, name, seed) for seed in range(seeds)]
+                pending[name] = [pool.submit(bench.measure, name, first_seed + number) for number in range(seeds)]
         for name, futures in pending.items():
             try:
                 results[name] = [future.result() for future in futures]
