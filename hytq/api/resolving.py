@@ -18,6 +18,8 @@ from hytq.config.request import Config, parse
 from hytq.config.settings import Fitting
 from hytq.datasets.logs import Log
 from hytq.errors import InputError
+from hytq.evaluation.suites import held_out_shifts
+from hytq.files import Json
 from hytq.notes import warning
 from hytq.policies import networks
 from hytq.policies.memory import Window
@@ -30,12 +32,24 @@ from hytq.simulators.cost import step_cost
 from hytq.simulators.make import Simulator
 from hytq.simulators.probes import copies_of, deterministic
 from hytq.simulators.shifts.family import Family
+from hytq.simulators.shifts.parameters import Parameters
 from hytq.transitions import Transitions
 
 OFFLINE_GAMMA = 0.99
 RECENCY = 3.0
 # The learner may revise those of these that the user left out.
-_REVISABLE = ("lam", "share_steps", "gamma", "backups", "recency", "lookahead", "perturb")
+_REVISABLE = (
+    "lam",
+    "share_steps",
+    "gamma",
+    "backups",
+    "recency",
+    "lookahead",
+    "perturb",
+    "width",
+    "fit_steps",
+    "learning_rate",
+)
 _OF_TV = ("divergence", "lam", "dual", "fail_reward")  # with none of these, the run chooses its own caution
 
 
@@ -55,7 +69,7 @@ def resolve(request: Request, say: Callable[[str], None] = lambda line: None) ->
     if config.algo == "hytq":
         config = improving.with_problem(config, Simulator.of(config, request.factory))
     config, derived = _with_caution(config)
-    new = _Online(request, config, say).resolve() if config.algo == "hytq" else _offline(request, config)
+    new = _Online(request, config, derived, say).resolve() if config.algo == "hytq" else _offline(request, config)
 
     run = new.run
     if isinstance(fitting := run.plan.fitting, Fitting):  # a user's network is tried before any node starts
@@ -109,7 +123,8 @@ def _offline(request: Request, config: Config) -> NewRun:
 class _Online:
     """Resolves a run of HyTQ. Each step may add to the notes for the user."""
 
-    def __init__(self, request: Request, config: Config, say: Callable[[str], None]) -> None:
+    def __init__(self, request: Request, config: Config, derived: list[str], say: Callable[[str], None]) -> None:
+        self._prices_caution = "divergence" in derived
         self._request = request
         self._say = say
         self._described = described = Simulator.of(config, request.factory).describe()
@@ -123,7 +138,7 @@ class _Online:
         config = self._with_family(self._with_defaults(self._given))
         log = read(request.logs, config, self._described, factory=request.factory)
         offline = trimmed(log.transitions, config)
-        run = Run(config, log.spaces, {"data": digest(offline)}, is_body=self._described.is_body)
+        run = Run(config, log.spaces, {"data": digest(offline)})
         run, offline = self._calibrated(run, offline)
         if request.logs and not run.calibration:
             self._check_agreement(log, config)
@@ -133,7 +148,9 @@ class _Online:
                 "and the robust value is that mixture's"
             )
         run, offline = improving.with_regulator(self._with_randomness(run), self._simulator, offline)
-        run = replace(run, takes_arrays=Task.of(run, self._simulator).in_arrays)
+        run = replace(
+            run, held_out_shifts=self._held_out_shifts(run), takes_arrays=Task.of(run, self._simulator).in_arrays
+        )
         run = self._on_this_machine(run, offline)
         return NewRun(run, offline, log.notes + self._notes)
 
@@ -220,6 +237,16 @@ class _Online:
             text = f"the simulator looks deterministic, and {config.divergence} only reweights outcomes that can happen"
             self._notes.append(warning(f"{text}, so it adds no caution; give it some with --noise"))
         return replace(run, config=config, deterministic=True)
+
+    def _held_out_shifts(self, run: Run) -> list[Json]:
+        if not self._prices_caution:
+            return []
+
+        def shifts() -> list[Json]:
+            parameters = Parameters(self._simulator)
+            return [*map(dict, held_out_shifts(parameters, run.deterministic, run.hytq.uncertain))]
+
+        return try_in_worker(shifts, run.hytq.actor_timeout) or []
 
     def _on_this_machine(self, run: Run, offline: Transitions) -> Run:
         plan = run.hytq

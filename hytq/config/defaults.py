@@ -149,5 +149,5 @@ def with_backward_pass(config: Config, derived: Collection[str], horizon: int) -
         lookahead=1,
         recency=None,
         episodes=config.episodes or max(LANES, collection_of(config, horizon).iteration_steps // horizon),
-        **fitting_defaults(str(config.model), horizon) | {"width": config.width},
+        **{name: value for name, value in fitting_defaults(str(config.model), horizon).items() if name in derived},
     )

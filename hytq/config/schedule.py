@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import cast
 
 from hytq.config import modes
 from hytq.config.request import Config
@@ -30,7 +31,7 @@ def planned_steps(config: Config, horizon: int) -> int:
 def collection_of(config: Config, horizon: int) -> modes.InEpisodes | modes.InSlots:
     if config.episodes:
         return modes.InEpisodes(config.episodes, horizon)
-    one_round = modes.InSlots(int(config.lanes or 0), rounds=1)
+    one_round = modes.InSlots(cast(int, config.lanes), rounds=1)
     rounds = round(planned_steps(config, horizon) / ITERATIONS / one_round.round_steps)
     return modes.InSlots(one_round.slots, min(50, max(1, rounds)))
 

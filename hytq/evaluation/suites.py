@@ -1,14 +1,15 @@
 """What a stress test tries when the user names no shift."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from hytq.config.ranges import OWN
 from hytq.errors import InputError
 from hytq.evaluation.axes import Axes
 from hytq.simulators.make import Simulator
-from hytq.simulators.shifts.parameters import Parameters
+from hytq.simulators.shifts.parameters import Parameters, Settings
 
 MOST_GRIDDED = 3  # with more ranges than this, the worst point is searched for
 FEW_EPISODES = 10  # at each point, where there are about a hundred points
@@ -48,6 +49,13 @@ _BODY: Axes = {  # factors on a MuJoCo model
     "joint.*.damping": [0.3, 2.0],
     "actuator.*.gear": [0.75, 1.25],
 }
+_HELD_OUT_OF_A_BODY = [
+    {"body.*.scaled_mass": 1.3},
+    {"body.*.scaled_mass": 0.7},
+    {"geom.*.friction": 0.5},
+    {"actuator.*.gear": 1.25},
+    {"joint.*.damping": 2.0},
+]
 
 
 def registered_suite(simulator: Simulator) -> Suite:
@@ -75,6 +83,34 @@ def default_suite(parameters: Parameters, perturbations: Collection[str], horizo
     axes = added | suite.axes
     points = 1 + sum(map(len, axes.values()))
     return Suite(axes, min(suite.episodes, episodes_within(_SUITE_STEPS // points, horizon)))
+
+
+def held_out_shifts(parameters: Parameters, deterministic: bool, family: Collection[str]) -> list[Settings]:
+    """Returns the shifts under which a run tests its caution, of which a short test takes the first.
+
+    KL guards against other odds, so a random simulator has its own numbers changed.
+    """
+    if body := _possible(parameters, _HELD_OUT_OF_A_BODY):
+        return body
+    shifts: list[Settings] = []
+    if not deterministic:
+        for pair in [*zip(parameters.nudged(1.4), parameters.nudged(0.6), strict=True)][:3]:
+            shifts += [shift for shift in pair if not {name.removeprefix(OWN) for name in shift} & {*family}]
+    if parameters.spaces.continuous:
+        shifts += [{"action_gain": 0.7}, {"action_gain": 1.4}]
+    else:
+        slips = (0.3, 0.1, 0.4, 0.2) if deterministic else (0.1,)
+        shifts += [{"noise": min(1.0, parameters.base.noise + slip)} for slip in slips]
+    return _possible(parameters, shifts)
+
+
+def _possible(parameters: Parameters, shifts: Sequence[Settings]) -> list[Settings]:
+    possible = []
+    for shift in shifts:
+        with suppress(InputError):
+            parameters.checked(shift)
+            possible.append(shift)
+    return possible
 
 
 def episodes_within(steps: int, horizon: int) -> int:

@@ -228,9 +228,11 @@ def _progress_in(reports: list[Json], select: str) -> Json:
 
 def _config_3_to_4(stored: Stored) -> None:
     """Version 3 did not know what a plant's sensors can read, so that will follow from what training sees."""
-    stored.content = {"base": None, "margins": [], "takes_arrays": False, "is_body": False} | stored.content
+    stored.content = {"base": None, "margins": [], "takes_arrays": False, "held_out_shifts": []} | stored.content
     reports = _reports_of(stored)
     stored.content["deterministic"] = bool(reports and reports[0].get("caution/deterministic"))
+    if stored.content["deterministic"]:
+        stored.content["held_out_shifts"] = [{"noise": 0.3}]
     _leave_sizes_to_the_plan(stored.content["config"], stored.content["derived"])
     stored.content["config"] = _without_dropped(stored.content["config"])
     if not stored.content["base"]:

@@ -23,7 +23,7 @@ _PLAIN_FIELDS = (
     "margins",
     "takes_arrays",
     "deterministic",
-    "is_body",
+    "held_out_shifts",
 )  # as JSON has them
 
 
@@ -40,7 +40,7 @@ class Run:
     margins: Sequence[float] = ()  # of each limit
     takes_arrays: bool = False  # whether the simulator steps many episodes at about the cost of one
     deterministic: bool = False  # whether the same starts and actions gave the same steps, in a trial
-    is_body: bool = False  # whether the simulator has a MuJoCo model
+    held_out_shifts: Sequence[Json] = ()  # settings of the simulator under which the run tests its caution
 
     @cached_property
     def plan(self) -> Plan:

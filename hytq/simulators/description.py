@@ -13,7 +13,6 @@ from hytq.errors import InputError, describe
 from hytq.simulators.forms import adapting
 from hytq.simulators.guests.hosting import at_home
 from hytq.simulators.masks import offered_mask
-from hytq.simulators.mujoco_guard import mujoco_model
 from hytq.simulators.normalisers import layers, users_wrappers
 from hytq.spaces import Spaces
 
@@ -30,7 +29,6 @@ class Description:
     time_varying: bool = False
     notes: tuple[str, ...] = ()  # for the user
     users_wrappers: tuple[str, ...] = ()  # the names of their classes
-    is_body: bool = False  # whether it has a MuJoCo model
 
     def horizon(self, given: int | None) -> int:
         horizon = given or self.time_limit
@@ -61,8 +59,7 @@ def description_of(name: str, env: gymnasium.Env, action_bins: int | None, actio
             notes.append(f"keeping to the actions that {name} allows; --no-action-mask ignores its masks")
     time_limit = enforced_limit(env) or getattr(env.spec, "max_episode_steps", None)
     time_varying = bool((env.metadata or {}).get("time_varying"))
-    is_body = mujoco_model(env) is not None
-    return Description(spaces, time_limit, time_varying, tuple(notes), users_wrappers(env), is_body)
+    return Description(spaces, time_limit, time_varying, tuple(notes), users_wrappers(env))
 
 
 @at_home

@@ -98,9 +98,9 @@ class GrowingCaution:
         if plain is None or self._plan.select != "cautious":
             return chosen
         session.folder.write_policy(learning.window.policy(plain.policy()), PLAIN)
-        cautious, reference = (learning.whole(session.folder.read_policy(name)) for name in (chosen.name, PLAIN))
-        comparison = compare(self._run, runner, nature, (cautious, reference), chosen.caution, self.perturbations)
-        learning.count_steps(validation=comparison.cautious.steps + comparison.plain.steps)
+        policies = [learning.whole(session.folder.read_policy(name)) for name in (chosen.name, PLAIN)]
+        comparison = compare(self._run, runner, nature, policies, self.perturbations)
+        learning.count_steps(validation=comparison.steps)
         for line in [*self._in_words(chosen), *comparison.in_words()]:
             session.say(line)
         if comparison.favours_caution and is_affordable(chosen, learning.progress):

@@ -11,7 +11,7 @@ from hytq.config.plan import plan_of
 from hytq.runs import stopping
 from hytq.runs.learned import Iterate, Progress
 from hytq.runs.selection import chosen, is_affordable
-from hytq.training.comparison import Comparison, Returns, unlucky_mean
+from hytq.training.comparison import Comparison, Returns
 from hytq.training.levels import LevelSearch
 
 
@@ -54,15 +54,15 @@ def test_at_a_given_level_an_early_iterate_does_not_win_by_its_recklessness():
     ids=["a small price", "no gain", "worse under shifts", "costs more than it gains", "gains more than it costs"],
 )
 def test_caution_is_kept_only_where_it_pays_under_shifts(nominal, shifted, kept):
-    comparison = Comparison(cautious=Returns(nominal, shifted, 0), plain=Returns(100, 60, 0), episodes=(2, 5))
+    comparison = Comparison(cautious=Returns(nominal, shifted), plain=Returns(100, 60), episodes=(2, 5), steps=0)
     assert comparison.favours_caution == kept
     assert f"a price of {(100 - nominal) / 100:.1%}" in comparison.in_words()[0]
 
 
-def test_under_kl_the_shift_makes_bad_luck_likelier():
-    returns = np.array([0.0, 10.0])
-    assert unlucky_mean(returns, None) == 5
-    assert unlucky_mean(returns, 5.0) == pytest.approx(-5 * np.log((1 + np.exp(-2)) / 2))
+def test_the_shifts_that_count_are_the_harder_half():
+    means = np.array([[10, 11], [50, 90], [4, 2], [9, 10], [6, 1]])
+    comparison = Comparison.of(means, episodes=(1, 4), steps=0)
+    assert (comparison.cautious, comparison.plain) == (Returns(10, 5), Returns(11, 1.5))
 
 
 @pytest.mark.parametrize(("last", "stops"), [(100.5, True), (105, False)])

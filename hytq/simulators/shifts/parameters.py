@@ -105,10 +105,10 @@ class Parameters:
             return float(np.copysign(nominal, ends[1] or -1))
         return float(nominal)
 
-    def nudged(self) -> list[dict[str, float]]:
-        """Returns settings that each change one of the simulator's real numbers by a hundredth."""
+    def nudged(self, factor: float = 1.01) -> list[dict[str, float]]:
+        """Returns settings that each multiply one of the simulator's real numbers by the factor."""
         known = self._survey.physics | (self._survey.arguments or self.attributes)
-        return [{OWN + name: 1.01 * value} for name, value in known.items() if isinstance(value, float) and value][:8]
+        return [{OWN + name: factor * value} for name, value in known.items() if isinstance(value, float) and value][:8]
 
     @property
     def offers_masks(self) -> bool:
