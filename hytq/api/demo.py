@@ -1,4 +1,4 @@
-"""The demo's second part: a robust and an ordinary policy on the put option, as the market shifts."""
+"""The demo's first part: from a log and a simulator, a robust and an ordinary policy for a put option."""
 
 from collections.abc import Callable
 from pathlib import Path

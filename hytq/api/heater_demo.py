@@ -1,4 +1,4 @@
-"""The demo's story: a wrong simulator and a small CSV go in; out come what was wrong, and a better controller."""
+"""The demo's second part: a wrong model and a small CSV go in, and out come its faults and a better controller."""
 
 import csv
 import io
@@ -26,9 +26,12 @@ from hytq.runs.folder import RunFolder
 from hytq.simulators import tasks
 from hytq.simulators.make import Simulator
 
-PLANT, STEPS, HOURS_A_STEP = str(Path(tasks.__file__).with_name("room.toml")), 96, 0.25
+PLANT = str(Path(tasks.__file__).with_name("room.toml"))
+STEPS = 96
+HOURS_A_STEP = 0.25
 TRUTH = {"loss": 0.135, "power": 5.0, "lag": 1.2}  # the simulator has 0.1, 10 and 0.3
-DAYS, SCORED_DAYS = 4, 200
+DAYS = 4
+SCORED_DAYS = 200
 SETTINGS: dict[str, Any] = {"env": PLANT, "search_steps": 3_000_000}
 _COLOURS = ("tab:red", "tab:gray", "tab:blue")
 
@@ -55,10 +58,14 @@ def run_heater_demo(out: Path, say: Callable[[str], None]) -> tuple[Calibration,
 
 def _write_log(path: Path) -> None:
     """Of an on/off thermostat that is set back at night, as a building's controller would export it."""
-    state, rng, table = {"room": 17.0, "radiator": 0.0}, np.random.default_rng(0), csv.writer(text := io.StringIO())
+    state = {"room": 17.0, "radiator": 0.0}
+    rng = np.random.default_rng(0)
+    text = io.StringIO()
+    table = csv.writer(text)
     table.writerow(["time", "room", "outside", "heat"])
     for hour in np.arange(0, 24 * DAYS, HOURS_A_STEP).tolist():
-        reading, outside = state["room"] + 0.15 * rng.normal(), round(3 - 3 * np.cos(np.pi * (hour - 3) / 12), 1)
+        reading = state["room"] + 0.15 * rng.normal()
+        outside = round(3 - 3 * np.cos(np.pi * (hour - 3) / 12), 1)
         heat = 100 * (reading < (21 if 6 <= hour % 24 < 20 else 16))
         table.writerow([datetime(2024, 1, 8) + timedelta(hours=hour), f"{reading:.2f}", outside, heat])
         with make(PLANT, outside=outside, **TRUTH, **state) as room:
@@ -73,8 +80,8 @@ def _plot(calibration: Calibration, days: dict[str, Score]) -> Figure:
     figure = Figure(figsize=(11, 4), layout="constrained")
     left, right = figure.subplots(1, 2)
     draw_paths(left, calibration.trajectories[0]["room"])
-    found = calibration.summary["parameters"]
-    changes = ", ".join(f"{name} {one['value'] / one['nominal'] - 1:+.0%}" for name, one in found.items())
+    parameters = calibration.summary["parameters"]
+    changes = ", ".join(f"{name} {fit['value'] / fit['nominal'] - 1:+.0%}" for name, fit in parameters.items())
     left.set(title=f"What was wrong: {changes}", ylabel="room, °C", xlabel="quarter hours of the log")
     left.set_ylim(None, 1.3 * max(filter(None, calibration.trajectories[0]["room"]["before"])))
     left.legend(frameon=False, loc="upper left", fontsize=9, ncols=2)

@@ -5,12 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from hytq import user_code
-from hytq.config.defaults import LANES, filled
+from hytq.config.defaults import filled
 from hytq.config.limits import Limits
 from hytq.config.modes import BuiltInPid, NoController, ReturnSearch, UsersController
 from hytq.config.plan import HytqPlan
 from hytq.config.ranges import Ranges
 from hytq.config.request import Config
+from hytq.config.schedule import SLOTS
 from hytq.control.pid_loops import loops_of, plant_memory, tunable
 from hytq.control.valid_readings import sensor_table
 from hytq.errors import InputError, RunError
@@ -76,7 +77,7 @@ def _with_plant(config: Config, plant: Plant) -> Config:
     )
     if config.backups != 0:
         gamma = round(min(0.99, max(0.9, 1 - 5 / horizon)), 4)
-        config = filled(config, gamma=gamma, lanes=None if config.episodes else LANES)
+        config = filled(config, gamma=gamma, lanes=None if config.episodes else SLOTS)
     if config.iterations or config.episodes:
         return config
     if not config.improves:

@@ -36,7 +36,7 @@ def settings(given: Json) -> Json:
     earlier = run.config.model_dump(exclude_defaults=True)
     earlier |= {"model": folder.locate_model(run.plan.model), "action_mask": run.config.action_mask}
     dropped = _OF_ITS_LOG | (OPERATIONAL - {"iterations", "env_python"})
-    dropped |= set(run.derived) - {"gamma", "backups", "width"}  # the weights are for those two
+    dropped |= set(run.derived) - {"gamma", "backups", "width"}  # the weights are for those
     if "divergence" in run.derived:
         dropped |= {"dual"}
     if given.get("episodes"):

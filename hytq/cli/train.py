@@ -69,9 +69,17 @@ def actor(
 def demo(
     out: Annotated[Path, typer.Option(help="Where the logs, the runs and the plots go.")] = Path("runs/demo"),
 ) -> None:
-    """Correct a room's simulator from a small log, and compare controllers in the true room. Then do without a log."""
+    """Train from a log and a simulator, and test the policy as the world shifts. Then do a control engineer's job."""
     from hytq.api.demo import RISE_PROBABILITIES, run_demo
     from hytq.api.heater_demo import run_heater_demo
+
+    stderr.print("A log and a simulator of a put option go in, and two policies are tested as the market shifts")
+    returns = run_demo(out, stderr.print)
+    table = Table("p_up", *map(str, RISE_PROBABILITIES), title="Mean return as the market shifts")
+    for label, values in returns.items():
+        table.add_row(label, *(f"{value:.2f}" for value in values))
+    stdout.print(table)
+    stdout.print(f"The plot is {out / 'returns.png'}. To see the training: tensorboard --logdir {out}\n")
 
     calibration, returns_on_plant = run_heater_demo(out / "heater", stderr.print)
     print_summary(calibration.summary)
@@ -79,12 +87,4 @@ def demo(
     for label, value in returns_on_plant.items():
         costs.add_row(label, f"{-value:.1f}")
     stdout.print(costs)
-    stdout.print(f"The picture is {out / 'heater' / 'story.png'}.\n")
-
-    stderr.print("With no log of the shifted system, a robust backup is the defence: a put option, as the market moves")
-    returns = run_demo(out, stderr.print)
-    table = Table("p_up", *map(str, RISE_PROBABILITIES), title="Mean return as the market shifts")
-    for label, values in returns.items():
-        table.add_row(label, *(f"{value:.2f}" for value in values))
-    stdout.print(table)
-    stdout.print(f"The plot is {out / 'returns.png'}. To see the training: tensorboard --logdir {out}")
+    stdout.print(f"The picture is {out / 'heater' / 'story.png'}.")

@@ -6,7 +6,7 @@ from typing import Any
 
 from hytq.config.models import traits
 from hytq.config.request import LEVELS, MAX_HORIZON, Config
-from hytq.config.schedule import SHORT, collection_of
+from hytq.config.schedule import SHORT, SLOTS, collection_of
 from hytq.errors import InputError
 from hytq.spaces import Spaces
 from hytq.values import backups_to_converge
@@ -15,7 +15,6 @@ MAX_TABLE = 20_000_000  # steps × states × actions
 SHRUNK_TABLE = 1000  # pairs of a state and an action: enough to learn from them how far luck goes
 FAR_END = 0.15  # γ^H below which the end of an episode hardly matters at its start
 SHORT_WITH_A_BOX = 16  # steps: beyond this an actor learns more from one Q than from a Q for each step
-LANES = 16
 STATIONARY_WIDTH = 128
 
 
@@ -94,7 +93,7 @@ def for_hytq(config: Config, spaces: Spaces, horizon: int, copies: Callable[[], 
     if config.lookahead not in (None, 1) and (model.exact or not one_q):
         raise InputError("--lookahead needs a network, and one Q for all steps: give --gamma below 1 and --backups")
     if one_q and model.descends and config.episodes is None and config.lanes != 0:
-        config = filled(config, lanes=config.lanes or min(LANES, copies()), select="cautious", exploration=0.1)
+        config = filled(config, lanes=config.lanes or min(SLOTS, copies()), select="cautious", exploration=0.1)
     else:
         config = _in_episodes(config, spaces, horizon, one_q)
     if one_q and model.descends:
@@ -148,6 +147,6 @@ def with_backward_pass(config: Config, derived: Collection[str], horizon: int) -
         lanes=0,
         lookahead=1,
         recency=None,
-        episodes=config.episodes or max(LANES, collection_of(config, horizon).iteration_steps // horizon),
+        episodes=config.episodes or max(SLOTS, collection_of(config, horizon).iteration_steps // horizon),
         **{name: value for name, value in fitting_defaults(str(config.model), horizon).items() if name in derived},
     )

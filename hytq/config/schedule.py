@@ -7,6 +7,7 @@ from typing import cast
 from hytq.config import modes
 from hytq.config.request import Config
 
+SLOTS = 16  # by default
 ITERATIONS = 20  # into which the planned steps of a run in slots are cut
 VALIDATION_SHARE = 0.12  # of a step budget, for validating iterates and for testing the caution
 VALIDATIONS = 12  # that this share should pay for
@@ -69,12 +70,15 @@ def _for_family(config: Config) -> int:
 
 
 def backups_of(config: Config, collection: modes.InEpisodes | modes.InSlots, steps: int, gamma: float) -> int:
-    """Returns the backups of one Q in an iteration. A short run makes more of them for each step."""
+    """Returns the backups of one Q in an iteration. A short run makes more of them for each step.
+
+    More slots than usual make fewer in proportion, so that a cluster is not held to the pace of its one learner.
+    """
     if config.backups:
         return config.backups
     if isinstance(collection, modes.InEpisodes):
         return min(max(75, collection.horizon), max(75, round(2 / (1 - gamma))))
-    steps_a_backup = min(32, max(4, steps / 5000))
+    steps_a_backup = min(32, max(4, steps / 5000)) * max(1, collection.slots / SLOTS)
     if config.model == "cnn":
         steps_a_backup *= 4
     return math.ceil(collection.iteration_steps / steps_a_backup)

@@ -38,7 +38,7 @@ class Progress:
     validated: tuple[Iterate, ...] = ()  # those whose scores can be compared, oldest first
     chosen: Iterate = Iterate(0)  # the one that is handed over
     caution: Caution = Caution()  # of the next iteration
-    plain_score: float | None = None  # of the policy that has trained as long with no caution
+    plain_score: float | None = None  # the best so far of the policy that trains beside it with no caution
     fully_perturbed: bool = False  # whether the perturbations have grown to their last sizes
     lam_unit: float = 1.0  # KL's λ at a level of 1
     reward_unit: float | None = None  # in which the limits' multiplier is counted

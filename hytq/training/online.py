@@ -1,5 +1,7 @@
 """HyTQ's loop: collect and fit, validate, save, report."""
 
+import math
+
 from hytq.config.plan import HytqPlan
 from hytq.files import Arrays, nested, under
 from hytq.learner.base import Learner, Metrics
@@ -187,7 +189,8 @@ class OnlineLoop:
             learning.advance(validated=(*learning.progress.validated, iterate))
             if plain:
                 plain_trials = validator.validate(self._policy(plain), self._caution.in_validation, episodes)
-                learning.advance(plain_score=validator.score(plain_trials))
+                best = learning.progress.plain_score
+                learning.advance(plain_score=max(validator.score(plain_trials), -math.inf if best is None else best))
             self._price_limits(trials)
             self._reporter.add_validation(iterate, trials)
         if monitored := validation.monitored_episodes(plan, learning.progress):
