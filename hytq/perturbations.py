@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from hytq.randomness import Stream, uniforms
 from hytq.records import Records, widened
 from hytq.spaces import Spaces
+from hytq.spaces.layout import layout
 
 Size = float | np.ndarray
 
@@ -45,6 +46,8 @@ def miscalibrated(spaces: Spaces, actions: np.ndarray, gain: np.ndarray, offset:
     """Returns what actuators give for these commands. A gain scales the distance from 0, or from the nearest bound."""
     rest = spaces.bounded(np.zeros(spaces.action_size))
     error = gain * (actions - rest) + offset
+    if spaces.action_parts is not None:
+        error = np.where(layout(spaces.action_parts)[0] > 0, 0, error)  # a discrete part is never a little wrong
     return np.where(error == 0, actions, spaces.bounded(actions + error))
 
 

@@ -5,9 +5,7 @@ steps can follow a newer policy. An engine that does not hold such a slot plays 
 """
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from typing import cast
 
 import numpy as np
 
@@ -91,11 +89,11 @@ class Engine:
 
     def serve(self, ticket: Ticket, policy: Policy) -> Result:
         """Plays as many slots at a time as the batch has, and as have rows of their own in the policy's call."""
-        capacity = self._batch.capacity
         tiles = ticket.positions.slots // (ticket.width or NEVER)
-        chunks = (np.arange(len(ticket)) - tiles.searchsorted(tiles)) // capacity
-        with no_exit(), np.errstate(all="ignore") if ticket.options.tolerant else nullcontext():
-            return Result.concatenate([self._advance(part, policy) for part in ticket.split(tiles * NEVER + chunks)])
+        places = np.arange(len(ticket)) - tiles.searchsorted(tiles)  # within each tile of the ticket's width
+        parts = ticket.split(np.cumsum(places % self._batch.capacity == 0))
+        with no_exit(), np.errstate(all="ignore" if ticket.options.tolerant else None):
+            return Result.concatenate([self._advance(part, policy) for part in parts])
 
     def _advance(self, ticket: Ticket, policy: Policy) -> Result:
         options = ticket.options
@@ -113,9 +111,8 @@ class Engine:
         finished = []
         count = 0
         for _ in range(steps):
-            choice = acting.choose(
-                running.memory[rows], running.columns.take(live, axis=0), rows_of(running.mask, rows)
-            )
+            columns = running.columns.take(live, axis=0)
+            choice = acting.choose(running.memory[rows], columns, rows_of(running.mask, rows))
             step = self._step(running, rows, choice, ticket)
             count += len(live)
             means.add(rows, step.signals)
@@ -180,9 +177,8 @@ class Engine:
         while len(live := np.flatnonzero(lengths > len(replay))):
             actions = positions.actions[live, len(replay)]
             columns = running.columns[live]
-            choice = Choice(
-                columns, actions, np.zeros(len(live), bool), policy.track(running.memory[live], columns, actions), None
-            )
+            memory = policy.track(running.memory[live], columns, actions)
+            choice = Choice(columns, actions, uniform=np.zeros(len(live), bool), memory=memory, status=None)
             replay.append(self._step(running, live, choice, ticket))
             if len(over := live[replay[-1].ended]):
                 running.put(over, self._start(positions.take(over), copies[over], ticket.options, policy))
@@ -249,7 +245,8 @@ class Engine:
             extras["excess"] = limits.excess(signals, self._perturbed.true_columns)
         if running.mask is not None:
             extras["mask"] = running.mask[live].copy()
-            extras["next_mask"] = running.mask[live] = cast(np.ndarray, masks_of(batch, copies, ended, lengths))
+            running.mask[live] = masks_of(batch, copies, ended, lengths)
+            extras["next_mask"] = running.mask[live].copy()
         if options.rows and trials.scenarios.points.size:
             extras["parameters"] = trials.scenarios.points[live].copy()
         if options.trains:

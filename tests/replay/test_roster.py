@@ -9,7 +9,7 @@ def commit(actor, seconds, **content):
     return Message("commit", "", about | content)
 
 
-def test_lanes_follow_speed_and_comings_and_goings_are_told():
+def test_slots_follow_speed_and_comings_and_goings_are_told():
     roster = Roster((said := []).append)
     for _ in range(3):
         for seat, seconds in enumerate([1, 1.3, 0.9, 100]):

@@ -8,7 +8,7 @@ from playing import play_rows
 
 from hytq.config.limits import Limits
 from hytq.errors import InputError
-from hytq.perturbations import Perturbations
+from hytq.perturbations import Errors, Perturbations
 from hytq.policies.regulator import Regulator
 from hytq.policies.scripted import OpenLoop, idle
 from hytq.rollout.runner import LocalRunner
@@ -17,6 +17,7 @@ from hytq.rollout.tickets import Options
 from hytq.scenarios import Scenarios
 from hytq.simulators.make import Simulator
 from hytq.simulators.shifts.parameters import Parameters
+from hytq.spaces import Spaces
 
 
 class Echo(gymnasium.Env):
@@ -170,3 +171,10 @@ def test_a_plants_channels_have_its_names_and_its_setpoints_are_known_exactly(tm
 def test_an_error_that_cannot_be_applied_is_refused(env, settings, words):
     with pytest.raises(InputError, match=words):
         Parameters(Simulator(env)).shifted(settings)
+
+
+def test_a_gain_and_an_offset_leave_the_discrete_part_of_an_action_alone():
+    parts = gym.Tuple([gym.Discrete(4), gym.Box(0, 1)])
+    spaces = Spaces(Echo.observation_space, gym.Box(np.float32([0, 0]), np.float32([3, 1])), action_parts=parts)
+    errors = Errors.of(1, gain=[-0.5, -0.5], offset=[0.125, 0.125])
+    assert errors.applied_to_actions(spaces, np.float32([[3, 1]])).tolist() == [[3, 0.625]]
