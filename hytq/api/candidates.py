@@ -173,7 +173,8 @@ def prepare(
         unchanged = as_trained and corrects is not False and not named.keys() & {"env_args", "limit", "horizon"}
         if host and host.base and host.improved == PID and unchanged:
             return host.base
-        tune = partial(pid_tuning.tuned, simulator, family, test.limits, trained.risk, test.horizon)
+        perturb = 1.0 if trained.perturb is None else trained.perturb
+        tune = partial(pid_tuning.tuned, simulator, family, test.limits, trained.risk, test.horizon, perturb)
         return call_in_worker(tune, trained.actor_timeout)
 
     players = [[_player(candidate, test, pid) for candidate in group] for group in groups]

@@ -14,7 +14,8 @@ from hytq.config.modes import UsersController
 from hytq.control import worst_case
 from hytq.control.limit_tests import LimitTest, LimitTester
 from hytq.control.rig import Rig
-from hytq.evaluation.statistics import Estimate, paired
+from hytq.evaluation import scoring
+from hytq.evaluation.statistics import Estimate
 from hytq.files import Json
 from hytq.policies import sensors
 from hytq.policies.guarded import Guarded
@@ -93,7 +94,7 @@ class Acceptance:
         candidates = {name: self._prepared(name, policy) for name, policy in given.items()}
         scenarios = self._rig.perturbed(Scenarios.at(self._points, self._rng))
         scores = {
-            name: self._nature.tail_return(self._points, self._returns(policy, scenarios))
+            name: self._nature.tail_return(self._points, self._rig.runner.play(policy, scenarios).returns)
             for name, policy in candidates.items()
         }
 
@@ -164,12 +165,9 @@ class Acceptance:
         table = sensors.completed(policy.regulator.sensors, sensors.extremes(readings))
         return Guarded.around(policy, table, recovery=self._plan.horizon)
 
-    def _returns(self, policy: Policy, scenarios: Scenarios) -> np.ndarray:
-        return self._rig.runner.play(policy, scenarios).returns
-
     def _gain(self, policy: Policy, controller: Policy, scenarios: Scenarios) -> _Gain:
-        theirs = self._returns(controller, scenarios)
-        return _Gain(paired(self._returns(policy, scenarios), theirs), float(theirs.mean()))
+        theirs = scoring.score(self._rig.runner, controller, scenarios)
+        return _Gain(scoring.score(self._rig.runner, policy, scenarios).over(theirs), theirs.mean)
 
     def _comparison(self, scores: dict[str, float], choice: _Choice) -> list[str]:
         if len(scores) == 1:

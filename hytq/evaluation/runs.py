@@ -34,6 +34,9 @@ class TrainedRun:
         self.history = checkpoint.history
         self.robust_value = robust_value(run.config.select, checkpoint)
         self._has_finished = bool(stopping.reason(run.plan, checkpoint.iteration, checkpoint.learned.progress))
+        progress = checkpoint.learned.progress
+        was_perturbed = run.base or (progress.fully_perturbed and isinstance(progress.chosen.name, int))
+        self.perturb = run.plan.perturb if was_perturbed and isinstance(run.plan, HytqPlan) else 0.0  # of this policy
         self._digests = run.digests
 
     def offline(self) -> Transitions:

@@ -1,11 +1,11 @@
-"""A policy's score on some episodes. Validation, acceptance, `eval`, the report and a run's last lines all use it."""
+"""A policy's score on some episodes. Acceptance, a run's closing lines, `eval` and the report all use it."""
 
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from hytq.errors import RunError
-from hytq.evaluation.statistics import Estimate, mean_of, paired
+from hytq.evaluation.statistics import Estimate, mean_of, paired, share_of
 from hytq.files import Arrays
 from hytq.policies.policy import Policy
 from hytq.rollout.runner import Runner
@@ -34,7 +34,7 @@ class Score:
 
     @classmethod
     def of(cls, trials: Trials) -> "Score":
-        return cls(trials.returns, _share(trials.success), _share(trials.tripped))
+        return cls(trials.returns, share_of(trials.success), share_of(trials.tripped))
 
     @property
     def is_exact(self) -> bool:
@@ -55,8 +55,3 @@ class Score:
 
 def score(runner: Runner, policy: Policy, scenarios: Scenarios, options: Options = PLAIN) -> Score:
     return Score.of(runner.play(policy, scenarios, options))
-
-
-def _share(flags: np.ndarray) -> float | None:
-    """Returns the share of episodes whose flag is 1, or None if every flag is NaN."""
-    return None if np.isnan(flags).all() else float(np.mean(flags == 1))

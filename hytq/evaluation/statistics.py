@@ -69,3 +69,8 @@ def half_width(samples: Sequence[np.ndarray], quantile: float = TWO_SIDED) -> fl
 def worst_tenth(returns: np.ndarray) -> float:
     """Returns the mean of the lowest tenth of the returns."""
     return float(np.sort(returns)[: math.ceil(len(returns) / 10)].mean())
+
+
+def share_of(flags: np.ndarray) -> float | None:
+    """Returns the share of episodes whose flag is 1. One that never says counts as 0, unless none says."""
+    return None if np.isnan(flags).all() else float(np.mean(flags == 1))

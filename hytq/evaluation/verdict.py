@@ -93,10 +93,10 @@ def recommend(entries: Sequence[Entry], max_loss: MaxLoss) -> Verdict | None:
 
 
 def _baselines(trained: Sequence[Entry]) -> list[Entry]:
-    """Returns those that ask for no robustness: no divergence, no tail, and the least slip. PRO-RL is never one."""
+    """Returns those that ask for no robustness: no divergence, no tail, and the least slip and perturbation."""
     plain = [entry for entry in trained if _is_plain(entry.runs[0])]
-    least_slip = min((entry.runs[0].plan.slip for entry in plain), default=0)
-    return [entry for entry in plain if entry.runs[0].plan.slip == least_slip]
+    cautions = {entry: (entry.runs[0].plan.slip, entry.runs[0].perturb) for entry in plain}
+    return [entry for entry in plain if cautions[entry] == min(cautions.values())]
 
 
 def _is_plain(run: TrainedRun) -> bool:
@@ -117,6 +117,7 @@ def _differences(entry: Entry, other: Entry) -> list[str]:
             "divergence": (run.config.chosen_divergence, run.config.level),
             "tail": run.plan.tail,
             "slip": run.plan.slip,
+            "perturb": run.perturb,
             "tie_break": run.policy.breaks_ties,
         }
 

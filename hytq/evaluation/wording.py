@@ -38,7 +38,7 @@ def margin_in_words(margin: Json) -> dict[str, str | None]:
 
     def with_unit(value: float) -> str:
         unit = "step" if (value, margin["unit"]) == (1, "steps") else margin["unit"]
-        return f"{figure(value, 3)} {unit}".replace(" %", "%")
+        return f"{figure(value, 3 if unit == 'times' else 2)} {unit}".replace(" %", "%")
 
     sizes = [f"{figure(amount, 2)} in {name}" for name, amount in margin["amounts"].items()]
     if len(sizes) > _MOST_AMOUNTS:

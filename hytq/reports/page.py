@@ -169,7 +169,8 @@ def _training(entry: Entry) -> Json:
 def _trained_with(run: TrainedRun) -> str:
     config = run.config
     parts = ["the search alone"] if config.only_searches else [config.algo, run.plan.model, caution_in_words(config)]
-    parts += [f"{name} {value:g}" for name in ("noise", "slip", "tail") if (value := getattr(config, name))]
+    numbers = {"noise": config.noise, "slip": config.slip, "perturb": run.perturb, "tail": config.tail}
+    parts += [f"{name} {value:g}" for name, value in numbers.items() if value]
     parts += [f"{name} {low:.4g} to {high:.4g}" for name, (low, high) in run.family.items()]
     switches = {
         f"on top of {short(str(run.improved))}": run.improved,

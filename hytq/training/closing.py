@@ -10,7 +10,8 @@ from hytq.config.plan import HytqPlan
 from hytq.config.ranges import Ranges
 from hytq.errors import InputError, RunError, describe
 from hytq.evaluation import known
-from hytq.evaluation.statistics import Estimate, mean_of
+from hytq.evaluation.scoring import score
+from hytq.evaluation.statistics import Estimate
 from hytq.files import Json
 from hytq.policies.policy import Policy
 from hytq.processes import try_in_worker
@@ -110,8 +111,8 @@ class _Closing:
             if exact is not None:
                 return Estimate(exact, 0.0).to_json() | {"episodes": None}
         scenarios = Scenarios.nominal(int(np.clip(self._affordable, *EPISODES)), self._rng)
-        returns = self._runner.play(self._policy, scenarios, Options(settings)).returns
-        return mean_of(returns).to_json() | {"episodes": len(returns)}
+        estimate = score(self._runner, self._policy, scenarios, Options(settings)).estimate
+        return estimate.to_json() | {"episodes": len(scenarios)}
 
     def _exact(self, settings: Settings) -> float | None:
         task = self._session.task

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from hytq.config.modes import PricedCaution
+from hytq.evaluation.statistics import share_of
 from hytq.learner.base import Metrics
 from hytq.learner.buffer import ReplayBuffer
 from hytq.notes import warning
@@ -53,10 +54,14 @@ class Reporter:
                 "episode/length": float(trials.lengths.mean()),
             }
         )
-        self._add_known("success/greedy", trials.success)
+        self._add_success("success/greedy", trials)
         for name, means in itertools.islice(trials.info.items(), MOST_SIGNALS):
             if name not in ("success", "is_success"):  # whose mean over steps would mislead
                 self._add_known(f"info/{name}", means)
+
+    def _add_success(self, tag: str, trials: Trials) -> None:
+        if (share := share_of(trials.success)) is not None:
+            self._scalars[tag] = share
 
     def _add_known(self, tag: str, values: np.ndarray) -> None:
         if len(known := values[np.isfinite(values)]):
@@ -66,7 +71,7 @@ class Reporter:
         plan = self._learning.run.hytq
         whole = collected.trials.take(~collected.trials.cut)
         at_this_rate = collected.recorded.rewards.mean() * plan.horizon
-        self._add_known("success/training", whole.success)
+        self._add_success("success/training", whole)
         self.add(
             {
                 "return/training": float(whole.returns.mean() if len(whole) else at_this_rate),

@@ -7,10 +7,12 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete
+from written_runs import linear_policy, write_run
 
 import hytq
 from hytq.evaluation.wording import margin_in_words
 from hytq.simulators import tasks
+from hytq.simulators.make import Simulator
 
 
 class Target(gymnasium.Env):
@@ -171,3 +173,12 @@ def test_a_plants_points_played_together_score_as_they_do_alone():
         assert point["mean"] == pytest.approx(alone["mean"])
         assert point["kpis"] == pytest.approx(alone["kpis"])
         assert point["limits"]["room"] == pytest.approx(alone["limits"]["room"])
+
+
+def test_the_nominal_point_has_none_of_trainings_perturbations(tmp_path):
+    policy = linear_policy(Simulator("CartPole-v1").describe().spaces, [[0, 0], [0, 0], [0, 1], [0, 0.2]])
+    results = [
+        hytq.evaluate(write_run(tmp_path / str(size), policy, env="CartPole-v1", horizon=200, perturb=size), vary={})
+        for size in (0, 10)
+    ]
+    assert results[0]["nominal_point"] == results[1]["nominal_point"]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from hytq.evaluation.statistics import half_width, mean_of, paired, worst_tenth
+from hytq.evaluation.statistics import half_width, mean_of, paired, share_of, worst_tenth
 
 
 def test_the_interval_and_the_worst_tenth_of_one_to_twenty():
@@ -30,3 +30,8 @@ def test_differences_agree_with_scipys_tests():
 def test_a_gain_that_is_only_rounding_is_no_gain():
     returns = np.full(10, 1000.0)
     assert paired(returns + 1e-4, returns).low <= 0 < paired(returns + 1, returns).low
+
+
+def test_an_episode_that_never_tells_of_success_has_failed():
+    assert share_of(np.array([1, np.nan, 0, np.nan])) == 0.25
+    assert share_of(np.full(3, np.nan)) is None

@@ -177,10 +177,14 @@ def test_a_searched_family_shows_each_point(tmp_path, drawn):
     assert sorted(marks) == sorted([point["settings"]["gears"], point["mean"]] for point in policy["points"])
 
 
-def trained(algo="hytq", **settings):
+def trained(algo="hytq", perturb=0.0, **settings):
     config = resolved(Spaces(Discrete(2), Discrete(2)), horizon=1, **settings)
     return SimpleNamespace(
-        config=config.updated(algo=algo), plan=plan_of(config), family={}, policy=SimpleNamespace(breaks_ties=False)
+        config=config.updated(algo=algo),
+        plan=plan_of(config),
+        family={},
+        perturb=perturb,
+        policy=SimpleNamespace(breaks_ties=False),
     )
 
 
@@ -219,6 +223,12 @@ def test_a_gain_within_the_noise_of_seeds_is_not_recommended():
     assert verdict(baseline, entry("kl", 5, [1.75, 2.75, 3.75]), entry("other", 5, [0, 0, 0])).choice is None
     assert verdict(entry("baseline", 5, [1, 1]), entry("same", 5, [1, 1])).choice is None
     assert baseline.rows[1]["high"] == pytest.approx(1 + 4.303 / 3**0.5, abs=1e-3)
+
+
+def test_a_run_that_was_only_perturbed_is_a_robust_setting():
+    found = verdict(entry("baseline", 5, [1, 1]), entry("default", 5, [2, 2], divergence="none", perturb=1.0))
+    assert (found.baseline.name, found.choice.name) == ("baseline", "default")
+    assert "in --perturb alone" in found.lines[1]
 
 
 def test_prorl_is_a_rival_and_never_the_baseline():
