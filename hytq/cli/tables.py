@@ -166,8 +166,8 @@ def _print_load_steps(results: dict[str, Json]) -> None:
             "load step": response["load"],
             "signal": response["signal"],
             "policy": policy,
-            "peak error": response["peak"],
-            "seconds to recover": response["recovery_time"],
+            "peak error": "runs away" if response["peak"] is None else response["peak"],
+            "seconds to recover": "not recovered" if response["recovery_time"] is None else response["recovery_time"],
             "offset": response["offset"],
         }
         for responses in zip(*(result["load_steps"] for result in results.values()), strict=True)
