@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import tomli
 from conftest import ROOT
+from scipy.signal import lfilter
 from small_plants import batch_of, compiled_fmu
 
 import hytq
@@ -97,6 +98,14 @@ def test_what_an_fmu_prints_shows_only_when_it_fails(tmp_path, capfd):
     ctypes.CDLL(None).fflush(None)
     print("ours")
     assert capfd.readouterr() == ("ours\n", "")
+
+
+def test_an_fmu_that_takes_euler_steps_is_calibrated_to_its_true_lag(tmp_path):
+    path = lag(tmp_path, EULER, "parameters.T = { value = 6, range = [2, 10] }\nmeasured.y = {}")
+    inputs = np.repeat(np.random.default_rng(0).random(10), 4)
+    fade = math.exp(-3 / 3.5)
+    summary = hytq.calibrate(env=path, real={"u": inputs, "y": lfilter([0, 1 - fade], [1, -fade], inputs)})
+    assert summary["parameters"]["T"]["value"] == pytest.approx(3.5, rel=0.005)
 
 
 def test_a_start_that_is_only_a_guess_is_refused(tmp_path):
