@@ -63,6 +63,15 @@ def preloaded_programs():
         yield
 
 
+@pytest.fixture
+def in_process():
+    """The test's runs take place in this process, and share compiled code. It is not for tests of launching."""
+    from in_process import in_process
+
+    with in_process():
+        yield
+
+
 @pytest.fixture(scope="session")
 def public_data():
     folder = ROOT.parent / "shared" / "data"

@@ -21,7 +21,7 @@ from hytq.simulators.disturbed import Disturbed
 from hytq.simulators.forms import adapting
 from hytq.simulators.forms.vectors import NextStep
 from hytq.simulators.guests.hosting import START_SECONDS, Remote, at_home
-from hytq.simulators.mujoco_guard import guarded
+from hytq.simulators.mujoco_guard import guarded, show_warnings_once
 from hytq.simulators.normalisers import refuse_learning, without_normalisers
 from hytq.user_code import FACTORY
 
@@ -141,6 +141,7 @@ class Simulator:
             return gymnasium.wrappers.TimeLimit(
                 PlantEnv(plant, self.args, horizon, self.series), horizon or plant.file.horizon
             )
+        show_warnings_once(self.env)
         try:
             if isinstance(self.env, str) and not user_code.is_reference(self.env):
                 env = adapting.registered(self.env, self._registry_args(horizon), self.renders)

@@ -1,11 +1,28 @@
-"""MuJoCo answers a diverged simulation by putting the model back at rest and going on. Here that is a failure."""
+"""MuJoCo's warnings. It answers a diverged simulation by putting the model back at rest, which here is a failure."""
 
+import importlib.util
 import sys
+from functools import cache
 from typing import Any
 
 import gymnasium
 
 from hytq.errors import RunError
+
+
+def show_warnings_once(env_id: object) -> None:
+    """Takes over MuJoCo's warnings if it is in use. It would repeat each, and write MUJOCO_LOG.TXT."""
+    spec = gymnasium.registry.get(env_id) if isinstance(env_id, str) else None
+    if sys.modules.get("mujoco") or (spec and "mujoco" in str(spec.entry_point) and importlib.util.find_spec("mujoco")):
+        import mujoco
+
+        if mujoco.get_mju_user_warning() is None:
+            mujoco.set_mju_user_warning(_show)
+
+
+@cache
+def _show(text: str) -> None:
+    print(f"MuJoCo: {text}", file=sys.stderr)
 
 
 def mujoco_model(env: gymnasium.Env) -> Any:

@@ -88,3 +88,12 @@ def test_actions_take_their_names_from_the_metadata():
     assert named("wait", "pull").action_names == ("wait", "pull")
     with pytest.raises(InputError, match="each action"):
         named("wait")
+
+
+def test_mujocos_warnings_are_shown_once_and_leave_no_file(tmp_path, monkeypatch, capfd):
+    pytest.importorskip("mujoco")
+    monkeypatch.chdir(tmp_path)
+    for _ in range(3):
+        Simulator("HalfCheetah-v5").make().close()
+    assert "".join(capfd.readouterr()).count("settotalmass") <= 1
+    assert not list(tmp_path.iterdir())
