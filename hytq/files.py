@@ -1,17 +1,15 @@
-"""Files, written by atomic rename and never pickled: versioned JSON and `.npz`, and the outputs that users name."""
+"""Versioned JSON and `.npz` files, written by atomic rename and never pickled."""
 
-import hashlib
 import json
 import os
-import re
 import shutil
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, Literal
+from typing import IO, Any
 
 import numpy as np
 
@@ -34,16 +32,6 @@ VERSIONS = {
 PRIVATE = 0o600  # the mode of a file that holds a simulator's arguments, among which may be a password
 Arrays = dict[str, np.ndarray]
 Json = dict[str, Any]  # an object of JSON
-Output = Literal["export", "report", "calibration", "log", "plant"]
-
-# How an output of each kind starts, where it does not hold its `mark`. A log cannot be made again, so none is known.
-_SIGNATURES = {
-    "report": rb"<!doctype html>.*<title>hytq report|policy,run,algo,divergence,level,seed,",
-    "calibration": rb"# For `hytq train --config`\.",
-}
-_HEAD = 1024  # bytes in which a mark or a signature is looked for
-# An export holds this, and `sealed` puts a checksum of the whole in place of the zeros, so that any edit shows.
-SEAL = "Written by hytq, which replaces it only while it is unchanged. Checksum 0000000000000000"
 
 
 @dataclass
@@ -59,7 +47,7 @@ class Stored:
 
 @contextmanager
 def atomic(path: Path, mode: int = 0o666) -> Iterator[IO[bytes]]:
-    """A file that replaces `path` once it is whole and on disk; on any failure `path` stays as it was."""
+    """Yields a file that replaces `path` once it is whole and on disk. On any failure `path` stays as it was."""
     with _staging(path) as partial:
         with _synced(partial, mode) as file:
             yield file
@@ -93,7 +81,7 @@ def write_together(contents: Mapping[Path, bytes]) -> None:
 
 @contextmanager
 def _staging(path: Path, role: str = "partial") -> Iterator[Path]:
-    """A hidden name beside `path`, of which nothing is left afterwards."""
+    """Yields a hidden name beside `path`, of which nothing is left afterwards."""
     hidden = path.with_name(f".{path.name}.{role}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -113,50 +101,6 @@ def _synced(path: Path, mode: int = 0o666) -> Iterator[IO[bytes]]:
         os.fsync(file.fileno())
 
 
-@contextmanager
-def output(path: Path, kind: Output, overwrite: bool = False, mode: int = 0o666) -> Iterator[IO[bytes]]:
-    """An `atomic` file at a place that the user named, subject to `check_outputs`."""
-    check_outputs([path], kind, overwrite)
-    with atomic(path, mode) as file:
-        yield file
-
-
-def check_outputs(paths: Iterable[Path], kind: Output, overwrite: bool = False) -> None:
-    """Refuses to replace any file but hytq's own output of the same kind. Call it before long work, too."""
-    for path in filter(os.path.lexists, paths):
-        if path.exists() and not path.is_file():
-            raise InputError(f"{path} is {'a folder' if path.is_dir() else 'not a plain file'}: choose another --out")
-        if not (overwrite or is_free(path, kind)):
-            why = ", and is not as this hytq wrote it" if kind == "export" else ""
-            raise InputError(f"{path} already exists{why}: choose another --out, or add --overwrite to replace it")
-
-
-def sealed(content: bytes) -> bytes:
-    """Fills in the checksum of an export that holds `SEAL`, or makes it anew."""
-    opening = SEAL.rstrip("0").encode()
-    before, _, rest = content.partition(opening)
-    after = rest[len(SEAL) - len(opening) :]
-    return before + opening + hashlib.sha256(before + after).hexdigest()[:16].encode() + after
-
-
-def mark(kind: Output) -> str:
-    """The text by which hytq knows its own output. It goes near the start: in a comment, or a PNG's `Software`."""
-    return f"Written by hytq, which replaces it with its next {kind}"
-
-
-def is_free(path: Path, kind: Output) -> bool:
-    """Whether nothing is there, or only an empty file or hytq's own output of this kind."""
-    if kind == "export" and path.is_file():
-        with reading(path):
-            content = path.read_bytes()
-        return not content or content == sealed(content)
-    if kind not in _SIGNATURES or not path.is_file():
-        return not os.path.lexists(path)
-    with reading(path), path.open("rb") as file:
-        head = file.read(_HEAD)
-    return not head or mark(kind).encode() in head or bool(re.match(_SIGNATURES[kind], head, re.DOTALL))
-
-
 def write_json(path: Path, kind: str, content: Json) -> None:
     write_bytes(path, json.dumps(_stamped(kind, content), indent=1).encode(), PRIVATE)
 
@@ -171,7 +115,7 @@ def append_line(path: Path, line: str) -> None:
 
 
 def read(path: Path, kind: str) -> Stored:
-    """A `.json` or `.npz` file as it was stored, at any version up to today's."""
+    """Returns a `.json` or `.npz` file as it was stored, at any version up to today's."""
     with reading(path), path.open("rb") as file:
         content, arrays = (json.load(file), {}) if path.suffix == ".json" else _unzipped(file)
         return unstamped(path, kind, content, arrays)
@@ -192,12 +136,12 @@ def write_arrays(path: Path, kind: str, metadata: Json, arrays: Mapping[str, np.
 
 
 def nested(prefix: str, arrays: Mapping[str, Any]) -> dict[str, Any]:
-    """The arrays under names that start with `prefix/`."""
+    """Returns the arrays under names that start with `prefix/`."""
     return {f"{prefix}/{name}": array for name, array in arrays.items()}
 
 
 def under(prefix: str, arrays: Mapping[str, Any]) -> dict[str, Any]:
-    """The inverse of `nested`: the arrays below `prefix/`, with that part of their names removed."""
+    """Returns the arrays below `prefix/`, with that part of their names removed. It undoes `nested`."""
     return {name.removeprefix(f"{prefix}/"): array for name, array in arrays.items() if name.startswith(f"{prefix}/")}
 
 

@@ -13,7 +13,7 @@ import numpy as np
 import tomli_w
 from threadpoolctl import threadpool_limits
 
-from hytq import files
+from hytq import files, outputs
 from hytq.calibration import intake
 from hytq.calibration.intake import Sources
 from hytq.calibration.study import MAX_DELAY, Study
@@ -142,7 +142,7 @@ def _check_out(out: Path, config: str | os.PathLike | None, overwrite: bool) -> 
         raise InputError(f"--out should name a folder, and {out} is a file")
     if config is not None and (out / CONFIG).resolve() == Path(config).resolve():
         raise InputError(f"--out would overwrite {config}: choose another folder")
-    files.check_outputs([out / CONFIG, out / PICTURE], "calibration", overwrite)
+    outputs.check_outputs([out / CONFIG, out / PICTURE], "calibration", overwrite)
 
 
 def _write(out: Path, settings: Json, calibration: Calibration) -> None:

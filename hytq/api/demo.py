@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from hytq import files
+from hytq import outputs
 from hytq.api.evaluating import evaluate
 from hytq.api.training import train
 from hytq.datasets.logs import Log
@@ -37,8 +37,8 @@ def run_demo(out: Path, say: Callable[[str], None]) -> dict[str, list[float]]:
         train(out / name, resume=True, env=ENV, data=out / "log.npz", **SETTINGS, **robustness)
         points = evaluate(out / name, vary={"p_up": RISE_PROBABILITIES}, episodes=20_000)["points"]
         returns[label] = [point["mean"] for point in points]
-    with files.output(out / "returns.png", "report") as file:
-        _plot(returns).savefig(file, format="png", dpi=110, metadata={"Software": files.mark("report")})
+    with outputs.output(out / "returns.png", "report") as file:
+        _plot(returns).savefig(file, format="png", dpi=110, metadata={"Software": outputs.mark("report")})
     return returns
 
 

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from hytq import files
+from hytq import outputs
 from hytq.api.candidates import Source, Sources, by_name, open_candidate, open_rivals, prepare
 from hytq.api.estimating import LOG_SETTINGS, estimate
 from hytq.config.request import flag
@@ -54,7 +54,7 @@ def evaluate(
     if plot is not None:
         if Path(plot).suffix.lower() != ".png":
             raise InputError(f"--plot must name a .png file, not {plot}")
-        files.check_outputs([Path(plot)], "report")
+        outputs.check_outputs([Path(plot)], "report")
 
     test, players = prepare([[candidate] for candidate in (subject, *open_rivals(against))], vary, grid, settings)
     entries = compare(test, players)
@@ -62,7 +62,7 @@ def evaluate(
     if plot is not None:
         from hytq.reports.figures import Figures  # Matplotlib is slow to import
 
-        with files.output(Path(plot), "report") as file:
+        with outputs.output(Path(plot), "report") as file:
             file.write(Figures(entries).closed_loop(test, entry))
     promise = promise_of(subject.run, test) if subject.run else Promise()
     for point, floor in promise.floors.items():

@@ -11,7 +11,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from hytq import files
+from hytq import outputs
 from hytq.api.making import make
 from hytq.api.training import train
 from hytq.config.limits import Limits
@@ -51,8 +51,8 @@ def run_heater_demo(out: Path, say: Callable[[str], None]) -> tuple[Calibration,
     test = StressTest(Simulator(PLANT, TRUTH), STEPS, vary={}, episodes=SCORED_DAYS)
     entries = compare(test, [[Player(policy, name=name)] for name, policy in controllers.items()])
     days = {entry.name: entry.scores[0][0] for entry in entries}
-    with files.output(out / "story.png", "report") as file:
-        _plot(run.calibration, days).savefig(file, format="png", dpi=110, metadata={"Software": files.mark("report")})
+    with outputs.output(out / "story.png", "report") as file:
+        _plot(run.calibration, days).savefig(file, format="png", dpi=110, metadata={"Software": outputs.mark("report")})
     return run.calibration, {label: score.mean for label, score in days.items()}
 
 
@@ -72,7 +72,7 @@ def _write_log(path: Path) -> None:
             room.reset(seed=0)
             state = {name: x for name, x in room.step([heat])[-1].items() if name in state}
     content = text.getvalue().encode()
-    with files.output(path, "log", overwrite=path.is_file() and path.read_bytes() == content) as file:
+    with outputs.output(path, "log", overwrite=path.is_file() and path.read_bytes() == content) as file:
         file.write(content)
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from hytq import files
+from hytq import outputs
 from hytq.api.candidates import PID, Candidate, Source, Sources, by_name, listed, open_candidate, open_rivals, prepare
 from hytq.api.progress import showing_progress
 from hytq.api.sweep_plan import SweepPlan
@@ -45,7 +45,7 @@ def report(
     page = place if place.suffix in (".html", ".htm") else place / "report.html"
     if page.is_dir() or any(parent.is_file() for parent in page.parents):
         raise InputError(f"--out must be an .html file or a folder, and {place} cannot be")
-    files.check_outputs([page], "report", overwrite)
+    outputs.check_outputs([page], "report", overwrite)
     with showing_progress(progress) as show:
         built = build(sources, settings, show, listed(against), vary, grid, max_loss)
     return built.to_json() | built.write(page, overwrite)

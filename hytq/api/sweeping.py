@@ -10,7 +10,7 @@ from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import Any
 
-from hytq import files, user_code
+from hytq import files, outputs, user_code
 from hytq.api import reporting, training
 from hytq.api.candidates import PID, Source, Sources, listed, open_rivals, prepare
 from hytq.api.progress import showing_progress
@@ -76,7 +76,7 @@ def sweep(
     plan = replace(plan, **{name: value for name, value in choices.items() if value is not None})
     rivals = [*plan.against, *filter(callable, rivals)]
     _check(plan, folder, objects, rivals)
-    files.check_outputs([folder / "report.html"], "report")
+    outputs.check_outputs([folder / "report.html"], "report")
     if "port" in plan.settings:
         jobs = 1
     jobs = jobs or max(1, len(os.sched_getaffinity(0)) // max(1, plan.settings.get("actors", 1)))

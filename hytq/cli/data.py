@@ -136,7 +136,7 @@ def _compare_with_simulator(log: "Log", config: Config) -> dict[str, str]:
 
 
 def _check_out(out: Path, inputs: Iterable[Path], overwrite: bool) -> None:
-    from hytq.files import check_outputs
+    from hytq.outputs import check_outputs
 
     out = out.expanduser()
     if out.suffix.lower() != ".npz" or out.is_dir():

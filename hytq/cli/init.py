@@ -17,10 +17,10 @@ def init(
     overwrite: Overwrite = False,
 ) -> None:
     """Write a first plant file from an FMU's own description."""
-    from hytq import files
+    from hytq import outputs
     from hytq.plants.first_file import first_file
 
     text = first_file(model, out)
-    with files.output(out, "plant", overwrite) as file:
+    with outputs.output(out, "plant", overwrite) as file:
         file.write(text.encode())
     stdout.print(f"wrote {out}. Set its step, add setpoints, and then give it as --env.")

@@ -15,7 +15,7 @@ import jinja2
 import numpy as np
 from onnx import ModelProto
 
-from hytq import files
+from hytq import files, outputs
 from hytq.errors import InputError
 from hytq.exports import c_code, onnx_file
 from hytq.exports.recording import recorded
@@ -45,7 +45,7 @@ def write(
     if not re.fullmatch(r"[A-Za-z][\w-]*", path.stem, re.ASCII):
         raise InputError(f"{path.stem!r} cannot start a name in C: choose an --out such as policy.c")
     paths = {"source": path, "header": path.with_suffix(".h"), "test": path.with_name(f"{path.stem}_test.c")}
-    files.check_outputs(paths.values(), "export", overwrite)
+    outputs.check_outputs(paths.values(), "export", overwrite)
     with onnx_file.explaining(policy):
         step, track = _programs(policy, seen)
         arenas = {kind: max(step.arenas.get(kind, 0), track.arenas.get(kind, 0)) for kind in c_code.ARENAS}
@@ -53,7 +53,7 @@ def write(
         values = {
             "stem": path.stem,
             "name": path.stem.replace("-", "_"),
-            "seal": files.SEAL,
+            "seal": outputs.SEAL,
             "build": zlib.crc32(repr([step.definitions, step.statements, track.statements]).encode()),
             "names": names,
             "ranges": ranges_in_words(policy),
@@ -96,7 +96,7 @@ def _rendered(template: str, values: dict[str, object]) -> bytes:
     environment = jinja2.Environment(undefined=jinja2.StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
     environment.filters |= {"text": _text, "array": c_code.array}
     text = resources.files(__package__).joinpath(f"{template}.jinja").read_text("utf-8")
-    return files.sealed(environment.from_string(text).render(values).encode())
+    return outputs.sealed(environment.from_string(text).render(values).encode())
 
 
 def _trace(policy: Policy) -> ModelProto:

@@ -11,7 +11,7 @@ import onnx
 from gymnasium import spaces as gym
 from onnx import helper
 
-from hytq import files
+from hytq import files, outputs
 from hytq.errors import InputError, describe
 from hytq.exports.recording import Recording, recorded
 from hytq.exports.tracing import Graph, Named, Tensor
@@ -29,7 +29,7 @@ FLOAT32_DEVIATIONS = 1e4  # an input this many deviations from 0 keeps only abou
 
 def write(policy: Policy, path: Path, overwrite: bool = False, seen: np.ndarray | None = None) -> onnx.ModelProto:
     """Writes the file, once it has been checked on the columns `seen`, or else on random ones."""
-    files.check_outputs([path], "export", overwrite)
+    outputs.check_outputs([path], "export", overwrite)
     with explaining(policy):
         xp = _graph(policy)
     if sum(len(constant.raw_data) for constant in xp.constants) > 0.99 * onnx.checker.MAXIMUM_PROTOBUF:
@@ -40,9 +40,9 @@ def write(policy: Policy, path: Path, overwrite: bool = False, seen: np.ndarray 
     with explaining(policy):
         onnx.checker.check_model(model, full_check=True)
         check(model, recorded(policy, seen, np.promote_types(_type(model.graph.input[0]), np.float32)))
-    model.doc_string = files.SEAL
+    model.doc_string = outputs.SEAL
     with files.atomic(path) as file:
-        file.write(files.sealed(model.SerializeToString()))
+        file.write(outputs.sealed(model.SerializeToString()))
     return model
 
 

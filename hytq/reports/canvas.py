@@ -10,7 +10,7 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from hytq.files import Output, mark
+from hytq.outputs import Output, mark
 
 WIDTH = 11.0  # inches
 _STYLE = matplotlib.RcParams(

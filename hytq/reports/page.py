@@ -13,7 +13,7 @@ from pathlib import Path
 import jinja2
 import numpy as np
 
-from hytq import files
+from hytq import outputs
 from hytq.config.concealing import concealed
 from hytq.evaluation.comparison import Entry, remarks
 from hytq.evaluation.promises import promise_of
@@ -108,13 +108,13 @@ class Report:
         beside = {f"-{name}.png": png for name, png in plots.items()} | {".csv": self._csv().encode(errors="replace")}
         stem = page.stem
         for number in itertools.count(2):
-            if all(files.is_free(page.with_name(stem + ending), "report") for ending in beside):
+            if all(outputs.is_free(page.with_name(stem + ending), "report") for ending in beside):
                 break
             stem = f"{page.stem}-{number}"
-        with files.output(page, "report", overwrite) as file:
+        with outputs.output(page, "report", overwrite) as file:
             file.write(self._html(plots).encode(errors="replace"))
         for ending, content in beside.items():
-            with files.output(page.with_name(stem + ending), "report") as file:
+            with outputs.output(page.with_name(stem + ending), "report") as file:
                 file.write(content)
         return {"report": str(page), "table": str(page.with_name(f"{stem}.csv"))}
 

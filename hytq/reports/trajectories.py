@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from hytq.files import Output
+from hytq.outputs import Output
 from hytq.reports.canvas import WIDTH, png, styled
 from hytq.runs.calibration import Calibration
 
