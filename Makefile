@@ -2,7 +2,7 @@
 UV := $(shell command -v uv || echo .tools/bin/uv)
 BIN := .venv/bin
 
-.PHONY: install demo docs test lint packaging bench pins
+.PHONY: install demo docs test lint packaging bench demonstrations pins
 
 install: .venv/installed
 
@@ -48,6 +48,15 @@ PEERS := $(if $(TASKS),$(filter %-dqn %-cql %-sac %-td3bc %-iql,$(TASKS)),all)
 bench: install $(if $(PEERS),.peers/installed)
 	$(UV) pip install --quiet --python .venv --no-deps $(shell grep -E 'minatar|networkx|or-gym' benchmarks/peers.txt)
 	$(BIN)/python benchmarks/tasks.py $(if $(LOG),--log "$(LOG)") $(FLAGS) $(TASKS)
+
+# Meta-World needs an older MuJoCo, so the robots' packages lie in a folder that only this benchmark reads.
+.robots/installed: benchmarks/demonstrations.txt | install
+	$(UV) pip install --quiet --python .venv --no-deps --target .robots -r $<
+	touch $@
+
+# make demonstrations [TASKS="assembly fetch"] [FLAGS="--episodes 100 --steps 50000 --methods hytq,clone"]
+demonstrations: .robots/installed
+	PYTHONPATH=$(abspath .robots) $(BIN)/python benchmarks/demonstrations.py $(FLAGS) $(TASKS)
 
 pins: | $(UV)
 	$(UV) pip compile --quiet --no-header --no-annotate --extra box2d --extra dev --extra mujoco pyproject.toml -o requirements.txt
