@@ -19,7 +19,18 @@ SCORED_EPISODES = 50
 SCORING_SEED = 10**6
 METHODS = {
     "hytq": ["--data", "{log}", "--step-budget", "{steps}"],
-    "clone": ["--data", "{log}", "--algo", "rpq", "--guard-threshold", "1", "--iterations", "1", "--divergence", "none"],
+    "clone": [
+        "--data",
+        "{log}",
+        "--algo",
+        "rpq",
+        "--guard-threshold",
+        "1",
+        "--iterations",
+        "1",
+        "--divergence",
+        "none",
+    ],
     "rpq": ["--data", "{log}", "--algo", "rpq"],
     "no-log": ["--step-budget", "{steps}"],
 }

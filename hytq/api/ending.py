@@ -59,11 +59,23 @@ def _returns(figures: Json, simulator: str) -> Iterator[str]:
     """Yields the figures of the closing evaluation in words."""
     if nominal := figures.get("nominal"):
         yield f"the policy earns {_earned(nominal, f'on the {simulator} simulator')}"
+    if (logged := figures.get("log")) is not None:
+        yield _against_the_log(figures["nominal"], logged)
     if worst := figures.get("worst"):
         where = f"at {label(worst['point'], 3)}, the worst of {worst['points']} points tried in its family"
         yield f"it earns {_earned(worst, where)}"
     if problem := figures.get("problem"):
         yield warning(f"the policy's {'worst point' if nominal else 'return'} is not measured: {problem}")
+
+
+def _against_the_log(measured: Json, logged: float) -> str:
+    verdict = "about as much as"
+    rounding = 1e-6 * abs(logged)
+    if measured["low"] > logged + rounding:
+        verdict = "more than"
+    elif measured["high"] < logged - rounding:
+        verdict = "less than"
+    return f"that is {verdict} the log's own episodes, which earn {figure(logged)} on average"
 
 
 def _earned(measured: Json, where: str) -> str:

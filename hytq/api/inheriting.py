@@ -12,7 +12,7 @@ from hytq.config.plan import HytqPlan
 from hytq.config.ranges import Ranges
 from hytq.config.request import LEVELS, OPERATIONAL, PAIR_FLAGS, flag
 from hytq.errors import InputError
-from hytq.files import Arrays, Json, nested
+from hytq.files import Arrays, Json, nested, under
 from hytq.policies.policy import Policy
 from hytq.runs.folder import RunFolder
 from hytq.runs.run import Run
@@ -21,8 +21,9 @@ from hytq.transitions import Transitions
 _OF_ITS_LOG = {"data", "real", "columns", "time_limit", "reward", "skip_bad_rows", "offline_share", "fail_reward"}
 _OF_ITS_LOG |= {"observed", "disturbance", "step_seconds"}
 _OF_ITS_PID = ("uncertain", "limit", "risk", "horizon", "perturb")
-_RESTARTED = ("lam", "backups", "average/", "target/", "guard/", "training/")  # parts of the learner's state
-_SHAPES = ("algo", "width", "history", "action_bins", "action_mask", "unwrap")
+_RESTARTED = ("lam", "backups", "average/", "target/", "guard/", "clone/", "training/")  # of the learner's state
+_SHAPES = ("width", "history", "action_bins", "action_mask", "unwrap")
+_FROM_RPQ_TO_HYTQ = {*_SHAPES, "model", "env", "env_args", "env_python", "horizon", "seed"}
 
 
 def settings(given: Json) -> Json:
@@ -30,7 +31,7 @@ def settings(given: Json) -> Json:
     folder = RunFolder(given["init"])
     run = folder.read_run_as_trained()
     if run.config.algo == "prorl":
-        raise InputError("--init starts HyTQ or RPQ from a run of the same; PRO-RL starts afresh from all its logs")
+        raise InputError("--init starts HyTQ or RPQ from a run of those; PRO-RL starts afresh from all its logs")
     if not folder.holds_progress():
         raise InputError(f"--init {folder.path} has finished no iteration, so there is nothing to start from")
     earlier = run.config.model_dump(exclude_defaults=True)
@@ -39,6 +40,10 @@ def settings(given: Json) -> Json:
     dropped |= set(run.derived) - {"gamma", "backups", "width"}  # the weights are for those
     if "divergence" in run.derived:
         dropped |= {"dual"}
+    if (run.config.algo, given.get("algo")) == ("rpq", "hytq"):
+        dropped |= earlier.keys() - _FROM_RPQ_TO_HYTQ
+    elif given.get("algo", run.config.algo) != run.config.algo:
+        raise InputError(f"--init cannot change --algo, but from rpq to hytq: {folder.path} is for {run.config.algo}")
     if given.get("episodes"):
         dropped |= {"lanes"}
     if run.calibration:  # a new log is judged against the ranges as they were given
@@ -93,6 +98,8 @@ class Inheritance:
             raise InputError(f"--init {folder.path} has lost its iterates")
         policy = folder.read_policy(checkpoint.iteration if has_iterate else None)
         state = {name: array for name, array in checkpoint.state.items() if not name.startswith(_RESTARTED)}
+        if not new.config.data:  # the values count on the clone's proposals, so it stays until a new log replaces it
+            state |= nested("clone", under("clone", checkpoint.state) or under("guard", checkpoint.state))
         if standardiser := policy.functions[0].standardiser:
             state |= nested("inputs", vars(standardiser))
         if not isinstance(old.plan, HytqPlan):

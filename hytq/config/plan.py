@@ -103,6 +103,7 @@ class HytqPlan(Plan):
     controller: modes.NoController | modes.BuiltInPid | modes.UsersController
     has_plant: bool  # whether the simulator is a plant file
     inherits: bool  # whether it starts from an earlier run's policy
+    imitates: bool  # whether it clones the policy of the user's log
 
     form: modes.BackwardPass | modes.StationaryQ
     share_steps: bool
@@ -164,6 +165,12 @@ class HytqPlan(Plan):
         """Whether a plain policy is trained too, and the cautious one is tested against it."""
         return self.schedule.comparison_episodes > 0
 
+    @property
+    def tests_clone(self) -> bool:
+        """Whether the clone may be handed over. It may not if the user has asked for a caution that it lacks."""
+        has_own_caution = self.slip or isinstance(self.caution, modes.GivenLevel | modes.DerivedLam)
+        return self.imitates and self.select in ("best", "cautious") and not has_own_caution
+
 
 @dataclass(frozen=True)
 class Launching:
@@ -204,6 +211,9 @@ def hytq_plan(config: Config, derived: Collection[str] = ()) -> HytqPlan:
         controller=_controller(config),
         has_plant=user_code.is_plant(config.env),
         inherits=bool(config.init),
+        imitates=bool(config.data)
+        and config.offline_share != 0
+        and not (config.improves or user_code.is_plant(config.env)),
         form=form,
         chooses_lookahead="lookahead" in derived and config.backups != 0 and descends and horizon > LONG,
         chose_discount=config.backups != 0 and "gamma" in derived and _may_turn_to_pass(config, derived),

@@ -1,6 +1,9 @@
 """Target policies for continuous actions. An actor takes the place of the maximum, and climbs each new Q.
 
 Two critics are fitted to the same targets, and the next value lies between their mean and their minimum.
+
+With a clone of the log, the maximum is over the actor's action and the clone's, as in IBRL (Hu, Mirchandani and Sadigh,
+2024). So Q follows the log to a distant reward, long before an actor that climbs its slopes could.
 """
 
 from abc import abstractmethod
@@ -17,8 +20,8 @@ from hytq.learner.fitting.function_class import Examples, rows_of
 from hytq.learner.fitting.neural import HEAD, TENSORFLOW, Neural
 from hytq.learner.state import Iterate, Networks, Weights
 from hytq.learner.target_policies import BackupInputs, TargetPolicy, ValuedPolicy
-from hytq.policies.continuous import ActorPolicy, soft_deviations, squashed
-from hytq.policies.functions import Standardiser
+from hytq.policies.continuous import ActorPolicy, cloned_actions, soft_deviations, squashed
+from hytq.policies.functions import Function, Standardiser
 
 ACTOR_RATE = 0.3  # a deterministic actor's learning rate, as a share of the critics'
 POLICY_NOISE = 0.1  # it climbs Q averaged over noise of this deviation, so that it passes over narrow false peaks
@@ -31,8 +34,9 @@ ENTROPY_ROWS = 128  # from which the entropy is estimated
 class ActorCritic(TargetPolicy):
     num_critics = 2
 
-    def __init__(self, critic: Critic, actor: Neural, guard: Guard | None = None) -> None:
+    def __init__(self, critic: Critic, actor: Neural, guard: Guard | None, clone: Function | None) -> None:
         super().__init__(critic, guard)
+        self._clone = clone
         self._actor = actor
         self._actor_steps = critic.fitting.fit_steps // 2
 
@@ -43,6 +47,8 @@ class ActorCritic(TargetPolicy):
         return super().adapted(networks)._replace(actor=self._actor.adapted(networks.actor))
 
     def prepare(self, batch: Batch, examples: Examples, next_step: int, rng: np.random.Generator) -> Examples:
+        if self._clone:
+            examples = examples._replace(next_choices=cloned_actions(self.spaces, self._clone, batch.next_observations))
         shape = batch.actions.shape
         noise = rng.standard_normal(shape, np.float32)
         return examples._replace(noise=noise, uniform_actions=2 * rng.random(shape, np.float32) - 1)
@@ -54,7 +60,10 @@ class ActorCritic(TargetPolicy):
             return losses.pessimistic_value(q, twin, inputs.pessimism)
 
         actions, bonus = self._next_actions(networks, examples, inputs)
-        best = value_of(actions) + bonus
+        if self._clone:
+            best = tf.maximum(value_of(actions), value_of(examples.next_choices))
+        else:
+            best = value_of(actions) + bonus
 
         def slipped() -> tf.Tensor:
             return best + inputs.slip * (value_of(examples.uniform_actions) - best)
@@ -77,15 +86,17 @@ class ActorCritic(TargetPolicy):
         means = stack | {name: stack[name][..., : self.spaces.action_size] for name in HEAD}
         actor = self._actor.function(means, iterate.slots, standardiser)
         q, twin = self._critics(iterate, standardiser)
-        return self._guarded(ActorPolicy(self.spaces, horizon, actor, q, twin, iterate.bounds))
+        return self._guarded(ActorPolicy(self.spaces, horizon, actor, q, twin, iterate.bounds, clone=self._clone))
 
 
 class DeterministicActor(ActorCritic):
     """As in TD3. With a guard, its tanh is stretched between the lowest and the highest action that are allowed."""
 
-    def __init__(self, critic: Critic, guard: Guard | None = None) -> None:
+    def __init__(self, critic: Critic, guard: Guard | None, clone: Function | None) -> None:
         fitting = replace(critic.fitting, learning_rate=ACTOR_RATE * critic.fitting.learning_rate)
-        super().__init__(critic, Neural(critic.spaces, fitting, critic.continual, critic.spaces.action_size), guard)
+        super().__init__(
+            critic, Neural(critic.spaces, fitting, critic.continual, critic.spaces.action_size), guard, clone
+        )
 
     def prepare(self, batch: Batch, examples: Examples, next_step: int, rng: np.random.Generator) -> Examples:
         examples = super().prepare(batch, examples, next_step, rng)
@@ -115,11 +126,12 @@ class DeterministicActor(ActorCritic):
 class SoftActor(ActorCritic):
     """As in SAC, the action is the tanh of a normal variable, and a temperature holds its entropy at a target.
 
-    The entropy bonus is counted from that target, so on average it adds nothing to Q.
+    The entropy bonus is counted from that target, so on average it adds nothing to Q. With a clone there is none.
     """
 
-    def __init__(self, critic: Critic) -> None:
-        super().__init__(critic, Neural(critic.spaces, critic.fitting, critic.continual, 2 * critic.spaces.action_size))
+    def __init__(self, critic: Critic, clone: Function | None) -> None:
+        actor = Neural(critic.spaces, critic.fitting, critic.continual, 2 * critic.spaces.action_size)
+        super().__init__(critic, actor, None, clone)
 
     def _sample(self, actor: Weights, inputs: tf.Tensor, noise: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Returns actions, [B, size], and their log probabilities, [B]."""
@@ -153,4 +165,8 @@ class SoftActor(ActorCritic):
         return networks._replace(actor=actor, temperature=temperature)
 
     def behaviour(self, iterate: Iterate, standardiser: Standardiser) -> ActorPolicy:
-        return ActorPolicy(self.spaces, None, self._actor.function(iterate.stack.actor, iterate.slots, standardiser))
+        actor = self._actor.function(iterate.stack.actor, iterate.slots, standardiser)
+        if self._clone is None:
+            return ActorPolicy(self.spaces, None, actor)
+        q, twin = self._critics(iterate, standardiser)
+        return ActorPolicy(self.spaces, None, actor, q, twin, clone=self._clone)

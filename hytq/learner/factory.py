@@ -16,20 +16,30 @@ from hytq.learner.fitting.tabular import Tabular
 from hytq.learner.state import LearnerState
 from hytq.learner.stationary import StationaryLearner
 from hytq.learner.target_policies import Evaluated, Greedy, TargetPolicy
+from hytq.policies.functions import Function
 from hytq.policies.policy import Policy
 from hytq.spaces import Spaces
 
 
-def make_learner(spaces: Spaces, settings: LearnerSettings, state: LearnerState, guard: Guard | None = None) -> Learner:
-    """Returns a learner that seeks the best policy, among the actions that the guard allows."""
+def make_learner(
+    spaces: Spaces,
+    settings: LearnerSettings,
+    state: LearnerState,
+    guard: Guard | None = None,
+    clone: Function | None = None,
+) -> Learner:
+    """Returns a learner that seeks the best policy, among the actions that the guard allows.
+
+    The clone proposes continuous actions to the maximum. A maximum over discrete ones includes the clone's anyway.
+    """
     functions = _function_class(spaces, settings)
     target_policy: TargetPolicy
     if not isinstance(functions, Critic):
         target_policy = Greedy(functions, guard)
     elif functions.continual:
-        target_policy = SoftActor(functions)
+        target_policy = SoftActor(functions, clone)
     else:
-        target_policy = DeterministicActor(functions, guard)
+        target_policy = DeterministicActor(functions, guard, clone)
     return _form(settings)(target_policy, settings, state)
 
 

@@ -62,6 +62,17 @@ def saturation_loss(outputs: tf.Tensor) -> tf.Tensor:
     return tf.reduce_sum(tf.square(tf.nn.relu(tf.abs(outputs) - SATURATION)), axis=1)
 
 
-def normal_loss(means: tf.Tensor, log_deviations: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
-    """Returns log σ + ((a − μ)/σ)²/2, a normal distribution's negative log likelihood less a constant, by entry."""
-    return log_deviations + tf.square((actions - means) * tf.exp(-log_deviations)) / 2
+def clipped_errors(means: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
+    """Returns μ − a by entry, for actions within ±1. It is 0 where a is at a bound and μ lies beyond it."""
+    errors = means - actions
+    return tf.where((tf.abs(actions) >= 1) & (errors * actions > 0), 0.0, errors)
+
+
+def smooth_absolute_loss(errors: tf.Tensor, width: float) -> tf.Tensor:
+    """Returns √(e² + width²) by entry: the pseudo-Huber loss, which is quadratic near 0 and linear far from it."""
+    return tf.sqrt(tf.square(errors) + width**2)
+
+
+def normal_loss(errors: tf.Tensor, log_deviations: tf.Tensor) -> tf.Tensor:
+    """Returns log σ + (e/σ)²/2 by entry: a normal distribution's negative log likelihood, less a constant."""
+    return log_deviations + tf.square(errors * tf.exp(-log_deviations)) / 2

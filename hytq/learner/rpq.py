@@ -8,7 +8,7 @@ from hytq.config.settings import NO_CAUTION, Fitting, Guarding, LearnerSettings,
 from hytq.files import Arrays, nested, under
 from hytq.learner.base import Metrics
 from hytq.learner.buffer import ReplayBuffer
-from hytq.learner.cloning import Guard, cloned, cloning_model, seen_pairs
+from hytq.learner.cloning import Guard, cloned, counted, stored_clone
 from hytq.learner.factory import make_learner
 from hytq.learner.state import LearnerState
 from hytq.learner.target_policies import ValuedPolicy
@@ -48,10 +48,10 @@ class Rpq:
 
     def _logging_policy(self, stored: Arrays) -> Function:
         if arrays := under("guard", stored):
-            return Function.from_arrays("tabular" if self._exact else cloning_model(self._spaces), arrays)
+            return stored_clone(self._spaces, arrays)
         self._buffer.require_rows()
         if self._exact:
-            return seen_pairs(self._spaces, self._buffer)
+            return counted(self._spaces, self._buffer, alike=True)
         return cloned(self._spaces, self._buffer, np.random.default_rng([self._seed, 0, 0]))
 
     def _derived_lam(self) -> float:
@@ -91,7 +91,7 @@ class Rpq:
             return [f"the guard allows {share:.0%} of the actions in the log's states"]
         if not self._exact:
             return []
-        logged = Guard(self._spaces, seen_pairs(self._spaces, self._buffer), 0)
+        logged = Guard(self._spaces, counted(self._spaces, self._buffer, alike=True), 0)
         unlogged = 1 - logged.admits(observations, self.policy().choose(observations, 0, mask)).mean()
         text = f"in {unlogged:.1%} of the log's states the policy takes an action never logged there; see --guard"
         return [warning(text)] if unlogged else []

@@ -1,6 +1,7 @@
 """A policy for continuous actions: an actor, and the critics that it was trained on."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ class ActorPolicy(Policy):
     bounds: np.ndarray | None = None  # [steps, 2]: the lowest and highest value possible at each step
     guard: Function | None = None  # the logging policy's means and log deviations
     guard_margin: float = 0.0  # an action is allowed if its log density is within this of the highest
+    clone: Function | None = None  # the logging policy again: its action is taken where the critics like it no less
 
     def step(self, memory: Array, columns: Array, mask: Mask, context: Context) -> Step:
         unit = self.unit(columns, context.h, context.xp, context.normal)
@@ -31,13 +33,28 @@ class ActorPolicy(Policy):
 
     def unit(self, columns: Array, h: int, xp: ArrayModule = NUMPY, normal: Array | None = None) -> Array:
         """Returns the action between −1 and 1, [B, action_size]. A soft actor adds its noise, if given `normal`."""
+        size = self.spaces.action_size
         ends = None
         if self.guard is not None:
-            ends = guard_bounds(self.guard(self.spaces, columns, 0, xp), self.guard_margin, self.spaces.action_size, xp)
+            ends = guard_bounds(self.guard(self.spaces, columns, 0, xp), self.guard_margin, size, xp)
         outputs = self.actor(self.spaces, columns, h, xp)
-        if self.actor.weights["bias"].shape[-1] > self.spaces.action_size:
-            outputs = outputs[:, : self.spaces.action_size] if normal is None else sampled(outputs, normal)
-        return squashed(outputs, ends, xp)
+        if self.actor.weights["bias"].shape[-1] > size:
+            outputs = outputs[:, :size] if normal is None else sampled(outputs, normal)
+        action = squashed(outputs, ends, xp)
+        if self.clone is None:
+            return action
+        proposal = cloned_actions(self.spaces, self.clone, columns, xp)
+        of_action, of_proposal = (xp.minimum(*self._critics(columns, units, h, xp)) for units in (action, proposal))
+        return xp.where(of_action > of_proposal, action, proposal)
+
+    def _critics(self, columns: Array, units: Array, h: int, xp: ArrayModule = NUMPY) -> list[Array]:
+        """Returns each critic's value of the actions, [B, 1]."""
+        pairs = xp.concatenate([columns, units], axis=1)
+        return [critic(self._pair_spaces, pairs, h, xp) for critic in (self.q, self.twin) if critic]
+
+    @cached_property
+    def _pair_spaces(self) -> Spaces:
+        return with_actions(self.spaces)
 
     def value(self, columns: np.ndarray, h: int, mask: Mask = None) -> np.ndarray:
         return self.value_of(columns, h)
@@ -47,14 +64,18 @@ class ActorPolicy(Policy):
         if self.q is None:
             raise InputError("PRO-RL's policy has no Q")
         units = self.unit(columns, h) if actions is None else self.spaces.to_unit(actions)
-        pairs = with_actions(self.spaces), np.concatenate([columns, units], axis=1)
-        values = np.mean([critic(*pairs, h)[:, 0] for critic in (self.q, self.twin) if critic], axis=0)
+        values = np.mean(self._critics(columns, units, h), axis=0)[:, 0]
         return values if self.bounds is None else np.clip(values, *self.bounds[h])
 
     def q_values(self, observations: Any, h: ArrayLike | None = None, actions: ArrayLike | None = None) -> np.ndarray:
         """The robust value of an action for each observation, by default the policy's own, [B]."""
         given = None if actions is None else self.spaces.stored_actions(np.asarray(actions))
         return self._apply(self.value_of, observations, h, given)
+
+
+def cloned_actions(spaces: Spaces, clone: Function, columns: Array, xp: ArrayModule = NUMPY) -> Array:
+    """Returns a clone's most likely actions between −1 and 1, [B, action_size]."""
+    return xp.clip(xp.take(clone(spaces, columns, 0, xp), np.arange(spaces.action_size), axis=1), -1.0, 1.0)
 
 
 def guard_bounds(logged: Array, margin: float, size: int, xp: ArrayModule = NUMPY) -> tuple[Array, Array]:

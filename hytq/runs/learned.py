@@ -40,6 +40,7 @@ class Progress:
     caution: Caution = Caution()  # of the next iteration
     plain_score: float | None = None  # the best so far of the policy that trains beside it with no caution
     fully_perturbed: bool = False  # whether the perturbations have grown to their last sizes
+    log_weight: float = 1.0  # by which the log's share of a batch has fallen, since the policy caught up with it
     lam_unit: float = 1.0  # KL's λ at a level of 1
     reward_unit: float | None = None  # in which the limits' multiplier is counted
     multiplier_integral: float = 0.0  # the logarithm of the factor by which the multiplier has grown

@@ -10,8 +10,9 @@ IMPROVEMENT = 0.01  # of the range of the validation returns so far
 
 
 def closing_steps(plan: HytqPlan) -> int:
-    """Returns the most steps that the last validation and the test of the caution can take."""
-    return (plan.schedule.validation_episodes + 2 * plan.schedule.comparison_episodes) * plan.horizon
+    """Returns the most steps that the last validation and the tests of the caution and the clone can take."""
+    validations = 2 if plan.tests_clone else 1
+    return (validations * plan.schedule.validation_episodes + 2 * plan.schedule.comparison_episodes) * plan.horizon
 
 
 def training_steps_left(plan: HytqPlan, progress: Progress) -> float:

@@ -46,6 +46,10 @@ class GrowingCaution:
         """A level's price is that of the simulator as it is, so a search validates with no perturbation."""
         return Perturbations() if self._learners.search else self.perturbations
 
+    def validated_under(self, iterate: Iterate) -> Perturbations:
+        """Returns the perturbations under which the iterate earned its score."""
+        return Perturbations() if iterate.name == PLAIN else self.in_validation
+
     @property
     def has_settled(self) -> bool:
         """Whether the scores of this iterate and of later ones can be compared."""

@@ -19,6 +19,7 @@ from hytq.rollout.runner import Runner
 from hytq.rollout.tickets import Options
 from hytq.scenarios import Scenarios
 from hytq.simulators.shifts.parameters import Parameters
+from hytq.training.log_returns import LogReturns
 from hytq.training.session import STEPS, Candidates, Session
 
 SHARE = 0.02  # of the run's steps. With a family it is shared among the two figures and the survey
@@ -38,6 +39,8 @@ def close(session: Session, runner: Runner, candidates: Candidates) -> Candidate
     try:
         closing = _Closing(session, runner, session.folder.read_policy())
         figures["nominal"] = closing.nominal()
+        if session.run.config.data and not session.run.base:
+            figures["log"] = LogReturns.of(session.folder.read_offline(), session.task.horizon).measured
         if any(low < high for low, high in session.run.config.uncertain.values()):
             figures["worst"] = closing.worst()
     except (InputError, RunError) as error:

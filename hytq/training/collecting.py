@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hytq.config.modes import InSlots
 from hytq.config.plan import HytqPlan
@@ -22,6 +23,7 @@ BOLD_HOLD = 20  # steps for which a bold slot holds a uniform action
 # An exploring slot's episodes are cut short at first, so that an early mishap does not fill the data.
 FIRST_LENGTH = 50
 LENGTHENING = 1.1
+CLONE_NOISE = 0.1  # the deviation of what is added to the clone's continuous actions, or its share of uniform ones
 _SCENARIOS = 3  # the stream of random numbers
 
 
@@ -43,11 +45,15 @@ class Round(NamedTuple):
 
 
 class Collector:
-    def __init__(self, runner: Runner, plan: HytqPlan, spaces: Spaces, nature: Nature, state: Arrays) -> None:
+    def __init__(
+        self, runner: Runner, plan: HytqPlan, spaces: Spaces, nature: Nature, state: Arrays, steps_to_reward: int
+    ) -> None:
+        """`steps_to_reward` is how long the log's episodes go before their rewards tell anything."""
         self._runner = runner
         self._plan = plan
         self._spaces = spaces
         self._nature = nature
+        self._first_length = max(FIRST_LENGTH, 3 * steps_to_reward)
         self._positions = Positions.from_arrays(state) if state else None
 
     @property
@@ -116,11 +122,17 @@ class Collector:
     def _scenarios(self, count: int, rng: np.random.Generator) -> Scenarios:
         return Scenarios.at(self._nature.draw(rng, count), rng)
 
+    def _first_exploration(self, slots: np.ndarray, hold: ArrayLike = 1, cut: ArrayLike = NEVER) -> Exploration:
+        """The first rows set the run's scales, so their actions are uniform. Half follow the clone, if π_0 is one."""
+        follows = (slots % 2 == 0) & self._plan.imitates
+        if self._spaces.continuous:
+            return Exploration.of(len(slots), ~follows, hold, dither=CLONE_NOISE * follows, cut=cut)
+        return Exploration.of(len(slots), np.where(follows, CLONE_NOISE, 1), hold, cut=cut)
+
     def _exploration_in_episodes(self, slots: np.ndarray, at: Round, rng: np.random.Generator) -> Exploration:
-        """π_0 knows nothing, and what it collects sets the run's scales, so it only explores."""
         count = len(slots)
         if self._starts_afresh and not at.iteration:
-            return Exploration.of(count, uniform=1)
+            return self._first_exploration(slots)
         rate = self._plan.exploration * ~self.is_greedy(slots)
         if self._spaces.continuous:  # bold episodes leave a local optimum, and calm ones show what comes late
             return Exploration.of(count, dither=2 * rate * rng.random(count))
@@ -138,9 +150,9 @@ class Collector:
         if left > 0.5:
             uniform[bold] = np.where(slots[bold] % 16 == 7, 1.0, 0.5)
             hold[bold] = BOLD_HOLD
-        if self.is_warming_up(at.steps):
-            uniform[:] = 1
         luck = 0.5 + uniforms(Stream.EXPLORING, positions.scenarios.seeds, NEVER)[:, 0]
-        lengths = (FIRST_LENGTH * LENGTHENING ** np.minimum(positions.episodes, 150) * luck).round()
+        lengths = (self._first_length * LENGTHENING ** np.minimum(positions.episodes, 150) * luck).round()
         cut = np.where(explores & ~bold, lengths, NEVER)
+        if self.is_warming_up(at.steps):
+            return self._first_exploration(slots, hold, cut)
         return Exploration.of(len(slots), uniform, hold, policy_noise=explores, cut=cut)

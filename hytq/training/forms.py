@@ -9,6 +9,7 @@ from hytq.evaluation.wording import figure
 from hytq.files import Arrays
 from hytq.learner.buffer import ReplayBuffer
 from hytq.perturbations import Perturbations
+from hytq.policies.functions import Function
 from hytq.policies.policy import Policy
 from hytq.scenarios import Trials
 from hytq.training import validation
@@ -74,7 +75,10 @@ class DiscountCheck:
         if not suspect or episodes < 2:
             return False
 
-        policies = self._pass_policy(), learning.window.policy((learners.plain or learners.cautious).policy())
+        policies = (
+            self._pass_policy(learners.clone),
+            learning.window.policy((learners.plain or learners.cautious).policy()),
+        )
         of_pass, of_one_q = (self._validator.validate(policy, Perturbations(), episodes).returns for policy in policies)
         if paired(of_pass, of_one_q).low <= 0:
             return False
@@ -91,9 +95,9 @@ class DiscountCheck:
         (variance, covariance), (_, discounted_variance) = np.cov(self._returns.T)
         return bool(covariance <= AGREEMENT * np.sqrt(variance * discounted_variance))
 
-    def _pass_policy(self) -> Policy:
+    def _pass_policy(self, clone: Function | None) -> Policy:
         learning = self._learning
-        learners = Learners(learning, learning.run.with_backward_pass(), self._buffer, {})
+        learners = Learners(learning, learning.run.with_backward_pass(), self._buffer, {}, clone)
         with learning.session.phase("fit"):
             learners.update(learning.iteration, 0, 0.0)
         return learning.window.policy(learners.cautious.policy())

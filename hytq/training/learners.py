@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from hytq.config.modes import Derived, StationaryQ
+from hytq.config.modes import StationaryQ
 from hytq.config.plan import HytqPlan
 from hytq.config.settings import LearnerSettings, Robustness
 from hytq.files import Arrays, nested, under
@@ -13,8 +13,10 @@ from hytq.learner.base import Learner, Metrics
 from hytq.learner.buffer import ReplayBuffer, Sampling
 from hytq.learner.factory import make_learner
 from hytq.learner.state import LearnerState
+from hytq.policies.functions import Function
 from hytq.runs.learned import Caution
 from hytq.runs.run import Run
+from hytq.training.demonstrations import log_share
 from hytq.training.learning import Learning
 from hytq.training.levels import LevelSearch
 from hytq.training.multiplier import multiplier
@@ -27,13 +29,16 @@ _FITTING = 1  # the stream of random numbers
 class Learners:
     """`plain` is None until `fork` is called."""
 
-    def __init__(self, learning: Learning, run: Run, buffer: ReplayBuffer, state: Arrays) -> None:
+    def __init__(
+        self, learning: Learning, run: Run, buffer: ReplayBuffer, state: Arrays, clone: Function | None
+    ) -> None:
+        self.clone = clone
         self._learning = learning
         self._buffer = buffer
         self._plan = plan = run.hytq
         self.search = LevelSearch.of(run)
         settings = LearnerSettings(learning.fitting(plan), plan.policy_horizon, plan.share_steps, len(plan.uncertain))
-        self.cautious = make_learner(learning.window.wide, settings, LearnerState.from_arrays(state))
+        self.cautious = make_learner(learning.window.wide, settings, LearnerState.from_arrays(state), clone=clone)
         self.plain: Learner | None = None
         if plain := under("training/plain", state):
             self.plain = self.cautious.fork(LearnerState.from_arrays(plain))
@@ -80,7 +85,7 @@ class Learners:
         plan = self._plan
         progress = self._learning.progress
         return Sampling(
-            log_share=None if plan.offline_share is Derived.FROM_DATA else plan.offline_share,
+            log_share=log_share(plan, progress, self._buffer),
             recency=plan.recency,
             lookahead=LOOKAHEAD if plan.chooses_lookahead and self._learning.learned.lookahead else plan.lookahead,
             limit_price=(progress.reward_unit or 0.0) * multiplier(progress),

@@ -14,6 +14,7 @@ from hytq.scenarios import Trials
 from hytq.training import forms, validation
 from hytq.training.caution import GrowingCaution
 from hytq.training.collecting import Behaviour, Collector, Round
+from hytq.training.demonstrations import Demonstrations
 from hytq.training.learners import Learners
 from hytq.training.learning import Learning
 from hytq.training.metrics import by_step_arrays
@@ -45,11 +46,12 @@ class OnlineLoop:
         self._buffer = restore_buffer(session, runner)
         self._nature = nature_of(self._plan, under("training/nature", state))
         self._validator = validation.Validator(learning, runner, self._nature)
+        self._log = Demonstrations(learning, self._buffer, under("clone", state))
         self._discount = forms.DiscountCheck(learning, self._buffer, self._validator, under("training/discount", state))
         self._reporter = Reporter(learning, runner)
         self._begin(state)
         if not learning.iteration and not session.folder.holds_iterate(0):
-            session.folder.write_policy(self._policy(self._learners.cautious), 0)
+            session.folder.write_policy(self._log.first_policy(self._learners.cautious), 0)
 
     @property
     def _plan(self) -> HytqPlan:
@@ -58,9 +60,11 @@ class OnlineLoop:
     def _begin(self, state: Arrays) -> None:
         """Makes the parts that follow the form of the plan."""
         spaces = self._learning.run.spaces
-        self._learners = Learners(self._learning, self._learning.run, self._buffer, state)
+        self._learners = Learners(self._learning, self._learning.run, self._buffer, state, self._log.clone)
         self._caution = GrowingCaution(self._learning, self._learners, under("training/perturbations", state))
-        self._collector = Collector(self._runner, self._plan, spaces, self._nature, under("training/slots", state))
+        self._collector = Collector(
+            self._runner, self._plan, spaces, self._nature, under("training/slots", state), self._log.steps_to_reward
+        )
 
     def iterate(self) -> bool:
         """Runs one iteration, and returns whether it was the last."""
@@ -87,6 +91,9 @@ class OnlineLoop:
             chosen = selection.chosen(self._plan.select, learning.progress, newest)
             if last:
                 chosen = self._caution.tested(chosen, self._runner, self._nature)
+                chosen = self._log.tested(
+                    chosen, self._learners.cautious, self._validator, self._caution.validated_under(chosen)
+                )
         with session.phase("save"):
             learning.hand_over(chosen, last)
 
@@ -136,6 +143,8 @@ class OnlineLoop:
 
     def _behaviour(self) -> Behaviour:
         def behaviour(learner: Learner) -> Policy:
+            if learner.state.average is None:  # before its first update, the run follows the policy that it began with
+                return self._learning.whole(self._session.folder.read_policy(self._learning.iteration))
             return self._learning.whole(self._learning.window.policy(learner.behaviour()))
 
         plain = behaviour(self._learners.plain) if self._learners.plain else None
@@ -149,6 +158,7 @@ class OnlineLoop:
         learning = self._learning
         trials = collected.trials
         self._caution.observe(trials)
+        self._log.observe(trials)
         greedy = trials.take(~trials.explored)
         if len(greedy) and self._plan.uncertain:
             self._reporter.add({"return/tail": self._nature.observe(greedy.scenarios.points, greedy.returns)})
@@ -207,7 +217,7 @@ class OnlineLoop:
             "perturbations": self._caution.state,
             "discount": self._discount.state,
         }
-        state = self._learners.state
+        state = self._learners.state | nested("clone", self._log.state)
         for name, arrays in parts.items():
             state |= nested(f"training/{name}", arrays)
         return state

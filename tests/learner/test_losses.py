@@ -58,6 +58,8 @@ def test_only_saturated_outputs_cost():
     assert losses.saturation_loss(tensor([[2, -2.5], [3.5, -4.5]])).numpy().tolist() == [0, 5]
 
 
-def test_the_normal_loss():
-    loss = losses.normal_loss(tensor([1]), tensor([math.log(2)]), tensor([5]))
-    np.testing.assert_allclose(loss, [math.log(2) + 2], rtol=1e-6)
+def test_the_losses_of_cloning():
+    errors = losses.clipped_errors(tensor([3, -3, 0.5, 1.5]), tensor([1, 1, 1, 0.5]))
+    assert errors.numpy().tolist() == [0, -4, -0.5, 1]
+    np.testing.assert_allclose(losses.smooth_absolute_loss(errors[:2], 3), [3, 5], rtol=1e-6)
+    np.testing.assert_allclose(losses.normal_loss(tensor([4]), tensor([math.log(2)])), [math.log(2) + 2], rtol=1e-6)

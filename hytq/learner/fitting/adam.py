@@ -9,7 +9,6 @@ from hytq.files import Arrays
 from hytq.learner.state import Fit, Weights
 
 SQUARE_DECAY = 0.999
-WEIGHT_DECAY = 0.01
 
 
 def start(weights: Arrays, fitted: Iterable[str]) -> Fit:
@@ -24,12 +23,12 @@ def descend(
     rates: Mapping[str, tf.Tensor | float],
     steps: int,
     momentum: float = 0.9,
-    continual: bool = False,
+    annealed: bool = True,
+    weight_decay: float = 0.0,
 ) -> tuple[Fit, tf.Tensor]:
     """Moves the weights that `rates` names down `loss(weights, step)`. Returns the new fit and the mean loss.
 
-    The rates fall linearly to 0. A `continual` fit is one of many short ones, so it keeps its rates, and its weights
-    decay as in AdamW.
+    If it is `annealed`, the rates fall linearly to 0. The weight decay is that of AdamW.
     """
 
     def update(step: tf.Tensor, total: tf.Tensor, weights: Weights, mean: Weights, square: Weights) -> tuple:
@@ -40,15 +39,15 @@ def descend(
         done = tf.cast(step, tf.float32)
         updates = fit.updates + done + 1
         share = tf.sqrt(1 - SQUARE_DECAY**updates) / (1 - momentum**updates)
-        if not continual:
+        if annealed:
             share *= 1 - done / steps
         for name, rate in rates.items():
             gradient = tf.convert_to_tensor(gradients[name])
             mean[name] = momentum * mean[name] + (1 - momentum) * gradient
             square[name] = SQUARE_DECAY * square[name] + (1 - SQUARE_DECAY) * tf.square(gradient)
             move = share * rate * mean[name] * tf.math.rsqrt(square[name] + 1e-14)
-            if continual:
-                move += rate * WEIGHT_DECAY * weights[name]
+            if weight_decay:
+                move += rate * weight_decay * weights[name]
             weights[name] -= move
         return step + 1, total + value, weights, mean, square
 

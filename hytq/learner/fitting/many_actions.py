@@ -60,7 +60,7 @@ class ManyActions(Neural):
 
             rate = rate_scale * self.fitting.learning_rate * (1 - tf.cast(step, tf.float32) / steps)
             small = _map_heads(lambda head: tf.transpose(tf.gather(head, outputs)), whole)
-            small, _ = adam.descend(mean_loss, small, dict.fromkeys(fit.mean, rate), 1, continual=self.continual)
+            small, _ = adam.descend(mean_loss, small, dict.fromkeys(fit.mean, rate), 1, weight_decay=self.weight_decay)
             return step + 1, _map_heads(written_back, small, whole)
 
         _, fit = tf.while_loop(lambda step, _: step < steps, update, (0, _map_heads(tf.transpose, fit)))

@@ -27,6 +27,7 @@ MOST_ROWS = 16_384  # drawn for one backup; a longer fit passes over them again
 MOST_VALUES = 2**22  # of the inputs that one compiled call is given
 MOST_BACKUPS = 32  # in one compiled call
 TINY = 1e-30
+WEIGHT_DECAY = 0.01  # of a network that is fitted continually
 # A duelling head is a value shared by all actions, plus this multiple of each action's advantage. Adam moves all
 # weights alike, so a plain head would bury small differences in noise, and the maximum would feed on it.
 ADVANTAGE = 0.2
@@ -49,6 +50,7 @@ class Neural:
         self.spaces = spaces
         self.fitting = fitting
         self.continual = continual
+        self.weight_decay = WEIGHT_DECAY if continual else 0.0
         self.duelling = self.duelling and not spaces.continuous
         self._reads = reads or spaces
         self._network = networks.network(fitting.model, self._reads)
@@ -191,7 +193,8 @@ class Neural:
             return tf.reduce_mean(loss(weights, *minibatch(step)))
 
         rates = dict.fromkeys(fit.mean, rate_scale * self.fitting.learning_rate)
-        return adam.descend(mean_loss, fit, rates, max(1, steps), continual=self.continual)[0]
+        annealed = not self.continual
+        return adam.descend(mean_loss, fit, rates, max(1, steps), annealed=annealed, weight_decay=self.weight_decay)[0]
 
     def _minibatches(self, fields: Sequence[tf.Tensor]) -> Callable[[tf.Tensor], Sequence[tf.Tensor]]:
         """Returns the map from a gradient step's number to its part of each field."""
