@@ -9,7 +9,7 @@ from hytq.api.candidates import listed
 from hytq.config.defaults import filled, fitting_defaults
 from hytq.config.plan import plan_of
 from hytq.config.reading import gather
-from hytq.config.request import LEVELS, Config, flag, parse
+from hytq.config.request import Config, flag, parse
 from hytq.errors import InputError, RunError
 from hytq.evaluation.axes import Settings
 from hytq.evaluation.guarantee import Guarantee
@@ -87,6 +87,6 @@ def _config_for(run: TrainedRun, given: Settings) -> Config:
     if trained.algo == "prorl":  # its config admits no divergence; RPQ's describes the same discounted problem
         kept |= {"algo": "rpq", "divergence": "none", "guard": False, "density_alpha": None, "density_bound": None}
     config = parse(kept | given)
-    if config.level is None and LEVELS[config.chosen_divergence]:
+    if config.level is None and config.level_name:
         raise InputError(f"--divergence {config.chosen_divergence} needs --lam for an estimate")
     return filled(config, dual="closed-form" if config.has_closed_form else "fitted")

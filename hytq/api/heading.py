@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from hytq.config.modes import PricedCaution, StationaryQ
 from hytq.config.plan import HytqPlan, ProRlPlan
-from hytq.config.request import LEVELS
 from hytq.config.settings import Table
 from hytq.runs.run import Run
 
@@ -21,7 +20,7 @@ def _parts(run: Run) -> Iterator[str]:
     if isinstance(plan.caution, PricedCaution):
         yield "caution chosen by its price"
     elif not isinstance(plan, ProRlPlan):
-        level = "" if config.level is None else f" --{LEVELS[config.chosen_divergence]} {config.level:g}"
+        level = "" if config.level is None else f" --{config.level_name} {config.level:g}"
         yield f"divergence {config.divergence}{level}"
     yield f"model {plan.model}, gamma {plan.gamma:g}"
     if isinstance(plan, HytqPlan):

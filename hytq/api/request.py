@@ -21,7 +21,7 @@ from hytq.simulators.make import Simulator
 from hytq.simulators.shifts.family import in_numbers
 from hytq.transitions import Transitions
 
-CODE_ROLES = ("env", "model", "improve")  # the settings that may name a user's file
+CODE_ROLES = ("env", "model", "divergence", "improve")  # the settings that may name a user's file
 _DIGEST_ROWS = 4096  # at a time
 
 

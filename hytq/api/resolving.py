@@ -14,7 +14,7 @@ from hytq.config.defaults import choose_model, filled, for_hytq, for_rpq
 from hytq.config.modes import InSlots, ReturnSearch
 from hytq.config.plan import HytqPlan
 from hytq.config.ranges import TAIL
-from hytq.config.request import Config, parse
+from hytq.config.request import LEVELS, Config, parse
 from hytq.config.settings import Fitting
 from hytq.datasets.logs import Log
 from hytq.errors import InputError
@@ -274,6 +274,6 @@ class _Online:
 def _code_digests(config: Config) -> dict[str, str]:
     digests: dict[str, str] = {}
     for role in CODE_ROLES:
-        if reference := getattr(config, role):
+        if (reference := getattr(config, role)) and reference not in LEVELS:
             digests |= user_code.digests(role, reference)
     return digests

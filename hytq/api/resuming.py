@@ -32,6 +32,7 @@ def resumed_run(request: Request, folder: RunFolder) -> Run:
     if isinstance(run.plan, HytqPlan):
         Simulator.of(run.config, request.factory)  # which asks for one that was a Python object
         moved |= {"env", "improve"}
+    moved |= run.digests.keys() & {"divergence"}
     for role in sorted(moved):
         if changed := user_code.changed(run.digests, role, getattr(run.config, role) or ""):
             raise _changed(f"{changed} has changed since the run began")

@@ -122,6 +122,8 @@ def _levels(divergences: Sequence[str], tried: Tried) -> dict[str, list[float]]:
     """Returns the levels of each divergence. With none named, the divergences are those that the levels suit."""
     for divergence in divergences:
         parse({"divergence": divergence})
+        if divergence not in LEVELS:
+            raise InputError(f"a sweep takes the built-in divergences: train {divergence} at each --lam yourself")
     suited = [divergence for divergence in ("tv", "kl", "cvar", "tv-ball") if tried[str(LEVELS[divergence])]]
     chosen = [divergence for divergence in divergences or suited if divergence != "none"]
     for name in LEVEL_NAMES:

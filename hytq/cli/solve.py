@@ -9,7 +9,7 @@ import typer
 from hytq.cli.options import Json, Settings, config_flags, print_json, stdout
 from hytq.config.reading import gather
 from hytq.config.request import LEVELS, parse
-from hytq.errors import RunError
+from hytq.errors import InputError, RunError
 
 app = typer.Typer()
 _PROBLEM = ("env", "env_args", "env_python", "horizon", "gamma", "noise", "action_mask")
@@ -29,6 +29,8 @@ def solve(settings: Settings, as_json: Json = False) -> None:
     from hytq.simulators.make import Simulator
 
     config = parse(gather(None, settings))
+    if config.chosen_divergence not in LEVELS:
+        raise InputError(f"solve knows only the built-in divergences: {', '.join(LEVELS)}")
     simulator = Simulator.of(config)
     gamma = settings.get("gamma", 1.0)
     with contextlib.redirect_stdout(sys.stderr):  # a simulator may print
@@ -39,7 +41,7 @@ def solve(settings: Settings, as_json: Json = False) -> None:
         nominal = solver.solve(model, horizon, gamma, policy=robust.greedy())
     if not math.isfinite(robust.value + nominal.value):
         raise RunError("the values overflow: the rewards, the fail reward or the level are too far from 1")
-    level_name = LEVELS[config.chosen_divergence]
+    level_name = config.level_name
     level = {level_name: robust.level} if level_name else {}
     if as_json:
         print_json({"robust_value": robust.value, "nominal_return": nominal.value, **level})

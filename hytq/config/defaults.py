@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from hytq.config.models import traits
-from hytq.config.request import LEVELS, MAX_HORIZON, Config
+from hytq.config.request import MAX_HORIZON, Config
 from hytq.config.schedule import SHORT, SLOTS, collection_of
 from hytq.errors import InputError
 from hytq.spaces import Spaces
@@ -59,7 +59,7 @@ def fitting_defaults(model: str, horizon: int | None) -> dict[str, Any]:
 
 
 def _common(config: Config, spaces: Spaces) -> Config:
-    if level := LEVELS[config.chosen_divergence]:
+    if level := config.level_name:
         config = filled(config, **{level: config.level})
     large = traits(config.model).exact and (spaces.num_states or 0) * spaces.num_actions >= SHRUNK_TABLE
     single = config.divergence == "tv" or config.algo == "hytq" or spaces.continuous

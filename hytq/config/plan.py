@@ -14,7 +14,7 @@ from hytq.config import modes
 from hytq.config.limits import Limits
 from hytq.config.models import traits
 from hytq.config.modes import Derived
-from hytq.config.request import LEVELS, MAX_HORIZON, Config
+from hytq.config.request import MAX_HORIZON, Config
 from hytq.config.schedule import Schedule, backups_of, collection_of, schedule_of
 from hytq.config.settings import NO_CAUTION, Fitting, Guarding, Robustness, Table
 
@@ -199,6 +199,8 @@ def hytq_plan(config: Config, derived: Collection[str] = ()) -> HytqPlan:
     collection = collection_of(config, horizon)
     schedule = schedule_of(config, horizon, compares="divergence" in derived)
     descends = traits(config.model).descends
+    has_base = config.improves or user_code.is_plant(config.env)
+    imitates = bool(config.data) and config.offline_share != 0 and not has_base
     form: object = modes.BackwardPass()
     if config.backups != 0:
         form = modes.StationaryQ(backups_of(config, collection, schedule.planned_steps, _setting(config, "gamma")))
@@ -211,11 +213,9 @@ def hytq_plan(config: Config, derived: Collection[str] = ()) -> HytqPlan:
         controller=_controller(config),
         has_plant=user_code.is_plant(config.env),
         inherits=bool(config.init),
-        imitates=bool(config.data)
-        and config.offline_share != 0
-        and not (config.improves or user_code.is_plant(config.env)),
+        imitates=imitates,
         form=form,
-        chooses_lookahead="lookahead" in derived and config.backups != 0 and descends and horizon > LONG,
+        chooses_lookahead="lookahead" in derived and config.backups != 0 and descends and (horizon > LONG or imitates),
         chose_discount=config.backups != 0 and "gamma" in derived and _may_turn_to_pass(config, derived),
         if_steps_differ=_if_steps_differ(config, derived),
         collection=collection,
@@ -251,7 +251,7 @@ def _setting(config: Config, name: str) -> Any:
 def _caution(config: Config, derived: Collection[str]) -> object:
     if "divergence" in derived:
         return modes.PricedCaution("slip" in derived)
-    level = LEVELS[config.chosen_divergence]
+    level = config.level_name
     if level is None:
         return modes.NotRobust()
     return _part(modes.DerivedLam if level in derived or config.level is None else modes.GivenLevel, config)

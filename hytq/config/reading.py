@@ -42,7 +42,7 @@ def _normalised(settings: Mapping[str, Any], folder: Path) -> dict[str, Any]:
         result[name] = parse_pairs(flag(name), result[name], typed=name == "env_args")
     for field in result.keys() & set(RANGE_FLAGS):
         result[field] = {name: _range(field, name, ends) for name, ends in result[field].items()}
-    for name in result.keys() & {"env", "model", "reward", "improve", "env_python"}:
+    for name in result.keys() & {"env", "model", "divergence", "reward", "improve", "env_python"}:
         result[name] = str(result[name]) if isinstance(result[name], os.PathLike) else result[name]
         if user_code.is_file(result[name]):
             result[name] = user_code.anchored(result[name], folder)

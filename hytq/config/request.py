@@ -43,7 +43,6 @@ OPERATIONAL = {
 }
 OPERATIONAL |= {"threads", "memory"}  # these may, but must be free to follow a run to another machine
 
-DivergenceName = Literal["tv", "chi2", "kl", "cvar", "tv-ball", "none"]
 Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -124,8 +123,10 @@ class Config(BaseModel):
     num_states: Count | None = _option("Log", "With no simulator: observations are whole numbers below this.")
     num_actions: Count | None = _option("Log", "With no simulator: actions are whole numbers below this.")
 
-    divergence: DivergenceName | None = _option(
-        "Robustness", "How shifts are priced. By default the run chooses its caution, and tests its price."
+    divergence: str | None = _option(
+        "Robustness",
+        "Shifts are priced by tv, chi2, kl, cvar, tv-ball, none or file.py:Name. By default the run chooses "
+        "its caution, and tests its price.",
     )
     lam: Positive | None = _option("Robustness", "λ of tv, chi2 and kl; smaller is more cautious. Default: derived.")
     alpha: PositiveShare | None = _option("Robustness", "The share of worst outcomes that cvar keeps. Default: 0.5.")
@@ -235,6 +236,13 @@ class Config(BaseModel):
             raise ValueError(f"should be {', '.join(BUILT_IN)} or file.py:Name")
         return model
 
+    @field_validator("divergence")
+    @classmethod
+    def _known_divergence(cls, divergence: str | None) -> str | None:
+        if divergence not in (None, *LEVELS) and not user_code.is_reference(divergence):
+            raise ValueError(f"should be {', '.join(LEVELS)} or file.py:Name")
+        return divergence
+
     @model_validator(mode="after")
     def _consistent(self) -> "Config":
         for field in RANGE_FLAGS:
@@ -244,10 +252,10 @@ class Config(BaseModel):
         if self.algo == "prorl" and self.divergence not in (None, "none"):
             raise ValueError("--algo prorl is not a robust algorithm and takes no --divergence")
         for level in ("lam", "alpha", "rho"):
-            if getattr(self, level) is not None and level != LEVELS[self.chosen_divergence]:
+            if getattr(self, level) is not None and level != self.level_name:
                 if self.algo == "prorl":
                     raise ValueError(f"--algo prorl takes no --{level}; its α is --density-alpha")
-                own = f"--{LEVELS[self.chosen_divergence]}" if LEVELS[self.chosen_divergence] else "no level"
+                own = f"--{self.level_name}" if self.level_name else "no level"
                 raise ValueError(f"--divergence {self.chosen_divergence} takes {own}, not --{level}")
         if self.dual == "closed-form" and not self.has_closed_form:
             raise ValueError(
@@ -274,9 +282,14 @@ class Config(BaseModel):
         return self.divergence or ("none" if self.algo == "prorl" else "tv")
 
     @property
+    def level_name(self) -> str | None:
+        """The setting that holds the divergence's level. A user's own divergence takes a λ."""
+        return LEVELS.get(self.chosen_divergence, "lam")
+
+    @property
     def needs_noise(self) -> bool:
         """Whether the divergence has nothing to reweight unless the simulator itself is random."""
-        return self.divergence in ("chi2", "kl", "cvar") and not self.noise and not self.uncertain
+        return self.divergence not in (None, "none", "tv", "tv-ball") and not self.noise and not self.uncertain
 
     @property
     def has_closed_form(self) -> bool:
@@ -286,7 +299,7 @@ class Config(BaseModel):
     @property
     def level(self) -> float | None:
         """The divergence's λ, α or ρ. None for `none`, and for a λ that is still to be derived."""
-        name = LEVELS[self.chosen_divergence]
+        name = self.level_name
         given = getattr(self, name) if name else None
         return {"alpha": 0.5, "rho": 0.1}.get(name or "") if given is None else given
 

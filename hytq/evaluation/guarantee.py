@@ -37,8 +37,9 @@ class Guarantee:
             claim = f"{start} {figure(value)}, if TV(P, P°) ≤ {self.level:g} at every state and action."
         else:
             discount = f"{self.gamma**self.block:g}^(t+1)·" if self.gamma < 1 else ""
-            claim = f"{start} {figure(value)} − {self.level:g}·E_P[Σ_t {discount}{_NAMES[self.divergence]}(P, P°)]."
-        if self.divergence in ("kl", "chi2"):
+            name = _NAMES.get(self.divergence, "D")
+            claim = f"{start} {figure(value)} − {self.level:g}·E_P[Σ_t {discount}{name}(P, P°)]."
+        if self.divergence not in ("tv", "tv-ball"):
             return f"{claim} It promises nothing once P has an outcome that P° cannot produce."
         return (
             f"{claim} It covers only shifts that leave each expected reward r(s,a) unchanged, and supposes that no "

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from hytq.config.request import LEVELS
 from hytq.config.settings import Table
 from hytq.evaluation import known
 from hytq.evaluation.guarantee import Guarantee
@@ -28,7 +29,7 @@ def promise_of(run: TrainedRun, test: StressTest) -> Promise:
         return Promise()
     guarantee = Guarantee(config.chosen_divergence, config.level, run.plan.gamma, run.fail_reward)
     trained_on = known.known_model(replace(test.nominal.simulator, noise=config.noise), test.spaces, test.horizon)
-    if trained_on and run.policy.tabulates:
+    if trained_on and run.policy.tabulates and guarantee.divergence in LEVELS:
         with np.errstate(all="ignore"):
             return _exact(run, test, guarantee, trained_on)
     value = run.robust_value

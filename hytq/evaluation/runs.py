@@ -7,7 +7,7 @@ from functools import cached_property
 from hytq import user_code
 from hytq.config.modes import BuiltInPid, UsersController
 from hytq.config.plan import HytqPlan
-from hytq.config.request import LEVELS, Config
+from hytq.config.request import Config
 from hytq.runs import stopping
 from hytq.runs.folder import RunFolder
 from hytq.runs.selection import robust_value
@@ -83,5 +83,5 @@ class TrainedRun:
 
 def caution_in_words(config: Config) -> str:
     """Returns the divergence and its level, as in `kl lam=30`."""
-    divergence = config.chosen_divergence
-    return divergence if config.level is None else f"{divergence} {LEVELS[divergence]}={config.level:g}"
+    divergence = config.chosen_divergence.rpartition(":")[2]
+    return divergence if config.level is None else f"{divergence} {config.level_name}={config.level:g}"

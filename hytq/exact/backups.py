@@ -3,12 +3,16 @@
 The learner solves the dual, with other code, so that each checks the other. Outcomes run along the last axis.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy.special import logsumexp
 
+Phi = Callable[[np.ndarray], np.ndarray]  # a convex function of the ratios P/P°, whose mean under P° is a divergence
+
 
 def backup(
-    divergence: str,
+    divergence: str | Phi,
     level: float | None,
     probabilities: np.ndarray,
     rewards: np.ndarray,
@@ -23,6 +27,9 @@ def backup(
     outcomes = rewards + gamma * next_values
     if divergence == "none" or level is None:
         return (probabilities * outcomes).sum(axis=-1)
+    if callable(divergence):
+        rows = zip(*(np.reshape(x, (-1, x.shape[-1])) for x in (probabilities, outcomes)), strict=True)
+        return np.reshape([_searched(divergence, gamma * level, *row) for row in rows], probabilities.shape[:-1])
     match divergence:
         case "tv":  # nature moves to the fail state every outcome that is worth more than the move costs
             return (probabilities * (rewards + gamma * np.minimum(next_values, fail + level))).sum(axis=-1)
@@ -38,6 +45,18 @@ def backup(
             ratios = _chi2_ratios(probabilities, outcomes, gamma * level)
             return (probabilities * (ratios * outcomes + gamma * level * (ratios - 1) ** 2)).sum(axis=-1)
     raise ValueError(f"unknown divergence {divergence!r}")
+
+
+def _searched(phi: Phi, kappa: float, probabilities: np.ndarray, outcomes: np.ndarray) -> float:
+    """Returns the least E_P[y] + κ·E°[φ(P/P°)] for one state and action, by a general and slow search over P."""
+    from scipy.optimize import minimize
+
+    def objective(logits: np.ndarray) -> float:
+        odds = np.exp(logits - logits.max())
+        ratios = odds / (probabilities @ odds)
+        return probabilities @ (ratios * outcomes + kappa * phi(ratios))
+
+    return minimize(objective, np.zeros(len(outcomes)), method="BFGS", tol=1e-9).fun
 
 
 def _first_mass(probabilities: np.ndarray, keys: np.ndarray, mass: float) -> np.ndarray:

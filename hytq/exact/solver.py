@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hytq.config.request import LEVELS
-from hytq.exact.backups import backup
+from hytq.exact.backups import Phi, backup
 from hytq.exact.model import Model
 from hytq.values import LamEstimator, ValueRange, default_fail_reward
 
@@ -33,7 +33,7 @@ def solve(
     model: Model,
     horizon: int | None,
     gamma: float,
-    divergence: str = "none",
+    divergence: str | Phi = "none",
     level: float | None = None,
     fail_reward: float | None = None,
     policy: np.ndarray | None = None,
@@ -46,7 +46,7 @@ def solve(
     if fail_reward is None:
         fail_reward = default_fail_reward(rewards.min())
     values = ValueRange(gamma, horizon, rewards.min(), rewards.max(), fail_reward)
-    if level is None and LEVELS[divergence] == "lam":
+    if level is None and isinstance(divergence, str) and LEVELS[divergence] == "lam":
         level = _derived_lam(model, values, divergence)
 
     def update(h: int, next_value: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

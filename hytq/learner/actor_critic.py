@@ -3,10 +3,12 @@
 Two critics are fitted to the same targets, and the next value lies between their mean and their minimum.
 
 With a clone of the log, the maximum is over the actor's action and the clone's, as in IBRL (Hu, Mirchandani and Sadigh,
-2024). So Q follows the log to a distant reward, long before an actor that climbs its slopes could.
+2024). So Q follows the log to a distant reward, long before an actor that climbs its slopes could. The actor is
+also pulled towards the clone, as in TD3+BC, since it would otherwise win that maximum by the critics' errors.
 """
 
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -18,7 +20,7 @@ from hytq.learner.cloning import Guard
 from hytq.learner.fitting.critic import Critic
 from hytq.learner.fitting.function_class import Examples, rows_of
 from hytq.learner.fitting.neural import HEAD, TENSORFLOW, Neural
-from hytq.learner.state import Iterate, Networks, Weights
+from hytq.learner.state import Fit, Iterate, Networks, Weights
 from hytq.learner.target_policies import BackupInputs, TargetPolicy, ValuedPolicy
 from hytq.policies.continuous import ActorPolicy, cloned_actions, soft_deviations, squashed
 from hytq.policies.functions import Function, Standardiser
@@ -26,9 +28,11 @@ from hytq.policies.functions import Function, Standardiser
 ACTOR_RATE = 0.3  # a deterministic actor's learning rate, as a share of the critics'
 POLICY_NOISE = 0.1  # it climbs Q averaged over noise of this deviation, so that it passes over narrow false peaks
 SATURATION_WEIGHT = 0.01
+IMITATION_WEIGHT = 0.8  # of the mean squared distance to the clone's action, beside Q in units of its deviation
 FIRST_ENTROPY = -0.5  # a soft actor's target for each component of the action. It falls with the learning rate
 TEMPERATURE_RATE = 0.03
 ENTROPY_ROWS = 128  # from which the entropy is estimated
+Acting = Callable[[Weights, Examples], tuple[tf.Tensor, tf.Tensor]]  # gives an actor's actions, and its own cost, [B]
 
 
 class ActorCritic(TargetPolicy):
@@ -76,6 +80,20 @@ class ActorCritic(TargetPolicy):
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """Returns the actor's actions at the next states, [B, size], and a bonus for their value, [B]."""
 
+    def _climb(self, networks: Networks, examples: Examples, inputs: BackupInputs, act: Acting) -> Fit:
+        """Returns the actor after some steps uphill on the first critic."""
+        if self._clone:  # whose actions are known at the next states
+            examples = examples._replace(inputs=examples.next_inputs)
+
+        def loss(actor: Weights, rows: Examples) -> tf.Tensor:
+            actions, cost = act(actor, rows)
+            if self._clone:
+                distance = tf.reduce_mean(tf.square(actions - rows.next_choices), axis=1)
+                cost += IMITATION_WEIGHT * inputs.imitation * distance
+            return cost - self._q(networks.critics[0].weights, rows.inputs, actions, rows.actions)
+
+        return self._actor.descend(networks.actor, loss, [examples], self._actor_steps, inputs.rate_scale)
+
     def _q(self, critic: Weights, inputs: tf.Tensor, actions: tf.Tensor, stored: tf.Tensor) -> tf.Tensor:
         """Returns Q of other actions than the stored ones, under the family's parameters that follow those."""
         return self.functions.q(critic, inputs, tf.concat([actions, stored[:, self.spaces.action_size :]], axis=1))
@@ -112,15 +130,13 @@ class DeterministicActor(ActorCritic):
         return squashed(outputs, examples.next_bounds, TENSORFLOW), 0.0
 
     def improve(self, networks: Networks, examples: Examples, inputs: BackupInputs) -> Networks:
-        def loss(actor: Weights, rows: Examples) -> tf.Tensor:
+        def act(actor: Weights, rows: Examples) -> tuple[tf.Tensor, tf.Tensor]:
             outputs = self._actor.outputs(actor, rows.inputs)
             actions = squashed(outputs, rows.bounds, TENSORFLOW) + POLICY_NOISE * rows.noise
             actions += tf.stop_gradient(tf.clip_by_value(actions, -1, 1) - actions)
-            q = self._q(networks.critics[0].weights, rows.inputs, actions, rows.actions)
-            return SATURATION_WEIGHT * losses.saturation_loss(outputs) - q
+            return actions, SATURATION_WEIGHT * losses.saturation_loss(outputs)
 
-        actor = self._actor.descend(networks.actor, loss, [examples], self._actor_steps, inputs.rate_scale)
-        return networks._replace(actor=actor)
+        return networks._replace(actor=self._climb(networks, examples, inputs, act))
 
 
 class SoftActor(ActorCritic):
@@ -151,12 +167,11 @@ class SoftActor(ActorCritic):
         return actions, networks.temperature * value_scale * (-log_probability - self._target_entropy(inputs))
 
     def improve(self, networks: Networks, examples: Examples, inputs: BackupInputs) -> Networks:
-        def loss(actor: Weights, rows: Examples) -> tf.Tensor:
+        def act(actor: Weights, rows: Examples) -> tuple[tf.Tensor, tf.Tensor]:
             actions, log_probability = self._sample(actor, rows.inputs, rows.noise)
-            q = self._q(networks.critics[0].weights, rows.inputs, actions, rows.actions)
-            return networks.temperature * log_probability - q
+            return actions, networks.temperature * log_probability
 
-        actor = self._actor.descend(networks.actor, loss, [examples], self._actor_steps, inputs.rate_scale)
+        actor = self._climb(networks, examples, inputs, act)
 
         rows = rows_of(examples, slice(ENTROPY_ROWS))
         _, log_probability = self._sample(actor.weights, rows.inputs, rows.noise)

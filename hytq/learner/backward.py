@@ -59,7 +59,7 @@ class BackwardLearner(Learner):
             rows = buffer.at_step(None if share_steps else h, final=h == horizon - 1)
             if len(rows):
                 examples = self._draw(rows, 1, values, h, rng)
-                networks, statistics = compiled_backup(networks, examples, self._inputs(robustness, values, h))
+                networks, statistics = compiled_backup(networks, examples, self._inputs(rows, robustness, values, h))
                 steps[h] = map_fields(np.asarray, statistics)
             else:
                 networks = backup.zero(rng, like=networks)  # a step with no data has Q = 0

@@ -17,7 +17,7 @@ from hytq.learner.buffer import ReplayBuffer
 from hytq.learner.fitting.function_class import Examples, map_fields
 from hytq.learner.fitting.tabular import Tabular
 from hytq.learner.state import Iterate, LearnerState, Networks, Snapshot
-from hytq.learner.target_policies import TargetPolicy, ValuedPolicy
+from hytq.learner.target_policies import BackupInputs, TargetPolicy, ValuedPolicy
 from hytq.policies.functions import Function, Standardiser
 from hytq.policies.policy import Policy
 from hytq.values import LamEstimator, ValueRange
@@ -155,11 +155,22 @@ class Learner(ABC):
         batch, examples = self._functions.draw(buffer, self._standardiser, backups, values.gamma, rng)
         return self._target_policy.prepare(batch, examples, h + 1, rng)
 
-    def _inputs(self, robustness: Robustness, values: ValueRange, h: int, rate_scale: float = 1.0) -> np.ndarray:
-        """Returns the `BackupInputs` of step h as one array, which is quicker to pass."""
-        bounds = values.low(h + 1), values.high(h + 1), values.fail(h + 1)
-        caution = robustness.level, robustness.slip, robustness.doubt
-        return np.array([*bounds, values.gamma, *caution, rate_scale], self._functions.dtype)
+    def _inputs(
+        self, buffer: ReplayBuffer, robustness: Robustness, values: ValueRange, h: int, rate_scale: float = 1.0
+    ) -> np.ndarray:
+        """Returns the inputs of step h as one array, which is quicker to pass."""
+        inputs = BackupInputs(
+            low=values.low(h + 1),
+            high=values.high(h + 1),
+            fail=values.fail(h + 1),
+            gamma=values.gamma,
+            level=robustness.level,
+            slip=robustness.slip,
+            pessimism=robustness.doubt,
+            rate_scale=rate_scale,
+            imitation=buffer.sampling.imitation,
+        )
+        return np.array(inputs, self._functions.dtype)
 
 
 def lam_estimator(values: ValueRange, steps: Sequence[Statistics]) -> LamEstimator:

@@ -21,12 +21,13 @@ MOST_STARTS = 4096
 
 @dataclass(frozen=True)
 class Sampling:
-    """How batches are drawn. All but the log's share and the limits' price concern the online rows alone."""
+    """How batches are drawn. The recency, the lookahead and the last two fields concern only online rows."""
 
     log_share: float | None = None  # of each batch; by default every row counts alike
     recency: float = 1.0  # above 1, new rows are sampled more often
     lookahead: int = 1  # the n of n-step returns
     limit_price: float = 0.0  # how much reward a unit of `limits.cost` takes away
+    imitation: float = 0.0  # from 0 to 1: how far the log's clone is trusted in the sampled states
     without: str | None = None  # the name of a boolean extra field, which marks rows to leave out
     weighted: bool = True  # whether rows count as `ReplayBuffer.set_row_weights` says
 

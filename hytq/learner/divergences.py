@@ -41,7 +41,7 @@ class Divergence:
 
     def conjugate(self, z: tf.Tensor) -> tf.Tensor:
         """Returns φ*(z), the largest z·t − φ(t) over t ≥ 0, by entry. It and its slope must be finite for every z."""
-        raise NotImplementedError
+        raise InputError(f"the divergence {type(self).__name__} must define `conjugate` or `target`")
 
     def target(self, g: tf.Tensor, outcomes: Outcomes) -> tf.Tensor:
         """Returns g − κ·φ*((g − y)/κ), [B], with κ = γλ."""

@@ -50,7 +50,7 @@ class StationaryLearner(Learner):
                 state.networks,
                 average.stack,
                 examples,
-                self._inputs(robustness, values, 0, rate_scale),
+                self._inputs(buffer, robustness, values, 0, rate_scale),
                 self._averaging_rates(state.backups + np.arange(room)),
                 np.array(count, np.int32),
             )

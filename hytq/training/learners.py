@@ -86,6 +86,7 @@ class Learners:
         progress = self._learning.progress
         return Sampling(
             log_share=log_share(plan, progress, self._buffer),
+            imitation=progress.log_weight * max(0.0, 1 - self._learning.share_done) if plan.imitates else 0.0,
             recency=plan.recency,
             lookahead=LOOKAHEAD if plan.chooses_lookahead and self._learning.learned.lookahead else plan.lookahead,
             limit_price=(progress.reward_unit or 0.0) * multiplier(progress),

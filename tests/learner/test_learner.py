@@ -51,7 +51,7 @@ def tabular_backup(divergence, level, probabilities, rewards, next_values, gamma
         weights=np.pad(probabilities, (0, 6 - len(probabilities))),
     )
     after = Networks((Fit({"table": np.resize(next_values, (6, 1)).astype(float)}, {}, {}),))
-    inputs = BackupInputs(*map(np.array, np.array([-1e3, 1e3, fail, gamma, level or 0, 0, 0, 1], float)))
+    inputs = BackupInputs(*map(np.array, np.array([-1e3, 1e3, fail, gamma, level or 0, 0, 0, 1, 0], float)))
     networks, _ = backup_on_one_pair(divergence, dual)(after, examples, inputs)
     return float(networks.critics[0].weights["table"][0, 0])
 

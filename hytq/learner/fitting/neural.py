@@ -161,26 +161,30 @@ class Neural:
         self, fit: Fit, examples: Examples, targets: tf.Tensor, rate_scale: tf.Tensor, kappa: tf.Tensor | None = None
     ) -> tuple[Fit, tf.Tensor]:
         """Least squares. With `kappa` it fits KL's robust value of the targets instead, which needs no dual."""
-        fit = _rescaled(fit, tf.math.reduce_std(targets), tf.reduce_mean(targets))
+        spread = tf.math.reduce_std(targets)
         if kappa is not None:
-            kappa = tf.minimum(kappa, 1e6 * fit.scale)  # from here to infinity, the fit is least squares
+            kappa = tf.minimum(kappa, 1e6 * (spread + fit.scale))  # from here to infinity, the fit is least squares
 
         def centred(fit: Fit, rows: slice) -> tuple[Fit, tf.Tensor]:
             q = self._values(fit, examples, rows)
             move = tf.reduce_mean(targets[rows] - q) if kappa is None else losses.kl_shift(q, targets[rows], kappa)
-            return fit._replace(shift=fit.shift + move), tf.reduce_mean(tf.square(q + move - targets[rows]))
+            return fit._replace(shift=fit.shift + move), q + move
 
-        fit, _ = centred(fit, FEW_ROWS)
+        fit, q = centred(fit, FEW_ROWS)
+        # Where the targets have become flat, the scale waits for Q to follow them, or the head would overflow.
+        fit = _rescaled(fit, tf.maximum(spread, tf.math.reduce_std(q) / 4), tf.reduce_mean(targets))
         fit = self._regress(fit, examples, targets, rate_scale, kappa)
         # An error in the mean would add up over the steps. A target network averages away the noise of a few rows.
-        return centred(fit, FEW_ROWS if self.continual else ALL_ROWS)
+        rows = FEW_ROWS if self.continual else ALL_ROWS
+        fit, q = centred(fit, rows)
+        return fit, tf.reduce_mean(tf.square(q - targets[rows]))
 
     def _regress(
         self, fit: Fit, examples: Examples, targets: tf.Tensor, rate_scale: tf.Tensor, kappa: tf.Tensor | None
     ) -> Fit:
         def loss(weights: Weights, inputs: tf.Tensor, actions: tf.Tensor, scaled: tf.Tensor) -> tf.Tensor:
             q = self.q(weights, inputs, actions)
-            return tf.square(q - scaled) if kappa is None else losses.kl_loss(q, scaled, kappa / fit.scale)
+            return tf.square(q - scaled) if kappa is None else losses.kl_loss(q, scaled, tf.minimum(kappa / fit.scale, 1e6))
 
         fields = examples.inputs, examples.actions, (targets - fit.shift) / fit.scale
         return self.descend(fit, loss, fields, self.fitting.fit_steps, rate_scale)
