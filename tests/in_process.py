@@ -113,7 +113,11 @@ def _sharing_compiled_code(initialise):
     def sharing(learner, target_policy, settings, *arguments):
         initialise(learner, target_policy, settings, *arguments)
         if not (settings.offline or isinstance(target_policy, Evaluated)):  # whose code holds a policy's weights
-            key = json.dumps(target_policy.spaces.to_json()), repr(settings)
+            key = (
+                json.dumps(target_policy.spaces.to_json()),
+                repr(settings),
+                bool(getattr(target_policy, "_clone", None)),
+            )
             learner._compiled = _compiled.setdefault(key, {})
 
     return sharing

@@ -155,7 +155,9 @@ class Config(BaseModel):
     fit_steps: Count | None = _option("Fitting", "Each fit takes this many gradient steps.", le=100_000)
     batch_size: Count | None = _option("Fitting", "Each gradient step reads this many rows.", le=65_536)
     learning_rate: Positive | None = _option("Fitting", "Adam's rate at the start of a fit.")
-    offline_share: Share | None = _online("Fitting", "The log's share of each batch. Default: its share of the rows.")
+    offline_share: Share | None = _online(
+        "Fitting", "This is the log's share of each batch. By default it is a quarter, until the policy catches up."
+    )
     guard: bool | None = _rpq("Fitting", "rpq: keep to actions that the log supports. Default: on.")
     guard_threshold: PositiveShare = _rpq("Fitting", "rpq: least probability allowed, relative to the likeliest.", 0.3)
     shrink: bool | None = _robust("Fitting", "Discount a table's luck in rare pairs. Default: from 1,000 pairs.")

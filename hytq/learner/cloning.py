@@ -31,6 +31,7 @@ INPUT_NOISE = 0.1  # in deviations of each input
 INPUT_COST = 0.005  # a group lasso on the first layer, so that the clone ignores inputs that it can do without
 SMOOTHNESS = 0.1  # errors beyond this count linearly, so that an expert's sudden switches blur little else
 DEVIATION_WEIGHT = 0.05  # of the deviations' loss, beside the means'
+DETERMINISTIC = 0.12  # of the actions' spread: a clone with less deviation than this has only its own error left
 UNSEEN = -1e9  # the log-odds of an action that a table's log never shows
 
 
@@ -55,6 +56,14 @@ class Guard:
         low, high = self.bounds(observations)
         unit = self.spaces.to_unit(actions)
         return ((unit >= low - 0.05) & (unit <= high + 0.05)).all(axis=1)
+
+
+def is_deterministic(spaces: Spaces, clone: Function, observations: np.ndarray) -> bool:
+    """Returns whether a log's continuous actions follow from these observations, as a scripted expert's do."""
+    if not spaces.continuous:
+        return False
+    means, log_deviations = np.hsplit(clone(spaces, observations), 2)
+    return bool(np.exp(np.median(log_deviations, axis=0)).sum() < DETERMINISTIC * means.clip(-1, 1).std(axis=0).sum())
 
 
 def stored_clone(spaces: Spaces, arrays: Arrays) -> Function:

@@ -8,7 +8,7 @@ from hytq.config.settings import NO_CAUTION, Fitting, Guarding, LearnerSettings,
 from hytq.files import Arrays, nested, under
 from hytq.learner.base import Metrics
 from hytq.learner.buffer import ReplayBuffer
-from hytq.learner.cloning import Guard, cloned, counted, stored_clone
+from hytq.learner.cloning import Guard, cloned, counted, is_deterministic, stored_clone
 from hytq.learner.factory import make_learner
 from hytq.learner.state import LearnerState
 from hytq.learner.target_policies import ValuedPolicy
@@ -37,7 +37,7 @@ class Rpq:
         self._seed = seed
         self._exact = isinstance(fitting, Table)
         self.iterations_per_report = 100 if self._exact else 25
-        self._guard = Guard(spaces, self._logging_policy(stored), guarding.margin) if guarding.guard else None
+        self._guard = self._made_guard(stored, guarding.margin) if guarding.guard else None
         state = LearnerState.from_arrays(stored)
         self._learner = make_learner(spaces, LearnerSettings(fitting, None, offline=True), state, self._guard)
         self._robustness = replace(robustness, derives=False)
@@ -45,6 +45,13 @@ class Rpq:
             lam = state.lam or self._derived_lam()
             self._learner.state = replace(self._learner.state, lam=lam)
             self._robustness = replace(self._robustness, level=lam)
+
+    def _made_guard(self, stored: Arrays, margin: float) -> Guard:
+        """A log that shows one action in each state cannot tell a better one, so only that one is allowed."""
+        clone = self._logging_policy(stored)
+        if is_deterministic(self._spaces, clone, self._buffer.spread_of_observations()):
+            margin = 0.0
+        return Guard(self._spaces, clone, margin)
 
     def _logging_policy(self, stored: Arrays) -> Function:
         if arrays := under("guard", stored):
@@ -83,6 +90,8 @@ class Rpq:
         log = self._buffer.log[:: max(1, len(self._buffer.log) // 20_000)]
         observations = log.observations
         mask = log.extras.get("mask")
+        if self._guard and self._spaces.continuous and not self._guard.margin:
+            return ["the guard allows one action in each state, so the policy is a clone of the log's"]
         if self._guard and self._spaces.continuous:
             width = np.ptp(self._guard.bounds(observations), axis=0).mean() / 2
             return [f"the guard allows {width:.0%} of each action's range in the log's states"]

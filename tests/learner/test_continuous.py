@@ -93,6 +93,14 @@ def test_rpq_keeps_near_the_logged_actions_and_an_estimate_warns_of_a_policy_tha
     assert fqe.unsupported(unguarded, ReplayBuffer(data), 0) > 0.9
 
 
+def test_on_a_deterministic_experts_log_rpq_is_its_clone():
+    # More is better along the log, but that may be the doing of x as well as of u.
+    x = np.random.default_rng(0).uniform(-1, 1, 4000)
+    policy, _ = rpq(rows(x, 2 * x, x, x, True), LINE, 3, gamma=0.5, divergence="none", **SMALL)
+    assert policy.guard_margin == 0
+    np.testing.assert_allclose(policy.act(GRID[1:-1]), 2 * GRID[1:-1], atol=0.04)
+
+
 @pytest.mark.parametrize(
     "box",
     [

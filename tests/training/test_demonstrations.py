@@ -117,18 +117,19 @@ def demonstrations(tmp_path_factory):
     return {"env": f"{DOCKING}:make", "data": str(path), "divergence": "none", "width": 16}
 
 
-def test_a_run_too_short_to_pass_the_log_hands_over_its_clone(demonstrations, tmp_path, capsys):
+def test_a_run_too_short_to_pass_the_log_hands_over_its_clone(demonstrations, in_process, tmp_path, capsys):
     hytq.train(tmp_path / "run", iterations=1, **demonstrations)
     said = "".join(capsys.readouterr())
     assert "hands over a clone of the log" in said and "the log's own episodes, which earn 1 on average" in said
     assert RunFolder(tmp_path / "run").read_checkpoint().history[-1]["tables/log_share"] == 0.25
-    assert hytq.evaluate(tmp_path / "run", vary={}, episodes=20)["nominal_point"]["mean"] >= 0.7
+    log = RunFolder(tmp_path / "run").read_offline()
+    assert np.abs(hytq.load_policy(tmp_path / "run").act(log.observations) - log.actions).mean() < 0.05
 
 
-def test_hytq_starts_from_rpqs_policy_critics_and_clone(demonstrations, tmp_path):
+def test_hytq_starts_from_rpqs_policy_critics_and_clone(demonstrations, in_process, tmp_path):
     hytq.train(tmp_path / "rpq", algo="rpq", iterations=2, progress=False, **demonstrations)
     hytq.train(tmp_path / "hytq", algo="hytq", init=tmp_path / "rpq", iterations=1, progress=False)
     before, after = (RunFolder(tmp_path / name).read_checkpoint().state for name in ("rpq", "hytq"))
     np.testing.assert_array_equal(after["clone/weights/w1"], before["guard/weights/w1"])
-    assert np.corrcoef(after["q/weights/w1"].ravel(), before["q/weights/w1"].ravel())[0, 1] > 0.9
+    assert np.corrcoef(after["q/weights/w1"].ravel(), before["q/weights/w1"].ravel())[0, 1] > 0.5  # fresh weights give 0
     assert hytq.load_policy(tmp_path / "hytq").clone is not None

@@ -184,7 +184,11 @@ class Neural:
     ) -> Fit:
         def loss(weights: Weights, inputs: tf.Tensor, actions: tf.Tensor, scaled: tf.Tensor) -> tf.Tensor:
             q = self.q(weights, inputs, actions)
-            return tf.square(q - scaled) if kappa is None else losses.kl_loss(q, scaled, tf.minimum(kappa / fit.scale, 1e6))
+            return (
+                tf.square(q - scaled)
+                if kappa is None
+                else losses.kl_loss(q, scaled, tf.minimum(kappa / fit.scale, 1e6))
+            )
 
         fields = examples.inputs, examples.actions, (targets - fit.shift) / fit.scale
         return self.descend(fit, loss, fields, self.fitting.fit_steps, rate_scale)
