@@ -131,5 +131,35 @@ def test_hytq_starts_from_rpqs_policy_critics_and_clone(demonstrations, in_proce
     hytq.train(tmp_path / "hytq", algo="hytq", init=tmp_path / "rpq", iterations=1, progress=False)
     before, after = (RunFolder(tmp_path / name).read_checkpoint().state for name in ("rpq", "hytq"))
     np.testing.assert_array_equal(after["clone/weights/w1"], before["guard/weights/w1"])
-    assert np.corrcoef(after["q/weights/w1"].ravel(), before["q/weights/w1"].ravel())[0, 1] > 0.5  # fresh weights give 0
+    assert (
+        np.corrcoef(after["q/weights/w1"].ravel(), before["q/weights/w1"].ravel())[0, 1] > 0.5
+    )  # fresh weights give 0
     assert hytq.load_policy(tmp_path / "hytq").clone is not None
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"env": "FrozenLake-v1", "horizon": 20},
+        {"env": "CartPole-v1", "history": 2, "width": 8, "lanes": 4, "step_budget": 800},
+    ],
+    ids=["a table", "a network with history"],
+)
+def test_a_run_with_discrete_actions_starts_from_the_clone(settings, cli, in_process, tmp_path):
+    (tmp_path / "habit.py").write_text("def act(observation):\n    return 1\n")
+    log = tmp_path / "log.npz"
+    cli(
+        "data",
+        "collect",
+        "--env",
+        settings["env"],
+        "--policy",
+        f"{tmp_path}/habit.py:act",
+        "--episodes",
+        5,
+        "--out",
+        log,
+    )
+    hytq.train(tmp_path / "run", data=log, iterations=1, progress=False, **settings)
+    rows = RunFolder(tmp_path / "run").read_online(0)
+    assert (rows.actions[rows.steps == 0] == 1).mean() >= 0.5 and (rows.actions == 1).mean() > 0.55
