@@ -1,5 +1,7 @@
 """Run folders written directly, round policies whose returns are known."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from hytq.config.defaults import filled, for_hytq, for_rpq
@@ -9,7 +11,9 @@ from hytq.exact.solver import solve
 from hytq.policies.functions import Function, Standardiser
 from hytq.policies.policy import GreedyPolicy
 from hytq.runs.folder import Checkpoint, RunFolder
+from hytq.runs.learned import Iterate, Learned, Progress
 from hytq.runs.run import Run
+from hytq.runs.selection import chosen
 from hytq.simulators.make import Simulator
 from hytq.transitions import Transitions
 
@@ -34,8 +38,18 @@ def write_run(path, policy, history=(), offline=None, **settings):
     for iteration in range(len(history)):
         folder.write_online(iteration, Transitions.empty(policy.spaces))
     folder.write_history(list(history)[:-1])
-    folder.write_checkpoint(Checkpoint(history[-1]["iteration"] if history else 0, {}, list(history)))
+    learned = Learned(progress=_progress(config.select, history))
+    folder.write_checkpoint(Checkpoint(history[-1]["iteration"] if history else 0, {}, list(history), learned))
     return path
+
+
+def _progress(select, history):
+    iterates = tuple(
+        Iterate(report["iteration"], value=report.get("value/robust"), score=report.get("return/validation", 0))
+        for report in history
+    )
+    progress = Progress(validated=iterates)
+    return replace(progress, chosen=chosen(select, progress, iterates[-1])) if iterates else progress
 
 
 def table(values):

@@ -44,7 +44,11 @@ def margin_in_words(margin: Json) -> dict[str, str | None]:
     if len(sizes) > _MOST_AMOUNTS:
         amounts = sorted(margin["amounts"].values(), key=abs)
         sizes = [" to ".join(dict.fromkeys([figure(amounts[0], 2), figure(amounts[-1], 2)]))]
-    estimate = f"{'about' if margin['reached'] else 'beyond'} {with_unit(margin['value'])}"
+    estimate = with_unit(margin["value"])
+    if not margin["reached"]:
+        estimate = f"beyond {estimate}"
+    elif margin["value"] != margin["holds"]:
+        estimate = f"about {estimate}"
     if margin["holds"] == margin["nominal"] and margin["fails"] is None:
         estimate = "lost in the noise"
         sizes = []

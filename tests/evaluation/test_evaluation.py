@@ -306,7 +306,7 @@ def test_an_unfinished_run_gets_a_note(plant):
         )
         RunFolder(run).write_checkpoint(Checkpoint(2, {}, history))
         notes = hytq.evaluate(run, vary={}, episodes=2)["notes"]
-        assert len(notes) == expected and all("has not run all its iterations (2 of 5)" in note for note in notes)
+        assert len(notes) == expected and all("has not run all its iterations (2 so far)" in note for note in notes)
 
 
 @pytest.mark.parametrize(
