@@ -15,7 +15,7 @@ from hytq.policies.policy import Policy
 from hytq.rollout.tickets import Options
 from hytq.scenarios import Scenarios
 
-UNPERTURBED = 0.25  # the share of the ordinary episodes that are played on the exact model
+UNPERTURBED = 0.4  # the share of the ordinary episodes that are played on the exact model
 _TOLERANT = Options(tolerant=True)  # a member may well be unstable
 
 

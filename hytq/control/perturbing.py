@@ -36,18 +36,24 @@ def size_perturbations(session: Session, runner: Runner, candidates: Candidates)
     return candidates
 
 
-def sized(rig: Rig, controller: Policy, channels: Channels) -> Perturbations:
+def sized(rig: Rig, controller: Policy, channels: Channels, free_delay: float = 0.0) -> Perturbations:
     """Returns the largest size of each kind that, on its own, costs the controller little.
 
     A kind that brings the controller nearer to a limit costs too, since the controller must then keep further away.
+    That is tried at each limit's worst point too.
+    A delay of up to `free_delay` steps may cost any return, for a controller that is still to be tuned for it.
     """
-    scenarios = rig.draw(64 if rig.takes_arrays else 8, np.random.default_rng(_STREAM))
+    rng = np.random.default_rng(_STREAM)
+    count = 64 if rig.takes_arrays else 8
+    scenarios = rig.draw(count, rng)
+    if len(rig.margins):
+        scenarios = scenarios.then(rig.worst_case(controller, 2 * count, count, rng).scenarios)
     result = rig.runner.gather(rig.runner.start(controller, scenarios, Options(rows=True, tolerant=True)))
     deviations = np.nan_to_num(result.recorded.observations.std(axis=0, dtype=float))
     largest = Perturbations.usual(controller.spaces, deviations, channels.readings).scaled(action_offset=LOAD)
     exact = result.trials
-    least_return = exact.returns.mean() - COST * np.abs(exact.returns).mean()
-    highest_peaks = np.maximum(exact.peaks.max(axis=0) + NEARER * rig.margins, -rig.margins)
+    least_return = exact.returns[:count].mean() - COST * np.abs(exact.returns[:count]).mean()
+    highest_peaks = np.maximum(exact.peaks + NEARER * rig.margins, -rig.margins)
 
     factors = {kind: 0.0 for kind in KINDS if not largest.only(kind)}
     for factor in FACTORS:
@@ -57,6 +63,8 @@ def sized(rig: Rig, controller: Policy, channels: Channels) -> Perturbations:
         each_kind = [scenarios.perturbed(largest.only(kind).scaled(factor)) for kind in kinds]
         trials = rig.runner.play(controller, Scenarios.concatenate(each_kind), Options(tolerant=True))
         for kind, rows in zip(kinds, np.split(np.arange(len(trials)), len(kinds)), strict=True):
-            if trials.returns[rows].mean() >= least_return and (trials.peaks[rows] <= highest_peaks).all():
+            is_free = kind == "action_delay" and factor * largest.action_delay <= free_delay
+            is_cheap = is_free or trials.returns[rows[:count]].mean() >= least_return
+            if is_cheap and (trials.peaks[rows] <= highest_peaks).all():
                 factors[kind] = factor
     return largest.scaled(**dict.fromkeys(KINDS, 0.0) | factors)

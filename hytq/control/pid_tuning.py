@@ -32,7 +32,8 @@ PAIRINGS = 6  # that are tried, at most
 # The generations of each phase. Every pairing has the first, and only the best goes on.
 TRIAL = range(8)
 MIDDLE = range(8, 24)
-LAST = range(24, 40)
+LAST = range(24, 44)
+DELAY_MARGIN = 1.0  # steps, which any sampled loop should take. Only a limit makes it less
 ROOM = 0.1  # of a limit's margin, which even the hardest episode should leave
 # The changes of each number that backing off from a limit tries.
 CLAMP_RUNGS = dict.fromkeys((FLOOR, CEILING), tuple(sign * 2.0**power for sign in (1, -1) for power in range(-7, 3)))
@@ -150,14 +151,16 @@ class _Tuning:
         self._total = len(self._pairings) * len(TRIAL) + routes * len(MIDDLE) + len(LAST)
 
     def run(self) -> Regulator:
-        """The perturbations are sized anew after each phase, so they grow as the PID learns to take them."""
-        route = self._paired()
-        self._prepare(route)
-        route = self._best([self._evolved(start, MIDDLE) for start in self._starts(route)])
-        self._prepare(route)
-        pairing, evolution = self._evolved(route, LAST)
-        member = self._within_limits(pairing, evolution.mean) if self._task.limits else evolution.mean
-        return pairing.regulator(member)
+        """It is tuned on the exact model first, so that the perturbations are sized on a PID that keeps its limits."""
+        pairing, evolution = self._best([self._evolved(start, MIDDLE) for start in self._starts(self._paired())])
+        if self._perturb:
+            sizes = sized(self.rig, pairing.regulator(evolution.mean), self._task.channels, DELAY_MARGIN)
+            self.rig = replace(self.rig, perturbations=sizes.scaled(self._perturb))
+            evolution = self._widened(pairing, evolution)
+        if self._task.limits:
+            self._harden(pairing, evolution.mean)
+        member = self._evolved(_Route(pairing, evolution), LAST).evolution.mean
+        return pairing.regulator(self._within_limits(pairing, member) if self._task.limits else member)
 
     def _paired(self) -> _Route:
         """A loop with a setpoint is first tuned with no regard to limits, or it would learn to be sluggish."""
@@ -169,23 +172,19 @@ class _Tuning:
         self.rig = rig
         return best
 
-    def _prepare(self, route: _Route) -> None:
-        """Sizes the perturbations, and finds the hard episodes, for the PID that the route has reached."""
-        pairing, evolution = route
-        if self._perturb:
-            perturbations = sized(self.rig, pairing.regulator(evolution.mean), self._task.channels)
-            self.rig = replace(self.rig, perturbations=perturbations.scaled(self._perturb))
-        if self._task.limits:
-            self._harden(pairing, evolution.mean)
-
     def _starts(self, route: _Route) -> list[_Route]:
         """A limit is kept by gentler gains, or by holding the setpoint in. Neither way leads to the other."""
         if not self._task.limits:
             return [route]
         pairing, evolution = route
-        deviations = np.maximum(evolution.deviations, pairing.first(has_limits=True).deviations / 2)
-        held_in = self._backed_off(pairing, evolution.mean, CLAMP_RUNGS)
-        return [_Route(pairing, Evolution(mean, deviations)) for mean in (evolution.mean, held_in)]
+        self._harden(pairing, evolution.mean)
+        held_in = replace(evolution, mean=self._backed_off(pairing, evolution.mean, CLAMP_RUNGS))
+        return [_Route(pairing, self._widened(pairing, start)) for start in (evolution, held_in)]
+
+    def _widened(self, pairing: Pairing, evolution: Evolution) -> Evolution:
+        """Returns the distribution with room to move again, now that its problem has changed."""
+        first = pairing.first(bool(self._task.limits))
+        return replace(evolution, deviations=np.maximum(evolution.deviations, first.deviations / 2))
 
     def _evolved(self, route: _Route, generations: range) -> _Route:
         pairing, evolution = route
