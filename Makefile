@@ -27,11 +27,11 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-# Three workers keep two cores busy, since many tests wait for other processes. Those find the bytecode ready, even
+# Four workers keep two cores busy, since many tests wait for other processes. Those find the bytecode ready, even
 # where Python is told not to write it.
 test: lint
 	$(BIN)/python -m compileall -q hytq
-	$(BIN)/pytest -n 3 --dist worksteal
+	$(BIN)/pytest -n 4 --dist worksteal
 
 packaging: | $(UV)
 	UV=$(abspath $(UV)) tests/packaging.sh

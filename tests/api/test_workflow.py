@@ -7,6 +7,7 @@ import gymnasium
 import numpy as np
 import onnxruntime
 import pytest
+from in_process import in_process
 from live_runs import fingerprint, finished
 
 import hytq
@@ -19,10 +20,12 @@ SWING["monitor"] = 0
 
 @pytest.fixture(scope="module")
 def swung(tmp_path_factory):
-    hytq.train(out := tmp_path_factory.mktemp("swing") / "run", **SWING)
+    with in_process():
+        hytq.train(out := tmp_path_factory.mktemp("swing") / "run", **SWING)
     return out
 
 
+@pytest.mark.usefixtures("in_process")
 def test_a_box_run_has_the_same_bits_with_other_actors_and_after_a_callback_stops_it(swung, tmp_path, capsys):
     out, seen = tmp_path / "run", []
     hytq.train(out, **SWING, actors=2, callback=lambda report: seen.append(report) or report["iteration"] == 3)
@@ -61,6 +64,7 @@ def test_a_lost_or_cut_policy_is_rebuilt_and_a_lost_config_is_named(swung, tmp_p
 
 
 @pytest.mark.parametrize(("overlap", "fitted_rows"), [(True, 240), (False, 360)])
+@pytest.mark.usefixtures("in_process")
 def test_with_overlap_the_fit_lags_a_batch_behind(tmp_path, overlap, fitted_rows):
     # With no exploration a batch shows whose it is, and a mixture keeps every iterate.
     settings = SWING | {"history": 1, "divergence": "none", "exploration": 0, "select": "mixture", "memory": 1}

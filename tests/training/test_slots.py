@@ -47,6 +47,7 @@ def test_box_actions_are_learned_online_within_the_budget(tmp_path):
     ],
     ids=["a family with memory", "masks"],
 )
+@pytest.mark.usefixtures("in_process")
 def test_the_bits_do_not_depend_on_who_holds_a_lane(tmp_path, task):
     """A resumed run's actors play each lane again from its seed, and two copies make them do so at every round."""
     task |= {
@@ -69,6 +70,7 @@ def test_a_long_task_that_depends_on_the_step_turns_to_the_pass(tmp_path, capsys
     assert policy.act([0, 0], [1, 30]).tolist() == [1, 0]
 
 
+@pytest.mark.usefixtures("in_process")
 def test_what_a_run_learns_is_its_state_and_leaves_its_config_alone(tmp_path):
     """It derives a fail reward and a λ, and turns from lanes to a Q for each step."""
     given = {"env": f"{faults.__file__}:HappyHour", "horizon": 70, "model": "mlp", "width": 4, "divergence": "kl"}
@@ -99,6 +101,7 @@ def test_init_goes_on_choosing_its_caution_and_takes_a_new_family(tmp_path):
 
 
 @pytest.mark.parametrize(("exploration", "cut"), [(0.1, True), (0, False)])
+@pytest.mark.usefixtures("in_process")
 def test_exploring_lanes_cut_their_first_episodes_short(tmp_path, exploration, cut):
     given = {"env": f"{__file__}:Regulator", "horizon": 400, "width": 8, "backups": 1, "divergence": "none"}
     hytq.train(tmp_path, iterations=1, step_budget=56_000, exploration=exploration, progress=False, **given)
