@@ -16,6 +16,7 @@ from hytq.transitions import Transitions
 COPIES_OF_A_ROW = 3  # Reverb's, the learner's, and one more while the learner's store grows
 PARTS = 16  # of --memory: the oldest rows go in parts of at most this share
 MOST_ACTORS = 16  # by default
+SIDE_BY_SIDE = 4  # clusters that can run at once: two of the cautious learner, and two of the plain one
 WIDE = 256  # hidden units from which a product of matrices gains from more threads
 
 

@@ -13,6 +13,7 @@ from typing import Any
 
 from hytq.actors.actor import Actor
 from hytq.actors.worker import Worker
+from hytq.config import machine
 from hytq.config.models import traits
 from hytq.errors import InputError, RunError
 from hytq.launch import loopback
@@ -65,6 +66,7 @@ def replay(job: Job) -> object:
 def learner(job: Job, channel: Channel, address: str) -> None:
     with reporting(channel, "learner"):
         os.environ["TF_NUM_INTRAOP_THREADS"] = str(job.threads)  # read when TensorFlow first computes
+        os.environ["TF_NUM_INTEROP_THREADS"] = str(min(machine.cores(), machine.SIDE_BY_SIDE))
         session = Session(RunFolder(job.folder or ""), channel.notify, job.started, job.asks, job.factory)
         plan = session.run.plan
         if plan.learns and not traits(plan.model).exact:

@@ -129,14 +129,14 @@ class DeterministicActor(ActorCritic):
         outputs = self._actor.outputs(networks.actor.weights, examples.next_inputs)
         return squashed(outputs, examples.next_bounds, TENSORFLOW), 0.0
 
-    def improve(self, networks: Networks, examples: Examples, inputs: BackupInputs) -> Networks:
+    def improve(self, networks: Networks, examples: Examples, inputs: BackupInputs) -> tuple[Fit, tf.Tensor]:
         def act(actor: Weights, rows: Examples) -> tuple[tf.Tensor, tf.Tensor]:
             outputs = self._actor.outputs(actor, rows.inputs)
             actions = squashed(outputs, rows.bounds, TENSORFLOW) + POLICY_NOISE * rows.noise
             actions += tf.stop_gradient(tf.clip_by_value(actions, -1, 1) - actions)
             return actions, SATURATION_WEIGHT * losses.saturation_loss(outputs)
 
-        return networks._replace(actor=self._climb(networks, examples, inputs, act))
+        return self._climb(networks, examples, inputs, act), networks.temperature
 
 
 class SoftActor(ActorCritic):
@@ -166,7 +166,7 @@ class SoftActor(ActorCritic):
         value_scale = tf.where(critic.updates > 0, critic.scale, 0.0)
         return actions, networks.temperature * value_scale * (-log_probability - self._target_entropy(inputs))
 
-    def improve(self, networks: Networks, examples: Examples, inputs: BackupInputs) -> Networks:
+    def improve(self, networks: Networks, examples: Examples, inputs: BackupInputs) -> tuple[Fit, tf.Tensor]:
         def act(actor: Weights, rows: Examples) -> tuple[tf.Tensor, tf.Tensor]:
             actions, log_probability = self._sample(actor, rows.inputs, rows.noise)
             return actions, networks.temperature * log_probability
@@ -177,7 +177,7 @@ class SoftActor(ActorCritic):
         _, log_probability = self._sample(actor.weights, rows.inputs, rows.noise)
         shortfall = (self._target_entropy(inputs) + tf.reduce_mean(log_probability)) / self.spaces.action_size
         temperature = networks.temperature * tf.exp(TEMPERATURE_RATE * tf.clip_by_value(shortfall, -1, 1))
-        return networks._replace(actor=actor, temperature=temperature)
+        return actor, temperature
 
     def behaviour(self, iterate: Iterate, standardiser: Standardiser) -> ActorPolicy:
         actor = self._actor.function(iterate.stack.actor, iterate.slots, standardiser)

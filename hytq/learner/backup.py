@@ -3,14 +3,17 @@
 HyTQ, RPQ and fitted Q-evaluation all repeat it. They differ in the target policy that gives the next value.
 """
 
+from collections.abc import Callable
+from itertools import zip_longest
 from typing import NamedTuple, cast
 
 import numpy as np
 import tensorflow as tf
 
 from hytq.learner import divergences
+from hytq.learner.clusters import as_cluster
 from hytq.learner.divergences import Outcomes
-from hytq.learner.fitting.function_class import Examples, rows_of
+from hytq.learner.fitting.function_class import Examples, map_fields
 from hytq.learner.fitting.neural import Neural
 from hytq.learner.fitting.tabular import Tabular
 from hytq.learner.state import NO_FIT, Fit, Networks, Weights
@@ -37,6 +40,7 @@ class Backup:
         self._fits_dual = divergence != "none" and dual == "fitted"
         self._q_is_dual = divergence == "kl" and dual == "closed-form"  # KL's best g is the robust value itself
         self._divergence = None if divergence == "none" or self._q_is_dual else divergences.named(divergence)
+        self.side_by_side = self._functions.continual and target_policy.num_critics > 1  # whether it uses two cores
 
     def zero(self, rng: np.random.Generator, like: Networks) -> Networks:
         """Returns Q = 0, with the features of `like`."""
@@ -58,6 +62,31 @@ class Backup:
 
     def __call__(self, networks: Networks, examples: Examples, inputs: BackupInputs) -> tuple[Networks, Statistics]:
         """Returns the networks of step h, given those of step h + 1."""
+        dual, targets, statistics = self.part(self._targets)(networks, examples, inputs)
+
+        least_squares = self.part(self._least_squares)
+        fits = [
+            least_squares(critic, target_network, examples, targets, inputs, tf.constant(number > 0))
+            for number, (critic, target_network) in enumerate(zip_longest(networks.critics, networks.targets))
+        ]
+        critics, target_networks, q_losses = zip(*fits, strict=True)
+        fitted = networks._replace(critics=critics, targets=target_networks if networks.targets else (), dual=dual)
+
+        # Side by side, the actor climbs the critics as they were, so that it is fitted while the targets are computed.
+        climbed = networks if self.side_by_side else fitted
+        actor, temperature = self.part(self._target_policy.improve)(climbed, examples, inputs)
+
+        statistics = statistics._replace(losses=tf.concat([q_losses[:1], statistics.losses], axis=0))
+        return fitted._replace(actor=actor, temperature=temperature), statistics
+
+    def part(self, function: Callable) -> Callable:
+        """Returns the function as a part of the compiled call, which may run beside those that it does not need."""
+        return as_cluster(function) if self.side_by_side else function
+
+    def _targets(
+        self, networks: Networks, examples: Examples, inputs: BackupInputs
+    ) -> tuple[Fit, tf.Tensor, Statistics]:
+        """Returns the new dual function, each row's target, and the statistics but for Q's loss."""
         next_values = self._target_policy.next_value(networks, examples, inputs)
         next_values = tf.clip_by_value(next_values, inputs.low, inputs.high) * examples.continues
         ones = tf.ones_like(next_values)
@@ -65,22 +94,10 @@ class Backup:
 
         dual, targets = self._dual_erm(networks.dual, examples, outcomes, inputs)
 
-        critic, q_loss = self._least_squares(networks.critics[0], examples, targets, inputs)
-        critics = [critic]
-        for twin in networks.critics[1:]:  # it sees the minibatches in the other order, so that its errors differ
-            critics.append(self._least_squares(twin, *rows_of((examples, targets), slice(None, None, -1)), inputs)[0])
-
-        networks = networks._replace(critics=tuple(critics), dual=dual)
-        networks = networks._replace(targets=tuple(map(self._followed, networks.targets, networks.critics)))
-        networks = self._target_policy.improve(networks, examples, inputs)
-
         dual_loss = -tf.reduce_sum(examples.weights * targets)
         capped_share = tf.reduce_sum(examples.weights * tf.cast(outcomes.margin > inputs.level, targets.dtype))
-        return networks, Statistics(
-            losses=tf.stack([q_loss, dual_loss, capped_share]),
-            margins=some_rows(outcomes.margin),
-            outcome_range=tf.stack([tf.reduce_min(outcomes.y), tf.reduce_max(outcomes.y)]),
-        )
+        outcome_range = tf.stack([tf.reduce_min(outcomes.y), tf.reduce_max(outcomes.y)])
+        return dual, targets, Statistics(tf.stack([dual_loss, capped_share]), some_rows(outcomes.margin), outcome_range)
 
     def _dual_erm(
         self, dual: Fit, examples: Examples, outcomes: Outcomes, inputs: BackupInputs
@@ -100,12 +117,23 @@ class Backup:
         return tf.cond(tf.math.is_finite(inputs.level), robust, lambda: (dual, outcomes.y))
 
     def _least_squares(
-        self, critic: Fit, examples: Examples, targets: tf.Tensor, inputs: BackupInputs
-    ) -> tuple[Fit, tf.Tensor]:
+        self,
+        critic: Fit,
+        target_network: Weights | None,
+        examples: Examples,
+        targets: tf.Tensor,
+        inputs: BackupInputs,
+        is_twin: tf.Tensor,
+    ) -> tuple[Fit, Weights | None, tf.Tensor]:
+        """Returns the new critic, its target network and its loss."""
+        if self._target_policy.num_critics > 1:  # a twin sees the minibatches in the other order, so its errors differ
+            examples, targets = map_fields(lambda field: tf.where(is_twin, field[::-1], field), (examples, targets))
         if self._q_is_dual:
             kappa = inputs.gamma * inputs.level
-            return cast(Neural, self._functions).fit_q(critic, examples, targets, inputs.rate_scale, kappa)
-        return self._functions.fit_q(critic, examples, targets, inputs.rate_scale)
+            critic, loss = cast(Neural, self._functions).fit_q(critic, examples, targets, inputs.rate_scale, kappa)
+        else:
+            critic, loss = self._functions.fit_q(critic, examples, targets, inputs.rate_scale)
+        return critic, target_network and self._followed(target_network, critic), loss
 
     def _followed(self, target: Weights, critic: Fit) -> Weights:
         """Returns a target network after one step of Polyak averaging."""

@@ -83,7 +83,7 @@ class BackwardLearner(Learner):
 def _one_backup(
     backup: Backup, networks: Networks, examples: Examples, inputs: tf.Tensor
 ) -> tuple[Networks, Statistics]:
-    return backup(networks, examples, BackupInputs(*tf.unstack(inputs)))
+    return backup(networks, examples, BackupInputs.of(inputs))
 
 
 class _Blocks:

@@ -14,6 +14,7 @@ from hytq.config.settings import LearnerSettings, Robustness
 from hytq.errors import RunError
 from hytq.learner.backup import Backup, Statistics
 from hytq.learner.buffer import ReplayBuffer
+from hytq.learner.clusters import as_graph
 from hytq.learner.fitting.function_class import Examples, map_fields
 from hytq.learner.fitting.tabular import Tabular
 from hytq.learner.state import Iterate, LearnerState, Networks, Snapshot
@@ -145,7 +146,10 @@ class Learner(ABC):
         key = robustness.divergence, robustness.dual
         if key not in self._compiled:
             backup = Backup(self._target_policy, *key)
-            function = tf.function(partial(driver, backup), autograph=False, jit_compile=self._functions.xla)
+            if backup.side_by_side:
+                function = as_graph(partial(driver, backup))
+            else:
+                function = tf.function(partial(driver, backup), autograph=False, jit_compile=self._functions.xla)
             self._compiled.setdefault(key, (backup, function))
         return self._compiled[key]
 

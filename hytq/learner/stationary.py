@@ -54,7 +54,7 @@ class StationaryLearner(Learner):
                 self._averaging_rates(state.backups + np.arange(room)),
                 np.array(count, np.int32),
             )
-            losses += [statistics.losses.numpy() / count] * count
+            losses += [np.asarray(statistics.losses) / count] * count
             estimator = lam_estimator(values, [statistics])
             lam = estimator.lam(robustness.divergence, figures=7) if robustness.derives else state.lam
             average = Iterate(stack, bounds=values.bounds())
@@ -77,18 +77,20 @@ class StationaryLearner(Learner):
         The statistics are the last backup's, but for the losses, which are summed.
         """
         parts = split_into(examples, rates.shape[0])
-        backup_inputs = BackupInputs(*tf.unstack(inputs))
+        backup_inputs = backup.part(BackupInputs.of)(inputs)
 
         def back_up(index: tf.Tensor, networks: Networks, average: Snapshot, before: Statistics) -> tuple:
             networks, statistics = backup(networks, rows_of(parts, index), backup_inputs)
-            rate = rates[index]
-            newest = self._target_policy.snapshot(networks)
-            average = tf.nest.map_structure(lambda old, new: (1 - rate) * old + rate * new, average, newest)
+            average = backup.part(self._averaged)(average, networks, rates[index])
             return index + 1, networks, average, statistics._replace(losses=before.losses + statistics.losses)
 
-        margins = tf.zeros_like(some_rows(parts.rewards[0]))
+        margins = some_rows(tf.zeros(parts.rewards.shape[1], inputs.dtype))
         blank = Statistics(tf.zeros(3, inputs.dtype), margins, tf.zeros(2, inputs.dtype))
         return tf.while_loop(lambda index, *_: index < count, back_up, (0, networks, average, blank))[1:]
+
+    def _averaged(self, average: Snapshot, networks: Networks, rate: tf.Tensor) -> Snapshot:
+        newest = self._target_policy.snapshot(networks)
+        return tf.nest.map_structure(lambda old, new: (1 - rate) * old + rate * new, average, newest)
 
     def _averaging_rates(self, backups: np.ndarray) -> np.ndarray:
         """Returns the newest fit's share in the policy, after each of these numbers of earlier backups."""

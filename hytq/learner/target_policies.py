@@ -16,7 +16,7 @@ from hytq.learner.buffer import Batch
 from hytq.learner.cloning import Guard
 from hytq.learner.fitting.function_class import Examples, FunctionClass
 from hytq.learner.fitting.tabular import Tabular
-from hytq.learner.state import NO_FIT, Iterate, Networks, Snapshot, Weights
+from hytq.learner.state import NO_FIT, Fit, Iterate, Networks, Snapshot, Weights
 from hytq.policies.continuous import ActorPolicy
 from hytq.policies.functions import Function, Standardiser
 from hytq.policies.policy import GreedyPolicy, Policy
@@ -35,6 +35,11 @@ class BackupInputs(NamedTuple):
     slip: tf.Tensor  # the probability that the next action is a uniform one
     pessimism: tf.Tensor
     rate_scale: tf.Tensor  # of the learning rate
+
+    @classmethod
+    def of(cls, vector: tf.Tensor) -> "BackupInputs":
+        return cls(*tf.unstack(vector))
+
     imitation: tf.Tensor  # from 0 to 1: how strongly an actor is pulled towards the clone
 
 
@@ -66,9 +71,9 @@ class TargetPolicy(ABC):
     def next_value(self, networks: Networks, examples: Examples, inputs: BackupInputs) -> tf.Tensor:
         """Returns V', [B]."""
 
-    def improve(self, networks: Networks, examples: Examples, inputs: BackupInputs) -> Networks:
-        """Brings the policy up to date with the new critics, if it has weights of its own."""
-        return networks
+    def improve(self, networks: Networks, examples: Examples, inputs: BackupInputs) -> tuple[Fit, tf.Tensor]:
+        """Returns the actor and the temperature, brought up to date with the critics if the policy has any."""
+        return networks.actor, networks.temperature
 
     def snapshot(self, networks: Networks) -> Snapshot:
         return Snapshot(tuple(map(self.functions.folded, networks.critics)), networks.actor.weights)

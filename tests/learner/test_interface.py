@@ -8,6 +8,7 @@ from gymnasium.spaces import Box, Discrete
 from learning import learner_for, plan_for, transitions
 
 from hytq.config.settings import NO_CAUTION
+from hytq.learner.backup import Backup
 from hytq.learner.buffer import ReplayBuffer
 from hytq.learner.state import LearnerState
 from hytq.policies.packing import pack
@@ -53,12 +54,10 @@ def test_a_learner_goes_on_from_its_arrays_with_the_same_bits(case):
     np.testing.assert_equal(restored.state.to_arrays(), learner.state.to_arrays())
 
 
-def test_a_fork_with_other_caution_goes_its_own_way_and_compiles_nothing(case):
+def test_a_fork_with_other_caution_goes_its_own_way_and_compiles_nothing(case, monkeypatch):
     learner, update = case
-    ((_, compiled),) = learner._compiled.values()
-    traces = compiled.experimental_get_tracing_count()
+    monkeypatch.setattr(Backup, "__call__", lambda *_: pytest.fail("the backup was traced again"))
     before = learner.state.to_arrays()
     plain = update(learner.fork(), 33, 0.1, level=NO_CAUTION)
     np.testing.assert_equal(learner.state.to_arrays(), before)
     assert update(learner, 33, 0.1, level=0.3, derives=False, slip=0.1) < plain
-    assert compiled.experimental_get_tracing_count() == traces

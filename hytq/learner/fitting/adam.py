@@ -43,9 +43,12 @@ def descend(
             share *= 1 - done / steps
         for name, rate in rates.items():
             gradient = tf.convert_to_tensor(gradients[name])
-            mean[name] = momentum * mean[name] + (1 - momentum) * gradient
-            square[name] = SQUARE_DECAY * square[name] + (1 - SQUARE_DECAY) * tf.square(gradient)
-            move = share * rate * mean[name] * tf.math.rsqrt(square[name] + 1e-14)
+            first = mean[name] + (1 - momentum) * gradient
+            second = square[name] + (1 - SQUARE_DECAY) * tf.square(gradient)
+            # The moments are kept decayed, since XLA does not vectorise an update that a loop makes in place.
+            mean[name] = momentum * first
+            square[name] = SQUARE_DECAY * second
+            move = share * rate * first * tf.math.rsqrt(second + 1e-14)
             if weight_decay:
                 move += rate * weight_decay * weights[name]
             weights[name] -= move
