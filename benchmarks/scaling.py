@@ -1,5 +1,6 @@
 """How time and memory grow with actors, iterations, data and the horizon. Run it on a quiet machine."""
 
+import hashlib
 import os
 import subprocess
 import sys
@@ -21,7 +22,8 @@ from hytq.runs.folder import RunFolder
 from hytq.transitions import Transitions
 
 app = typer.Typer()
-WALK = f"--env={ROOT / 'benchmarks' / 'slow_walk.py'}:SlowWalk"
+SIMULATORS = ROOT / "benchmarks" / "slow_walk.py"
+WALK = f"--env={SIMULATORS}:SlowWalk"
 CARTPOLE = ["--env=CartPole-v1", "--divergence=kl", "--lam=20", "--noise=0.3", "--backups=0"]
 
 
@@ -56,20 +58,68 @@ def actors(counts: str = "1,2,4,8,16,64", sleep: float = 0.005, size: int = 4) -
 
 
 @app.command()
-def lanes(counts: str = "16,1") -> None:
-    """Hopper at 5 ms a step: two iterations of a run of 300,000 steps. Any actors give the same bits."""
+def hopper(counts: str = "16,1") -> None:
+    """Hopper at 5 ms a step, with as many backups a step as in a run of 300,000. It times one whole iteration."""
+    flags = [f"--env={SIMULATORS}:hopper", "--divergence=none", "--monitor=0"]
+    flags += ["--step-budget=80000", "--backups=125", "--iterations=3"]
     rows = []
     for count in map(int, counts.split(",")):
         with tempfile.TemporaryDirectory() as run:
-            flags = [f"--env={ROOT}/benchmarks/slow_walk.py:hopper", "--step-budget=300000", "--monitor=0"]
-            flags += ["--divergence=none", "--iterations=2", f"--actors={count}"]
-            hytq("train", f"--out={run}", *flags)
-            series, weights = scalars(Path(run)), np.load(Path(run) / "policy.npz")["actor/weights/head"]
-        seconds = series["time/collect"][-1] + series["time/fit"][-1]
-        rows.append(
-            [count, f"{15200 / seconds:.0f}", f"{series['time/fit'][-1] / seconds:.0%}", f"{weights.sum():.9g}"]
-        )
-    show(["Actors", "Steps a second", "The learner's share of the time", "The sum of the actor's head"], rows)
+            hytq("train", f"--out={run}", *flags, f"--actors={count}")
+            series = scalars(Path(run))
+            with np.load(Path(run) / "policy.npz") as policy:
+                digest = hashlib.sha256(b"".join(policy[name].tobytes() for name in policy)).hexdigest()
+        seconds = series["time/iteration"][1]
+        steps = np.diff(series["steps/simulator"])[0]
+        rows.append([count, f"{steps / seconds:.0f}", f"{series['time/fit'][1] / seconds:.0%}", digest[:8]])
+    show(["Actors", "Steps a second", "The learner's share of the time", "The policy's digest"], rows)
+
+
+@app.command()
+def pendulum(count: int = 16) -> None:
+    """The whole command on Pendulum at 20 ms a step. One actor could not take less than its steps' sleep."""
+    flags = [f"--env={SIMULATORS}:pendulum", "--divergence=none", "--step-budget=12000", f"--actors={count}"]
+    with tempfile.TemporaryDirectory() as run:
+        seconds = hytq("train", f"--out={run}", *flags)
+        steps = scalars(Path(run))["steps/simulator"][-1]
+        closing = RunFolder(run).read_closing()["nominal"]
+    alone = 0.02 * (steps + 200 * closing["episodes"])
+    row = [count, f"{seconds:.1f}", f"{alone:.0f}", f"{alone / seconds:.1f}", f"{closing['mean']:.0f}"]
+    show(["Actors", "Seconds", "One actor's least seconds", "Times as quick", "Return"], [row])
+
+
+@app.command()
+def long(steps: int = 10_000_000, family: bool = False) -> None:
+    """CPU time of a long run's early and late iterations, over all its processes, and of resuming it.
+
+    It makes one backup a round, so that work which grows with the run is not hidden by the fit.
+    """
+    import hytq as package
+
+    settings = {"env": f"{SIMULATORS}:Drift", "horizon": 200, "divergence": "none", "step_budget": steps}
+    settings |= {"lanes": 64, "backups": 50, "actors": 1, "monitor": 0, "select": "last", "progress": False}
+    if family:
+        settings["uncertain"] = {"noise": (0.0, 0.2)}
+    marks = []
+
+    def mark(report: dict[str, float]) -> bool:
+        nodes = psutil.Process().children(recursive=True)
+        marks.append(sum(sum(node.cpu_times()[:2]) for node in nodes))
+        return report["time/share_done"] > 0.98
+
+    with tempfile.TemporaryDirectory() as run:
+        package.train(run, callback=mark, **settings)
+        seconds = np.diff(marks)
+        marks.clear()
+        start = time.monotonic()
+        resumed = []
+        package.train(run, resume=True, progress=False, callback=lambda report: resumed.append(time.monotonic()) or mark(report))
+    tenth = max(1, len(seconds) // 10)
+    first = seconds[:tenth].mean()
+    last = seconds[-tenth:].mean()
+    row = [len(seconds) + 1, *(f"{value:.2f}" for value in (first, last, last / first))]
+    row += [f"{marks[0]:.1f}", f"{resumed[0] - start:.1f}"]
+    show(["Iterations", "First tenth", "Last tenth", "Ratio", "Resume and one iteration, CPU", "Wall"], [row])
 
 
 @app.command()
@@ -184,7 +234,7 @@ def data() -> None:
 @app.command()
 def frames(rows: int = 100_000, launch: str = "processes") -> None:
     """Peak memory of all of a run's processes together, with a log of 84 × 84 frames that do not compress."""
-    screen = f"--env={ROOT / 'benchmarks' / 'slow_walk.py'}:Screen"
+    screen = f"--env={SIMULATORS}:Screen"
     with tempfile.TemporaryDirectory() as folder:
         log, run, peak = Path(folder) / "log.npz", Path(folder) / "run", 0
         hytq("data", "collect", screen, "--horizon=100", f"--episodes={rows // 100}", f"--out={log}")

@@ -1,4 +1,4 @@
-"""Small random simulators: one whose steps take a set time, and one that shows noise."""
+"""Simulators for timing: some whose steps take a set time, one that shows noise, and one that costs almost nothing."""
 
 import os
 import time
@@ -42,11 +42,35 @@ class Screen(gymnasium.Env):
         return self.np_random.integers(256, size=(84, 84), dtype=np.uint8), float(action), False, False, {}
 
 
+class Drift(gymnasium.Env):
+    """A point on a line, which pays for staying near 0. A step costs about a microsecond."""
+
+    observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (1,))
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict]:
+        super().reset(seed=seed)
+        self._place = self.np_random.normal()
+        return np.array([self._place], np.float32), {}
+
+    def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict]:
+        self._place = 0.95 * self._place + 0.2 * action - 0.1
+        return np.array([self._place], np.float32), -abs(self._place), False, False, {}
+
+
 class Slowed(gymnasium.ActionWrapper):
-    def action(self, action):
-        time.sleep(0.005)
+    def __init__(self, env: gymnasium.Env, seconds: float) -> None:
+        super().__init__(env)
+        self._seconds = seconds
+
+    def action(self, action: np.ndarray) -> np.ndarray:
+        time.sleep(self._seconds)
         return action
 
 
-def hopper():
-    return Slowed(gymnasium.make("Hopper-v5"))
+def hopper() -> gymnasium.Env:
+    return Slowed(gymnasium.make("Hopper-v5"), 0.005)
+
+
+def pendulum(render_mode: str | None = None) -> gymnasium.Env:
+    return Slowed(gymnasium.make("Pendulum-v1", render_mode=render_mode), 0.02)
