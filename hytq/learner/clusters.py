@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from hytq.learner.fitting.function_class import map_fields
+from hytq.learner.fitting.function_class import Examples, map_fields
 from hytq.learner.state import Fit, Snapshot
 from hytq.learner.target_policies import BackupInputs
 
@@ -30,13 +30,21 @@ def as_cluster(function: Callable) -> Callable:
 
 
 def as_graph(function: Callable) -> Callable:
-    """Compiles a function that calls clusters. It takes and returns NumPy's arrays."""
+    """Compiles a function that calls clusters. It takes and returns NumPy's arrays, with any number of examples."""
     graph = tf.function(function, autograph=False)
 
     def call(*arguments: object) -> object:
-        return _unpacked(map_fields(np.asarray, graph(*_packed(arguments, np))), np)
+        packed = _packed(arguments, np)
+        results = graph.get_concrete_function(*map(_of_any_length, packed))(*packed)
+        return _unpacked(map_fields(np.asarray, results), np)
 
     return call
+
+
+def _of_any_length(argument: object) -> object:
+    if not isinstance(argument, Examples):
+        return argument
+    return map_fields(lambda array: tf.TensorSpec((None, *array.shape[1:]), array.dtype), argument)
 
 
 @dataclass(frozen=True)

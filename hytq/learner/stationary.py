@@ -11,7 +11,7 @@ from hytq.config.settings import Robustness
 from hytq.learner.backup import Backup, Statistics, some_rows
 from hytq.learner.base import Learner, Losses, Metrics, lam_estimator
 from hytq.learner.buffer import ReplayBuffer
-from hytq.learner.fitting.function_class import Examples, map_fields, rows_of, split_into
+from hytq.learner.fitting.function_class import Examples, map_fields, rows_of
 from hytq.learner.state import Iterate, Networks, Snapshot
 from hytq.learner.target_policies import BackupInputs
 from hytq.policies.policy import Policy
@@ -44,12 +44,13 @@ class StationaryLearner(Learner):
             count = min(room, backups - done)
             if robustness.derives:
                 robustness = replace(robustness, level=state.lam or _first_lam(values, robustness.divergence))
-            examples = _padded(self._draw(buffer, count, values, 0, rng), count, room)
+            examples = self._draw(buffer, count, values, 0, rng)
             average = state.average if state.average and state.backups else self._newest()
             networks, stack, statistics = compiled_round(
                 state.networks,
                 average.stack,
-                examples,
+                examples if backup.side_by_side else _padded(examples, count, room),
+                len(examples.rewards) // count,
                 self._inputs(buffer, robustness, values, 0, rate_scale),
                 self._averaging_rates(state.backups + np.arange(room)),
                 np.array(count, np.int32),
@@ -68,15 +69,16 @@ class StationaryLearner(Learner):
         networks: Networks,
         average: Snapshot,
         examples: Examples,
+        rows: int,
         inputs: tf.Tensor,
         rates: tf.Tensor,
         count: tf.Tensor,
     ) -> tuple[Networks, Snapshot, Statistics]:
-        """Makes `count` backups, each on its own part of the examples, and moves the average by each one's rate.
+        """Makes `count` backups, each on its own `rows` of the examples, and moves the average by each one's rate.
 
         The statistics are the last backup's, but for the losses, which are summed.
         """
-        parts = split_into(examples, rates.shape[0])
+        parts = map_fields(lambda field: tf.reshape(field, (-1, rows, *field.shape[1:])), examples)
         backup_inputs = backup.part(BackupInputs.of)(inputs)
 
         def back_up(index: tf.Tensor, networks: Networks, average: Snapshot, before: Statistics) -> tuple:
@@ -84,7 +86,7 @@ class StationaryLearner(Learner):
             average = backup.part(self._averaged)(average, networks, rates[index])
             return index + 1, networks, average, statistics._replace(losses=before.losses + statistics.losses)
 
-        margins = some_rows(tf.zeros(parts.rewards.shape[1], inputs.dtype))
+        margins = some_rows(tf.zeros(rows, inputs.dtype))
         blank = Statistics(tf.zeros(3, inputs.dtype), margins, tf.zeros(2, inputs.dtype))
         return tf.while_loop(lambda index, *_: index < count, back_up, (0, networks, average, blank))[1:]
 
@@ -113,7 +115,7 @@ def _first_lam(values: ValueRange, divergence: str) -> float:
 
 
 def _padded(examples: Examples, backups: int, room: int) -> Examples:
-    """Adds rows that no backup reads, so that rounds of every length have one shape."""
+    """Adds rows that no backup reads, so that XLA sees one shape in rounds of every length."""
     if backups == room:
         return examples
 

@@ -25,7 +25,7 @@ from hytq.spaces import Spaces
 TENSORFLOW: ArrayModule = tf.experimental.numpy
 MOST_ROWS = 16_384  # drawn for one backup; a longer fit passes over them again
 MOST_VALUES = 2**22  # of the inputs that one compiled call is given
-MOST_BACKUPS = 16  # in one compiled call
+MOST_BACKUPS = 32  # in one compiled call
 TINY = 1e-30
 WEIGHT_DECAY = 0.01  # of a network that is fitted continually
 # A duelling head is a value shared by all actions, plus this multiple of each action's advantage. Adam moves all
