@@ -131,12 +131,22 @@ class Learner(ABC):
             standardiser = Standardiser.fit(self._spaces, buffer.spread_of_observations())
             state = replace(state, standardiser=standardiser, standardised=rows)
         if self._spaces.masked and isinstance(self._functions, Tabular) and not self._settings.offline:
-            allowed = np.zeros((self._spaces.num_states or 0, self._spaces.num_actions), bool)
-            for data in filter(len, (buffer.log, buffer.online)):
-                numbers, actions = np.nonzero(data.extras["mask"])
-                allowed[self._spaces.states(data.observations)[numbers], actions] = True
-            state = replace(state, allowed=allowed)
+            state = self._with_new_masks(state, buffer)
         self.state = state
+
+    def _with_new_masks(self, state: LearnerState, buffer: ReplayBuffer) -> LearnerState:
+        """Returns the state with the actions that are allowed in the rows which it has yet to read."""
+        spaces = self._spaces
+        allowed = np.zeros((spaces.num_states or 0, spaces.num_actions), bool)
+        if state.allowed is not None:
+            allowed |= state.allowed
+        unread = [buffer.online[max(0, state.masks_read - buffer.dropped) :]]
+        if not state.masks_read:
+            unread.append(buffer.log)
+        for data in filter(len, unread):
+            numbers, actions = np.nonzero(data.extras["mask"])
+            allowed[spaces.states(data.observations)[numbers], actions] = True
+        return replace(state, allowed=allowed, masks_read=buffer.dropped + len(buffer.online))
 
     def _value_range(self, buffer: ReplayBuffer, robustness: Robustness) -> ValueRange:
         return ValueRange(robustness.gamma, self._settings.horizon, *buffer.reward_range(), robustness.fail_reward)

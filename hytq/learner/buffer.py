@@ -104,6 +104,11 @@ class ReplayBuffer:
     def online(self) -> Transitions:
         return self._widened(self._online)
 
+    @property
+    def dropped(self) -> int:
+        """How many online rows have gone to make room."""
+        return self._online.dropped
+
     def __len__(self) -> int:
         """Returns how many rows can be sampled."""
         return sum(len(store.index(selection)) for store, selection, _ in self._sources())

@@ -73,6 +73,7 @@ class LearnerState:
     lam: float | None = None  # if it is derived from the data
     lam_outgrown: bool = False  # whether the values have grown until they call for a new one
     allowed: np.ndarray | None = None  # [states, actions]: for a table, the actions that a mask has ever allowed
+    masks_read: int = 0  # how many online rows those are from. It is not stored, since to read them again does no harm
 
     def to_arrays(self) -> Arrays:
         networks = self.networks

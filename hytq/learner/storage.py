@@ -53,6 +53,7 @@ class Index:
 
     def __init__(self) -> None:
         self.seen = 0  # how many of the store's rows it has looked at
+        self._is_even = True  # whether every weight is 1
         self._numbers = GrowingArray(np.zeros(0, np.int64))
         self._sums = GrowingArray(np.zeros(1))
         self._distinct = np.zeros(0, np.int64)
@@ -68,6 +69,7 @@ class Index:
         # The sum goes on from its last value, so its rounding does not depend on how the rows were cut into appends.
         self._sums.extend(np.cumsum(np.append(self._sums.values[-1], weights[selected]))[1:])
         self.seen += len(weights)
+        self._is_even &= weights.dtype == bool
 
     def newest(self, count: int) -> np.ndarray:
         return self._numbers.values[-count:]
@@ -80,7 +82,9 @@ class Index:
         """
         ages = ((np.arange(count) + rng.random(count)) / count) ** recency
         sums = self._sums.values
-        return self._numbers.values[sums[1:-1].searchsorted((1 - ages) * sums[-1], "right")]
+        marks = (1 - ages) * sums[-1]
+        places = marks.astype(int) if self._is_even else sums[1:-1].searchsorted(marks, "right")
+        return self._numbers.values.take(places, mode="clip")
 
     def distinct(self, rows: Transitions) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Returns the number of one row of each different kind, the kind's share of the weight, and its count."""

@@ -27,6 +27,7 @@ SITES = 256
 UNIFORM_DRAWS = 0.25  # the share of the episodes that ignores nature's answers
 UNIFORM_FIT = 0.1  # and the share of the fit
 CORNERS = EDGES = 0.125  # shares of the episodes that are moved there
+REWEIGHING = 1 + 1 / 32  # the growth of the rows after which they are all weighed anew
 _BANDWIDTHS = np.geomspace(1, 0.03, 7)  # in widths of the box
 _MEMORIES = np.array([32, 128, 512, 2048])  # episodes, after which a return counts 1/e as much
 
@@ -49,13 +50,16 @@ class Adversary(Nature):
         self._masses = counts / SITES
         squares = distance.cdist(sites, sites, "sqeuclidean")
         self._kernels = np.exp(-squares / (2 * _BANDWIDTHS[:, None, None] ** 2)) + 1e-12  # far from all, the mean
-        self.state = state or {
+        self._has_weighed = False  # in this launch
+        self.state = {
             "answers": np.ones(len(sites)),  # the average of nature's answers
             "played": np.zeros(len(sites)),  # the sum, over episodes, of the density that each was drawn from
             "recent": np.zeros((2, len(_MEMORIES), len(sites))),  # sums of returns, and numbers of episodes
             "errors": np.zeros((len(_BANDWIDTHS), len(_MEMORIES))),  # in predicting each batch from those before
             "rounds": np.zeros(1),
-        }
+            "ratios": np.ones(len(sites)),  # by which the rows were last weighed
+            "weighed": np.zeros(1, int),  # how many rows had come by then
+        } | state
 
     def draw(self, rng: np.random.Generator, episodes: int) -> np.ndarray:
         """[episodes, P] points."""
@@ -90,19 +94,26 @@ class Adversary(Nature):
         rounds = old["rounds"] + 1
         played = old["played"] + len(returns) * self._mixed(UNIFORM_DRAWS)
         answers = old["answers"] + (new - old["answers"]) * 2 / (rounds + 2)
-        self.state = {"answers": answers, "played": played, "recent": recent, "errors": errors, "rounds": rounds}
+        self.state = old | {"answers": answers, "played": played, "recent": recent, "errors": errors, "rounds": rounds}
         return float(self._masses * new @ values)
 
     def weigh(self, buffer: "ReplayBuffer") -> None:
-        if self._tail < 1 and self.state["rounds"][0]:
-            buffer.set_row_weights(self.weights(buffer.online.extras["parameters"]))
-
-    def weights(self, parameters: np.ndarray) -> np.ndarray:
-        """For rows [N, P] from any past iteration: how much more nature wants their θ now than it was drawn."""
+        """It reads every row, so a long run does it ever more seldom. Until the next time, new rows count 1."""
+        if self._tail == 1 or not self.state["rounds"][0]:
+            return
+        rows = buffer.dropped + len(buffer.online)
+        if rows > REWEIGHING * self.state["weighed"][0]:
+            played = self.state["played"] / (self._masses @ self.state["played"])
+            self.state = self.state | {"ratios": self._mixed(UNIFORM_FIT) / played, "weighed": np.array([rows])}
+        elif self._has_weighed:
+            return
+        parameters = buffer.online.extras["parameters"]
         starts = np.flatnonzero(np.r_[True, (parameters[1:] != parameters[:-1]).any(axis=1)])  # of episodes
-        played = self.state["played"] / (self._masses @ self.state["played"])
-        ratios = (self._mixed(UNIFORM_FIT) / played)[self._sites(parameters[starts])]
-        return np.repeat(ratios, np.diff(starts, append=len(parameters)))
+        ratios = self.state["ratios"][self._sites(parameters[starts])]
+        weights = np.repeat(ratios, np.diff(starts, append=len(parameters)))
+        weights[max(0, self.state["weighed"][0] - buffer.dropped) :] = 1
+        buffer.set_row_weights(weights)
+        self._has_weighed = True
 
     def validation_points(self, episodes: int) -> np.ndarray:
         """Evenly spread points, each twice so that luck can be told from θ. Below a tail of 1 they include corners."""

@@ -2,8 +2,11 @@
 
 import numpy as np
 import pytest
+from learning import transitions
 
 from hytq.config.ranges import Ranges
+from hytq.learner.buffer import ReplayBuffer
+from hytq.learner.storage import WEIGHT
 from hytq.training.adversary import UNIFORM_FIT, Adversary, answer
 
 SQUARE = Ranges({"mass": (1.0, 11.0), "friction": (0.0, 1.0)})
@@ -44,10 +47,40 @@ def test_an_earlier_worst_corner_is_remembered():
     assert min((masses < 3).mean(), (masses > 9).mean()) > 0.3
 
 
+def rows_at(points):
+    zeros = np.zeros(len(points))
+    return transitions(zeros, zeros, zeros, zeros, False).with_extras(parameters=points)
+
+
+def buffer_of(points):
+    buffer = ReplayBuffer(rows_at(points)[:0])
+    buffer.append(rows_at(points))
+    return buffer
+
+
+def weights(nature, buffer):
+    nature.weigh(buffer)
+    return buffer.online.extras.get(WEIGHT, np.ones(len(buffer.online)))
+
+
+def test_rows_are_weighed_anew_only_once_they_have_grown_and_a_resumed_run_agrees():
+    nature = Adversary(SQUARE, 0.2, {})
+    points = played(nature, lambda points, k, rng: points[:, 0], 20)
+    buffer = buffer_of(points)
+    first = weights(nature, buffer).copy()
+    played(nature, lambda points, k, rng: -points[:, 0], 20)
+    buffer.append(rows_at(points[:3]))
+    np.testing.assert_equal(weights(nature, buffer), [*first, 1, 1, 1])
+    resumed = Adversary(SQUARE, 0.2, nature.state)
+    np.testing.assert_equal(weights(resumed, buffer_of(np.vstack([points, points[:3]]))), [*first, 1, 1, 1])
+    buffer.append(rows_at(points[: len(points) // 16]))
+    assert np.abs(weights(nature, buffer)[: len(first)] - first).max() > 0.5
+
+
 def test_weights_turn_all_past_rows_into_natures_present_density():
     nature = Adversary(Ranges({"gears": (0, 3)}), 0.25, {})
     rows = np.repeat(played(nature, lambda points, k, rng: points[:, 0] * (1 if k < 4 else -1), 8, 2000), 3, axis=0)
-    shares = np.bincount(rows[:, 0].astype(int), nature.weights(rows)) / len(rows)
+    shares = np.bincount(rows[:, 0].astype(int), weights(nature, buffer_of(rows))) / len(rows)
     # The uniform start counts 1, and the answers 2 to 9: four for the lowest gear, then four for the highest.
     answers = (np.array([14, 0, 0, 30]) + 1 / 4) / 45
     assert shares == pytest.approx(UNIFORM_FIT / 4 + (1 - UNIFORM_FIT) * answers, abs=0.02)
@@ -56,7 +89,7 @@ def test_weights_turn_all_past_rows_into_natures_present_density():
 def test_a_tail_of_one_is_domain_randomisation():
     nature = Adversary(SQUARE, 1, {})
     points = played(nature, lambda points, k, rng: points[:, 0], 20)
-    assert nature.weights(points) == pytest.approx(1)
+    assert weights(nature, buffer_of(points)) == pytest.approx(1)
     assert np.quantile(SQUARE.unit(points), [0.1, 0.5, 0.9]) == pytest.approx([0.1, 0.5, 0.9], abs=0.03)
 
 
