@@ -32,9 +32,12 @@ class Gallery:
         self._done = 0.0  # the share of the run at the last film
         self._drawn = time.monotonic()
         self._pool = futures.ThreadPoolExecutor(1)
+        self._last: futures.Future[None] | None = None  # the pictures of the final policy
 
     def __call__(self, event: dict[str, Any]) -> None:
         self._listen(event)
+        if self._wanted and event["kind"] == "handed over":  # so that the film is made during the closing episodes
+            self._last = self._pool.submit(self._draw)
         due = event["kind"] == "progress" and event["time/share_done"] - self._done >= 1 / FILMS
         if self._wanted and due and time.monotonic() - self._drawn > PAUSE:
             self._done = event["time/share_done"]
@@ -43,7 +46,7 @@ class Gallery:
 
     def finish(self) -> None:
         if self._wanted:
-            self._pool.submit(self._draw).result()
+            (self._last or self._pool.submit(self._draw)).result()
 
     def close(self) -> None:
         self._pool.shutdown(wait=False, cancel_futures=True)

@@ -34,6 +34,7 @@ Settings = Mapping[str, float]
 
 def close(session: Session, runner: Runner, candidates: Candidates) -> Candidates:
     """Writes the figures with which the run ends. The policy is already handed over, so a failure is only noted."""
+    session.announce_policy()
     session.advance("measuring the policy's return", 0, 1)
     figures: Json = {}
     try:

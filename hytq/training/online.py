@@ -191,23 +191,30 @@ class OnlineLoop:
         plain = self._learners.plain if self._learners.search and not is_last else None
         affordable = validation.can_validate(plan, learning.progress, learning.share_done, policies=2 if plain else 1)
         needed = plan.early_stops or plan.limits or (plan.select in ("best", "cautious") and self._caution.has_settled)
-        episodes = plan.schedule.validation_episodes
-        validates = episodes and (is_last or (needed and affordable))
-        if validates:
-            trials = validator.validate(policy, self._caution.in_validation, episodes)
+        episodes = plan.schedule.validation_episodes if is_last or (needed and affordable) else 0
+        ordered = episodes * plan.horizon * (2 if plain else 1)
+        monitored = validation.monitored_episodes(plan, learning.progress, ordered)
+
+        # All are ordered before any is awaited, since none alone has an episode for every actor.
+        perturbations = self._caution.in_validation
+        of_iterate = validator.start(policy, perturbations, episodes) if episodes else None
+        of_plain = validator.start(self._policy(plain), perturbations, episodes) if episodes and plain else None
+        greedy = validator.monitor(policy, monitored, 0.0) if monitored and not episodes else None
+        shifted = validator.monitor(policy, monitored, validation.MONITORED_SLIP) if monitored else None
+
+        if of_iterate:
+            trials = of_iterate()
             iterate = validator.scored(iterate, trials)
             learning.advance(validated=(*learning.progress.validated, iterate))
-            if plain:
-                plain_trials = validator.validate(self._policy(plain), self._caution.in_validation, episodes)
-                best = learning.progress.plain_score
-                learning.advance(plain_score=max(validator.score(plain_trials), -math.inf if best is None else best))
             self._price_limits(trials)
             self._reporter.add_validation(iterate, trials)
-        if monitored := validation.monitored_episodes(plan, learning.progress):
-            if not validates:
-                self._reporter.add_greedy(validator.monitor(policy, monitored, 0.0))
-            shifted = validator.monitor(policy, monitored, validation.MONITORED_SLIP)
-            self._reporter.add({"return/shifted": float(shifted.returns.mean())})
+        if of_plain:
+            best = learning.progress.plain_score
+            learning.advance(plain_score=max(validator.score(of_plain()), -math.inf if best is None else best))
+        if greedy:
+            self._reporter.add_greedy(greedy())
+        if shifted:
+            self._reporter.add({"return/shifted": float(shifted().returns.mean())})
         return iterate
 
     def _state(self) -> Arrays:

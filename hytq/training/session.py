@@ -91,6 +91,10 @@ class Session:
         """Shows how far a stage has come. `doing` names the stage, as in "tuning the PID"."""
         self._notify("stage", doing=doing, done=done, total=total, summary=summary)
 
+    def announce_policy(self) -> None:
+        """Tells the launcher that the policy in the folder is the final one."""
+        self._notify("handed over")
+
     @property
     def elapsed(self) -> float:
         """The seconds that the run has taken, over all its launches."""

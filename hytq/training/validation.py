@@ -1,6 +1,7 @@
 """Greedy episodes that are not trained on: when the budget allows them, and what they say of an iterate."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -42,13 +43,13 @@ def spare_episodes(plan: HytqPlan, progress: Progress, policies: int) -> int:
     return int(min(episodes, min(room, stopping.training_steps_left(plan, progress)) / (policies * plan.horizon)))
 
 
-def monitored_episodes(plan: HytqPlan, progress: Progress) -> int:
-    """Returns how many episodes --monitor pays for, with a shift and again without."""
+def monitored_episodes(plan: HytqPlan, progress: Progress, ordered: int) -> int:
+    """Returns how many episodes --monitor pays for, with a shift and again without, beside `ordered` other steps."""
     room = plan.monitor * progress.steps - progress.monitoring_steps
     episodes = min(MOST_MONITORED, int(room / (2 * plan.horizon)))
     if not isinstance(plan.budget, StepBudget):
         return max(2, episodes) if room > 0 else 0
-    return episodes if _leaves_an_iteration(plan, progress, 2 * episodes * plan.horizon) else 0
+    return episodes if _leaves_an_iteration(plan, progress, ordered + 2 * episodes * plan.horizon) else 0
 
 
 def _leaves_an_iteration(plan: HytqPlan, progress: Progress, cost: int) -> bool:
@@ -64,20 +65,19 @@ class Validator:
         self._nature = nature
 
     def validate(self, policy: Policy, perturbations: Perturbations, episodes: int) -> Trials:
-        """Three episodes in four are perturbed, as in training."""
+        return self.start(policy, perturbations, episodes)()
+
+    def start(self, policy: Policy, perturbations: Perturbations, episodes: int) -> Callable[[], Trials]:
+        """Orders a validation, and returns the function that waits for it. Three episodes in four are perturbed."""
         scenarios = self._scenarios(episodes)
         perturbed = np.flatnonzero(np.arange(len(scenarios)) % 4)
         scenarios.put(perturbed, scenarios.take(perturbed).perturbed(perturbations))
-        trials = self._play(policy, scenarios, {})
-        self._learning.count_steps(validation=int(trials.lengths.sum()))
-        return trials
+        return self._order(policy, scenarios, {}, counted_as="validation")
 
-    def monitor(self, policy: Policy, episodes: int, slip: float) -> Trials:
-        """Plays episodes for TensorBoard alone, in which this share more of the actions are uniform."""
+    def monitor(self, policy: Policy, episodes: int, slip: float) -> Callable[[], Trials]:
+        """Orders episodes for TensorBoard alone, in which this share more of the actions are uniform."""
         noise = {"noise": min(1.0, self._learning.run.hytq.noise + slip)} if slip else {}
-        trials = self._play(policy, self._scenarios(episodes), noise)
-        self._learning.count_steps(monitoring=int(trials.lengths.sum()))
-        return trials
+        return self._order(policy, self._scenarios(episodes), noise, counted_as="monitoring")
 
     def score(self, trials: Trials) -> float:
         return self._nature.tail_return(trials.scenarios.points, trials.returns)
@@ -95,9 +95,18 @@ class Validator:
         rng = np.random.default_rng([self._learning.run.hytq.seed, _VALIDATION])
         return Scenarios.at(self._nature.validation_points(count), rng)
 
-    def _play(self, policy: Policy, scenarios: Scenarios, settings: dict[str, float]) -> Trials:
+    def _order(
+        self, policy: Policy, scenarios: Scenarios, settings: dict[str, float], counted_as: str
+    ) -> Callable[[], Trials]:
         options = Options(settings, gamma=self._learning.run.hytq.gamma, info=True)
-        return self._runner.play(self._learning.whole(policy), scenarios, options)
+        order = self._runner.start(self._learning.whole(policy), scenarios, options)
+
+        def gather() -> Trials:
+            trials = self._runner.gather(order).trials
+            self._learning.count_steps(**{counted_as: int(trials.lengths.sum())})
+            return trials
+
+        return gather
 
 
 def share_broken(trials: Trials) -> float:
