@@ -113,7 +113,9 @@ def long(steps: int = 10_000_000, family: bool = False) -> None:
         marks.clear()
         start = time.monotonic()
         resumed = []
-        package.train(run, resume=True, progress=False, callback=lambda report: resumed.append(time.monotonic()) or mark(report))
+        package.train(
+            run, resume=True, progress=False, callback=lambda report: resumed.append(time.monotonic()) or mark(report)
+        )
     tenth = max(1, len(seconds) // 10)
     first = seconds[:tenth].mean()
     last = seconds[-tenth:].mean()

@@ -107,7 +107,7 @@ class Actor:
             self._timeout = run.hytq.actor_timeout
             self._tables = tables.step_tables(run.hytq)
             self._seat = None
-            self._needs_seat = bool(run.hytq.lanes)
+            self._needs_seat = run.hytq.continuing_slots > 0
             self._pulse()
             self._worker = self._make_worker(run, self._pulse)
             self._run_id = message.run

@@ -32,12 +32,12 @@ def _of_the_learner(plan: Plan, checkpoint: Checkpoint, value: float | None, fol
     progress = checkpoint.learned.progress
     parts = [f"finished {checkpoint.iteration} iterations"]
     if isinstance(plan, HytqPlan):
-        if plan.lanes:
+        if plan.continuing_slots:
             reason = stopping.reason(plan, checkpoint.iteration, progress)
             yield f"stopped since {reason or 'time ran out or a callback said so'}"
         if isinstance(progress.chosen.name, int) and progress.chosen.name != checkpoint.iteration:
             parts.append(f"handing over iterate {progress.chosen.name}")
-        if plan.lanes or isinstance(plan.budget, StepBudget):
+        if plan.continuing_slots or isinstance(plan.budget, StepBudget):
             parts.append(f"{progress.steps:,} steps of the simulator")
     if value is not None:
         slips = " with its slips" if plan.slip or progress.chosen.caution.slip else ""

@@ -43,8 +43,8 @@ def _parts(run: Run) -> Iterator[str]:
 
 def _online_parts(plan: HytqPlan) -> Iterator[str]:
     yield f"horizon {plan.horizon}"
-    if plan.lanes:
-        yield f"{len(plan.lanes)} slots, {plan.collection.iteration_steps:,} steps an iteration"
+    if plan.continuing_slots:
+        yield f"{plan.continuing_slots} slots, {plan.collection.iteration_steps:,} steps an iteration"
     if isinstance(plan.form, StationaryQ):
         yield f"one Q for all steps, with --backups {plan.form.backups} an iteration"
     if plan.recency != 1:

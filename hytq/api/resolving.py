@@ -225,12 +225,14 @@ class _Online:
         """Tries whether the simulator is deterministic, and returns the run with what follows from that."""
         config = run.config
         plan = run.hytq
-        if plan.noise or "noise" in plan.uncertain or not (plan.needs_noise or plan.lanes or plan.perturb):
+        if plan.noise or "noise" in plan.uncertain or not (plan.needs_noise or plan.continuing_slots or plan.perturb):
             return run
         probe = partial(deterministic, corrected(self._simulator, run.calibration), run.spaces, plan.horizon)
         if not try_in_worker(probe, plan.actor_timeout):
             return run
-        if plan.lanes and config.recency is None:  # where outcomes are random, a fit to new rows would learn their luck
+        if (
+            plan.continuing_slots and config.recency is None
+        ):  # where outcomes are random, a fit to new rows would learn their luck
             config = config.updated(recency=RECENCY)
             self._notes.append(f"the simulator is deterministic, so fits favour new rows, with --recency {RECENCY:g}")
         if plan.needs_noise:
@@ -255,7 +257,7 @@ class _Online:
         config, notes = machine.with_memory(config, plan, run.spaces, offline)
         self._notes += notes
         if plan.learns and actors > plan.collection.slots:
-            advice = "raise --lanes" if plan.lanes else "raise --episodes"
+            advice = "raise --lanes" if plan.continuing_slots else "raise --episodes"
             self._notes.append(f"only {plan.collection.slots} of {actors} actors can work at once: {advice}")
         return replace(run, config=config)
 

@@ -58,7 +58,7 @@ def status(
         for actor in figures["actors"]
     )
     stdout.print(f"{figures['tickets_out']} tickets are out, and {figures['queue']} of them wait for an actor.")
-    advice = _ADVICE[result["limit"]].format(slots=slots, flag="--lanes" if run.hytq.lanes else "--episodes")
+    advice = _ADVICE[result["limit"]].format(slots=slots, flag="--lanes" if run.hytq.continuing_slots else "--episodes")
     stdout.print(f"The learner has waited {figures['learner_idle_share']:.0%} of its time: {advice}.")
 
 

@@ -63,7 +63,7 @@ def with_memory(config: Config, plan: HytqPlan, spaces: Spaces, log: Transitions
     each = COPIES_OF_A_ROW * Transitions.empty(spaces).row_bytes * steps / 1e9
     memory = config.memory or float(f"{max(room, 0.2) / 2:.2g}")
     if each > memory:
-        size = "--lanes" if plan.lanes else "--episodes"
+        size = "--lanes" if plan.continuing_slots else "--episodes"
         raise InputError(
             f"one iteration's rows may take {each:.3g} GB, and --memory is {memory:g}: raise it, or lower {size}"
         )

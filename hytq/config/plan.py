@@ -156,9 +156,9 @@ class HytqPlan(Plan):
         return self.horizon if isinstance(self.form, modes.BackwardPass) else None
 
     @property
-    def lanes(self) -> range:
-        """The numbers of the slots that keep their episodes from round to round."""
-        return range(self.collection.slots if isinstance(self.collection, modes.InSlots) else 0)
+    def continuing_slots(self) -> int:
+        """How many slots keep their episodes from round to round."""
+        return self.collection.slots if isinstance(self.collection, modes.InSlots) else 0
 
     @property
     def compares(self) -> bool:

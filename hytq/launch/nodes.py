@@ -58,7 +58,7 @@ def reporting(channel: Channel, node: str) -> Iterator[None]:
 def replay(job: Job) -> object:
     """The run's Reverb server, which serves for as long as it is held."""
     plan = RunFolder(job.folder or "").read_run().hytq
-    server = tables.serve(tables.step_tables(plan), job.port, len(plan.lanes))
+    server = tables.serve(tables.step_tables(plan), job.port, plan.continuing_slots)
     loopback.confine(job.port)
     return server
 

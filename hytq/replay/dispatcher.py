@@ -12,6 +12,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from hytq.config.plan import Launching
 from hytq.errors import RunError
 from hytq.files import Json
 from hytq.notes import warning
@@ -62,7 +63,7 @@ class Dispatcher(Runner):
         self._listener: Future[None] | None = None
         self._behind = False  # whether messages are waiting to be heard
         self._stuck: set[str] = set()  # the places at which a simulator has not answered
-        self._free_seats = [*run.hytq.lanes]
+        self._free_seats = [*range(run.hytq.continuing_slots)]
         self._dropped_by: dict[str, int] = {}
         self._started = time.monotonic()
         self._noticed = self._started
@@ -150,7 +151,7 @@ class Dispatcher(Runner):
         """Returns the number of each slot's ticket. Where that has no bearing on the result, every actor gets one."""
         if not whole.width:
             return self._fixed_groups(whole)
-        size = math.ceil(len(whole) / max(self.actors, self._run.config.actors or 1))
+        size = math.ceil(len(whole) / max(1, self.actors, Launching.of(self._run.config).actors))
         return np.arange(len(whole)) // min(size, whole.width)
 
     def _seats_of(self, whole: Ticket) -> np.ndarray | None:
@@ -159,7 +160,7 @@ class Dispatcher(Runner):
             return None
         self._offer_seats()
         with self._changed:
-            shares = self._roster.shares(len(self._run.hytq.lanes), time.monotonic())
+            shares = self._roster.shares(self._run.hytq.continuing_slots, time.monotonic())
         if not shares:
             return None
         return np.repeat([*shares], [*shares.values()]).take(whole.positions.slots, mode="clip")
