@@ -15,6 +15,7 @@ from hytq.actors.actor import Actor
 from hytq.actors.worker import Worker
 from hytq.config import machine
 from hytq.config.models import traits
+from hytq.config.plan import Launching
 from hytq.errors import InputError, RunError
 from hytq.launch import loopback
 from hytq.launch.job import REPORTED, Channel, Job, error_event
@@ -100,7 +101,8 @@ class _InWorker(Runner):
 def _actors(session: Session, address: str) -> Iterator[Runner]:
     """Yields a runner that plays through the actors, and tells those on other hosts when the run ends."""
     run = session.run
-    dispatcher = Dispatcher(Replay(address, os.environ["HYTQ_TOKEN"]), run, session.say)
+    client = Replay(address, os.environ["HYTQ_TOKEN"])
+    dispatcher = Dispatcher(client, run, session.say, Launching.of(run.config).actors)
     failed = True
     try:
         with keeping_status(session.folder, dispatcher.status):

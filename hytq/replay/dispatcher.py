@@ -12,7 +12,6 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from hytq.config.plan import Launching
 from hytq.errors import RunError
 from hytq.files import Json
 from hytq.notes import warning
@@ -47,11 +46,13 @@ class Dispatcher(Runner):
     A thread of its own hears the actors and issues lost tickets again, so the learner is free between calls.
     """
 
-    def __init__(self, replay: Replay, run: Run, say: Callable[[str], None]) -> None:
+    def __init__(self, replay: Replay, run: Run, say: Callable[[str], None], expected: int = 0) -> None:
+        """`expected` is how many actors the run starts, some of which may have yet to join."""
         super().__init__(run.base.spaces if run.base else run.spaces, run.takes_arrays)
         self._replay = replay
         self._run = run
         self._say = say
+        self._expected = expected
         self._id = secrets.token_hex(16)
         self._tables = tables.step_tables(run.hytq)
         self._ledger = Ledger()
@@ -151,7 +152,7 @@ class Dispatcher(Runner):
         """Returns the number of each slot's ticket. Where that has no bearing on the result, every actor gets one."""
         if not whole.width:
             return self._fixed_groups(whole)
-        size = math.ceil(len(whole) / max(1, self.actors, Launching.of(self._run.config).actors))
+        size = math.ceil(len(whole) / max(1, self.actors, self._expected))
         return np.arange(len(whole)) // min(size, whole.width)
 
     def _seats_of(self, whole: Ticket) -> np.ndarray | None:
