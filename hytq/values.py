@@ -17,14 +17,14 @@ class ValueRange:
     fail_reward: float
 
     def steps_left(self, h: int) -> float:
-        """The discounted number of steps from h on."""
+        """Returns the discounted number of steps from h on."""
         if self.horizon is None:
             return 1 / (1 - self.gamma)
         steps = self.horizon - h
         return float(steps) if self.gamma == 1 else (1 - self.gamma**steps) / (1 - self.gamma)
 
     def fail(self, h: int) -> float:
-        """f, the value of the fail state at step h."""
+        """Returns f, the value of the fail state at step h."""
         return self.fail_reward * self.steps_left(h)
 
     def low(self, h: int) -> float:
@@ -35,12 +35,12 @@ class ValueRange:
         return max(0.0, self.highest_reward) * self.steps_left(h)
 
     def bounds(self) -> np.ndarray:
-        """[steps, 2]: `low` and `high` at each step, of which the discounted problem has one."""
+        """Returns `low` and `high` at each step, [steps, 2]. The discounted problem has one step."""
         return np.array([(self.low(h), self.high(h)) for h in range(self.horizon or 1)])
 
 
 def backups_to_converge(gamma: float, error: float) -> int:
-    """How many discounted backups from Q = 0 leave at most this share of the largest value."""
+    """Returns how many discounted backups from Q = 0 leave at most this share of the largest value."""
     return math.ceil(math.log(error) / math.log(gamma))
 
 
@@ -50,7 +50,7 @@ def default_fail_reward(lowest_reward: float) -> float:
 
 @dataclass
 class LamEstimator:
-    """λ from the backups of a non-robust solution.
+    """Derives λ from the backups of a non-robust solution.
 
     `tv` caps V' − f at λ, and a cap below most of those margins erases the differences between actions, so its λ caps
     only the top few. `chi2` and `kl` tilt by outcome / λ, so theirs is a quarter of the widest range of r + γV' within
@@ -67,9 +67,11 @@ class LamEstimator:
         return self
 
     def lam(self, divergence: str, figures: int = 3) -> float:
-        earning, reward = np.concatenate(self.margins), max(-self.values.lowest_reward, self.values.highest_reward)
-        lam = self.spread / 4 if divergence != "tv" else np.quantile(earning, 1 - CAPPED_SHARE) if len(earning) else 0
-        return float(f"{lam if lam > 1e-9 * reward else reward or 1:.{figures}g}")
-
-    def scalars(self) -> dict[str, float]:
-        return {f"lam/{divergence}": self.lam(divergence) for divergence in ("tv", "kl")}
+        lam = self.spread / 4
+        if divergence == "tv":
+            margins = np.concatenate(self.margins)
+            lam = np.quantile(margins, 1 - CAPPED_SHARE) if len(margins) else 0
+        largest_reward = max(-self.values.lowest_reward, self.values.highest_reward)
+        if lam <= 1e-9 * largest_reward:
+            lam = largest_reward or 1
+        return float(f"{lam:.{figures}g}")

@@ -21,7 +21,7 @@ MOST_STARTS = 4096
 
 @dataclass(frozen=True)
 class Sampling:
-    """How batches are drawn. The recency, the lookahead and the last two fields concern only online rows."""
+    """Says how batches are drawn. The recency, the lookahead and the last two fields concern only online rows."""
 
     log_share: float | None = None  # of each batch; by default every row counts alike
     recency: float = 1.0  # above 1, new rows are sampled more often

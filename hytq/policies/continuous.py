@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from gymnasium import spaces as gym
@@ -11,7 +10,7 @@ from numpy.typing import ArrayLike
 from hytq.errors import InputError
 from hytq.policies.arrays import NUMPY, Array, ArrayModule, Mask
 from hytq.policies.functions import Function
-from hytq.policies.policy import Context, Policy, Step
+from hytq.policies.policy import Context, Observations, Policy, Step
 from hytq.spaces import Spaces
 
 LOG_DEVIATIONS = (-4.0, 0.5)  # the range of a cloned policy's
@@ -60,15 +59,17 @@ class ActorPolicy(Policy):
         return self.value_of(columns, h)
 
     def value_of(self, columns: np.ndarray, h: int, actions: np.ndarray | None = None) -> np.ndarray:
-        """The robust value of the stored actions, by default the policy's own, [B]."""
+        """Returns the robust value of the stored actions, by default the policy's own, [B]."""
         if self.q is None:
             raise InputError("PRO-RL's policy has no Q")
         units = self.unit(columns, h) if actions is None else self.spaces.to_unit(actions)
         values = np.mean(self._critics(columns, units, h), axis=0)[:, 0]
         return values if self.bounds is None else np.clip(values, *self.bounds[h])
 
-    def q_values(self, observations: Any, h: ArrayLike | None = None, actions: ArrayLike | None = None) -> np.ndarray:
-        """The robust value of an action for each observation, by default the policy's own, [B]."""
+    def q_values(
+        self, observations: Observations, h: ArrayLike | None = None, actions: ArrayLike | None = None
+    ) -> np.ndarray:
+        """Returns the robust value of an action for each observation, by default the policy's own, [B]."""
         given = None if actions is None else self.spaces.stored_actions(np.asarray(actions))
         return self._apply(self.value_of, observations, h, given)
 
@@ -79,7 +80,7 @@ def cloned_actions(spaces: Spaces, clone: Function, columns: Array, xp: ArrayMod
 
 
 def guard_bounds(logged: Array, margin: float, size: int, xp: ArrayModule = NUMPY) -> tuple[Array, Array]:
-    """The lowest and highest action that a guard allows: where a normal density is `margin` below its peak, in logs."""
+    """Returns the lowest and the highest allowed action, where the clone's log density is `margin` below its peak."""
     mean = xp.take(logged, np.arange(size), axis=1)
     log_deviation = xp.take(logged, size + np.arange(size), axis=1)
     half = (2 * margin) ** 0.5 * xp.exp(xp.clip(log_deviation, *LOG_DEVIATIONS))
@@ -87,21 +88,21 @@ def guard_bounds(logged: Array, margin: float, size: int, xp: ArrayModule = NUMP
 
 
 def soft_deviations(outputs: Array, xp: ArrayModule = NUMPY) -> Array:
-    """A soft actor's deviations before its tanh, from the second half of its outputs."""
+    """Returns a soft actor's deviations before its tanh, from the second half of its outputs."""
     return xp.exp(3 * xp.tanh(outputs / 3 + 0.5) - 2)
 
 
 def sampled(outputs: np.ndarray, normal: np.ndarray) -> np.ndarray:
-    """An actor's action before its tanh: with its own noise, if it is a soft one."""
-    means, spreads = np.hsplit(outputs, [normal.shape[1]])
-    return means + soft_deviations(spreads) * normal if spreads.size else means
+    """Returns a soft actor's action before its tanh, with its own noise."""
+    means, spreads = np.hsplit(outputs, 2)
+    return means + soft_deviations(spreads) * normal
 
 
 def squashed(outputs: Array, ends: tuple[Array, Array] | None, xp: ArrayModule = NUMPY) -> Array:
-    """An actor's outputs as an action between `ends`, by default −1 and 1."""
+    """Returns an actor's outputs as an action between `ends`, by default −1 and 1."""
     return xp.tanh(outputs) if ends is None else ends[0] + (ends[1] - ends[0]) * (xp.tanh(outputs) + 1) / 2
 
 
 def with_actions(spaces: Spaces) -> Spaces:
-    """The spaces of a critic, whose columns are an observation's and then an action between −1 and 1."""
+    """Returns the spaces of a critic, whose columns are an observation's and then an action between −1 and 1."""
     return Spaces(gym.Tuple([spaces.observation, gym.Box(-1, 1, (spaces.action_size,))]), spaces.action)

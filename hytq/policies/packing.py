@@ -2,11 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import fields
-from typing import Any
 
 import numpy as np
 
-from hytq.files import Arrays, nested, under
+from hytq.files import Arrays, Json, nested, under
 from hytq.policies.continuous import ActorPolicy
 from hytq.policies.functions import Function
 from hytq.policies.guarded import Guarded
@@ -29,9 +28,9 @@ _KINDS: dict[str, type[Policy]] = {
 }
 
 
-def pack(policy: Policy) -> tuple[dict[str, Any], Arrays]:
+def pack(policy: Policy) -> tuple[Json, Arrays]:
     kind = next(name for name, cls in _KINDS.items() if isinstance(policy, cls))
-    metadata: dict[str, Any] = {"kind": kind, "spaces": policy.spaces.to_json(), "horizon": policy.horizon}
+    metadata: Json = {"kind": kind, "spaces": policy.spaces.to_json(), "horizon": policy.horizon}
     arrays: Arrays = {}
     for field in fields(policy):
         name = field.name
@@ -43,18 +42,19 @@ def pack(policy: Policy) -> tuple[dict[str, Any], Arrays]:
             arrays[name] = value
         elif isinstance(value, int | float | str | list):
             metadata[name] = value
-    for index, (member, member_arrays) in enumerate(map(pack, policy.members if isinstance(policy, Composite) else ())):
-        metadata.setdefault("members", []).append(member)
+    members = policy.members if isinstance(policy, Composite) else ()
+    for index, member in enumerate(members):
+        member_metadata, member_arrays = pack(member)
+        metadata.setdefault("members", []).append(member_metadata)
         arrays |= nested(str(index), member_arrays)
     return metadata, arrays
 
 
 def unpack(
-    metadata: dict[str, Any], arrays: Arrays, locate: Callable[[str], str], controller: Callable[[str], str] = str
+    metadata: Json, arrays: Arrays, locate: Callable[[str], str], controller: Callable[[str], str] = str
 ) -> Policy:
-    """The inverse of `pack`. `locate` turns each stored model name into the one to use on this machine,
-    and `controller` does so for a controller's."""
-    parts: dict[str, Any] = metadata | {name: array for name, array in arrays.items() if "/" not in name}
+    """Undoes `pack`. `locate` and `controller` turn a model's and a controller's stored name into this machine's."""
+    parts: Json = metadata | {name: array for name, array in arrays.items() if "/" not in name}
     for role, model in parts.pop("models", {}).items():
         parts[role] = Function.from_arrays(locate(model), under(role, arrays))
     if parts.get("controller"):

@@ -8,7 +8,7 @@ public, and speak the simulator's observations and actions.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from hytq.policies.guarded import Guarded
     from hytq.policies.regulator import Regulator
     from hytq.policies.wrapper import Episode
+
+Observations: TypeAlias = Any  # a batch as users give it: an array, or a dict or a tuple of such batches
 
 
 class Context(NamedTuple):
@@ -153,7 +155,7 @@ class Policy(ABC):
         """Returns the probability of each discrete action, [B, actions]."""
         return one_hot(self.choose(columns, h, mask), self.spaces)
 
-    def act(self, observations: Any, h: ArrayLike | None = None, mask: ArrayLike | None = None) -> np.ndarray:
+    def act(self, observations: Observations, h: ArrayLike | None = None, mask: ArrayLike | None = None) -> np.ndarray:
         """The most likely action for each of a batch of observations, at step `h` (one number, or one a row).
 
         `mask` holds 0 or 1 for each observation and action, and an action with 0 is never returned. By default it is
@@ -174,7 +176,7 @@ class Policy(ABC):
                 "call policy.for_episode(seed) as each episode starts, and act on what that returns"
             )
 
-    def checked_mask(self, observations: Any, mask: ArrayLike | None) -> Mask:
+    def checked_mask(self, observations: Observations, mask: ArrayLike | None) -> Mask:
         """Returns a user's mask, or else the observed one. A last observation that allows nothing allows everything."""
         if mask is None and self.spaces.masked and self.spaces.observes_masks:
             observed = self.spaces.observed_masks(self.spaces.columns(observations))
@@ -189,7 +191,7 @@ class Policy(ABC):
         return allowed
 
     def _apply(
-        self, method: Callable[[Array, int, Any], Array], observations: Any, h: ArrayLike | None, beside: Array | None
+        self, method: Callable[..., Array], observations: Observations, h: ArrayLike | None, beside: Array | None
     ) -> np.ndarray:
         """Returns `method(columns, h, beside)` for a user's observations."""
         columns = self.spaces.columns(observations)
@@ -263,7 +265,7 @@ class GreedyPolicy(Policy):
         """Returns the robust value of each row's stored action, [B]."""
         return self.values(columns, h)[np.arange(len(columns)), actions]
 
-    def q_values(self, observations: Any, h: ArrayLike | None = None) -> np.ndarray:
+    def q_values(self, observations: Observations, h: ArrayLike | None = None) -> np.ndarray:
         """The robust value of each action, [B, actions]."""
         return self._apply(self.values, observations, h, None)
 
@@ -294,7 +296,7 @@ class StochasticPolicy(Policy):
         logits = xp.maximum(self.logits(self.spaces, columns, 0, xp).astype(np.float64), -1e300)
         return softmax(within(mask, logits, xp), xp)
 
-    def probabilities(self, observations: Any, mask: ArrayLike | None = None) -> np.ndarray:
+    def probabilities(self, observations: Observations, mask: ArrayLike | None = None) -> np.ndarray:
         """The probability of each action, [B, actions]."""
         return self._apply(self.distribution, observations, 0, self.checked_mask(observations, mask))
 
@@ -343,7 +345,7 @@ class MixturePolicy(Composite):
         first, *others = (one_hot(step.action, self.spaces, xp) for step in steps)
         return sum(others, first) / len(steps)
 
-    def q_values(self, observations: Any, *arguments: Any, **named: Any) -> np.ndarray:
+    def q_values(self, observations: Observations, *arguments: Any, **named: Any) -> np.ndarray:
         """The mean of the members' values."""
         return np.mean([member.q_values(observations, *arguments, **named) for member in self.members], axis=0)
 

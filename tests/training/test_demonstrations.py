@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
+from compiled import Compiled
 from gymnasium.spaces import Box, Discrete
 from learning import plan_for, transitions
 
@@ -54,7 +55,7 @@ def test_a_tables_clone_takes_the_commonest_action():
     np.testing.assert_allclose(np.exp(clone.weights["table"][0]), [[0, 1, 2], [0, 0, 0]], rtol=1e-6)
 
 
-def test_the_policy_and_its_export_take_the_action_that_the_lower_critic_prefers(tmp_path):
+def test_the_policy_and_its_exports_take_the_action_that_the_lower_critic_prefers(tmp_path):
     # The actor says 0 and the clone says x. The lower critic is min(u, 0.5 − u), which is 0 for the actor.
     pairs = with_actions(LINE)
     critics = linear(pairs, [[0], [1]], [0]), linear(pairs, [[0], [-1]], [0.5])
@@ -64,6 +65,8 @@ def test_the_policy_and_its_export_take_the_action_that_the_lower_critic_prefers
     onnx_file.write(policy, tmp_path / "policy.onnx")
     inputs = {"observation": observations, "h": np.zeros(1, int)}
     assert onnxruntime.InferenceSession(tmp_path / "policy.onnx").run(None, inputs)[0][:, 0].tolist() == [0, 0.25, 0]
+    in_c = Compiled(policy, tmp_path)
+    assert [in_c.step(observation)[0][0] for observation in observations] == [0, 0.25, 0]
 
 
 @pytest.mark.parametrize("horizon", [None, 2], ids=["one Q", "backward pass"])

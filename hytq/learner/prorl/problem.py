@@ -42,7 +42,7 @@ def rows_and_starts(data: Transitions) -> tuple[Transitions, np.ndarray]:
 
 
 def logging_policy(rows: Transitions) -> np.ndarray | None:
-    """π_D of each row, [N, actions], if the log has it. A forbidden action has no probability."""
+    """Returns π_D of each row, [N, actions], if the log has it. A forbidden action has no probability."""
     if (probabilities := rows.action_probabilities) is None:
         return None
     probabilities = probabilities * rows.extras.get("mask", True)
@@ -50,5 +50,5 @@ def logging_policy(rows: Transitions) -> np.ndarray | None:
 
 
 def reward_scale(rows: Transitions) -> float:
-    """The root mean square of r, or 1 if the log pays nothing."""
+    """Returns the root mean square of r, or 1 if the log pays nothing."""
     return float(np.sqrt(np.mean(np.square(rows.rewards, dtype=np.float64)))) or 1.0
