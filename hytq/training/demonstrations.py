@@ -27,6 +27,7 @@ CLONE = "clone"  # the name of its iterate
 LOG_SHARE = 0.25  # of each batch, until the policy has caught up with the log
 LEAST_WEIGHT = 1 / 32  # of that share
 CAUGHT_UP = 0.1  # the share of the log's return by which an episode may fall short of it, since it explores
+MOST = 0.75  # of the episodes
 _CLONING = 7  # the stream of random numbers
 
 
@@ -85,7 +86,7 @@ class Demonstrations:
             return
         marks = self._returns.by_step[np.where(trials.cut, trials.lengths - 1, -1)]
         kept_up = trials.returns >= marks - CAUGHT_UP * np.abs(marks)
-        weight = self._learning.progress.log_weight * (1 / 2 if kept_up.mean() > 1 / 2 else 2)
+        weight = self._learning.progress.log_weight * (1 / 2 if kept_up.mean() >= MOST else 2)
         self._learning.advance(log_weight=float(np.clip(weight, LEAST_WEIGHT, 1)))
 
     def tested(self, chosen: Iterate, learner: Learner, validator: Validator, perturbations: Perturbations) -> Iterate:
