@@ -171,7 +171,7 @@ def test_a_mixture_that_stops_at_its_target(tmp_path):
 
 def test_rpq_needs_no_simulator_stops_on_its_budget_and_resumes_exactly(tmp_path):
     log = random_log(tmp_path / "log.npz", "hytq/PutOption-v0", 500)
-    settings = {"algo": "rpq", "data": log, "divergence": "chi2", "gamma": 0.8, "iterations": 40, "fit_steps": 8}
+    settings = {"algo": "rpq", "data": log, "divergence": "chi2", "gamma": 0.8, "iterations": 40, "fit_steps": 32}
     hytq.train(tmp_path / "whole", **settings)
     hytq.train(tmp_path / "parts", time_budget=0.001, **settings)
     assert finished(tmp_path / "parts") == 25

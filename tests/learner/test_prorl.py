@@ -196,15 +196,15 @@ def test_the_policy_where_the_log_or_the_flow_is_missing():
 
 
 def test_rows_with_no_successor_stay_out_of_the_objective():
-    _, _, plain = train(log_of(BANDIT), density_alpha=2)
-    _, _, with_cut_rows = train(log_of([*BANDIT, *[(0, 0, 50, CUT, 1)] * 30]), density_alpha=2)
+    _, plain = train(log_of(BANDIT), density_alpha=2)
+    _, with_cut_rows = train(log_of([*BANDIT, *[(0, 0, 50, CUT, 1)] * 30]), density_alpha=2)
     assert with_cut_rows == plain
 
 
 def test_a_truncated_row_bootstraps():
     data = log_of([(0, 0, 0, 1, 0), (1, 0, 1, END, 1)])
     data.truncated[0] = True
-    assert train(data, density_alpha=0)[2]["prorl/estimated_return"] == pytest.approx(GAMMA)
+    assert train(data, density_alpha=0)[1]["prorl/estimated_return"] == pytest.approx(GAMMA)
 
 
 @pytest.mark.parametrize(
