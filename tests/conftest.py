@@ -72,6 +72,15 @@ def in_process():
         yield
 
 
+@pytest.fixture
+def shared_compilations():
+    """The test's learners use what those of earlier tests have compiled."""
+    from in_process import sharing_compiled_code
+
+    with sharing_compiled_code():
+        yield
+
+
 @pytest.fixture(scope="session")
 def public_data():
     folder = ROOT.parent / "shared" / "data"

@@ -11,6 +11,7 @@ import tempfile
 import time
 from concurrent import futures
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from unittest import mock
@@ -37,7 +38,7 @@ def in_process():
         mock.patch.object(launcher, "Program", Threads),
         mock.patch.object(nodes, "reporting", _reporting),
         mock.patch.object(Replay, "commits", _until_the_end(Replay.commits)),
-        mock.patch.object(Learner, "__init__", _sharing_compiled_code(Learner.__init__)),
+        sharing_compiled_code(),
         mock.patch.object(xla, "configure"),  # which would make the bits depend on the tests that ran before
     ):
         yield
@@ -109,15 +110,17 @@ def _until_the_end(commits):
     return lambda *arguments: itertools.takewhile(lambda item: item.message.kind != "ended", commits(*arguments))
 
 
-def _sharing_compiled_code(initialise):
+def sharing_compiled_code():
+    """Returns a patch under which learners share their compiled code, if they differ in nothing that it holds."""
+    initialise = Learner.__init__
+
     def sharing(learner, target_policy, settings, *arguments):
         initialise(learner, target_policy, settings, *arguments)
-        if not (settings.offline or isinstance(target_policy, Evaluated)):  # whose code holds a policy's weights
-            key = (
-                json.dumps(target_policy.spaces.to_json()),
-                repr(settings),
-                bool(getattr(target_policy, "_clone", None)),
-            )
-            learner._compiled = _compiled.setdefault(key, {})
+        if target_policy._guard or isinstance(target_policy, Evaluated):  # whose code holds a network's weights
+            return
+        spaces = json.dumps(target_policy.spaces.to_json())
+        shape = replace(settings, horizon=settings.horizon and 1, share_steps=True)
+        has_clone = bool(getattr(target_policy, "_clone", None))
+        learner._compiled = _compiled.setdefault((spaces, repr(shape), has_clone), {})
 
-    return sharing
+    return mock.patch.object(Learner, "__init__", sharing)

@@ -12,6 +12,8 @@ from learning import improved, rpq, transitions
 from hytq.learner.fitting.tabular import shrunk
 from hytq.spaces import Spaces, sample
 
+pytestmark = pytest.mark.usefixtures("shared_compilations")
+
 TWO_STEPS = Spaces(Discrete(2), Discrete(3))
 
 

@@ -32,6 +32,8 @@ from hytq.simulators.make import Simulator
 from hytq.spaces import Spaces
 from hytq.values import backups_to_converge
 
+pytestmark = pytest.mark.usefixtures("shared_compilations")
+
 
 @cache
 def backup_on_one_pair(divergence, dual):

@@ -8,6 +8,8 @@ from learning import empirical_model, improved, transitions
 from hytq.exact.solver import solve
 from hytq.spaces import Spaces
 
+pytestmark = pytest.mark.usefixtures("shared_compilations")
+
 SPACES = Spaces(Discrete(2), Discrete(2))
 # TV guards against the end of the rewards, so it wants them sooner. The others guard against the gamble.
 LEVELS = {
