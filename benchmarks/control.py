@@ -103,7 +103,7 @@ def beside_its_pid(kind, run):
         result[name] = {"policy": ours.mean(), "pid": theirs.mean(), "error": error}
     ours, theirs = (np.array([offsets(kind, controller, load) for load in (-0.1, 0.1)]) for controller in (policy, pid))
     removed = theirs <= np.median(theirs) * 3 + 1e-9  # a load may well saturate an actuator
-    return result | {"offset": {"policy": ours[removed].max(), "pid": theirs[removed].max()}}
+    return result | {"offset": {"policy": float(ours[removed].max()), "pid": float(theirs[removed].max())}}
 
 
 @app.command()
