@@ -34,8 +34,6 @@ class GrowingCaution:
         has_errors = run.spaces.continuous or self._channels.readings.any()
         self._perturbs = bool(self._plan.perturb and has_errors and not run.base)
         self.perturbations = Perturbations(**state)  # type: ignore[arg-type]
-        if run.base:  # whose controller can do the task from the start, and has sized them
-            self.perturbations = learning.session.perturbations
 
     @property
     def state(self) -> Arrays:
@@ -44,6 +42,8 @@ class GrowingCaution:
     @property
     def in_validation(self) -> Perturbations:
         """A level's price is that of the simulator as it is, so a search validates with no perturbation."""
+        if self._run.base:
+            return self._learning.session.perturbations
         return Perturbations() if self._learners.search else self.perturbations
 
     def validated_under(self, iterate: Iterate) -> Perturbations:
@@ -69,6 +69,8 @@ class GrowingCaution:
         learners = self._learners
         if learning.share_done <= perturbing.BEGINS:
             return
+        if self._run.base:  # whose controller has sized the perturbations
+            self.perturbations = learning.session.perturbations.scaled(perturbing.strength(learning.share_done))
         if self._plan.compares and learners.plain is None and (learners.search or self._perturbs):
             learners.fork()
             learning.advance(validated=tuple(x for x in learning.progress.validated if x.caution.level))
