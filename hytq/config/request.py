@@ -222,7 +222,9 @@ class Config(BaseModel):
     launch: Literal["threads", "processes", "slurm"] | None = _option(
         "Launch", "Where the nodes run. Default: processes, if they would work side by side."
     )
-    threads: Count | None = _option("Launch", "The learner's threads. Default: all cores for a large network.", le=1024)
+    threads: Count | None = _option(
+        "Launch", "The threads of one matrix product in the learner. Default: all cores for a large network.", le=1024
+    )
     memory: Positive | None = _online("Launch", "The online rows may take this many GB. Default: half the machine's.")
     copies: Count | None = _option(
         "Launch", "An actor runs this many simulators at once. Default: by their cost.", le=4096

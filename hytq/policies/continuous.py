@@ -94,8 +94,8 @@ def soft_deviations(outputs: Array, xp: ArrayModule = NUMPY) -> Array:
 
 def sampled(outputs: np.ndarray, normal: np.ndarray) -> np.ndarray:
     """Returns a soft actor's action before its tanh, with its own noise."""
-    means, spreads = np.hsplit(outputs, 2)
-    return means + soft_deviations(spreads) * normal
+    size = normal.shape[1]
+    return outputs[:, :size] + soft_deviations(outputs[:, size:]) * normal
 
 
 def squashed(outputs: Array, ends: tuple[Array, Array] | None, xp: ArrayModule = NUMPY) -> Array:

@@ -4,7 +4,7 @@ import itertools
 import math
 import socket
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -49,8 +49,12 @@ class Replay:
         return self._cipher.dropped
 
     def send(self, table: str, *messages: Message) -> None:
+        self.send_each((table, message) for message in messages)
+
+    def send_each(self, messages: Iterable[tuple[str, Message]]) -> None:
+        """Sends each message to the table that it is paired with, all on one stream."""
         with self._writer(1) as writer:
-            for message in messages:
+            for table, message in messages:
                 _add(writer, table, self._cipher.seal(table, message.to_bytes()))
 
     def receive(self, table: str) -> Message | None:

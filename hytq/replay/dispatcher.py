@@ -272,14 +272,12 @@ class Dispatcher(Runner):
             for table in names:
                 self._replay.send(table, self._published[table].message)
 
-    def _hand_out(self, entries: list[Issued], table: str = tables.TICKETS) -> None:
-        messages = []
-        for entry in entries:
-            content, arrays = entry.ticket.packed()
-            messages.append(
-                Message("ticket", self._id, content | {"serial": entry.serial, "policy": entry.policy}, arrays)
-            )
-        self._replay.send(table, *messages)
+    def _hand_out(self, entries: list[Issued]) -> None:
+        self._replay.send(tables.TICKETS, *map(self._ticket_message, entries))
+
+    def _ticket_message(self, entry: Issued) -> Message:
+        content, arrays = entry.ticket.packed()
+        return Message("ticket", self._id, content | {"serial": entry.serial, "policy": entry.policy}, arrays)
 
     def _hand_to_seats(self, entries: list[Issued], seats: list[int]) -> None:
         """Each ticket goes to its seat, and to any actor only if it is lost there."""
@@ -287,7 +285,7 @@ class Dispatcher(Runner):
             seated = {member.seat: name for name, member in self._roster.members.items()}
         for entry, seat in zip(entries, seats, strict=True):
             entry.holder = seated.get(seat, "")
-            self._hand_out([entry], tables.seat_table(seat))
+        self._replay.send_each(zip(map(tables.seat_table, seats), map(self._ticket_message, entries), strict=True))
 
     def _call(self, function: Callable[..., T], *arguments: object) -> T:
         def tick(waited: float) -> None:

@@ -84,6 +84,10 @@ class Perturbed(BatchWrapper):
         self._present |= {kind for kind, values in (vars(errors) | faults).items() if np.count_nonzero(values)}
 
     def step(self, live: np.ndarray, actions: np.ndarray) -> Outcome:
+        if not self._present:  # the steps go uncounted, since an episode with no errors never reads their number
+            outcome = self.batch.step(live, actions)
+            self.true_columns = outcome[0]
+            return outcome
         if "slips" in self._present:
             actions = self._slipped(live, actions)
         if "delay" in self._present:

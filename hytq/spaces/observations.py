@@ -100,7 +100,7 @@ class Observations:
 
     def check(self, columns: np.ndarray) -> None:
         """Refuses columns that hold NaN, infinity, or a discrete value outside its space."""
-        if columns.dtype.kind == "f" and not np.isfinite(columns).all():
+        if columns.dtype.kind == "f" and np.count_nonzero(np.isfinite(columns)) < columns.size:
             raise InputError("an observation holds NaN or infinity")
         discrete = self._discrete_columns
         if len(discrete):

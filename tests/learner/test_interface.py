@@ -61,3 +61,18 @@ def test_a_fork_with_other_caution_goes_its_own_way_and_compiles_nothing(case, m
     plain = update(learner.fork(), 33, 0.1, level=NO_CAUTION)
     np.testing.assert_equal(learner.state.to_arrays(), before)
     assert update(learner, 33, 0.1, level=0.3, derives=False, slip=0.1) < plain
+
+
+def test_a_table_remembers_what_the_masks_of_each_append_have_allowed():
+    def row(state, action):
+        mask = np.eye(2, dtype=bool)[[action]]
+        return transitions([state], [action], [1], [state], False).with_extras(mask=mask, next_mask=mask)
+
+    spaces = Spaces(Discrete(3), Discrete(2), masked=True)
+    plan = plan_for(spaces, horizon=2, divergence="none")
+    learner = learner_for(spaces, plan)
+    buffer = ReplayBuffer(row(0, 1))
+    for state, action in [(1, 0), (2, 1), (2, 0)]:
+        buffer.append(row(state, action), capacity=1)
+        learner.update(buffer, 1, plan.robustness(0), 0, np.random.default_rng(0))
+    assert learner.state.allowed.tolist() == [[False, True], [True, False], [True, True]]
