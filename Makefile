@@ -46,7 +46,7 @@ packaging: | $(UV)
 # make bench [LOG=cartpole_v1.1.0.h5] [TASKS="pendulum pendulum-sac"] [FLAGS="--seeds 3 --jobs 1"]
 PEERS := $(if $(TASKS),$(filter %-dqn %-cql %-sac %-td3bc %-iql,$(TASKS)),all)
 bench: install $(if $(PEERS),.peers/installed)
-	$(UV) pip install --quiet --python .venv --no-deps $(shell grep -E 'minatar|networkx|or-gym' benchmarks/peers.txt)
+	$(UV) pip install --quiet --python .venv --no-deps -r benchmarks/simulators.txt
 	$(BIN)/python benchmarks/tasks.py $(if $(LOG),--log "$(LOG)") $(FLAGS) $(TASKS)
 
 # Meta-World needs an older MuJoCo, so the robots' packages lie in a folder that only this benchmark reads.

@@ -42,11 +42,13 @@ CARTPOLE, PENDULUM, HOPPER, LOCK = "CartPole-v1", "Pendulum-v1", "Hopper-v5", "h
 BREAKOUT = f"{ROOT}/examples/minatar_breakout.py:make"
 SHOP, PUT, CLIFF, NONE = task_logs.SHOP, "hytq/PutOption-v0", "CliffWalking-v1", "--divergence=none"
 BODIES = {"hopper": HOPPER, "walker": "Walker2d-v5", "cheetah": "HalfCheetah-v5", "ant": "Ant-v5"}
+SEPSIS = "icu_sepsis:Sepsis/ICU-Sepsis-v2"
 HUMANOID = "Humanoid-v5"
 DOUBLE_PENDULUM = "InvertedDoublePendulum-v5"
 INVENTORY = "or_gym_inventory:or_gym_inventory/InvManagementLostSales-v0"
 SHIFTS = {CARTPOLE: None, SHOP: {"demand": [7]}, PUT: {"p_up": [0.6, 0.7, 0.8]}, CLIFF: {"noise": [0.1, 0.3]}}
 SHIFTS |= {DOUBLE_PENDULUM: {"observation_noise": [0.01]}, INVENTORY: {"dist_param.mu": [14]}}
+PACKAGES = {BREAKOUT: "minatar", INVENTORY: "or_gym_inventory", SEPSIS: "icu_sepsis"}
 # A trajectory log hardly tells the lock's two good states apart, so the actors must explore more, and for longer.
 THIN_LOG = "--lam=1 --fit-steps=64 --offline-share=0.5 --iterations=60 --no-overlap --episodes=250 --exploration=0.3"
 TASKS = {
@@ -68,6 +70,8 @@ TASKS = {
     "double-pendulum": Train(None, DOUBLE_PENDULUM, "--step-budget=100000"),
     "double-pendulum-none": Train(None, DOUBLE_PENDULUM, f"--step-budget=100000 {NONE}"),
     "humanoid-none": Train(None, HUMANOID, f"--step-budget=300000 {NONE}"),
+    "sepsis": Train(None, SEPSIS, "--horizon=60 --step-budget=1900000"),  # about 200,000 episodes
+    "lock": Train("occupancy", LOCK, "--model=latent"),
     "put": Train(None, PUT, ""),
     "put-none": Train(None, PUT, NONE),
     "cliff": Train("cliff", CLIFF, "--horizon=50 --noise=0.005"),
@@ -110,10 +114,8 @@ class Bench:
     def lacks(self, task: Train | Peer) -> str | None:
         if task.log == "public" and self.public is None:
             return "it needs the public CartPole log: give LOG=FILE (--log); docs/benchmarks.md says where to get it"
-        if task.env == BREAKOUT and not find_spec("minatar"):
-            return "it needs MinAtar, which make bench installs"
-        if task.env == INVENTORY and not find_spec("or_gym_inventory"):
-            return "it needs or-gym-inventory, which make bench installs"
+        if task.env in PACKAGES and not find_spec(PACKAGES[task.env]):
+            return f"it needs {PACKAGES[task.env]}, which make bench installs"
         if isinstance(task, Peer) and not self.peers.exists():
             return f"it needs the peers' environment at {self.peers}: run make .peers/installed"
         return None
@@ -140,7 +142,7 @@ class Bench:
     def _score(self, task: Train | Peer, policy: Path) -> dict:
         if isinstance(task, Train) and task.env in (*BODIES.values(), HUMANOID):
             return body_shifts.score(policy, task.env)
-        episodes = {SHOP: 2000, PUT: 2000, DOUBLE_PENDULUM: 30}.get(task.env, 100)
+        episodes = {SHOP: 2000, PUT: 2000, DOUBLE_PENDULUM: 30, SEPSIS: 50_000}.get(task.env, 100)
         noise = 0.005 if task.env == CLIFF else None
         vary = SHIFTS.get(task.env, {})
         return evaluate(policy, env=task.env, vary=vary, noise=noise, episodes=2 if self.smoke else episodes)

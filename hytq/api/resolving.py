@@ -46,6 +46,7 @@ _REVISABLE = (
     "recency",
     "lookahead",
     "perturb",
+    "episodes",
     "width",
     "fit_steps",
     "learning_rate",

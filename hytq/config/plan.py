@@ -115,6 +115,7 @@ class HytqPlan(Plan):
     memory: float  # GB, for the online rows
 
     collection: modes.InEpisodes | modes.InSlots
+    chooses_episodes: bool  # whether an iteration takes more whole episodes where they prove short for the budget
     schedule: Schedule
     exploration: float
     overlap: bool
@@ -219,6 +220,7 @@ def hytq_plan(config: Config, derived: Collection[str] = ()) -> HytqPlan:
         chose_discount=config.backups != 0 and "gamma" in derived and _may_turn_to_pass(config, derived),
         if_steps_differ=_if_steps_differ(config, derived),
         collection=collection,
+        chooses_episodes="episodes" in derived and bool(config.step_budget),
         schedule=schedule,
         invites_actors=bool(config.port),
         budget=_budget(config),

@@ -35,12 +35,14 @@ class Progress:
     steps: int = 0  # of the simulator, in all
     validation_steps: int = 0  # in episodes that score an iterate
     monitoring_steps: int = 0  # in episodes that serve only TensorBoard
+    episodes: int = 0  # that have ended in training
     validated: tuple[Iterate, ...] = ()  # those whose scores can be compared, oldest first
     chosen: Iterate = Iterate(0)  # the one that is handed over
     caution: Caution = Caution()  # of the next iteration
     plain_score: float | None = None  # the best so far of the policy that trains beside it with no caution
     fully_perturbed: bool = False  # whether the perturbations have grown to their last sizes
     log_weight: float = 1.0  # by which the log's share of a batch has fallen, since the policy caught up with it
+    target_deviation: float = 0.0  # of the newest fit's targets from its Q
     lam_unit: float = 1.0  # KL's λ at a level of 1
     reward_unit: float | None = None  # in which the limits' multiplier is counted
     multiplier_integral: float = 0.0  # the logarithm of the factor by which the multiplier has grown

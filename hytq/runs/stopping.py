@@ -60,7 +60,7 @@ def least_round(plan: HytqPlan) -> int:
     """Returns the fewest steps that are worth another iteration."""
     if isinstance(plan.collection, InSlots):
         return plan.collection.round_steps // 2
-    return plan.horizon * math.ceil(plan.collection.episodes / 4)
+    return max(plan.horizon * math.ceil(plan.collection.episodes / 4), plan.schedule.planned_steps // 70)
 
 
 def _has_stalled(validated: tuple[Iterate, ...], patience: int) -> bool:

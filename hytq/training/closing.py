@@ -23,8 +23,9 @@ from hytq.training.log_returns import LogReturns
 from hytq.training.session import STEPS, Candidates, Session
 
 SHARE = 0.02  # of the run's steps. With a family it is shared among the two figures and the survey
-EPISODES = (5, 20)  # of a figure: the fewest and the most
+EPISODES = (5, 200)  # of a figure: the fewest and the most
 SURVEY_EPISODES = (12, 1024)
+OFFLINE_EPISODES = 20  # of a figure, where the run itself took no step
 MOST_REPEATS = 16  # of a point in the survey
 MODEL_SECONDS = 60.0  # for an exact return
 _STREAM = 16  # of random numbers
@@ -127,7 +128,7 @@ class _Closing:
 def _affordable_episodes(session: Session) -> float:
     plan = session.run.plan
     if not isinstance(plan, HytqPlan):
-        return max(EPISODES)
+        return OFFLINE_EPISODES
     steps = session.last.get(STEPS, 0)
     if isinstance(plan.search, ReturnSearch):
         steps += plan.search.search_steps

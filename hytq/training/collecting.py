@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hytq.config.modes import InSlots
+from hytq.config.modes import InEpisodes, InSlots
 from hytq.config.plan import HytqPlan
 from hytq.files import Arrays
 from hytq.perturbations import Perturbations
@@ -24,6 +24,7 @@ BOLD_HOLD = 20  # steps for which a bold slot holds a uniform action
 FIRST_LENGTH = 50
 LENGTHENING = 1.1
 CLONE_NOISE = 0.1  # the deviation of what is added to the clone's continuous actions, or its share of uniform ones
+MOST_ITERATIONS = 30  # of whole episodes, in a step budget
 _SCENARIOS = 3  # the stream of random numbers
 
 
@@ -41,6 +42,7 @@ class Round(NamedTuple):
     iteration: int  # from 0
     number: int  # within the iteration
     steps: int  # that have been trained on before it
+    episodes: int  # that have ended before it
     steps_left: float  # of the budget
 
 
@@ -71,9 +73,9 @@ class Collector:
             exploration = self._exploration_in_slots(positions, at)
             upcoming = self._scenarios(collection.slots, rng)
         else:
-            episodes = int(np.clip(at.steps_left / plan.horizon, 1, collection.episodes))
+            episodes = self._whole_episodes(collection, at)
             positions = Positions.at_start(self._scenarios(episodes, rng))
-            steps = plan.horizon
+            steps = int(np.clip(at.steps_left / episodes, 1, plan.horizon))
             exploration = self._exploration_in_episodes(positions.slots, at, rng)
             upcoming = None
 
@@ -95,6 +97,15 @@ class Collector:
             return result
 
         return gather
+
+    def _whole_episodes(self, collection: InEpisodes, at: Round) -> int:
+        """Returns how many to play. Near the end of a budget, each must have room for three times the usual length."""
+        plan = self._plan
+        length = min(plan.horizon, at.steps / at.episodes) if at.episodes else plan.horizon
+        episodes: float = collection.episodes
+        if plan.chooses_episodes:  # so that a large budget is not spent in thousands of iterations
+            episodes = max(episodes, plan.schedule.planned_steps / MOST_ITERATIONS / length)
+        return int(np.clip(at.steps_left / min(plan.horizon, 3 * length), 1, episodes))
 
     def is_warming_up(self, steps: int) -> bool:
         """Returns whether slots still take uniform actions, after this many steps."""

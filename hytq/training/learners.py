@@ -2,18 +2,21 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
 from hytq.config.modes import StationaryQ
 from hytq.config.plan import HytqPlan
-from hytq.config.settings import LearnerSettings, Robustness
+from hytq.config.settings import LearnerSettings, Robustness, Table
 from hytq.files import Arrays, nested, under
 from hytq.learner.base import Learner, Metrics
 from hytq.learner.buffer import ReplayBuffer, Sampling
 from hytq.learner.factory import make_learner
+from hytq.learner.optimism import optimistic
 from hytq.learner.state import LearnerState
 from hytq.policies.functions import Function
+from hytq.policies.policy import GreedyPolicy, Policy
 from hytq.runs.learned import Caution
 from hytq.runs.run import Run
 from hytq.training.demonstrations import log_share
@@ -76,6 +79,15 @@ class Learners:
             metrics = update(self.cautious, caution, self.sampling)
             plain.result()
         return metrics
+
+    def behaviour(self, learner: Learner) -> Policy:
+        """Returns what actors follow for this learner. Nature and the limits' multiplier need it to be greedy."""
+        plan = self._plan
+        noisy_table = plan.fitting == Table(shrink=True) and plan.share_steps
+        if not (noisy_table and plan.exploration) or plan.uncertain or plan.limits:
+            return learner.behaviour()
+        policy = cast(GreedyPolicy, learner.policy())
+        return optimistic(policy, self._buffer, self._learning.progress.target_deviation)
 
     def start_value(self, learner: Learner) -> float | None:
         return learner.start_value(self._buffer)

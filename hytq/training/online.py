@@ -98,6 +98,7 @@ class OnlineLoop:
             learning.hand_over(chosen, last)
 
         self._reporter.add_collection(collected, self._buffer.with_sampling(self._learners.sampling))
+        learning.advance(target_deviation=math.sqrt(metrics[-1].q_loss))
         learning.note_level(metrics[-1].derived_lam, metrics[-1].capped_share)
         self._reporter.add_fit(metrics, newest, value)
         state = self._state() | by_step_arrays(metrics[-1])
@@ -123,7 +124,8 @@ class OnlineLoop:
             self._nature.weigh(self._buffer)
         for number in range(plan.collection.rounds):
             steps = learning.progress.training_steps
-            at = Round(learning.iteration, number, steps, stopping.training_steps_left(plan, learning.progress))
+            steps_left = stopping.training_steps_left(plan, learning.progress)
+            at = Round(learning.iteration, number, steps, learning.progress.episodes, steps_left)
             if number and at.steps_left < stopping.least_round(plan):
                 break
             gather = self._collector.order(self._behaviour(), at)
@@ -135,6 +137,7 @@ class OnlineLoop:
                 keep(self._buffer, result.recorded, session, self._runner)
             self._learners.observe(result.recorded)
             learning.count_steps(training=result.steps)
+            learning.advance(episodes=learning.progress.episodes + len(result.trials))
             if not (overlaps or self._collector.is_warming_up(steps + result.steps)):
                 fit(number)
         if not metrics or (overlaps and stopping.reason(plan, learning.iteration + 1, learning.progress)):
@@ -145,7 +148,7 @@ class OnlineLoop:
         def behaviour(learner: Learner) -> Policy:
             if learner.state.average is None:  # before its first update, the run follows the policy that it began with
                 return self._learning.whole(self._session.folder.read_policy(self._learning.iteration))
-            return self._learning.whole(self._learning.window.policy(learner.behaviour()))
+            return self._learning.whole(self._learning.window.policy(self._learners.behaviour(learner)))
 
         plain = behaviour(self._learners.plain) if self._learners.plain else None
         return Behaviour(behaviour(self._learners.cautious), plain, self._caution.perturbations)
