@@ -20,7 +20,7 @@ from hytq.config.settings import NO_CAUTION, Fitting, Guarding, Robustness, Tabl
 
 T = TypeVar("T")
 
-LONG = 250  # steps, beyond which the news of a termination travels back too slowly through single steps
+LONG = 250  # steps, beyond which an episode is a large part of a budget, and its end is far from its start
 
 # What each of these settings means in a run that has no use for it, or that is to learn it.
 _UNSET = {

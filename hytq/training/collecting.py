@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hytq.config.modes import InEpisodes, InSlots
-from hytq.config.plan import HytqPlan
+from hytq.config.plan import LONG, HytqPlan
 from hytq.files import Arrays
 from hytq.perturbations import Perturbations
 from hytq.policies.policy import Policy
@@ -20,7 +20,7 @@ from hytq.training.nature import Nature
 
 WARM_UP = 1600  # steps of uniform actions with which slots start, but at most a tenth of the run
 BOLD_HOLD = 20  # steps for which a bold slot holds a uniform action
-# An exploring slot's episodes are cut short at first, so that an early mishap does not fill the data.
+# An exploring slot's long episodes are cut short at first, so that an early mishap does not fill the data.
 FIRST_LENGTH = 50
 LENGTHENING = 1.1
 CLONE_NOISE = 0.1  # the deviation of what is added to the clone's continuous actions, or its share of uniform ones
@@ -163,7 +163,7 @@ class Collector:
             hold[bold] = BOLD_HOLD
         luck = 0.5 + uniforms(Stream.EXPLORING, positions.scenarios.seeds, NEVER)[:, 0]
         lengths = (self._first_length * LENGTHENING ** np.minimum(positions.episodes, 150) * luck).round()
-        cut = np.where(explores & ~bold, lengths, NEVER)
+        cut = np.where(explores & ~bold & (plan.horizon > LONG), lengths, NEVER)
         if self.is_warming_up(at.steps):
             return self._first_exploration(slots, hold, cut)
         return Exploration.of(len(slots), uniform, hold, policy_noise=explores, cut=cut)

@@ -41,8 +41,15 @@ def reissued(out):
 def test_networks_repeat_bit_for_bit_across_actors_launches_and_resume(tmp_path):
     settings = {"env": "hytq/PutOption-v0", "horizon": 5, "episodes": 128, "fit_steps": 16, "exploration": 0.3}
     hytq.train(tmp_path / "one", iterations=3, launch="threads", **settings)
-    hytq.train(tmp_path / "four", iterations=2, actors=4, launch="processes", **settings)
-    hytq.train(tmp_path / "four", resume=True, iterations=3)
+    hytq.train(
+        tmp_path / "four",
+        iterations=3,
+        actors=4,
+        launch="processes",
+        callback=lambda report: report["iteration"] == 2,
+        **settings,
+    )
+    hytq.train(tmp_path / "four", resume=True)
     assert fingerprint(tmp_path / "four") == fingerprint(tmp_path / "one")
 
 

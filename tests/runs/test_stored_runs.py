@@ -13,7 +13,6 @@ import hytq
 from hytq.config.request import Config
 from hytq.datasets.logs import read_logs
 from hytq.runs.folder import RunFolder
-from hytq.runs.selection import chosen
 
 STORED = ROOT / "tests" / "fixtures" / "runs"
 SECOND, THIRD = STORED / "version-2", STORED / "version-3"
@@ -96,7 +95,11 @@ def test_lanes_of_version_3_resume_with_what_they_had_derived(tmp_path):
     hytq.train(out, resume=True, lanes=2, progress=False)
     history = folder.read_checkpoint().history
     assert [report.get("caution/slip") for report in history] == [None, None, None, 0.1, 0.2, 0.4]
-    assert derived() == {"slip": chosen("cautious", history).get("caution/slip", 0), "recency": 3, "fail_reward": 0}
+    assert derived() == {
+        "slip": folder.read_checkpoint().learned.progress.chosen.caution.slip,
+        "recency": 3,
+        "fail_reward": 0,
+    }
 
 
 @pytest.mark.parametrize("config", sorted(STORED.rglob("config.json")), ids=lambda path: str(path.relative_to(STORED)))

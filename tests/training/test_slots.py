@@ -48,8 +48,8 @@ def test_box_actions_are_learned_online_within_the_budget(tmp_path):
     ids=["a family with memory", "masks"],
 )
 @pytest.mark.usefixtures("in_process")
-def test_the_bits_do_not_depend_on_who_holds_a_lane(tmp_path, task):
-    """A resumed run's actors play each lane again from its seed, and two copies make them do so at every round."""
+def test_the_bits_do_not_depend_on_who_holds_a_slot(tmp_path, task):
+    """A resumed run's actors play each slot again from its seed, and two copies make them do so at every round."""
     task |= {
         "horizon": 70,
         "width": 8,
@@ -102,7 +102,7 @@ def test_init_goes_on_choosing_its_caution_and_takes_a_new_family(tmp_path):
 
 @pytest.mark.parametrize(("exploration", "cut"), [(0.1, True), (0, False)])
 @pytest.mark.usefixtures("in_process")
-def test_exploring_lanes_cut_their_first_episodes_short(tmp_path, exploration, cut):
+def test_exploring_slots_cut_their_first_episodes_short(tmp_path, exploration, cut):
     given = {"env": f"{__file__}:Regulator", "horizon": 400, "width": 8, "backups": 1, "divergence": "none"}
     hytq.train(tmp_path, iterations=1, step_budget=56_000, exploration=exploration, progress=False, **given)
     rows = RunFolder(tmp_path).read_online(0)
