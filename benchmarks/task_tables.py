@@ -48,6 +48,30 @@ def report(results: dict[str, list[dict]], out: Path) -> None:
         show(["Task", "Peer", "Seconds", "CPU seconds"], rows)
     if shown := {label: results[task] for task, label in PLOTTED.items() if task in results}:
         plot(shown).savefig(out / "cartpole.png", dpi=100)
+    if {"hopper", "hopper-none"} <= results.keys():
+        plot_shifts(results["hopper"], results["hopper-none"]).savefig(out / "hopper.png", dpi=100)
+
+
+def plot_shifts(cautious: list[dict], plain: list[dict]) -> Figure:
+    """Draws a body's mean return over the seeds under each shift, hardest last."""
+
+    def returns(runs: list[dict]) -> np.ndarray:
+        scores = [run["scores"] for run in runs]
+        return np.mean([[score["nominal"], *(point["mean"] for point in score["points"])] for score in scores], axis=0)
+
+    names = np.array(["as simulated", *(point["name"] for point in plain[0]["scores"]["points"])])
+    order = [0, *1 + np.argsort(-returns(plain)[1:])]
+    places = np.arange(len(order))
+    figure = Figure(figsize=(9, 3.4), layout="constrained")
+    axes = figure.subplots()
+    axes.bar(places - 0.2, returns(cautious)[order], 0.4, color="tab:blue", label="hytq, with no flag")
+    axes.bar(places + 0.2, returns(plain)[order], 0.4, color="darkgray", label="with no caution")
+    axes.set_xticks(places, names[order], rotation=35, ha="right")
+    axes.set(ylabel="return", title="A hopping robot, in worlds that training never saw")
+    axes.set_ylim(0, 1.2 * axes.get_ylim()[1])
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False, ncols=2, loc="upper right")
+    return figure
 
 
 def plot(results: dict[str, list[dict]]) -> Figure:
