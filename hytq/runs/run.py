@@ -51,13 +51,12 @@ class Run:
         """The plan, for the parts that only HyTQ has."""
         return hytq_plan(self.config, self.derived)
 
-    def with_backward_pass(self) -> "Run":
-        return replace(self, config=with_backward_pass(self.config, self.derived, self.hytq.horizon))
-
     def as_followed(self, learned: Learned) -> "Run":
         """Returns the run whose plan is followed, which is another once the first has proved unfit."""
-        run = self.with_backward_pass() if learned.backward_pass else self
-        return replace(run, config=run.config.updated(share_steps=False)) if learned.separate_steps else run
+        if not learned.backward_pass:
+            return self
+        config = with_backward_pass(self.config, self.derived, self.hytq.horizon)
+        return replace(self, config=config.updated(share_steps=False) if learned.separate_steps else config)
 
     def as_trained(self, learned: Learned) -> "Run":
         """Returns the run with the config that describes its policy, in which what it has learned is filled in."""

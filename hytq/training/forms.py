@@ -1,5 +1,7 @@
 """Whether the form in which a run began suits its simulator. If not, the run turns to the backward pass as printed."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from hytq.config.schedule import SHORT
@@ -9,8 +11,6 @@ from hytq.evaluation.wording import figure
 from hytq.files import Arrays
 from hytq.learner.buffer import ReplayBuffer
 from hytq.perturbations import Perturbations
-from hytq.policies.functions import Function
-from hytq.policies.policy import Policy
 from hytq.scenarios import Trials
 from hytq.training import validation
 from hytq.training.learners import Learners
@@ -69,16 +69,19 @@ class DiscountCheck:
         due = sum(learning.share_done >= share for share in CHECKS)
         if not plan.chose_discount or due <= self._checks:
             return False
-        suspect = self._returns_disagree() or (plan.horizon <= SHORT and not self._checks)
+        # A late reward makes Q a sharp function of the step, which shared rows and averaged networks would blur.
+        disagree = self._returns_disagree()
+        suspect = disagree or (plan.horizon <= SHORT and not self._checks)
         self._checks = due
         episodes = validation.spare_episodes(plan, learning.progress, policies=2)
         if not suspect or episodes < 2:
             return False
 
-        policies = (
-            self._pass_policy(learners.clone),
-            learning.window.policy((learners.plain or learners.cautious).policy()),
-        )
+        turned = replace(learning.learned, backward_pass=True, separate_steps=disagree)
+        trial = Learners(learning, learning.session.run.as_followed(turned), self._buffer, {}, learners.clone)
+        with learning.session.phase("fit"):
+            trial.update(learning.iteration, 0, 0.0)
+        policies = (learning.window.policy(x.policy()) for x in (trial.cautious, learners.plain or learners.cautious))
         of_pass, of_one_q = (self._validator.validate(policy, Perturbations(), episodes).returns for policy in policies)
         if paired(of_pass, of_one_q).low <= 0:
             return False
@@ -86,7 +89,7 @@ class DiscountCheck:
             f"a Q for each step, with no discount, earns {figure(of_pass.mean())} where one Q with --gamma "
             f"{plan.gamma:g} earns {figure(of_one_q.mean())}, so the run goes on with --backups 0"
         )
-        learning.learn(backward_pass=True)
+        learning.learn(backward_pass=True, separate_steps=disagree)
         return True
 
     def _returns_disagree(self) -> bool:
@@ -94,10 +97,3 @@ class DiscountCheck:
             return False
         (variance, covariance), (_, discounted_variance) = np.cov(self._returns.T)
         return bool(covariance <= AGREEMENT * np.sqrt(variance * discounted_variance))
-
-    def _pass_policy(self, clone: Function | None) -> Policy:
-        learning = self._learning
-        learners = Learners(learning, learning.run.with_backward_pass(), self._buffer, {}, clone)
-        with learning.session.phase("fit"):
-            learners.update(learning.iteration, 0, 0.0)
-        return learning.window.policy(learners.cautious.policy())
