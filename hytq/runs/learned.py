@@ -25,6 +25,7 @@ class Iterate:
     value: float | None = None  # the robust value
     value_is_measured: bool = False  # whether a measured return has replaced the learner's estimate, which was higher
     score: float = 0.0  # its return in validation, or that of its family's tail
+    standard_error: float = 0.0  # of the mean of those episodes
     broken: float = 0.0  # the share of its validation episodes that broke a limit
 
 

@@ -47,8 +47,9 @@ def _most_cautious(iterates: Sequence[Iterate]) -> list[Iterate]:
 
 
 def _latest_good(newest_first: Sequence[Iterate]) -> Iterate:
+    """A later iterate has learned more, so it loses only by more than the luck of a few episodes explains."""
     best = max(iterate.score for iterate in newest_first)
-    return next(iterate for iterate in newest_first if within_price(iterate.score, best))
+    return next(iterate for iterate in newest_first if within_price(iterate.score + iterate.standard_error, best))
 
 
 def robust_value(select: str | None, checkpoint: Checkpoint) -> float | None:

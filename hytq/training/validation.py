@@ -84,7 +84,8 @@ class Validator:
 
     def scored(self, iterate: Iterate, trials: Trials) -> Iterate:
         """No robust value exceeds the nominal one, so an estimate that clearly does gives way to the measured one."""
-        iterate = replace(iterate, score=self.score(trials), broken=share_broken(trials))
+        error = float(trials.returns.std() / math.sqrt(len(trials)))
+        iterate = replace(iterate, score=self.score(trials), standard_error=error, broken=share_broken(trials))
         measured = trials.discounted
         noise = 3 * measured.std() / math.sqrt(len(measured)) + 1e-6 * np.abs(measured).max()
         if iterate.value is not None and iterate.value > measured.mean() + noise:

@@ -48,6 +48,12 @@ def test_at_a_given_level_an_early_iterate_does_not_win_by_its_recklessness():
     assert chosen("cautious", Progress(validated=validated), validated[-1]).name == 3
 
 
+@pytest.mark.parametrize(("score", "winner"), [(0.8, 2), (0.6, 1)])
+def test_a_later_iterate_loses_only_by_more_than_luck(score, winner):
+    validated = Iterate(1, score=1.0), Iterate(2, score=score, standard_error=0.2)
+    assert chosen("cautious", Progress(validated=validated), validated[-1]).name == winner
+
+
 @pytest.mark.parametrize(
     ("nominal", "shifted", "kept"),
     [(97, 61, True), (100, 60, False), (105, 55, False), (90, 65, False), (90, 75, True)],
