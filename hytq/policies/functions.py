@@ -10,10 +10,6 @@ from hytq.policies import networks
 from hytq.policies.arrays import NUMPY, Array, ArrayModule
 from hytq.spaces import Spaces
 
-FARTHEST = (
-    10.0  # an input, so that a reading which is seldom away from 0, such as a contact force, cannot swamp the rest
-)
-
 
 @dataclass(frozen=True)
 class Standardiser:
@@ -34,7 +30,7 @@ class Standardiser:
         continuous = spaces.sizes == 0
         sample = columns[:: max(1, len(columns) // 50_000), continuous].astype(np.float64)
         mean = sample.mean(axis=0)
-        deviation = np.maximum(sample.std(axis=0), np.abs(sample - mean).max(axis=0) / FARTHEST)
+        deviation = sample.std(axis=0)
         places = np.repeat(continuous, np.maximum(spaces.sizes, 1))
         result.mean[places] = mean
         spreads = np.zeros(spaces.num_inputs)
