@@ -63,6 +63,7 @@ class Learned:
     divergence: str | None = None  # with `lam`, `dual` and `slip`, the caution chosen for the policy handed over
     dual: str | None = None
     slip: float | None = None
+    perturb: float | None = None  # 0 if that policy is the one with no caution
     lookahead: int | None = None
     backward_pass: bool = False  # whether one Q has given way to the pass
     separate_steps: bool = False  # whether the simulator has proved to depend on the step

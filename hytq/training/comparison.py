@@ -72,7 +72,7 @@ def compare(run: Run, runner: Runner, nature: Nature, policies: list[Policy], tr
     episodes = plan.schedule.comparison_episodes
     nominal = Scenarios.at(nature.validation_points(max(1, round(NOMINAL_SHARE * episodes))), rng)
     shifted = Scenarios.at(nature.draw(rng, episodes - len(nominal)), rng)
-    shifts = [{}, *run.held_out_shifts][: len(shifted)]
+    shifts = ([{}, *run.held_out_shifts] if trained else run.held_out_shifts)[: len(shifted)]
     plays = [(nominal, Options())]
     for number, shift in enumerate(shifts):
         scenarios = shifted.take(slice(number, None, len(shifts)))

@@ -87,6 +87,7 @@ class Learning:
             self.learn(
                 divergence="kl" if lam else "none",
                 lam=lam,
+                perturb=None if isinstance(iterate.name, int) else 0.0,
                 dual=dual_of(plan.model) if lam else "fitted",
                 slip=iterate.caution.slip if plan.caution.chooses_slip else None,
             )
