@@ -72,7 +72,12 @@ def train(
         checkpoint = folder.read_checkpoint()
         run = claim.run.as_trained(checkpoint.learned)
         if _has_finished(folder, run, checkpoint, display):
-            display.say(f"{folder.path} has finished; more --iterations would extend it")
+            size = (
+                "a larger --step-budget"
+                if run.config.step_budget and not run.config.iterations
+                else "more --iterations"
+            )
+            display.say(f"{folder.path} has finished; {size} would extend it")
             return _within_limits(folder)
         display.say(heading(run))
         share_done = stopping.share_done(run.plan, checkpoint.iteration, checkpoint.learned.progress)

@@ -259,8 +259,8 @@ class Config(BaseModel):
             if getattr(self, level) is not None and level != self.level_name:
                 if self.algo == "prorl":
                     raise ValueError(f"--algo prorl takes no --{level}; its α is --density-alpha")
-                own = f"--{self.level_name}" if self.level_name else "no level"
-                raise ValueError(f"--divergence {self.chosen_divergence} takes {own}, not --{level}")
+                takes = f"--{self.level_name}" if self.level_name else "no level"
+                raise ValueError(f"--divergence {self.chosen_divergence} takes {takes}, not --{level}")
         if self.dual == "closed-form" and not self.has_closed_form:
             raise ValueError(
                 "--dual closed-form is for --divergence tv, and for kl with mlp, cnn or a network of your own"

@@ -49,10 +49,12 @@ def schedule_of(config: Config, horizon: int, compares: bool) -> Schedule:
         return Schedule(steps, episodes, max(32, episodes) if compares else 0)
     affordable = int(VALIDATION_SHARE * config.step_budget / horizon)
     episodes = max(5, _for_family(config), min(affordable // VALIDATIONS, 512 if compares else 32))
+    if config.target_return is not None or config.select == "best":  # which need many validations more than large ones
+        episodes = min(episodes, max(1, affordable // VALIDATIONS))
     last_validations = 2 if config.data else 1  # the last iterate's, and that of the log's clone
     if compares and affordable >= LEAST_TO_COMPARE:
         episodes = min(episodes, affordable // (last_validations + 3))
-        return Schedule(steps, episodes, min(episodes * 3 // 2, max(7, affordable // 8)))
+        return Schedule(steps, episodes, max(3, min(episodes * 3 // 2, max(7, affordable // 8))))
     return Schedule(steps, min(episodes, affordable // last_validations), 0)
 
 

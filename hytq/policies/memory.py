@@ -166,6 +166,6 @@ class Remembering(Wrapper):
 
 def mixture(iterates: Sequence[Policy]) -> Policy:
     """Returns the uniform mixture of a run's iterates. With --history, its members share one window."""
-    first = iterates[0]
-    mixed = MixturePolicy(first.core.spaces, first.horizon, tuple(iterate.core for iterate in iterates))
-    return first.window.policy(mixed) if isinstance(first, Remembering) else mixed
+    last = iterates[-1]  # which has a horizon if the run has turned to the backward pass
+    mixed = MixturePolicy(last.core.spaces, last.horizon, tuple(iterate.core for iterate in iterates))
+    return last.window.policy(mixed) if isinstance(last, Remembering) else mixed

@@ -175,14 +175,31 @@ def _reports_of(stored: Stored) -> list[Json]:
     return history_in(stored) or [json.loads(line) for line in lines]
 
 
-def _leave_sizes_to_the_plan(config: Json, derived: list[str]) -> None:
+def _leave_sizes_to_the_plan(config: Json, derived: list[str], reports: list[Json]) -> None:
     """Version 3 stored the sizes that it derived from the budget, and had flags for them."""
-    if config.get("lanes"):
+    if config["algo"] == "hytq" and reports and _had_stopped(config, reports):
+        config["iterations"] = reports[-1]["iteration"]
+    elif config.get("lanes"):
         most_steps = config["iterations"] * config["iteration_steps"]
         if (config["step_budget"] or math.inf) <= most_steps or (config["patience"] and not config["step_budget"]):
             config["iterations"] = None
     if config.get("backups") and "backups" in derived:
         config["backups"] = None
+
+
+def _had_stopped(config: Json, reports: list[Json]) -> bool:
+    """Returns whether version 3's step budget or its patience had ended the run."""
+    if budget := config.get("step_budget"):
+        reserve = config["validation_episodes"] * config["horizon"] if config["lanes"] else 0
+        if reports[-1]["steps/simulator"] >= budget - min(reserve, budget // 10):
+            return True
+    patience = config.get("patience")
+    scores = [report.get("return/validation") for report in reports]
+    if not patience or len(scores) <= patience or None in scores:
+        return False
+    earlier = np.array(scores[:-patience])
+    is_late = reports[-patience]["steps/simulator"] >= (config["anneal_steps"] or 0) / 2
+    return bool(is_late and np.max(np.array(scores[-patience:])) <= earlier.max() + 0.01 * np.ptp(earlier))
 
 
 def _progress_in(reports: list[Json], select: str) -> Json:
@@ -233,7 +250,7 @@ def _config_3_to_4(stored: Stored) -> None:
     stored.content["deterministic"] = bool(reports and reports[0].get("caution/deterministic"))
     if stored.content["deterministic"]:
         stored.content["held_out_shifts"] = [{"noise": 0.3}]
-    _leave_sizes_to_the_plan(stored.content["config"], stored.content["derived"])
+    _leave_sizes_to_the_plan(stored.content["config"], stored.content["derived"], reports)
     stored.content["config"] = _without_dropped(stored.content["config"])
     if not stored.content["base"]:
         return

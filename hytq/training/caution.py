@@ -99,9 +99,9 @@ class GrowingCaution:
         learning = self._learning
         session = learning.session
         plain = self._learners.plain
-        if plain is None and isinstance(self._plan.caution, PricedCaution):
-            session.say(self._why_untested())
-        if plain is None or self._plan.select != "cautious":
+        has_shifts = self.perturbations or self._run.held_out_shifts
+        if plain is None or not (self._plan.compares and has_shifts and self._plan.select == "cautious"):
+            self.say_untested()
             return chosen
         session.folder.write_policy(learning.window.policy(plain.policy()), PLAIN)
         policies = [learning.whole(session.folder.read_policy(name)) for name in (chosen.name, PLAIN)]
@@ -109,15 +109,24 @@ class GrowingCaution:
         learning.count_steps(validation=comparison.steps)
         for line in [*self._in_words(chosen), *comparison.in_words()]:
             session.say(line)
-        if comparison.favours_caution and is_affordable(chosen, learning.progress):
+        if self._plan.inherits:
+            session.say("both began from the weights of --init, with any caution that those had")
+        if not comparison.favours_caution:
+            session.say("the caution does not earn its price, so the run hands over the policy with none")
+        elif not is_affordable(chosen, learning.progress):
+            session.say("but each level cost over 5% in validation, so the run hands over the policy with none")
+        else:
             return chosen
-        session.say("the caution does not earn its price, so the run hands over the policy with none")
         return Iterate(PLAIN, value=self._learners.start_value(plain), score=comparison.plain.nominal)
 
-    def _why_untested(self) -> str:
-        if self.perturbations:
-            return "the budget is too small to measure what the perturbations cost, or what they gain"
-        return "it has no added caution" + (" beyond the family's" if self._plan.uncertain else "")
+    def say_untested(self) -> None:
+        if not isinstance(self._plan.caution, PricedCaution):
+            return
+        text = "it has no added caution" + (" beyond the family's" if self._plan.uncertain else "")
+        if self.perturbations or self._learners.plain:
+            text = "its caution is not tested against a policy with none"
+            text += "" if self._plan.compares else ", since the budget is too small for that"
+        self._learning.session.say(text)
 
     def _in_words(self, chosen: Iterate) -> list[str]:
         if chosen.caution.lam:

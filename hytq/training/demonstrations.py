@@ -53,10 +53,14 @@ class Demonstrations:
 
     def __init__(self, learning: Learning, buffer: ReplayBuffer, state: Arrays) -> None:
         self._learning = learning
-        self._plan = plan = learning.run.hytq
+        plan = learning.run.hytq
         self._returns = LogReturns.of(buffer.log, plan.horizon) if plan.imitates else None
         self.steps_to_reward = self._returns.steps_to_reward if self._returns else 0
         self.clone = cloning.stored_clone(learning.window.wide, state) if state else self._cloned(buffer)
+
+    @property
+    def _plan(self) -> HytqPlan:
+        return self._learning.run.hytq
 
     def _cloned(self, buffer: ReplayBuffer) -> Function | None:
         if not (self._plan.imitates and len(buffer.log)):

@@ -50,7 +50,7 @@ class OnlineLoop:
         self._discount = forms.DiscountCheck(learning, self._buffer, self._validator, under("training/discount", state))
         self._reporter = Reporter(learning, runner)
         self._begin(state)
-        if not learning.iteration and not session.folder.holds_iterate(0):
+        if not learning.iteration and not (self._plan.inherits and session.folder.holds_iterate(0)):
             session.folder.write_policy(self._log.first_policy(self._learners.cautious), 0)
 
     @property
@@ -85,15 +85,16 @@ class OnlineLoop:
             session.folder.write_policy(policy, learning.iteration + 1)
         learning.iteration += 1
         value = self._learners.cautious.start_value(self._buffer)
+        out_of_time = session.must_end()
         with session.phase("validate"):
-            newest = self._validate(policy, Iterate(learning.iteration, learning.progress.caution, value))
-            last = bool(learning.reason_to_stop()) or session.must_end()
+            closes = out_of_time and validation.can_close_early(self._plan, learning.progress)
+            closes |= bool(learning.reason_to_stop())
+            newest = self._validate(policy, Iterate(learning.iteration, learning.progress.caution, value), closes)
+            closes |= bool(learning.reason_to_stop())  # which the validation may have given
             chosen = selection.chosen(self._plan.select, learning.progress, newest)
-            if last:
-                chosen = self._caution.tested(chosen, self._runner, self._nature)
-                chosen = self._log.tested(
-                    chosen, self._learners.cautious, self._validator, self._caution.validated_under(chosen)
-                )
+            if closes:
+                chosen = self._tested(chosen)
+        last = closes or out_of_time
         with session.phase("save"):
             learning.hand_over(chosen, last)
 
@@ -106,7 +107,15 @@ class OnlineLoop:
         session.folder.keep_iterates(selection.still_needed(self._plan.select, learning.iteration, learning.progress))
         if session.told_to_stop():
             learning.hand_over(chosen, last=True)
-        return last or session.told_to_stop()
+        ends = last or session.told_to_stop()
+        if ends and not closes:
+            self._caution.say_untested()
+        return ends
+
+    def _tested(self, chosen: Iterate) -> Iterate:
+        """Returns the chosen iterate, or else the plain policy or the log's clone, if one proves the better."""
+        chosen = self._caution.tested(chosen, self._runner, self._nature)
+        return self._log.tested(chosen, self._learners.cautious, self._validator, self._caution.validated_under(chosen))
 
     def _collect_and_fit(self) -> tuple[list[Result], list[Metrics]]:
         """With --overlap, the learner fits the earlier rows while the actors collect each round."""
@@ -185,12 +194,11 @@ class OnlineLoop:
         self._begin({})
         return True
 
-    def _validate(self, policy: Policy, iterate: Iterate) -> Iterate:
+    def _validate(self, policy: Policy, iterate: Iterate, is_last: bool) -> Iterate:
         """Validates the iterate if that is due, or else monitors it. Returns it with what is then known of it."""
         learning = self._learning
         plan = self._plan
         validator = self._validator
-        is_last = bool(learning.reason_to_stop()) or self._session.must_end()
         plain = self._learners.plain if self._learners.search and not is_last else None
         affordable = validation.can_validate(plan, learning.progress, learning.share_done, policies=2 if plain else 1)
         needed = plan.early_stops or plan.limits or (plan.select in ("best", "cautious") and self._caution.has_settled)

@@ -10,9 +10,11 @@ from hytq.policies.networks import FourierFeatures
 from hytq.spaces import Spaces
 from hytq.transitions import Transitions
 
-_MOST_ROWS, _MOST_COLUMNS = 8000, 64
+_MOST_ROWS = 8000
+_MOST_COLUMNS = 64
 _BINS = 10
-_SHUFFLES, _DEVIATIONS = 50, 10  # how far the true steps must stand out from shuffled ones
+_SHUFFLES = 50
+_DEVIATIONS = 10  # how far the true steps must stand out from shuffled ones
 _FEATURES = 128
 
 
@@ -26,12 +28,14 @@ def step_dependent(rows: Transitions, spaces: Spaces, horizon: int, hidden: bool
         return None
     rng = np.random.default_rng(0)
     chosen = np.sort(rng.permutation(len(rows))[:_MOST_ROWS])
-    steps, actions = rows.steps[chosen], rows.actions[chosen].reshape(len(chosen), -1)
+    steps = rows.steps[chosen]
+    actions = rows.actions[chosen].reshape(len(chosen), -1)
     before, after = (rows.columns(rows.places[chosen] + ahead).astype(float) for ahead in (0, 1))
     bins = np.where(steps == horizon - 1, _BINS, steps * _BINS // (steps.max() + 1))
     outcomes = {"rewards": rows.rewards[chosen, None].astype(float), "endings": rows.terminated[chosen, None] * 1.0}
     if spaces.num_states is not None and not spaces.continuous:
-        pairs, successors = _numbered(np.column_stack([before, actions])), _numbered(after)
+        pairs = _numbered(np.column_stack([before, actions]))
+        successors = _numbered(after)
         outcomes["transitions"] = rng.normal(size=(successors.max() + 1, 3))[successors]
         tested = (name for name, values in outcomes.items() if _stands_out(values, pairs, bins, 0.5 * hidden, rng))
     else:
@@ -58,7 +62,8 @@ def _stands_out(
     values: np.ndarray, pairs: np.ndarray, bins: np.ndarray, least: float, rng: np.random.Generator
 ) -> bool:
     """A permutation test, within each pair of a state and an action, of the variance that the step explains."""
-    residuals, order = values - _means(values, pairs), np.argsort(pairs, kind="stable")
+    residuals = values - _means(values, pairs)
+    order = np.argsort(pairs, kind="stable")
     if (total := np.sum(residuals**2)) <= 1e-10 * np.sum(values**2):
         return False
 

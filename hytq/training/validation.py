@@ -30,8 +30,16 @@ def can_validate(plan: HytqPlan, progress: Progress, share_done: float, policies
         return True
     cost = policies * plan.schedule.validation_episodes * plan.horizon
     share = VALIDATION_SHARE if plan.compares else VALIDATION_SHARE * 2 / 3
-    allowance = (share * plan.budget.step_budget - stopping.closing_steps(plan)) * share_done**2
+    pace = share_done if plan.early_stops else share_done**2
+    allowance = (share * plan.budget.step_budget - stopping.closing_steps(plan)) * pace
     return 0 < cost <= allowance - progress.validation_steps and _leaves_an_iteration(plan, progress, cost)
+
+
+def can_close_early(plan: HytqPlan, progress: Progress) -> bool:
+    """Returns whether a run that is out of time can pay for its last tests, which an earlier launch may have had."""
+    if not isinstance(plan.budget, StepBudget):
+        return True
+    return progress.validation_steps + stopping.closing_steps(plan) <= VALIDATION_SHARE * plan.budget.step_budget
 
 
 def spare_episodes(plan: HytqPlan, progress: Progress, policies: int) -> int:

@@ -116,3 +116,13 @@ def test_a_search_of_version_3_resumes_and_is_tested_with_its_guard(tmp_path, mo
     outcome = RunFolder("half-searched").read_outcome()
     assert not outcome["cut_short"] and outcome["limits"]["T"]["plants"] > 100
     assert (episode.act([[-270, 45]])[0, 0], episode.status[0]) == (0, 2)
+
+
+def test_a_run_that_version_3s_patience_had_ended_stays_finished(tmp_path):
+    out = shutil.copytree(THIRD / "lanes", tmp_path / "run")
+    stored = json.loads((out / "config.json").read_text())
+    stored["config"] |= {"patience": 1, "anneal_steps": 400}
+    (out / "config.json").write_text(json.dumps(stored))
+    reports = [json.loads(line) | {"return/validation": 9.0} for line in (out / "history.jsonl").open()]
+    (out / "history.jsonl").write_text("".join(json.dumps(report) + "\n" for report in reports))
+    assert RunFolder(out).read_run().config.iterations == len(reports) < 6

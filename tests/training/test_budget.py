@@ -66,3 +66,11 @@ def test_the_discount_does_not_hide_a_late_reward(tmp_path, capsys):
     hytq.train(tmp_path, env=f"{__file__}:Deadline", horizon=100, step_budget=20_000, width=32, divergence="none")
     assert "the run goes on with --backups 0" in capsys.readouterr().err
     assert hytq.evaluate(tmp_path, vary={})["nominal"] == 7
+
+
+def test_a_corrected_command_does_not_follow_the_first_policy_of_the_one_before(tmp_path):
+    given = {"env": f"{__file__}:Deadline", "horizon": 100, "width": 4, "fit_steps": 2, "iterations": 1}
+    hytq.train(tmp_path, backups=0, episodes=2, select="mixture", **given)
+    for name in ("checkpoint.npz", "policy.npz"):  # as if it had been stopped in its first iteration
+        (tmp_path / name).unlink()
+    assert hytq.train(tmp_path, backups=1, **given).horizon is None
