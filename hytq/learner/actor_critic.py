@@ -32,6 +32,7 @@ IMITATION_WEIGHT = 0.8  # of the mean squared distance to the clone's action, be
 FIRST_ENTROPY = -0.5  # a soft actor's target for each component of the action. It falls with the learning rate
 TEMPERATURE_RATE = 0.03
 ENTROPY_ROWS = 128  # from which the entropy is estimated
+CACHED_ROWS = 512  # for which a network's layers stay in the processor's cache
 Acting = Callable[[Weights, Examples], tuple[tf.Tensor, tf.Tensor]]  # gives an actor's actions, and its own cost, [B]
 
 
@@ -52,7 +53,9 @@ class ActorCritic(TargetPolicy):
 
     def prepare(self, batch: Batch, examples: Examples, next_step: int, rng: np.random.Generator) -> Examples:
         if self._clone:
-            examples = examples._replace(next_choices=cloned_actions(self.spaces, self._clone, batch.next_observations))
+            parts = np.array_split(batch.next_observations, 1 + len(batch.rewards) // CACHED_ROWS)
+            proposals = np.concatenate([cloned_actions(self.spaces, self._clone, part) for part in parts])
+            examples = examples._replace(next_choices=proposals)
         shape = batch.actions.shape
         noise = rng.standard_normal(shape, np.float32)
         return examples._replace(noise=noise, uniform_actions=2 * rng.random(shape, np.float32) - 1)
