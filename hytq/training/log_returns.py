@@ -34,6 +34,9 @@ class LogReturns:
         rewards = mean_by_step(log.rewards)
         alive = np.cumprod(np.append(1, 1 - mean_by_step(log.terminated)[:-1]))
         by_step = np.cumsum(alive * rewards)
-        is_measured = alive[counts == 0].max(initial=0) <= MOST_UNSEEN
+        # Rows that were sampled one by one need not be any policy's episodes, so their rewards do not add up to one's.
+        follows_a_row = np.diff(log.places, prepend=-2) == 1
+        has_episodes = 2 * follows_a_row.sum() >= np.count_nonzero(log.steps)
+        is_measured = has_episodes and alive[counts == 0].max(initial=0) <= MOST_UNSEEN
         steps_to_reward = int(np.argmax(~np.isclose(rewards, rewards[0], rtol=1e-6, atol=0)))
         return cls(by_step, float(by_step[-1]) if is_measured else None, steps_to_reward)

@@ -86,11 +86,12 @@ def test_the_next_value_is_the_clones_where_the_actor_cannot_climb_to_it(horizon
 
 
 def test_a_logs_return_counts_each_step_by_the_episodes_that_reach_it():
-    # Half of the episodes terminate at step 0. Step 1 is seen once, in an episode whose start was lost.
-    log = transitions([0, 0, 5], [0] * 3, [1, 3, 10], [1, 1, 6], [True, False, False], steps=[0, 0, 1])
+    # Half of the episodes terminate at step 0. Step 1 is seen twice, once in an episode whose start was lost.
+    log = transitions([0, 0, 1, 5], [0] * 4, [1, 3, 8, 12], [1, 1, 2, 6], [1, 0, 0, 0], steps=[0, 0, 1, 1])
     returns = LogReturns.of(log, 2)
     assert (returns.by_step.tolist(), returns.measured, returns.steps_to_reward) == ([2, 7], 7, 1)
     assert LogReturns.of(log, 3).measured is None
+    assert LogReturns.of(log[np.array([0, 3])], 2).measured is None  # since no row follows another
 
 
 @pytest.mark.parametrize(("weight", "recency", "share"), [(1, 1, 0.25), (1 / 32, 1, 0.2), (1 / 32, 2, 1 - 0.8**0.5)])
