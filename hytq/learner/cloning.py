@@ -31,7 +31,7 @@ INPUT_NOISE = 0.1  # in deviations of each input
 INPUT_COST = 0.005  # a group lasso on the first layer, so that the clone ignores inputs that it can do without
 SMOOTHNESS = 0.1  # errors beyond this count linearly, so that an expert's sudden switches blur little else
 DEVIATION_WEIGHT = 0.05  # of the deviations' loss, beside the means'
-DETERMINISTIC = 0.12  # of the actions' spread: a clone with less deviation than this has only its own error left
+DETERMINISTIC = 0.25  # of the actions' spread: a clone with less deviation than this has only its own error left
 UNSEEN = -1e9  # the log-odds of an action that a table's log never shows
 
 
