@@ -5,12 +5,9 @@
 The log holds the arguments of d3rlpy's MDPDataset.
 """
 
-import json
 import runpy
 import sys
-import time
 from collections.abc import Callable
-from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -52,7 +49,7 @@ ZOO = {  # RL Zoo's settings, where it has any
         "policy_kwargs": {"net_arch": [], "features_extractor_class": OneConvolution},
     },
     ("sac", "Pendulum-v1"): {"learning_rate": 1e-3},
-    **{("sac", body): {"learning_starts": 10_000} for body in ("Hopper-v5", "Walker2d-v5", "HalfCheetah-v5")},
+    **{("sac", body): {"learning_starts": 10_000} for body in ("Hopper-v5", "Walker2d-v5", "HalfCheetah-v5", "Ant-v5")},
 }
 
 
@@ -65,22 +62,13 @@ class Acting(torch.nn.Module):
         self.forward = act
 
 
-def online(name: str, env: gymnasium.Env, key: str, steps: int, seed: int, out: Path) -> Acting:
-    """Stable-Baselines3's DQN, or SBX's SAC. Beside `out` it writes what a step costs once learning has begun."""
+def online(name: str, env: gymnasium.Env, key: str, steps: int, seed: int) -> Acting:
+    """Stable-Baselines3's DQN, or SBX's SAC."""
     from sbx import SAC
     from stable_baselines3 import DQN
 
     model = {"dqn": DQN, "sac": SAC}[name]("MlpPolicy", env, seed=seed, **ZOO[name, key])
-    marks = []
-
-    def mark(*_: object) -> bool:
-        if model.num_timesteps in (min(model.learning_starts, steps // 2), steps):
-            marks.append((model.num_timesteps, time.monotonic(), time.process_time()))
-        return True
-
-    model.learn(steps, callback=mark)
-    count, wall, cpu = np.subtract(marks[1], marks[0])
-    out.with_suffix(".json").write_text(json.dumps({"seconds": wall / count, "cpu_seconds": cpu / count}))
+    model.learn(steps)
     if name == "dqn":
         return Acting(model.policy, lambda x: model.q_net(x).argmax(1))
     layers = []
@@ -126,10 +114,7 @@ def main(name: str, env_id: str, steps: str, seed: str, out: str, log: str = "")
     torch.set_num_threads(1)
     file, _, key = env_id.rpartition(":")
     env = runpy.run_path(file)[key]() if file else gymnasium.make(env_id)
-    if log:
-        acting = offline(name, env, int(steps), int(seed), log)
-    else:
-        acting = online(name, env, key, int(steps), int(seed), Path(out))
+    acting = offline(name, env, int(steps), int(seed), log) if log else online(name, env, key, int(steps), int(seed))
     names = {"input_names": ["observation"], "output_names": ["action"]}
     batched = {"observation": {0: "batch"}, "action": {0: "batch"}}
     example = torch.zeros(2, *env.observation_space.shape)

@@ -30,7 +30,7 @@ def listed(values: list[float]) -> str:
 
 
 def ratio(runs: list[dict], peer_runs: list[dict], time: str) -> str:
-    peer = mean(run.get("scaled", run)[time] for run in peer_runs)
+    peer = mean(run[time] for run in peer_runs)
     return f"{mean(run[time] for run in runs):.0f} / {peer:.0f} = {mean(run[time] for run in runs) / peer:.3f}"
 
 

@@ -4,7 +4,6 @@ A finished run is kept in the output folder and not repeated. An unfinished one 
 whole command.
 """
 
-import json
 import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -17,7 +16,7 @@ import body_shifts
 import task_logs
 import typer
 from harness import HYTQ, ROOT, Failed, remembered, scalars, timed
-from task_tables import TIMES, report
+from task_tables import report
 
 from hytq import InputError, RunError, evaluate
 from hytq.runs.folder import RunFolder
@@ -35,7 +34,6 @@ class Peer:
     log: str | None
     env: str
     steps: int
-    scaled_to: int | None = None  # its time is also given for this many steps, at the cost of the last ones
 
 
 CARTPOLE, PENDULUM, HOPPER, LOCK = "CartPole-v1", "Pendulum-v1", "Hopper-v5", "hytq/CombinationLock-v0"
@@ -97,7 +95,7 @@ TASKS = {
     **{f"{name}-80k-log": Train(env, env, "--step-budget=80000") for name, env in BODIES.items()},
     **{f"{name}-log": Train(env, env, "--step-budget=300000") for name, env in BODIES.items()},
     **{f"{name}-80k-random": Train(f"random-{name}", env, "--step-budget=80000") for name, env in BODIES.items()},
-    **{f"{name}-sac": Peer(None, env, 20_000, scaled_to=300_000) for name, env in BODIES.items()},
+    **{f"{name}-sac": Peer(None, env, 300_000) for name, env in BODIES.items()},
     "breakout": Train(None, BREAKOUT, "--step-budget=420000"),
     "breakout-dqn": Peer(None, BREAKOUT, 420_000),
 }
@@ -162,9 +160,6 @@ class Bench:
             task_logs.write_for_peers(log, task.env, rows)
         command = [self.peers, ROOT / "benchmarks" / "peers.py", name, task.env, steps, seed, policy]
         result = timed(command + [rows] * bool(log), OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
-        if task.scaled_to:
-            step = json.loads(policy.with_suffix(".json").read_text())
-            result["scaled"] = {time: result[time] + (task.scaled_to - steps) * step[time] for time in TIMES}
         return result | {"series": {}}
 
 
