@@ -15,8 +15,8 @@ from scipy.signal import lfilter
 import hytq
 from hytq.policies import networks
 from hytq.policies.continuous import ActorPolicy
+from hytq.policies.discrete import GreedyPolicy
 from hytq.policies.functions import Function, Standardiser
-from hytq.policies.policy import GreedyPolicy
 from hytq.runs.folder import RunFolder
 from hytq.spaces import Spaces
 

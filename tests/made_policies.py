@@ -4,8 +4,8 @@ import numpy as np
 from gymnasium import spaces as gym
 
 from hytq.policies import networks
+from hytq.policies.discrete import GreedyPolicy
 from hytq.policies.functions import Function, Standardiser
-from hytq.policies.policy import GreedyPolicy
 from hytq.spaces import Spaces
 
 HORIZON, ROWS = 5, 300

@@ -8,8 +8,8 @@ from hytq.config.defaults import filled, for_hytq, for_rpq
 from hytq.config.request import parse
 from hytq.exact.model import Model
 from hytq.exact.solver import solve
+from hytq.policies.discrete import GreedyPolicy
 from hytq.policies.functions import Function, Standardiser
-from hytq.policies.policy import GreedyPolicy
 from hytq.runs.folder import Checkpoint, RunFolder
 from hytq.runs.learned import Iterate, Learned, Progress
 from hytq.runs.run import Run

@@ -17,8 +17,8 @@ from hytq.learner.fitting.neural import Neural
 from hytq.learner.state import ONE_SLOT, Fit, Weights
 from hytq.policies.arrays import Mask
 from hytq.policies.continuous import LOG_DEVIATIONS, guard_bounds
+from hytq.policies.discrete import guarded
 from hytq.policies.functions import Function, Standardiser
-from hytq.policies.policy import guarded
 from hytq.spaces import Spaces
 
 CLONING = Fitting("mlp", width=128, fit_steps=128, batch_size=128, learning_rate=3e-3)

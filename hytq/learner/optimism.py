@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from hytq.learner.buffer import ReplayBuffer
-from hytq.policies.policy import GreedyPolicy
+from hytq.policies.discrete import GreedyPolicy
 
 
 def optimistic(policy: GreedyPolicy, buffer: ReplayBuffer, deviation: float) -> GreedyPolicy:

@@ -18,8 +18,9 @@ from hytq.learner.fitting.function_class import Examples, FunctionClass
 from hytq.learner.fitting.tabular import Tabular
 from hytq.learner.state import NO_FIT, Fit, Iterate, Networks, Snapshot, Weights
 from hytq.policies.continuous import ActorPolicy
+from hytq.policies.discrete import GreedyPolicy
 from hytq.policies.functions import Function, Standardiser
-from hytq.policies.policy import GreedyPolicy, Policy
+from hytq.policies.policy import Policy
 
 ValuedPolicy = GreedyPolicy | ActorPolicy
 

@@ -10,7 +10,8 @@ import numpy as np
 from gymnasium import spaces as gym
 
 from hytq.policies.arrays import NOTHING, NUMPY, Array, ArrayModule, Mask, sliced
-from hytq.policies.policy import Context, MixturePolicy, Policy, Step
+from hytq.policies.composite import MixturePolicy
+from hytq.policies.policy import Context, Policy, Step
 from hytq.policies.wrapper import Wrapper
 from hytq.spaces import Spaces
 from hytq.transitions import Transitions

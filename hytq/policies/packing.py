@@ -6,11 +6,13 @@ from dataclasses import fields
 import numpy as np
 
 from hytq.files import Arrays, Json, nested, under
+from hytq.policies.composite import Composite, MixturePolicy
 from hytq.policies.continuous import ActorPolicy
+from hytq.policies.discrete import GreedyPolicy, StochasticPolicy
 from hytq.policies.functions import Function
 from hytq.policies.guarded import Guarded
 from hytq.policies.memory import Remembering
-from hytq.policies.policy import Composite, GreedyPolicy, MixturePolicy, Policy, StochasticPolicy
+from hytq.policies.policy import Policy
 from hytq.policies.regulator import Regulator
 from hytq.policies.scripted import OpenLoop, Population
 from hytq.spaces import Spaces

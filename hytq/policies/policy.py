@@ -1,4 +1,4 @@
-"""What every policy is, and the policies for discrete actions.
+"""What every policy is.
 
 `step` is the one way in which a policy acts. It works on columns and stored actions, and takes an array module, so the
 same lines run in NumPy and make the ONNX graph and the C. `act`, `q_values`, `probabilities` and `for_episode` are
@@ -7,17 +7,17 @@ public, and speak the simulator's observations and actions.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from hytq.errors import InputError
-from hytq.policies.arrays import NOTHING, NUMPY, Array, ArrayModule, Mask, Rows, rows_of, softmax
+from hytq.policies.arrays import NOTHING, NUMPY, Array, ArrayModule, Mask, Rows, rows_of
 from hytq.policies.functions import Function
 from hytq.policies.moment import Proposer, moment
-from hytq.spaces import Spaces, sample
+from hytq.spaces import Spaces
 from hytq.transitions import Transitions
 
 if TYPE_CHECKING:
@@ -126,7 +126,7 @@ class Policy(ABC):
     @property
     def breaks_ties(self) -> bool:
         """Whether a second value decides among its best actions."""
-        return any(isinstance(part, GreedyPolicy) and part.tiebreak for part in self.core.components)
+        return any(part.breaks_ties for part in self.core.components if part is not self)
 
     def ranked(self) -> "Policy":
         """Returns a policy that acts alike, with a table's values replaced by their ranks, which take a byte each."""
@@ -221,142 +221,6 @@ class Policy(ABC):
         return f"{type(self).__name__}({self.spaces.observation}, {self.spaces.action}, horizon={self.horizon})"
 
 
-@dataclass(frozen=True, repr=False, eq=False)
-class GreedyPolicy(Policy):
-    """Takes the allowed action with the highest Q."""
-
-    q: Function
-    bounds: np.ndarray | None = None  # [steps, 2]: the lowest and highest value possible at each step
-    guard: Function | None = None  # log-odds of the logging policy
-    guard_margin: float = 0.0  # an action is allowed if its log-odds are within this of the highest
-    tiebreak: Function | None = None  # a second value, which decides among tied actions
-    tie_margin: float = 0.0  # actions whose Q is within this of the highest are tied
-
-    def step(self, memory: Array, columns: Array, mask: Mask, context: Context) -> Step:
-        xp = context.xp
-        scores = within(self.allowed(columns, mask, xp), self.q(self.spaces, columns, context.h, xp), xp)
-        if self.tiebreak is not None:
-            tied = near_best(scores, self.tie_margin, xp)
-            scores = within(tied, self.tiebreak(self.spaces, columns, context.h, xp), xp)
-        if context.among_ties is not None:
-            return Step(sample(near_best(scores, 0), context.among_ties), memory)
-        return Step(xp.argmax(scores, axis=1), memory)
-
-    def allowed(self, columns: Array, mask: Mask = None, xp: ArrayModule = NUMPY) -> Mask:
-        """Returns the mask, narrowed by the guard."""
-        if self.guard is None:
-            return mask
-        return guarded(self.guard(self.spaces, columns, 0, xp), self.guard_margin, mask, xp)
-
-    def values(self, columns: np.ndarray, h: int, mask: Mask = None) -> np.ndarray:
-        """Q within its bounds. A row that leaves them is moved as a whole, so that its best action stays the best."""
-        q = self.q(self.spaces, columns, h)
-        if self.bounds is None:
-            return q
-        low, high = self.bounds[h]
-        best = within(self.allowed(columns, mask), q).max(axis=1, keepdims=True)
-        return np.clip(q.astype(np.float64) - best + np.clip(best, low, high), low, high)
-
-    def value(self, columns: np.ndarray, h: int, mask: Mask = None) -> np.ndarray:
-        """The robust value of the action that the policy takes, [B]."""
-        return self.values(columns, h, mask)[np.arange(len(columns)), self.choose(columns, h, mask)]
-
-    def value_of(self, columns: np.ndarray, h: int, actions: np.ndarray) -> np.ndarray:
-        """Returns the robust value of each row's stored action, [B]."""
-        return self.values(columns, h)[np.arange(len(columns)), actions]
-
-    def q_values(self, observations: Observations, h: ArrayLike | None = None) -> np.ndarray:
-        """The robust value of each action, [B, actions]."""
-        return self._apply(self.values, observations, h, None)
-
-    def ranked(self) -> Policy:
-        if self.tiebreak or "table" not in self.q.weights:
-            return self
-        table = self.q.weights["table"]
-        ranks = sum((table > table[..., [action]]).astype(np.float32) for action in range(table.shape[-1]))
-        return replace(self, q=replace(self.q, weights={"table": np.asarray(ranks)}))
-
-
-@dataclass(frozen=True, repr=False, eq=False)
-class StochasticPolicy(Policy):
-    """PRO-RL's: a softmax over actions, the same at every step."""
-
-    logits: Function  # a table may hold −inf
-    rng: np.random.Generator | None = None  # set by `drawn`, and then it stands in for `Context.per_step`
-    samples = True
-
-    def step(self, memory: Array, columns: Array, mask: Mask, context: Context) -> Step:
-        probabilities = self.distribution(columns, 0, mask, context.xp)
-        uniforms = self.rng.random(len(columns)) if self.rng else context.per_step
-        action = context.xp.argmax(probabilities, axis=1) if uniforms is None else sample(probabilities, uniforms)
-        return Step(action, memory, probabilities=probabilities)
-
-    def distribution(self, columns: Array, h: int, mask: Mask = None, xp: ArrayModule = NUMPY) -> Array:
-        # The floor makes the allowed actions equally likely where the table gives none of them a probability.
-        logits = xp.maximum(self.logits(self.spaces, columns, 0, xp).astype(np.float64), -1e300)
-        return softmax(within(mask, logits, xp), xp)
-
-    def probabilities(self, observations: Observations, mask: ArrayLike | None = None) -> np.ndarray:
-        """The probability of each action, [B, actions]."""
-        return self._apply(self.distribution, observations, 0, self.checked_mask(observations, mask))
-
-    def drawn(self, seed: int) -> Policy:
-        return replace(self, rng=np.random.default_rng(seed))
-
-
-@dataclass(frozen=True, repr=False, eq=False)
-class Composite(Policy):
-    """A policy that is made of others."""
-
-    members: tuple[Policy, ...]
-
-    @property
-    def samples(self) -> bool:
-        return len(self.components) > 1 or any(member.samples for member in self.members)
-
-    def for_members(self, members: np.ndarray) -> Policy:
-        parts = tuple(part.for_members(members) for part in self.members)
-        return self if parts == self.members else replace(self, members=parts)
-
-    def ranked(self) -> Policy:
-        return replace(self, members=tuple(member.ranked() for member in self.members))
-
-
-@dataclass(frozen=True, repr=False, eq=False)
-class MixturePolicy(Composite):
-    """The paper's output: one of the iterates, drawn uniformly for each episode."""
-
-    members: tuple[Any, ...]  # greedy policies, or actors
-
-    def step(self, memory: Array, columns: Array, mask: Mask, context: Context) -> Step:
-        """With no number to draw by, it takes the members' most common action, or their mean if that is continuous."""
-        xp = context.xp
-        if context.per_episode is not None:
-            drawn, places = np.unique((context.per_episode * len(self.members)).astype(int), return_inverse=True)
-            actions = np.stack([self.members[index].step(memory, columns, mask, context).action for index in drawn])
-            return Step(actions[places, np.arange(len(places))], memory)
-        if self.spaces.continuous:
-            units = sum(member.unit(columns, context.h, xp) for member in self.members)
-            return Step(self.spaces.from_unit(units / len(self.members), xp), memory)
-        return Step(xp.argmax(self.distribution(columns, context.h, mask, xp), axis=1), memory)
-
-    def distribution(self, columns: Array, h: int, mask: Mask = None, xp: ArrayModule = NUMPY) -> Array:
-        steps = [member.step(NOTHING, columns, mask, Context(h, xp)) for member in self.members]
-        first, *others = (one_hot(step.action, self.spaces, xp) for step in steps)
-        return sum(others, first) / len(steps)
-
-    def q_values(self, observations: Observations, *arguments: Any, **named: Any) -> np.ndarray:
-        """The mean of the members' values."""
-        return np.mean([member.q_values(observations, *arguments, **named) for member in self.members], axis=0)
-
-    @property
-    def components(self) -> tuple[Policy, ...]:
-        return self.members
-
-    def drawn(self, seed: int) -> Policy:
-        return self.members[np.random.default_rng(seed).integers(len(self.members))]
-
-
 def check_rows(columns: Array, beside: Array | None) -> None:
     if beside is not None and len(beside) != len(columns):
         raise InputError(f"a mask or actions must have a row for each of the {len(columns)} observations")
@@ -364,17 +228,3 @@ def check_rows(columns: Array, beside: Array | None) -> None:
 
 def one_hot(actions: Array, spaces: Spaces, xp: ArrayModule = NUMPY) -> Array:
     return (xp.reshape(actions, (-1, 1)) == np.arange(spaces.num_actions)).astype(np.float64)
-
-
-def within(mask: Mask, scores: Array, xp: ArrayModule = NUMPY) -> Array:
-    """Returns the scores, with −∞ for each forbidden action."""
-    return scores if mask is None else xp.where(mask, scores, -np.inf)
-
-
-def guarded(log_odds: Array, margin: float, mask: Mask, xp: ArrayModule = NUMPY) -> Array:
-    """The actions that the mask allows, less those that the logging policy took far less often than the likeliest."""
-    return near_best(within(mask, log_odds, xp), margin, xp)
-
-
-def near_best(scores: Array, margin: float, xp: ArrayModule = NUMPY) -> Array:
-    return scores >= xp.max(scores, axis=1, keepdims=True) - margin

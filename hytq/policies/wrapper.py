@@ -8,8 +8,9 @@ from numpy.typing import ArrayLike
 
 from hytq.errors import InputError
 from hytq.policies.arrays import Rows, rows_of
+from hytq.policies.composite import Composite
 from hytq.policies.moment import moment
-from hytq.policies.policy import Composite, Context, Policy, check_rows
+from hytq.policies.policy import Context, Policy, check_rows
 
 
 @dataclass(frozen=True, repr=False, eq=False)

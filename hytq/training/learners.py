@@ -15,8 +15,9 @@ from hytq.learner.buffer import ReplayBuffer, Sampling
 from hytq.learner.factory import make_learner
 from hytq.learner.optimism import optimistic
 from hytq.learner.state import LearnerState
+from hytq.policies.discrete import GreedyPolicy
 from hytq.policies.functions import Function
-from hytq.policies.policy import GreedyPolicy, Policy
+from hytq.policies.policy import Policy
 from hytq.runs.learned import Caution
 from hytq.runs.run import Run
 from hytq.training.demonstrations import log_share

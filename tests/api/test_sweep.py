@@ -23,7 +23,7 @@ from hytq.cli.main import run as run_command
 from hytq.config.request import parse
 from hytq.exact.model import Model
 from hytq.exact.solver import solve
-from hytq.policies.policy import GreedyPolicy
+from hytq.policies.discrete import GreedyPolicy
 from hytq.runs.folder import RunFolder
 from hytq.simulators.make import Simulator
 

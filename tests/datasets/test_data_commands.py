@@ -10,8 +10,8 @@ from scipy.linalg import hadamard
 from hytq.config.request import Config
 from hytq.datasets.collect import collect
 from hytq.datasets.logs import read_logs
+from hytq.policies.discrete import GreedyPolicy
 from hytq.policies.functions import Function
-from hytq.policies.policy import GreedyPolicy
 from hytq.runs.folder import RunFolder
 from hytq.simulators.make import Simulator
 from hytq.simulators.tasks.lock import BAD, CombinationLock

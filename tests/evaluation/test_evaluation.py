@@ -8,7 +8,8 @@ import pytest
 from written_runs import cartpole_run, cliff_run, linear_policy, table, write_run
 
 import hytq
-from hytq.policies.policy import GreedyPolicy, MixturePolicy, StochasticPolicy
+from hytq.policies.composite import MixturePolicy
+from hytq.policies.discrete import GreedyPolicy, StochasticPolicy
 from hytq.runs.folder import Checkpoint, RunFolder
 from hytq.simulators.make import Simulator
 from hytq.simulators.shifts.parameters import Parameters

@@ -10,7 +10,7 @@ from hytq.evaluation.guarantee import Guarantee
 from hytq.evaluation.known import with_fail_state
 from hytq.exact.model import Model
 from hytq.exact.solver import solve
-from hytq.policies.policy import GreedyPolicy
+from hytq.policies.discrete import GreedyPolicy
 from hytq.simulators.make import Simulator
 
 STATES, ACTIONS, OUTCOMES = 6, 3, 4

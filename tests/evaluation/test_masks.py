@@ -8,7 +8,7 @@ import pytest
 from written_runs import table, write_run
 
 import hytq
-from hytq.policies.policy import GreedyPolicy
+from hytq.policies.discrete import GreedyPolicy
 from hytq.simulators.make import Simulator
 
 

@@ -26,8 +26,8 @@ from hytq.learner.fitting.function_class import Examples
 from hytq.learner.fitting.tabular import Tabular
 from hytq.learner.state import Fit, Networks
 from hytq.learner.target_policies import BackupInputs, Greedy
+from hytq.policies.discrete import GreedyPolicy, StochasticPolicy
 from hytq.policies.functions import Function
-from hytq.policies.policy import GreedyPolicy, StochasticPolicy
 from hytq.simulators.make import Simulator
 from hytq.spaces import Spaces
 from hytq.values import backups_to_converge

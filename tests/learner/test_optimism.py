@@ -7,7 +7,7 @@ from written_runs import table
 
 from hytq.learner.buffer import ReplayBuffer
 from hytq.learner.optimism import optimistic
-from hytq.policies.policy import GreedyPolicy
+from hytq.policies.discrete import GreedyPolicy
 from hytq.spaces import Spaces
 
 

@@ -14,11 +14,12 @@ from written_runs import write_run
 
 import hytq
 from hytq.policies import networks
+from hytq.policies.composite import MixturePolicy
 from hytq.policies.continuous import ActorPolicy
+from hytq.policies.discrete import GreedyPolicy, StochasticPolicy
 from hytq.policies.functions import Function, Standardiser
 from hytq.policies.guarded import HOLD
 from hytq.policies.memory import Window
-from hytq.policies.policy import GreedyPolicy, MixturePolicy, StochasticPolicy
 from hytq.spaces import Spaces
 
 TORQUE = Spaces(gym.Box(-3, 3, (4,)), gym.Box(np.float32([-2, 1]), np.float32([2, 5])))

@@ -10,7 +10,8 @@ from written_runs import cliff_run, table, write_run
 
 import hytq
 from hytq.exports import onnx_file
-from hytq.policies.policy import GreedyPolicy, MixturePolicy, StochasticPolicy
+from hytq.policies.composite import MixturePolicy
+from hytq.policies.discrete import GreedyPolicy, StochasticPolicy
 from hytq.spaces import Spaces
 
 

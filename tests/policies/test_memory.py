@@ -11,10 +11,10 @@ from hytq.errors import InputError
 from hytq.exports import onnx_file
 from hytq.policies import networks
 from hytq.policies.continuous import ActorPolicy
+from hytq.policies.discrete import GreedyPolicy
 from hytq.policies.functions import Function, Standardiser
 from hytq.policies.memory import Window
 from hytq.policies.packing import pack, unpack
-from hytq.policies.policy import GreedyPolicy
 from hytq.simulators.make import Simulator
 from hytq.spaces import Spaces
 

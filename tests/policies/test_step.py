@@ -9,9 +9,10 @@ from playing import play_rows
 from hytq.errors import InputError
 from hytq.exports import onnx_file
 from hytq.policies import sensors
+from hytq.policies.discrete import StochasticPolicy
 from hytq.policies.guarded import Guarded
 from hytq.policies.memory import Window, mixture
-from hytq.policies.policy import Context, StochasticPolicy
+from hytq.policies.policy import Context
 from hytq.simulators.make import Simulator
 
 

@@ -12,8 +12,9 @@ from hytq.actors.worker import Worker
 from hytq.config.defaults import for_hytq
 from hytq.config.request import parse
 from hytq.policies import networks
+from hytq.policies.discrete import GreedyPolicy
 from hytq.policies.functions import Function, Standardiser
-from hytq.policies.policy import GreedyPolicy, Step
+from hytq.policies.policy import Step
 from hytq.rollout.tickets import Exploration, Options, Positions, Ticket
 from hytq.runs.run import Run
 from hytq.scenarios import Scenarios

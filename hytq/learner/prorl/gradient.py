@@ -20,8 +20,9 @@ from hytq.learner.prorl.problem import Problem, logging_policy, reward_scale
 from hytq.learner.state import Fit, Weights
 from hytq.policies import networks
 from hytq.policies.continuous import ActorPolicy, with_actions
+from hytq.policies.discrete import StochasticPolicy
 from hytq.policies.functions import Function, Standardiser
-from hytq.policies.policy import Policy, StochasticPolicy
+from hytq.policies.policy import Policy
 from hytq.spaces import Spaces
 
 LEAST_CURVATURE = 0.3  # α + τ is at least this share of the root mean square reward

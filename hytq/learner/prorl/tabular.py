@@ -8,8 +8,8 @@ from hytq.errors import RunError
 from hytq.files import Arrays
 from hytq.learner.prorl.coverage import Coverage
 from hytq.learner.prorl.problem import Problem, logging_policy, reward_scale
+from hytq.policies.discrete import StochasticPolicy
 from hytq.policies.functions import Function
-from hytq.policies.policy import StochasticPolicy
 from hytq.spaces import Spaces
 from hytq.transitions import Transitions
 
