@@ -112,7 +112,10 @@ def _discount_and_form(config: Config, spaces: Spaces, horizon: int) -> tuple[fl
         long = horizon > (SHORT_WITH_A_BOX if spaces.continuous else SHORT)
         wanted = model.descends and long if config.backups is None else config.backups
         if wanted and config.share_steps:
-            return round(min(0.995, max(0.95, 1 - 5 / horizon)), 4), True
+            highest = (
+                0.99 if spaces.continuous else 0.995
+            )  # an actor needs Q's slopes, which a higher γ buries in noise
+            return round(min(highest, max(0.95, 1 - 5 / horizon)), 4), True
         return 1.0, False
     far = horizon > MAX_HORIZON or (model.averages and config.gamma**horizon < FAR_END)
     asked = (far or config.lanes) if config.backups is None else config.backups

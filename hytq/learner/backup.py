@@ -58,7 +58,7 @@ class Backup:
 
     def _zero_dual(self, rng: np.random.Generator, like: Fit) -> Fit:
         has_network = self._fits_dual and not isinstance(self._functions, Tabular)
-        return self._functions.zero(rng, like) if has_network else NO_FIT
+        return self._functions.duals.zero(rng, like) if has_network else NO_FIT
 
     def __call__(self, networks: Networks, examples: Examples, inputs: BackupInputs) -> tuple[Networks, Statistics]:
         """Returns the networks of step h, given those of step h + 1."""
@@ -109,7 +109,7 @@ class Backup:
 
         def robust() -> tuple[Fit, tf.Tensor]:
             if self._fits_dual:
-                fitted, g = self._functions.fit_dual(dual, examples, divergence, outcomes, inputs.rate_scale)
+                fitted, g = self._functions.duals.fit_dual(dual, examples, divergence, outcomes, inputs.rate_scale)
                 return fitted, divergence.target(g, outcomes)
             _, highest = divergence.dual_range(outcomes)  # where TV's g is always best
             return dual, divergence.target(highest, outcomes)

@@ -8,6 +8,7 @@ from hytq.learner.base import Learner
 from hytq.learner.cloning import Guard
 from hytq.learner.fitting.critic import Critic
 from hytq.learner.fitting.function_class import FunctionClass
+from hytq.learner.fitting.histogram import HistogramCritic
 from hytq.learner.fitting.latent import Latent
 from hytq.learner.fitting.linear import Linear
 from hytq.learner.fitting.many_actions import ManyActions
@@ -19,6 +20,8 @@ from hytq.learner.target_policies import Evaluated, Greedy, TargetPolicy
 from hytq.policies.functions import Function
 from hytq.policies.policy import Policy
 from hytq.spaces import Spaces
+
+MANY_ACTUATORS = 8  # from here on, the effect of each is lost in a scalar critic's error
 
 
 def make_learner(
@@ -57,6 +60,8 @@ def _function_class(spaces: Spaces, settings: LearnerSettings) -> FunctionClass:
     if isinstance(fitting, Table):
         return Tabular(spaces, fitting.shrink)
     continual = settings.horizon is None and not settings.offline and traits(fitting.model).descends
+    if spaces.continuous and continual and spaces.action_size >= MANY_ACTUATORS:
+        return HistogramCritic(spaces, fitting, settings.family_size)
     if spaces.continuous:
         return Critic(spaces, fitting, continual, settings.family_size)
     usual = ManyActions if spaces.num_actions > fitting.batch_size else Neural

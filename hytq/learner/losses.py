@@ -41,12 +41,29 @@ def kl_loss(q: tf.Tensor, y: tf.Tensor, kappa: tf.Tensor) -> tf.Tensor:
     return q * tf.stop_gradient(2 * kappa * tf.math.expm1(z))
 
 
+def kl_weight(q: tf.Tensor, y: tf.Tensor, kappa: tf.Tensor) -> tf.Tensor:
+    """Returns weights, [B], under which the mean of y is Q where `kl_loss` is least: (exp(z) − 1)/z, or 1 at z = 0."""
+    z = (q - y) / kappa
+    return tf.stop_gradient(tf.where(tf.abs(z) < 1e-6, 1.0, tf.math.expm1(tf.minimum(z, TANGENT_AT)) / z))
+
+
 def kl_shift(q: tf.Tensor, y: tf.Tensor, kappa: tf.Tensor) -> tf.Tensor:
     """Returns −κ·log mean[exp((Q − y)/κ)]: the constant which, added to Q [B], minimises `kl_loss`."""
     z = (q - y) / kappa
     z = tf.minimum(z, tf.reduce_mean(z) + TANGENT_AT)
     centre = tf.reduce_mean(z)
     return -kappa * (centre + tf.math.log1p(tf.reduce_mean(tf.math.expm1(z - centre))))
+
+
+def normal_histogram(means: tf.Tensor, edges: tf.Tensor, deviation: float) -> tf.Tensor:
+    """Returns each bin's share of a normal distribution about each mean, [B, bins], for edges [bins + 1]."""
+    below = tf.math.erf((edges - means[:, None]) / (math.sqrt(2) * deviation))
+    return (below[:, 1:] - below[:, :-1]) / (below[:, -1:] - below[:, :1])
+
+
+def cross_entropy(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+    """Returns −Σ labels·log softmax(logits), [B]. Both arguments are [B, bins]."""
+    return -tf.reduce_sum(labels * tf.nn.log_softmax(logits), axis=1)
 
 
 def tanh_normal(means: tf.Tensor, deviations: tf.Tensor, noise: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

@@ -62,7 +62,7 @@ class TargetPolicy(ABC):
     def adapted(self, networks: Networks) -> Networks:
         """Returns stored networks with the shapes that this learner needs."""
         critics = tuple(map(self.functions.adapted, networks.critics))
-        return networks._replace(critics=critics, dual=self.functions.adapted(networks.dual))
+        return networks._replace(critics=critics, dual=self.functions.duals.adapted(networks.dual))
 
     @abstractmethod
     def prepare(self, batch: Batch, examples: Examples, next_step: int, rng: np.random.Generator) -> Examples:

@@ -25,7 +25,11 @@ class Standardiser:
 
     @classmethod
     def fit(cls, spaces: Spaces, columns: np.ndarray) -> "Standardiser":
-        """Continuous inputs get mean 0 and deviation 1. One-hot inputs, and the scale of constant ones, are left."""
+        """Continuous inputs get mean 0 and deviation 1. One-hot inputs, and the scale of constant ones, are left.
+
+        An input that is often exactly 0, such as a contact force, gets a variance of the share in which it is not.
+        Otherwise its rare spikes would drown the other inputs.
+        """
         result = cls.identity(spaces)
         continuous = spaces.sizes == 0
         sample = columns[:: max(1, len(columns) // 50_000), continuous].astype(np.float64)
@@ -36,7 +40,8 @@ class Standardiser:
         spreads = np.zeros(spaces.num_inputs)
         spreads[places] = deviation
         rounding = 8 * np.finfo(result.mean.dtype).eps * np.abs(mean) + 1e-12
-        result.scale[places] = np.where(deviation > rounding, deviation, 1)
+        active_share = np.count_nonzero(sample, axis=0).clip(1) / len(sample)
+        result.scale[places] = np.where(deviation > rounding, deviation / np.sqrt(active_share), 1)
         for image in spaces.images:  # one scale for all pixels, or one that seldom lights would count the most
             result.scale[image] = 4 * np.sqrt(np.mean(np.square(spreads[image]))) or 1
         return result

@@ -15,6 +15,8 @@ from hytq.policies.arrays import NUMPY, Array, ArrayModule, normalised_relu, sof
 from hytq.policies.convolution import Convolutional
 from hytq.spaces import Spaces
 
+CENTRES = "head.centres"  # the weight, [bins, 1], that makes a head's outputs the logits of a histogram
+
 
 class Network(Protocol):
     def init(self, rng: np.random.Generator, inputs: int, width: int) -> Arrays:
@@ -103,5 +105,6 @@ def first_weights(model: str, rng: np.random.Generator, spaces: Spaces, width: i
 
 
 def forward(xp: ArrayModule, net: Network, weights: Arrays, x: Array) -> Array:
-    """[B, outputs]: the head on the network's features."""
-    return net.features(xp, weights, x) @ weights["head"] + weights["bias"]
+    """Returns the head on the network's features, [B, outputs], or for a histogram its mean, [B, 1]."""
+    outputs = net.features(xp, weights, x) @ weights["head"] + weights["bias"]
+    return softmax(outputs, xp) @ weights[CENTRES] if CENTRES in weights else outputs

@@ -18,8 +18,8 @@ ACTION_SCALE = 0.5  # about the deviation of a uniform action between −1 and 1
 class Critic(Neural):
     """An `mlp` also reads the parameters of a family. They follow the action, and the actor never sees them."""
 
-    def __init__(self, spaces: Spaces, fitting: Fitting, continual: bool, family_size: int) -> None:
-        super().__init__(spaces, fitting, continual, outputs=1, reads=with_actions(spaces))
+    def __init__(self, spaces: Spaces, fitting: Fitting, continual: bool, family_size: int, outputs: int = 1) -> None:
+        super().__init__(spaces, fitting, continual, outputs, reads=with_actions(spaces))
         self._parameters = family_size if fitting.model == "mlp" else 0
 
     def _first_weights(self, rng: np.random.Generator) -> Arrays:
@@ -32,7 +32,7 @@ class Critic(Neural):
         return np.hstack([super()._actions(batch), batch.parameters[:, : self._parameters]])
 
     def q(self, weights: Weights, inputs: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
-        return self.outputs(weights, tf.concat([inputs, actions / ACTION_SCALE], axis=1))[:, 0]
+        return self.outputs(weights, with_actions_joined(inputs, actions))[:, 0]
 
     def function(self, stack: Arrays, slots: np.ndarray, standardiser: Standardiser) -> Function:
         """Returns Q in the middle of the family, where the parameters are 0."""
@@ -42,3 +42,8 @@ class Critic(Neural):
         mean = np.pad(standardiser.mean, padding)
         scale = np.pad(standardiser.scale, padding, constant_values=ACTION_SCALE)
         return super().function(stack, slots, Standardiser(mean, scale))
+
+
+def with_actions_joined(inputs: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
+    """Returns what a critic's network reads."""
+    return tf.concat([inputs, actions / ACTION_SCALE], axis=1)

@@ -45,6 +45,10 @@ class FunctionClass(Protocol):
     continual: bool  # whether it makes many short fits in a row, against target networks
     backups_a_call: int  # how many backups' examples one compiled call may be given
 
+    @property
+    def duals(self) -> "FunctionClass":
+        """The class of the dual function."""
+
     def draw(
         self, buffer: ReplayBuffer, standardiser: Standardiser, backups: int, gamma: float, rng: np.random.Generator
     ) -> tuple[Batch, Examples]:

@@ -61,6 +61,10 @@ class Neural:
         if continual:
             self.backups_a_call = int(np.clip(MOST_VALUES // (self._rows * spaces.num_inputs), 1, MOST_BACKUPS))
 
+    @property
+    def duals(self) -> "Neural":
+        return self
+
     def draw(
         self, buffer: ReplayBuffer, standardiser: Standardiser, backups: int, gamma: float, rng: np.random.Generator
     ) -> tuple[Batch, Examples]:

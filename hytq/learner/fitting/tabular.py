@@ -32,6 +32,10 @@ class Tabular:
         self._shape = (spaces.num_states or 0, spaces.num_actions)
         self._remembered = lru_cache(maxsize=2)(self._examples)  # many backups in a row read the same rows
 
+    @property
+    def duals(self) -> "Tabular":
+        return self
+
     def draw(
         self, buffer: ReplayBuffer, standardiser: Standardiser, backups: int, gamma: float, rng: np.random.Generator
     ) -> tuple[Batch, Examples]:
