@@ -36,17 +36,23 @@ class Peer:
     steps: int
 
 
+def control_suite(name: str) -> str:
+    return f"{ROOT}/benchmarks/control_suite.py:{name}"
+
+
 CARTPOLE, PENDULUM, HOPPER, LOCK = "CartPole-v1", "Pendulum-v1", "Hopper-v5", "hytq/CombinationLock-v0"
 BREAKOUT = f"{ROOT}/examples/minatar_breakout.py:make"
 SHOP, PUT, CLIFF, NONE = task_logs.SHOP, "hytq/PutOption-v0", "CliffWalking-v1", "--divergence=none"
 BODIES = {"hopper": HOPPER, "walker": "Walker2d-v5", "cheetah": "HalfCheetah-v5", "ant": "Ant-v5"}
 SEPSIS = "icu_sepsis:Sepsis/ICU-Sepsis-v2"
+CONTROL_SUITE = ("walker_run", "cheetah_run", "finger_turn_hard")
 HUMANOID = "Humanoid-v5"
 DOUBLE_PENDULUM = "InvertedDoublePendulum-v5"
 INVENTORY = "or_gym_inventory:or_gym_inventory/InvManagementLostSales-v0"
 SHIFTS = {CARTPOLE: None, SHOP: {"demand": [7]}, PUT: {"p_up": [0.6, 0.7, 0.8]}, CLIFF: {"noise": [0.1, 0.3]}}
 SHIFTS |= {DOUBLE_PENDULUM: {"observation_noise": [0.01]}, INVENTORY: {"dist_param.mu": [14]}}
 PACKAGES = {BREAKOUT: "minatar", INVENTORY: "or_gym_inventory", SEPSIS: "icu_sepsis"}
+PACKAGES |= {control_suite(name): "dm_control" for name in CONTROL_SUITE}
 # A trajectory log hardly tells the lock's two good states apart, so the actors must explore more, and for longer.
 THIN_LOG = "--lam=1 --fit-steps=64 --offline-share=0.5 --iterations=60 --no-overlap --episodes=250 --exploration=0.3"
 TASKS = {
@@ -68,6 +74,7 @@ TASKS = {
     "double-pendulum": Train(None, DOUBLE_PENDULUM, "--step-budget=100000"),
     "double-pendulum-none": Train(None, DOUBLE_PENDULUM, f"--step-budget=100000 {NONE}"),
     "humanoid-none": Train(None, HUMANOID, f"--step-budget=300000 {NONE}"),
+    **{name: Train(None, control_suite(name), f"--step-budget=200000 {NONE}") for name in CONTROL_SUITE},
     "sepsis": Train(None, SEPSIS, "--horizon=60 --step-budget=1900000"),  # about 200,000 episodes
     "lock": Train("occupancy", LOCK, "--model=latent"),
     "put": Train(None, PUT, ""),
@@ -141,6 +148,8 @@ class Bench:
         if isinstance(task, Train) and task.env in (*BODIES.values(), HUMANOID):
             return body_shifts.score(policy, task.env)
         episodes = {SHOP: 2000, PUT: 2000, DOUBLE_PENDULUM: 30, SEPSIS: 50_000}.get(task.env, 100)
+        if PACKAGES.get(task.env) == "dm_control":
+            episodes = 30
         noise = 0.005 if task.env == CLIFF else None
         vary = SHIFTS.get(task.env, {})
         return evaluate(policy, env=task.env, vary=vary, noise=noise, episodes=2 if self.smoke else episodes)

@@ -15,7 +15,8 @@ MAX_TABLE = 20_000_000  # steps × states × actions
 SHRUNK_TABLE = 1000  # pairs of a state and an action: enough to learn from them how far luck goes
 FAR_END = 0.15  # γ^H below which the end of an episode hardly matters at its start
 SHORT_WITH_A_BOX = 16  # steps: beyond this an actor learns more from one Q than from a Q for each step
-STATIONARY_WIDTH = 128
+WIDTHS = (128, 256)  # of one Q's networks: the least and the most
+UNITS_AN_ACTUATOR = 16
 
 
 def filled(config: Config, **derived: Any) -> Config:
@@ -97,12 +98,17 @@ def for_hytq(config: Config, spaces: Spaces, horizon: int, copies: Callable[[], 
     else:
         config = _in_episodes(config, spaces, horizon, one_q)
     if one_q and model.descends:
-        width = config.width or STATIONARY_WIDTH
+        width = config.width or _stationary_width(spaces)
         # Adam moves each weight alike, so at one rate a narrow network's output moves less.
         rate = min(3e-3, max(1e-3, 0.128 / width))
         config = filled(config, width=width, learning_rate=rate, fit_steps=16)
     fitting = fitting_defaults(str(config.model), 250 if one_q else horizon)
     return _common(filled(config, gamma=gamma, overlap=not model.exact, **fitting), spaces)
+
+
+def _stationary_width(spaces: Spaces) -> int:
+    least, most = WIDTHS
+    return min(most, max(least, UNITS_AN_ACTUATOR * spaces.action_size)) if spaces.continuous else least
 
 
 def _discount_and_form(config: Config, spaces: Spaces, horizon: int) -> tuple[float, bool]:

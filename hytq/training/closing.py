@@ -23,6 +23,7 @@ from hytq.training.log_returns import LogReturns
 from hytq.training.session import STEPS, Candidates, Session
 
 SHARE = 0.02  # of the run's steps. With a family it is shared among the two figures and the survey
+LEAST_STEPS = 2000  # that it may take all the same, so that short episodes give a close figure
 EPISODES = (5, 200)  # of a figure: the fewest and the most
 SURVEY_EPISODES = (12, 1024)
 OFFLINE_EPISODES = 20  # of a figure, where the run itself took no step
@@ -132,4 +133,4 @@ def _affordable_episodes(session: Session) -> float:
     steps = session.last.get(STEPS, 0)
     if isinstance(plan.search, ReturnSearch):
         steps += plan.search.search_steps
-    return SHARE * steps / plan.horizon / (3 if plan.uncertain else 1)
+    return max(LEAST_STEPS, SHARE * steps) / plan.horizon / (3 if plan.uncertain else 1)

@@ -57,9 +57,10 @@ class Comparison:
         cautious = self.cautious
         plain = self.plain
         price = (plain.nominal - cautious.nominal) / (abs(plain.nominal) or 1)
+        fresh = f"{self.episodes[0]} fresh episodes" if self.episodes[0] > 1 else "one fresh episode"
         return [
             f"with caution it earns {figure(cautious.nominal)}, against {figure(plain.nominal)} for a policy that has "
-            f"trained as long with none: a price of {price:.1%}, in {self.episodes[0]} fresh episodes",
+            f"trained as long with none: a price of {price:.1%}, in {fresh}",
             f"in {self.episodes[1]} episodes under shifts that it never met, it earns {figure(cautious.shifted)} "
             f"against {figure(plain.shifted)} in the harder half",
         ]

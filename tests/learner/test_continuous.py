@@ -46,9 +46,9 @@ def test_the_linear_quadratic_task(settings, gain, p, c):
     for policy in (shipped, unbiased):
         assert -np.polyfit(GRID[:, 0], policy.act(GRID, 0)[:, 0], 1)[0] == pytest.approx(gain, rel=0.1)
     assert unbiased.q_values(GRID, 0).mean() == pytest.approx(exact, rel=0.05)
-    # The soft actor's last entropy, −1.4, is that of a deviation of 0.18. At each later step, that costs its square
+    # The soft actor's last entropy, −0.9, is that of a deviation of 0.3. At each later step, that costs its square
     # times the curvature of Q in u. The critics' pessimism lowers the value further, by up to 7% on four seeds.
-    deviation = 3 * np.exp(-1.4) / np.sqrt(2 * np.pi * np.e)
+    deviation = 3 * np.exp(-0.9) / np.sqrt(2 * np.pi * np.e)
     curvature = 1 / (1 - gain * 0.5 / 0.9)  # ρ + γTb², from the formula for K
     with_noise = exact - 0.9 / (1 - 0.9) * curvature * deviation**2
     assert 1.08 * with_noise < shipped.q_values(GRID, 0).mean() < 0.97 * with_noise

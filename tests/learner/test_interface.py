@@ -18,6 +18,7 @@ NETWORK = {"model": "mlp", "width": 8, "fit_steps": 4, "divergence": "kl", "lam"
 ONE_Q = {"horizon": 100, "gamma": 0.9, "backups": 10}
 CASES = {
     "actor-critic": (Box(-1, 1, (1,)), NETWORK | ONE_Q),
+    "histogram": (Box(-1, 1, (8,)), NETWORK | ONE_Q),
     "backward pass": (Discrete(2), NETWORK | {"horizon": 3, "dual": "fitted"}),
     "table": (Discrete(2), ONE_Q | {"divergence": "tv"}),
 }
@@ -32,7 +33,7 @@ def case(request):
     states, successors, actions = rng.integers(2, size=(3, 200))
     log = transitions(states, actions, rng.normal(1, 1, 200), successors, False)
     if spaces.continuous:
-        log = replace(log, actions=rng.uniform(-1, 1, (200, 1)).astype(np.float32))
+        log = replace(log, actions=rng.uniform(-1, 1, (200, spaces.action_size)).astype(np.float32))
     plan = plan_for(spaces, **settings)
     buffer = ReplayBuffer(log)
 

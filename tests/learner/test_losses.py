@@ -46,6 +46,22 @@ def test_the_kl_loss_tends_to_least_squares_and_its_slope_is_bounded():
     assert slope(tensor([1000]), tensor([0]), 1.0) == pytest.approx([2 * math.expm1(4)], rel=1e-5)
 
 
+def test_kl_weights_make_the_mean_the_robust_value():
+    y = tensor([0, 2 * math.log(3)])
+    robust = -2 * math.log(2 / 3)
+    weights = losses.kl_weight(tensor([robust] * 2), y, 2.0)
+    assert np.average(y, weights=weights) == pytest.approx(robust)
+    assert losses.kl_weight(y, y, 2.0).numpy().tolist() == [1, 1]
+    assert losses.kl_weight(tensor([5]), tensor([0]), math.inf).numpy().tolist() == [1]
+
+
+def test_a_normal_histogram_and_its_cross_entropy():
+    (shares,) = losses.normal_histogram(tensor([1]), tensor([-99, -1, 1, 3, 99]), 2.0).numpy()
+    assert shares == pytest.approx([0.1587, 0.3413, 0.3413, 0.1587], abs=1e-4)
+    loss = losses.cross_entropy(tensor([[0.5, 0.5]]), tensor([[0, math.log(3)]]))
+    assert float(loss[0]) == pytest.approx((math.log(4) + math.log(4 / 3)) / 2)
+
+
 def test_a_tanh_of_a_normal_variable_has_its_density():
     # Before the tanh, 0.5 is one deviation of 0.25 above the mean. The slope there is 1 − tanh²(0.5).
     actions, log_probability = losses.tanh_normal(tensor([[0.25] * 2]), tensor([[0.25] * 2]), tensor([[1] * 2]))
