@@ -19,6 +19,7 @@ from hytq.learner.factory import make_learner
 from hytq.learner.state import LearnerState
 from hytq.policies.continuous import ActorPolicy, cloned_actions, with_actions
 from hytq.policies.functions import Function, Standardiser
+from hytq.policies.networks import CENTRES
 from hytq.runs.folder import RunFolder
 from hytq.runs.learned import Progress
 from hytq.spaces import Spaces
@@ -67,6 +68,20 @@ def test_the_policy_and_its_exports_take_the_action_that_the_lower_critic_prefer
     assert onnxruntime.InferenceSession(tmp_path / "policy.onnx").run(None, inputs)[0][:, 0].tolist() == [0, 0.25, 0]
     in_c = Compiled(policy, tmp_path)
     assert [in_c.step(observation)[0][0] for observation in observations] == [0, 0.25, 0]
+
+
+def test_a_histogram_critic_chooses_alike_in_the_exports(tmp_path):
+    # The bins are at 0 and 4 and their logits are 0 and u, so Q = 4 / (1 + exp(−u)), and the higher action wins.
+    logits = linear(with_actions(LINE), [[0, 0], [0, 1]], [0, 0])
+    critic = replace(logits, weights=logits.weights | {CENTRES: np.float32([[[0], [4]]])})
+    policy = ActorPolicy(LINE, None, linear(LINE, [[0]], [0]), critic, critic, clone=linear(LINE, [[1, 0]], [0, 0]))
+    observations = np.float32([[-0.5], [0.25]])
+    assert policy.q_values(observations) == pytest.approx([2, 4 / (1 + np.exp(-0.25))])
+    onnx_file.write(policy, tmp_path / "policy.onnx")
+    inputs = {"observation": observations, "h": np.zeros(1, int)}
+    assert onnxruntime.InferenceSession(tmp_path / "policy.onnx").run(None, inputs)[0][:, 0].tolist() == [0, 0.25]
+    in_c = Compiled(policy, tmp_path)
+    assert [in_c.step(observation)[0][0] for observation in observations] == [0, 0.25]
 
 
 @pytest.mark.parametrize("horizon", [None, 2], ids=["one Q", "backward pass"])
