@@ -10,6 +10,7 @@ also pulled towards the clone, as in TD3+BC, since it would otherwise win that m
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import tensorflow as tf
@@ -43,7 +44,7 @@ class ActorCritic(TargetPolicy):
         super().__init__(critic, guard)
         self._clone = clone
         self._actor = actor
-        self._actor_steps = critic.fitting.fit_steps // 2
+        self._actor_steps = max(1, critic.fitting.fit_steps // 2)
 
     def zero(self, rng: np.random.Generator, like: Networks) -> Networks:
         return super().zero(rng, like)._replace(actor=self._actor.zero(rng, like.actor))
@@ -84,7 +85,9 @@ class ActorCritic(TargetPolicy):
         """Returns the actor's actions at the next states, [B, size], and a bonus for their value, [B]."""
 
     def _climb(self, networks: Networks, examples: Examples, inputs: BackupInputs, act: Acting) -> Fit:
-        """Returns the actor after some steps uphill on the first critic."""
+        """Returns the actor after some steps uphill on a critic. The two take turns, so it learns neither's errors."""
+        is_first = networks.actor.updates // self._actor_steps % 2 == 0
+        critic = tf.nest.map_structure(partial(tf.where, is_first), *(fit.weights for fit in networks.critics))
         if self._clone:  # whose actions are known at the next states
             examples = examples._replace(inputs=examples.next_inputs)
 
@@ -93,7 +96,7 @@ class ActorCritic(TargetPolicy):
             if self._clone:
                 distance = tf.reduce_mean(tf.square(actions - rows.next_choices), axis=1)
                 cost += IMITATION_WEIGHT * inputs.imitation * distance
-            return cost - self._q(networks.critics[0].weights, rows.inputs, actions, rows.actions)
+            return cost - self._q(critic, rows.inputs, actions, rows.actions)
 
         return self._actor.descend(networks.actor, loss, [examples], self._actor_steps, inputs.rate_scale)
 

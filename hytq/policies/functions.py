@@ -27,7 +27,7 @@ class Standardiser:
     def fit(cls, spaces: Spaces, columns: np.ndarray) -> "Standardiser":
         """Continuous inputs get mean 0 and deviation 1. One-hot inputs, and the scale of constant ones, are left.
 
-        An input that is often exactly 0, such as a contact force, gets a variance of the share in which it is not.
+        An input that is often exactly 0, such as a contact force, gets less, by the share in which it is not.
         Otherwise its rare spikes would drown the other inputs.
         """
         result = cls.identity(spaces)
@@ -41,7 +41,8 @@ class Standardiser:
         spreads[places] = deviation
         rounding = 8 * np.finfo(result.mean.dtype).eps * np.abs(mean) + 1e-12
         active_share = np.count_nonzero(sample, axis=0).clip(1) / len(sample)
-        result.scale[places] = np.where(deviation > rounding, deviation / np.sqrt(active_share), 1)
+        variance = active_share * np.maximum(active_share, 0.25)  # so that even a rare flag reads about a half
+        result.scale[places] = np.where(deviation > rounding, deviation / np.sqrt(variance), 1)
         for image in spaces.images:  # one scale for all pixels, or one that seldom lights would count the most
             result.scale[image] = 4 * np.sqrt(np.mean(np.square(spreads[image]))) or 1
         return result

@@ -63,7 +63,7 @@ def test_a_scalar_critic_becomes_a_histogram_with_the_same_values():
 def test_an_input_that_is_mostly_zero_is_not_magnified():
     columns = np.float32([[-1, 0], [1, 0], [-1, 0], [1, 8]])
     inputs = Standardiser.fit(BODY, columns)(BODY, columns)
-    assert inputs.var(axis=0) == pytest.approx([1, 1 / 4])
+    assert inputs.var(axis=0) == pytest.approx([1, 1 / 16])
 
 
 @pytest.mark.parametrize(("actuators", "width"), [(1, 128), (12, 192), (38, 256)])
