@@ -43,6 +43,7 @@ class LearnerSettings:
     share_steps: bool = True  # whether a backward pass fits each step on the rows of all steps
     family_size: int = 0  # how many parameters the family has
     offline: bool = False  # whether no new rows will come, so that each backup is a long fit with no target network
+    terminates: bool = False  # whether some of the rows so far end in a termination
 
     @property
     def model(self) -> str:

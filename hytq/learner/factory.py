@@ -8,7 +8,7 @@ from hytq.learner.base import Learner
 from hytq.learner.cloning import Guard
 from hytq.learner.fitting.critic import Critic
 from hytq.learner.fitting.function_class import FunctionClass
-from hytq.learner.fitting.histogram import HistogramCritic
+from hytq.learner.fitting.histogram import HistogramCritic, is_histogram
 from hytq.learner.fitting.latent import Latent
 from hytq.learner.fitting.linear import Linear
 from hytq.learner.fitting.many_actions import ManyActions
@@ -20,8 +20,6 @@ from hytq.learner.target_policies import Evaluated, Greedy, TargetPolicy
 from hytq.policies.functions import Function
 from hytq.policies.policy import Policy
 from hytq.spaces import Spaces
-
-MANY_ACTUATORS = 8  # from here on, the effect of each is lost in a scalar critic's error
 
 
 def make_learner(
@@ -40,6 +38,8 @@ def make_learner(
     if not isinstance(functions, Critic):
         target_policy = Greedy(functions, guard)
     elif functions.continual:
+        if _has_histograms(settings, state):
+            functions = HistogramCritic(functions, settings.family_size)
         target_policy = SoftActor(functions, clone)
     else:
         target_policy = DeterministicActor(functions, guard, clone)
@@ -51,6 +51,11 @@ def make_evaluator(policy: Policy, settings: LearnerSettings) -> Learner:
     return _form(settings)(Evaluated(_function_class(policy.spaces, settings), policy), settings, LearnerState())
 
 
+def _has_histograms(settings: LearnerSettings, state: LearnerState) -> bool:
+    """Terminations make cliffs in Q, which least squares fits at the cost of all else. The run's first fit decides."""
+    return any(map(is_histogram, state.networks.critics)) or (settings.terminates and state.average is None)
+
+
 def _form(settings: LearnerSettings) -> type[Learner]:
     return StationaryLearner if settings.horizon is None else BackwardLearner
 
@@ -60,8 +65,6 @@ def _function_class(spaces: Spaces, settings: LearnerSettings) -> FunctionClass:
     if isinstance(fitting, Table):
         return Tabular(spaces, fitting.shrink)
     continual = settings.horizon is None and not settings.offline and traits(fitting.model).descends
-    if spaces.continuous and continual and spaces.action_size >= MANY_ACTUATORS:
-        return HistogramCritic(spaces, fitting, settings.family_size)
     if spaces.continuous:
         return Critic(spaces, fitting, continual, settings.family_size)
     usual = ManyActions if spaces.num_actions > fitting.batch_size else Neural

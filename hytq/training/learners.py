@@ -41,11 +41,21 @@ class Learners:
         self._buffer = buffer
         self._plan = plan = run.hytq
         self.search = LevelSearch.of(run)
-        settings = LearnerSettings(learning.fitting(plan), plan.policy_horizon, plan.share_steps, len(plan.uncertain))
-        self.cautious = make_learner(learning.window.wide, settings, LearnerState.from_arrays(state), clone=clone)
+        self.cautious = self._learner(LearnerState.from_arrays(state))
         self.plain: Learner | None = None
         if plain := under("training/plain", state):
             self.plain = self.cautious.fork(LearnerState.from_arrays(plain))
+
+    def _learner(self, state: LearnerState) -> Learner:
+        plan = self._plan
+        settings = LearnerSettings(
+            self._learning.fitting(plan),
+            plan.policy_horizon,
+            plan.share_steps,
+            len(plan.uncertain),
+            terminates=bool(self._buffer.log.terminated.any() or self._buffer.online.terminated.any()),
+        )
+        return make_learner(self._learning.window.wide, settings, state, clone=self.clone)
 
     @property
     def state(self) -> Arrays:
@@ -53,8 +63,12 @@ class Learners:
         return self.cautious.state.to_arrays() | nested("training/plain", plain)
 
     def observe(self, rows: Transitions) -> None:
-        """Lengthens the backups at the first of the simulator's terminations."""
-        if self._plan.chooses_lookahead and not self._learning.learned.lookahead and rows.terminated.any():
+        """Suits the learner to terminations among these new rows: its critics if it has yet to fit, and its backups."""
+        if not rows.terminated.any():
+            return
+        if self.cautious.state.average is None and self.plain is None:
+            self.cautious = self._learner(self.cautious.state)
+        if self._plan.chooses_lookahead and not self._learning.learned.lookahead:
             self._learning.learn(lookahead=LOOKAHEAD)
             self._learning.session.say(f"episodes terminate, so each backup spans --lookahead {LOOKAHEAD} steps")
 

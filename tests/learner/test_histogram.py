@@ -1,4 +1,4 @@
-"""The critic for many actuators, on a single step whose answer is worked by hand."""
+"""The critic for episodes that terminate, on a single step whose answer is worked by hand."""
 
 import math
 
@@ -38,7 +38,8 @@ def test_its_mean_is_the_robust_value(settings, price):
     rewards = 5 + 2 * u[:, 0] + rng.choice([-1, 1], count)
     ended = np.ones(count, bool)
     data = Transitions.of(x, u, rewards, x, ended, ~ended, np.zeros(count), ended)
-    policy = improved(data, BODY, 3, horizon=50, gamma=0.5, backups=60, model="mlp", width=32, **settings).policy
+    task = {"horizon": 50, "gamma": 0.5, "backups": 60, "model": "mlp", "width": 32}
+    policy = improved(data, BODY, 3, **task, **settings).policy
     assert CENTRES in policy.q.weights
     actions = u[:200] / 2
     errors = policy.q_values(x[:200], 0, actions) - (5 + 2 * actions[:, 0] - price)
@@ -51,7 +52,7 @@ def test_a_scalar_critic_becomes_a_histogram_with_the_same_values():
     rng = np.random.default_rng(0)
     fitting = Fitting("mlp", 8, 4, 16, 1e-3)
     scalar = Critic(BODY, fitting, False, 0)
-    histogram = HistogramCritic(BODY, fitting, 0)
+    histogram = HistogramCritic(scalar, 0)
     fit = scalar.zero(rng)._replace(shift=np.float32(10), scale=np.float32(3))
     fit.weights["head"] = rng.normal(0, 0.4, (8, 1)).astype(np.float32)
     x, u = (rng.uniform(-1, 1, (20, size)).astype(np.float32) for size in (2, 8))

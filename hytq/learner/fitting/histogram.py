@@ -7,7 +7,6 @@ with a large error, such as falls, do not drown the small differences between ac
 import numpy as np
 import tensorflow as tf
 
-from hytq.config.settings import Fitting
 from hytq.learner import losses
 from hytq.learner.fitting import adam
 from hytq.learner.fitting.critic import Critic, with_actions_joined
@@ -15,7 +14,6 @@ from hytq.learner.fitting.function_class import Examples
 from hytq.learner.fitting.neural import FEW_ROWS, TINY
 from hytq.learner.state import Fit, Weights
 from hytq.policies.networks import CENTRES
-from hytq.spaces import Spaces
 
 BINS = 51
 REACH = 4.0  # of the bins to each side of a fit's shift, in units of its scale
@@ -28,9 +26,9 @@ FOLLOWING_RATE = 0.02  # how far the bins move towards the targets in each fit
 
 
 class HistogramCritic(Critic):
-    def __init__(self, spaces: Spaces, fitting: Fitting, family_size: int) -> None:
-        super().__init__(spaces, fitting, True, family_size, outputs=BINS)
-        self._scalar = Critic(spaces, fitting, True, family_size)
+    def __init__(self, scalar: Critic, family_size: int) -> None:
+        super().__init__(scalar.spaces, scalar.fitting, scalar.continual, family_size, outputs=BINS)
+        self._scalar = scalar
 
     @property
     def duals(self) -> Critic:
@@ -38,7 +36,7 @@ class HistogramCritic(Critic):
 
     def adapted(self, fit: Fit) -> Fit:
         """A scalar head, such as RPQ's, becomes the logits of a normal distribution about its value."""
-        if not fit.weights or len(fit.weights["bias"]) == BINS:
+        if is_histogram(fit):
             return super().adapted(fit)
         slopes = UNIT_CENTRES / SPACING**2
         head = {"head": fit.weights["head"] * slopes, "bias": (fit.weights["bias"] - UNIT_CENTRES / 2) * slopes}
@@ -72,6 +70,10 @@ class HistogramCritic(Critic):
         fields = examples.inputs, examples.actions, scaled, labels
         fit = self.descend(fit, loss, fields, self.fitting.fit_steps, rate_scale)
         return fit, tf.reduce_mean(tf.square(self._values(fit, examples, FEW_ROWS) - targets[FEW_ROWS]))
+
+
+def is_histogram(fit: Fit) -> bool:
+    return len(fit.weights["bias"]) == BINS
 
 
 def _following(fit: Fit, targets: tf.Tensor) -> Fit:
