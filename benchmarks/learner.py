@@ -75,10 +75,10 @@ def time_rounds(count: int, rounds: int) -> tuple[float, float, str]:
     spaces = Spaces(gymnasium.spaces.Box(-np.inf, np.inf, (11,)), gymnasium.spaces.Box(-1, 1, (3,)))
     config = Config(horizon=1000, model="mlp", share_steps=True, divergence="none")
     plan = hytq_plan(for_hytq(config, spaces, 1000, lambda: 16))
-    learner = make_learner(spaces, LearnerSettings(plan.fitting, None), LearnerState())
+    learner = make_learner(spaces, LearnerSettings(plan.fitting, None, terminates=True), LearnerState())
     marks = []
     for _ in range(1 + rounds):
-        learner.update(buffer, 13, plan.robustness(0), 0.5, rng)
+        learner.update(buffer, 13, plan.robustness(0), 0.5, rng, upcoming=13)
         marks.append([time.perf_counter(), time.process_time()])
     wall, cpu = np.median(np.diff(marks, axis=0), axis=0)
     state = b"".join(array.tobytes() for array in learner.state.to_arrays().values())

@@ -82,9 +82,9 @@ def plan_for(spaces, **settings):
     return hytq_plan(for_hytq(config, spaces, config.horizon, lambda: 16))
 
 
-def learner_for(spaces, plan):
-    settings = LearnerSettings(plan.fitting, plan.policy_horizon, plan.share_steps)
-    key = str(spaces.to_json()), plan.fitting, plan.policy_horizon is None
+def learner_for(spaces, plan, terminates=False):
+    settings = LearnerSettings(plan.fitting, plan.policy_horizon, plan.share_steps, terminates=terminates)
+    key = str(spaces.to_json()), plan.fitting, plan.policy_horizon is None, terminates
     learner = make_learner(spaces, settings, LearnerState())
     learner._compiled = LEARNERS.setdefault(key, learner)._compiled
     return learner
@@ -93,7 +93,7 @@ def learner_for(spaces, plan):
 def improved(data, spaces, iterations=1, **settings):
     """Runs HyTQ's learner on a log alone."""
     plan = plan_for(spaces, **settings)
-    learner = learner_for(spaces, plan)
+    learner = learner_for(spaces, plan, terminates=bool(data.terminated.any()))
     buffer = ReplayBuffer(data)
     backups = plan.form.backups if isinstance(plan.form, StationaryQ) else 1
     for iteration in range(iterations):

@@ -24,7 +24,13 @@ class BackwardLearner(Learner):
     """Each update is one whole pass. It starts from Q = 0, and keeps only the networks' features from the last."""
 
     def update(
-        self, buffer: ReplayBuffer, backups: int, robustness: Robustness, progress: float, rng: np.random.Generator
+        self,
+        buffer: ReplayBuffer,
+        backups: int,
+        robustness: Robustness,
+        progress: float,
+        rng: np.random.Generator,
+        upcoming: int = 0,
     ) -> Metrics:
         self._take_stock(buffer, growth=math.inf)
         values = self._value_range(buffer, robustness)

@@ -52,7 +52,7 @@ class Metrics:
 
 
 class Learner(ABC):
-    """Turns the rows of a replay buffer into a policy. An update replaces `state`, and changes nothing else."""
+    """Turns the rows of a replay buffer into a policy. Between iterations, `state` is all that it has learned."""
 
     def __init__(self, target_policy: TargetPolicy, settings: LearnerSettings, state: LearnerState) -> None:
         self.state = replace(state, networks=target_policy.adapted(state.networks))
@@ -64,11 +64,18 @@ class Learner(ABC):
 
     @abstractmethod
     def update(
-        self, buffer: ReplayBuffer, backups: int, robustness: Robustness, progress: float, rng: np.random.Generator
+        self,
+        buffer: ReplayBuffer,
+        backups: int,
+        robustness: Robustness,
+        progress: float,
+        rng: np.random.Generator,
+        upcoming: int = 0,
     ) -> Metrics:
         """Makes some backups. `progress` runs from 0 to 1 over the training, and the learning rate falls with it.
 
         It compiles once for each divergence and kind of dual. A level of `NO_CAUTION` makes any of them plain.
+        `upcoming` promises another update of that many backups, whose first rows may then be drawn during this one.
         """
 
     def fork(self, state: LearnerState | None = None) -> "Learner":

@@ -1,6 +1,7 @@
 """One Q for every step, backed up again and again. HyTQ does that between collections, and RPQ on a log."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -26,8 +27,16 @@ MOST_AVERAGED = 40  # backups, while new rows are coming
 class StationaryLearner(Learner):
     """Each fit of a network has its own noise, so the policy is a running mean of them. A derived λ follows Q."""
 
+    _drawn: Examples | None = None  # for the next compiled call
+
     def update(
-        self, buffer: ReplayBuffer, backups: int, robustness: Robustness, progress: float, rng: np.random.Generator
+        self,
+        buffer: ReplayBuffer,
+        backups: int,
+        robustness: Robustness,
+        progress: float,
+        rng: np.random.Generator,
+        upcoming: int = 0,
     ) -> Metrics:
         buffer.require_rows()
         self._take_stock(buffer, growth=math.inf if self._settings.offline else GROWTH)
@@ -38,23 +47,26 @@ class StationaryLearner(Learner):
         # TV's λ caps the values, which could hardly grow in a round if it did not follow them after each backup.
         room = 1 if robustness.derives and robustness.divergence == "tv" else self._functions.backups_a_call
 
+        counts = [min(room, backups - done) for done in range(0, backups, room)]
         losses = []
-        for done in range(0, backups, room):
+        for count, next_count in zip(counts, [*counts[1:], min(room, upcoming)], strict=True):
             state = self.state
-            count = min(room, backups - done)
             if robustness.derives:
                 robustness = replace(robustness, level=state.lam or _first_lam(values, robustness.divergence))
-            examples = self._draw(buffer, count, values, 0, rng)
+            examples = self._drawn or self._draw(buffer, count, values, 0, rng)
             average = state.average if state.average and state.backups else self._newest()
-            networks, stack, statistics = compiled_round(
-                state.networks,
-                average.stack,
-                examples if backup.side_by_side else _padded(examples, count, room),
-                len(examples.rewards) // count,
-                self._inputs(buffer, robustness, values, 0, rate_scale),
-                self._averaging_rates(state.backups + np.arange(room)),
-                np.array(count, np.int32),
-            )
+            with ThreadPoolExecutor(1) as meanwhile:
+                drawing = meanwhile.submit(self._draw, buffer, next_count, values, 0, rng) if next_count else None
+                networks, stack, statistics = compiled_round(
+                    state.networks,
+                    average.stack,
+                    examples if backup.side_by_side else _padded(examples, count, room),
+                    len(examples.rewards) // count,
+                    self._inputs(buffer, robustness, values, 0, rate_scale),
+                    self._averaging_rates(state.backups + np.arange(room)),
+                    np.array(count, np.int32),
+                )
+            self._drawn = drawing.result() if drawing else None
             losses += [np.asarray(statistics.losses) / count] * count
             estimator = lam_estimator(values, [statistics])
             lam = estimator.lam(robustness.divergence, figures=7) if robustness.derives else state.lam

@@ -37,6 +37,7 @@ class Progress:
     validation_steps: int = 0  # in episodes that score an iterate
     monitoring_steps: int = 0  # in episodes that serve only TensorBoard
     episodes: int = 0  # that have ended in training
+    backups_ahead: int = 0  # of the next iteration, which were made while this one was validated
     validated: tuple[Iterate, ...] = ()  # those whose scores can be compared, oldest first
     chosen: Iterate = Iterate(0)  # the one that is handed over
     caution: Caution = Caution()  # of the next iteration

@@ -80,7 +80,7 @@ class DiscountCheck:
         turned = replace(learning.learned, backward_pass=True, separate_steps=disagree)
         trial = Learners(learning, learning.session.run.as_followed(turned), self._buffer, {}, learners.clone)
         with learning.session.phase("fit"):
-            trial.update(learning.iteration, 0, 0.0)
+            trial.fit_round(0)
         policies = (learning.window.policy(x.policy()) for x in (trial.cautious, learners.plain or learners.cautious))
         of_pass, of_one_q = (self._validator.validate(policy, Perturbations(), episodes).returns for policy in policies)
         if paired(of_pass, of_one_q).low <= 0:

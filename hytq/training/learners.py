@@ -6,8 +6,7 @@ from typing import cast
 
 import numpy as np
 
-from hytq.config.modes import StationaryQ
-from hytq.config.plan import HytqPlan
+from hytq.config.modes import InSlots, StationaryQ
 from hytq.config.settings import LearnerSettings, Robustness, Table
 from hytq.files import Arrays, nested, under
 from hytq.learner.base import Learner, Metrics
@@ -27,6 +26,7 @@ from hytq.training.multiplier import multiplier
 from hytq.transitions import Transitions
 
 LOOKAHEAD = 3  # where episodes terminate. Elsewhere, the later actions of an old policy only bias a backup
+MOST_AHEAD = 0.5  # of an iteration's backups, which are made before it begins
 _FITTING = 1  # the stream of random numbers
 
 
@@ -39,7 +39,7 @@ class Learners:
         self.clone = clone
         self._learning = learning
         self._buffer = buffer
-        self._plan = plan = run.hytq
+        self._plan = run.hytq
         self.search = LevelSearch.of(run)
         self.cautious = self._learner(LearnerState.from_arrays(state))
         self.plain: Learner | None = None
@@ -75,18 +75,39 @@ class Learners:
     def fork(self) -> None:
         self.plain = self.cautious.fork()
 
-    def update(self, iteration: int, number: int, share_done: float) -> Metrics:
-        """Makes the backups of round `number`, or a whole pass, in each learner. Returns the cautious one's losses."""
+    def fit_round(self, number: int, another_follows: bool = False) -> Metrics:
+        """Makes the backups of a round, or a whole pass, in each learner. Returns the cautious one's losses."""
+        return self._update(number, self._backups(number), self._backups(number + 1) if another_follows else 0)
+
+    def fit_ahead(self, steps: int) -> None:
+        """Makes some of the next iteration's backups, while the actors spend this many steps on other work."""
         plan = self._plan
-        backups = _backups(plan, number)
+        backups = 0
+        if plan.overlap and isinstance(plan.collection, InSlots) and isinstance(plan.form, StationaryQ):
+            backups = int(plan.form.backups * min(MOST_AHEAD, steps / plan.collection.iteration_steps))
+        if backups:
+            self._update(plan.collection.rounds + 1, backups, upcoming=0)
+        self._learning.advance(backups_ahead=backups)
+
+    def _backups(self, number: int) -> int:
+        """Returns a round's share of what is left of the iteration's backups, which is at least one."""
+        plan = self._plan
+        if not isinstance(plan.form, StationaryQ):
+            return 1
+        backups = plan.form.backups - self._learning.progress.backups_ahead
+        before, after = (backups * rounds // plan.collection.rounds for rounds in (number, number + 1))
+        return max(1, after - before)
+
+    def _update(self, number: int, backups: int, upcoming: int) -> Metrics:
+        learning = self._learning
+        share_done = min(1.0, learning.share_done)
 
         def update(learner: Learner, caution: Caution, sampling: Sampling) -> Metrics:
-            rng = np.random.default_rng([plan.seed, iteration, number, _FITTING])
-            return learner.update(
-                self._buffer.with_sampling(sampling), backups, self._robustness(caution), share_done, rng
-            )
+            rng = np.random.default_rng([self._plan.seed, learning.iteration, number, _FITTING])
+            buffer = self._buffer.with_sampling(sampling)
+            return learner.update(buffer, backups, self._robustness(caution), share_done, rng, upcoming)
 
-        caution = self._learning.progress.caution if self.plain else Caution()
+        caution = learning.progress.caution if self.plain else Caution()
         if self.plain is None:
             return update(self.cautious, caution, self.sampling)
         with ThreadPoolExecutor(1) as thread:
@@ -122,11 +143,3 @@ class Learners:
     def _robustness(self, caution: Caution) -> Robustness:
         robustness = self._learning.robustness(self._plan, self._buffer.log, self._buffer.online)
         return self.search.applied(caution, robustness, self._plan.model) if self.search else robustness
-
-
-def _backups(plan: HytqPlan, number: int) -> int:
-    """Returns round `number`'s share of an iteration's backups, which is at least one."""
-    if not isinstance(plan.form, StationaryQ):
-        return 1
-    before, after = (plan.form.backups * rounds // plan.collection.rounds for rounds in (number, number + 1))
-    return max(1, after - before)

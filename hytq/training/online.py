@@ -77,7 +77,7 @@ class OnlineLoop:
         self._answer(collected)
         if self._turn_to_pass(collected):
             with session.phase("fit"):
-                metrics = [self._learners.update(learning.iteration, 0, 0.0)]
+                metrics = [self._learners.fit_round(0)]
 
         with session.phase("save"):
             session.folder.write_online(learning.iteration, collected.recorded)
@@ -125,9 +125,9 @@ class OnlineLoop:
         results = []
         metrics = []
 
-        def fit(number: int) -> None:
+        def fit(number: int, another_follows: bool = False) -> None:
             with session.phase("fit"):
-                metrics.append(self._learners.update(learning.iteration, number, min(1.0, learning.share_done)))
+                metrics.append(self._learners.fit_round(number, another_follows))
 
         if plan.uncertain:
             self._nature.weigh(self._buffer)
@@ -140,7 +140,7 @@ class OnlineLoop:
             gather = self._collector.order(self._behaviour(), at)
             overlaps = plan.overlap and steps > 0 and not self._collector.is_warming_up(steps)
             if overlaps:
-                fit(number)
+                fit(number, number + 1 < plan.collection.rounds and steps_left > 3 * stopping.least_round(plan))
             with session.phase("collect"):
                 results.append(result := gather())
                 keep(self._buffer, result.recorded, session, self._runner)
@@ -212,6 +212,8 @@ class OnlineLoop:
         of_plain = validator.start(self._policy(plain), perturbations, episodes) if episodes and plain else None
         greedy = validator.monitor(policy, monitored, 0.0) if monitored and not episodes else None
         shifted = validator.monitor(policy, monitored, validation.MONITORED_SLIP) if monitored else None
+        watched = monitored * (1 if episodes else 2)
+        self._learners.fit_ahead(0 if is_last else ordered + watched * plan.horizon)
 
         if of_iterate:
             trials = of_iterate()

@@ -18,7 +18,7 @@ NETWORK = {"model": "mlp", "width": 8, "fit_steps": 4, "divergence": "kl", "lam"
 ONE_Q = {"horizon": 100, "gamma": 0.9, "backups": 10}
 CASES = {
     "actor-critic": (Box(-1, 1, (1,)), NETWORK | ONE_Q),
-    "histogram": (Box(-1, 1, (8,)), NETWORK | ONE_Q),
+    "histogram": (Box(-1, 1, (2,)), NETWORK | ONE_Q),
     "backward pass": (Discrete(2), NETWORK | {"horizon": 3, "dual": "fitted"}),
     "table": (Discrete(2), ONE_Q | {"divergence": "tv"}),
 }
@@ -41,7 +41,7 @@ def case(request):
         learner.update(buffer, backups, replace(plan.robustness(0), **changes), progress, np.random.default_rng(1))
         return learner.start_value(buffer)
 
-    learner = learner_for(spaces, plan)
+    learner = learner_for(spaces, plan, terminates=request.param == "histogram")
     update(learner)
     return learner, update
 
@@ -62,6 +62,18 @@ def test_a_fork_with_other_caution_goes_its_own_way_and_compiles_nothing(case, m
     plain = update(learner.fork(), 33, 0.1, level=NO_CAUTION)
     np.testing.assert_equal(learner.state.to_arrays(), before)
     assert update(learner, 33, 0.1, level=0.3, derives=False, slip=0.1) < plain
+
+
+def test_rows_drawn_during_one_update_serve_the_next_and_no_later_one():
+    spaces = Spaces(Discrete(4), Discrete(2))
+    plan = plan_for(spaces, **ONE_Q, divergence="none")
+    learner = learner_for(spaces, plan)
+    values = []
+    for reward, upcoming in [(1, 1), (2, 0), (3, 0)]:
+        buffer = ReplayBuffer(transitions([0, 0], [0, 1], [reward] * 2, [0, 0], True))
+        learner.update(buffer, 1, plan.robustness(0), 0, np.random.default_rng(0), upcoming)
+        values.append(learner.start_value(buffer))
+    assert values == pytest.approx([1, 1, 3])
 
 
 def test_a_table_remembers_what_the_masks_of_each_append_have_allowed():
