@@ -89,6 +89,22 @@ def pendulum(count: int = 16) -> None:
 
 
 @app.command()
+def walker(count: int = 64, steps: int = 400_000, default_steps: int = 120_000) -> None:
+    """The whole command on Walker2d at 20 ms a step, with a slot for each actor, beside one actor at the default.
+
+    That one runs with no sleep, which changes none of its bits, and its time is the sleep that it has skipped.
+    """
+    cluster = [f"--env={SIMULATORS}:walker", f"--actors={count}", f"--lanes={count}"]
+    rows = []
+    for actors, budget, flags in ((count, steps, cluster), (1, default_steps, ["--env=Walker2d-v5"])):
+        with tempfile.TemporaryDirectory() as run:
+            seconds = hytq("train", f"--out={run}", "--divergence=none", f"--step-budget={budget}", *flags)
+            earned = RunFolder(run).read_closing()["nominal"]["mean"]
+        rows.append([actors, budget, f"{seconds if flags is cluster else 0.02 * budget:.0f}", f"{earned:.0f}"])
+    show(["Actors", "Steps", "Seconds", "Return"], rows)
+
+
+@app.command()
 def long(steps: int = 10_000_000, family: bool = False) -> None:
     """CPU time of a long run's early and late iterations, over all its processes, and of resuming it.
 

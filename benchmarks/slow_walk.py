@@ -72,5 +72,9 @@ def hopper() -> gymnasium.Env:
     return Slowed(gymnasium.make("Hopper-v5"), 0.005)
 
 
+def walker() -> gymnasium.Env:
+    return Slowed(gymnasium.make("Walker2d-v5"), 0.02)
+
+
 def pendulum(render_mode: str | None = None) -> gymnasium.Env:
     return Slowed(gymnasium.make("Pendulum-v1", render_mode=render_mode), 0.02)

@@ -48,7 +48,8 @@ def schedule_of(config: Config, horizon: int, compares: bool) -> Schedule:
         episodes = _wanted_episodes(config, collection, horizon, compares)
         return Schedule(steps, episodes, max(32, episodes) if compares else 0)
     affordable = int(VALIDATION_SHARE * config.step_budget / horizon)
-    episodes = max(5, _for_family(config), min(affordable // VALIDATIONS, 512 if compares else 32))
+    fewest = max(5 * slot_multiple(collection), _for_family(config))
+    episodes = max(fewest, min(affordable // VALIDATIONS, 512 if compares else 32))
     if config.target_return is not None or config.select == "best":  # which need many validations more than large ones
         episodes = min(episodes, max(1, affordable // VALIDATIONS))
     last_validations = 2 if config.data else 1  # the last iterate's, and that of the log's clone
@@ -65,6 +66,12 @@ def _wanted_episodes(config: Config, collection: modes.InEpisodes | modes.InSlot
     else:
         episodes = min(32, max(5, collection.iteration_steps // (8 * horizon), 1600 // horizon if config.limit else 0))
     return max(episodes, _for_family(config))
+
+
+def slot_multiple(collection: modes.InEpisodes | modes.InSlots) -> int:
+    """Returns how many times the usual slots a run has. It plays as many times the episodes whenever it stops to
+    measure, and so stops less often, since a few episodes keep a cluster waiting as long as many do."""
+    return max(1, collection.slots // SLOTS) if isinstance(collection, modes.InSlots) else 1
 
 
 def _for_family(config: Config) -> int:

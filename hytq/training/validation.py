@@ -8,7 +8,7 @@ import numpy as np
 
 from hytq.config.modes import StepBudget
 from hytq.config.plan import HytqPlan
-from hytq.config.schedule import VALIDATION_SHARE
+from hytq.config.schedule import VALIDATION_SHARE, slot_multiple
 from hytq.perturbations import Perturbations
 from hytq.policies.policy import Policy
 from hytq.rollout.runner import Runner
@@ -57,6 +57,8 @@ def monitored_episodes(plan: HytqPlan, progress: Progress, ordered: int) -> int:
     episodes = min(MOST_MONITORED, int(room / (2 * plan.horizon)))
     if not isinstance(plan.budget, StepBudget):
         return max(2, episodes) if room > 0 else 0
+    if episodes < min(MOST_MONITORED, slot_multiple(plan.collection)):
+        return 0
     return episodes if _leaves_an_iteration(plan, progress, ordered + 2 * episodes * plan.horizon) else 0
 
 
