@@ -113,8 +113,8 @@ class GrowingCaution:
             session.say("both began from the weights of --init, with any caution that those had")
         if not comparison.favours_caution:
             session.say("the caution does not earn its price, so the run hands over the policy with none")
-        elif not is_affordable(chosen, learning.progress):
-            session.say("but each level cost over 5% in validation, so the run hands over the policy with none")
+        elif not (comparison.is_cheap or is_affordable(chosen, learning.progress)):
+            session.say("but each level cost over 5% in validation too, so the run hands over the policy with none")
         else:
             return chosen
         return Iterate(PLAIN, value=self._learners.start_value(plain), score=comparison.plain.nominal)

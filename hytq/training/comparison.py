@@ -51,16 +51,22 @@ class Comparison:
         """Whether the cautious policy is the better under the shifts, and that is worth what it costs."""
         gain = self.cautious.shifted - self.plain.shifted
         loss = self.plain.nominal - self.cautious.nominal
-        return gain > 0 and (gain > loss or within_price(self.cautious.nominal, self.plain.nominal))
+        return gain > 0 and (gain > loss or self.is_cheap)
+
+    @property
+    def is_cheap(self) -> bool:
+        return within_price(self.cautious.nominal, self.plain.nominal)
 
     def in_words(self) -> list[str]:
         cautious = self.cautious
         plain = self.plain
         price = (plain.nominal - cautious.nominal) / (abs(plain.nominal) or 1)
-        fresh = f"{self.episodes[0]} fresh episodes" if self.episodes[0] > 1 else "one fresh episode"
+        measured = f"a price of {price:.1%}, in {self.episodes[0]} fresh episodes"
+        if self.episodes[0] == 1:
+            measured = "that is one fresh episode, too few to give a price"
         return [
             f"with caution it earns {figure(cautious.nominal)}, against {figure(plain.nominal)} for a policy that has "
-            f"trained as long with none: a price of {price:.1%}, in {fresh}",
+            f"trained as long with none: {measured}",
             f"in {self.episodes[1]} episodes under shifts that it never met, it earns {figure(cautious.shifted)} "
             f"against {figure(plain.shifted)} in the harder half",
         ]

@@ -69,6 +69,7 @@ def test_the_shifts_that_count_are_the_harder_half():
     means = np.array([[10, 11], [50, 90], [4, 2], [9, 10], [6, 1]])
     comparison = Comparison.of(means, episodes=(1, 4), steps=0)
     assert (comparison.cautious, comparison.plain) == (Returns(10, 5), Returns(11, 1.5))
+    assert "too few to give a price" in comparison.in_words()[0]
 
 
 @pytest.mark.parametrize(("last", "stops"), [(100.5, True), (105, False)])
