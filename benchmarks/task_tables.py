@@ -15,9 +15,10 @@ PLOTTED = {
 }
 AGAINST = {  # whose time is set against whose
     "cartpole": ["cartpole-dqn", "cartpole-cql"],
-    "pendulum": ["pendulum-sac"],
+    "pendulum-none": ["pendulum-sac"],
     "breakout": ["breakout-dqn"],
-    "hopper": ["hopper-sac"],
+    "hopper-100k-none": ["hopper-sac"],
+    "ant-100k-none": ["ant-sac"],
     "pendulum-rpq": ["pendulum-td3bc", "pendulum-iql"],
 }
 TIMES = ("seconds", "cpu_seconds")
