@@ -90,14 +90,14 @@ def learner_for(spaces, plan, terminates=False):
     return learner
 
 
-def improved(data, spaces, iterations=1, **settings):
-    """Runs HyTQ's learner on a log alone."""
+def improved(data, spaces, iterations=1, settling=0, **settings):
+    """Runs HyTQ's learner on a log alone. `settling` more iterations follow at the last learning rate and entropy."""
     plan = plan_for(spaces, **settings)
     learner = learner_for(spaces, plan, terminates=bool(data.terminated.any()))
     buffer = ReplayBuffer(data)
     backups = plan.form.backups if isinstance(plan.form, StationaryQ) else 1
-    for iteration in range(iterations):
-        progress = iteration / max(1, iterations - 1)
+    for iteration in range(iterations + settling):
+        progress = min(1, iteration / max(1, iterations - 1))
         rng = np.random.default_rng([plan.seed, iteration, 1])
         metrics = learner.update(buffer, backups, plan.robustness(plan.fail_reward), progress, rng)
     return Learned(learner.policy(), learner.start_value(buffer), metrics)

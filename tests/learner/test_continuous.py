@@ -40,18 +40,18 @@ def test_the_linear_quadratic_task(settings, gain, p, c):
     data = rows(x, u, -(x**2 + u**2), 0.9 * x + 0.5 * u + rng.normal(0, 0.3, len(x)), False)
     task = {"gamma": 0.9, "fail_reward": -30, **settings}
     exact = -(p * GRID**2 + c).mean()
-    shipped = improved(data, LINE, 4, horizon=50, backups=120, model="mlp", **task).policy
+    shipped = improved(data, LINE, 4, settling=1, horizon=50, backups=120, model="mlp", **task).policy
     # An actor with no noise, and the mean of the two critics, leave the value unbiased.
     unbiased, _ = rpq(data, LINE, 100, guard=False, doubt=0, **SMALL, **task)
     for policy in (shipped, unbiased):
         assert -np.polyfit(GRID[:, 0], policy.act(GRID, 0)[:, 0], 1)[0] == pytest.approx(gain, rel=0.1)
     assert unbiased.q_values(GRID, 0).mean() == pytest.approx(exact, rel=0.05)
     # The soft actor's last entropy, −0.9, is that of a deviation of 0.3. At each later step, that costs its square
-    # times the curvature of Q in u. The critics' pessimism lowers the value further, by up to 7% on four seeds.
+    # times the curvature of Q in u. The critics' pessimism lowers the value further, by about 3%.
     deviation = 3 * np.exp(-0.9) / np.sqrt(2 * np.pi * np.e)
     curvature = 1 / (1 - gain * 0.5 / 0.9)  # ρ + γTb², from the formula for K
     with_noise = exact - 0.9 / (1 - 0.9) * curvature * deviation**2
-    assert 1.08 * with_noise < shipped.q_values(GRID, 0).mean() < 0.97 * with_noise
+    assert 1.05 * with_noise < shipped.q_values(GRID, 0).mean() < 0.97 * with_noise
 
 
 def test_the_backward_pass_has_an_actor_for_each_step_and_a_slip_is_uniform():
