@@ -18,7 +18,10 @@ from hytq.scenarios import Scenarios
 from hytq.spaces import Spaces
 from hytq.training.nature import Nature
 
-WARM_UP = 1600  # steps of uniform actions with which slots start, but at most a tenth of the run
+# Slots start with uniform actions, for at most a tenth of the run. A body that is fitted on too few of them keeps the
+# first gait that it stumbles on, such as running on its back.
+LEAST_WARM_UP = 1600  # steps
+WARM_UP_AN_ACTUATOR = 1000
 BOLD_HOLD = 20  # steps for which a bold slot holds a uniform action
 # An exploring slot's long episodes are cut short at first, so that an early mishap does not fill the data.
 FIRST_LENGTH = 50
@@ -110,7 +113,8 @@ class Collector:
     def is_warming_up(self, steps: int) -> bool:
         """Returns whether slots still take uniform actions, after this many steps."""
         plan = self._plan
-        warm_up = min(WARM_UP, plan.schedule.planned_steps / 10)
+        actuators = self._spaces.action_size if self._spaces.continuous else 0
+        warm_up = min(max(LEAST_WARM_UP, WARM_UP_AN_ACTUATOR * actuators), plan.schedule.planned_steps / 10)
         return isinstance(plan.collection, InSlots) and self._starts_afresh and steps < warm_up
 
     def is_greedy(self, slots: np.ndarray) -> np.ndarray:
