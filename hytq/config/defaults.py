@@ -118,9 +118,7 @@ def _discount_and_form(config: Config, spaces: Spaces, horizon: int) -> tuple[fl
         long = horizon > (SHORT_WITH_A_BOX if spaces.continuous else SHORT)
         wanted = model.descends and long if config.backups is None else config.backups
         if wanted and config.share_steps:
-            highest = (
-                0.99 if spaces.continuous else 0.995
-            )  # an actor needs Q's slopes, which a higher γ buries in noise
+            highest = 0.99 if spaces.continuous else 0.995  # a higher γ buries the slopes that an actor needs in noise
             return round(min(highest, max(0.95, 1 - 5 / horizon)), 4), True
         return 1.0, False
     far = horizon > MAX_HORIZON or (model.averages and config.gamma**horizon < FAR_END)

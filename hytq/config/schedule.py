@@ -55,7 +55,8 @@ def schedule_of(config: Config, horizon: int, compares: bool) -> Schedule:
     last_validations = 2 if config.data else 1  # the last iterate's, and that of the log's clone
     if compares and affordable >= LEAST_TO_COMPARE:
         episodes = min(episodes, affordable // (last_validations + 3))
-        return Schedule(steps, episodes, max(3, min(episodes * 3 // 2, max(7, affordable // 8))))
+        fewest = max(3, min(7, episodes * 3 // 2))
+        return Schedule(steps, episodes, max(fewest, min(768, affordable // 5)))
     return Schedule(steps, min(episodes, affordable // last_validations), 0)
 
 
