@@ -8,8 +8,8 @@ from harness import show
 from matplotlib.figure import Figure
 
 PLOTTED = {
-    "cartpole": "HyTQ",
-    "cartpole-none": "the same, not robust",
+    "cartpole": "hytq, with no flag",
+    "cartpole-none": "with no caution",
     "cartpole-cql": "DiscreteCQL",
     "cartpole-dqn": "DQN",
 }
@@ -21,6 +21,7 @@ AGAINST = {  # whose time is set against whose
     "ant-100k-none": ["ant-sac"],
     "pendulum-rpq": ["pendulum-td3bc", "pendulum-iql"],
 }
+SHIFT_LABELS = {"noise": "share of random actions", "force_mag": "motor's force", "length": "pole's half length"}
 TIMES = ("seconds", "cpu_seconds")
 
 
@@ -77,14 +78,14 @@ def plot_shifts(cautious: list[dict], plain: list[dict]) -> Figure:
 
 def plot(results: dict[str, list[dict]]) -> Figure:
     figure = Figure(figsize=(10, 3.2), layout="constrained")
-    for axes, name in zip(figure.subplots(1, 3, sharey=True), ("noise", "force_mag", "length"), strict=True):
+    for axes, name in zip(figure.subplots(1, 3, sharey=True), SHIFT_LABELS, strict=True):
         for label, runs in results.items():
             points = [[point for point in run["scores"]["points"] if point["name"] == name] for run in runs]
             returns = np.array([[point["mean"] for point in run] for run in points])
             places = [str(point["value"]) for point in points[0]]
             axes.plot(places, returns.mean(axis=0), marker="o", label=label)
             axes.fill_between(places, returns.min(axis=0), returns.max(axis=0), alpha=0.12)
-        axes.set(xlabel=name, ylim=(0, 510))
+        axes.set(xlabel=SHIFT_LABELS[name], ylim=(0, 510))
     figure.axes[0].set_ylabel("return (mean and range over seeds)")
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=4, frameon=False)
     return figure

@@ -48,9 +48,14 @@ class Comparison:
 
     @property
     def favours_caution(self) -> bool:
-        """Whether the cautious policy is the better under the shifts, and that is worth what it costs."""
+        """Whether the cautious policy is the better under the shifts, and that is worth what it costs.
+
+        Successes and failures often tie under the shifts, and the nominal return then decides.
+        """
         gain = self.cautious.shifted - self.plain.shifted
         loss = self.plain.nominal - self.cautious.nominal
+        if not gain:
+            return loss < 0
         return gain > 0 and (gain > loss or self.is_cheap)
 
     @property
