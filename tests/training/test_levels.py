@@ -57,7 +57,7 @@ def test_a_later_iterate_loses_only_by_more_than_luck(score, winner):
 @pytest.mark.parametrize(
     ("nominal", "shifted", "kept"),
     [(97, 61, True), (100, 60, False), (105, 60, True), (105, 55, False), (90, 65, False), (90, 75, True)],
-    ids=["a small price", "no gain", "a tie", "worse under shifts", "costs more than it gains", "gains more than it costs"],
+    ids=["a small price", "no gain", "a tie", "worse under shifts", "costs more than it gains", "gains more"],
 )
 def test_caution_is_kept_only_where_it_pays_under_shifts(nominal, shifted, kept):
     comparison = Comparison(cautious=Returns(nominal, shifted), plain=Returns(100, 60), episodes=(2, 5), steps=0)
