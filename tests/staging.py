@@ -4,6 +4,7 @@ from hytq.api.request import Request
 from hytq.api.resolving import resolve
 from hytq.launch.stages import run_stages
 from hytq.rollout.runner import LocalRunner
+from hytq.runs import access
 from hytq.runs.folder import RunFolder
 from hytq.training.session import Session
 
@@ -12,7 +13,7 @@ def begun(out, **settings):
     """Returns the folder of a new run, in which no stage has run."""
     new = resolve(Request.of(None, settings | {"actors": 1}))
     folder = RunFolder(out)
-    with folder.locked():
+    with access.locked(folder.path):
         folder.create(new.run, new.offline)
     return folder
 

@@ -26,6 +26,7 @@ from hytq.evaluation.comparison import Progress
 from hytq.evaluation.verdict import MaxLoss
 from hytq.launch.signals import orderly_end
 from hytq.reports import hparams
+from hytq.runs import access
 from hytq.runs.folder import RunFolder
 from hytq.simulators.guests.hosting import ending_guests
 from hytq.simulators.make import Simulator
@@ -81,7 +82,7 @@ def sweep(
         jobs = 1
     jobs = jobs or max(1, len(os.sched_getaffinity(0)) // max(1, plan.settings.get("actors", 1)))
     try:
-        with orderly_end(), RunFolder(folder).locked(), showing_progress(progress) as show:
+        with orderly_end(), access.locked(folder), showing_progress(progress) as show:
             _train_all(plan, folder, objects, jobs, show)
             simulator = {"env": objects.get("env"), "corrected": bool(plan.settings.get("real"))}
             report = reporting.build([folder], simulator, show, against=rivals)

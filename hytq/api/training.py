@@ -28,8 +28,8 @@ from hytq.launch.job import Job, Listener
 from hytq.launch.launcher import head_start, run_program
 from hytq.launch.signals import orderly_end
 from hytq.policies.policy import Policy
-from hytq.runs import stopping
-from hytq.runs.folder import HEAD_LOCK, Checkpoint, RunFolder
+from hytq.runs import access, stopping
+from hytq.runs.folder import Checkpoint, RunFolder
 from hytq.runs.run import Run
 from hytq.runs.selection import hand_over
 from hytq.simulators.guests.hosting import ending_guests
@@ -114,7 +114,7 @@ def _launch(folder: RunFolder, claim: _Claim, job: Job, listen: Listener, displa
 
         run_on_slurm(folder, job, config.slurm, config.port, listen)
         return
-    token = folder.token() if job.online else ""
+    token = access.token(folder.path) if job.online else ""
     if config.port:
         display.say(_invitation(folder, config.port))
     start = hosts.run_head if config.port else run_program
@@ -169,7 +169,7 @@ def _claim_new(folder: RunFolder, request: Request, held: ExitStack, display: Di
     _check_unused(folder)
     new = resolve(request, display.say)
     port, *sockets = _reserve(folder, new.run, held)
-    lock = held.enter_context(folder.locked())
+    lock = held.enter_context(access.locked(folder.path))
     _lock_head(folder, new.run, held)
     _check_unused(folder)  # another run may have come first
     if new.inheritance:
@@ -181,7 +181,7 @@ def _claim_new(folder: RunFolder, request: Request, held: ExitStack, display: Di
 
 
 def _claim_saved(folder: RunFolder, request: Request, held: ExitStack) -> _Claim:
-    lock = held.enter_context(folder.locked())
+    lock = held.enter_context(access.locked(folder.path))
     run = resumed_run(request, folder)
     port, *sockets = _reserve(folder, run, held)
     _lock_head(folder, run, held)
@@ -202,7 +202,7 @@ def _lock_head(folder: RunFolder, run: Run, held: ExitStack) -> None:
     """Makes sure that no learner is at work. Under Slurm it is the head's own job that goes on to hold the lock."""
     with ExitStack() as briefly:
         holder = briefly if run.config.launch == "slurm" else held
-        holder.enter_context(folder.locked(HEAD_LOCK))
+        holder.enter_context(access.locked(folder.path, access.HEAD_LOCK))
 
 
 def _check_unused(folder: RunFolder) -> None:

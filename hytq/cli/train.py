@@ -57,7 +57,7 @@ def actor(
 ) -> None:
     """Collect episodes for a run on another machine, until it ends."""
     from hytq.api import training
-    from hytq.runs.folder import read_token
+    from hytq.runs.access import read_token
 
     token = read_token(token_file) if token_file else os.environ.get("HYTQ_TOKEN", "").strip()
     if not token:

@@ -26,6 +26,7 @@ from hytq.launch.launcher import take_program
 from hytq.launch.slurm_jobs import EVENTS, FOLLOWED
 from hytq.launch.slurm_script import Options
 from hytq.replay.waiting import in_background
+from hytq.runs import access
 from hytq.runs.folder import RunFolder
 
 POLL = 0.5  # seconds between reads of the head's events
@@ -46,7 +47,7 @@ def run_on_slurm(folder: RunFolder, job: Job, options: Options, port: int | None
     shutil.rmtree(workplace, ignore_errors=True)
     workplace.mkdir(mode=0o700)  # submitit passes its jobs as pickles, so nobody else may write here
     (workplace / EVENTS).touch()
-    folder.token()  # written now, for every job to read
+    access.token(folder.path)  # written now, for every job to read
     with (
         _signs_of_life(workplace / FOLLOWED),
         _plain_folder(workplace) as pickles,

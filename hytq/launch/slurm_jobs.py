@@ -11,7 +11,8 @@ from pathlib import Path
 from hytq.errors import RunError
 from hytq.launch import hosts, ports
 from hytq.launch.job import Event, Job, error_event
-from hytq.runs.folder import HEAD_LOCK, RunFolder
+from hytq.runs import access
+from hytq.runs.folder import RunFolder
 
 EVENTS = "events.jsonl"  # from the head to the command
 FOLLOWED = "followed"  # the command keeps changing it
@@ -55,8 +56,8 @@ def head(job: Job, port: int | None, workplace: Path) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # submitit ignores it, which would delay scancel
     folder = RunFolder(workplace.parent)
     try:
-        with folder.locked(HEAD_LOCK) as lock, ports.reserved(port) as (number, claim):
-            token = folder.token()
+        with access.locked(folder.path, access.HEAD_LOCK) as lock, ports.reserved(port) as (number, claim):
+            token = access.token(folder.path)
             record({"kind": "listening", "address": f"{socket.gethostname()}:{number}"})
             hosts.run_head(
                 replace(job, port=number, started=time.time()), token, folder.node_log, record, [lock, claim]
@@ -70,4 +71,4 @@ def head(job: Job, port: int | None, workplace: Path) -> None:
 def actor(job: Job, number: int, workplace: Path) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     os.chdir(workplace.parent)  # where the run keeps its copy of a user's network
-    hosts.run_actors(job, RunFolder(workplace.parent).token(), workplace / f"actor-{number}.log", Lease(workplace))
+    hosts.run_actors(job, access.token(workplace.parent), workplace / f"actor-{number}.log", Lease(workplace))

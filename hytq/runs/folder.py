@@ -1,14 +1,11 @@
 """The run folder: the durable record of a run. `docs/reference/run-folder.md` specifies it."""
 
-import fcntl
 import json
 import os
-import secrets
 import shlex
 import shutil
-import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
@@ -27,8 +24,6 @@ from hytq.runs.learned import Learned
 from hytq.runs.run import Run
 from hytq.transitions import Transitions
 
-HEAD_LOCK = ".head-lock"  # held for the learner, which under Slurm is on another host than the command
-LOCK_SECONDS = 2.0  # to wait for a lock, since the nodes of a run that was just killed take a moment to go
 _NAMES = """
     config.json calibration.json offline.npz checkpoint.npz policy.npz history.jsonl learned.json start.npz inherited
     model.py token outcome.json closing.json pid.npz perturbations.npz
@@ -66,7 +61,7 @@ class RunFolder:
         self._perturbations = self.path / "perturbations.npz"
         self._pid = self.path / "pid.npz"
 
-    # Taking the folder.
+    # What the folder holds.
 
     def holds_run(self) -> bool:
         return self._config.exists()
@@ -79,36 +74,6 @@ class RunFolder:
         if (self.path / ".lock").exists() and not self.holds_progress():
             return []
         return [name for name in _NAMES.split() if (self.path / name).exists()]
-
-    @contextmanager
-    def locked(self, name: str = ".lock") -> Iterator[int]:
-        """Makes the folder and keeps other runs out. Yields the lock's descriptor, for child processes to inherit."""
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            if not any(self.path.iterdir()):  # in a folder that holds other things, the private files guard themselves
-                self.path.chmod(0o700)
-            lock = (self.path / name).open("ab")
-        except OSError as error:
-            raise InputError(f"cannot use {self.path} as a run folder: {error.strerror}") from error
-        with lock:
-            deadline = time.monotonic() + LOCK_SECONDS
-            while True:
-                with suppress(BlockingIOError):
-                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    break
-                if time.monotonic() > deadline:
-                    raise InputError(f"{self.path} is in use by a run that is still going")
-                time.sleep(0.05)
-            yield lock.fileno()
-
-    def token(self) -> str:
-        """Returns the key that signs this run's messages: `HYTQ_TOKEN`, or a file that only its owner can read."""
-        if given := os.environ.get("HYTQ_TOKEN", "").strip():
-            return given
-        path = self.path / "token"
-        if not path.exists():
-            files.write_bytes(path, secrets.token_hex(32).encode() + b"\n", files.PRIVATE)
-        return read_token(path)
 
     # What is fixed about the run.
 
@@ -342,18 +307,6 @@ def _write_transitions(path: Path, rows: Transitions) -> None:
 
 def _read_transitions(path: Path) -> Transitions:
     return Transitions.from_arrays(migrations.read(path, "transitions").arrays)
-
-
-def read_token(path: Path) -> str:
-    try:
-        if path.stat().st_mode & 0o077:
-            raise InputError(f"others can read the token in {path}: run chmod 600 on it")
-        token = path.read_text("utf-8-sig", errors="replace").strip()
-    except OSError as error:
-        raise InputError(f"cannot read the token {path}: {error.strerror}") from error
-    if not token:
-        raise InputError(f"the token file {path} is empty")
-    return token
 
 
 def load_policy(path: str | os.PathLike) -> Policy:
