@@ -12,6 +12,11 @@ ITERATIONS = 20  # into which the planned steps of a run in slots are cut
 VALIDATION_SHARE = 0.12  # of a step budget, for validating iterates and for testing the caution
 VALIDATIONS = 12  # that this share should pay for
 LEAST_TO_COMPARE = 12  # episodes that this share must pay for, or a comparison of two policies would be luck
+LEAST_VALIDATED = 5  # episodes of a validation, where the budget allows
+MOST_VALIDATED = 32
+MOST_PRICED = 512  # episodes of a validation in which a price of 5% must show beside the noise
+MOST_COMPARED = 768  # episodes of each policy, in the test of the caution
+STEPS_FOR_A_LIMIT = 1600  # of a validation, which also tells how often a limit is broken
 SHORT = 64  # steps: an episode this short is cheap, and its end matters from its start
 
 
@@ -46,32 +51,42 @@ def schedule_of(config: Config, horizon: int, compares: bool) -> Schedule:
         steps = min(steps, most) if config.step_budget else most
     if not config.step_budget:
         episodes = _wanted_episodes(config, collection, horizon, compares)
-        return Schedule(steps, episodes, max(32, episodes) if compares else 0)
+        return Schedule(steps, episodes, max(MOST_VALIDATED, episodes) if compares else 0)
     affordable = int(VALIDATION_SHARE * config.step_budget / horizon)
-    fewest = max(5 * slot_multiple(collection), _for_family(config))
-    episodes = max(fewest, min(affordable // VALIDATIONS, 512 if compares else 32))
+    fewest = max(LEAST_VALIDATED * slot_multiple(collection), _for_family(config))
+    episodes = max(fewest, min(affordable // VALIDATIONS, MOST_PRICED if compares else MOST_VALIDATED))
     if config.target_return is not None or config.select == "best":  # which need many validations more than large ones
         episodes = min(episodes, max(1, affordable // VALIDATIONS))
     last_validations = 2 if config.data else 1  # the last iterate's, and that of the log's clone
     if compares and affordable >= LEAST_TO_COMPARE:
         episodes = min(episodes, affordable // (last_validations + 3))
-        fewest = max(3, min(7, episodes * 3 // 2))
-        return Schedule(steps, episodes, max(fewest, min(768, affordable // 5)))
+        return Schedule(steps, episodes, _compared_episodes(affordable, episodes))
     return Schedule(steps, min(episodes, affordable // last_validations), 0)
 
 
+def _compared_episodes(affordable: int, validated: int) -> int:
+    """Each of the two policies gets a fifth of what is affordable. In a small budget it gets three to seven episodes,
+    as far as the two together cost no more than three validations."""
+    fewest = max(3, min(7, validated * 3 // 2))
+    return max(fewest, min(MOST_COMPARED, affordable // 5))
+
+
 def _wanted_episodes(config: Config, collection: modes.InEpisodes | modes.InSlots, horizon: int, compares: bool) -> int:
-    """Returns the size of a validation where steps are not scarce. A price of 5% must show beside the noise."""
+    """Returns the size of a validation where steps are not scarce."""
     if isinstance(collection, modes.InEpisodes):
-        episodes = min(512, max(32, 4 * collection.episodes if compares and horizon <= SHORT else collection.episodes))
+        wanted = 4 * collection.episodes if compares and horizon <= SHORT else collection.episodes
+        episodes = min(MOST_PRICED, max(MOST_VALIDATED, wanted))
     else:
-        episodes = min(32, max(5, collection.iteration_steps // (8 * horizon), 1600 // horizon if config.limit else 0))
+        steps = max(collection.iteration_steps // 8, STEPS_FOR_A_LIMIT if config.limit else 0)
+        episodes = min(MOST_VALIDATED, max(LEAST_VALIDATED, steps // horizon))
     return max(episodes, _for_family(config))
 
 
 def slot_multiple(collection: modes.InEpisodes | modes.InSlots) -> int:
-    """Returns how many times the usual slots a run has. It plays as many times the episodes whenever it stops to
-    measure, and so stops less often, since a few episodes keep a cluster waiting as long as many do."""
+    """Returns the run's slots as a multiple of the usual number.
+
+    A few episodes keep a cluster waiting as long as many do, so a run measures in groups that are this much larger.
+    """
     return max(1, collection.slots // SLOTS) if isinstance(collection, modes.InSlots) else 1
 
 

@@ -65,8 +65,9 @@ class Comparison:
     def in_words(self) -> list[str]:
         cautious = self.cautious
         plain = self.plain
-        price = (plain.nominal - cautious.nominal) / (abs(plain.nominal) or 1)
-        measured = f"a price of {price:.1%}, in {self.episodes[0]} fresh episodes"
+        loss = plain.nominal - cautious.nominal
+        price = f"{loss / abs(plain.nominal):.1%}" if plain.nominal else figure(loss)
+        measured = f"a price of {price}, in {self.episodes[0]} fresh episodes"
         if self.episodes[0] == 1:
             measured = "that is one fresh episode, too few to give a price"
         return [

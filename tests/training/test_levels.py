@@ -78,3 +78,8 @@ def test_a_run_with_no_size_stops_when_validation_stops_improving(last, stops):
     progress = Progress(steps=plan.schedule.planned_steps, validated=scored([0, 100, *[90] * 7, last]))
     assert bool(stopping.reason(plan, 10, progress)) == stops
     assert not stopping.reason(plan, 10, replace(progress, steps=1000))
+
+
+def test_a_price_against_a_return_of_zero_is_given_in_the_returns_units():
+    comparison = Comparison(cautious=Returns(-0.4, 1), plain=Returns(0, 0), episodes=(2, 5), steps=0)
+    assert "a price of 0.4, in 2 fresh episodes" in comparison.in_words()[0]
