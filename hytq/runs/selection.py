@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from hytq.config.plan import HytqPlan, Plan
 from hytq.policies.memory import mixture
 from hytq.runs.folder import Checkpoint, RunFolder
 from hytq.runs.learned import Iterate, Progress
@@ -69,11 +70,13 @@ def hand_over(folder: RunFolder, select: str, iteration: int, iterate: Iterate, 
     folder.write_policy(policy)
 
 
-def still_needed(select: str, iteration: int, progress: Progress) -> set[int | str]:
+def still_needed(plan: Plan, iteration: int, progress: Progress) -> set[int | str]:
     """Returns the iterates that the run may yet hand over."""
-    if select == "mixture":
+    if not isinstance(plan, HytqPlan):
+        return set()
+    if plan.select == "mixture":
         return set(range(iteration + 1))
     names = {iteration, progress.chosen.name}
-    if select in ("best", "cautious"):
+    if plan.select in ("best", "cautious"):
         names |= {iterate.name for iterate in progress.validated}
     return names

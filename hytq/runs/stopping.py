@@ -63,6 +63,12 @@ def least_round(plan: HytqPlan) -> int:
     return max(plan.horizon * math.ceil(plan.collection.episodes / 4), plan.schedule.planned_steps // 70)
 
 
+def another_round_follows(plan: HytqPlan, number: int, steps_left: float) -> bool:
+    """Returns whether the iteration is sure to go on after round `number`, which begins with these steps left."""
+    round_steps = plan.collection.iteration_steps / plan.collection.rounds
+    return number + 1 < plan.collection.rounds and steps_left - round_steps > least_round(plan)
+
+
 def _has_stalled(validated: tuple[Iterate, ...], patience: int) -> bool:
     """Returns whether the last iterates have failed to beat the earlier ones."""
     scores = [iterate.score for iterate in validated]

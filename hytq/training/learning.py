@@ -3,6 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from hytq.config.modes import Derived, PricedCaution, StationaryQ
 from hytq.config.plan import HytqPlan, Plan
 from hytq.config.settings import Fitting, Robustness, Table
@@ -98,7 +100,9 @@ class Learning:
         self.iteration = iteration
         done = 1.0 if self.reason_to_stop() else min(0.99, self.share_done)
         report = {"iteration": iteration, **scalars, "time/share_done": done, ELAPSED: session.elapsed}
-        session.finish(Checkpoint(iteration, state, [*session.checkpoint.history, report], self.learned), detail)
+        state = {name: np.array(array) for name, array in state.items()}  # copies, since the learner goes on meanwhile
+        checkpoint = Checkpoint(iteration, state, [*session.checkpoint.history, report], self.learned)
+        session.finish(checkpoint, detail, selection.still_needed(self.run.plan, iteration, self.progress))
 
     def note_level(self, derived_lam: float | None, capped_share: float | None) -> None:
         """Keeps a λ that came from the data, and tells the user of it, or of one that is too small."""

@@ -31,11 +31,12 @@ def learn(session: Session, runner: Runner, candidates: Candidates) -> Candidate
             else:
                 scalars = algorithm.iterate(iteration)
         iteration = iterations.stop
-        with session.phase("save"):
+        with session.saving():
             session.folder.write_policy(learning.window.policy(algorithm.policy()))
         learning.finish(iteration, algorithm.arrays(), scalars | {"tables/offline_rows": len(log)}, {})
-        if session.told_to_stop() or session.must_end():
+        if session.must_end():
             break
+    session.wait_until_saved()
     session.final["value"] = session.last.get("value/robust")
     for line in algorithm.findings():
         session.say(line)

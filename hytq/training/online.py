@@ -30,8 +30,11 @@ def learn(session: Session, runner: Dispatcher, candidates: Candidates) -> Candi
     learning = Learning(session)
     if not learning.reason_to_stop():
         loop = OnlineLoop(learning, runner)
-        while not loop.iterate():
-            pass
+        try:
+            while not loop.iterate():
+                pass
+        finally:
+            session.wait_until_saved()
     chosen = learning.progress.chosen
     session.final |= {"return": chosen.score if learning.progress.validated else None, "value": chosen.value}
     return candidates | {selection.LEARNER: learning.whole(session.folder.read_policy(chosen.name))}
@@ -79,7 +82,7 @@ class OnlineLoop:
             with session.phase("fit"):
                 metrics = [self._learners.fit_round(0)]
 
-        with session.phase("save"):
+        with session.saving():
             session.folder.write_online(learning.iteration, collected.recorded)
             policy = self._policy(self._learners.cautious)
             session.folder.write_policy(policy, learning.iteration + 1)
@@ -95,7 +98,7 @@ class OnlineLoop:
             if closes:
                 chosen = self._tested(chosen)
         last = closes or out_of_time
-        with session.phase("save"):
+        with session.saving():
             learning.hand_over(chosen, last)
 
         self._reporter.add_collection(collected, self._buffer.with_sampling(self._learners.sampling))
@@ -104,7 +107,6 @@ class OnlineLoop:
         self._reporter.add_fit(metrics, newest, value)
         state = self._state() | by_step_arrays(metrics[-1])
         learning.finish(learning.iteration, state, self._reporter.scalars(), self._reporter.timing(rounds))
-        session.folder.keep_iterates(selection.still_needed(self._plan.select, learning.iteration, learning.progress))
         if session.told_to_stop():
             learning.hand_over(chosen, last=True)
         ends = last or session.told_to_stop()
@@ -140,7 +142,7 @@ class OnlineLoop:
             gather = self._collector.order(self._behaviour(), at)
             overlaps = plan.overlap and steps > 0 and not self._collector.is_warming_up(steps)
             if overlaps:
-                fit(number, number + 1 < plan.collection.rounds and steps_left > 3 * stopping.least_round(plan))
+                fit(number, another_follows=stopping.another_round_follows(plan, number, steps_left))
             with session.phase("collect"):
                 results.append(result := gather())
                 keep(self._buffer, result.recorded, session, self._runner)

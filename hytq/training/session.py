@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cached_property
 from typing import cast
@@ -59,6 +60,8 @@ class Session:
         self._phases: dict[str, float] = {}
         self._said: set[str] = set()
         self._stopped = False
+        self._saver = ThreadPoolExecutor(1)
+        self._saved: Future[None] = self._saver.submit(lambda: None)
 
     @property
     def last(self) -> dict[str, float]:
@@ -80,6 +83,7 @@ class Session:
         return Task(simulator, run.spaces, simulator.describe().horizon(run.config.horizon))
 
     def say(self, text: str) -> None:
+        wait([self._saved])  # so that it follows the report of the last iteration
         self._notify("note", text=text)
 
     def say_once(self, topic: str, text: str) -> None:
@@ -108,19 +112,40 @@ class Session:
         tag = f"time/{name}"
         self._phases[tag] = self._phases.get(tag, 0.0) + time.monotonic() - start
 
+    @contextmanager
+    def saving(self) -> Iterator[None]:
+        """The phase in which a stage writes to the folder, which is after the last checkpoint."""
+        with self.phase("save"):
+            self.wait_until_saved()
+            yield
+
+    def wait_until_saved(self) -> None:
+        """Raises what went wrong in saving the last checkpoint."""
+        self._saved.result()
+
     def must_end(self) -> bool:
         """Returns whether time has run out, or a callback has said to stop."""
         return self._stopped or time.time() - self._started >= self.run.plan.time_budget
 
-    def finish(self, checkpoint: Checkpoint, detail: Scalars) -> None:
-        """Makes an iteration durable, and reports the last entry of its history. `detail` goes to TensorBoard alone."""
+    def finish(self, checkpoint: Checkpoint, detail: Scalars, iterates: set[int | str]) -> None:
+        """Makes an iteration durable and then reports it, on a thread of its own while the caller goes on.
+
+        `detail` goes to TensorBoard alone. `iterates` are the stored policies that the run still needs.
+        """
+        self.wait_until_saved()
         self.checkpoint = checkpoint
-        with self.phase("save"):
-            self.folder.write_checkpoint(checkpoint)
-        scalars = {tag: value for tag, value in self.last.items() if tag != "iteration"}
-        self.show({**scalars, **self._phases, **detail})
+        scalars = {tag: value for tag, value in self.last.items() if tag != "iteration"} | self._phases
         self._phases = {}
-        self._report("progress", self.last)
+
+        def save() -> None:
+            self.folder.write_checkpoint(checkpoint)
+            self.folder.keep_iterates(iterates)
+            self.show({**scalars, **detail})
+            self._report("progress", self.last)
+
+        self._saved = self._saver.submit(save)
+        if self._asks:
+            self.wait_until_saved()
 
     def report(self, scalars: Scalars, later: int) -> None:
         """Gives TensorBoard and the callback the scalars of a stage, `later` steps after the last iteration."""
