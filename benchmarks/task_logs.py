@@ -25,6 +25,9 @@ COLLECTED = {  # the flags of `hytq data collect`
     "random-cheetah": ["--env=HalfCheetah-v5", "--episodes=20"],
     "shop": [f"--env={SHOP}", f"--policy={ROOT}/examples/shop.py:reorder", "--episodes=100"],
 }
+BODIES = {"hopper": "Hopper-v5", "walker": "Walker2d-v5", "cheetah": "HalfCheetah-v5", "ant": "Ant-v5"}
+TRAINED = {name: (env, 100_000) for name, env in BODIES.items()}  # the simulator and the steps of a run
+TRAINED["poor-cheetah"] = BODIES["cheetah"], 25_000
 STAGES = {"early": -1000, "middling": -500, "final": 0}  # each is the iterate whose validation return is nearest
 _MAKING = Lock()
 
@@ -36,18 +39,18 @@ def made(name: str, out: Path, smoke: bool) -> Path:
             log.parent.mkdir(exist_ok=True)
             if name == "quarters":
                 _quarters(log, smoke)
-            elif name not in COLLECTED:
-                _half_trained(name, log, smoke)
+            elif name in TRAINED:
+                _last_rows(*TRAINED[name], log, smoke)
             else:
                 fewer = ["--episodes=4"] if smoke else []
                 hytq("data", "collect", *COLLECTED[name], *fewer, f"--out={log}")
     return log
 
 
-def _half_trained(env: str, log: Path, smoke: bool) -> None:
-    """Writes the last 20,000 rows of a run of 100,000 steps."""
+def _last_rows(env: str, steps: int, log: Path, smoke: bool) -> None:
+    """Writes the last 20,000 rows of a run."""
     run = RunFolder(log.with_suffix(""))
-    hytq("train", f"--env={env}", f"--step-budget={2000 if smoke else 100_000}", "--seed=100", f"--out={run.path}")
+    hytq("train", f"--env={env}", f"--step-budget={2000 if smoke else steps}", "--seed=100", f"--out={run.path}")
     rows = Transitions.concatenate([*map(run.read_online, range(run.read_checkpoint().iteration))])[-20_000:]
     cut = np.diff(rows.places, append=0) != 1  # each slot's segment stands alone
     np.savez(

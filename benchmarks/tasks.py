@@ -40,10 +40,10 @@ def control_suite(name: str) -> str:
     return f"{ROOT}/benchmarks/control_suite.py:{name}"
 
 
-CARTPOLE, PENDULUM, HOPPER, LOCK = "CartPole-v1", "Pendulum-v1", "Hopper-v5", "hytq/CombinationLock-v0"
+CARTPOLE, PENDULUM, LOCK = "CartPole-v1", "Pendulum-v1", "hytq/CombinationLock-v0"
 BREAKOUT = f"{ROOT}/examples/minatar_breakout.py:make"
 SHOP, PUT, CLIFF, NONE = task_logs.SHOP, "hytq/PutOption-v0", "CliffWalking-v1", "--divergence=none"
-BODIES = {"hopper": HOPPER, "walker": "Walker2d-v5", "cheetah": "HalfCheetah-v5", "ant": "Ant-v5"}
+BODIES = task_logs.BODIES
 SEPSIS = "icu_sepsis:Sepsis/ICU-Sepsis-v2"
 CONTROL_SUITE = ("walker_run", "cheetah_run", "finger_turn_hard")
 HUMANOID = "Humanoid-v5"
@@ -89,6 +89,7 @@ TASKS = {
     "mountain-car": Train(None, "MountainCarContinuous-v0", "--step-budget=100000"),
     "pendulum": Train(None, PENDULUM, "--step-budget=20000"),
     "pendulum-none": Train(None, PENDULUM, f"--step-budget=20000 {NONE}"),
+    "pendulum-8k-none": Train(None, PENDULUM, f"--step-budget=8000 {NONE}"),
     "pendulum-sac": Peer(None, PENDULUM, 20_000),
     "pendulum-rpq": Train("quarters", PENDULUM, "pendulum-rpq"),
     "pendulum-prorl": Train("quarters", PENDULUM, "--algo=prorl"),
@@ -101,9 +102,10 @@ TASKS = {
     **{f"{name}-80k": Train(None, env, "--step-budget=80000") for name, env in BODIES.items()},
     **{f"{name}-160k": Train(None, env, "--step-budget=160000") for name, env in BODIES.items()},
     **{f"{name}-160k-no-lag": Train(None, env, "--step-budget=160000 --no-overlap") for name, env in BODIES.items()},
-    **{f"{name}-80k-log": Train(env, env, "--step-budget=80000") for name, env in BODIES.items()},
-    **{f"{name}-log": Train(env, env, "--step-budget=300000") for name, env in BODIES.items()},
+    **{f"{name}-80k-log": Train(name, env, "--step-budget=80000") for name, env in BODIES.items()},
+    **{f"{name}-log": Train(name, env, "--step-budget=300000") for name, env in BODIES.items()},
     **{f"{name}-80k-random": Train(f"random-{name}", env, "--step-budget=80000") for name, env in BODIES.items()},
+    "cheetah-80k-poor": Train("poor-cheetah", BODIES["cheetah"], "--step-budget=80000"),
     **{f"{name}-sac": Peer(None, env, 300_000) for name, env in BODIES.items()},
     "breakout": Train(None, BREAKOUT, "--step-budget=420000"),
     "breakout-dqn": Peer(None, BREAKOUT, 420_000),
