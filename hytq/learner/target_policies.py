@@ -36,12 +36,11 @@ class BackupInputs(NamedTuple):
     slip: tf.Tensor  # the probability that the next action is a uniform one
     pessimism: tf.Tensor
     rate_scale: tf.Tensor  # of the learning rate
+    imitation: tf.Tensor  # from 0 to 1: how strongly an actor is pulled towards the clone
 
     @classmethod
     def of(cls, vector: tf.Tensor) -> "BackupInputs":
         return cls(*tf.unstack(vector))
-
-    imitation: tf.Tensor  # from 0 to 1: how strongly an actor is pulled towards the clone
 
 
 class TargetPolicy(ABC):
