@@ -136,7 +136,7 @@ def _inputs(xp: Graph, policy: Policy) -> tuple[Named, Tensor]:
     inputs = {"observation": columns if policy.safeguard else _checked_columns(xp, columns, spaces)}
     if spaces.masked:
         mask = xp.input("mask", bool, [BATCH, spaces.num_actions])
-        inputs["mask"] = xp.checked(mask * 1, xp.max(mask, axis=1), "a mask allows no action") > 0
+        inputs["mask"] = mask if policy.safeguard else _checked_mask(xp, mask)
     if policy.safeguard:
         inputs["memory"] = xp.input("memory", np.float32, [BATCH, policy.memory_size])
     elif policy.memory_size:
@@ -152,6 +152,10 @@ def _needs_float64(policy: Policy) -> bool:
 
 def _finite(xp: Graph, values: Tensor, message: str) -> Tensor:
     return xp.checked(values, xp.abs(values.astype(np.float64)) <= np.finfo(np.float64).max, message)
+
+
+def _checked_mask(xp: Graph, mask: Tensor) -> Tensor:
+    return xp.checked(mask * 1, xp.max(mask, axis=1), "a mask allows no action") > 0
 
 
 def _checked_columns(xp: Graph, columns: Tensor, spaces: Spaces) -> Tensor:

@@ -107,6 +107,22 @@ def test_every_form_holds_falls_back_and_resumes_with_no_bump(tmp_path, guarded,
     assert np.abs(np.diff(actions)).max() <= 20.001 and actions[20] - 5 < 0.3 * (actions[29] - 5)
 
 
+def test_an_empty_mask_is_a_fault_to_a_guard_and_an_error_without_one(tmp_path):
+    compiled = Compiled(KINDS["masked"](np.random.default_rng(0), tmp_path), tmp_path)
+    row, empty = np.zeros(BOX.num_columns, "f"), np.zeros(3, bool)
+    feed = {"observation": BOX.observations(row[None]), "h": np.zeros(1, int), "mask": empty[None]}
+    for guard in (True, False):
+        hytq.export(tmp_path / "run", tmp_path / f"{guard}.onnx", guard=guard)
+
+    session = onnxruntime.InferenceSession(tmp_path / "True.onnx")
+    memory = np.zeros((1, session.get_inputs()[-1].shape[1]), "f")
+    action, status = session.run(["action", "status"], feed | {"memory": memory})
+    assert status == 2
+    assert np.append(action, status).tolist() == np.append(*compiled.step(row, empty)).tolist()
+    with pytest.raises(Exception, match="a mask allows no action"):
+        onnxruntime.InferenceSession(tmp_path / "False.onnx").run(None, feed)
+
+
 def test_a_spoilt_memory_gives_no_nan(tmp_path):
     policy = KINDS["history"](np.random.default_rng(0), tmp_path)
     (compiled := Compiled(policy, tmp_path)).state[:] = np.nan
