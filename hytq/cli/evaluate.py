@@ -23,12 +23,14 @@ Vary = Annotated[
         "--vary",
         metavar="NAME=VALUES",
         help="V1,V2,... or LOW:HIGH:N of an argument or attribute of the simulator, or of a fault: noise, "
-        "observation_noise, action_delay, breakdown. Repeatable. Default: the run's family, or the simulator's suite.",
+        "breakdown, action_gain, action_offset, action_delay, observation_bias, observation_noise. Repeatable. "
+        "Default: the run's family, or the simulator's suite.",
     ),
 ]
 Grid = Annotated[bool, _option("--grid", help="Try every combination, rather than one change at a time.")]
 EpisodeCount = Annotated[
-    int | None, _option(help="Episodes a point. Default: 100, or the suite's; 10 over a family of several parameters.")
+    int | None,
+    _option(help="Episodes a point. Default: 100, or the suite's; 10 for a slow family of several parameters."),
 ]
 Seed = Annotated[int | None, _option(help="Chooses the episodes, which are the same for every policy. Default: 0.")]
 Against = Annotated[

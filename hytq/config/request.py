@@ -140,7 +140,8 @@ class Config(BaseModel):
     )
     tail: PositiveShare | None = _online("Robustness", "The worst share of the family to train for. 1 is its mean.")
     dual: Literal["fitted", "closed-form"] | None = _robust(
-        "Robustness", "Whether the dual is fitted. Default: closed-form for tv, and for kl with a network in hytq."
+        "Robustness",
+        "Whether the dual is fitted. Default: closed-form for tv, and for kl with a network in hytq or on a Box.",
     )
     slip: Share | None = _robust(
         "Robustness", "Plan as if each later action were uniform with this probability. Default: derived."
