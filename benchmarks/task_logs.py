@@ -48,9 +48,10 @@ def made(name: str, out: Path, smoke: bool) -> Path:
 
 
 def _last_rows(env: str, steps: int, log: Path, smoke: bool) -> None:
-    """Writes the last 20,000 rows of a run."""
+    """Writes the last 20,000 rows of a run. It has no caution, or its rows would disagree with the simulator."""
     run = RunFolder(log.with_suffix(""))
-    hytq("train", f"--env={env}", f"--step-budget={2000 if smoke else steps}", "--seed=100", f"--out={run.path}")
+    flags = [f"--env={env}", f"--step-budget={2000 if smoke else steps}", "--divergence=none", "--seed=100"]
+    hytq("train", *flags, f"--out={run.path}")
     rows = Transitions.concatenate([*map(run.read_online, range(run.read_checkpoint().iteration))])[-20_000:]
     cut = np.diff(rows.places, append=0) != 1  # each slot's segment stands alone
     np.savez(
