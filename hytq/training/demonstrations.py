@@ -109,7 +109,8 @@ class Demonstrations:
                 f"earns {figure(clone.score)} in validation, against {figure(chosen.score)} for the learner's policy"
             )
             # What the learner's policy pays for its caution does not count against it.
-            best = max(chosen.score, learning.progress.plain_score or -np.inf)
+            plain = learning.progress.plain_score
+            best = chosen.score if plain is None else max(chosen.score, plain)
             at_least = clone.score - trials.returns.std() / np.sqrt(episodes)
             if within_price(best, at_least) or clone.broken > chosen.broken:
                 session.say(f"a clone of the log {scores}")
