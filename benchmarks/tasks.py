@@ -58,6 +58,8 @@ THIN_LOG = "--lam=1 --fit-steps=64 --offline-share=0.5 --iterations=60 --no-over
 TASKS = {
     "cartpole": Train("public", CARTPOLE, ""),
     "cartpole-none": Train("public", CARTPOLE, NONE),
+    "cartpole-slip-only": Train("public", CARTPOLE, "--perturb=0"),
+    "cartpole-perturbed-only": Train("public", CARTPOLE, f"{NONE} --perturb=1"),
     "cartpole-kl": Train("public", CARTPOLE, "--divergence=kl --lam=20 --noise=0.3 --gamma=0.99"),
     "cartpole-rpq-none": Train("public", CARTPOLE, "cartpole-rpq --divergence=none"),
     "cartpole-rpq": Train("public", CARTPOLE, "cartpole-rpq"),
