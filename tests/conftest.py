@@ -1,6 +1,7 @@
 import gc
 import json
 import os
+import signal
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +11,7 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 for variable in ("TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", "OPENBLAS_NUM_THREADS"):
     os.environ.setdefault(variable, "1")  # as in a run; the tests already use a process a core
 gc.set_threshold(100_000)  # at the usual 700, tracing TensorFlow's graphs spends a twelfth of its time collecting
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts a background job with it ignored
 
 ROOT = Path(__file__).parent.parent
 
