@@ -84,7 +84,10 @@ def _halves_error(
     odd: np.ndarray,
     rng: np.random.Generator,
 ) -> bool:
-    """Whether the step halves a regression's error on held-out episodes, where that error is not already small."""
+    """Whether the step halves a regression's error on held-out episodes, where that error is not already small.
+
+    It must help in both the odd and the even episodes, since one rare mishap can swing the error of its own half.
+    """
     if min(odd.sum(), (~odd).sum()) < 50:
         return False
     inputs = np.column_stack([columns, actions])
@@ -92,19 +95,22 @@ def _halves_error(
     fourier = FourierFeatures()
     features = fourier.features(NUMPY, fourier.init(rng, inputs.shape[1], _FEATURES), inputs)
     plain = np.column_stack([np.ones(len(inputs)), features])
-    if _held_out_errors(plain, steps[:, None] * 1.0, odd)[0] < 0.02 * steps.var():  # the observation tells the step
+    if _held_out_errors(plain, steps[:, None] * 1.0, odd).mean() < 0.02 * steps.var():  # the observation tells the step
         return False
     by_step = np.eye(_BINS + 1)[bins][:, :, None] * np.column_stack([np.ones(len(bins)), actions])[:, None]
     timed = np.column_stack([plain, by_step.reshape(len(bins), -1)])
     without, with_step = (_held_out_errors(features, values, odd) for features in (plain, timed))
     variances = values.var(axis=0)
-    return bool(np.any((with_step < np.minimum(without, variances) / 2) & (without > 0.1 * variances)))
+    helps_both = np.all(with_step < 0.75 * without, axis=0)
+    is_halved = with_step.mean(axis=0) < np.minimum(without.mean(axis=0), variances) / 2
+    return bool(np.any(helps_both & is_halved & (without.mean(axis=0) > 0.1 * variances)))
 
 
 def _held_out_errors(features: np.ndarray, values: np.ndarray, odd: np.ndarray) -> np.ndarray:
-    errors = np.empty_like(values)
+    """Returns the mean squared errors, [2, columns], on the odd and the even episodes, each fitted on the others."""
+    errors = []
     for held in (odd, ~odd):
         known = features[~held]
         weights = np.linalg.solve(known.T @ known + 0.1 * np.eye(known.shape[1]), known.T @ values[~held])
-        errors[held] = features[held] @ weights - values[held]
-    return np.mean(errors**2, axis=0)
+        errors.append(np.mean((features[held] @ weights - values[held]) ** 2, axis=0))
+    return np.array(errors)
