@@ -27,7 +27,7 @@ CLONE = "clone"  # the name of its iterate
 LOG_SHARE = 0.25  # of each batch, until the policy has caught up with the log
 LEAST_WEIGHT = 1 / 32  # of that share
 CAUGHT_UP = 0.1  # the share of the log's return by which an episode may fall short of it, since it explores
-MOST = 0.75  # of the episodes
+MOST = 0.75  # of the episodes' steps
 _CLONING = 7  # the stream of random numbers
 
 
@@ -46,6 +46,16 @@ def log_share(plan: HytqPlan, progress: Progress, buffer: ReplayBuffer) -> float
     if isinstance(plan.collection, InSlots):  # whose few backups a large log would take for itself
         as_oldest_rows = min(as_oldest_rows, LOG_SHARE)
     return max(as_oldest_rows, LOG_SHARE * progress.log_weight)
+
+
+def has_caught_up(trials: Trials, log: LogReturns) -> bool:
+    """Returns whether most of these episodes earned about as much as the log's do.
+
+    Each counts by its length, or the many quick falls of a few bold slots would outvote the policy's own episodes.
+    """
+    marks = log.by_step[np.where(trials.cut, trials.lengths - 1, -1)]
+    kept_up = trials.returns >= marks - CAUGHT_UP * np.abs(marks)
+    return bool(np.average(kept_up, weights=trials.lengths) >= MOST)
 
 
 class Demonstrations:
@@ -88,9 +98,7 @@ class Demonstrations:
         """Halves the log's weight if most of these episodes kept up with the log's, and otherwise doubles it."""
         if self._returns is None or not len(trials):
             return
-        marks = self._returns.by_step[np.where(trials.cut, trials.lengths - 1, -1)]
-        kept_up = trials.returns >= marks - CAUGHT_UP * np.abs(marks)
-        weight = self._learning.progress.log_weight * (1 / 2 if kept_up.mean() >= MOST else 2)
+        weight = self._learning.progress.log_weight * (1 / 2 if has_caught_up(trials, self._returns) else 2)
         self._learning.advance(log_weight=float(np.clip(weight, LEAST_WEIGHT, 1)))
 
     def tested(self, chosen: Iterate, learner: Learner, validator: Validator, perturbations: Perturbations) -> Iterate:

@@ -22,8 +22,9 @@ from hytq.policies.functions import Function, Standardiser
 from hytq.policies.networks import CENTRES
 from hytq.runs.folder import RunFolder
 from hytq.runs.learned import Progress
+from hytq.scenarios import Scenarios, Trials
 from hytq.spaces import Spaces
-from hytq.training.demonstrations import log_share
+from hytq.training.demonstrations import has_caught_up, log_share
 from hytq.training.log_returns import LogReturns
 from hytq.user_code import load
 
@@ -116,6 +117,15 @@ def test_the_logs_share_falls_to_that_of_the_oldest_rows(weight, recency, share)
     buffer = ReplayBuffer(transitions([0], [0], [0], [0], True))
     buffer.append(transitions([0] * 4, [0] * 4, [0] * 4, [0] * 4, True))
     assert log_share(plan, Progress(log_weight=weight), buffer) == pytest.approx(share)
+
+
+@pytest.mark.parametrize(("lengths", "expected"), [([100, 5, 5, 5], True), ([20, 20, 20, 10], True), ([20, 10], False)])
+def test_episodes_catch_up_with_the_log_by_their_share_of_the_steps(lengths, expected):
+    # Each step pays 1, and the log's episodes earn 20.
+    log = LogReturns(np.minimum(np.arange(1, 101), 20), 20, 0)
+    slots = np.arange(len(lengths))
+    begun = Trials.begun(slots, Scenarios.at(np.zeros((len(slots), 0)), np.random.default_rng(0)), limits=0)
+    assert has_caught_up(replace(begun, returns=np.array(lengths), lengths=np.array(lengths)), log) is expected
 
 
 @pytest.fixture(scope="module")
