@@ -107,7 +107,7 @@ class HytqPlan(Plan):
 
     form: modes.BackwardPass | modes.StationaryQ
     share_steps: bool
-    chooses_lookahead: bool  # whether backups are to span several steps, once episodes have proved to terminate
+    chooses_lookahead: bool  # whether the run may let its backups span several steps, once it has seen some rows
     chose_discount: bool  # whether the run took γ below 1, and one Q, without being asked
     if_steps_differ: Literal["ignore", "separate", "refuse"]
     offline_share: float | Derived

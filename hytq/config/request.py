@@ -169,7 +169,7 @@ class Config(BaseModel):
         le=10**6,
     )
     lookahead: Count | None = _online(
-        "Fitting", "A backup of one Q spans this many steps. Default: 3 for long tasks that terminate.", le=32
+        "Fitting", "A backup of one Q spans this many steps. Default: 3 for most long tasks.", le=32
     )
     recency: float | None = _online(
         "Fitting", "How much one Q favours new online rows. Default: 3 if deterministic, else 1.", ge=1, le=10

@@ -7,6 +7,7 @@ from typing import cast
 import numpy as np
 
 from hytq.config.modes import InSlots, StationaryQ
+from hytq.config.plan import LONG
 from hytq.config.settings import LearnerSettings, Robustness, Table
 from hytq.files import Arrays, nested, under
 from hytq.learner.base import Learner, Metrics
@@ -25,7 +26,7 @@ from hytq.training.levels import LevelSearch
 from hytq.training.multiplier import multiplier
 from hytq.transitions import Transitions
 
-LOOKAHEAD = 3  # where episodes terminate. Elsewhere, the later actions of an old policy only bias a backup
+LOOKAHEAD = 3  # steps that a backup spans, where the run chooses that
 MOST_AHEAD = 0.5  # of an iteration's backups, which are made before it begins
 _FITTING = 1  # the stream of random numbers
 
@@ -63,14 +64,20 @@ class Learners:
         return self.cautious.state.to_arrays() | nested("training/plain", plain)
 
     def observe(self, rows: Transitions) -> None:
-        """Suits the learner to terminations among these new rows: its critics if it has yet to fit, and its backups."""
-        if not rows.terminated.any():
-            return
-        if self.cautious.state.average is None and self.plain is None:
+        """Suits the learner to these new rows: its critics if it has yet to fit, and its backups.
+
+        Backups that span several steps carry an ending back sooner, but bias the slopes that an actor climbs. So with
+        continuous actions they wait for a termination. A long discrete task may need them to find its first one.
+        """
+        learning = self._learning
+        terminates = rows.terminated.any()
+        if terminates and self.cautious.state.average is None and self.plain is None:
             self.cautious = self._learner(self.cautious.state)
-        if self._plan.chooses_lookahead and not self._learning.learned.lookahead:
-            self._learning.learn(lookahead=LOOKAHEAD)
-            self._learning.session.say(f"episodes terminate, so each backup spans --lookahead {LOOKAHEAD} steps")
+        is_long_and_discrete = self._plan.horizon > LONG and not learning.run.spaces.continuous
+        if self._plan.chooses_lookahead and not learning.learned.lookahead and (terminates or is_long_and_discrete):
+            learning.learn(lookahead=LOOKAHEAD)
+            cause = "episodes terminate" if terminates else "episodes are long"
+            learning.session.say(f"{cause}, so each backup spans --lookahead {LOOKAHEAD} steps")
 
     def fork(self) -> None:
         self.plain = self.cautious.fork()

@@ -63,6 +63,14 @@ def test_the_bits_do_not_depend_on_who_holds_a_slot(tmp_path, task):
     assert fingerprint(tmp_path / "other") == fingerprint(tmp_path / "one")
 
 
+@pytest.mark.usefixtures("in_process")
+@pytest.mark.parametrize(("env", "lookahead"), [("Acrobot-v1", 3), ("MountainCarContinuous-v0", 1)])
+def test_before_any_termination_only_a_discrete_task_looks_ahead(tmp_path, env, lookahead):
+    hytq.train(tmp_path, env=env, divergence="none", width=8, lanes=2, backups=1, iterations=1, progress=False)
+    assert not RunFolder(tmp_path).read_online(0).terminated.any()
+    assert RunFolder(tmp_path).read_run_as_trained().plan.lookahead == lookahead
+
+
 def test_a_long_task_that_depends_on_the_step_turns_to_the_pass(tmp_path, capsys):
     given = {"env": f"{faults.__file__}:HappyHour", "horizon": 70, "model": "mlp", "width": 8, "divergence": "none"}
     policy = hytq.train(tmp_path, iterations=3, step_budget=48_000, **given)
