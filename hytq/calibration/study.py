@@ -126,8 +126,11 @@ class Study:
         kept = {name: ends for name, ends in untried.items() if trial.estimates[name].rules_out(nominal[name])}
         still_missed = trial.missed.sizes.max() / fit.missed.sizes.max()
         still_off = largest_error(trial.raw_errors) / largest_error(fit.raw_errors)
-        if not kept or min(still_missed, still_off) > 1 - LEAST_GAIN:
+        # A dead time can also stand in for a force that the simulator lacks. It then mends only the later response.
+        spoils_first_step = trial.missed.sizes[0].max() > (1 + LEAST_GAIN) * fit.missed.sizes[0].max()
+        if still_off > 1 - LEAST_GAIN and (still_missed > 1 - LEAST_GAIN or spoils_first_step or not kept):
             return fit
+        # Even if none is kept, the trial has found a better minimum to go on from.
         return trial if kept == untried else self._fitted(fit.runs, {**fit.ranges, **kept}, trial.guess.values)
 
     def _untried_delays(self, runs: Segments) -> Ends:
