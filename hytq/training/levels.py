@@ -26,15 +26,15 @@ class LevelSearch:
     def of(cls, run: Run) -> "LevelSearch | None":
         """Returns None if the backup has no caution to choose.
 
-        A slip only lowers the return of continuous actions, under shifts too. In a family, validation visits too few
-        plants to tell what a slip costs the hardest.
+        Continuous actions have the perturbations, and KL or a slip on top only lowers their return, under shifts too.
+        In a family, validation visits too few plants to tell what a slip costs the hardest.
         """
         plan = run.hytq
-        if not (isinstance(plan.caution, PricedCaution) and plan.compares):
+        if run.spaces.continuous or not (isinstance(plan.caution, PricedCaution) and plan.compares):
             return None
         if not run.deterministic:
             return cls(by_slip=False)
-        if plan.caution.chooses_slip and not (run.spaces.continuous or plan.uncertain):
+        if plan.caution.chooses_slip and not plan.uncertain:
             return cls(by_slip=True)
         return None
 
