@@ -32,12 +32,13 @@ class Tables(gymnasium.Wrapper):
 
 
 def peak_memory(command: list[str]) -> float:
-    """The most gigabytes that the command's processes held together, sampled 20 times a second."""
+    """The most gigabytes that the command's processes held together. Pages that forks share count once."""
     peak = 0
     with psutil.Popen(command, stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:
             with suppress(psutil.NoSuchProcess):
-                peak = max(peak, sum(one.memory_info().rss for one in [process, *process.children(recursive=True)]))
+                everyone = [process, *process.children(recursive=True)]
+                peak = max(peak, sum(member.memory_full_info().pss for member in everyone))
             time.sleep(0.05)
     if process.returncode:
         raise SystemExit(process.returncode)
