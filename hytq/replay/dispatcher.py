@@ -32,6 +32,7 @@ T = TypeVar("T")
 
 NOTICE = 10.0  # seconds between reports of what is being waited for
 SERVER_PATIENCE = 600.0  # seconds for one call to the replay node, enough to move the largest log
+INVITED = 16  # actors to allow for before any has joined. A lone ticket has no other to be judged late against
 
 
 class _Published(NamedTuple):
@@ -149,10 +150,12 @@ class Dispatcher(Runner):
         return partial(self._gather, entries)
 
     def _groups(self, whole: Ticket) -> np.ndarray:
-        """Returns the number of each slot's ticket. Where that has no bearing on the result, every actor gets one."""
+        """Returns the number of each slot's ticket. If that has no bearing on the result, each quick actor has one."""
         if not whole.width:
             return self._fixed_groups(whole)
-        size = math.ceil(len(whole) / max(1, self.actors, self._expected))
+        with self._changed:
+            actors = self._roster.keeping_pace or (INVITED if self._run.hytq.invites_actors else 1)
+        size = math.ceil(len(whole) / max(actors, self._expected))
         return np.arange(len(whole)) // min(size, whole.width)
 
     def _seats_of(self, whole: Ticket) -> np.ndarray | None:

@@ -61,6 +61,11 @@ class Roster:
             self.lags(name)
 
     @property
+    def keeping_pace(self) -> int:
+        """How many actors do not lag."""
+        return sum(not member.lagging for member in self.members.values())
+
+    @property
     def _best_cost(self) -> float:
         return min((member.cost for member in self.members.values() if member.cost), default=1.0)
 

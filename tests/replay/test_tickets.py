@@ -129,3 +129,23 @@ def test_a_policy_never_takes_the_table_of_one_that_an_open_ticket_needs(served)
         ticket = actor.receive(tables.TICKETS)
         actor.send(tables.COMMITS, says("commit", ticket.content["serial"], ticket.run, policy_of(actor, ticket)))
     assert [head.gather(order).trials.returns.item() for order in ordering.result(20)] == [*range(count)]
+
+
+def test_a_slow_actor_holds_up_neither_the_first_order_nor_the_next():
+    server = tables.serve(1, port := free_port())
+    actor, learner = (Replay(f"localhost:{port}", "key") for _ in range(2))
+    head = dispatcher.Dispatcher(learner, Run(resolved(SPACES, horizon=1, port=port), SPACES, {}), print)
+    order = head.start(marked(0), Scenarios.nominal(3, np.random.default_rng(0)))
+    assert actor.sizes()[tables.TICKETS] == 3
+    held = actor.receive(tables.TICKETS)
+    actor.send(tables.COMMITS, says("heartbeat", held.content["serial"], held.run, actor="slow"))
+    gathering = in_background(lambda: head.gather(order))
+    for _ in range(3):  # the other two, and then the one that is late
+        until(lambda: actor.sizes()[tables.TICKETS], "a ticket for the quick actor", 20)
+        ticket = actor.receive(tables.TICKETS)
+        actor.send(tables.COMMITS, says("commit", ticket.content["serial"], ticket.run, 2.0, seconds=0.01))
+    assert gathering.result(20).trials.returns.tolist() == [2, 2, 2]
+    assert ticket.content["serial"] == held.content["serial"]
+    head.start(marked(0), Scenarios.nominal(4, np.random.default_rng(0)))
+    assert actor.sizes()[tables.TICKETS] == 1  # all for the one that keeps pace
+    server.stop()
