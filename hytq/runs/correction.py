@@ -13,7 +13,11 @@ from hytq.policies.networks import FourierFeatures
 from hytq.spaces import Spaces
 
 # An array that JSON holds as nested lists.
-Floats = Annotated[np.ndarray, PlainValidator(lambda lists: np.array(lists, float)), PlainSerializer(np.ndarray.tolist)]
+Floats = Annotated[
+    np.ndarray,
+    PlainValidator(lambda lists: np.array(lists, float)),
+    PlainSerializer(lambda array: array.tolist()),  # pydantic 2.7 needs a signature, which NumPy's method lacks
+]
 
 MEMBER = "correction"  # the family's parameter that says which model acts in an episode
 WAVES = 160
