@@ -32,7 +32,9 @@ T = TypeVar("T")
 
 NOTICE = 10.0  # seconds between reports of what is being waited for
 SERVER_PATIENCE = 600.0  # seconds for one call to the replay node, enough to move the largest log
-INVITED = 16  # actors to allow for before any has joined. A lone ticket has no other to be judged late against
+# Before remote actors join, an order is split for this many. Were it one ticket, a slow actor could keep it, since a
+# ticket is found to be late only by the times of others.
+ASSUMED_ACTORS = 16
 
 
 class _Published(NamedTuple):
@@ -150,11 +152,14 @@ class Dispatcher(Runner):
         return partial(self._gather, entries)
 
     def _groups(self, whole: Ticket) -> np.ndarray:
-        """Returns the number of each slot's ticket. If that has no bearing on the result, each quick actor has one."""
+        """Returns the number of each slot's ticket.
+
+        Where that has no bearing on the result, there is one for each actor that does not lag.
+        """
         if not whole.width:
             return self._fixed_groups(whole)
         with self._changed:
-            actors = self._roster.keeping_pace or (INVITED if self._run.hytq.invites_actors else 1)
+            actors = self._roster.not_lagging or (ASSUMED_ACTORS if self._run.hytq.invites_actors else 1)
         size = math.ceil(len(whole) / max(actors, self._expected))
         return np.arange(len(whole)) // min(size, whole.width)
 

@@ -61,7 +61,7 @@ class Roster:
             self.lags(name)
 
     @property
-    def keeping_pace(self) -> int:
+    def not_lagging(self) -> int:
         """How many actors do not lag."""
         return sum(not member.lagging for member in self.members.values())
 

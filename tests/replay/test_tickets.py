@@ -147,5 +147,5 @@ def test_a_slow_actor_holds_up_neither_the_first_order_nor_the_next():
     assert gathering.result(20).trials.returns.tolist() == [2, 2, 2]
     assert ticket.content["serial"] == held.content["serial"]
     head.start(marked(0), Scenarios.nominal(4, np.random.default_rng(0)))
-    assert actor.sizes()[tables.TICKETS] == 1  # all for the one that keeps pace
+    assert actor.sizes()[tables.TICKETS] == 1  # all for the one that does not lag
     server.stop()
